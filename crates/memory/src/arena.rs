@@ -1,0 +1,168 @@
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+
+use crate::copy::{self, Span};
+use crate::fork::{self, PrivateFd, Uninherited};
+use crate::mapping::Mapping;
+
+/// The arena is faulted in, and given back to the system, in aligned blocks of this size.
+pub const BLOCK_BYTES: u64 = 256 << 10;
+
+/// A storage unit's memory: a memfd that the unit and its local clients all map.
+///
+/// Other processes write to it, so no reference into it is ever formed; bytes are only copied in and out. Which ranges
+/// a process may touch is settled by reservations and pins, which this type does not know about.
+pub struct Arena {
+    file: PrivateFd,
+    mapping: Uninherited<Mapping>,
+    /// For each block, whether it is believed to be in this process's page table.
+    populated: Box<[AtomicBool]>,
+    page_epoch: AtomicU64,
+}
+
+impl Arena {
+    /// Takes no memory until it is written to.
+    pub fn create(length: u64) -> io::Result<Self> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = PrivateFd::open(|| Ok(fs::memfd_create("headrace-arena", flags)?))?;
+        fs::ftruncate(&file, length.next_multiple_of(BLOCK_BYTES))?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Self::open(file)
+    }
+
+    pub fn open(file: PrivateFd) -> io::Result<Self> {
+        // A file that can shrink would turn a copy into SIGBUS.
+        if !fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK) {
+            return Err(io::Error::other("the arena is not sealed against shrinking"));
+        }
+        let length = fs::fstat(&file)?.st_size as u64 / BLOCK_BYTES * BLOCK_BYTES;
+        let mapping = fork::excluded(|| Mapping::shared(file.as_fd(), length as usize))?;
+        let populated = (0..length / BLOCK_BYTES).map(|_| AtomicBool::new(false)).collect();
+        Ok(Self { file, mapping: Uninherited::new(mapping), populated, page_epoch: AtomicU64::new(0) })
+    }
+
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// Copies `sources`, end to end, into `extents`.
+    pub fn write<S: AsRef<[u8]>>(&self, extents: impl Iterator<Item = Range<u64>>, sources: &[S]) -> io::Result<()> {
+        let sources =
+            sources.iter().map(S::as_ref).map(|bytes| Span { start: bytes.as_ptr().cast_mut(), length: bytes.len() });
+        let moves = copy::plan(sources, self.spans(extents)?.into_iter()).ok_or_else(length_mismatch)?;
+        // SAFETY: the sources are borrowed slices, and the targets are in the mapping, which no slice points into.
+        unsafe { copy::run(&moves, |step| self.populate(step.to, step.length)) };
+        Ok(())
+    }
+
+    /// Copies `extents`, end to end, into `targets`.
+    pub fn read<T: AsMut<[u8]>>(&self, extents: impl Iterator<Item = Range<u64>>, targets: &mut [T]) -> io::Result<()> {
+        let targets =
+            targets.iter_mut().map(T::as_mut).map(|bytes| Span { start: bytes.as_mut_ptr(), length: bytes.len() });
+        let moves = copy::plan(self.spans(extents)?.into_iter(), targets).ok_or_else(length_mismatch)?;
+        // SAFETY: the targets are exclusively borrowed slices, and the sources are in the mapping.
+        unsafe { copy::run(&moves, |step| self.populate(step.from, step.length)) };
+        Ok(())
+    }
+
+    /// The extents as vectors for the kernel to copy to or from. They are valid while the arena lives.
+    pub fn io_vectors(&self, extents: impl Iterator<Item = Range<u64>>) -> io::Result<Vec<libc::iovec>> {
+        let spans = self.spans(extents)?;
+        spans.iter().for_each(|span| self.populate(span.start, span.length));
+        Ok(spans.iter().map(|span| libc::iovec { iov_base: span.start.cast(), iov_len: span.length }).collect())
+    }
+
+    /// Gives a range its pages, so that its first writer need not wait for them. Contents are kept.
+    pub fn fault_in(&self, range: Range<u64>) {
+        self.mapping().populate(range.start as usize..range.end as usize);
+    }
+
+    /// Gives a range's pages back to the system. It reads as zeros afterwards.
+    pub fn discard(&self, range: Range<u64>) -> io::Result<()> {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(fs::fallocate(&self.file, flags, range.start, range.end - range.start)?)
+    }
+
+    /// Takes note of the unit's count of discards. After one, pages have to be entered in the page table again.
+    pub fn observe_page_epoch(&self, epoch: u64) {
+        if self.page_epoch.fetch_max(epoch, Relaxed) < epoch {
+            self.populated.iter().for_each(|block| block.store(false, Relaxed));
+        }
+    }
+
+    fn mapping(&self) -> &Mapping {
+        self.mapping.get().expect("a forked child does not use its parent's arena")
+    }
+
+    fn spans(&self, extents: impl Iterator<Item = Range<u64>>) -> io::Result<Vec<Span>> {
+        let mapping = self.mapping();
+        let span = |Range { start, end }| {
+            if start > end || end > mapping.len() as u64 {
+                return Err(io::Error::other("an extent lies outside the arena"));
+            }
+            Ok(Span { start: mapping.start().wrapping_add(start as usize), length: (end - start) as usize })
+        };
+        extents.map(span).collect()
+    }
+
+    fn populate(&self, start: *const u8, length: usize) {
+        const BLOCK: usize = BLOCK_BYTES as usize;
+        let mapping = self.mapping();
+        let offset = start.addr() - mapping.start().addr();
+        for block in offset / BLOCK..(offset + length).div_ceil(BLOCK) {
+            if !self.populated[block].load(Relaxed) {
+                self.populated[block].store(true, Relaxed);
+                mapping.populate(block * BLOCK..(block + 1) * BLOCK);
+            }
+        }
+    }
+}
+
+fn length_mismatch() -> io::Error {
+    io::Error::other("the extents do not match the length of the data")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn second_mapping(arena: &Arena) -> Arena {
+        Arena::open(PrivateFd::open(|| arena.file().try_clone_to_owned()).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_scattered_stream_comes_back_through_another_mapping() {
+        const MIB: u64 = 1 << 20;
+        let arena = Arena::create(32 * MIB).unwrap();
+        let data: Vec<u8> = (0..12 * MIB + 3).map(|index| (index % 251) as u8).collect();
+        let extents = [20 * MIB + 1..29 * MIB + 1, 7..10, MIB..4 * MIB];
+        arena.write(extents.iter().cloned(), &[&data[..5], &[], &data[5..]]).unwrap();
+
+        let mut read = vec![0; data.len()];
+        let mut targets: Vec<_> = read.chunks_mut(1_000_003).collect();
+        second_mapping(&arena).read(extents.into_iter(), &mut targets).unwrap();
+        assert!(read == data);
+    }
+
+    #[test]
+    fn extents_that_do_not_fit_are_refused() {
+        let arena = Arena::create(BLOCK_BYTES).unwrap();
+        for extent in [BLOCK_BYTES - 1..BLOCK_BYTES + 1, 0..1, 0..3] {
+            assert!(arena.write([extent].into_iter(), &[b"ab"]).is_err());
+        }
+    }
+
+    #[test]
+    fn discarded_pages_leave_the_file() {
+        let arena = Arena::create(4 * BLOCK_BYTES).unwrap();
+        let resident = || fs::fstat(arena.file()).unwrap().st_blocks as u64 * 512;
+        assert_eq!(resident(), 0);
+        arena.write(std::iter::once(0..4 * BLOCK_BYTES), &[vec![1; 4 * BLOCK_BYTES as usize]]).unwrap();
+        arena.discard(0..3 * BLOCK_BYTES).unwrap();
+        assert_eq!(resident(), BLOCK_BYTES);
+    }
+}

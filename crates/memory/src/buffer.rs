@@ -1,0 +1,135 @@
+//! The memory of a result: a [`Filling`] lends out [`Piece`]s to be written, and then becomes a [`Buffer`].
+
+use std::alloc::{self, Layout};
+use std::io;
+use std::ops::{Deref, Range};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::mapping::Mapping;
+use crate::pool;
+
+/// What torch gives its own tensors.
+const ALIGNMENT: usize = 64;
+/// Below this, the allocator already reuses warm memory.
+const POOLED_BYTES_MIN: usize = 64 << 10;
+
+/// Initialised bytes, aligned for any element type. Large ones come from a pool, and go back to it on drop.
+pub struct Buffer {
+    start: NonNull<u8>,
+    length: usize,
+    /// `None` if the bytes are on the heap.
+    pooled: Option<Mapping>,
+}
+
+// SAFETY: a buffer owns its bytes, like a `Box<[u8]>`.
+unsafe impl Send for Buffer {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Buffer {}
+
+fn heap_layout(length: usize) -> Layout {
+    Layout::from_size_align(length.max(1), ALIGNMENT).expect("heap buffers are small")
+}
+
+impl Buffer {
+    fn new(length: usize) -> io::Result<Self> {
+        let pooled = (length >= POOLED_BYTES_MIN).then(|| pool::acquire(length)).transpose()?;
+        // SAFETY: the layout's size is not zero.
+        let start = pooled.as_ref().map_or_else(|| unsafe { alloc::alloc_zeroed(heap_layout(length)) }, Mapping::start);
+        Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?, length, pooled })
+    }
+
+    /// For handing the bytes to foreign code, which may write to them while no slice of them is in use.
+    pub fn as_raw(&self) -> (*mut u8, usize) {
+        (self.start.as_ptr(), self.length)
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes are owned and initialised. Pieces exist only while the buffer is hidden in a `Filling`.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.length) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        match self.pooled.take() {
+            Some(mapping) => pool::release(mapping),
+            // SAFETY: it was allocated in `new`, with this layout.
+            None => unsafe { alloc::dealloc(self.start.as_ptr(), heap_layout(self.length)) },
+        }
+    }
+}
+
+/// A buffer that is being written, perhaps by several threads.
+pub struct Filling {
+    buffer: Arc<Buffer>,
+    lent_up_to: usize,
+}
+
+impl Filling {
+    /// Bytes that no piece overwrites hold zeros, or what an earlier result of this process left there.
+    pub fn new(length: usize) -> io::Result<Self> {
+        Ok(Self { buffer: Arc::new(Buffer::new(length)?), lent_up_to: 0 })
+    }
+
+    /// Ranges must be asked for in ascending order.
+    pub fn piece(&mut self, range: Range<usize>) -> Piece {
+        assert!(self.lent_up_to <= range.start && range.start <= range.end && range.end <= self.buffer.length);
+        self.lent_up_to = range.end;
+        Piece { buffer: Arc::clone(&self.buffer), range }
+    }
+
+    /// All pieces must have been dropped.
+    pub fn finish(self) -> Buffer {
+        Arc::into_inner(self.buffer).expect("a piece is still being written")
+    }
+}
+
+/// Exclusive access to part of a [`Filling`]. It keeps the memory alive, so a cancelled read cannot free it mid-copy.
+pub struct Piece {
+    buffer: Arc<Buffer>,
+    range: Range<usize>,
+}
+
+impl Piece {
+    /// Takes in `next` if it starts where this piece ends, and otherwise gives it back.
+    pub fn join(&mut self, next: Self) -> Option<Self> {
+        if !Arc::ptr_eq(&self.buffer, &next.buffer) || self.range.end != next.range.start {
+            return Some(next);
+        }
+        self.range.end = next.range.end;
+        None
+    }
+}
+
+impl AsMut<[u8]> for Piece {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the range is inside the buffer, which is alive and initialised, and no other piece overlaps it.
+        unsafe { std::slice::from_raw_parts_mut(self.buffer.start.as_ptr().add(self.range.start), self.range.len()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_fill_an_aligned_buffer() {
+        for length in [4, POOLED_BYTES_MIN + 1] {
+            let mut filling = Filling::new(length).unwrap();
+            let (mut first, second, last) = (filling.piece(0..1), filling.piece(1..2), filling.piece(3..length));
+            assert!(first.join(second).is_none());
+            let mut last = first.join(last).expect("there is a gap");
+            first.as_mut().fill(1);
+            last.as_mut().fill(2);
+            drop((first, last));
+            let buffer = filling.finish();
+            assert_eq!((&buffer[..2], buffer[length - 1], buffer.len()), (&[1, 1][..], 2, length));
+            assert_eq!(buffer.as_ptr().addr() % ALIGNMENT, 0);
+        }
+    }
+}

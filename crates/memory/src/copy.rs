@@ -1,0 +1,80 @@
+//! Copies one stream of bytes to another, each scattered over its own spans, on several threads if it is large.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+/// Small enough that a thread on a busy core does not hold the others up.
+const MOVE_BYTES_MAX: usize = 2 << 20;
+/// Starting a thread costs about as much as copying half a mebibyte.
+const BYTES_PER_THREAD_MIN: usize = 4 << 20;
+/// More would only compete for memory bandwidth.
+const THREADS_MAX: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: *mut u8,
+    pub length: usize,
+}
+
+pub struct Move {
+    pub from: *const u8,
+    pub to: *mut u8,
+    pub length: usize,
+}
+
+// SAFETY: a move is only addresses; `run` states what must hold to follow them.
+unsafe impl Sync for Move {}
+
+/// Pairs up two streams, or returns `None` if their lengths differ.
+pub fn plan(from: impl Iterator<Item = Span>, to: impl Iterator<Item = Span>) -> Option<Vec<Move>> {
+    let mut targets = to.filter(|span| span.length > 0);
+    let mut target = Span { start: std::ptr::null_mut(), length: 0 };
+    let mut moves = Vec::new();
+    for mut source in from {
+        while source.length > 0 {
+            if target.length == 0 {
+                target = targets.next()?;
+            }
+            let length = source.length.min(target.length).min(MOVE_BYTES_MAX);
+            moves.push(Move { from: source.start, to: target.start, length });
+            for span in [&mut source, &mut target] {
+                *span = Span { start: span.start.wrapping_add(length), length: span.length - length };
+            }
+        }
+    }
+    (target.length == 0 && targets.next().is_none()).then_some(moves)
+}
+
+/// Carries out the moves. `prepare` is called with each one first, on the thread that copies it.
+///
+/// # Safety
+/// Each move's source must be readable and its target writable, and no target may overlap a source.
+pub unsafe fn run(moves: &[Move], prepare: impl Fn(&Move) + Sync) {
+    let total: usize = moves.iter().map(|step| step.length).sum();
+    let threads = match total / BYTES_PER_THREAD_MIN {
+        0 | 1 => 1,
+        wanted => wanted.min(THREADS_MAX).min(thread::available_parallelism().map_or(1, usize::from)),
+    };
+    // Threads claim runs of moves, so that each works through neighbouring memory.
+    let run_length = (moves.len() / (total / MOVE_BYTES_MAX).max(1)).max(1);
+    let next = AtomicUsize::new(0);
+    let work = || {
+        while let Some(claimed) = moves.chunks(run_length).nth(next.fetch_add(1, Ordering::Relaxed)) {
+            for step in claimed {
+                prepare(step);
+                // SAFETY: the caller's promise.
+                unsafe { std::ptr::copy_nonoverlapping(step.from, step.to, step.length) };
+            }
+        }
+    };
+    if threads == 1 {
+        return work();
+    }
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // Without the helper, this thread does its share.
+            _ = thread::Builder::new().name("headrace-copy".into()).spawn_scoped(scope, work);
+        }
+        work();
+    });
+}

@@ -1,0 +1,172 @@
+//! A forked child has its parent's memory and descriptors, but none of its threads.
+//!
+//! So the child must not wait on what those threads held, nor keep the parent's connections open: that would hide the
+//! parent's death from its peers.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+static PRIVATE_FDS: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+
+thread_local! {
+    static HELD_ACROSS_FORK: RefCell<Option<MutexGuard<'static, BTreeSet<RawFd>>>> = const { RefCell::new(None) };
+}
+
+fn private_fds() -> MutexGuard<'static, BTreeSet<RawFd>> {
+    PRIVATE_FDS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+extern "C" fn before_fork() {
+    HELD_ACROSS_FORK.set(Some(private_fds()));
+}
+
+extern "C" fn in_parent() {
+    HELD_ACROSS_FORK.take();
+}
+
+extern "C" fn in_child() {
+    GENERATION.fetch_add(1, Ordering::Relaxed);
+    for fd in HELD_ACROSS_FORK.take().map(|mut fds| std::mem::take(&mut *fds)).unwrap_or_default() {
+        // SAFETY: the descriptor is open, and its `PrivateFd` will not close it again in this generation.
+        unsafe { libc::close(fd) };
+    }
+}
+
+/// Differs between a process and each of its forked descendants.
+fn generation() -> u64 {
+    // Not a `Once`: a child that inherited one in mid-call would wait for ever.
+    static WATCHING: AtomicBool = AtomicBool::new(false);
+    if !WATCHING.load(Ordering::Relaxed) && !WATCHING.swap(true, Ordering::Relaxed) {
+        // SAFETY: the handlers live as long as the process, and take only a lock that is never held across a wait.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+    }
+    GENERATION.load(Ordering::Relaxed)
+}
+
+/// A value that only the process which made it can use or drop. A forked child leaks it.
+pub struct Uninherited<T> {
+    value: ManuallyDrop<T>,
+    generation: u64,
+}
+
+impl<T> Uninherited<T> {
+    pub fn new(value: T) -> Self {
+        Self { value: ManuallyDrop::new(value), generation: generation() }
+    }
+
+    /// `None` in a forked child.
+    pub fn get(&self) -> Option<&T> {
+        (self.generation == generation()).then_some(&self.value)
+    }
+}
+
+impl<T> Drop for Uninherited<T> {
+    fn drop(&mut self) {
+        if self.get().is_some() {
+            // SAFETY: the value is not used after this.
+            unsafe { ManuallyDrop::drop(&mut self.value) };
+        }
+    }
+}
+
+/// A value that each process makes for itself on first use. It takes no lock, so a fork can come at any time.
+pub struct PerProcess<T> {
+    current: AtomicPtr<Uninherited<T>>,
+    _owns: PhantomData<T>,
+}
+
+impl<T: Send + Sync> PerProcess<T> {
+    #[expect(clippy::new_without_default, reason = "statics need a const constructor")]
+    pub const fn new() -> Self {
+        Self { current: AtomicPtr::new(std::ptr::null_mut()), _owns: PhantomData }
+    }
+
+    /// Threads that race may each call `make`; one result is kept.
+    pub fn get_or_try_make<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
+        let seen = self.current.load(Ordering::Acquire);
+        // SAFETY: a stored pointer comes from a box that is freed only when `self` is dropped.
+        if let Some(value) = unsafe { seen.as_ref() }.and_then(Uninherited::get) {
+            return Ok(value);
+        }
+        let made = Box::into_raw(Box::new(Uninherited::new(make()?)));
+        let kept = self.current.compare_exchange(seen, made, Ordering::AcqRel, Ordering::Acquire).map_or_else(
+            |winner| {
+                // SAFETY: `made` was never shared.
+                drop(unsafe { Box::from_raw(made) });
+                winner
+            },
+            |_| made,
+        );
+        // SAFETY: as above; and `kept` is not null, since only boxes are stored.
+        Ok(&unsafe { &*kept }.value)
+    }
+
+    pub fn get(&self) -> &T
+    where
+        T: Default,
+    {
+        let Ok(value) = self.get_or_try_make(|| Ok::<_, std::convert::Infallible>(T::default()));
+        value
+    }
+}
+
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        let current = *self.current.get_mut();
+        if !current.is_null() {
+            // SAFETY: it came from a box, and no borrow of `self` remains.
+            drop(unsafe { Box::from_raw(current) });
+        }
+    }
+}
+
+/// A descriptor that a forked child closes at once.
+pub struct PrivateFd(ManuallyDrop<Uninherited<OwnedFd>>);
+
+impl PrivateFd {
+    /// No fork can fall between `open` and the descriptor's registration, so `open` must not block.
+    pub fn open(open: impl FnOnce() -> io::Result<OwnedFd>) -> io::Result<Self> {
+        generation();
+        let mut fds = private_fds();
+        let fd = open()?;
+        fds.insert(fd.as_raw_fd());
+        Ok(Self(ManuallyDrop::new(Uninherited::new(fd))))
+    }
+}
+
+impl AsFd for PrivateFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.get().expect("a forked child does not use its parent's descriptors").as_fd()
+    }
+}
+
+impl AsRawFd for PrivateFd {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl Drop for PrivateFd {
+    fn drop(&mut self) {
+        if let Some(fd) = self.0.get() {
+            let mut fds = private_fds();
+            fds.remove(&fd.as_raw_fd());
+            // SAFETY: it is not used after this. Closing under the lock leaves no moment for a child to inherit it.
+            unsafe { ManuallyDrop::drop(&mut self.0) };
+        }
+    }
+}
+
+/// Runs `action`, which must not block, while no thread can fork.
+pub(crate) fn excluded<T>(action: impl FnOnce() -> T) -> T {
+    generation();
+    let _held = private_fds();
+    action()
+}

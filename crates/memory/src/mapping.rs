@@ -1,0 +1,71 @@
+use std::io;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::ptr::{NonNull, null_mut};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// Readable and writable address space, unmapped on drop.
+pub struct Mapping {
+    start: NonNull<u8>,
+    length: usize,
+}
+
+// SAFETY: a mapping belongs to no thread, and hands out only raw pointers.
+unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Zeroed memory, on huge pages where the kernel allows: they fault in several times faster.
+    pub fn anonymous(length: usize) -> io::Result<Self> {
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mm::mmap_anonymous(null_mut(), length, READ_WRITE, MapFlags::PRIVATE) }?;
+        let mapping = Self::adopt(start.cast(), length);
+        _ = mapping.advise(0..length, Advice::LinuxHugepage);
+        Ok(mapping)
+    }
+
+    /// A file's bytes. Forked children do not inherit the mapping, so they cannot keep the file alive.
+    pub fn shared(file: BorrowedFd<'_>, length: usize) -> io::Result<Self> {
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mm::mmap(null_mut(), length, READ_WRITE, MapFlags::SHARED, file, 0) }?;
+        let mapping = Self::adopt(start.cast(), length);
+        _ = mapping.advise(0..length, Advice::LinuxDontFork);
+        _ = mapping.advise(0..length, Advice::LinuxDontDump);
+        Ok(mapping)
+    }
+
+    fn adopt(start: *mut u8, length: usize) -> Self {
+        Self { start: NonNull::new(start).expect("mmap does not return null"), length }
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    /// Enters the pages in the page table with one call, not one fault each. Kernels before 5.14 ignore it.
+    pub fn populate(&self, range: Range<usize>) {
+        // Shared memory is mapped writable even for a read, and reads map many pages at a time.
+        _ = self.advise(range, Advice::LinuxPopulateRead);
+    }
+
+    fn advise(&self, range: Range<usize>, advice: Advice) -> io::Result<()> {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: the range is inside the mapping, and no advice used in this file changes its contents.
+        Ok(unsafe { mm::madvise(self.start().add(range.start).cast(), range.len(), advice) }?)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is this mapping's, and whoever holds pointers into it also holds the mapping.
+        _ = unsafe { mm::munmap(self.start().cast(), self.length) };
+    }
+}

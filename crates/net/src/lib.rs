@@ -1,0 +1,17 @@
+//! Authenticated connections that carry frames, over Unix sockets and TCP alike.
+
+mod handshake;
+mod inbox;
+mod listener;
+mod outbox;
+mod patience;
+mod socket;
+mod token;
+
+pub use handshake::{Dialed, Dialer, admit};
+pub use inbox::Inbox;
+pub use listener::{Listener, resolve};
+pub use outbox::Outbox;
+pub use patience::{SILENT_TICKS_MAX, TICK, patiently, silence};
+pub use socket::Socket;
+pub use token::{Token, random};

@@ -1,0 +1,62 @@
+use std::io;
+use std::net::SocketAddr;
+
+use headrace_memory::fork::PrivateFd;
+use headrace_protocol::{Result, error};
+use rustix::net::{SocketFlags, acceptfrom_with};
+use socket2::{SockAddr, SockRef};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::socket::{Socket, open_stream, watch};
+
+/// A whole job's workers connect at once. The kernel lowers this to its own limit.
+const BACKLOG: i32 = 16384;
+
+/// Looks up `host:port`.
+pub async fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
+    tokio::net::lookup_host(address).await.map(Iterator::collect).map_err(|cause| match cause.kind() {
+        io::ErrorKind::InvalidInput => error!(InvalidInput, "{address:?} is not an address; write it as host:port"),
+        _ => error!(Unavailable, "cannot look up {address:?}: {cause}"),
+    })
+}
+
+/// In the abstract namespace: it leaves no file behind, and only this network namespace sees it.
+pub(crate) fn local_address(incarnation: u64) -> SockAddr {
+    SockAddr::unix(format!("\0headrace-{incarnation:016x}")).expect("the name is short")
+}
+
+pub struct Listener(AsyncFd<PrivateFd>);
+
+impl Listener {
+    /// Returns the address that was bound, too.
+    pub fn tcp(address: SocketAddr) -> io::Result<(Self, SocketAddr)> {
+        let listener = Self::bind(&address.into())?;
+        let bound = SockRef::from(listener.0.get_ref()).local_addr()?.as_socket().expect("it is a TCP socket");
+        Ok((listener, bound))
+    }
+
+    pub fn local(incarnation: u64) -> io::Result<Self> {
+        Self::bind(&local_address(incarnation))
+    }
+
+    fn bind(address: &SockAddr) -> io::Result<Self> {
+        let fd = open_stream(address)?;
+        let socket = SockRef::from(&fd);
+        socket.set_reuse_address(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)?;
+        Ok(Self(watch(fd)?))
+    }
+
+    pub async fn accept(&self) -> io::Result<Socket> {
+        let mut peer = None;
+        let mut accept = || {
+            let (fd, address) = acceptfrom_with(&self.0, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
+            peer = address.and_then(|address| SocketAddr::try_from(address).ok());
+            Ok(fd)
+        };
+        let fd = self.0.async_io(Interest::READABLE, |_| PrivateFd::open(&mut accept)).await?;
+        Socket::new(fd, peer)
+    }
+}

@@ -1,0 +1,256 @@
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+use headrace_memory::Arena;
+use headrace_memory::fork::PrivateFd;
+use headrace_protocol::frame::{self, HEADER_BYTES, Header};
+use headrace_protocol::limits::REQUEST_BYTES_MAX;
+use headrace_protocol::{Extents, Result};
+use prost::Message;
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown};
+use socket2::{SockAddr, SockRef, TcpKeepalive, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::patiently;
+
+/// The kernel notices a vanished host by itself, whatever the process is busy with.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(5)).with_interval(Duration::from_secs(2));
+const UNACKNOWLEDGED_TIME_MAX: Duration = Duration::from_secs(14);
+/// The kernel's limit for one call.
+const VECTORS_MAX: usize = 1024;
+
+/// A connected stream socket, Unix or TCP, that forked children do not inherit.
+pub struct Socket {
+    fd: AsyncFd<PrivateFd>,
+    /// `None` for a Unix socket.
+    peer: Option<SocketAddr>,
+    gives_up_on_silence: bool,
+}
+
+/// Memory for the kernel to copy to or from.
+struct Vectors(Vec<libc::iovec>);
+
+// SAFETY: these are only addresses; `Socket::transfer` states what must hold to follow them.
+unsafe impl Send for Vectors {}
+
+impl Vectors {
+    fn of(spans: impl Iterator<Item = (*mut u8, usize)>) -> Self {
+        Self(spans.map(|(start, iov_len)| libc::iovec { iov_base: start.cast(), iov_len }).collect())
+    }
+
+    /// Passes over `bytes` bytes from the vector `first` on, and returns the first vector that is left.
+    fn advance(&mut self, mut first: usize, mut bytes: usize) -> usize {
+        while let Some(vector) = self.0.get_mut(first) {
+            if vector.iov_len > bytes {
+                *vector =
+                    libc::iovec { iov_base: vector.iov_base.wrapping_byte_add(bytes), iov_len: vector.iov_len - bytes };
+                break;
+            }
+            bytes -= vector.iov_len;
+            first += 1;
+        }
+        first
+    }
+}
+
+pub(crate) fn closed() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")
+}
+
+pub(crate) fn open_stream(address: &SockAddr) -> io::Result<PrivateFd> {
+    PrivateFd::open(|| Ok(socket2::Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?.into()))
+}
+
+/// Puts a descriptor on the current runtime.
+pub(crate) fn watch(fd: PrivateFd) -> io::Result<AsyncFd<PrivateFd>> {
+    // SAFETY: a `PrivateFd` keeps one descriptor open until it is dropped. Only a forked child closes it sooner, and a
+    // child neither uses nor drops its parent's runtime.
+    Ok(unsafe { AsyncFd::register(fd) }?)
+}
+
+impl Socket {
+    pub(crate) fn new(fd: PrivateFd, peer: Option<SocketAddr>) -> io::Result<Self> {
+        if peer.is_some() {
+            let options = SockRef::from(&fd);
+            options.set_tcp_nodelay(true)?;
+            options.set_tcp_keepalive(&KEEPALIVE)?;
+            options.set_tcp_user_timeout(Some(UNACKNOWLEDGED_TIME_MAX))?;
+        }
+        Ok(Self { fd: watch(fd)?, peer, gives_up_on_silence: false })
+    }
+
+    pub(crate) async fn connect(address: &SockAddr) -> io::Result<Self> {
+        let fd = open_stream(address)?;
+        while let Err(error) = SockRef::from(&fd).connect(address) {
+            match error.raw_os_error() {
+                Some(libc::EINPROGRESS) => break,
+                // A Unix listener's backlog is full.
+                Some(libc::EAGAIN) => tokio::time::sleep(Duration::from_millis(5)).await,
+                _ => return Err(error),
+            }
+        }
+        let socket = Self { gives_up_on_silence: true, ..Self::new(fd, address.as_socket())? };
+        drop(socket.fd.writable().await?);
+        SockRef::from(socket.fd.get_ref()).take_error()?.map_or(Ok(socket), Err)
+    }
+
+    /// Takes the socket off its runtime. The returned function puts it on the runtime that it is called in.
+    pub fn detach(self) -> impl FnOnce() -> io::Result<Self> + Send {
+        let (fd, peer) = (self.fd.into_inner(), self.peer);
+        move || Self::new(fd, peer)
+    }
+
+    /// `None` for a Unix socket.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.peer
+    }
+
+    pub(crate) fn peer_is_this_user(&self) -> io::Result<bool> {
+        Ok(net::sockopt::socket_peercred(self.fd.get_ref())?.uid == rustix::process::geteuid())
+    }
+
+    /// Ends the connection now, although others may still hold the socket.
+    pub fn close(&self) {
+        _ = net::shutdown(self.fd.get_ref(), Shutdown::Both);
+    }
+
+    /// Tells the peer that nothing more will come, and waits until it has closed its end.
+    pub async fn await_hangup(&self) {
+        _ = net::shutdown(self.fd.get_ref(), Shutdown::Write);
+        let mut ignored = Vec::with_capacity(4096);
+        while self.receive_some(&mut ignored).await.is_ok() {
+            ignored.clear();
+        }
+    }
+
+    /// Appends at least one byte to `buffer`, within its capacity.
+    pub(crate) async fn receive_some(&self, buffer: &mut Vec<u8>) -> io::Result<()> {
+        let room = buffer.capacity() - buffer.len();
+        loop {
+            let mut ready = self.fd.readable().await?;
+            let receive =
+                |fd: &AsyncFd<_>| Ok(net::recv(fd, rustix::buffer::spare_capacity(buffer), RecvFlags::empty())?);
+            if let Ok(result) = ready.try_io(receive) {
+                let (received, _) = result?;
+                // A short read emptied the socket, so the call that would find it empty is saved.
+                if received < room {
+                    ready.clear_ready();
+                }
+                return if received == 0 { Err(closed()) } else { Ok(()) };
+            }
+        }
+    }
+
+    /// Sends what fits without waiting.
+    pub(crate) fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(net::send(self.fd.get_ref(), bytes, SendFlags::NOSIGNAL)?)
+    }
+
+    /// Calls `send` whenever there is room, until it no longer reports that it would block.
+    pub(crate) async fn when_writable(&self, mut send: impl FnMut() -> io::Result<()>) -> io::Result<()> {
+        self.fd.async_io(Interest::WRITABLE, |_| send()).await
+    }
+
+    /// Sends a frame, and then `payload`.
+    pub async fn send<P: AsRef<[u8]> + Sync>(&self, message: &impl Message, payload: &[P]) -> Result<()> {
+        let mut head = Vec::new();
+        frame::encode(0, message, REQUEST_BYTES_MAX, &mut head)?;
+        let parts = [&head[..]].into_iter().chain(payload.iter().map(P::as_ref));
+        let vectors = Vectors::of(parts.map(|part| (part.as_ptr().cast_mut(), part.len())));
+        // SAFETY: the vectors point into slices that are borrowed until this returns, and are only read.
+        Ok(unsafe { self.transfer(Interest::WRITABLE, vectors) }.await?)
+    }
+
+    /// Sends a frame with no payload.
+    pub async fn send_frame(&self, message: &impl Message) -> Result<()> {
+        self.send::<&[u8]>(message, &[]).await
+    }
+
+    /// Reads one frame, and not a byte beyond it.
+    pub async fn receive_frame<M: Message + Default>(&self, length_max: usize) -> Result<M> {
+        let mut header = [[0; HEADER_BYTES]];
+        self.receive(&mut header).await?;
+        let mut body = [vec![0; Header::parse(header[0], length_max)?.length()]];
+        self.receive(&mut body).await?;
+        frame::decode(&body[0])
+    }
+
+    /// Fills all of `targets`.
+    pub async fn receive<T: AsMut<[u8]>>(&self, targets: &mut [T]) -> io::Result<()> {
+        let vectors = Vectors::of(targets.iter_mut().map(T::as_mut).map(|target| (target.as_mut_ptr(), target.len())));
+        // SAFETY: the vectors point into slices that are exclusively borrowed until this returns.
+        unsafe { self.transfer(Interest::READABLE, vectors) }.await
+    }
+
+    pub async fn send_from_arena(&self, arena: &Arena, extents: &Extents) -> io::Result<()> {
+        let vectors = Vectors(arena.io_vectors(extents.iter())?);
+        // SAFETY: the vectors point into the arena, which is borrowed until this returns.
+        unsafe { self.transfer(Interest::WRITABLE, vectors) }.await
+    }
+
+    pub async fn receive_into_arena(&self, arena: &Arena, extents: &Extents) -> io::Result<()> {
+        let vectors = Vectors(arena.io_vectors(extents.iter())?);
+        // SAFETY: the vectors point into the arena, which is borrowed until this returns, and which no reference aliases.
+        unsafe { self.transfer(Interest::READABLE, vectors) }.await
+    }
+
+    /// # Safety
+    /// While the future lives, the vectors must be readable for a send, and writable for a receive.
+    async unsafe fn transfer(&self, direction: Interest, mut vectors: Vectors) -> io::Result<()> {
+        let mut first = vectors.advance(0, 0);
+        while first < vectors.0.len() {
+            let rest = &mut vectors;
+            let step = self.fd.async_io(direction, move |fd| {
+                let rest = &mut rest.0[first..];
+                // SAFETY: all zeros is a valid, empty `msghdr`.
+                let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+                (message.msg_iov, message.msg_iovlen) = (rest.as_mut_ptr(), rest.len().min(VECTORS_MAX) as _);
+                // SAFETY: the caller's promise; the kernel touches the vectors only during the call.
+                let moved = unsafe {
+                    if direction.is_readable() {
+                        libc::recvmsg(fd.as_raw_fd(), &raw mut message, 0)
+                    } else {
+                        libc::sendmsg(fd.as_raw_fd(), &raw const message, libc::MSG_NOSIGNAL)
+                    }
+                };
+                usize::try_from(moved).map_err(|_| io::Error::last_os_error())
+            });
+            match if self.gives_up_on_silence { patiently(step).await } else { step.await }? {
+                0 => return Err(closed()),
+                moved => first = vectors.advance(first, moved),
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes a descriptor over a Unix socket, on a byte of its own.
+    pub async fn send_descriptor(&self, descriptor: BorrowedFd<'_>) -> io::Result<()> {
+        self.when_writable(|| {
+            let (descriptors, mut space) = ([descriptor], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            control.push(SendAncillaryMessage::ScmRights(&descriptors));
+            Ok(net::sendmsg(&self.fd, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)?)
+        })
+        .await
+    }
+
+    pub async fn receive_descriptor(&self) -> io::Result<PrivateFd> {
+        let receive = || {
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            net::recvmsg(&self.fd, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+            let descriptor = control.drain().find_map(|message| match message {
+                RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+                _ => None,
+            });
+            descriptor.ok_or_else(|| io::Error::other("the arena did not arrive; is this process out of descriptors?"))
+        };
+        self.fd.async_io(Interest::READABLE, |_| PrivateFd::open(receive)).await
+    }
+}

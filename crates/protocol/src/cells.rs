@@ -1,0 +1,169 @@
+//! Descriptions of cells: enough for a reader to size its buffers and rebuild the values.
+
+use indexmap::IndexSet;
+
+use crate::limits::{DTYPE_BYTES_MAX, RANK_MAX};
+use crate::{Result, ensure};
+
+/// What a cell's bytes mean. Servers store it and never act on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+pub enum Kind {
+    Bytes = 0,
+    /// UTF-8.
+    Text = 1,
+    /// A torch tensor's elements, in row-major order.
+    Tensor = 2,
+    /// A NumPy array's elements, in row-major order.
+    Array = 3,
+    Pickle = 4,
+    /// A pickle, with the tensors and arrays that were kept out of it.
+    Bundle = 5,
+}
+
+/// The kind of column that a cell was put in, which is the kind it comes back in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+pub enum Layout {
+    List = 0,
+    Dense = 1,
+    Jagged = 2,
+    Strided = 3,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
+pub struct Format {
+    #[prost(enumeration = "Kind", tag = "1")]
+    pub kind: i32,
+    #[prost(enumeration = "Layout", tag = "2")]
+    pub layout: i32,
+    /// The element type of a tensor or array. For a pickled row of a dense column, the column's container.
+    #[prost(string, tag = "3")]
+    pub dtype: String,
+    #[prost(uint64, tag = "4")]
+    pub element_bytes: u64,
+}
+
+impl Format {
+    pub fn new(kind: Kind, layout: Layout, dtype: &str, element_bytes: u64) -> Self {
+        Self { kind: kind.into(), layout: layout.into(), dtype: dtype.to_owned(), element_bytes }
+    }
+
+    /// Of a value in a list that has no shape.
+    pub fn plain(kind: Kind) -> Self {
+        Self::new(kind, Layout::List, "", 0)
+    }
+
+    pub fn has_shape(&self) -> bool {
+        matches!(self.kind(), Kind::Tensor | Kind::Array)
+    }
+
+    /// `None` on overflow.
+    pub fn bytes_of(&self, shape: &[u64]) -> Option<u64> {
+        shape.iter().try_fold(self.element_bytes, |bytes, &size| bytes.checked_mul(size))
+    }
+}
+
+/// The cells of one column, one per row, stored as parallel lists.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Cells {
+    #[prost(message, repeated, tag = "1")]
+    formats: Vec<Format>,
+    #[prost(uint32, repeated, tag = "2")]
+    format_indexes: Vec<u32>,
+    #[prost(uint32, repeated, tag = "3")]
+    ranks: Vec<u32>,
+    /// All shapes, end to end.
+    #[prost(uint64, repeated, tag = "4")]
+    sizes: Vec<u64>,
+    #[prost(uint64, repeated, tag = "5")]
+    lengths: Vec<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct CellInfo<'a> {
+    /// An index into [`Cells::formats`].
+    pub format: usize,
+    pub shape: &'a [u64],
+    /// In bytes.
+    pub length: u64,
+}
+
+impl Cells {
+    pub fn len(&self) -> usize {
+        self.lengths.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lengths.is_empty()
+    }
+
+    pub fn formats(&self) -> &[Format] {
+        &self.formats
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.lengths.iter().fold(0, |total, &length| total.saturating_add(length))
+    }
+
+    /// Cells from a peer must pass [`check`](Self::check) first.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = CellInfo<'_>> {
+        let mut sizes = &self.sizes[..];
+        (0..self.len()).map(move |row| {
+            let shape;
+            (shape, sizes) = sizes.split_at(self.ranks[row] as usize);
+            CellInfo { format: self.format_indexes[row] as usize, shape, length: self.lengths[row] }
+        })
+    }
+
+    pub fn check(&self, rows: usize) -> Result<()> {
+        ensure!(self.len() == rows, InvalidInput, "it has {} rows where {rows} are expected", self.len());
+        let is_whole = self.format_indexes.len() == rows
+            && self.ranks.len() == rows
+            && self.ranks.iter().map(|&rank| u64::from(rank)).sum::<u64>() == self.sizes.len() as u64
+            && self.format_indexes.iter().all(|&index| (index as usize) < self.formats.len());
+        ensure!(is_whole, InvalidInput, "its cell descriptions are malformed");
+        ensure!(
+            self.formats.iter().all(|format| format.dtype.len() <= DTYPE_BYTES_MAX),
+            InvalidInput,
+            "the description of its dtype exceeds the limit of {DTYPE_BYTES_MAX} bytes"
+        );
+        for (row, CellInfo { format, shape, length }) in self.iter().enumerate() {
+            let (format, rank) = (&self.formats[format], shape.len());
+            ensure!(rank <= RANK_MAX, InvalidInput, "row {row} has {rank} dimensions; the limit is {RANK_MAX}");
+            ensure!(
+                !format.has_shape() || format.bytes_of(shape) == Some(length),
+                InvalidInput,
+                "row {row} has {length} bytes, which does not match shape {shape:?} of {:?}",
+                format.dtype
+            );
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub struct CellsBuilder {
+    cells: Cells,
+    formats: IndexSet<Format>,
+}
+
+impl CellsBuilder {
+    /// The index to [`push`](Self::push) cells of this format with.
+    pub fn format(&mut self, format: &Format) -> usize {
+        // Most columns have one format, which is then found without hashing.
+        if self.formats.last() == Some(format) {
+            return self.formats.len() - 1;
+        }
+        self.formats.get_index_of(format).unwrap_or_else(|| self.formats.insert_full(format.clone()).0)
+    }
+
+    pub fn push(&mut self, format: usize, shape: &[u64], length: u64) {
+        self.cells.format_indexes.push(format as u32);
+        self.cells.ranks.push(shape.len() as u32);
+        self.cells.sizes.extend_from_slice(shape);
+        self.cells.lengths.push(length);
+    }
+
+    pub fn finish(self) -> Cells {
+        Cells { formats: self.formats.into_iter().collect(), ..self.cells }
+    }
+}

@@ -1,0 +1,111 @@
+use std::fmt::{self, Debug, Display};
+
+use crate::messages::Failure;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, by what the caller can do about it.
+// The numbers are the codes on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request is malformed or past a limit. Nothing changed; the same request will fail again.
+    InvalidInput = 1,
+    /// A key, row, field or partition does not exist.
+    NotFound = 2,
+    /// There is no room. Nothing changed; clear rows and try again.
+    StoreFull = 3,
+    /// A server is gone or silent, or data was lost with it. The next call reconnects.
+    Unavailable = 4,
+    /// Stored data is damaged.
+    CorruptData = 5,
+    /// The token is wrong, missing or unsafely kept.
+    Authentication = 6,
+    /// The wait ended before the rows came.
+    Deadline = 7,
+}
+
+/// A failed call: its [`ErrorKind`], and a message that names the cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Says where the failure happened, in front of the cause.
+    #[doc(hidden)]
+    pub fn context(self, place: impl Display) -> Self {
+        Self::new(self.kind, format!("{place}: {}", self.message))
+    }
+}
+
+/// `error!(Kind, "format", ...)` builds an [`Error`].
+#[macro_export]
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+/// `ensure!(condition, Kind, "format", ...)` returns an [`Error`] unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $kind:ident, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::error!($kind, $($message)+).into());
+        }
+    };
+}
+
+impl Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[doc(hidden)]
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(ErrorKind::Unavailable, error.to_string())
+    }
+}
+
+#[doc(hidden)]
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { code: error.kind as u32, message: error.message }
+    }
+}
+
+#[doc(hidden)]
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        use ErrorKind::*;
+        let kinds = [InvalidInput, NotFound, StoreFull, Unavailable, CorruptData, Authentication, Deadline];
+        let kind = kinds.into_iter().find(|kind| *kind as u32 == failure.code);
+        Self::new(kind.unwrap_or(Unavailable), failure.message)
+    }
+}
+
+/// Lists the first few items for a message. They are escaped, so a user's text cannot steer a terminal.
+pub fn quote_some<T: Debug>(items: &[T]) -> String {
+    const SHOWN: usize = 8;
+    let shown = items.iter().take(SHOWN).map(|item| format!("{item:?}")).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

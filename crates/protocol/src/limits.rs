@@ -1,0 +1,61 @@
+//! The stated limits. Clients check them before they allocate, and servers check them again.
+
+use crate::{Result, ensure};
+
+pub const KEY_BYTES_MAX: usize = 4096;
+/// Of a partition, field or task.
+pub const NAME_BYTES_MAX: usize = 1024;
+/// Of one row's whole tag, encoded.
+pub const TAG_BYTES_MAX: usize = 1 << 20;
+/// Containers within containers, the tag itself included.
+pub const TAG_DEPTH_MAX: usize = 64;
+pub const ROWS_PER_CALL_MAX: usize = 1 << 22;
+/// Rows times fields.
+pub const CELLS_PER_CALL_MAX: usize = 1 << 24;
+pub const FIELDS_PER_PARTITION_MAX: usize = 1 << 16;
+/// Dimensions of one row's tensor.
+pub const RANK_MAX: usize = 64;
+/// The description of a dtype; NumPy's structured ones are long.
+pub const DTYPE_BYTES_MAX: usize = 1 << 16;
+
+/// A message from a peer that has not yet proved who it is.
+pub const HANDSHAKE_BYTES_MAX: usize = 4096;
+/// The keys, tags and shapes of one call. Cell bytes do not count.
+pub const REQUEST_BYTES_MAX: usize = 256 << 20;
+pub const REPLY_BYTES_MAX: usize = 2 << 30;
+
+/// `what` is "partition", "field" or "task".
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    let length = name.len();
+    ensure!(length <= NAME_BYTES_MAX, InvalidInput, "a {what} name has {length} bytes; the limit is {NAME_BYTES_MAX}");
+    Ok(())
+}
+
+pub fn check_key(row: usize, key: &[u8]) -> Result<()> {
+    let length = key.len();
+    ensure!(
+        length <= KEY_BYTES_MAX,
+        InvalidInput,
+        "the key of row {row} has {length} bytes; the limit is {KEY_BYTES_MAX}"
+    );
+    Ok(())
+}
+
+pub fn check_batch(rows: usize, fields: usize) -> Result<()> {
+    ensure!(rows <= ROWS_PER_CALL_MAX, InvalidInput, "{rows} rows in one call; the limit is {ROWS_PER_CALL_MAX}");
+    ensure!(
+        rows.saturating_mul(fields) <= CELLS_PER_CALL_MAX,
+        InvalidInput,
+        "{rows} rows of {fields} fields in one call; the limit is {CELLS_PER_CALL_MAX} cells"
+    );
+    Ok(())
+}
+
+pub fn check_request_bytes(length: usize) -> Result<()> {
+    ensure!(
+        length <= REQUEST_BYTES_MAX,
+        InvalidInput,
+        "the keys, tags and shapes of one call exceed the limit of {REQUEST_BYTES_MAX} bytes; split the call"
+    );
+    Ok(())
+}

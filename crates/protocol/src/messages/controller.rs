@@ -1,0 +1,306 @@
+//! Between a client and the controller.
+
+use std::collections::HashSet;
+
+use super::Contact;
+use crate::limits::{check_batch, check_name};
+use crate::{Blobs, Cells, Result, ensure};
+
+/// Rows of a partition, by key or by id. At most one of the lists has entries.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Rows {
+    #[prost(message, required, tag = "1")]
+    pub keys: Blobs,
+    #[prost(uint64, repeated, tag = "2")]
+    pub ids: Vec<u64>,
+}
+
+impl Rows {
+    pub fn by_key(keys: Blobs) -> Self {
+        Self { keys, ids: Vec::new() }
+    }
+
+    pub fn by_id(ids: Vec<u64>) -> Self {
+        Self { keys: Blobs::default(), ids }
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len() + self.ids.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// Asks for the live units.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Directory {}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Units {
+    #[prost(btree_map = "uint32, message", tag = "1")]
+    pub contacts: std::collections::BTreeMap<u32, Contact>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct WrittenColumn {
+    #[prost(string, tag = "1")]
+    pub field: String,
+    #[prost(message, required, tag = "2")]
+    pub cells: Cells,
+    /// Of a jagged column: the axis of a row on which it was declared ragged.
+    #[prost(uint32, optional, tag = "3")]
+    pub ragged_axis: Option<u32>,
+}
+
+/// Makes a put's keys, cells and tags visible, all at once.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Publish {
+    #[prost(string, tag = "1")]
+    pub partition: String,
+    #[prost(uint64, tag = "2")]
+    pub row_count: u64,
+    /// Unknown keys are created and unknown ids fail. If empty, the rows are new and have no keys.
+    #[prost(message, required, tag = "3")]
+    pub rows: Rows,
+    /// One for each row, or none.
+    #[prost(message, required, tag = "4")]
+    pub tags: Blobs,
+    #[prost(message, repeated, tag = "5")]
+    pub columns: Vec<WrittenColumn>,
+    /// Where the cells lie, column after column without gaps. 0 if they have no bytes.
+    #[prost(uint32, tag = "6")]
+    pub unit: u32,
+    #[prost(uint64, tag = "7")]
+    pub allocation: u64,
+    /// Asks for a [`Published`] that describes the rows.
+    #[prost(bool, tag = "8")]
+    pub describe: bool,
+}
+
+impl Publish {
+    pub fn total_bytes(&self) -> u64 {
+        self.columns.iter().fold(0, |total, column| total.saturating_add(column.cells.total_bytes()))
+    }
+
+    /// Checks all that does not depend on the stored state.
+    pub fn check(&self) -> Result<()> {
+        let rows = self.row_count as usize;
+        check_name("partition", &self.partition)?;
+        check_batch(rows, self.columns.len())?;
+        for (what, count) in [("keys", self.rows.keys.len()), ("rows", self.rows.ids.len()), ("tags", self.tags.len())]
+        {
+            ensure!(count == 0 || count == rows, InvalidInput, "got {count} {what} for {rows} rows");
+        }
+        ensure!(self.rows.len() <= rows, InvalidInput, "rows are named both by key and by id");
+        check_distinct("key", self.rows.keys.keys()?)?;
+        check_distinct("row", &self.rows.ids)?;
+        check_distinct("field", self.columns.iter().map(|column| &column.field))?;
+        self.columns.iter().try_for_each(|WrittenColumn { field, cells, .. }| {
+            check_name("field", field)?;
+            cells.check(rows).map_err(|error| error.context(format_args!("field {field:?}")))
+        })
+    }
+}
+
+fn check_distinct<T, I>(what: &str, items: I) -> Result<()>
+where
+    T: Copy + Eq + std::hash::Hash + std::fmt::Debug,
+    I: IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+{
+    let mut items = items.into_iter();
+    if items.len() > 1 {
+        let mut seen = HashSet::with_capacity(items.len());
+        if let Some(repeated) = items.find(|&item| !seen.insert(item)) {
+            return Err(crate::error!(InvalidInput, "{what} {repeated:?} is repeated"));
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Published {
+    /// The rows' tags after the merge.
+    #[prost(message, required, tag = "1")]
+    pub tags: Blobs,
+    /// The fields that all of the rows now have, sorted.
+    #[prost(string, repeated, tag = "2")]
+    pub fields: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Fields {
+    #[prost(string, repeated, tag = "1")]
+    pub names: Vec<String>,
+}
+
+/// Asks where cells are.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Resolve {
+    #[prost(string, tag = "1")]
+    pub partition: String,
+    #[prost(message, required, tag = "2")]
+    pub rows: Rows,
+    /// If absent, the fields that all of the rows have, sorted.
+    #[prost(message, optional, tag = "3")]
+    pub fields: Option<Fields>,
+    /// Leave out a named field that some row lacks, instead of failing.
+    #[prost(bool, tag = "4")]
+    pub lenient: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct LocatedColumn {
+    #[prost(string, tag = "1")]
+    pub field: String,
+    #[prost(message, required, tag = "2")]
+    pub cells: Cells,
+    /// The axis to call ragged when the rows at hand do not differ.
+    #[prost(uint32, tag = "3")]
+    pub ragged_axis: u32,
+    #[prost(uint32, repeated, tag = "4")]
+    pub units: Vec<u32>,
+    #[prost(uint64, repeated, tag = "5")]
+    pub allocations: Vec<u64>,
+    #[prost(uint64, repeated, tag = "6")]
+    pub offsets: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Resolved {
+    #[prost(message, repeated, tag = "1")]
+    pub columns: Vec<LocatedColumn>,
+    /// Named fields that were left out although some of the rows have them.
+    #[prost(string, repeated, tag = "2")]
+    pub partial_fields: Vec<String>,
+    /// Whether the rows have any field in common, named or not.
+    #[prost(bool, tag = "3")]
+    pub share_a_field: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct List {
+    /// If absent, every partition.
+    #[prost(string, optional, tag = "1")]
+    pub partition: Option<String>,
+}
+
+/// The rows that have keys, oldest first.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ListedPartition {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, required, tag = "2")]
+    pub keys: Blobs,
+    #[prost(message, required, tag = "3")]
+    pub tags: Blobs,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Listing {
+    #[prost(message, repeated, tag = "1")]
+    pub partitions: Vec<ListedPartition>,
+}
+
+/// Removes rows. Unknown ones are ignored.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Clear {
+    #[prost(string, tag = "1")]
+    pub partition: String,
+    #[prost(message, required, tag = "2")]
+    pub rows: Rows,
+}
+
+/// Removes a partition with all that is known about it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Drop {
+    #[prost(string, tag = "1")]
+    pub partition: String,
+}
+
+/// Waits for rows that have all of `fields` and that `task` has not had, and leases them to the connection.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Take {
+    #[prost(string, tag = "1")]
+    pub partition: String,
+    #[prost(string, tag = "2")]
+    pub task: String,
+    #[prost(string, repeated, tag = "3")]
+    pub fields: Vec<String>,
+    #[prost(uint64, tag = "4")]
+    pub row_count: u64,
+    #[prost(uint64, tag = "5")]
+    pub timeout_ms: u64,
+}
+
+impl Take {
+    pub fn check(&self) -> Result<()> {
+        check_name("partition", &self.partition)?;
+        check_name("task", &self.task)?;
+        ensure!(self.row_count > 0, InvalidInput, "a take needs at least one row");
+        check_batch(self.row_count as usize, self.fields.len())?;
+        self.fields.iter().try_for_each(|field| check_name("field", field))?;
+        check_distinct("field", &self.fields)
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Taken {
+    #[prost(uint64, repeated, tag = "1")]
+    pub ids: Vec<u64>,
+    #[prost(bool, repeated, tag = "2")]
+    pub has_key: Vec<bool>,
+    /// Empty where a row has none.
+    #[prost(message, required, tag = "3")]
+    pub keys: Blobs,
+    #[prost(message, required, tag = "4")]
+    pub tags: Blobs,
+    #[prost(message, repeated, tag = "5")]
+    pub columns: Vec<LocatedColumn>,
+}
+
+/// Ends a lease for good: its rows are not offered to the task again.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Acknowledge {
+    /// The request that took the rows.
+    #[prost(uint64, tag = "1")]
+    pub request: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Summarize {}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct TaskSummary {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Of the rows now stored.
+    #[prost(uint64, tag = "2")]
+    pub acknowledged: u64,
+    #[prost(uint64, tag = "3")]
+    pub leased: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PartitionSummary {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint64, tag = "2")]
+    pub rows: u64,
+    #[prost(uint64, tag = "3")]
+    pub bytes: u64,
+    /// How many rows have each field.
+    #[prost(btree_map = "string, uint64", tag = "4")]
+    pub fields: std::collections::BTreeMap<String, u64>,
+    #[prost(message, repeated, tag = "5")]
+    pub tasks: Vec<TaskSummary>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Summary {
+    #[prost(message, repeated, tag = "1")]
+    pub partitions: Vec<PartitionSummary>,
+    #[prost(uint64, tag = "2")]
+    pub waiting_takes: u64,
+}

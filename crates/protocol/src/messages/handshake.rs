@@ -1,0 +1,43 @@
+//! Over TCP: `Hello`, `Challenge`, `Proof`, `Welcome`. Over a Unix socket: `Hello`, `Welcome`.
+
+/// What a connection is for. One listener offers all that its process runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
+pub enum Service {
+    Controller = 0,
+    /// A unit's control messages. Over a Unix socket, the arena's descriptor follows the welcome.
+    Unit = 1,
+    /// A unit's cell bytes, one transfer at a time.
+    Bulk = 2,
+    /// A unit joining the controller.
+    Link = 3,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Hello {
+    #[prost(enumeration = "Service", tag = "1")]
+    pub service: i32,
+    #[prost(bytes = "vec", tag = "2")]
+    pub nonce: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Challenge {
+    #[prost(bytes = "vec", tag = "1")]
+    pub nonce: Vec<u8>,
+    /// Drawn at random when the server starts. It also names the server's Unix socket.
+    #[prost(fixed64, tag = "2")]
+    pub incarnation: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Proof {
+    #[prost(bytes = "vec", tag = "1")]
+    pub signature: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Welcome {
+    /// The server's own proof: clients unpickle what it sends.
+    #[prost(bytes = "vec", tag = "1")]
+    pub signature: Vec<u8>,
+}

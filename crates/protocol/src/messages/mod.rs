@@ -1,0 +1,159 @@
+//! Every message. After the handshake a client sends [`Request`]s, and the server answers with [`Reply`]s in any order.
+
+mod controller;
+mod handshake;
+mod unit;
+
+pub use controller::*;
+pub use handshake::*;
+pub use unit::*;
+
+use crate::{Error, Result, error};
+
+/// Answered at once, to show that the server is alive.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Ping {}
+
+/// Lets go of whatever an earlier request waits for or holds. It is not answered.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Release {
+    #[prost(uint64, tag = "1")]
+    pub request: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Done {}
+
+/// An [`Error`] on the wire.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Failure {
+    #[prost(uint32, tag = "1")]
+    pub code: u32,
+    #[prost(string, tag = "2")]
+    pub message: String,
+}
+
+/// Declares a message that holds one of several others, with conversions both ways.
+macro_rules! envelope {
+    ($envelope:ident($body:ident = $path:tt, $tags:tt) { $($message:ident = $tag:tt,)+ }) => {
+        #[derive(Clone, PartialEq, prost::Message)]
+        pub struct $envelope {
+            #[prost(oneof = $path, tags = $tags)]
+            pub body: Option<$body>,
+        }
+
+        #[derive(Clone, PartialEq, prost::Oneof)]
+        pub enum $body {
+            $(#[prost(message, tag = $tag)] $message($message),)+
+        }
+
+        $(
+            impl From<$message> for $envelope {
+                fn from(message: $message) -> Self {
+                    Self { body: Some($body::$message(message)) }
+                }
+            }
+
+            impl TryFrom<$envelope> for $message {
+                type Error = Error;
+
+                fn try_from(envelope: $envelope) -> Result<Self> {
+                    match envelope.body {
+                        Some($body::$message(message)) => Ok(message),
+                        _ => Err(error!(Unavailable, "the peer sent something other than {}", stringify!($message))),
+                    }
+                }
+            }
+        )+
+    };
+}
+
+envelope!(Request(RequestBody = "RequestBody", "1,2,3,4,10,11,12,13,14,15,16,17,18,19,40,41,42,43,44") {
+    Hello = "1",
+    Proof = "2",
+    Ping = "3",
+    Release = "4",
+    Join = "10",
+    Directory = "11",
+    Publish = "12",
+    Resolve = "13",
+    List = "14",
+    Clear = "15",
+    Drop = "16",
+    Take = "17",
+    Acknowledge = "18",
+    Summarize = "19",
+    Reserve = "40",
+    Pin = "41",
+    Write = "42",
+    Read = "43",
+    Measure = "44",
+});
+
+envelope!(Reply(ReplyBody = "ReplyBody", "1,2,3,4,10,11,12,13,14,15,40,41,42") {
+    Failure = "1",
+    Done = "2",
+    Challenge = "3",
+    Welcome = "4",
+    Units = "10",
+    Published = "11",
+    Resolved = "12",
+    Listing = "13",
+    Taken = "14",
+    Summary = "15",
+    Reserved = "40",
+    Pinned = "41",
+    Usage = "42",
+});
+
+impl Reply {
+    /// The expected message, or the error that the server sent in its place.
+    pub fn into_result<T: TryFrom<Self, Error = Error>>(self) -> Result<T> {
+        match self.body {
+            Some(ReplyBody::Failure(failure)) => Err(failure.into()),
+            _ => self.try_into(),
+        }
+    }
+}
+
+impl From<Error> for Reply {
+    fn from(error: Error) -> Self {
+        Failure::from(error).into()
+    }
+}
+
+impl<T: Into<Reply>> From<Result<T>> for Reply {
+    fn from(result: Result<T>) -> Self {
+        result.map_or_else(Self::from, T::into)
+    }
+}
+
+/// A request that is answered with one kind of reply.
+pub trait Query: Into<Request> {
+    type Answer: TryFrom<Reply, Error = Error>;
+}
+
+macro_rules! queries {
+    ($($query:ident => $answer:ident,)+) => {
+        $(impl Query for $query { type Answer = $answer; })+
+    };
+}
+
+queries! {
+    Proof => Welcome,
+    Join => Done,
+    Directory => Units,
+    Publish => Published,
+    Resolve => Resolved,
+    List => Listing,
+    Clear => Done,
+    Drop => Done,
+    Take => Taken,
+    Acknowledge => Done,
+    Summarize => Summary,
+    Reserve => Reserved,
+    Pin => Pinned,
+    Write => Done,
+    Read => Pinned,
+    Measure => Usage,
+}

@@ -1,0 +1,121 @@
+use headrace_protocol::messages::Orders;
+use headrace_protocol::{ErrorKind, Extents, Slice, Slices, Ticket};
+use headrace_store::Store;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+const CAPACITY: u64 = 100;
+
+fn ticket(connection: u64, request: u64) -> Ticket {
+    Ticket { connection, request }
+}
+
+fn slices(allocation: u64, offset: u64, length: u64) -> Slices {
+    [Slice { allocation, offset, length }].into_iter().collect()
+}
+
+fn put(store: &mut Store, length: u64) -> Option<(u64, Extents)> {
+    let writer = ticket(0, 0);
+    let Some(reservation) = store.reserve(writer, length).unwrap() else {
+        store.release(writer);
+        return None;
+    };
+    store.obey(&Orders { seal: vec![reservation.allocation], ..Default::default() });
+    Some((reservation.allocation, reservation.extents))
+}
+
+fn free(store: &mut Store, free: Slices) {
+    store.obey(&Orders { free, ..Default::default() });
+}
+
+#[test]
+fn a_dead_writers_space_is_kept_until_the_controller_decides() {
+    let mut store = Store::new(CAPACITY, 16);
+    let [published, lost] = [1, 2].map(|request| store.reserve(ticket(1, request), 30).unwrap().unwrap().allocation);
+    assert_eq!(store.disconnect(1), [published, lost]);
+    assert_eq!(store.usage().used, 60);
+
+    store.obey(&Orders { seal: vec![published], abort: vec![lost], ..Default::default() });
+    assert_eq!(store.usage().used, 30);
+    assert!(store.pin(ticket(2, 1), &slices(published, 0, 30)).unwrap().is_some());
+    assert!(store.pin(ticket(2, 2), &slices(lost, 0, 30)).unwrap().is_none());
+}
+
+#[test]
+fn an_aborted_reservation_is_not_reused_under_a_running_transfer() {
+    let mut store = Store::new(CAPACITY, 16);
+    let allocation = store.reserve(ticket(1, 1), 30).unwrap().unwrap().allocation;
+    store.pin_reservation(ticket(2, 1), allocation).unwrap();
+    let abort = store.disconnect(1);
+    store.obey(&Orders { abort, ..Default::default() });
+    assert_eq!(store.usage().used, 30);
+    store.disconnect(2);
+    assert_eq!(store.usage().used, 0);
+}
+
+#[test]
+fn later_readers_do_not_delay_a_free() {
+    let mut store = Store::new(CAPACITY, 16);
+    let (allocation, _) = put(&mut store, 50).unwrap();
+    store.pin(ticket(1, 1), &slices(allocation, 0, 50)).unwrap().unwrap();
+    free(&mut store, slices(allocation, 0, 40));
+    store.pin(ticket(1, 2), &slices(allocation, 40, 10)).unwrap().unwrap();
+    assert_eq!(store.usage().used, 50);
+    store.release(ticket(1, 1));
+    assert_eq!(store.usage().used, 10);
+}
+
+#[test]
+fn waiters_are_served_oldest_first_among_those_that_fit() {
+    let mut store = Store::new(CAPACITY, 16);
+    let (allocation, _) = put(&mut store, CAPACITY).unwrap();
+    for (request, length) in [(1, 90), (2, 20), (3, 20)] {
+        assert_eq!(store.reserve(ticket(1, request), length), Ok(None));
+    }
+    free(&mut store, slices(allocation, 0, 30));
+    assert_eq!(store.grant_waiting().iter().map(|(ticket, _)| ticket.request).collect::<Vec<_>>(), [2]);
+    assert_eq!(store.refuse(ticket(1, 1)).unwrap().kind(), ErrorKind::StoreFull);
+    assert_eq!(store.refuse(ticket(1, 2)), None);
+    assert_eq!(store.reserve(ticket(1, 4), CAPACITY + 1).unwrap_err().kind(), ErrorKind::StoreFull);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    /// Each byte is written with its allocation and offset, so a reader can tell whose it is.
+    #[test]
+    fn a_pinned_byte_is_never_another_cells(steps in prop::collection::vec((0..4, 1..20u64, any::<Index>()), 0..200)) {
+        let mut store = Store::new(CAPACITY, 16);
+        let mut arena = [(0, 0); CAPACITY as usize];
+        let (mut cells, mut freed, mut pins) = (Vec::<Slice>::new(), Vec::new(), Vec::new());
+        for (request, (action, length, index)) in (1..).zip(steps) {
+            match action {
+                0 => if let Some((allocation, extents)) = put(&mut store, 2 * length) {
+                    extents.iter().flatten().zip(0..).for_each(|(byte, offset)| arena[byte as usize] = (allocation, offset));
+                    cells.extend([0, length].map(|offset| Slice { allocation, offset, length }));
+                },
+                1 if !cells.is_empty() => {
+                    let cell = cells.swap_remove(index.index(cells.len()));
+                    free(&mut store, [cell].into_iter().collect());
+                    freed.push(cell);
+                }
+                2 if !cells.is_empty() => {
+                    let cell = *index.get(&cells);
+                    pins.push((request, cell, store.pin(ticket(1, request), &[cell].into_iter().collect()).unwrap().unwrap()));
+                }
+                3 if !pins.is_empty() => _ = store.release(ticket(1, pins.swap_remove(index.index(pins.len())).0)),
+                _ => {}
+            }
+            for (_, cell, extents) in &pins {
+                let read: Vec<_> = extents.iter().flatten().map(|byte| arena[byte as usize]).collect();
+                prop_assert_eq!(read, cell.range().map(|offset| (cell.allocation, offset)).collect::<Vec<_>>());
+            }
+        }
+        for cell in freed {
+            prop_assert_eq!(store.pin(ticket(2, 0), &[cell].into_iter().collect()), Ok(None));
+        }
+        store.disconnect(1);
+        prop_assert_eq!(store.usage().used, cells.iter().map(|cell| cell.length).sum::<u64>());
+    }
+}
