@@ -1,0 +1,68 @@
+use std::sync::Arc;
+
+use headrace_protocol::{Format, Slice, UnitId, tag};
+use smallvec::SmallVec;
+
+/// A field's position in its table.
+pub type FieldIndex = u32;
+pub type Shape = SmallVec<[u64; 2]>;
+
+pub struct Cell {
+    pub field: FieldIndex,
+    /// 0 if the cell has no bytes.
+    pub unit: UnitId,
+    pub slice: Slice,
+    pub format: Arc<Format>,
+    pub shape: Shape,
+}
+
+pub struct Row {
+    pub key: Option<Arc<str>>,
+    /// `None` for the empty tag, which then costs no allocation.
+    tag: Option<Box<[u8]>>,
+    /// Sorted by field.
+    cells: Vec<Cell>,
+}
+
+impl Row {
+    pub fn new(key: Option<Arc<str>>) -> Self {
+        Self { key, tag: None, cells: Vec::new() }
+    }
+
+    pub fn tag(&self) -> &[u8] {
+        self.tag.as_deref().unwrap_or(tag::EMPTY)
+    }
+
+    pub fn set_tag(&mut self, encoded: Box<[u8]>) {
+        self.tag = (*encoded != *tag::EMPTY).then_some(encoded);
+    }
+
+    pub fn cells(&self) -> &[Cell] {
+        &self.cells
+    }
+
+    pub fn cell(&self, field: FieldIndex) -> Option<&Cell> {
+        self.position(field).ok().map(|position| &self.cells[position])
+    }
+
+    /// Stores cells of distinct fields, and hands those that they replace to `retire`.
+    pub fn store(&mut self, cells: impl ExactSizeIterator<Item = Cell>, mut retire: impl FnMut(&Cell)) {
+        let (stored, mut left) = (self.cells.len(), cells.len());
+        for cell in cells {
+            match self.cells[..stored].binary_search_by_key(&cell.field, |stored| stored.field) {
+                Ok(position) => retire(&std::mem::replace(&mut self.cells[position], cell)),
+                Err(_) => {
+                    // Doubling would waste up to half of the ledger's memory.
+                    self.cells.reserve_exact(left);
+                    self.cells.push(cell);
+                }
+            }
+            left -= 1;
+        }
+        self.cells.sort_by_key(|cell| cell.field);
+    }
+
+    fn position(&self, field: FieldIndex) -> Result<usize, usize> {
+        self.cells.binary_search_by_key(&field, |cell| cell.field)
+    }
+}

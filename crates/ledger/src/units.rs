@@ -1,0 +1,86 @@
+//! The live storage units, and the orders that are due to them.
+
+use std::collections::BTreeMap;
+
+use headrace_protocol::messages::{Orders, Report};
+use headrace_protocol::{AllocationId, RangeSet, Result, Slice, UnitId, ensure, error};
+
+use crate::row::Cell;
+
+#[derive(Default)]
+pub struct Units {
+    /// For each live unit, the allocations that were published or aborted. Each is settled once, so a publish that
+    /// arrives after its writer's death was reported cannot name space that is being reused.
+    settled: BTreeMap<UnitId, RangeSet>,
+    due: BTreeMap<UnitId, Due>,
+    last_id: UnitId,
+}
+
+#[derive(Default)]
+struct Due {
+    orders: Orders,
+    freed: Vec<Slice>,
+}
+
+/// Whether the allocation was unsettled until now.
+fn settle(settled: &mut RangeSet, allocation: AllocationId) -> bool {
+    let is_open = is_unsettled(settled, allocation);
+    if is_open {
+        settled.insert(allocation..allocation + 1);
+    }
+    is_open
+}
+
+fn is_unsettled(settled: &RangeSet, allocation: AllocationId) -> bool {
+    allocation.checked_add(1).is_some_and(|end| settled.run_around(&(allocation..end)).is_none())
+}
+
+impl Units {
+    pub fn join(&mut self) -> UnitId {
+        self.last_id += 1;
+        self.settled.insert(self.last_id, RangeSet::default());
+        self.last_id
+    }
+
+    pub fn leave(&mut self, unit: UnitId) {
+        self.settled.remove(&unit);
+        self.due.remove(&unit);
+    }
+
+    pub fn has_lost(&self, cell: &Cell) -> bool {
+        cell.unit != 0 && !self.settled.contains_key(&cell.unit)
+    }
+
+    pub fn check_sealable(&self, unit: UnitId, allocation: AllocationId) -> Result<()> {
+        let settled = self.settled.get(&unit).ok_or_else(|| error!(Unavailable, "storage unit {unit} is gone"))?;
+        ensure!(is_unsettled(settled, allocation), Unavailable, "the put's space in storage unit {unit} was given up");
+        Ok(())
+    }
+
+    pub fn seal(&mut self, unit: UnitId, allocation: AllocationId) {
+        if self.settled.get_mut(&unit).is_some_and(|settled| settle(settled, allocation)) {
+            self.due.entry(unit).or_default().orders.seal.push(allocation);
+        }
+    }
+
+    pub fn free(&mut self, cell: &Cell) {
+        if self.settled.contains_key(&cell.unit) {
+            self.due.entry(cell.unit).or_default().freed.push(cell.slice);
+        }
+    }
+
+    pub fn hear(&mut self, unit: UnitId, report: &Report) {
+        let Some(settled) = self.settled.get_mut(&unit) else { return };
+        let orders = &mut self.due.entry(unit).or_default().orders;
+        orders.abort.extend(report.abandoned.iter().filter(|&&allocation| settle(settled, allocation)));
+        orders.barrier = orders.barrier.max(report.barrier);
+    }
+
+    pub fn drain_orders(&mut self) -> impl Iterator<Item = (UnitId, Orders)> + use<> {
+        std::mem::take(&mut self.due).into_iter().map(|(unit, Due { orders, mut freed })| {
+            // Neighbours then join, so that a whole batch is freed as one range.
+            freed.sort_unstable();
+            (unit, Orders { free: freed.into_iter().collect(), ..orders })
+        })
+    }
+}
