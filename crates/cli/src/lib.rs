@@ -1,1 +1,35 @@
+//! The `headrace` command. It is a library too, so that the Python package can carry it.
+#![forbid(unsafe_code)]
 
+mod serve;
+mod status;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+
+/// Where a controller listens unless it is told otherwise.
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7733";
+
+/// The data plane for RL post-training.
+#[derive(Parser)]
+#[command(name = "headrace", bin_name = "headrace", version)]
+enum Command {
+    /// Run a controller with a storage unit, a controller alone, or a unit that joins one
+    Serve(serve::Arguments),
+    /// Show a deployment's storage units, partitions and tasks
+    Status(status::Arguments),
+}
+
+/// Runs a command line, whose first word is the program, and returns the exit code.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let outcome = match Command::try_parse_from(arguments) {
+        Ok(Command::Serve(arguments)) => serve::run(arguments),
+        Ok(Command::Status(arguments)) => status::run(&arguments),
+        Err(usage) => {
+            _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    outcome.inspect_err(|error| eprintln!("headrace: {error}")).is_err().into()
+}

@@ -65,6 +65,11 @@ impl<T> Uninherited<T> {
     pub fn get(&self) -> Option<&T> {
         (self.generation == generation()).then_some(&self.value)
     }
+
+    /// `None` in a forked child.
+    pub fn get_mut(&mut self) -> Option<&mut T> {
+        (self.generation == generation()).then_some(&mut self.value)
+    }
 }
 
 impl<T> Drop for Uninherited<T> {

@@ -26,6 +26,13 @@ pub(crate) fn local_address(incarnation: u64) -> SockAddr {
     SockAddr::unix(format!("\0headrace-{incarnation:016x}")).expect("the name is short")
 }
 
+/// Whether that incarnation of a server runs on this host.
+pub fn is_on_this_host(incarnation: u64) -> bool {
+    let address = local_address(incarnation);
+    let connected = open_stream(&address).and_then(|fd| SockRef::from(&fd).connect(&address));
+    connected.map_or_else(|cause| cause.kind() == io::ErrorKind::WouldBlock, |()| true)
+}
+
 pub struct Listener(AsyncFd<PrivateFd>);
 
 impl Listener {

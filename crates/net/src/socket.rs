@@ -111,6 +111,11 @@ impl Socket {
         self.peer
     }
 
+    /// `None` for a Unix socket.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        SockRef::from(self.fd.get_ref()).local_addr().ok()?.as_socket()
+    }
+
     pub(crate) fn peer_is_this_user(&self) -> io::Result<bool> {
         Ok(net::sockopt::socket_peercred(self.fd.get_ref())?.uid == rustix::process::geteuid())
     }

@@ -80,6 +80,18 @@ pub struct Publish {
 }
 
 impl Publish {
+    /// Fails unless the parts that are given agree on the number of rows.
+    pub fn new(partition: &str, rows: Option<Rows>, tags: Option<Blobs>, columns: Vec<WrittenColumn>) -> Result<Self> {
+        let (row_count, tag_count) = (rows.as_ref().map(Rows::len), tags.as_ref().map(Blobs::len));
+        let Some(count) = row_count.or(columns.first().map(|column| column.cells.len())).or(tag_count) else {
+            return Err(crate::error!(InvalidInput, "a put needs columns, keys or tags"));
+        };
+        let tag_count = tag_count.unwrap_or(count);
+        ensure!(tag_count == count, InvalidInput, "got {tag_count} tags for {count} rows");
+        let (partition, rows, tags) = (partition.to_owned(), rows.unwrap_or_default(), tags.unwrap_or_default());
+        Ok(Self { partition, row_count: count as u64, rows, tags, columns, ..Self::default() })
+    }
+
     pub fn total_bytes(&self) -> u64 {
         self.columns.iter().fold(0, |total, column| total.saturating_add(column.cells.total_bytes()))
     }
@@ -258,6 +270,12 @@ pub struct Taken {
     pub tags: Blobs,
     #[prost(message, repeated, tag = "5")]
     pub columns: Vec<LocatedColumn>,
+}
+
+impl Taken {
+    pub fn optional_keys(&self) -> Result<impl Iterator<Item = Option<&str>>> {
+        Ok(self.keys.keys()?.into_iter().zip(&self.has_key).map(|(key, has_key)| has_key.then_some(key)))
+    }
 }
 
 /// Ends a lease for good: its rows are not offered to the task again.

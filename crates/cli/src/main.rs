@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    headrace_cli::run(std::env::args_os()).into()
+}

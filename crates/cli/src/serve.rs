@@ -1,0 +1,55 @@
+use std::io::{self, Write};
+use std::time::Duration;
+
+use headrace_protocol::{Result, size};
+use headrace_server::{Config, Role, Server};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::DEFAULT_ADDRESS;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where to listen; port 0 picks a free one [default: 127.0.0.1:7733, or a free port with --join]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// The storage unit's byte budget, such as 4GiB [default: a quarter of the memory limit]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    memory: Option<u64>,
+    /// Run only a storage unit, and join this controller
+    #[arg(long, value_name = "HOST:PORT")]
+    join: Option<String>,
+    /// Run only a controller
+    #[arg(long, conflicts_with_all = ["join", "memory", "keep_warm"])]
+    controller_only: bool,
+    /// How long freed memory is kept for reuse before it goes back to the system
+    #[arg(long, value_name = "SECONDS", default_value_t = Config::default().keep_warm.as_secs())]
+    keep_warm: u64,
+}
+
+pub fn run(Arguments { listen, memory, join, controller_only, keep_warm }: Arguments) -> Result<()> {
+    let defaults = Config::default();
+    let (role, default_listen) = match join {
+        Some(controller) => (Role::Unit { controller }, defaults.listen.as_str()),
+        None => (if controller_only { Role::Controller } else { Role::AllInOne }, DEFAULT_ADDRESS),
+    };
+    let listen = listen.unwrap_or_else(|| default_listen.to_owned());
+    let config = Config { role, listen, memory, keep_warm: Duration::from_secs(keep_warm), ..defaults };
+
+    _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).try_init();
+    // Each client takes a few descriptors, and the usual soft limit is 1024.
+    let descriptors = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let server = Server::start(config)?;
+    runtime.block_on(async {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        _ = writeln!(io::stdout(), "listening on {}", server.address());
+        tokio::select! {
+            failure = server.failure() => Err(failure),
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+        }
+    })
+}

@@ -1,0 +1,87 @@
+use std::io::{self, Write};
+
+use headrace::Client;
+use headrace::raw::{self, UnitStatus};
+use headrace_protocol::messages::{PartitionSummary, Summary};
+use headrace_protocol::{Result, size};
+use serde_json::{Map, Value, json};
+
+use crate::DEFAULT_ADDRESS;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The controller's address
+    #[arg(env = "HEADRACE_ADDRESS", default_value = DEFAULT_ADDRESS)]
+    address: String,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Arguments { address, json }: &Arguments) -> Result<()> {
+    let (summary, units) = raw::status(&Client::connect(address).wait()?).wait()?;
+    let report =
+        if *json { as_json(address, &summary, &units).to_string() } else { as_text(address, &summary, &units) };
+    match writeln!(io::stdout(), "{report}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
+        _ => Ok(()),
+    }
+}
+
+fn transport(is_shared: bool) -> &'static str {
+    if is_shared { "shm" } else { "tcp" }
+}
+
+fn as_json(address: &str, summary: &Summary, units: &[UnitStatus]) -> Value {
+    let units = units.iter().map(|UnitStatus { id, address, capacity, usage }| {
+        let measured = usage.as_ref().ok();
+        json!({
+            "id": id,
+            "address": address,
+            "budget_bytes": capacity,
+            "used_bytes": measured.map(|(usage, _)| usage.used),
+            "resident_bytes": measured.map(|(usage, _)| usage.resident),
+            "transport": measured.map(|&(_, is_shared)| transport(is_shared)),
+            "error": usage.as_ref().err().map(ToString::to_string),
+        })
+    });
+    let partitions = summary.partitions.iter().map(|PartitionSummary { name, rows, bytes, fields, tasks }| {
+        let tasks =
+            tasks.iter().map(|it| (it.name.clone(), json!({"acknowledged": it.acknowledged, "leased": it.leased})));
+        (name.clone(), json!({"rows": rows, "bytes": bytes, "fields": fields, "tasks": Map::from_iter(tasks)}))
+    });
+    json!({
+        "address": address,
+        "units": Vec::from_iter(units),
+        "partitions": Map::from_iter(partitions),
+        "waiting_takes": summary.waiting_takes,
+    })
+}
+
+/// Users' names are quoted and escaped, so that none can steer the terminal.
+fn as_text(address: &str, summary: &Summary, units: &[UnitStatus]) -> String {
+    let mut lines = vec![format!(
+        "controller at {}: {} storage units, {} partitions, {} waiting takes",
+        address.escape_debug(),
+        units.len(),
+        summary.partitions.len(),
+        summary.waiting_takes
+    )];
+    lines.extend(units.iter().map(|UnitStatus { id, address, capacity, usage }| match usage {
+        Ok((usage, is_shared)) => {
+            let [used, budget, resident] = [usage.used, *capacity, usage.resident].map(size::display);
+            format!("unit {id} at {address} ({}): {used} of {budget} used, {resident} resident", transport(*is_shared))
+        }
+        Err(error) => format!("unit {id}: {error}"),
+    }));
+    for PartitionSummary { name, rows, bytes, fields, tasks } in &summary.partitions {
+        lines.push(format!("partition {name:?}: {rows} rows, {}", size::display(*bytes)));
+        lines.extend(fields.iter().map(|(name, rows)| format!("  field {name:?}: {rows} rows")));
+        lines.extend(
+            tasks
+                .iter()
+                .map(|it| format!("  task {:?}: {} acknowledged, {} leased", it.name, it.acknowledged, it.leased)),
+        );
+    }
+    lines.join("\n")
+}

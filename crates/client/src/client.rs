@@ -1,0 +1,106 @@
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use headrace_memory::fork::PerProcess;
+use headrace_net::{Dialer, Token};
+use headrace_protocol::{Error, Result, error};
+use tokio::sync::OnceCell;
+
+use crate::session::Session;
+use crate::{Call, Partition};
+
+/// How to connect.
+#[derive(Clone, Default)]
+pub struct Options {
+    token: Option<String>,
+    tcp_only: bool,
+}
+
+impl Options {
+    /// The secret for TCP connections. The default is `HEADRACE_TOKEN`, or else the user's token file.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into()), ..self }
+    }
+
+    /// Uses TCP even where shared memory would work, as `HEADRACE_TRANSPORT=tcp` does.
+    pub fn tcp_only(self, tcp_only: bool) -> Self {
+        Self { tcp_only, ..self }
+    }
+}
+
+/// A connection to a deployment. Clones share it, and any thread can use it.
+///
+/// If the connection breaks, the calls in flight fail and the next call connects again. So does the first call in a
+/// forked child.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    address: String,
+    dialer: Dialer,
+    /// Calls that find no session share one attempt to open it, and its failure.
+    session: PerProcess<Mutex<Arc<Attempt>>>,
+    is_closed: AtomicBool,
+}
+
+type Attempt = OnceCell<Result<Arc<Session>>>;
+
+fn closed() -> Error {
+    error!(Unavailable, "the client is closed")
+}
+
+impl Client {
+    /// Connects to the controller at `host:port`.
+    pub fn connect(address: &str) -> Call<Self> {
+        Self::connect_with(address, Options::default())
+    }
+
+    /// As [`connect`](Self::connect), with options.
+    pub fn connect_with(address: &str, options: Options) -> Call<Self> {
+        let address = address.to_owned();
+        Call::new(async move {
+            let dialer = Dialer::new(options.token.as_deref().map(Token::new).transpose()?, options.tcp_only)?;
+            let client = Self(Arc::new(Inner { address, dialer, session: PerProcess::new(), is_closed: false.into() }));
+            client.session().await?;
+            Ok(client)
+        })
+    }
+
+    /// A handle on a partition, which comes into being with its first row.
+    pub fn partition(&self, name: &str) -> Partition {
+        Partition::new(self.clone(), name)
+    }
+
+    /// Fails the calls in flight and all later ones, on every clone. Unacknowledged batches are offered again.
+    pub fn close(&self) {
+        self.0.is_closed.store(true, SeqCst);
+        let attempt = std::mem::take(&mut *self.0.session.get().lock().unwrap());
+        attempt.get().into_iter().flatten().for_each(|session| session.fail(&closed()));
+    }
+
+    /// Runs `work` with a live session.
+    pub(crate) fn call<T, F>(&self, work: impl FnOnce(Arc<Session>) -> F + Send + 'static) -> Call<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        let client = self.clone();
+        Call::new(async move { work(client.session().await?).await })
+    }
+
+    async fn session(&self) -> Result<Arc<Session>> {
+        let Inner { address, dialer, session, is_closed } = &*self.0;
+        let attempt = {
+            let mut slot = session.get().lock().unwrap();
+            match slot.get() {
+                _ if is_closed.load(SeqCst) => return Err(closed()),
+                Some(Ok(session)) if !session.controller.has_failed() => return Ok(Arc::clone(session)),
+                Some(_) => *slot = Arc::default(),
+                None => {}
+            }
+            Arc::clone(&slot)
+        };
+        let opened = attempt.get_or_init(|| Session::open(dialer, address)).await;
+        if is_closed.load(SeqCst) { Err(closed()) } else { opened.clone() }
+    }
+}

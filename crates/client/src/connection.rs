@@ -1,0 +1,212 @@
+//! One connection to a server, which carries any number of requests at a time.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use headrace_memory::Arena;
+use headrace_net::{Inbox, Outbox, SILENT_TICKS_MAX, Socket, TICK, silence};
+use headrace_protocol::limits::{REPLY_BYTES_MAX, REQUEST_BYTES_MAX};
+use headrace_protocol::messages::{Ping, Query, Release, Reply, Request};
+use headrace_protocol::{Error, Result, error};
+use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
+use tokio::time::MissedTickBehavior;
+
+/// The id of requests whose reply, if any, nobody waits for.
+const UNTRACKED: u64 = 0;
+
+/// The socket closes only when the last [`Hold`] is gone too, however the connection has fared: closing it tells a
+/// unit that the space it lent is no longer being copied to or from.
+pub struct Connection {
+    shared: Arc<Shared>,
+    task: AbortHandle,
+}
+
+struct Shared {
+    /// Says which server this is, in errors.
+    name: String,
+    outbox: Outbox,
+    state: Mutex<State>,
+    closes_on_failure: bool,
+}
+
+#[derive(Default)]
+struct State {
+    last_id: u64,
+    waiting: HashMap<u64, oneshot::Sender<Reply>>,
+    failure: Option<Error>,
+    /// Let go of on failure, so that a dead unit's memory is not kept alive by an idle client.
+    arena: Option<Arc<Arena>>,
+}
+
+impl Connection {
+    /// `arena` is for a unit that shares its memory.
+    pub fn open(socket: Socket, name: String, arena: Option<Arc<Arena>>) -> Arc<Self> {
+        let outbox = Outbox::new(socket, REQUEST_BYTES_MAX);
+        let (closes_on_failure, state) = (arena.is_none(), Mutex::new(State { arena, ..State::default() }));
+        let shared = Arc::new(Shared { name, outbox, state, closes_on_failure });
+        let task = tokio::spawn(Arc::clone(&shared).run()).abort_handle();
+        Arc::new(Self { shared, task })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    pub fn arena(&self) -> Result<Option<Arc<Arena>>> {
+        let state = self.shared.state.lock().unwrap();
+        state.failure.clone().map_or_else(|| Ok(state.arena.clone()), Err)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.shared.state.lock().unwrap().failure.is_some()
+    }
+
+    /// Ends all requests, now and from now on, with this error.
+    pub fn fail(&self, error: Error) {
+        self.shared.fail(error);
+    }
+
+    pub async fn ask<Q: Query>(&self, query: Q) -> Result<Q::Answer> {
+        self.shared.send(query.into())?.answer().await
+    }
+
+    /// For a request that makes the server keep something. It is let go of if this fails or is cancelled.
+    pub async fn hold<Q: Query>(self: &Arc<Self>, query: Q) -> Result<(Q::Answer, Hold)> {
+        let pending = self.shared.send(query.into())?;
+        let hold = Hold { connection: Arc::clone(self), request: Some(pending.id) };
+        Ok((pending.answer().await?, hold))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.task.abort();
+        // The task owns the socket, and is not dropped until the runtime next runs.
+        self.shared.outbox.socket().close();
+    }
+}
+
+impl Shared {
+    fn send(&self, request: Request) -> Result<Pending<'_>> {
+        let (sender, reply) = oneshot::channel();
+        let id = {
+            let state = &mut *self.state.lock().unwrap();
+            state.failure.clone().map_or(Ok(()), Err)?;
+            state.last_id += 1;
+            state.waiting.insert(state.last_id, sender);
+            state.last_id
+        };
+        let pending = Pending { shared: self, id, reply };
+        self.post(id, &request)?;
+        Ok(pending)
+    }
+
+    fn post(&self, id: u64, request: &Request) -> Result<()> {
+        self.outbox.queue(id, request)?;
+        // Asynchronous calls come in crowds, and share a system call. A blocking one should not wait.
+        if tokio::task::try_id().is_some() {
+            self.outbox.flush_soon()
+        } else {
+            self.outbox.flush_now()
+        }
+        Ok(())
+    }
+
+    fn fail(&self, error: Error) {
+        let state = &mut *self.state.lock().unwrap();
+        state.arena = None;
+        let error = state.failure.get_or_insert(error);
+        state.waiting.drain().for_each(|(_, sender)| _ = sender.send(error.clone().into()));
+        if self.closes_on_failure {
+            self.outbox.socket().close();
+        }
+    }
+
+    async fn run(self: Arc<Self>) {
+        let cause = tokio::select! {
+            biased;
+            Err(cause) = self.receive_replies() => cause,
+            cause = self.outbox.run() => cause,
+        };
+        self.fail(error!(Unavailable, "lost {}: {cause}", self.name));
+    }
+
+    async fn receive_replies(&self) -> Result<()> {
+        let (mut inbox, mut ticks) = (Inbox::new(REPLY_BYTES_MAX), tokio::time::interval(TICK));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut silent_ticks = 0;
+        loop {
+            while let Some((id, reply)) = inbox.pop::<Reply>()? {
+                let sender = self.state.lock().unwrap().waiting.remove(&id);
+                sender.into_iter().zip([reply]).for_each(|(sender, reply)| _ = sender.send(reply));
+            }
+            silent_ticks = tokio::select! {
+                biased;
+                filled = inbox.fill(self.outbox.socket()) => filled.map(|()| 0)?,
+                _ = ticks.tick() => self.probe(silent_ticks)?,
+            };
+        }
+    }
+
+    /// Tells a server with nothing to say yet from one that has stopped. Returns the new count of silent ticks.
+    fn probe(&self, silent_ticks: u32) -> Result<u32> {
+        if self.state.lock().unwrap().waiting.is_empty() {
+            return Ok(0);
+        }
+        match silent_ticks {
+            1 => self.post(UNTRACKED, &Ping {}.into())?,
+            SILENT_TICKS_MAX.. => return Err(silence().into()),
+            _ => {}
+        }
+        Ok(silent_ticks + 1)
+    }
+}
+
+/// A request whose reply has not come.
+struct Pending<'a> {
+    shared: &'a Shared,
+    id: u64,
+    reply: oneshot::Receiver<Reply>,
+}
+
+impl Pending<'_> {
+    async fn answer<T: TryFrom<Reply, Error = Error>>(mut self) -> Result<T> {
+        (&mut self.reply).await.map_err(|_| error!(Unavailable, "lost {}", self.shared.name))?.into_result()
+    }
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        self.shared.state.lock().unwrap().waiting.remove(&self.id);
+    }
+}
+
+/// A lease, reservation or pin, which is released on drop.
+pub struct Hold {
+    connection: Arc<Connection>,
+    request: Option<u64>,
+}
+
+impl Hold {
+    pub fn connection(&self) -> &Arc<Connection> {
+        &self.connection
+    }
+
+    pub fn request(&self) -> Option<u64> {
+        self.request
+    }
+
+    /// For when the server has ended it in another way.
+    pub fn forget(mut self) {
+        self.request = None;
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let Some(request) = self.request {
+            _ = self.connection.shared.post(UNTRACKED, &Release { request }.into());
+        }
+    }
+}

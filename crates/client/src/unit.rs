@@ -1,0 +1,226 @@
+//! Moves bytes to and from one storage unit, through its arena or over TCP.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use headrace_memory::fork::{PerProcess, PrivateFd};
+use headrace_memory::{Arena, Piece};
+use headrace_net::{Dialer, Socket, is_on_this_host, patiently};
+use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
+use headrace_protocol::messages::{
+    Contact, Done, Measure, Pin, Pinned, Read, Reply, Request, Reserve, Reserved, Service, Usage, Write,
+};
+use headrace_protocol::{AllocationId, Error, Result, Slices, UnitId, error};
+use tokio::sync::{OnceCell, Semaphore};
+
+use crate::connection::{Connection, Hold};
+use crate::runtime;
+
+/// The most TCP transfers that one client runs with one unit at a time.
+const BULK_CONNECTIONS_MAX: usize = 8;
+
+pub struct Unit {
+    pub id: UnitId,
+    pub address: SocketAddr,
+    pub capacity: u64,
+    pub is_on_this_host: bool,
+    incarnation: u64,
+    dialer: Dialer,
+    /// Calls that find no channel share one attempt to open it, and its failure.
+    channel: Mutex<Arc<OnceCell<Result<Channel>>>>,
+}
+
+#[derive(Clone)]
+struct Channel {
+    control: Arc<Connection>,
+    pool: Arc<BulkPool>,
+}
+
+enum Path {
+    Shared(Arc<Arena>),
+    Tcp(Arc<BulkPool>),
+}
+
+struct BulkPool {
+    idle: Mutex<Vec<Socket>>,
+    permits: Semaphore,
+}
+
+/// Space in a unit that belongs to one put.
+pub struct Reservation {
+    unit: Arc<Unit>,
+    path: Path,
+    reserved: Reserved,
+    length: u64,
+    hold: Hold,
+}
+
+pub fn whole_millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}
+
+impl Unit {
+    pub fn new(id: UnitId, contact: &Contact, controller: SocketAddr, dialer: Dialer) -> Result<Arc<Self>> {
+        let &Contact { incarnation, capacity, .. } = contact;
+        let mut address: SocketAddr =
+            contact.address.parse().map_err(|_| error!(Unavailable, "storage unit {id} has no usable address"))?;
+        if address.ip().is_unspecified() {
+            address.set_ip(controller.ip());
+        }
+        let is_on_this_host = is_on_this_host(incarnation);
+        Ok(Arc::new(Self { id, address, capacity, is_on_this_host, incarnation, dialer, channel: Mutex::default() }))
+    }
+
+    pub async fn reserve(self: &Arc<Self>, length: u64, timeout: Duration) -> Result<Reservation> {
+        let (control, path) = self.connect().await?;
+        let (reserved, hold) = control.hold(Reserve { length, timeout_ms: whole_millis(timeout) }).await?;
+        Ok(Reservation { unit: Arc::clone(self), path, reserved, length, hold })
+    }
+
+    /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
+    pub async fn read(&self, slices: Slices, mut targets: Vec<Piece>, length: u64) -> Result<bool> {
+        let (control, path) = self.connect().await?;
+        match path {
+            Path::Shared(arena) => {
+                let (pinned, hold) = control.hold(Pin { slices }).await?;
+                if pinned.stale {
+                    return Ok(false);
+                }
+                let copy = move || {
+                    let _pinned_until_copied = hold;
+                    arena.observe_page_epoch(pinned.page_epoch);
+                    arena.read(pinned.extents.iter(), &mut targets)
+                };
+                runtime::copy(length, copy).await??;
+                Ok(true)
+            }
+            Path::Tcp(pool) => {
+                let transfer = |socket: Socket| async move {
+                    socket.send_frame(&Request::from(Read { slices })).await?;
+                    let pinned: Pinned = socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result()?;
+                    if !pinned.stale {
+                        socket.receive(&mut targets).await?;
+                    }
+                    Ok((socket, !pinned.stale))
+                };
+                self.in_bulk(&pool, transfer).await
+            }
+        }
+    }
+
+    /// Also says whether the unit is reached through shared memory.
+    pub async fn measure(&self) -> Result<(Usage, bool)> {
+        let (control, path) = self.connect().await?;
+        Ok((control.ask(Measure {}).await?, matches!(path, Path::Shared(_))))
+    }
+
+    pub fn fail(&self, error: &Error) {
+        let channel = std::mem::take(&mut *self.channel.lock().unwrap());
+        channel.get().into_iter().flatten().for_each(|channel| channel.control.fail(error.clone()));
+    }
+
+    fn name(&self) -> String {
+        format!("storage unit {} at {}", self.id, self.address)
+    }
+
+    async fn channel(&self) -> Result<Channel> {
+        let attempt = {
+            let mut slot = self.channel.lock().unwrap();
+            match slot.get() {
+                Some(Ok(channel)) if !channel.control.has_failed() => return Ok(channel.clone()),
+                Some(_) => *slot = Arc::default(),
+                None => {}
+            }
+            Arc::clone(&slot)
+        };
+        let open =
+            || async { self.open().await.map_err(|error| error.context(format!("cannot reach {}", self.name()))) };
+        attempt.get_or_init(open).await.clone()
+    }
+
+    async fn open(&self) -> Result<Channel> {
+        let socket = self.dialer.dial_known(self.address, self.incarnation, Service::Unit).await?;
+        let arena = match socket.peer() {
+            None => Some(map_once(self.incarnation, patiently(socket.receive_descriptor()).await?)?),
+            Some(_) => None,
+        };
+        let pool = Arc::new(BulkPool { idle: Mutex::default(), permits: Semaphore::new(BULK_CONNECTIONS_MAX) });
+        Ok(Channel { control: Connection::open(socket, self.name(), arena), pool })
+    }
+
+    async fn connect(&self) -> Result<(Arc<Connection>, Path)> {
+        let Channel { control, pool } = self.channel().await?;
+        let path = control.arena()?.map_or(Path::Tcp(pool), Path::Shared);
+        Ok((control, path))
+    }
+
+    /// A transfer hands its socket back only if it completes, since otherwise bytes may be left in it.
+    async fn in_bulk<T, F>(&self, pool: &BulkPool, transfer: impl FnOnce(Socket) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<(Socket, T)>>,
+    {
+        let transferring = async {
+            let _permit = pool.permits.acquire().await.map_err(|_| error!(Unavailable, "another transfer failed"))?;
+            let idle = pool.idle.lock().unwrap().pop();
+            let socket = match idle {
+                Some(socket) => socket,
+                None => self.dialer.dial_known(self.address, self.incarnation, Service::Bulk).await?,
+            };
+            let (socket, result) = transfer(socket).await?;
+            pool.idle.lock().unwrap().push(socket);
+            Ok(result)
+        };
+        transferring.await.map_err(|error: Error| {
+            // Those in line would each wait out the same silence. The next call starts afresh.
+            if !pool.permits.is_closed() {
+                pool.permits.close();
+                *self.channel.lock().unwrap() = Arc::default();
+            }
+            error.context(format_args!("lost {}", self.name()))
+        })
+    }
+}
+
+/// The clients of one process share a mapping, so each page enters its page table once.
+fn map_once(incarnation: u64, file: PrivateFd) -> Result<Arc<Arena>> {
+    static MAPPED: PerProcess<Mutex<HashMap<u64, Weak<Arena>>>> = PerProcess::new();
+    let mut mapped = MAPPED.get().lock().unwrap();
+    mapped.retain(|_, arena| arena.strong_count() > 0);
+    if let Some(arena) = mapped.get(&incarnation).and_then(Weak::upgrade) {
+        return Ok(arena);
+    }
+    let arena = Arc::new(Arena::open(file)?);
+    mapped.insert(incarnation, Arc::downgrade(&arena));
+    Ok(arena)
+}
+
+impl Reservation {
+    pub fn place(&self) -> (UnitId, AllocationId) {
+        (self.unit.id, self.reserved.allocation)
+    }
+
+    /// Copies `parts` into the space, which the returned hold keeps until it is published.
+    pub async fn fill(self, parts: Vec<Bytes>) -> Result<Hold> {
+        let Self { unit, path, reserved, length, hold } = self;
+        match path {
+            Path::Shared(arena) => {
+                let copy = move || {
+                    arena.observe_page_epoch(reserved.page_epoch);
+                    arena.write(reserved.extents.iter(), &parts).map(|()| hold)
+                };
+                Ok(runtime::copy(length, copy).await??)
+            }
+            Path::Tcp(pool) => {
+                let transfer = |socket: Socket| async move {
+                    socket.send(&Request::from(Write { allocation: reserved.allocation }), &parts).await?;
+                    socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result::<Done>()?;
+                    Ok((socket, hold))
+                };
+                unit.in_bulk(&pool, transfer).await
+            }
+        }
+    }
+}

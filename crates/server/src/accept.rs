@@ -1,0 +1,109 @@
+//! Takes in connections, and hands each to the service that it asks for.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use headrace_net::{Listener, Socket, Token, admit};
+use headrace_protocol::messages::Service;
+use headrace_protocol::{ErrorKind, Result, error};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
+
+use crate::controller::Controller;
+use crate::unit::Unit;
+use crate::{bulk, link, session};
+
+/// More would only compete for memory bandwidth.
+const BULK_THREADS_MAX: usize = 8;
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+pub struct Services {
+    pub controller: Option<Arc<Controller>>,
+    pub unit: Option<Arc<Unit>>,
+    pub token: Token,
+    pub incarnation: u64,
+    pub last_connection: AtomicU64,
+    /// Started by the first TCP transfer, since a deployment on one host never needs it.
+    pub bulk_runtime: Arc<Mutex<Option<Runtime>>>,
+}
+
+impl Services {
+    /// Never ends, unless a connection's task panics: the state may then be half changed, so the server has to stop.
+    pub async fn accept_from(self: &Arc<Self>, listener: &Listener) {
+        let mut connections = JoinSet::new();
+        let mut is_failing = false;
+        loop {
+            let accepted = tokio::select! {
+                accepted = listener.accept() => accepted,
+                Some(ended) = connections.join_next() => if ended.is_ok() { continue } else { return },
+            };
+            let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
+            match accepted {
+                Ok(socket) => _ = connections.spawn(Arc::clone(self).run_connection(socket)),
+                Err(cause) => {
+                    if !was_failing {
+                        tracing::warn!("cannot accept connections for now: {cause}");
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                }
+            }
+        }
+    }
+
+    async fn run_connection(self: Arc<Self>, socket: Socket) {
+        let peer = socket.peer().map_or_else(|| "a local client".into(), |address| address.to_string());
+        match self.dispatch(socket).await {
+            Err(refusal) if refusal.kind() != ErrorKind::Unavailable => tracing::warn!("turned away {peer}: {refusal}"),
+            Err(cause) => tracing::debug!("{peer} is gone: {cause}"),
+            Ok(()) => {}
+        }
+    }
+
+    async fn dispatch(&self, socket: Socket) -> Result<()> {
+        let offers = |service| match service {
+            Service::Controller | Service::Link => self.controller().map(drop),
+            Service::Unit | Service::Bulk => self.unit().map(drop),
+        };
+        let service = admit(&socket, &self.token, self.incarnation, offers).await?;
+        let connection = self.last_connection.fetch_add(1, Relaxed);
+        match service {
+            Service::Controller => Err(session::serve(self.controller()?, connection, socket).await),
+            Service::Link => link::serve(self.controller()?, socket).await,
+            Service::Unit => {
+                if socket.peer().is_none() {
+                    socket.send_descriptor(self.unit()?.arena.file()).await?;
+                }
+                Err(session::serve(self.unit()?, connection, socket).await)
+            }
+            Service::Bulk => {
+                let (unit, attach) = (Arc::clone(self.unit()?), socket.detach());
+                Ok(self.spawn_bulk(async move { bulk::serve(&unit, connection, &attach()?).await })?)
+            }
+        }
+    }
+
+    fn spawn_bulk(&self, transfers: impl Future<Output = Result<()>> + Send + 'static) -> io::Result<()> {
+        let mut slot = self.bulk_runtime.lock().unwrap();
+        let runtime = match slot.take() {
+            Some(runtime) => runtime,
+            None => {
+                let threads = std::thread::available_parallelism().map_or(1, usize::from).min(BULK_THREADS_MAX);
+                Builder::new_multi_thread().worker_threads(threads).thread_name("headrace-bulk").enable_all().build()?
+            }
+        };
+        slot.insert(runtime).spawn(transfers);
+        Ok(())
+    }
+
+    fn controller(&self) -> Result<&Arc<Controller>> {
+        self.controller
+            .as_ref()
+            .ok_or_else(|| error!(InvalidInput, "this is a storage unit; give its controller's address"))
+    }
+
+    fn unit(&self) -> Result<&Arc<Unit>> {
+        self.unit.as_ref().ok_or_else(|| error!(InvalidInput, "this controller has no storage unit of its own"))
+    }
+}

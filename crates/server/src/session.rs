@@ -1,0 +1,105 @@
+//! What the controller and the unit share: reading a client's requests, and answering them now or later.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use headrace_net::{Inbox, Outbox, Socket};
+use headrace_protocol::limits::{REPLY_BYTES_MAX, REQUEST_BYTES_MAX};
+use headrace_protocol::messages::{Done, Reply, Request, RequestBody};
+use headrace_protocol::{Error, Result, Ticket, error};
+use tokio::task::AbortHandle;
+
+/// A client that does not read its replies is not read from either, once this much is queued for it.
+const BACKLOG_BYTES_MAX: usize = 4 << 20;
+
+pub trait Handler {
+    fn connect(&self, connection: u64, outbox: Arc<Outbox>);
+    /// `None` if the reply comes later, or never.
+    fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply>;
+    fn disconnect(&self, connection: u64);
+}
+
+pub fn unknown_request() -> Error {
+    error!(InvalidInput, "this server does not take that request; install the same Headrace on both sides")
+}
+
+/// Serves one client until it goes away, and returns why it did.
+pub async fn serve(handler: &Arc<impl Handler>, connection: u64, socket: Socket) -> Error {
+    let outbox = Arc::new(Outbox::new(socket, REPLY_BYTES_MAX));
+    handler.connect(connection, Arc::clone(&outbox));
+    let cause = tokio::select! {
+        biased;
+        Err(cause) = answer_requests(handler, connection, &outbox) => cause,
+        cause = outbox.run() => cause,
+    };
+    // A local client may be copying to or from the arena, so what it holds stays held until it has closed its end.
+    if outbox.socket().peer().is_none() {
+        outbox.socket().await_hangup().await;
+    }
+    handler.disconnect(connection);
+    cause
+}
+
+async fn answer_requests(handler: &Arc<impl Handler>, connection: u64, outbox: &Outbox) -> Result<()> {
+    let mut inbox = Inbox::new(REQUEST_BYTES_MAX);
+    loop {
+        while let Some((request, Request { body })) = inbox.pop()? {
+            let reply = match body {
+                Some(RequestBody::Ping(_)) => Some(Done {}.into()),
+                Some(body) => handler.handle(Ticket { connection, request }, body),
+                None => Some(unknown_request().into()),
+            };
+            reply.into_iter().for_each(|reply| queue_reply(outbox, request, &reply));
+            if outbox.queued_bytes() > BACKLOG_BYTES_MAX {
+                outbox.flush().await?;
+            }
+        }
+        outbox.flush_now();
+        inbox.fill(outbox.socket()).await?;
+        tokio::task::consume_budget().await;
+    }
+}
+
+/// A reply that is too long gives way to an error, upon which the client releases what the request holds.
+fn queue_reply(outbox: &Outbox, request: u64, reply: &Reply) {
+    if let Err(too_long) = outbox.queue(request, reply) {
+        _ = outbox.queue(request, &Reply::from(too_long));
+    }
+}
+
+/// The connected clients, and the timers of their waiting requests.
+#[derive(Default)]
+pub struct Clients {
+    outboxes: HashMap<u64, Arc<Outbox>>,
+    timers: BTreeMap<Ticket, AbortHandle>,
+}
+
+impl Clients {
+    pub fn add(&mut self, connection: u64, outbox: Arc<Outbox>) {
+        self.outboxes.insert(connection, outbox);
+    }
+
+    pub fn remove(&mut self, connection: u64) {
+        self.outboxes.remove(&connection);
+        let tickets: Vec<_> = self.timers.range(Ticket::all_of(connection)).map(|(&ticket, _)| ticket).collect();
+        tickets.into_iter().for_each(|ticket| self.stop_timer(ticket));
+    }
+
+    /// Runs `timer` until the request is answered or released.
+    pub fn start_timer(&mut self, ticket: Ticket, timer: impl Future<Output = ()> + Send + 'static) {
+        self.timers.insert(ticket, tokio::spawn(timer).abort_handle());
+    }
+
+    pub fn stop_timer(&mut self, ticket: Ticket) {
+        self.timers.remove(&ticket).iter().for_each(AbortHandle::abort);
+    }
+
+    /// Answers a request that was left waiting.
+    pub fn answer(&mut self, ticket: Ticket, reply: impl Into<Reply>) {
+        self.stop_timer(ticket);
+        if let Some(outbox) = self.outboxes.get(&ticket.connection) {
+            queue_reply(outbox, ticket.request, &reply.into());
+            outbox.flush_now();
+        }
+    }
+}
