@@ -13,7 +13,7 @@ pub struct Arguments {
     /// Where to listen; port 0 picks a free one [default: 127.0.0.1:7733, or a free port with --join]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// The storage unit's byte budget, such as 4GiB [default: a quarter of the memory limit]
+    /// The storage unit's byte budget, such as 4GiB [default: half of the memory limit]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     memory: Option<u64>,
     /// Run only a storage unit, and join this controller

@@ -5,8 +5,9 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use headrace_memory::fork::Uninherited;
+use headrace_net::Token;
 use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::messages::{
     Acknowledge, Fields, Publish, Published, Query, Resolve, Resolved, Rows, Summarize, Summary, Take, Taken, Usage,
@@ -155,6 +156,17 @@ impl Lease {
     fn end(&self) -> Option<Hold> {
         self.hold.get()?.lock().unwrap().take()
     }
+}
+
+/// Has unattached units, each given by its address and token, join the client's controller.
+pub fn introduce(client: &Client, units: Vec<(String, String)>) -> Call<()> {
+    client.call(|session| async move {
+        let introductions = units.iter().map(async |(address, token)| {
+            let introduced = session.introduce(address, Token::new(token)?).await;
+            introduced.map_err(|error| error.context(format_args!("the storage unit at {}", address.escape_debug())))
+        });
+        try_join_all(introductions.collect::<Vec<_>>()).await.map(drop)
+    })
 }
 
 pub struct UnitStatus {

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use headrace_net::{Dialed, Dialer, random};
-use headrace_protocol::messages::{Directory, Service};
+use headrace_net::{Dialed, Dialer, Token, random};
+use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
+use headrace_protocol::messages::{Directory, Done, Introduce, Reply, Request, Service};
 use headrace_protocol::{Error, ErrorKind, Result, UnitId, error};
 
 use crate::connection::Connection;
@@ -54,6 +55,17 @@ impl Session {
     pub fn fail(&self, error: &Error) {
         self.controller.fail(error.clone());
         std::mem::take(&mut *self.directory.lock().unwrap()).units.values().for_each(|unit| unit.fail(error));
+    }
+
+    /// Has the unattached unit at `address`, whose token is `token`, join this controller.
+    pub async fn introduce(&self, address: &str, token: Token) -> Result<()> {
+        let masked_token = token.mask(&self.dialer.token()?);
+        let introduce = Introduce { controller: self.address.to_string(), incarnation: self.incarnation, masked_token };
+        let socket = Dialer::new(Some(token), false)?.dial(address, Service::Introduction).await?.socket;
+        socket.send_frame(&Request::from(introduce)).await?;
+        socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result::<Done>()?;
+        self.directory.lock().unwrap().as_of = None;
+        Ok(())
     }
 
     pub async fn unit(&self, id: UnitId) -> Result<Arc<Unit>> {

@@ -50,6 +50,10 @@ impl Dialer {
         Ok(Self { token, tcp_only: tcp_only || transport == "tcp" })
     }
 
+    pub fn token(&self) -> Result<Token> {
+        self.token.clone().map_or_else(Token::find, Ok)
+    }
+
     /// Reaches whichever server is at `host:port`.
     pub async fn dial(&self, address: &str, service: Service) -> Result<Dialed> {
         patiently(async {
@@ -88,7 +92,7 @@ impl Dialer {
             return Ok(Dialed { socket, address, incarnation });
         }
 
-        let token = self.token.clone().map_or_else(Token::find, Ok)?;
+        let token = self.token()?;
         let transcript = transcript(&hello, &challenge);
         let signature = token.signer("client", &transcript).finalize().into_bytes().to_vec();
         let welcome: Welcome = exchange(&socket, Proof { signature }).await?;
@@ -115,12 +119,12 @@ impl Dialer {
 /// The server's side. `offers` says why a service cannot be had here. A refusal is sent to the peer, and returned.
 pub async fn admit(
     socket: &Socket,
-    token: &Token,
+    tokens: &[Token],
     incarnation: u64,
     offers: impl Fn(Service) -> Result<()>,
 ) -> Result<Service> {
     patiently(async {
-        let checked = authenticate(socket, token, incarnation).await;
+        let checked = authenticate(socket, tokens, incarnation).await;
         let (service, welcome) =
             match checked.and_then(|(service, welcome)| Ok((offers(service).map(|()| service)?, welcome))) {
                 Ok(admitted) => admitted,
@@ -135,7 +139,7 @@ pub async fn admit(
     .await
 }
 
-async fn authenticate(socket: &Socket, token: &Token, incarnation: u64) -> Result<(Service, Welcome)> {
+async fn authenticate(socket: &Socket, tokens: &[Token], incarnation: u64) -> Result<(Service, Welcome)> {
     let hello = Hello::try_from(socket.receive_frame::<Request>(HANDSHAKE_BYTES_MAX).await?)?;
     let service = Service::try_from(hello.service).map_err(|_| error!(InvalidInput, "no such service"))?;
     if socket.peer().is_none() {
@@ -147,7 +151,7 @@ async fn authenticate(socket: &Socket, token: &Token, incarnation: u64) -> Resul
     let transcript = transcript(&hello, &challenge);
     socket.send_frame(&Reply::from(challenge)).await?;
     let proof = Proof::try_from(socket.receive_frame::<Request>(HANDSHAKE_BYTES_MAX).await?)?;
-    let is_genuine = token.signer("client", &transcript).verify_slice(&proof.signature).is_ok();
-    ensure!(is_genuine, Authentication, "wrong token; set HEADRACE_TOKEN to the server's");
+    let token = tokens.iter().find(|token| token.signer("client", &transcript).verify_slice(&proof.signature).is_ok());
+    let token = token.ok_or_else(|| error!(Authentication, "wrong token; set HEADRACE_TOKEN to the server's"))?;
     Ok((service, Welcome { signature: token.signer("server", &transcript).finalize().into_bytes().to_vec() }))
 }

@@ -10,6 +10,7 @@ use rustix::process::geteuid;
 use sha2::Sha256;
 
 const VARIABLE: &str = "HEADRACE_TOKEN";
+const NONCE_BYTES: usize = 32;
 
 /// Bytes from the system's generator.
 pub fn random<const N: usize>() -> [u8; N] {
@@ -56,6 +57,24 @@ impl Token {
             Some(secret) => Self::new(&secret.to_string_lossy()).map(Some),
             None => files().iter().find_map(|file| read(file).transpose()).transpose(),
         }
+    }
+
+    /// Hides `secret` from all who do not know this token.
+    pub fn mask(&self, secret: &Self) -> Vec<u8> {
+        let nonce = random::<NONCE_BYTES>();
+        [&nonce[..], &self.flip(&nonce, secret.0.as_bytes())].concat()
+    }
+
+    pub fn unmask(&self, masked: &[u8]) -> Result<Self> {
+        let secret = masked
+            .split_at_checked(NONCE_BYTES)
+            .and_then(|(nonce, rest)| String::from_utf8(self.flip(nonce, rest)).ok());
+        Self::new(&secret.ok_or_else(|| error!(Authentication, "the token was masked with another"))?)
+    }
+
+    fn flip(&self, nonce: &[u8], bytes: &[u8]) -> Vec<u8> {
+        let block = |index: u64| self.signer("mask", nonce).chain_update(index.to_le_bytes()).finalize().into_bytes();
+        bytes.iter().zip((0..).flat_map(block)).map(|(byte, mask)| byte ^ mask).collect()
     }
 
     /// `role` keeps one side's signature from being replayed as the other's.

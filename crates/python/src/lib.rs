@@ -1,1 +1,58 @@
+//! `headrace._native`. Each function converts its arguments, lets go of the GIL, calls, and converts back.
 
+mod arguments;
+mod call;
+mod client;
+mod decode;
+mod encode;
+mod hooks;
+mod loans;
+mod mailbox;
+mod memory;
+mod server;
+mod tags;
+
+#[pyo3::pymodule(gil_used = true)]
+mod _native {
+    use headrace::raw::{PUT_TIMEOUT as PUT, TAKE_TIMEOUT as TAKE};
+    use headrace_protocol::{Kind, Layout};
+
+    #[pymodule_export]
+    use crate::{
+        arguments::Rows,
+        call::Call,
+        client::{Client, Lease, connect},
+        decode::Column,
+        encode::Columns,
+        hooks::{install_errors, install_pickler},
+        mailbox::Mailbox,
+        memory::Memory,
+        server::{Server, run_command},
+        tags::Tags,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const PUT_TIMEOUT: f64 = PUT.as_secs_f64();
+    #[pymodule_export]
+    const TAKE_TIMEOUT: f64 = TAKE.as_secs_f64();
+
+    #[pymodule_export]
+    const TENSOR: i32 = Kind::Tensor as i32;
+    #[pymodule_export]
+    const ARRAY: i32 = Kind::Array as i32;
+    #[pymodule_export]
+    const PICKLE: i32 = Kind::Pickle as i32;
+    #[pymodule_export]
+    const BUNDLE: i32 = Kind::Bundle as i32;
+
+    #[pymodule_export]
+    const LIST: i32 = Layout::List as i32;
+    #[pymodule_export]
+    const DENSE: i32 = Layout::Dense as i32;
+    #[pymodule_export]
+    const JAGGED: i32 = Layout::Jagged as i32;
+    #[pymodule_export]
+    const STRIDED: i32 = Layout::Strided as i32;
+}

@@ -12,6 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
 use crate::controller::Controller;
+use crate::introduction::Introductions;
 use crate::unit::Unit;
 use crate::{bulk, link, session};
 
@@ -22,7 +23,8 @@ const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 pub struct Services {
     pub controller: Option<Arc<Controller>>,
     pub unit: Option<Arc<Unit>>,
-    pub token: Token,
+    pub introductions: Option<Introductions>,
+    pub tokens: Mutex<Vec<Token>>,
     pub incarnation: u64,
     pub last_connection: AtomicU64,
     /// Started by the first TCP transfer, since a deployment on one host never needs it.
@@ -65,12 +67,15 @@ impl Services {
         let offers = |service| match service {
             Service::Controller | Service::Link => self.controller().map(drop),
             Service::Unit | Service::Bulk => self.unit().map(drop),
+            Service::Introduction => self.introductions().map(drop),
         };
-        let service = admit(&socket, &self.token, self.incarnation, offers).await?;
+        let tokens = self.tokens.lock().unwrap().clone();
+        let service = admit(&socket, &tokens, self.incarnation, offers).await?;
         let connection = self.last_connection.fetch_add(1, Relaxed);
         match service {
             Service::Controller => Err(session::serve(self.controller()?, connection, socket).await),
             Service::Link => link::serve(self.controller()?, socket).await,
+            Service::Introduction => self.introductions()?.serve(&socket, &self.tokens).await,
             Service::Unit => {
                 if socket.peer().is_none() {
                     socket.send_descriptor(self.unit()?.arena.file()).await?;
@@ -101,6 +106,10 @@ impl Services {
         self.controller
             .as_ref()
             .ok_or_else(|| error!(InvalidInput, "this is a storage unit; give its controller's address"))
+    }
+
+    fn introductions(&self) -> Result<&Introductions> {
+        self.introductions.as_ref().ok_or_else(|| error!(InvalidInput, "this server is not waiting for a controller"))
     }
 
     fn unit(&self) -> Result<&Arc<Unit>> {

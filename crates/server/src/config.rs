@@ -4,7 +4,7 @@ use headrace_memory::host;
 use headrace_protocol::{Result, ensure, size};
 
 /// The default budget is one part in this many of the memory that the process may use.
-const DEFAULT_MEMORY_SHARE: u64 = 4;
+const DEFAULT_MEMORY_SHARE: u64 = 2;
 
 #[derive(Clone, Debug, Default)]
 pub enum Role {
@@ -16,6 +16,8 @@ pub enum Role {
     Unit {
         controller: String,
     },
+    /// A storage unit that waits for a client to introduce it to a controller.
+    UnattachedUnit,
 }
 
 #[derive(Clone)]

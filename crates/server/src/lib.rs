@@ -5,6 +5,7 @@ mod accept;
 mod bulk;
 mod config;
 mod controller;
+mod introduction;
 mod janitor;
 mod link;
 mod server;

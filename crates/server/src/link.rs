@@ -1,6 +1,7 @@
 //! The link between a unit and its controller: reports go up it and orders come down. When it breaks, the unit is lost.
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use headrace_net::{Dialer, Inbox, Outbox, Socket, patiently};
@@ -13,43 +14,51 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use crate::controller::Controller;
 use crate::unit::Unit;
 
-/// Joins a unit to the controller of its own process. The returned future carries the link, and never ends.
+/// The unit's end of a link. It ends when the link breaks.
+pub type Link = Pin<Box<dyn Future<Output = Error> + Send>>;
+
 pub fn join_in_process(
     controller: Arc<Controller>,
     unit: Arc<Unit>,
     contact: Contact,
     mut reports: UnboundedReceiver<Report>,
-) -> impl Future<Output = Error> {
+) -> Link {
     let (sender, mut orders) = unbounded_channel();
     let id = controller.join_unit(contact, sender);
-    async move {
+    Box::pin(async move {
         loop {
             tokio::select! {
                 Some(orders) = orders.recv() => unit.obey(&orders),
                 Some(report) = reports.recv() => controller.hear_unit(id, &report),
             }
         }
-    }
+    })
 }
 
-/// Joins a unit to the controller at `address`. The returned future carries the link until it breaks.
-pub async fn join(
-    dialer: &Dialer,
-    address: &str,
-    unit: Arc<Unit>,
-    contact: Contact,
-    reports: UnboundedReceiver<Report>,
-) -> Result<impl Future<Output = Error> + use<>> {
+pub struct Joined {
+    socket: Socket,
+    controller: String,
+}
+
+pub async fn join(dialer: &Dialer, address: &str, contact: Contact) -> Result<Joined> {
+    let controller = format!("the controller at {}", address.escape_debug());
     let joining = async {
         let socket = dialer.dial(address, Service::Link).await?.socket;
         socket.send_frame(&Request::from(Join { contact })).await?;
         socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result::<Done>()?;
         Ok::<_, Error>(socket)
     };
-    let socket =
-        joining.await.map_err(|error| error.context(format_args!("cannot join the controller at {address:?}")))?;
-    let lost = format!("lost the controller at {address:?}");
-    Ok(async move { carry(socket, reports, |orders| unit.obey(&orders)).await.context(lost) })
+    let socket = joining.await.map_err(|error| error.context(format_args!("cannot join {controller}")))?;
+    Ok(Joined { socket, controller })
+}
+
+impl Joined {
+    pub fn into_link(self, unit: Arc<Unit>, reports: UnboundedReceiver<Report>) -> Link {
+        Box::pin(async move {
+            let cause = carry(self.socket, reports, |orders| unit.obey(&orders)).await;
+            cause.context(format_args!("lost {}", self.controller))
+        })
+    }
 }
 
 /// The controller's end of a link.

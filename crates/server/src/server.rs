@@ -2,7 +2,6 @@
 
 use std::future::pending;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -16,9 +15,11 @@ use tokio::sync::watch;
 
 use crate::accept::Services;
 use crate::controller::Controller;
+use crate::introduction::Introductions;
 use crate::janitor::Janitor;
+use crate::link::{self, Link};
 use crate::unit::Unit;
-use crate::{Config, Role, link};
+use crate::{Config, Role};
 
 /// A running server. It stops when dropped, but not in a forked child: there it is still the parent's.
 pub struct Server {
@@ -106,7 +107,7 @@ struct Parts {
     address: SocketAddr,
     listeners: [Listener; 2],
     services: Arc<Services>,
-    link: Pin<Box<dyn Future<Output = Error> + Send>>,
+    link: Link,
     janitor: Option<Janitor>,
 }
 
@@ -125,21 +126,29 @@ impl Parts {
                 Contact { address: address.to_string(), incarnation, capacity },
             ))
         };
-        let (controller, unit, link): (_, _, Pin<Box<dyn Future<Output = Error> + Send>>) = match &config.role {
+        let mut introductions = None;
+        let (controller, unit, link): (_, _, Link) = match &config.role {
             Role::Controller => (Some(Controller::new(config.rows_max)), None, Box::pin(pending())),
             Role::AllInOne => {
                 let (controller, (unit, contact)) = (Controller::new(config.rows_max), new_unit()?);
                 let link = link::join_in_process(Arc::clone(&controller), Arc::clone(&unit), contact, reported);
-                (Some(controller), Some(unit), Box::pin(link))
+                (Some(controller), Some(unit), link)
             }
             Role::Unit { controller } => {
                 let (dialer, (unit, contact)) = (Dialer::new(Some(token.clone()), false)?, new_unit()?);
-                let link = link::join(&dialer, controller, Arc::clone(&unit), contact, reported).await?;
-                (None, Some(unit), Box::pin(link))
+                let link = link::join(&dialer, controller, contact).await?.into_link(Arc::clone(&unit), reported);
+                (None, Some(unit), link)
+            }
+            Role::UnattachedUnit => {
+                let (unit, contact) = new_unit()?;
+                let (awaited, link) = Introductions::new(Arc::clone(&unit), contact, reported);
+                introductions = Some(awaited);
+                (None, Some(unit), link)
             }
         };
         let janitor = unit.as_ref().map(|unit| Janitor::start(unit, config.keep_warm)).transpose()?;
-        let services = Services { controller, unit, token, incarnation, last_connection: 0.into(), bulk_runtime };
+        let (tokens, last_connection) = (Mutex::new(vec![token]), 0.into());
+        let services = Services { controller, unit, introductions, tokens, incarnation, last_connection, bulk_runtime };
         Ok(Self { address, listeners, services: Arc::new(services), link, janitor })
     }
 }

@@ -10,6 +10,8 @@ pub enum Service {
     Bulk = 2,
     /// A unit joining the controller.
     Link = 3,
+    /// Telling a unit which controller to join.
+    Introduction = 4,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -68,7 +68,7 @@ macro_rules! envelope {
     };
 }
 
-envelope!(Request(RequestBody = "RequestBody", "1,2,3,4,10,11,12,13,14,15,16,17,18,19,40,41,42,43,44") {
+envelope!(Request(RequestBody = "RequestBody", "1,2,3,4,10,11,12,13,14,15,16,17,18,19,40,41,42,43,44,45") {
     Hello = "1",
     Proof = "2",
     Ping = "3",
@@ -88,6 +88,7 @@ envelope!(Request(RequestBody = "RequestBody", "1,2,3,4,10,11,12,13,14,15,16,17,
     Write = "42",
     Read = "43",
     Measure = "44",
+    Introduce = "45",
 });
 
 envelope!(Reply(ReplyBody = "ReplyBody", "1,2,3,4,10,11,12,13,14,15,40,41,42") {

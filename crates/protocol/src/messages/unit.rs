@@ -82,6 +82,18 @@ pub struct Contact {
     pub capacity: u64,
 }
 
+/// Has a unit join a controller, unless it has already. From then on it admits that controller's clients too.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Introduce {
+    #[prost(string, tag = "1")]
+    pub controller: String,
+    #[prost(fixed64, tag = "2")]
+    pub incarnation: u64,
+    /// The controller's token, masked with the unit's.
+    #[prost(bytes = "vec", tag = "3")]
+    pub masked_token: Vec<u8>,
+}
+
 /// The first request on a link. After its reply, the link carries [`Report`]s and [`Orders`].
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Join {

@@ -1,0 +1,101 @@
+//! Python's memory, lent to a put that copies it without the GIL.
+//!
+//! The lenders are let go of only under the GIL. PyO3 would otherwise queue them behind a lock, which a fork could
+//! leave locked for ever.
+
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use headrace_memory::fork::PerProcess;
+use pyo3::buffer::PyUntypedBuffer;
+use pyo3::exceptions::PyBufferError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+
+use crate::memory::Memory;
+
+static RETURNED: PerProcess<Mutex<Vec<Lender>>> = PerProcess::new();
+
+/// Lets go of the objects whose loans have ended.
+pub fn collect(_attached: Python<'_>) {
+    // Dropped after the lock is, since a destructor can run any Python code.
+    let lenders = std::mem::take(&mut *RETURNED.get().lock().unwrap());
+    drop(lenders);
+}
+
+#[expect(dead_code, reason = "they are held to keep the bytes alive")]
+enum Lender {
+    Object(Py<PyAny>),
+    Buffer(PyUntypedBuffer),
+}
+
+#[derive(Default)]
+pub struct Loans {
+    /// Addresses and lengths.
+    spans: Vec<(usize, usize)>,
+    lenders: Vec<Lender>,
+}
+
+impl Loans {
+    /// Borrows any contiguous buffer, and returns its length.
+    pub fn borrow(&mut self, source: Bound<'_, PyAny>) -> PyResult<u64> {
+        let span = if let Ok(memory) = source.cast_exact::<Memory>() {
+            memory.get().span()
+        } else if let Ok(bytes) = source.cast_exact::<PyBytes>() {
+            span_of(bytes.as_bytes())
+        } else {
+            let buffer = PyUntypedBuffer::get(&source)?;
+            if !buffer.is_c_contiguous() {
+                return Err(PyBufferError::new_err("the buffer is not contiguous"));
+            }
+            return Ok(self.add((buffer.buf_ptr().expose_provenance(), buffer.len_bytes()), Lender::Buffer(buffer)));
+        };
+        Ok(self.add(span, Lender::Object(source.unbind())))
+    }
+
+    /// Borrows a string's UTF-8, and returns its length. `None` if it has a lone surrogate.
+    pub fn borrow_text(&mut self, text: &Bound<'_, PyString>) -> Option<u64> {
+        let span = span_of(text.to_str().ok()?.as_bytes());
+        Some(self.add(span, Lender::Object(text.clone().into_any().unbind())))
+    }
+
+    pub fn into_parts(mut self) -> Vec<Bytes> {
+        let lenders = Arc::new(Lenders(std::mem::take(&mut self.lenders)));
+        let loan = |&(address, length)| Bytes::from_owner(Loan { address, length, _lenders: Arc::clone(&lenders) });
+        self.spans.iter().map(loan).collect()
+    }
+
+    fn add(&mut self, (address, length): (usize, usize), lender: Lender) -> u64 {
+        if length > 0 {
+            self.spans.push((address, length));
+            self.lenders.push(lender);
+        }
+        length as u64
+    }
+}
+
+fn span_of(bytes: &[u8]) -> (usize, usize) {
+    (bytes.as_ptr().expose_provenance(), bytes.len())
+}
+
+struct Lenders(Vec<Lender>);
+
+impl Drop for Lenders {
+    fn drop(&mut self) {
+        RETURNED.get().lock().unwrap().append(&mut self.0);
+    }
+}
+
+struct Loan {
+    address: usize,
+    length: usize,
+    _lenders: Arc<Lenders>,
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the lender keeps the bytes valid. Nothing can stop another Python thread from writing to a tensor
+        // during its put; the bytes are only ever copied, so that gives a torn value and no more.
+        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address), self.length) }
+    }
+}

@@ -1,0 +1,179 @@
+//! Tags between dicts and their encoding. What that cannot hold is pickled, and is opaque to the servers.
+
+use std::collections::HashMap;
+
+use headrace_protocol::limits::check_batch;
+use headrace_protocol::tag::{Reader, Token, Writer, check_depth};
+use headrace_protocol::{Blobs, BlobsBuilder};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString};
+
+use crate::hooks::{Fallible, pickler, wrong_type};
+
+/// Entry names repeat from row to row, so one string serves them all.
+const SHARED_NAMES_MAX: usize = 256;
+
+/// One encoded tag for each row.
+#[pyclass(frozen, module = "headrace._native")]
+pub struct Tags(pub Blobs);
+
+#[pymethods]
+impl Tags {
+    /// `simplify` may turn a value that would be pickled into a built-in one, or return it as it is.
+    #[new]
+    #[pyo3(signature = (tags, simplify = None))]
+    fn new(tags: &Bound<'_, PyAny>, simplify: Option<Bound<'_, PyAny>>) -> Fallible<Self> {
+        let is_list = tags.cast::<PyMapping>().is_err() && !tags.is_instance_of::<PyString>();
+        let rows = tags.len().ok().filter(|_| is_list).ok_or_else(|| wrong_type("tags", "a list of dicts", tags))?;
+        check_batch(rows, 0)?;
+        let (mut blobs, mut encoder) = (BlobsBuilder::default(), Encoder { writer: Writer::default(), simplify });
+        for (row, tag) in tags.try_iter()?.enumerate() {
+            let encoded = encoder.tag(&tag?);
+            blobs.push_within_limits(
+                encoded.map_err(|it| it.refusing(tags.py(), format_args!("the tag of row {row}")))?,
+            )?;
+        }
+        Ok(Self(blobs.finish()))
+    }
+}
+
+struct Encoder<'py> {
+    writer: Writer,
+    simplify: Option<Bound<'py, PyAny>>,
+}
+
+impl<'py> Encoder<'py> {
+    fn tag(&mut self, tag: &Bound<'py, PyAny>) -> Fallible<&[u8]> {
+        self.writer.clear();
+        match tag.cast_exact::<PyDict>() {
+            Ok(dict) => self.dict(dict, 0)?,
+            Err(_) => {
+                let dict = PyDict::new(tag.py());
+                dict.update(tag.cast::<PyMapping>().map_err(|_| wrong_type("it", "a dict", tag))?)?;
+                self.dict(&dict, 0)?;
+            }
+        }
+        Ok(self.writer.as_bytes())
+    }
+
+    fn dict(&mut self, dict: &Bound<'py, PyDict>, depth: usize) -> Fallible<()> {
+        check_depth(depth)?;
+        self.writer.push(Token::Map(dict.len()))?;
+        // A copy, since pickling runs code that could change the dict.
+        let entries: Vec<_> = dict.iter().collect();
+        entries.iter().try_for_each(|(name, value)| {
+            self.name(name)?;
+            self.value(value, depth + 1)
+        })
+    }
+
+    /// A name has to stay hashable, so it never turns into a container.
+    fn name(&mut self, name: &Bound<'py, PyAny>) -> Fallible<()> {
+        if self.scalar(name)? || self.simplified(name)?.map_or(Ok(false), |simple| self.scalar(&simple))? {
+            return Ok(());
+        }
+        self.opaque(name)
+    }
+
+    fn value(&mut self, value: &Bound<'py, PyAny>, depth: usize) -> Fallible<()> {
+        if self.scalar(value)? {
+            Ok(())
+        } else if let Ok(dict) = value.cast_exact::<PyDict>() {
+            self.dict(dict, depth)
+        } else if let Ok(list) = value.cast_exact::<PyList>() {
+            check_depth(depth)?;
+            self.writer.push(Token::List(list.len()))?;
+            list.to_tuple().iter().try_for_each(|item| self.value(&item, depth + 1))
+        } else if let Some(simple) = self.simplified(value)? {
+            self.value(&simple, depth)
+        } else {
+            self.opaque(value)
+        }
+    }
+
+    /// Whether the value was one, and has been written.
+    fn scalar(&mut self, value: &Bound<'py, PyAny>) -> Fallible<bool> {
+        let token = if let Ok(text) = value.cast_exact::<PyString>() {
+            text.to_str().ok().map(Token::Text)
+        } else if value.is_exact_instance_of::<PyInt>() {
+            value.extract().ok().map(Token::Int)
+        } else if let Ok(number) = value.cast_exact::<PyFloat>() {
+            Some(Token::Float(number.value()))
+        } else if let Ok(flag) = value.cast_exact::<PyBool>() {
+            Some(Token::Bool(flag.is_true()))
+        } else if let Ok(bytes) = value.cast_exact::<PyBytes>() {
+            Some(Token::Bytes(bytes.as_bytes()))
+        } else {
+            value.is_none().then_some(Token::Null)
+        };
+        Ok(token.map(|token| self.writer.push(token)).transpose()?.is_some())
+    }
+
+    fn simplified(&self, value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let simple = self.simplify.as_ref().map(|simplify| simplify.call1((value,))).transpose()?;
+        Ok(simple.filter(|simple| !simple.is(value)))
+    }
+
+    fn opaque(&mut self, value: &Bound<'py, PyAny>) -> Fallible<()> {
+        let pickled = pickler(value.py())?.dumps.bind(value.py()).call1((value,))?;
+        Ok(self.writer.push(Token::Opaque(pickled.cast::<PyBytes>().map_err(PyErr::from)?.as_bytes()))?)
+    }
+}
+
+pub fn decode<'py>(py: Python<'py>, tags: &Blobs) -> Fallible<Vec<Bound<'py, PyAny>>> {
+    let mut decoder = Decoder { py, names: HashMap::new() };
+    let decoded = tags.iter()?.enumerate().map(|(row, tag)| {
+        let mut reader = Reader::new(tag);
+        let decoded = decoder.value(reader.token()?, &mut reader, 0);
+        decoded.map_err(|failure| failure.unreadable(py, format_args!("the tag of row {row}")))
+    });
+    decoded.collect()
+}
+
+struct Decoder<'py, 'a> {
+    py: Python<'py>,
+    names: HashMap<&'a str, Bound<'py, PyAny>>,
+}
+
+impl<'py, 'a> Decoder<'py, 'a> {
+    fn value(&mut self, token: Token<'a>, reader: &mut Reader<'a>, depth: usize) -> Fallible<Bound<'py, PyAny>> {
+        let py = self.py;
+        Ok(match token {
+            Token::Null => py.None().into_bound(py),
+            Token::Bool(flag) => flag.into_bound_py_any(py)?,
+            Token::Int(number) => number.into_bound_py_any(py)?,
+            Token::Float(number) => number.into_bound_py_any(py)?,
+            Token::Text(text) => text.into_bound_py_any(py)?,
+            Token::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
+            Token::Opaque(bytes) => pickler(py)?.loads.bind(py).call1((PyBytes::new(py, bytes),))?,
+            Token::List(items) => {
+                check_depth(depth)?;
+                let items = (0..items).map(|_| self.value(reader.token()?, reader, depth + 1));
+                items.collect::<Fallible<Vec<_>>>()?.into_bound_py_any(py)?
+            }
+            Token::Map(entries) => {
+                check_depth(depth)?;
+                let dict = PyDict::new(py);
+                for _ in 0..entries {
+                    let name = self.name(reader, depth + 1)?;
+                    dict.set_item(name, self.value(reader.token()?, reader, depth + 1)?)?;
+                }
+                dict.into_any()
+            }
+        })
+    }
+
+    fn name(&mut self, reader: &mut Reader<'a>, depth: usize) -> Fallible<Bound<'py, PyAny>> {
+        let token = reader.token()?;
+        let Token::Text(text) = token else { return self.value(token, reader, depth) };
+        if let Some(name) = self.names.get(text) {
+            return Ok(name.clone());
+        }
+        let name = PyString::new(self.py, text).into_any();
+        if self.names.len() < SHARED_NAMES_MAX {
+            self.names.insert(text, name.clone());
+        }
+        Ok(name)
+    }
+}

@@ -1,0 +1,63 @@
+//! A unit that starts before it knows its controller, as the hand-wired units of `transfer_queue` do.
+
+use std::sync::{Arc, Mutex};
+
+use headrace_net::{Dialer, Socket, Token, patiently};
+use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
+use headrace_protocol::messages::{Contact, Done, Introduce, Reply, Report, Request};
+use headrace_protocol::{Error, Result, ensure, error};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::{Mutex as AsyncMutex, oneshot};
+
+use crate::link::{self, Link};
+use crate::unit::Unit;
+
+pub struct Introductions {
+    unit: Arc<Unit>,
+    contact: Contact,
+    /// Locked while joining, so that a second introduction returns only once the unit has joined.
+    state: AsyncMutex<State>,
+}
+
+struct State {
+    /// The incarnation of the controller that was joined.
+    controller: Option<u64>,
+    unused: Option<(UnboundedReceiver<Report>, oneshot::Sender<Link>)>,
+}
+
+impl Introductions {
+    /// The returned link starts to run with the first introduction.
+    pub fn new(unit: Arc<Unit>, contact: Contact, reports: UnboundedReceiver<Report>) -> (Self, Link) {
+        let (joined, link) = oneshot::channel::<Link>();
+        let state = AsyncMutex::new(State { controller: None, unused: Some((reports, joined)) });
+        let link = async {
+            link.await.unwrap_or_else(|_| Box::pin(async { error!(Unavailable, "the server has stopped") })).await
+        };
+        (Self { unit, contact, state }, Box::pin(link))
+    }
+
+    /// The first of `tokens` is the unit's own. The controller's is added to them.
+    pub async fn serve(&self, socket: &Socket, tokens: &Mutex<Vec<Token>>) -> Result<()> {
+        let request = Introduce::try_from(patiently(socket.receive_frame::<Request>(HANDSHAKE_BYTES_MAX)).await?)?;
+        socket.send_frame(&Reply::from(self.join(request, tokens).await)).await
+    }
+
+    async fn join(&self, request: Introduce, tokens: &Mutex<Vec<Token>>) -> Result<Done, Error> {
+        let mut state = self.state.lock().await;
+        if let Some(controller) = state.controller {
+            ensure!(controller == request.incarnation, InvalidInput, "it belongs to another controller");
+            return Ok(Done {});
+        }
+        let token = tokens.lock().unwrap()[0].unmask(&request.masked_token)?;
+        let dialer = Dialer::new(Some(token.clone()), false)?;
+        // Clients may come as soon as the controller has heard of the unit.
+        tokens.lock().unwrap().push(token);
+        let joining = link::join(&dialer, &request.controller, self.contact.clone()).await;
+        let joined = joining.inspect_err(|_| tokens.lock().unwrap().truncate(1))?;
+        state.controller = Some(request.incarnation);
+        if let Some((reports, link)) = state.unused.take() {
+            _ = link.send(joined.into_link(Arc::clone(&self.unit), reports));
+        }
+        Ok(Done {})
+    }
+}

@@ -1,0 +1,43 @@
+"""Run each stage in a process of its own, which never outlives the driver."""
+
+import importlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def running_stages(address: str, steps: int) -> Iterator[Callable[[], None]]:
+    """Start the stages, and yield a function that exits if one of them has failed."""
+    spawn = multiprocessing.get_context("spawn")
+    names = ["rollout", "reward", "update"]
+    processes = [spawn.Process(target=run_stage, args=(name, address, steps), name=name) for name in names]
+
+    def exit_if_failed() -> None:
+        for process in processes:
+            if process.exitcode:
+                raise SystemExit(f"The {process.name} stage failed with exit code {process.exitcode}.")
+
+    with ExitStack() as cleanup:
+        for process in processes:
+            process.start()
+            cleanup.callback(process.join)
+            cleanup.callback(process.kill)
+        yield exit_if_failed
+
+
+def run_stage(name: str, address: str, steps: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the driver, which ends the stages
+    threading.Thread(target=exit_with_driver, daemon=True).start()
+    os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error")  # the driver has fetched the models
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(4, (os.cpu_count() or 1) // 2))))  # stages overlap
+    importlib.import_module(name).run(address, steps)  # imported this late so that torch sees those settings
+
+
+def exit_with_driver() -> None:
+    if driver := multiprocessing.parent_process():
+        driver.join()
+        os._exit(1)

@@ -1,0 +1,41 @@
+"""Headrace carries samples between the stages of RL post-training.
+
+Start a server with `serve`, reach it from any process with `connect`, and work on its partitions.
+"""
+
+from . import _native
+from ._batch import Batch
+from ._client import Client, connect, connect_async
+from ._errors import (
+    AuthenticationError,
+    CorruptDataError,
+    DeadlineError,
+    Error,
+    InvalidInputError,
+    NotFoundError,
+    StoreFullError,
+    UnavailableError,
+)
+from ._partition import Partition
+from ._server import Server, serve, serve_async
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "AuthenticationError",
+    "Batch",
+    "Client",
+    "CorruptDataError",
+    "DeadlineError",
+    "Error",
+    "InvalidInputError",
+    "NotFoundError",
+    "Partition",
+    "Server",
+    "StoreFullError",
+    "UnavailableError",
+    "connect",
+    "connect_async",
+    "serve",
+    "serve_async",
+]

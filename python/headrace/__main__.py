@@ -1,0 +1,16 @@
+"""The `headrace` command."""
+
+import signal
+import sys
+
+from . import _native
+
+
+def main() -> None:
+    # Python's own handler would only set a flag that the command never looks at.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.exit(_native.run_command(sys.argv))
+
+
+if __name__ == "__main__":
+    main()

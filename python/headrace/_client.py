@@ -1,0 +1,67 @@
+import os
+from typing import Any
+
+from . import _native
+from ._errors import InvalidInputError
+from ._partition import Partition
+from ._running import Opening, Steps, run, run_async
+
+ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
+
+
+class Client:
+    """A connection to a deployment, for any thread, event loop or forked child. Made by `connect`.
+
+    If the connection breaks, the calls in flight fail and the next call connects again.
+    """
+
+    def __init__(self, native: _native.Client, address: str) -> None:
+        self._native = native
+        self._address = address
+
+    def partition(self, name: str) -> Partition:
+        """A handle on a partition, which comes into being with its first row."""
+        return Partition(self._native, name)
+
+    def close(self) -> None:
+        """Fail the calls in flight and all later ones. Unacknowledged batches are offered again."""
+        self._native.close()
+
+    async def close_async(self) -> None:
+        self.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def __aexit__(self, *exception: Any) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<headrace.Client of {self._address!r}>"
+
+
+def connect(address: str | None = None, *, token: str | None = None) -> Client:
+    """Connect to a controller.
+
+    Args:
+        address: "host:port". The default is `HEADRACE_ADDRESS`.
+        token: The secret for TCP connections. The default is `HEADRACE_TOKEN`, or else the user's token file.
+    """
+    return run(_connect(address, token))
+
+
+def connect_async(address: str | None = None, *, token: str | None = None) -> Opening[Client]:
+    """`connect`, for `await` or `async with`."""
+    return Opening(run_async(_connect(address, token)))
+
+
+def _connect(address: str | None, token: str | None) -> Steps[Client]:
+    if address is None and not (address := os.environ.get(ADDRESS_VARIABLE)):
+        raise InvalidInputError(f"no address was given, and {ADDRESS_VARIABLE} is not set")
+    return Client((yield _native.connect(address, token)), address)

@@ -1,0 +1,87 @@
+"""Columns on their way in."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import _native
+from .._errors import Error, InvalidInputError
+from . import arrays, containers, pickling, tensors
+
+# Kind, dtype, element size, shape, and the buffers that hold the bytes.
+Description = tuple[int, str, int, Sequence[int], list[Any]]
+
+
+def encode_columns(columns: Any) -> _native.Columns:
+    """Encode a dict of columns or a `TensorDict`."""
+    encoded = _native.Columns()
+    if columns is None:
+        return encoded
+    if type(columns) is not dict and not isinstance(columns, Mapping) and not containers.is_tensordict(columns):
+        raise InvalidInputError(f"the columns must be a dict or a TensorDict, not {type(columns).__name__}")
+    for field, column in columns.items():
+        add_column(encoded, field, column)
+    return encoded
+
+
+def add_column(encoded: _native.Columns, field: str, column: Any) -> None:
+    if not isinstance(field, str):
+        raise InvalidInputError(f"a field name must be a string, not {type(field).__name__}")
+    try:
+        _add(encoded, field, column)
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, Error) else error
+        raise InvalidInputError(f"field {field[:1024]!r}: {error}") from cause
+
+
+def _add(encoded: _native.Columns, field: str, column: Any) -> None:
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch is not None and isinstance(column, torch.Tensor):
+        if column.is_nested:
+            _add_nested(encoded, field, column)
+        elif tensors.has_plain_memory(column):
+            encoded.add_dense(field, _native.TENSOR, *tensors.describe(column))
+        else:
+            _add_contained(encoded, field, *containers.split_tensor(column))
+    elif isinstance(column, list | tuple):
+        encoded.add_rows(field, _native.LIST, column, _describe)
+    elif containers.is_non_tensor(column):
+        encoded.add_rows(field, _native.LIST, containers.non_tensor_rows(column), _describe)
+    elif containers.is_tensordict(column):
+        _add_contained(encoded, field, *containers.split_tensordict(column))
+    elif numpy is not None and type(column) in (numpy.ndarray, numpy.memmap):
+        if arrays.has_plain_memory(column):
+            encoded.add_dense(field, _native.ARRAY, *arrays.describe(column))
+        else:
+            _add_contained(encoded, field, *containers.split_array(column))
+    else:
+        kind = type(column).__name__
+        raise InvalidInputError(f"a column must be a tensor, a NumPy array or a list of rows, not {kind}")
+
+
+def _add_nested(encoded: _native.Columns, field: str, column: Any) -> None:
+    axis = tensors.ragged_axis(column)
+    if axis == 0 and (packed := tensors.describe_packed(column)):
+        encoded.add_jagged(field, *packed)
+    else:
+        layout = _native.STRIDED if axis is None else _native.JAGGED
+        encoded.add_rows(field, layout, tensors.nested_rows(column), _describe, axis)
+
+
+def _add_contained(encoded: _native.Columns, field: str, container: str, rows: Sequence[Any]) -> None:
+    def describe(row: Any) -> Description:
+        kind, buffers = pickling.dump(row)
+        return kind, container, 0, (), buffers
+
+    encoded.add_rows(field, _native.DENSE, rows, describe)
+
+
+def _describe(value: Any) -> Description:
+    if tensors.is_plain(value):
+        dtype, element_bytes, shape, memory = tensors.describe(value)
+        return _native.TENSOR, dtype, element_bytes, shape, [memory]
+    if arrays.is_plain(value):
+        dtype, element_bytes, shape, memory = arrays.describe(value)
+        return _native.ARRAY, dtype, element_bytes, shape, [memory]
+    kind, buffers = pickling.dump(value)
+    return kind, "", 0, (), buffers

@@ -1,0 +1,172 @@
+"""Torch tensors as bytes.
+
+Jagged tensors are taken apart and built through `NestedTensor`'s own attributes: the public functions go through
+torch's Python dispatch, which costs more than copying a typical batch.
+"""
+
+import functools
+import math
+import sys
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._native import Column, Memory
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def is_plain(value: object) -> bool:
+    """Whether it is exactly a tensor, which its dtype, shape and elements describe in full."""
+    torch = sys.modules.get("torch")
+    return torch is not None and type(value) is torch.Tensor and not value.is_nested and has_plain_memory(value)
+
+
+def has_plain_memory(tensor: "Tensor") -> bool:
+    return tensor.layout is sys.modules["torch"].strided and not tensor.is_quantized and not tensor.is_meta
+
+
+def describe(tensor: "Tensor") -> tuple[str, int, Sequence[int], Memory]:
+    """The dtype, element size, shape and row-major bytes. They are copied only if they do not lie like that."""
+    _check_storage(tensor)
+    if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    memory = Memory(tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage())
+    return _dtype_name(tensor.dtype), tensor.itemsize, tensor.shape, memory
+
+
+def _check_storage(tensor: "Tensor") -> None:
+    # Sharded training frees a tensor by shrinking its storage and leaves its shape. Reading it would crash.
+    stored = tensor.untyped_storage().nbytes()
+    if tensor.is_contiguous():
+        reach = tensor.numel()
+    else:
+        reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    if stored < (int(tensor.storage_offset()) + reach) * tensor.itemsize and tensor.numel():
+        raise ValueError("the tensor's storage has been freed")
+
+
+@functools.cache
+def _dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def ragged_axis(nested: Any) -> int | None:
+    """The axis of a row on which a jagged tensor is ragged. `None` for a strided nested tensor."""
+    index: int | None = getattr(nested, "_ragged_idx", None)
+    return None if index is None else index - 1
+
+
+def describe_packed(jagged: Any) -> tuple[str, int, Sequence[int], list[int], Memory] | None:
+    """As `describe`, with offsets, for a tensor that is ragged on its first axis. `None` if it has holes."""
+    if jagged._lengths is not None:
+        return None
+    values, offsets = jagged._values, jagged._offsets.tolist()
+    if offsets[0] != 0 or offsets[-1] != values.shape[0]:
+        values = values[offsets[0] : offsets[-1]]
+    dtype, element_bytes, shape, memory = describe(values)
+    return dtype, element_bytes, shape, offsets, memory
+
+
+def nested_rows(nested: Any) -> Sequence["Tensor"]:
+    axis = ragged_axis(nested)
+    if axis is None:
+        return nested.unbind()  # type: ignore[no-any-return]
+    values, starts = nested._values, nested._offsets.tolist()
+    lengths = [end - start for start, end in pairwise(starts)] if nested._lengths is None else nested._lengths.tolist()
+    return [values.narrow(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+
+
+def rebuild(memory: Any, dtype: str, shape: Sequence[int]) -> "Tensor":
+    """A tensor that owns `memory`. Stored pickles call this by name."""
+    import torch
+
+    if len(memory) == 0:
+        return torch.empty(tuple(shape), dtype=getattr(torch, dtype), device="cpu")
+    flat = torch.frombuffer(memory, dtype=getattr(torch, dtype))
+    return flat if len(shape) == 1 else flat.view(tuple(shape))
+
+
+class Offsets(NamedTuple):
+    tensor: "Tensor"
+    total: int
+    # Torch keeps the least and greatest length as the sizes of empty tensors.
+    length_bounds: dict[str, "Tensor"]
+
+
+class SharedOffsets:
+    """Columns with equal row lengths share their offsets: only then can torch combine them, as in `ids * mask`."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, Offsets] = {}
+
+    def of(self, column: Column, axis: int) -> Offsets:
+        import torch
+
+        encoded, least, greatest = column.offsets(axis)
+        if encoded not in self._known:
+            tensor = torch.frombuffer(bytearray(encoded), dtype=torch.int64)
+            bounds = {
+                "min_seqlen": torch.empty(least, 0, device="cpu"),
+                "max_seqlen": torch.empty(greatest, 0, device="cpu"),
+            }
+            self._known[encoded] = Offsets(tensor, int.from_bytes(encoded[-8:], sys.byteorder), bounds)
+        return self._known[encoded]
+
+
+def jagged(memory: Memory, dtype: str, shape: Sequence[int], axis: int, offsets: Offsets) -> "Tensor":
+    """From rows that lie end to end, and have `shape` on every axis but `axis`."""
+    from torch.nested._internal.nested_tensor import NestedTensor
+
+    before, after = shape[:axis], shape[axis + 1 :]
+    values = rebuild(memory, dtype, (*before, offsets.total, *after))
+    if math.prod(before) > 1 and len(memory) > 0:
+        values = _interleave(values, math.prod(before), math.prod(after), offsets.tensor)
+    nested = NestedTensor(values, offsets.tensor, _ragged_idx=axis + 1)
+    # Without the bounds, padding would pad to the total length.
+    nested._metadata_cache = dict(offsets.length_bounds)
+    return nested
+
+
+def _interleave(rows: "Tensor", outer: int, inner: int, offsets: "Tensor") -> "Tensor":
+    """Turn rows that lie end to end into their concatenation on an inner axis."""
+    import torch
+
+    parts = rows.view(-1).view(torch.uint8).split((offsets.diff() * (outer * inner * rows.itemsize)).tolist())
+    joined = torch.cat([part.view(outer, -1) for part in parts if len(part)], dim=1)
+    return joined.view(-1).view(rows.dtype).view(rows.shape)
+
+
+def strided(rows: list["Tensor"]) -> Any:
+    import torch
+
+    try:
+        return torch.nested.as_nested_tensor(rows, layout=torch.strided)
+    except (RuntimeError, NotImplementedError):  # not every dtype can be nested
+        return rows
+
+
+def pack(rows: list["Tensor"], *, prefer_dense: bool = False, axis: int = 0) -> Any:
+    """The tensor that can hold the rows together, or else the list. `axis` is called ragged if they do not differ."""
+    import torch
+
+    first = rows[0]
+    if any(row.dtype != first.dtype or row.dim() != first.dim() or row.is_nested for row in rows):
+        return rows
+    varying = [index for index, size in enumerate(first.shape) if any(row.shape[index] != size for row in rows)]
+    if not varying and (prefer_dense or first.dim() == 0):
+        return torch.stack(rows)
+    if not all(map(has_plain_memory, rows)):
+        return rows
+    if len(varying) > 1:
+        return strided(rows)
+    axis = varying[0] if varying else axis if axis < first.dim() else 0
+    lengths = [row.shape[axis] for row in rows]
+    return torch.nested.nested_tensor_from_jagged(
+        torch.cat(rows, dim=axis),
+        torch.tensor([0, *lengths]).cumsum(0),
+        jagged_dim=axis + 1,
+        min_seqlen=min(lengths),
+        max_seqlen=max(lengths),
+    )

@@ -1,0 +1,53 @@
+from . import _native
+
+
+class Error(RuntimeError):
+    """The base of Headrace's errors. It is raised itself when a stored object cannot be rebuilt in this process."""
+
+    def __str__(self) -> str:
+        # KeyError would put the message in quotes.
+        return RuntimeError.__str__(self)
+
+
+class InvalidInputError(Error, ValueError, TypeError):
+    """An argument is malformed or past a limit. Nothing changed."""
+
+
+class NotFoundError(Error, KeyError):
+    """A key, row or field does not exist."""
+
+
+class StoreFullError(Error, MemoryError):
+    """There is no room. Nothing changed; clear rows and try again."""
+
+
+class UnavailableError(Error, ConnectionError):
+    """A server is gone or silent, or data was lost with it. The next call connects again."""
+
+
+class CorruptDataError(Error, OSError):
+    """Stored data is damaged."""
+
+
+class AuthenticationError(Error, PermissionError):
+    """The token is wrong, missing or unsafely kept."""
+
+
+class DeadlineError(Error, TimeoutError):
+    """The wait ended before the rows came."""
+
+
+# In the order of the error codes.
+_CLASSES = [
+    Error,
+    InvalidInputError,
+    NotFoundError,
+    StoreFullError,
+    UnavailableError,
+    CorruptDataError,
+    AuthenticationError,
+    DeadlineError,
+]
+_native.install_errors(_CLASSES)
+for _class in _CLASSES:
+    _class.__module__ = "headrace"

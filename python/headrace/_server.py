@@ -1,0 +1,78 @@
+import asyncio
+from typing import Any
+
+from . import _native
+from ._running import Opening
+
+# A server runs until it is closed, even if the caller keeps only its address.
+_running: set["Server"] = set()
+
+
+class Server:
+    """A controller and a storage unit on threads of this process. They never need the GIL. Made by `serve`."""
+
+    def __init__(self, native: _native.Server) -> None:
+        self._native = native
+        _running.add(self)
+
+    @property
+    def address(self) -> str:
+        """What to pass to `connect`."""
+        return self._native.address
+
+    def close(self) -> None:
+        """Stop, and drop all that is stored. In a forked child this does nothing."""
+        self._native.stop()
+        _running.discard(self)
+
+    async def close_async(self) -> None:
+        await asyncio.to_thread(self.close)
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> "Server":
+        return self
+
+    async def __aexit__(self, *exception: Any) -> None:
+        await self.close_async()
+
+    def __repr__(self) -> str:
+        return f"<headrace.Server at {self.address}>"
+
+
+def serve(
+    memory: int | str | None = None,
+    *,
+    listen: str | None = None,
+    keep_warm: float | None = None,
+    token: str | None = None,
+) -> Server:
+    """Start a server in this process.
+
+    Args:
+        memory: The byte budget, such as "4GiB". The default is half of the memory that the process may use.
+        listen: "host:port". The default is a free port on loopback.
+        keep_warm: Seconds for which freed memory is kept for reuse before it goes back to the system; 900 by default.
+        token: The secret for TCP clients. The default is `HEADRACE_TOKEN`, or else the user's token file.
+    """
+    return Server(_native.Server("all", listen=listen, memory=memory, keep_warm=keep_warm, token=token))
+
+
+def serve_async(
+    memory: int | str | None = None,
+    *,
+    listen: str | None = None,
+    keep_warm: float | None = None,
+    token: str | None = None,
+) -> Opening[Server]:
+    """`serve`, for `await` or `async with`."""
+
+    async def start() -> Server:
+        # It takes about a millisecond, and on another thread a cancelled start would leave a server behind.
+        return serve(memory, listen=listen, keep_warm=keep_warm, token=token)
+
+    return Opening(start())
