@@ -1,0 +1,24 @@
+"""Where TransferQueue 0.1.4 kept its helpers."""
+
+from .._legacy.samples import ProductionStatus
+from .common import get_env_bool, get_placement_group, limit_pytorch_auto_parallel_threads
+from .enum_utils import Role as TransferQueueRole
+
+__all__ = [
+    "ProductionStatus",
+    "TransferQueueRole",
+    "get_env_bool",
+    "get_placement_group",
+    "limit_pytorch_auto_parallel_threads",
+    "sequential_sampler",
+]
+
+
+def sequential_sampler(
+    ready_for_consume_idx: list[int], batch_size: int, get_n_samples: bool, n_samples_per_prompt: int
+) -> list[int]:
+    """The first `batch_size` indexes; with `get_n_samples`, in whole groups of consecutive ones."""
+    from ..sampler import GRPOGroupNSampler, SequentialSampler
+
+    sampler = GRPOGroupNSampler(n_samples_per_prompt) if get_n_samples else SequentialSampler()
+    return list(sampler.sample(ready_for_consume_idx, batch_size)[0])
