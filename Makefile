@@ -1,0 +1,48 @@
+# Needs Rust, a C compiler, Python 3.10 or later, and make. All else is installed into .venv.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+NEWEST_TENSORDICT := $(VENV)/newest-tensordict
+
+export VIRTUAL_ENV := $(abspath $(VENV))
+export PYO3_PYTHON := $(abspath $(BIN)/python)
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+.PHONY: demo test test-peers lint build
+.NOTPARALLEL:
+
+demo: $(VENV)/has-demo build
+	$(BIN)/python examples/grpo
+
+test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
+	cargo test --locked --workspace --exclude headrace-python
+	$(BIN)/python -m pytest
+	PYTHONPATH=$(abspath $(NEWEST_TENSORDICT)) $(BIN)/python -m pytest tests/native/values tests/drop_in/test_values.py
+
+# Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace.
+test-peers: $(VENV)/has-test build
+	$(BIN)/python tests/peers/run.py
+
+lint: $(VENV)/has-test
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+build: $(VENV)/has-build
+	$(BIN)/maturin develop --release --locked
+
+$(VENV)/has-pip:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	touch $@
+
+.PRECIOUS: $(VENV)/has-%
+$(VENV)/has-%: pyproject.toml | $(VENV)/has-pip
+	$(BIN)/pip install --progress-bar off --group $*
+	touch $@
+
+$(NEWEST_TENSORDICT): | $(VENV)/has-pip
+	$(BIN)/pip install --quiet --no-deps --target $@ tensordict 'pyvers>=0.2,<0.3'

@@ -1,0 +1,100 @@
+"""The key API's operations, each written once for its blocking and its asynchronous form."""
+
+import warnings
+from typing import Any
+
+from headrace import NotFoundError, _native
+from headrace._codec.containers import is_tensordict
+from headrace._native import PUT_TIMEOUT, Rows
+from headrace._running import Steps
+
+from . import _values
+from ._kv_meta import KVBatchMeta
+from ._parsing import DataParser, encode_parsed
+
+Client = _native.Client
+Keys = str | list[str]
+
+
+def key_list(keys: Keys) -> list[str]:
+    if isinstance(keys, str):
+        return [keys]
+    if not isinstance(keys, list):
+        raise TypeError(f"keys must be a string or a list of strings, not {type(keys).__name__}")
+    if not keys:
+        raise ValueError("keys is empty")
+    return keys
+
+
+def put(
+    client: Client, key: str, partition: str, fields: Any, tag: Any, parser: DataParser | None
+) -> Steps[KVBatchMeta]:
+    if fields is None and tag is None:
+        raise ValueError("give fields, a tag or both")
+    tags = None if tag is None else [tag]
+    if fields is None or is_tensordict(fields):
+        return batch_put(client, [key], partition, fields, tags, parser)
+    if not isinstance(fields, dict):
+        raise ValueError(f"fields must be a dict or a TensorDict, not {type(fields).__name__}")
+    columns = _values.encode_row(fields)
+    if parser is not None:
+        batched = {name: value[None] if hasattr(value, "is_nested") else [value] for name, value in fields.items()}
+        columns = encode_parsed(batched.items(), 1, parser)
+    return _publish(client, [key], partition, columns, tags)
+
+
+def batch_put(
+    client: Client, keys: Keys, partition: str, fields: Any, tags: Any, parser: DataParser | None
+) -> Steps[KVBatchMeta]:
+    if fields is None and tags is None:
+        raise ValueError("give fields, tags or both")
+    keys = key_list(keys)
+    if fields is None:
+        return _publish(client, keys, partition, _native.Columns(), tags)
+    if tuple(fields.batch_size[:1]) != (len(keys),):
+        raise ValueError(f"the batch size of fields, {list(fields.batch_size)}, does not match the {len(keys)} keys")
+    if parser is None:
+        return _publish(client, keys, partition, _values.encode_batch(fields), tags)
+    return _publish(client, keys, partition, encode_parsed(_values.columns_of(fields), len(keys), parser), tags)
+
+
+def _publish(
+    client: Client, keys: list[str], partition: str, columns: _native.Columns, tags: Any
+) -> Steps[KVBatchMeta]:
+    encoded_tags = None if tags is None else _values.encode_tags(tags)
+    merged, fields = yield client.put(partition, Rows.by_key(keys), encoded_tags, columns, PUT_TIMEOUT, True)
+    return KVBatchMeta._issue(list(keys), merged, partition, fields)
+
+
+def batch_get(client: Client, keys: Keys, partition: str, select_fields: Keys | None) -> Steps[Any]:
+    rows, selected = Rows.by_key(key_list(keys)), _selection(select_fields)
+    try:
+        columns, left_out, share_a_field = yield client.get(partition, rows, selected, True)
+    except NotFoundError as error:
+        raise ValueError(f"keys or partition were not found: {error}") from error
+    if not share_a_field:
+        raise ValueError(f"the keys of partition {partition!r} are not ready: they have no field in common")
+    if left_out:
+        warnings.warn(f"fields {left_out} were left out, since only some of the keys have them", stacklevel=4)
+    return _values.decode_batch(columns)
+
+
+def batch_get_by_meta(client: Client, meta: KVBatchMeta, select_fields: Keys | None) -> Steps[Any]:
+    if meta.partition_id is None:
+        raise ValueError("the KVBatchMeta has no partition_id")
+    selected = _selection(select_fields)
+    if unknown := set(selected or ()) - set(meta.fields or ()):
+        raise ValueError(f"select_fields {sorted(unknown)} not found in the batch's fields, {meta.fields}")
+    return batch_get(client, meta.keys, meta.partition_id, meta.fields if selected is None else selected)
+
+
+def _selection(fields: Keys | None) -> list[str] | None:
+    return None if fields is None else [fields] if isinstance(fields, str) else sorted(fields)
+
+
+def list_keys(client: Client, partition: str | None) -> Steps[dict[str, dict[str, Any]]]:
+    return (yield client.list(partition))  # type: ignore[no-any-return]
+
+
+def clear(client: Client, keys: Keys, partition: str) -> Steps[None]:
+    yield client.clear(partition, Rows.by_key(key_list(keys)))

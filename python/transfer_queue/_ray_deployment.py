@@ -1,0 +1,107 @@
+"""A deployment on Ray: a named controller actor, and a storage unit actor on every eligible node."""
+
+import contextlib
+import functools
+import time
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from headrace import UnavailableError
+
+from . import _config
+from ._deployment import Deployment
+from .controller import TransferQueueController
+from .storage.simple_storage import SimpleStorageUnit
+
+CONTROLLER_NAME = "TransferQueueController"
+NAMESPACE = "transfer_queue"
+# A cluster that has to fetch a runtime environment can take minutes to start an actor.
+START_SECONDS_MAX = 600.0
+
+
+def find() -> Deployment | None:
+    """Waits for a deployment that another process is starting."""
+    deadline = time.monotonic() + START_SECONDS_MAX
+    while controller := _actor(CONTROLLER_NAME):
+        # An actor that is dying keeps its name for a moment.
+        with contextlib.suppress(RayActorError):
+            config = _wait(controller.get_config.remote(), deadline)
+            if config is not None:
+                return Deployment(config, controller)
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"the actor {CONTROLLER_NAME} got no configuration in {START_SECONDS_MAX:g} s")
+        time.sleep(0.05)
+    return None
+
+
+def find_or_start(conf: Any) -> Deployment:
+    while True:
+        if deployment := find() or _start(_config.over_defaults(conf)):
+            return deployment
+
+
+def _start(config: Any) -> Deployment | None:
+    """`None` if another process was first."""
+    block = config.backend[_config.BACKEND]
+    nodes = _eligible_nodes(block.required_node_resource)
+    try:
+        controller = TransferQueueController.options(name=CONTROLLER_NAME, namespace=NAMESPACE).remote()
+    except ValueError:
+        if _actor(CONTROLLER_NAME) is None:
+            raise
+        return None
+
+    deadline, units = time.monotonic() + START_SECONDS_MAX, {}
+    stop = functools.partial(_kill, controller, units)
+    try:
+        for index, node in enumerate(nodes):
+            name = f"TransferQueueStorageUnit#{index}"
+            units[name] = _start_unit(name, node, {"memory": block.get("memory")})
+        infos = _wait([actor.get_zmq_server_info.remote() for actor in (controller, *units.values())], deadline)
+        config.controller.zmq_info, block.zmq_info = infos[0], dict(zip(units, infos[1:], strict=True))
+        _wait(controller.store_config.remote(config), deadline)
+    except BaseException:
+        stop()
+        raise
+    return Deployment(config, controller, units, stop)
+
+
+def _start_unit(name: str, node: str, config: dict[str, Any]) -> Any:
+    # One that is still there has lost its controller.
+    if orphan := _actor(name):
+        ray.kill(orphan)
+    placement = NodeAffinitySchedulingStrategy(node, soft=False)
+    return SimpleStorageUnit.options(name=name, namespace=NAMESPACE, scheduling_strategy=placement).remote(config)
+
+
+def _eligible_nodes(resource: str | None) -> list[str]:
+    live = [node for node in ray.nodes() if node["Alive"]]
+    nodes = sorted(node["NodeID"] for node in live if resource is None or node["Resources"].get(resource, 0) > 0)
+    if not nodes:
+        raise ValueError(f"no live Ray node has the required_node_resource {resource!r}")
+    return nodes
+
+
+def _actor(name: str) -> Any:
+    try:
+        return ray.get_actor(name, namespace=NAMESPACE)
+    except ValueError:
+        return None
+
+
+def _wait(references: Any, deadline: float) -> Any:
+    try:
+        return ray.get(references, timeout=max(deadline - time.monotonic(), 1.0))
+    except RayTaskError as error:
+        raise error.cause from None
+
+
+def _kill(controller: Any, units: dict[str, Any]) -> None:
+    # After `ray.shutdown` the actors are gone, and `ray.kill` would start another Ray.
+    if ray.is_initialized():
+        for actor in (controller, *units.values()):
+            with contextlib.suppress(ValueError, ray.exceptions.RayError):
+                ray.kill(actor)

@@ -1,0 +1,175 @@
+"""The process's attachment to a deployment, and the key API on top of it."""
+
+import os
+import threading
+from typing import Any
+
+from headrace import UnavailableError, _native
+from headrace._running import run, run_async
+
+from . import _config, _deployment
+from . import _key_operations as operations
+from ._key_operations import Keys
+from ._kv_meta import KVBatchMeta
+from ._parsing import DataParser
+from .client import TransferQueueClient
+
+# Callers set the first two to `None` to detach.
+_TQ_CLIENT: TransferQueueClient | None = None
+_TQ_CONTROLLER: Any = None
+_TQ_STORAGE: dict[str, Any] | None = None
+
+# What this process has started.
+_owned: _deployment.Deployment | None = None
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def init(conf: Any = None) -> Any:
+    """Attach to the deployment, or start one.
+
+    The process that starts it gets back the full configuration. Any other gets `conf`, which it has ignored.
+    """
+    global _owned, _TQ_STORAGE
+    with _lock:
+        if _is_attached():
+            return conf
+        deployment, is_configured_here = _deployment.find_or_start(conf)
+        if deployment.stop is not None:
+            _owned, _TQ_STORAGE = deployment, {_config.BACKEND: deployment.units}
+        try:
+            _attach(deployment)
+        except BaseException:
+            close()
+            raise
+        return deployment.config if is_configured_here else conf
+
+
+def close() -> None:
+    """Detach. In the process that started the deployment, this also ends it."""
+    global _owned, _TQ_CLIENT, _TQ_CONTROLLER, _TQ_STORAGE
+    with _lock:
+        client, owned = _TQ_CLIENT, _owned
+        _owned = _TQ_CLIENT = _TQ_CONTROLLER = _TQ_STORAGE = None
+        if client is not None:
+            client.close()
+        if owned is not None and owned.stop is not None and owned.process == os.getpid():
+            owned.stop()
+
+
+def get_client() -> TransferQueueClient:
+    if _TQ_CLIENT is None:
+        raise AssertionError("TransferQueue is not initialized in this process; call init() first")
+    return _TQ_CLIENT
+
+
+def _is_attached() -> bool:
+    """To a deployment that is still there."""
+    if _TQ_CLIENT is None:
+        return False
+    try:
+        _TQ_CLIENT._native.ping().wait()
+    except UnavailableError:
+        return False
+    return True
+
+
+def _attach(deployment: _deployment.Deployment) -> None:
+    global _TQ_CLIENT, _TQ_CONTROLLER
+    client = TransferQueueClient(f"TransferQueueClient_{os.getpid()}", deployment.config.controller.zmq_info)
+    client.initialize_storage_manager(_config.BACKEND, deployment.config.backend[_config.BACKEND])
+    _TQ_CLIENT, _TQ_CONTROLLER = client, deployment.controller
+
+
+def _client() -> _native.Client:
+    """Attaches on first use."""
+    if _TQ_CLIENT is None:
+        with _lock:
+            if _TQ_CLIENT is None and (deployment := _deployment.find()):
+                _attach(deployment)
+    return get_client()._native
+
+
+def kv_put(
+    key: str,
+    partition_id: str,
+    fields: Any = None,
+    tag: dict[Any, Any] | None = None,
+    data_parser: DataParser | None = None,
+) -> KVBatchMeta:
+    """Write one row. `fields` is a dict of values with no batch dimension, or a `TensorDict` of batch size 1."""
+    return run(operations.put(_client(), key, partition_id, fields, tag, data_parser))
+
+
+async def async_kv_put(
+    key: str,
+    partition_id: str,
+    fields: Any = None,
+    tag: dict[Any, Any] | None = None,
+    data_parser: DataParser | None = None,
+) -> KVBatchMeta:
+    return await run_async(operations.put(_client(), key, partition_id, fields, tag, data_parser))
+
+
+def kv_batch_put(
+    keys: list[str],
+    partition_id: str,
+    fields: Any = None,
+    tags: list[Any] | None = None,
+    data_parser: DataParser | None = None,
+) -> KVBatchMeta:
+    """Write a `TensorDict` and merge tags. The keys, fields and tags appear together or not at all."""
+    return run(operations.batch_put(_client(), keys, partition_id, fields, tags, data_parser))
+
+
+async def async_kv_batch_put(
+    keys: list[str],
+    partition_id: str,
+    fields: Any = None,
+    tags: list[Any] | None = None,
+    data_parser: DataParser | None = None,
+) -> KVBatchMeta:
+    return await run_async(operations.batch_put(_client(), keys, partition_id, fields, tags, data_parser))
+
+
+def kv_batch_get(keys: Keys, partition_id: str, select_fields: Keys | None = None) -> Any:
+    """Read a `TensorDict` of the fields that all of the keys have. An unknown key is a `ValueError`."""
+    return run(operations.batch_get(_client(), keys, partition_id, select_fields))
+
+
+async def async_kv_batch_get(keys: Keys, partition_id: str, select_fields: Keys | None = None) -> Any:
+    return await run_async(operations.batch_get(_client(), keys, partition_id, select_fields))
+
+
+def kv_batch_get_by_meta(meta: KVBatchMeta, select_fields: Keys | None = None) -> Any:
+    """`kv_batch_get` for the keys and fields of `meta`."""
+    return run(operations.batch_get_by_meta(_client(), meta, select_fields))
+
+
+async def async_kv_batch_get_by_meta(meta: KVBatchMeta, select_fields: Keys | None = None) -> Any:
+    return await run_async(operations.batch_get_by_meta(_client(), meta, select_fields))
+
+
+def kv_list(partition_id: str | None = None) -> dict[str, dict[str, Any]]:
+    """`{partition: {key: tag}}`, for one partition or all."""
+    return run(operations.list_keys(_client(), partition_id))
+
+
+async def async_kv_list(partition_id: str | None = None) -> dict[str, dict[str, Any]]:
+    return await run_async(operations.list_keys(_client(), partition_id))
+
+
+def kv_clear(keys: Keys, partition_id: str) -> None:
+    """Remove rows. Unknown keys are ignored."""
+    run(operations.clear(_client(), keys, partition_id))
+
+
+async def async_kv_clear(keys: Keys, partition_id: str) -> None:
+    await run_async(operations.clear(_client(), keys, partition_id))
