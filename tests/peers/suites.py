@@ -1,0 +1,84 @@
+"""What is run from TransferQueue's wheels, and how it is fetched."""
+
+import subprocess
+import sys
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+CACHE = REPOSITORY / "target" / "peers"
+
+_PATHS_BY_VERSION = {
+    "0.1.11": [
+        "tests/test_metadata.py",
+        "tests/test_samplers.py",
+        "tests/test_streaming_dataset.py",
+        "tests/e2e/test_kv_interface_e2e.py",
+        "tests/e2e/test_e2e_lifecycle_consistency.py",
+        "tests/e2e/test_checkpoint_e2e.py",
+        "tutorial/01_core_components.py",
+        "tutorial/02_kv_interface.py",
+        "tutorial/03_metadata_concepts.py",
+        "tutorial/04_understanding_controller.py",
+        "tutorial/05_custom_sampler.py",
+        "tutorial/06_streaming_dataloader.py",
+        "recipe/simple_use_case/relax_demo.py",
+        "recipe/simple_use_case/single_controller_demo.py",
+    ],
+    "0.1.4.dev1": [
+        "tests/test_metadata.py",
+        "tests/test_serial_utils_on_cpu.py",
+        "verify_fix.py",
+        "recipe/simple_use_case/sync_demo.py",
+        "recipe/simple_use_case/async_demo.py",
+    ],
+}
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A file of tests, or a script that passes by exiting with 0."""
+
+    version: str
+    path: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.version}/{self.path}"
+
+    @property
+    def is_script(self) -> bool:
+        return not self.path.startswith("tests/")
+
+    def unpack(self, folder: Path) -> Path:
+        """Only this one file, so that the original package cannot be imported from beside it."""
+        with zipfile.ZipFile(fetch_wheel(self.version)) as wheel:
+            return Path(wheel.extract(self.path, folder))
+
+
+SUITES = [Suite(version, path) for version, paths in _PATHS_BY_VERSION.items() for path in paths]
+
+
+def fetch_wheel(version: str) -> Path:
+    wheel = CACHE / f"{version}.whl"
+    if not wheel.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            options = ["--quiet", "--no-deps", "--only-binary=:all:", "--dest", folder]
+            subprocess.run([sys.executable, "-m", "pip", "download", *options, f"TransferQueue=={version}"], check=True)
+            next(Path(folder).glob("*.whl")).rename(wheel)
+    return wheel
+
+
+def read_exclusions() -> dict[str, str]:
+    """The reason for each excluded script or test, by its name."""
+    exclusions = {}
+    for entry in Path(__file__).with_name("exclusions.txt").read_text().split("\n\n"):
+        lines = [line.strip() for line in entry.splitlines() if line and not line.startswith("#")]
+        if len(lines) == 1:
+            raise ValueError(f"the exclusion of {lines[0]} gives no reason")
+        if lines:
+            exclusions[lines[0]] = " ".join(lines[1:])
+    return exclusions
