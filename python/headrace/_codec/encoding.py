@@ -17,9 +17,10 @@ def encode_columns(columns: Any) -> _native.Columns:
     encoded = _native.Columns()
     if columns is None:
         return encoded
-    if type(columns) is not dict and not isinstance(columns, Mapping) and not containers.is_tensordict(columns):
+    is_tensordict = type(columns) is not dict and containers.is_tensordict(columns)
+    if type(columns) is not dict and not is_tensordict and not isinstance(columns, Mapping):
         raise InvalidInputError(f"the columns must be a dict or a TensorDict, not {type(columns).__name__}")
-    for field, column in columns.items():
+    for field, column in containers.entries(columns) if is_tensordict else columns.items():
         add_column(encoded, field, column)
     return encoded
 

@@ -4,12 +4,14 @@ A *bundle* is a count, the length of each part, and the parts: first the pickle,
 little-endian and 8 bytes long, and each part starts at a multiple of 64 bytes.
 """
 
+import contextlib
 import functools
 import io
 import os
 import pickle
 import struct
 import sys
+import threading
 import uuid
 import weakref
 from collections.abc import Callable
@@ -28,22 +30,32 @@ _MAIN_MODULES = ("__main__", "__mp_main__")
 _LINEAGE = uuid.uuid4().hex
 
 _pickled_classes: "weakref.WeakKeyDictionary[type, bytes | None]" = weakref.WeakKeyDictionary()
+_registry_lock = threading.RLock()
+os.register_at_fork(
+    before=_registry_lock.acquire, after_in_parent=_registry_lock.release, after_in_child=_registry_lock.release
+)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        if tensors.is_plain(value):
-            dtype, _, shape, memory = tensors.describe(value)
-            arguments = (pickle.PickleBuffer(memory), dtype, tuple(shape))
-            if value.requires_grad or vars(value):
-                return rebuild_tensor_with_state, (*arguments, value.requires_grad, vars(value))
-            return tensors.rebuild, arguments
+        if tensors.is_plain(value) or tensors.is_plain_subclass(value):
+            return _reduce_tensor(value)
         if arrays.is_plain(value):
             dtype, _, shape, memory = arrays.describe(value)
             return arrays.rebuild, (pickle.PickleBuffer(memory), dtype, shape)
         if isinstance(value, type | FunctionType) and _is_named_in_main(value):
             return find_in_main, (_program(), value.__qualname__, _by_value(value))
         return super().reducer_override(value)
+
+
+def _reduce_tensor(tensor: Any) -> tuple[Any, ...]:
+    dtype, _, shape, memory = tensors.describe(tensor)
+    arguments = (pickle.PickleBuffer(memory), dtype, tuple(shape))
+    if type(tensor) is sys.modules["torch"].Tensor and not tensor.requires_grad and not vars(tensor):
+        return tensors.rebuild, arguments
+    # The attributes are set afterwards, since they may refer to the tensor.
+    arguments_with_type = (*arguments, type(tensor), tensor.requires_grad)
+    return rebuild_tensor_as, arguments_with_type, vars(tensor) or None, None, None, set_attributes
 
 
 def dumps(value: object, keep_out: Callable[[pickle.PickleBuffer], None] | None = None) -> bytes:
@@ -74,13 +86,15 @@ def load_bundle(memory: _native.Memory) -> Any:
     return pickle.loads(parts[0], buffers=parts[1:])
 
 
-def rebuild_tensor_with_state(
-    memory: Any, dtype: str, shape: tuple[int, ...], requires_grad: bool, attributes: dict[str, Any]
-) -> Any:
+def rebuild_tensor_as(memory: Any, dtype: str, shape: tuple[int, ...], kind: type, requires_grad: bool) -> Any:
     """Stored pickles call this by name."""
-    tensor = tensors.rebuild(memory, dtype, shape).detach().requires_grad_(requires_grad)
+    plain: Any = tensors.rebuild(memory, dtype, shape)
+    return plain._make_subclass(kind, plain, requires_grad)
+
+
+def set_attributes(tensor: Any, attributes: dict[str, Any]) -> None:
+    """Stored pickles call this by name."""
     vars(tensor).update(attributes)
-    return tensor
 
 
 def find_in_main(program: str, name: str, by_value: bytes | None) -> Any:
@@ -120,12 +134,23 @@ def _by_value(value: type | FunctionType) -> bytes | None:
     if isinstance(value, type) and value in _pickled_classes:
         return _pickled_classes[value]
     try:
-        pickled: bytes | None = cloudpickle.dumps(value, _PROTOCOL)
+        pickled: bytes | None = _copy_from_main(value)
     except Exception:  # it refers to something unpicklable; a reader with the same program needs no copy
         pickled = None
     if isinstance(value, type):
         _pickled_classes[value] = pickled
     return pickled
+
+
+def _copy_from_main(value: type | FunctionType) -> bytes:
+    # A spawned child calls its script `__mp_main__`, which cloudpickle takes for a module that any reader can import.
+    # The registration is undone, since it would change the caller's own pickles.
+    script = sys.modules[value.__module__]
+    with _registry_lock, contextlib.ExitStack() as registration:
+        if script.__name__ not in {"__main__", *cloudpickle.list_registry_pickle_by_value()}:
+            cloudpickle.register_pickle_by_value(script)
+            registration.callback(cloudpickle.unregister_pickle_by_value, script)
+        return cloudpickle.dumps(value, _PROTOCOL)  # type: ignore[no-any-return]
 
 
 _load_copy = functools.lru_cache(maxsize=256)(pickle.loads)

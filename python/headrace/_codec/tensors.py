@@ -16,11 +16,23 @@ from .._native import Column, Memory
 if TYPE_CHECKING:
     from torch import Tensor
 
+# A subclass that defines one of these is more than its elements and its attributes.
+_OWN_STATE = {"__torch_dispatch__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__slots__"}
 
-def is_plain(value: object) -> bool:
+
+def is_plain(value: Any) -> bool:
     """Whether it is exactly a tensor, which its dtype, shape and elements describe in full."""
     torch = sys.modules.get("torch")
     return torch is not None and type(value) is torch.Tensor and not value.is_nested and has_plain_memory(value)
+
+
+def is_plain_subclass(value: Any) -> bool:
+    """Whether it is of a subclass that adds only attributes to a plain tensor, and leaves their pickling to torch."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor) or type(value) is torch.Tensor:
+        return False
+    added = [base for base in type(value).__mro__ if base not in torch.Tensor.__mro__]
+    return all(_OWN_STATE.isdisjoint(vars(base)) for base in added) and not value.is_nested and has_plain_memory(value)
 
 
 def has_plain_memory(tensor: "Tensor") -> bool:
@@ -29,14 +41,19 @@ def has_plain_memory(tensor: "Tensor") -> bool:
 
 def describe(tensor: "Tensor") -> tuple[str, int, Sequence[int], Memory]:
     """The dtype, element size, shape and row-major bytes. They are copied only if they do not lie like that."""
-    _check_storage(tensor)
+    check_storage(tensor)
+    dtype = tensor.dtype
     if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+        if tensor.itemsize == 1:
+            # Torch cannot copy the dtypes that are narrower than a byte.
+            tensor = tensor.view(sys.modules["torch"].uint8)
+        tensor = tensor.cpu().contiguous()
     memory = Memory(tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage())
-    return _dtype_name(tensor.dtype), tensor.itemsize, tensor.shape, memory
+    return _dtype_name(dtype), tensor.itemsize, tensor.shape, memory
 
 
-def _check_storage(tensor: "Tensor") -> None:
+def check_storage(tensor: "Tensor") -> None:
     # Sharded training frees a tensor by shrinking its storage and leaves its shape. Reading it would crash.
     stored = tensor.untyped_storage().nbytes()
     if tensor.is_contiguous():
@@ -64,6 +81,7 @@ def describe_packed(jagged: Any) -> tuple[str, int, Sequence[int], list[int], Me
         return None
     values, offsets = jagged._values, jagged._offsets.tolist()
     if offsets[0] != 0 or offsets[-1] != values.shape[0]:
+        check_storage(values)
         values = values[offsets[0] : offsets[-1]]
     dtype, element_bytes, shape, memory = describe(values)
     return dtype, element_bytes, shape, offsets, memory
@@ -74,6 +92,7 @@ def nested_rows(nested: Any) -> Sequence["Tensor"]:
     if axis is None:
         return nested.unbind()  # type: ignore[no-any-return]
     values, starts = nested._values, nested._offsets.tolist()
+    check_storage(values)
     lengths = [end - start for start, end in pairwise(starts)] if nested._lengths is None else nested._lengths.tolist()
     return [values.narrow(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 
