@@ -1,0 +1,123 @@
+import asyncio
+import contextlib
+import gc
+import os
+
+import psutil
+import pytest
+
+import headrace
+from support.child import say, wait_for_test
+from support.deployments import MIB, status, used_bytes
+from support.rows import numbered
+from support.waiting import wait_until
+
+pytestmark = pytest.mark.usefixtures("transport")
+
+
+def arenas():
+    """`{inode: bytes that the system has given it}` for the shared memory files that this process has open."""
+    files = {}
+    for entry in list(os.scandir("/proc/self/fd")):
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(entry).startswith("/memfd:"):
+                files[entry.stat().st_ino] = entry.stat().st_blocks * 512
+    return files
+
+
+def leave_two_of_a_large_batch(partition):
+    keys = numbered(256)
+    partition.put({"blob": [bytes([row % 2]) * (2 * MIB) for row in range(2)] * 128}, keys)
+    partition.clear(keys[1:-1])
+
+
+def assert_two_are_intact(partition):
+    assert partition.get(["k0", "k255"])["blob"] == [b"\0" * (2 * MIB), b"\1" * (2 * MIB)]
+
+
+def test_the_cleared_part_of_a_batch_is_reusable_at_once():
+    with headrace.serve(520 * MIB) as server, headrace.connect(server.address) as client:
+        train = client.partition("train")
+        leave_two_of_a_large_batch(train)
+        train.put({"blob": [b"\2" * (2 * MIB)] * 254}, timeout=0)
+        assert_two_are_intact(train)
+
+
+def test_cleared_space_goes_back_to_the_system_after_the_idle_period():
+    others = arenas()
+    with headrace.serve(520 * MIB, keep_warm=1) as server, headrace.connect(server.address) as client:
+        train = client.partition("train")
+        leave_two_of_a_large_batch(train)
+        [arena] = arenas().keys() - others.keys()
+        wait_until(lambda: 4 * MIB <= arenas()[arena] < 8 * MIB)
+        [unit] = status(server.address)["units"]
+        assert unit["used_bytes"] == 4 * MIB <= unit["resident_bytes"] < 8 * MIB
+        train.put({"blob": [b"\2" * (16 * MIB)]}, ["later"])
+        assert train.get(["later"])["blob"] == [b"\2" * (16 * MIB)]
+        assert_two_are_intact(train)
+
+
+def test_cleared_space_stays_warm_until_then(address, partition):
+    partition.put({"blob": [bytes(32 * MIB)]}, ["a"])
+    partition.clear(["a"])
+    wait_until(lambda: used_bytes(address) == 0)
+    assert status(address)["units"][0]["resident_bytes"] >= 32 * MIB
+
+
+def footprint(child):
+    process = psutil.Process(child.pid)
+    memory = process.memory_info()
+    return process.num_fds(), process.num_threads(), memory.rss - memory.shared
+
+
+def test_a_long_run_leaves_client_and_server_flat(processes):
+    server = processes.serve("--memory", "32M")
+    address = server.address
+
+    def work():
+        train = headrace.connect(address).partition("train")
+        for phase in range(2):
+            for step in range(1200 if phase else 300):
+                keys = numbered(64, f"{phase}-{step}-")
+                train.put({"blob": [bytes(1000 + step % 7)] * 64}, keys, tags=[{"note": "n" * 200}] * 64)
+                train.get(keys)
+                with train.take("task", ["blob"], 64) as batch:
+                    batch.put({"score": [0.5] * 64})
+                asyncio.run(train.clear_async(keys))
+                if step % 20 == 0:
+                    with headrace.connect(address) as visitor:
+                        visitor.partition("train").put({"blob": [b"x"]}, ["visit"])
+                        visitor.partition("train").clear(["visit"])
+            gc.collect()
+            say("done")
+            wait_for_test()
+
+    def measure():
+        assert worker.hear() == "done"
+        wait_until(lambda: used_bytes(address) == 0)
+        return [footprint(worker), footprint(server)]
+
+    worker = processes.call(work)
+    warm = measure()
+    worker.resume()
+    for (descriptors, threads, memory), after in zip(warm, measure(), strict=True):
+        # A connection may still be closing. Keeping 30 bytes for each row would exceed the margin on memory.
+        assert after[0] <= descriptors + 2
+        assert after[1] <= threads
+        assert after[2] <= memory + 2 * MIB
+
+
+def test_closed_servers_and_clients_leave_nothing_behind(processes):
+    def cycle():
+        footprints = []
+        for _ in range(25):
+            with headrace.serve("16M") as server, headrace.connect(server.address) as client:
+                client.partition("train").put({"x": [bytes(1 << 20)]})
+            process = psutil.Process()
+            footprints.append((process.num_fds(), process.num_threads()))
+        return footprints
+
+    descriptors, threads = zip(*processes.call(cycle).hear(), strict=True)
+    # The least of several, since closing goes on in the background.
+    assert min(descriptors[-5:]) <= descriptors[0]
+    assert min(threads[-5:]) <= threads[0]

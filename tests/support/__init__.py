@@ -1,0 +1,1 @@
+"""Helpers that tests share. Importing them imports neither torch nor NumPy."""

@@ -1,0 +1,42 @@
+"""Starting deployments, and looking into them through the command."""
+
+import contextlib
+import json
+
+import headrace
+from support.processes import Processes, run_command
+from support.waiting import wait_until
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+def start_cluster(processes, units, memory):
+    """A controller and its units, each in a process of its own."""
+    controller = processes.serve("--controller-only")
+    return controller, [processes.serve("--join", controller.address, "--memory", str(memory)) for _ in range(units)]
+
+
+@contextlib.contextmanager
+def deploy(units, memory):
+    """Gives the address. A deployment of one unit is embedded."""
+    if units == 1:
+        with headrace.serve(memory) as server:
+            yield server.address
+    else:
+        with Processes() as processes:
+            yield start_cluster(processes, units, memory)[0].address
+
+
+def status(address):
+    finished = run_command("status", address, "--json")
+    assert finished.returncode == 0, finished.stderr
+    return json.loads(finished.stdout)
+
+
+def used_bytes(address):
+    return sum(unit["used_bytes"] for unit in status(address)["units"])
+
+
+def wait_for_takes(address, count):
+    wait_until(lambda: status(address)["waiting_takes"] == count)
