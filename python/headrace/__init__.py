@@ -3,34 +3,40 @@
 Start a server with `serve`, reach it from any process with `connect`, and work on its partitions.
 """
 
-from . import _native
+from . import _installation, _native
 from ._batch import Batch
 from ._client import Client, connect, connect_async
 from ._errors import (
     AuthenticationError,
     CorruptDataError,
     DeadlineError,
+    DrainedError,
     Error,
     InvalidInputError,
     NotFoundError,
     StoreFullError,
     UnavailableError,
 )
-from ._partition import Partition
+from ._partition import Changes, Partition, Row
 from ._server import Server, serve, serve_async
 
 __version__ = _native.VERSION
 
+_installation.warn_if_mixed()
+
 __all__ = [
     "AuthenticationError",
     "Batch",
+    "Changes",
     "Client",
     "CorruptDataError",
     "DeadlineError",
+    "DrainedError",
     "Error",
     "InvalidInputError",
     "NotFoundError",
     "Partition",
+    "Row",
     "Server",
     "StoreFullError",
     "UnavailableError",

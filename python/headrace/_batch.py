@@ -1,49 +1,48 @@
 from typing import Any
 
 from . import _native, _operations
+from ._codec.decoding import decode_columns
 from ._native import PUT_TIMEOUT
-from ._operations import Columns, Tag, Tags, only
+from ._operations import Columns, Group, Tag, Tags, only
 from ._running import run, run_async
 
 
 class Batch:
     """Rows that a task has taken. No other consumer of that task gets them while this one holds them.
 
-    They are offered again if the `with` block raises, if the batch is released or garbage collected, or if the
-    process dies.
+    They are offered again if the `with` block raises, if the batch is released or garbage collected, if its lease
+    runs out, or if the process dies.
 
     Attributes:
         keys: Each row's key, or `None` where it has none.
+        groups: Each row's group, or `None`.
         tags: Each row's tag, as it was when the row was taken.
         data: `{field: column}` for the fields that the take asked for.
     """
 
-    def __init__(
-        self,
-        client: _native.Client,
-        partition: str,
-        lease: _native.Lease,
-        rows: _native.Rows,
-        keys: list[str | None],
-        tags: list[Tag],
-        data: dict[str, Any],
-    ) -> None:
+    def __init__(self, client: _native.Client, partition: str, taken: Any) -> None:
         self._client = client
         self._partition = partition
-        self._lease = lease
-        self._rows = rows
-        self.keys = keys
-        self.tags = tags
-        self.data = data
+        self._lease: _native.Lease = taken[0]
+        self._rows: _native.Rows = taken[1]
+        self.keys: list[str | None] = taken[2][0]
+        self.groups: list[Group | None] = taken[2][1]
+        self.tags: list[Tag] = taken[2][2]
+        try:
+            self.data: dict[str, Any] = decode_columns(taken[3])
+        except BaseException:
+            # The traceback would otherwise keep the lease alive.
+            self.release()
+            raise
 
     def put(self, columns: Columns | None = None, *, tags: Tags | None = None, timeout: float = PUT_TIMEOUT) -> None:
         """Write more columns or tags to these rows. If one of them has been cleared, that is a `NotFoundError`."""
-        run(_operations.put(self._client, self._partition, self._rows, columns, tags, timeout))
+        run(_operations.put(self._client, self._partition, self._rows, columns, tags, None, timeout))
 
     async def put_async(
         self, columns: Columns | None = None, *, tags: Tags | None = None, timeout: float = PUT_TIMEOUT
     ) -> None:
-        await run_async(_operations.put(self._client, self._partition, self._rows, columns, tags, timeout))
+        await run_async(_operations.put(self._client, self._partition, self._rows, columns, tags, None, timeout))
 
     def clear(self) -> None:
         """Remove these rows, for all tasks."""

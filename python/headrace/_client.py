@@ -3,6 +3,7 @@ from typing import Any
 
 from . import _native
 from ._errors import InvalidInputError
+from ._operations import only
 from ._partition import Partition
 from ._running import Opening, Steps, run, run_async
 
@@ -22,6 +23,26 @@ class Client:
     def partition(self, name: str) -> Partition:
         """A handle on a partition, which comes into being with its first row."""
         return Partition(self._native, name)
+
+    def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Write all partitions, as they are at one moment, to one file. Writers and consumers may go on meanwhile.
+
+        The file appears whole or not at all. Rows that are taken but not acknowledged are saved as not yet taken.
+        """
+        self._native.save_checkpoint(path).wait()
+
+    async def save_checkpoint_async(self, path: str | os.PathLike[str]) -> None:
+        await run_async(only(self._native.save_checkpoint(path)))
+
+    def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Replace all partitions with those of a checkpoint. If that fails, nothing has changed.
+
+        Values in it may be pickles, so load only what you trust.
+        """
+        self._native.load_checkpoint(path).wait()
+
+    async def load_checkpoint_async(self, path: str | os.PathLike[str]) -> None:
+        await run_async(only(self._native.load_checkpoint(path)))
 
     def close(self) -> None:
         """Fail the calls in flight and all later ones. Unacknowledged batches are offered again."""

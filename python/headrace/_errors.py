@@ -37,6 +37,10 @@ class DeadlineError(Error, TimeoutError):
     """The wait ended before the rows came."""
 
 
+class DrainedError(Error, EOFError):
+    """The partition is sealed, and the task has had all of its rows."""
+
+
 # In the order of the error codes.
 _CLASSES = [
     Error,
@@ -47,6 +51,7 @@ _CLASSES = [
     CorruptDataError,
     AuthenticationError,
     DeadlineError,
+    DrainedError,
 ]
 _native.install_errors(_CLASSES)
 for _class in _CLASSES:

@@ -1,6 +1,6 @@
 """The operations that partitions and batches share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _native
@@ -11,6 +11,9 @@ from ._running import Steps
 Columns = Mapping[str, Any]
 Tag = dict[Any, Any]
 Tags = Sequence[Mapping[Any, Any]]
+Group = str | int
+Groups = Iterable[Group]
+Where = Mapping[str, Any]
 
 
 def put(
@@ -19,9 +22,11 @@ def put(
     rows: _native.Rows | None,
     columns: Columns | None,
     tags: Tags | None,
+    groups: Groups | None,
     timeout: float,
 ) -> Steps[None]:
-    yield client.put(partition, rows, None if tags is None else _native.Tags(tags), encode_columns(columns), timeout)
+    encoded_tags = None if tags is None else _native.Tags(tags)
+    yield client.put(partition, rows, encoded_tags, encode_columns(columns), timeout, False, groups)
 
 
 def only(call: _native.Call) -> Steps[Any]:

@@ -1,20 +1,48 @@
-from collections.abc import Iterable
-from typing import Any
+from __future__ import annotations
+
+import builtins
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native, _operations
 from ._batch import Batch
 from ._codec.decoding import decode_columns
-from ._native import PUT_TIMEOUT, TAKE_TIMEOUT, Rows
-from ._operations import Columns, Tag, Tags, only
+from ._errors import DrainedError
+from ._native import PUT_TIMEOUT, Rows
+from ._operations import Columns, Group, Groups, Tag, Tags, Where, only
 from ._running import Opening, Steps, run, run_async
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._options import TakeOptions
+
+Names = Iterable[str]
+
+
+class Row(NamedTuple):
+    """What the controller knows of a row."""
+
+    key: str | None
+    group: Group | None
+    tag: Tag
+
+
+class Changes(NamedTuple):
+    """What has happened to a partition's keyed rows. To follow along, apply `cleared` first."""
+
+    changed: dict[str, Tag]
+    cleared: list[str]
+    cursor: str
 
 
 class Partition:
-    """A table of samples. Each row has an optional key, a tag dict, and the fields written so far."""
+    """A table of samples. Each row has an optional key and group, a tag dict, and the fields written so far."""
 
     def __init__(self, client: _native.Client, name: str) -> None:
         self._client = client
         self._name = name
+        self._streaming = _native.Streaming(client, name)
 
     @property
     def name(self) -> str:
@@ -23,9 +51,10 @@ class Partition:
     def put(
         self,
         columns: Columns | None = None,
-        keys: Iterable[str] | None = None,
+        keys: Names | None = None,
         *,
         tags: Tags | None = None,
+        groups: Groups | None = None,
         timeout: float = PUT_TIMEOUT,
     ) -> None:
         """Write columns, keys and tags, which appear together or not at all.
@@ -35,21 +64,23 @@ class Partition:
                 row. It replaces what the rows had in that field, and may be changed as soon as the put returns.
             keys: Names the rows. Unknown keys are created. Without keys, the rows are new.
             tags: A dict for each row. Its entries replace the stored ones of the same name, and the others stay.
+            groups: A string or an integer for each row, such as its prompt's id.
             timeout: Seconds to wait for room before `StoreFullError`.
         """
-        run(self._put(columns, keys, tags, timeout))
+        run(_operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout))
 
     async def put_async(
         self,
         columns: Columns | None = None,
-        keys: Iterable[str] | None = None,
+        keys: Names | None = None,
         *,
         tags: Tags | None = None,
+        groups: Groups | None = None,
         timeout: float = PUT_TIMEOUT,
     ) -> None:
-        await run_async(self._put(columns, keys, tags, timeout))
+        await run_async(_operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout))
 
-    def get(self, keys: Iterable[str], fields: Iterable[str] | None = None) -> dict[str, Any]:
+    def get(self, keys: Names, fields: Names | None = None) -> dict[str, Any]:
         """Read `{field: column}`, with the rows in the order of `keys`. The result is the caller's own.
 
         Without `fields`, those that all of the rows have. An unknown key, or a named field that a row lacks, is a
@@ -57,22 +88,24 @@ class Partition:
         """
         return run(self._get(keys, fields))
 
-    async def get_async(self, keys: Iterable[str], fields: Iterable[str] | None = None) -> dict[str, Any]:
+    async def get_async(self, keys: Names, fields: Names | None = None) -> dict[str, Any]:
         return await run_async(self._get(keys, fields))
 
-    def list(self) -> dict[str, Tag]:
-        """`{key: tag}` for the rows that have a key, oldest first."""
-        return run(self._list())
+    def list(self, where: Where | None = None) -> dict[str, Tag]:
+        """`{key: tag}` for the rows that have a key and pass `where`, oldest first."""
+        return run(self._list(where))
 
-    async def list_async(self) -> dict[str, Tag]:
-        return await run_async(self._list())
+    async def list_async(self, where: Where | None = None) -> dict[str, Tag]:
+        return await run_async(self._list(where))
 
-    def clear(self, keys: Iterable[str]) -> None:
-        """Remove rows and free their space. Unknown keys are ignored."""
-        self._client.clear(self._name, Rows.by_key(keys)).wait()
+    def clear(self, keys: Names | None = None, *, where: Where | None = None, groups: Groups | None = None) -> None:
+        """Remove the rows that meet all of the given conditions, and free their space. Unknown keys are ignored."""
+        self._client.clear(self._name, _by_key(keys), where, groups).wait()
 
-    async def clear_async(self, keys: Iterable[str]) -> None:
-        await run_async(only(self._client.clear(self._name, Rows.by_key(keys))))
+    async def clear_async(
+        self, keys: Names | None = None, *, where: Where | None = None, groups: Groups | None = None
+    ) -> None:
+        await run_async(only(self._client.clear(self._name, _by_key(keys), where, groups)))
 
     def remove(self) -> None:
         """Remove the partition with all of its rows. A later put starts it afresh."""
@@ -81,42 +114,138 @@ class Partition:
     async def remove_async(self) -> None:
         await run_async(only(self._client.remove(self._name)))
 
-    def take(self, task: str, fields: Iterable[str], rows: int, *, timeout: float = TAKE_TIMEOUT) -> Batch:
-        """Wait for exactly `rows` rows that have all of `fields` and that `task` has not had, oldest first.
+    def take(self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]) -> Batch:
+        """Wait for `rows` rows that have all of `fields` and that `task` has not had, oldest first.
 
-        Use the batch in a `with` block: it is acknowledged on a clean exit, and offered again otherwise. After
-        `timeout` seconds, a `DeadlineError` says what was missing.
+        Use the batch in a `with` block: it is acknowledged on a clean exit, and offered again otherwise. The last
+        batch of a sealed partition may be short, and after it comes `DrainedError`.
         """
-        return run(self._take(task, fields, rows, timeout))
+        return run(self._take(self._streaming.take(task, fields, rows, options)))
 
     def take_async(
-        self, task: str, fields: Iterable[str], rows: int, *, timeout: float = TAKE_TIMEOUT
+        self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]
     ) -> Opening[Batch]:
         """`take`, for `await` or `async with`."""
-        return Opening(run_async(self._take(task, fields, rows, timeout)))
+
+        async def take() -> Batch:
+            return await run_async(self._take(self._streaming.take(task, fields, rows, options)))
+
+        return Opening(take())
+
+    def stream(
+        self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]
+    ) -> Generator[Batch, None, None]:
+        """One `take` after another, until the partition is sealed and drained.
+
+        A batch is acknowledged when the next is asked for. If the loop is left early, the batch in hand is offered
+        again. `where` is read anew for each batch, so a bound in it can be moved along.
+        """
+        return self._stream(self._requests(task, fields, rows, options))
+
+    def stream_async(
+        self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]
+    ) -> AsyncGenerator[Batch, None]:
+        """`stream`, for `async for`."""
+        return self._stream_async(self._requests(task, fields, rows, options))
+
+    def seal(self) -> None:
+        """Declare that no more rows will come. Columns and tags can still be written."""
+        self._streaming.seal().wait()
+
+    async def seal_async(self) -> None:
+        await run_async(only(self._streaming.seal()))
+
+    def set_lifetime(self, *, tasks: Names = (), ttl: float | None = None) -> None:
+        """Have each row cleared once all of `tasks` have acknowledged it, or `ttl` seconds after it was created.
+
+        It replaces the last setting, and applies to the rows that are stored already.
+        """
+        self._streaming.set_lifetime(tasks, ttl).wait()
+
+    async def set_lifetime_async(self, *, tasks: Names = (), ttl: float | None = None) -> None:
+        await run_async(only(self._streaming.set_lifetime(tasks, ttl)))
+
+    def incomplete_groups(self, group_size: int, fields: Names = ()) -> dict[Group, int]:
+        """The groups in which fewer than `group_size` rows have all of `fields`, oldest first, with how many do."""
+        return run(only(self._streaming.incomplete_groups(group_size, fields)))  # type: ignore[no-any-return]
+
+    async def incomplete_groups_async(self, group_size: int, fields: Names = ()) -> dict[Group, int]:
+        return await run_async(only(self._streaming.incomplete_groups(group_size, fields)))  # type: ignore[no-any-return]
+
+    def set_aside(self, task: str) -> builtins.list[Row]:
+        """The rows on which `task` has used up its `max_attempts`."""
+        return run(self._set_aside(task))
+
+    async def set_aside_async(self, task: str) -> builtins.list[Row]:
+        return await run_async(self._set_aside(task))
+
+    def retry(self, task: str) -> None:
+        """Offer `task` the rows that were set aside."""
+        self._streaming.set_aside(task, True).wait()
+
+    async def retry_async(self, task: str) -> None:
+        await run_async(only(self._streaming.set_aside(task, True)))
+
+    def changes(self, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0) -> Changes:
+        """The keys that were written or cleared since `cursor`, waiting up to `timeout` seconds for there to be any.
+
+        Without a cursor, every key counts as written. `where` applies to the written rows. A cursor that is too old is
+        a `NotFoundError`.
+        """
+        return Changes(*self._streaming.changes(cursor, where, timeout).wait())
+
+    async def changes_async(
+        self, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0
+    ) -> Changes:
+        return Changes(*await run_async(only(self._streaming.changes(cursor, where, timeout))))
 
     def __repr__(self) -> str:
         return f"<headrace.Partition {self._name!r}>"
 
-    def _put(
-        self, columns: Columns | None, keys: Iterable[str] | None, tags: Tags | None, timeout: float
-    ) -> Steps[None]:
-        rows = None if keys is None else Rows.by_key(keys)
-        return _operations.put(self._client, self._name, rows, columns, tags, timeout)
-
-    def _get(self, keys: Iterable[str], fields: Iterable[str] | None) -> Steps[dict[str, Any]]:
+    def _get(self, keys: Names, fields: Names | None) -> Steps[dict[str, Any]]:
         columns, _, _ = yield self._client.get(self._name, Rows.by_key(keys), fields)
         return decode_columns(columns)
 
-    def _list(self) -> Steps[dict[str, Tag]]:
-        partitions: dict[str, dict[str, Tag]] = yield self._client.list(self._name)
+    def _list(self, where: Where | None) -> Steps[dict[str, Tag]]:
+        partitions: dict[str, dict[str, Tag]] = yield self._client.list(self._name, where)
         return partitions.get(self._name, {})
 
-    def _take(self, task: str, fields: Iterable[str], count: int, timeout: float) -> Steps[Batch]:
-        lease, rows, keys, tags, columns = yield self._client.take(self._name, task, fields, count, timeout)
-        try:
-            return Batch(self._client, self._name, lease, rows, keys, tags, decode_columns(columns))
-        except BaseException:
-            # The traceback would otherwise keep the lease alive.
-            lease.release()
-            raise
+    def _set_aside(self, task: str) -> Steps[builtins.list[Row]]:
+        return [*map(Row, *(yield self._streaming.set_aside(task, False)))]
+
+    def _take(self, request: _native.Call) -> Steps[Batch]:
+        return Batch(self._client, self._name, (yield request))
+
+    def _requests(
+        self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any]
+    ) -> Callable[..., _native.Call]:
+        """Makes the same take again and again. A malformed one fails here, before the first is asked for."""
+        names = fields if isinstance(fields, str) or not isinstance(fields, Iterable) else [*fields]
+
+        def request(**overrides: Any) -> _native.Call:
+            return self._streaming.take(task, names, rows, {**options, **overrides})
+
+        request()
+        return request
+
+    def _stream(self, request: Callable[[], _native.Call]) -> Generator[Batch, None, None]:
+        while True:
+            try:
+                batch = run(self._take(request()))
+            except DrainedError:
+                return
+            with batch:
+                yield batch
+
+    async def _stream_async(self, request: Callable[[], _native.Call]) -> AsyncGenerator[Batch, None]:
+        while True:
+            try:
+                batch = await run_async(self._take(request()))
+            except DrainedError:
+                return
+            async with batch:
+                yield batch
+
+
+def _by_key(keys: Names | None) -> Rows | None:
+    return None if keys is None else Rows.by_key(keys)

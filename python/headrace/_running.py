@@ -9,7 +9,7 @@ import os
 import weakref
 from collections.abc import Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from . import _native
 
@@ -50,7 +50,7 @@ async def run_async(steps: Steps[T]) -> T:
 class _Bridge:
     """Wakes one event loop's futures. Only the loop holds it, so its descriptor closes with the loop."""
 
-    _by_loop: "weakref.WeakValueDictionary[int, _Bridge]" = weakref.WeakValueDictionary()
+    _by_loop: ClassVar["weakref.WeakValueDictionary[int, _Bridge]"] = weakref.WeakValueDictionary()
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
@@ -99,7 +99,7 @@ class Opening(Coroutine[Any, Any, Resource]):
     def send(self, value: Any) -> Any:
         return self._coroutine.send(value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         return self._coroutine.throw(*error)
 
     def close(self) -> None:

@@ -1,45 +1,91 @@
 """TransferQueue's API, on Headrace. Importing it imports neither torch nor Ray."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .client import TransferQueueClient
 from .interface import (
     async_kv_batch_get,
     async_kv_batch_get_by_meta,
     async_kv_batch_put,
+    async_kv_changes,
     async_kv_clear,
     async_kv_list,
     async_kv_put,
     close,
     get_client,
+    get_metrics_endpoint,
     init,
     kv_batch_get,
     kv_batch_get_by_meta,
     kv_batch_put,
+    kv_changes,
     kv_clear,
     kv_list,
     kv_put,
+    load_checkpoint,
+    save_checkpoint,
 )
 from .metadata import BatchMeta, KVBatchMeta
+from .sampler import BaseSampler, GRPOGroupNSampler, RankAwareSampler, SeqlenBalancedSampler, SequentialSampler
+from .storage import StorageKeyNotFoundError
+
+if TYPE_CHECKING:
+    from .dataloader import StreamingDataLoader, StreamingDataset
 
 # The version of TransferQueue that this implements. Callers gate features on it.
 __version__ = "0.1.11"
 
 __all__ = [
+    "BaseSampler",
     "BatchMeta",
+    "GRPOGroupNSampler",
     "KVBatchMeta",
+    "RankAwareSampler",
+    "SeqlenBalancedSampler",
+    "SequentialSampler",
+    "StorageKeyNotFoundError",
+    "StreamingDataLoader",
+    "StreamingDataset",
     "TransferQueueClient",
     "async_kv_batch_get",
     "async_kv_batch_get_by_meta",
     "async_kv_batch_put",
+    "async_kv_changes",
     "async_kv_clear",
     "async_kv_list",
     "async_kv_put",
     "close",
     "get_client",
+    "get_metrics_endpoint",
     "init",
     "kv_batch_get",
     "kv_batch_get_by_meta",
     "kv_batch_put",
+    "kv_changes",
     "kv_clear",
     "kv_list",
     "kv_put",
+    "load_checkpoint",
+    "save_checkpoint",
 ]
+
+# Names that need torch or Ray, and names that only 0.1.4 had at the top, each with its module.
+_ON_DEMAND = {
+    "StreamingDataLoader": "dataloader",
+    "StreamingDataset": "dataloader",
+    "AsyncTransferQueueClient": "client",
+    "SimpleStorageUnit": "storage.simple_storage",
+    "TransferQueueController": "controller",
+    "ZMQServerInfo": "utils.zmq_utils",
+    "get_placement_group": "utils.common",
+    "process_zmq_server_info": "utils.zmq_utils",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("controller", "dataloader"):
+        return importlib.import_module(f".{name}", __name__)
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_ON_DEMAND[name]}", __name__), name)

@@ -24,7 +24,7 @@ def over_defaults(conf: Any) -> Any:
     if conf is not None:
         # Resolved here, since a block's interpolations may point outside of it.
         plain = OmegaConf.to_container(conf, resolve=True) if OmegaConf.is_config(conf) else dict(conf)
-        merged.merge_with(OmegaConf.create(plain, flags=flags))  # type: ignore[arg-type]
+        merged.merge_with(OmegaConf.create(plain, flags=flags))
     _check(merged)
     return merged
 
@@ -41,10 +41,10 @@ def _check(config: Any) -> None:
         logger.warning("metrics are not available; no exporter is started")
 
 
-def unit_infos(block: Any) -> list[Any]:
+def unit_infos(block: Any, *, is_legacy: bool) -> list[Any]:
     """The `ZMQServerInfo` of each unit in a `backend.SimpleStorage` block."""
     infos = block.get("zmq_info")
-    if infos is None and (infos := block.get("storage_unit_infos")) is not None:
+    if infos is None and (infos := block.get("storage_unit_infos")) is not None and not is_legacy:
         warnings.warn("`storage_unit_infos` is now `zmq_info`", DeprecationWarning, stacklevel=3)
     if infos is None:
         raise ValueError("the storage configuration has no `zmq_info`")

@@ -1,5 +1,6 @@
 """Finds or starts a deployment: at `HEADRACE_ADDRESS` if that is set, else on Ray, else in this process."""
 
+import contextlib
 import importlib.util
 import os
 import sys
@@ -11,6 +12,7 @@ import headrace
 from headrace._client import ADDRESS_VARIABLE
 
 from . import _config
+from ._governor import Governor, sampler_from
 from ._server_info import describe_server
 from .utils.enum_utils import Role
 
@@ -36,16 +38,16 @@ def find() -> Deployment | None:
     return None
 
 
-def find_or_start(conf: Any) -> tuple[Deployment, bool]:
-    """Also says whether `conf` was used."""
+def find_or_start(conf: Any) -> Deployment:
+    """A server at `HEADRACE_ADDRESS` counts as started by the first live process that gives it a configuration."""
     if address := os.environ.get(ADDRESS_VARIABLE):
-        return _at(address, _config.over_defaults(conf)), conf is not None
+        deployment = _at(address, _config.over_defaults(conf))
+        return deployment if conf is None else _govern(deployment)
     if _has_ray():
         from . import _ray_deployment
 
-        deployment = _ray_deployment.find_or_start(conf)
-        return deployment, deployment.stop is not None
-    return _embed(_config.over_defaults(conf)), True
+        return _ray_deployment.find_or_start(conf)
+    return _embed(_config.over_defaults(conf))
 
 
 def _has_ray() -> bool:
@@ -60,16 +62,21 @@ def _at(address: str, config: Any) -> Deployment:
     return Deployment(config, controller=address)
 
 
+def _govern(deployment: Deployment) -> Deployment:
+    settings = deployment.config.controller
+    if governor := Governor.claim(settings.zmq_info, sampler_from(settings.sampler), settings.polling_mode):
+        deployment.stop = governor.close
+    return deployment
+
+
 def _embed(config: Any) -> Deployment:
-    server = headrace.serve(config.backend[_config.BACKEND].get("memory"))
-    # Child processes find it by this.
-    os.environ[ADDRESS_VARIABLE] = server.address
-
-    def stop() -> None:
-        if os.environ.get(ADDRESS_VARIABLE) == server.address:
-            del os.environ[ADDRESS_VARIABLE]
-        server.close()
-
-    deployment = _at(server.address, config)
-    deployment.stop = stop
+    with contextlib.ExitStack() as cleanup:
+        server = cleanup.enter_context(headrace.serve(config.backend[_config.BACKEND].get("memory")))
+        deployment = _govern(_at(server.address, config))
+        if deployment.stop is not None:
+            cleanup.callback(deployment.stop)
+        # Child processes find it by this.
+        os.environ[ADDRESS_VARIABLE] = server.address
+        cleanup.callback(os.environ.pop, ADDRESS_VARIABLE, None)
+        deployment.stop = cleanup.pop_all().close
     return deployment

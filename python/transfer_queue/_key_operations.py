@@ -3,9 +3,10 @@
 import warnings
 from typing import Any
 
-from headrace import NotFoundError, _native
+from headrace import Changes, NotFoundError, _native
 from headrace._codec.containers import is_tensordict
 from headrace._native import PUT_TIMEOUT, Rows
+from headrace._operations import Where
 from headrace._running import Steps
 
 from . import _values
@@ -16,7 +17,7 @@ Client = _native.Client
 Keys = str | list[str]
 
 
-def key_list(keys: Keys) -> list[str]:
+def key_list(keys: Keys | None) -> list[str]:
     if isinstance(keys, str):
         return [keys]
     if not isinstance(keys, list):
@@ -62,7 +63,7 @@ def _publish(
     client: Client, keys: list[str], partition: str, columns: _native.Columns, tags: Any
 ) -> Steps[KVBatchMeta]:
     encoded_tags = None if tags is None else _values.encode_tags(tags)
-    merged, fields = yield client.put(partition, Rows.by_key(keys), encoded_tags, columns, PUT_TIMEOUT, True)
+    merged, fields, _ = yield client.put(partition, Rows.by_key(keys), encoded_tags, columns, PUT_TIMEOUT, True)
     return KVBatchMeta._issue(list(keys), merged, partition, fields)
 
 
@@ -92,9 +93,14 @@ def _selection(fields: Keys | None) -> list[str] | None:
     return None if fields is None else [fields] if isinstance(fields, str) else sorted(fields)
 
 
-def list_keys(client: Client, partition: str | None) -> Steps[dict[str, dict[str, Any]]]:
-    return (yield client.list(partition))  # type: ignore[no-any-return]
+def list_keys(client: Client, partition: str | None, where: Where | None = None) -> Steps[dict[str, dict[str, Any]]]:
+    return (yield client.list(partition, where))  # type: ignore[no-any-return]
 
 
-def clear(client: Client, keys: Keys, partition: str) -> Steps[None]:
-    yield client.clear(partition, Rows.by_key(key_list(keys)))
+def clear(client: Client, keys: Keys | None, partition: str, where: Where | None) -> Steps[None]:
+    rows = None if keys is None and where is not None else Rows.by_key(key_list(keys))
+    yield client.clear(partition, rows, where)
+
+
+def changes(client: Client, partition: str, cursor: str | None, where: Where | None, timeout: float) -> Steps[Changes]:
+    return Changes(*(yield _native.Streaming(client, partition).changes(cursor, where, timeout)))

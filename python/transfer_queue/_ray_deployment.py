@@ -13,6 +13,7 @@ from headrace import UnavailableError
 
 from . import _config
 from ._deployment import Deployment
+from ._governor import sampler_from
 from .controller import TransferQueueController
 from .storage.simple_storage import SimpleStorageUnit
 
@@ -46,15 +47,17 @@ def find_or_start(conf: Any) -> Deployment:
 def _start(config: Any) -> Deployment | None:
     """`None` if another process was first."""
     block = config.backend[_config.BACKEND]
-    nodes = _eligible_nodes(block.required_node_resource)
+    sampler, nodes = sampler_from(config.controller.sampler), _eligible_nodes(block.required_node_resource)
     try:
-        controller = TransferQueueController.options(name=CONTROLLER_NAME, namespace=NAMESPACE).remote()
+        actor_class = TransferQueueController.options(name=CONTROLLER_NAME, namespace=NAMESPACE)
+        controller = actor_class.remote(sampler=sampler, polling_mode=config.controller.polling_mode)
     except ValueError:
         if _actor(CONTROLLER_NAME) is None:
             raise
         return None
 
-    deadline, units = time.monotonic() + START_SECONDS_MAX, {}
+    deadline = time.monotonic() + START_SECONDS_MAX
+    units: dict[str, Any] = {}
     stop = functools.partial(_kill, controller, units)
     try:
         for index, node in enumerate(nodes):

@@ -23,7 +23,7 @@ def encode_batch(data: Any) -> _native.Columns:
 def columns_of(data: Any) -> Iterable[tuple[str, Any]]:
     """A `TensorDict`'s columns. One `NonTensorData` that holds a value for each row is split."""
     non_tensor_data = sys.modules["tensordict"].NonTensorData
-    for field, column in data.items():
+    for field, column in containers.entries(data):
         if type(column) is non_tensor_data and _has_rows(column.data, data.batch_size[0]):
             column = list(column.data)
         yield field, column
@@ -111,3 +111,11 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, datetime.date) and getattr(value, "tzinfo", None) is None:
         return value.isoformat()
     return value
+
+
+def rows_of(column: Any) -> Sequence[Any]:
+    if containers.is_non_tensor(column):
+        return containers.non_tensor_rows(column)
+    if getattr(column, "is_nested", False):
+        return tensors.nested_rows(column)
+    return [column[row] for row in range(len(column))]

@@ -4,10 +4,11 @@ import os
 import threading
 from typing import Any
 
-from headrace import UnavailableError, _native
+from headrace import Changes, UnavailableError, _native
+from headrace._operations import Where
 from headrace._running import run, run_async
 
-from . import _config, _deployment
+from . import _checkpoints, _config, _deployment
 from . import _key_operations as operations
 from ._key_operations import Keys
 from ._kv_meta import KVBatchMeta
@@ -41,7 +42,7 @@ def init(conf: Any = None) -> Any:
     with _lock:
         if _is_attached():
             return conf
-        deployment, is_configured_here = _deployment.find_or_start(conf)
+        deployment = _deployment.find_or_start(conf)
         if deployment.stop is not None:
             _owned, _TQ_STORAGE = deployment, {_config.BACKEND: deployment.units}
         try:
@@ -49,7 +50,7 @@ def init(conf: Any = None) -> Any:
         except BaseException:
             close()
             raise
-        return deployment.config if is_configured_here else conf
+        return conf if deployment.stop is None else deployment.config
 
 
 def close() -> None:
@@ -70,9 +71,32 @@ def get_client() -> TransferQueueClient:
     return _TQ_CLIENT
 
 
+def get_metrics_endpoint() -> str | None:
+    """`None`, since there is no metrics exporter."""
+    return None
+
+
+def save_checkpoint(
+    checkpoint_dir: str | os.PathLike[str], *, include_storage: bool = True, metadata: dict[str, Any] | None = None
+) -> None:
+    """Save all partitions as they are at one moment. Values are always included, whatever `include_storage` says."""
+    _checkpoints.save(_attached_client(), checkpoint_dir, metadata)
+
+
+def load_checkpoint(checkpoint_dir: str | os.PathLike[str]) -> None:
+    """Replace all partitions with a checkpoint's, ours or TransferQueue's. If that fails, nothing has changed."""
+    _checkpoints.load(_attached_client(), checkpoint_dir)
+
+
+def _attached_client() -> TransferQueueClient:
+    if _TQ_CLIENT is None or _TQ_CONTROLLER is None:
+        raise RuntimeError("TransferQueue is not initialized in this process; call init() first")
+    return _TQ_CLIENT
+
+
 def _is_attached() -> bool:
     """To a deployment that is still there."""
-    if _TQ_CLIENT is None:
+    if _TQ_CLIENT is None or _TQ_CONTROLLER is None:
         return False
     try:
         _TQ_CLIENT._native.ping().wait()
@@ -157,19 +181,32 @@ async def async_kv_batch_get_by_meta(meta: KVBatchMeta, select_fields: Keys | No
     return await run_async(operations.batch_get_by_meta(_client(), meta, select_fields))
 
 
-def kv_list(partition_id: str | None = None) -> dict[str, dict[str, Any]]:
-    """`{partition: {key: tag}}`, for one partition or all."""
-    return run(operations.list_keys(_client(), partition_id))
+def kv_list(partition_id: str | None = None, *, where: Where | None = None) -> dict[str, dict[str, Any]]:
+    """`{partition: {key: tag}}`, for one partition or all. With `where`, only the keys whose tags pass."""
+    return run(operations.list_keys(_client(), partition_id, where))
 
 
-async def async_kv_list(partition_id: str | None = None) -> dict[str, dict[str, Any]]:
-    return await run_async(operations.list_keys(_client(), partition_id))
+async def async_kv_list(partition_id: str | None = None, *, where: Where | None = None) -> dict[str, dict[str, Any]]:
+    return await run_async(operations.list_keys(_client(), partition_id, where))
 
 
-def kv_clear(keys: Keys, partition_id: str) -> None:
-    """Remove rows. Unknown keys are ignored."""
-    run(operations.clear(_client(), keys, partition_id))
+def kv_clear(keys: Keys | None, partition_id: str, *, where: Where | None = None) -> None:
+    """Remove rows. Unknown keys are ignored. With `where`, only those whose tags pass, and `keys` may be `None`."""
+    run(operations.clear(_client(), keys, partition_id, where))
 
 
-async def async_kv_clear(keys: Keys, partition_id: str) -> None:
-    await run_async(operations.clear(_client(), keys, partition_id))
+async def async_kv_clear(keys: Keys | None, partition_id: str, *, where: Where | None = None) -> None:
+    await run_async(operations.clear(_client(), keys, partition_id, where))
+
+
+def kv_changes(
+    partition_id: str, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0
+) -> Changes:
+    """The keys that were written or cleared since `cursor`. See `headrace.Partition.changes`."""
+    return run(operations.changes(_client(), partition_id, cursor, where, timeout))
+
+
+async def async_kv_changes(
+    partition_id: str, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0
+) -> Changes:
+    return await run_async(operations.changes(_client(), partition_id, cursor, where, timeout))

@@ -20,12 +20,20 @@ pub struct Arguments {
 
 pub fn run(Arguments { address, json }: &Arguments) -> Result<()> {
     let (summary, units) = raw::status(&Client::connect(address).wait()?).wait()?;
-    let report =
-        if *json { as_json(address, &summary, &units).to_string() } else { as_text(address, &summary, &units) };
+    let report = if *json { to_ascii(&as_json(address, &summary, &units)) } else { as_text(address, &summary, &units) };
     match writeln!(io::stdout(), "{report}") {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
         _ => Ok(()),
     }
+}
+
+/// JSON allows raw control and direction marks that could steer a terminal.
+fn to_ascii(value: &Value) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(printable @ b' '..=b'~') => char::from(printable).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    value.to_string().encode_utf16().map(escape).collect()
 }
 
 fn transport(is_shared: bool) -> &'static str {
@@ -45,10 +53,10 @@ fn as_json(address: &str, summary: &Summary, units: &[UnitStatus]) -> Value {
             "error": usage.as_ref().err().map(ToString::to_string),
         })
     });
-    let partitions = summary.partitions.iter().map(|PartitionSummary { name, rows, bytes, fields, tasks }| {
+    let partitions = summary.partitions.iter().map(|PartitionSummary { name, rows, bytes, fields, tasks, is_sealed }| {
         let tasks =
-            tasks.iter().map(|it| (it.name.clone(), json!({"acknowledged": it.acknowledged, "leased": it.leased})));
-        (name.clone(), json!({"rows": rows, "bytes": bytes, "fields": fields, "tasks": Map::from_iter(tasks)}))
+            tasks.iter().map(|it| (it.name.clone(), json!({"acknowledged": it.acknowledged, "leased": it.leased, "set_aside": it.set_aside})));
+        (name.clone(), json!({"rows": rows, "bytes": bytes, "sealed": is_sealed, "fields": fields, "tasks": Map::from_iter(tasks)}))
     });
     json!({
         "address": address,
@@ -74,14 +82,16 @@ fn as_text(address: &str, summary: &Summary, units: &[UnitStatus]) -> String {
         }
         Err(error) => format!("unit {id}: {error}"),
     }));
-    for PartitionSummary { name, rows, bytes, fields, tasks } in &summary.partitions {
-        lines.push(format!("partition {name:?}: {rows} rows, {}", size::display(*bytes)));
+    for PartitionSummary { name, rows, bytes, fields, tasks, is_sealed } in &summary.partitions {
+        let sealed = if *is_sealed { ", sealed" } else { "" };
+        lines.push(format!("partition {name:?}: {rows} rows, {}{sealed}", size::display(*bytes)));
         lines.extend(fields.iter().map(|(name, rows)| format!("  field {name:?}: {rows} rows")));
-        lines.extend(
-            tasks
-                .iter()
-                .map(|it| format!("  task {:?}: {} acknowledged, {} leased", it.name, it.acknowledged, it.leased)),
-        );
+        lines.extend(tasks.iter().map(|it| {
+            format!(
+                "  task {:?}: {} acknowledged, {} leased, {} set aside",
+                it.name, it.acknowledged, it.leased, it.set_aside
+            )
+        }));
     }
     lines.join("\n")
 }

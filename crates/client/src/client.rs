@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
@@ -7,7 +8,7 @@ use headrace_protocol::{Error, Result, error};
 use tokio::sync::OnceCell;
 
 use crate::session::Session;
-use crate::{Call, Partition};
+use crate::{Call, Partition, raw};
 
 /// How to connect.
 #[derive(Clone, Default)]
@@ -69,6 +70,18 @@ impl Client {
     /// A handle on a partition, which comes into being with its first row.
     pub fn partition(&self, name: &str) -> Partition {
         Partition::new(self.clone(), name)
+    }
+
+    /// Writes all partitions, as they are at one moment, to one file. Writers and consumers may go on meanwhile.
+    ///
+    /// The file appears whole or not at all. Rows that are taken but not acknowledged are saved as not yet taken.
+    pub fn save_checkpoint(&self, path: impl Into<PathBuf>) -> Call<()> {
+        raw::save_checkpoint(self, path.into(), true)
+    }
+
+    /// Replaces all partitions with those of a checkpoint. If that fails, nothing has changed.
+    pub fn load_checkpoint(&self, path: impl Into<PathBuf>) -> Call<()> {
+        raw::load_checkpoint(self, path.into())
     }
 
     /// Fails the calls in flight and all later ones, on every clone. Unacknowledged batches are offered again.

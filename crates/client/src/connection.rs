@@ -59,7 +59,9 @@ impl Connection {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.shared.state.lock().unwrap().failure.is_some()
+        let state = self.shared.state.lock().unwrap();
+        // While nothing is awaited, nobody may have been reading.
+        state.failure.is_some() || (state.waiting.is_empty() && self.shared.outbox.socket().has_peer_closed())
     }
 
     /// Ends all requests, now and from now on, with this error.
@@ -74,7 +76,7 @@ impl Connection {
     /// For a request that makes the server keep something. It is let go of if this fails or is cancelled.
     pub async fn hold<Q: Query>(self: &Arc<Self>, query: Q) -> Result<(Q::Answer, Hold)> {
         let pending = self.shared.send(query.into())?;
-        let hold = Hold { connection: Arc::clone(self), request: Some(pending.id) };
+        let hold = Hold { connection: Arc::clone(self), request: pending.id, is_held: true, has_failed: false };
         Ok((pending.answer().await?, hold))
     }
 }
@@ -184,29 +186,25 @@ impl Drop for Pending<'_> {
 
 /// A lease, reservation or pin, which is released on drop.
 pub struct Hold {
-    connection: Arc<Connection>,
-    request: Option<u64>,
+    pub connection: Arc<Connection>,
+    pub request: u64,
+    /// Of a lease: its release counts as an attempt that failed.
+    pub has_failed: bool,
+    is_held: bool,
 }
 
 impl Hold {
-    pub fn connection(&self) -> &Arc<Connection> {
-        &self.connection
-    }
-
-    pub fn request(&self) -> Option<u64> {
-        self.request
-    }
-
     /// For when the server has ended it in another way.
     pub fn forget(mut self) {
-        self.request = None;
+        self.is_held = false;
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if let Some(request) = self.request {
-            _ = self.connection.shared.post(UNTRACKED, &Release { request }.into());
+        if self.is_held {
+            let release = Release { request: self.request, has_failed: self.has_failed };
+            _ = self.connection.shared.post(UNTRACKED, &release.into());
         }
     }
 }

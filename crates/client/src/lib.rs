@@ -18,26 +18,34 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod checkpoint;
+mod checkpoint_file;
 mod client;
 mod column;
 mod connection;
 mod data;
+mod filter;
 mod gather;
 mod partition;
+mod put;
 #[doc(hidden)]
 pub mod raw;
-mod requests;
+mod rows;
 mod runtime;
 mod session;
 mod tag;
+mod take;
 mod unit;
 
-pub use batch::Batch;
+pub use batch::{Batch, Stream};
 pub use client::{Client, Options};
 pub use column::{Column, Element};
 pub use data::{Data, Values};
+pub use filter::Filter;
 pub use headrace_protocol::{Error, ErrorKind, Result};
 pub use partition::Partition;
-pub use requests::{Put, Take};
+pub use put::Put;
+pub use rows::{Changes, Group, Row};
 pub use runtime::Call;
 pub use tag::{Tag, TagValue};
+pub use take::Take;

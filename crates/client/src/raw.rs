@@ -10,10 +10,11 @@ use headrace_memory::fork::Uninherited;
 use headrace_net::Token;
 use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::messages::{
-    Acknowledge, Fields, Publish, Published, Query, Resolve, Resolved, Rows, Summarize, Summary, Take, Taken, Usage,
+    Acknowledge, Fields, Publish, Published, Query, Resolve, Resolved, RowList, Summarize, Summary, Take, Taken, Usage,
 };
 use headrace_protocol::{ErrorKind, Result, UnitId, ensure};
 
+pub use crate::checkpoint::{Load, load_checkpoint, save_checkpoint};
 use crate::connection::Hold;
 use crate::gather::gather;
 pub use crate::gather::{Gathered, is_uniform};
@@ -29,55 +30,32 @@ pub const TAKE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a read goes on trying while writers keep replacing its cells.
 const REREAD_TIME_MAX: Duration = Duration::from_secs(30);
 
-/// Row ids mean something only to the incarnation of the controller that gave them out. `None` where none are used.
-pub type Issuer = Option<u64>;
-
-fn check_issuer(session: &Session, issuer: Issuer) -> Result<()> {
-    let is_current = issuer.is_none_or(|incarnation| incarnation == session.incarnation);
-    ensure!(is_current, NotFound, "the rows belong to an earlier run of {}", session.controller.name());
-    Ok(())
+/// Asks the controller something that involves no cell bytes.
+pub fn ask<Q: Query<Answer: Send> + Send + 'static>(client: &Client, query: Q) -> Call<Q::Answer> {
+    client.call(|session| async move { session.controller.ask(query).await })
 }
 
-/// Asks the controller something that involves no cell bytes.
-pub fn ask<Q: Query<Answer: Send> + Send + 'static>(client: &Client, query: Q, issuer: Issuer) -> Call<Q::Answer> {
-    client.call(move |session| async move {
-        check_issuer(&session, issuer)?;
-        session.controller.ask(query).await
+/// As [`ask`], for a request that may be kept waiting. Cancelling the call withdraws it.
+pub fn await_answer<Q: Query<Answer: Send> + Send + 'static>(client: &Client, query: Q) -> Call<Q::Answer> {
+    client.call(|session| async move {
+        let (answer, place) = session.controller.hold(query).await?;
+        place.forget();
+        Ok(answer)
     })
 }
 
 /// `parts` are the bytes of the cells, column after column.
-pub fn put(
-    client: &Client,
-    mut publish: Publish,
-    parts: Vec<Bytes>,
-    timeout: Duration,
-    issuer: Issuer,
-) -> Call<Published> {
+pub fn put(client: &Client, publish: Publish, parts: Vec<Bytes>, timeout: Duration) -> Call<Published> {
     client.call(move |session| async move {
-        check_issuer(&session, issuer)?;
         publish.check()?;
         let length = publish.total_bytes();
-        let given: u64 = parts.iter().map(|part| part.len() as u64).sum();
-        ensure!(given == length, InvalidInput, "the columns have {given} bytes where their shapes call for {length}");
-        if length == 0 {
-            return session.controller.ask(publish).await;
-        }
-        let reservation = session.reserve(length, timeout).await?;
-        (publish.unit, publish.allocation) = reservation.place();
-        let space = reservation.fill(parts).await?;
-        // A caller who cancelled during the copy may already have changed the source, so that must be noticed first.
-        crate::runtime::notice_cancellation().await;
-        let published = session.controller.ask(publish).await?;
-        space.forget();
-        Ok(published)
+        session.store(parts, length, timeout, |unit, allocation| Publish { unit, allocation, ..publish }).await
     })
 }
 
 /// The columns of the [`Resolved`] are moved into the [`Gathered`].
-pub fn get(client: &Client, request: Resolve, issuer: Issuer) -> Call<(Resolved, Vec<Gathered>)> {
+pub fn get(client: &Client, request: Resolve) -> Call<(Resolved, Vec<Gathered>)> {
     client.call(move |session| async move {
-        check_issuer(&session, issuer)?;
         check_name("partition", &request.partition)?;
         check_batch(request.rows.len(), request.fields.as_ref().map_or(0, |fields| fields.names.len()))?;
         read(&session, request).await
@@ -95,21 +73,19 @@ async fn read(session: &Session, request: Resolve) -> Result<(Resolved, Vec<Gath
     }
 }
 
-/// The columns of the [`Taken`] are moved into the [`Gathered`].
-pub fn take(client: &Client, mut request: Take) -> Call<(Taken, Vec<Gathered>, Lease)> {
+pub fn take(client: &Client, mut request: Take) -> Call<(RowList, Vec<Gathered>, Lease)> {
     client.call(move |session| async move {
         request.check()?;
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
         loop {
-            let (mut taken, hold) = session.controller.hold(request.clone()).await?;
-            let columns = match gather(&session, std::mem::take(&mut taken.columns), taken.ids.len()).await? {
+            let (Taken { rows, columns }, hold) = session.controller.hold(request.clone()).await?;
+            let columns = match gather(&session, columns, rows.ids.len()).await? {
                 Some(columns) => Ok(columns),
                 None => {
-                    let (partition, rows) = (request.partition.clone(), Rows::by_id(taken.ids.clone()));
-                    let fields = Some(Fields { names: request.fields.clone() });
-                    read(&session, Resolve { partition, rows, fields, lenient: false })
-                        .await
-                        .map(|(_, columns)| columns)
+                    let (partition, fields) =
+                        (request.partition.clone(), Some(Fields { names: request.fields.clone() }));
+                    let again = Resolve { partition, rows: rows.handle(), fields, lenient: false };
+                    read(&session, again).await.map(|(_, columns)| columns)
                 }
             };
             match columns {
@@ -117,32 +93,29 @@ pub fn take(client: &Client, mut request: Take) -> Call<(Taken, Vec<Gathered>, L
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
                 }
-                columns => {
-                    let hold = Uninherited::new(Mutex::new(Some(hold)));
-                    return Ok((taken, columns?, Lease { hold, incarnation: session.incarnation }));
-                }
+                columns => return Ok((rows, columns?, Lease(Uninherited::new(Mutex::new(Some(hold)))))),
             }
         }
     })
 }
 
 /// Keeps taken rows from other consumers. They are offered again if it is dropped. A forked child cannot end it.
-pub struct Lease {
-    hold: Uninherited<Mutex<Option<Hold>>>,
-    incarnation: u64,
-}
+pub struct Lease(Uninherited<Mutex<Option<Hold>>>);
 
 impl Lease {
-    pub fn issuer(&self) -> Issuer {
-        Some(self.incarnation)
+    /// The consumer has got the rows. Only from now on does a release count as an attempt that failed.
+    pub fn note_delivery(&self) {
+        if let Some(hold) = self.0.get() {
+            hold.lock().unwrap().iter_mut().for_each(|hold| hold.has_failed = true);
+        }
     }
 
     /// Does nothing if the lease was already acknowledged or released.
     pub fn acknowledge(&self) -> Call<()> {
         let hold = self.end();
         Call::new(async move {
-            let Some((request, hold)) = hold.and_then(|hold| Some((hold.request()?, hold))) else { return Ok(()) };
-            let acknowledged = hold.connection().ask(Acknowledge { request }).await;
+            let Some(hold) = hold else { return Ok(()) };
+            let acknowledged = hold.connection.ask(Acknowledge { request: hold.request }).await;
             acknowledged.map_err(|error| error.context("cannot acknowledge the batch"))?;
             hold.forget();
             Ok(())
@@ -154,7 +127,7 @@ impl Lease {
     }
 
     fn end(&self) -> Option<Hold> {
-        self.hold.get()?.lock().unwrap().take()
+        self.0.get()?.lock().unwrap().take()
     }
 }
 

@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use headrace_net::{Dialed, Dialer, Token, random};
 use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
-use headrace_protocol::messages::{Directory, Done, Introduce, Reply, Request, Service};
-use headrace_protocol::{Error, ErrorKind, Result, UnitId, error};
+use headrace_protocol::messages::{Directory, Done, Introduce, Query, Reply, Request, Service};
+use headrace_protocol::{AllocationId, Error, ErrorKind, Result, UnitId, ensure, error};
 
 use crate::connection::Connection;
+use crate::runtime::notice_cancellation;
 use crate::unit::{Reservation, Unit};
 
 /// How soon puts notice that a unit has joined or left.
@@ -21,7 +23,7 @@ const WAIT_ON_ONE_UNIT_MAX: Duration = Duration::from_millis(250);
 
 pub struct Session {
     pub controller: Arc<Connection>,
-    pub incarnation: u64,
+    incarnation: u64,
     address: SocketAddr,
     dialer: Dialer,
     directory: Mutex<Known>,
@@ -90,8 +92,31 @@ impl Session {
         Ok(known.units.values().cloned().collect())
     }
 
+    /// Copies `parts`, which have `length` bytes, into a unit, and has the controller take them over by `request`.
+    pub async fn store<Q: Query>(
+        &self,
+        parts: Vec<Bytes>,
+        length: u64,
+        timeout: Duration,
+        request: impl FnOnce(UnitId, AllocationId) -> Q,
+    ) -> Result<Q::Answer> {
+        let given: u64 = parts.iter().map(|part| part.len() as u64).sum();
+        ensure!(given == length, InvalidInput, "the columns have {given} bytes where their shapes call for {length}");
+        if length == 0 {
+            return self.controller.ask(request(0, 0)).await;
+        }
+        let reservation = self.reserve(length, timeout).await?;
+        let (unit, allocation) = reservation.place();
+        let space = reservation.fill(parts).await?;
+        // A caller who cancelled during the copy may already have changed the source, so that must be noticed first.
+        notice_cancellation().await;
+        let answer = self.controller.ask(request(unit, allocation)).await?;
+        space.forget();
+        Ok(answer)
+    }
+
     /// Finds room on this host if there is any, else on another, and else waits for it.
-    pub async fn reserve(&self, length: u64, timeout: Duration) -> Result<Reservation> {
+    async fn reserve(&self, length: u64, timeout: Duration) -> Result<Reservation> {
         let (started, mut wait) = (Instant::now(), Duration::ZERO);
         let mut recent = self.recent_units();
         loop {

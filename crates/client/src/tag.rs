@@ -108,4 +108,4 @@ macro_rules! conversions {
     };
 }
 
-conversions!(bool => Bool, i32 => Int, i64 => Int, f64 => Float, &str => Text, String => Text, Tag => Map);
+conversions!(bool => Bool, i32 => Int, i64 => Int, f64 => Float, Vec<TagValue> => List, &str => Text, String => Text, Tag => Map);

@@ -99,7 +99,7 @@ fn a_batch_is_offered_again_until_it_is_acknowledged() {
         drop(train.take(take.clone()).wait()?);
 
         let batch = train.take(take.clone()).wait()?;
-        assert_eq!((batch.keys(), batch.data().field("ids")?.bytes(1)?), (&[None, None][..], &[6][..]));
+        assert_eq!((&batch.rows()[1].key, batch.data().field("ids")?.bytes(1)?), (&None, &[6][..]));
         batch.put(Put::new().column("reward", Column::texts(["low", "high"]))).wait()?;
         batch.acknowledge().wait()?;
         assert_eq!(kind(train.take(take.timeout(Duration::ZERO)).wait()), Some(ErrorKind::Deadline));

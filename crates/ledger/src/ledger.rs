@@ -1,257 +1,239 @@
-use std::collections::{BTreeMap, HashMap};
+//! The way in. The requests themselves are carried out beside the state that they work on.
+
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use headrace_protocol::limits::check_batch;
-use headrace_protocol::messages::{
-    Clear, List, Listing, Orders, PartitionSummary, Publish, Published, Report, Resolve, Resolved, Summary, Take, Taken,
-};
-use headrace_protocol::{Error, Result, RowId, Ticket, UnitId, ensure, error};
+use headrace_protocol::limits::check_name;
+use headrace_protocol::messages::{Done, Orders, Reply, Report, RequestBody, Summary};
+use headrace_protocol::{Error, Result, Ticket, UnitId, error};
 use indexmap::IndexMap;
 
-use crate::queues::{QueueKey, Queues, Waiter};
-use crate::reading::{self, Selection};
-use crate::table::Table;
-use crate::units::Units;
+use crate::desk::Claim;
+use crate::partition::Partition;
+use crate::rows::Table;
+use crate::shared::Shared;
 
 /// Stands in for a partition that does not exist.
 static EMPTY_TABLE: LazyLock<Table> = LazyLock::new(Table::default);
 
-/// What a take has come to.
-enum Claim {
-    Waiting { partition: String, queue: QueueKey, serial: u64 },
-    Lease { partition: String, task: String, rows: Vec<RowId> },
-}
-
-#[derive(Default)]
 pub struct Ledger {
-    /// In the order of their creation.
-    tables: IndexMap<String, Table>,
-    /// Apart from the tables, since a take may wait for a partition that does not exist yet.
-    queues: HashMap<String, Queues>,
-    claims: BTreeMap<Ticket, Claim>,
-    units: Units,
-    deliveries: Vec<(Ticket, Taken)>,
-    next_row: RowId,
-    last_serial: u64,
-    row_count: u64,
-    rows_max: Option<u64>,
+    /// Those that exist are in the order of their creation. The others are waited for.
+    pub(crate) partitions: IndexMap<String, Partition>,
+    pub(crate) shared: Shared,
+    /// The partitions whose rows have a time to live.
+    pub(crate) expiring: BTreeSet<String>,
 }
 
-fn in_partition(name: &str) -> impl Fn(Error) -> Error {
+pub fn in_partition(name: &str) -> impl Fn(Error) -> Error {
     move |error| error.context(format_args!("partition {name:?}"))
 }
 
 impl Ledger {
-    /// `rows_max` limits the rows of all partitions together.
-    pub fn new(rows_max: Option<u64>) -> Self {
-        Self { rows_max, ..Self::default() }
+    /// `issuer` tells this ledger's row ids from any other's, so it should be random.
+    pub fn new(issuer: u64) -> Self {
+        let mut shared = Shared::default();
+        shared.history.issuer = issuer;
+        Self { partitions: IndexMap::new(), shared, expiring: BTreeSet::new() }
     }
 
-    /// Applies all of a put, or none of it.
-    pub fn publish(&mut self, publish: &Publish) -> Result<Published> {
-        publish.check()?;
-        let (name, has_bytes) = (&publish.partition, publish.total_bytes() > 0);
-        if has_bytes {
-            self.units.check_sealable(publish.unit, publish.allocation)?;
+    /// `None` if the reply, if there is to be one, comes out of [`drain_replies`](Self::drain_replies).
+    pub fn handle(&mut self, ticket: Ticket, request: RequestBody) -> Option<Reply> {
+        use RequestBody::*;
+        let done = |result: Result<()>| Some(result.map(|()| Done {}).into());
+        let later = |result: Result<()>| result.err().map(Reply::from);
+        let earlier = |request| Ticket { request, ..ticket };
+        if let Err(reused) = self.shared.desk.check_unused(ticket) {
+            return Some(reused.into());
         }
-        if publish.row_count == 0 {
-            return Ok(Published::default());
-        }
-        let plan = self.table_or_empty(name).plan(publish).map_err(in_partition(name))?;
-        self.row_count = self.row_count_with(plan.new_rows())?;
+        match request {
+            Publish(publish) => Some(self.publish(&publish).into()),
+            Resolve(resolve) => Some(self.resolve(&resolve).into()),
+            List(list) => Some(self.list(&list).into()),
+            Clear(clear) => done(self.clear(&clear)),
+            Drop(request) => done(self.remove_partition(&request.partition)),
+            Summarize(_) => Some(self.summarize().into()),
+            Release(release) => {
+                self.release(earlier(release.request), release.has_failed);
+                None
+            }
 
-        if has_bytes {
-            self.units.seal(publish.unit, publish.allocation);
-        }
-        let index = self.tables.get_index_of(name);
-        let index = index.unwrap_or_else(|| self.tables.insert_full(name.clone(), Table::default()).0);
-        let table = &mut self.tables[index];
-        let ids = table.apply(plan, &mut self.next_row, &mut self.units);
-        let published = if publish.describe { Selection::new(table, &ids).describe() } else { Published::default() };
-        if let Some(queues) = self.queues.get_mut(name) {
-            queues.reconsider(&ids, table);
-            self.serve_waiters(name);
-        }
-        Ok(published)
-    }
+            Take(take) => later(self.take(ticket, take)),
+            Acknowledge(lease) => done(self.acknowledge(earlier(lease.request))),
+            Seal(seal) => done(self.seal(&seal.partition)),
+            SetLifetime(request) => done(self.set_lifetime(request)),
+            ListSetAside(request) => Some(self.list_set_aside(&request).into()),
+            ListGroups(request) => Some(self.list_groups(&request).into()),
+            Follow(follow) => later(self.follow(ticket, &follow)),
 
-    pub fn resolve(&self, request: &Resolve) -> Result<Resolved> {
-        check_batch(request.rows.len(), 0)?;
-        let table = self.table_or_empty(&request.partition);
-        let ids = table.require(&request.rows);
-        ids.and_then(|ids| Selection::new(table, &ids).resolve(request, &self.units))
-            .map_err(in_partition(&request.partition))
-    }
+            Configure(settings) => done(self.configure(ticket.connection, &settings)),
+            Govern(_) => Some(self.govern(ticket.connection).into()),
+            Fetch(fetch) => later(self.fetch(ticket, fetch)),
+            Describe(request) => Some(self.describe(&request).into()),
+            Retag(request) => done(self.retag(&request)),
+            Survey(survey) => Some(self.survey(&survey).into()),
+            Reset(reset) => done(self.reset(&reset)),
+            Create(request) => Some(self.create(&request.partition).into()),
+            Watch(watch) => later(self.watch(ticket, &watch)),
+            Consult(_) => later(self.consult(ticket)),
+            Verdict(verdict) => done(self.hear_verdict(verdict)),
 
-    pub fn list(&self, request: &List) -> Listing {
-        let partitions = match &request.partition {
-            Some(name) => self.tables.get(name).map(|table| reading::list(name, table)).into_iter().collect(),
-            None => self.tables.iter().map(|(name, table)| reading::list(name, table)).collect(),
-        };
-        Listing { partitions }
-    }
-
-    pub fn clear(&mut self, request: &Clear) -> Result<()> {
-        check_batch(request.rows.len(), 0)?;
-        let Some(table) = self.tables.get_mut(&request.partition) else { return Ok(()) };
-        let ids: Vec<_> = table.look_up(&request.rows)?.into_iter().flatten().collect();
-        let rows_before = table.rows.len();
-        table.remove(&ids, &mut self.units);
-        self.row_count -= (rows_before - table.rows.len()) as u64;
-        self.queues.get_mut(&request.partition).into_iter().for_each(|queues| queues.forget(&ids));
-        Ok(())
-    }
-
-    pub fn drop_partition(&mut self, name: &str) {
-        let Some(table) = self.tables.shift_remove(name) else { return };
-        self.row_count -= table.rows.len() as u64;
-        table.rows.values().flat_map(|row| row.cells()).for_each(|cell| self.units.free(cell));
-        self.queues.get_mut(name).into_iter().for_each(Queues::forget_all);
-        self.drop_unused_queues(name);
-    }
-
-    /// The rows come out of [`drain_deliveries`](Self::drain_deliveries), now or later.
-    pub fn take(&mut self, ticket: Ticket, take: Take) -> Result<()> {
-        take.check()?;
-        ensure!(!self.claims.contains_key(&ticket), InvalidInput, "request {} is still open", ticket.request);
-        if let Some(limit) = self.rows_max {
-            let wanted = take.row_count;
-            ensure!(wanted <= limit, InvalidInput, "a take of {wanted} rows from a store that holds at most {limit}");
-        }
-        self.last_serial += 1;
-        let (partition, queue, serial) = (take.partition.clone(), QueueKey::of(&take), self.last_serial);
-        let table = self.tables.get(&partition).unwrap_or(&EMPTY_TABLE);
-        self.queues.entry(partition.clone()).or_default().enqueue(&queue, serial, Waiter { ticket, take }, table);
-        self.claims.insert(ticket, Claim::Waiting { partition: partition.clone(), queue, serial });
-        self.serve_waiters(&partition);
-        Ok(())
-    }
-
-    pub fn is_waiting(&self, ticket: Ticket) -> bool {
-        matches!(self.claims.get(&ticket), Some(Claim::Waiting { .. }))
-    }
-
-    /// Ends a take if it is still waiting, and says what it lacked.
-    pub fn expire(&mut self, ticket: Ticket) -> Option<Error> {
-        let Some(Claim::Waiting { partition, queue, serial }) = self.claims.get(&ticket) else { return None };
-        let queues = self.queues.get_mut(partition)?;
-        let Take { task, row_count, timeout_ms, .. } = queues.dequeue(queue, *serial)?.take;
-        let reason = self.tables.get(partition).map(|table| queues.explain(queue, table));
-        let error = error!(
-            Deadline,
-            "task {task:?} waited {} s for {row_count} rows of partition {partition:?}: {}",
-            timeout_ms as f64 / 1000.0,
-            reason.as_deref().unwrap_or("nothing has been put in it")
-        );
-        self.release(ticket);
-        Some(error)
-    }
-
-    pub fn acknowledge(&mut self, ticket: Ticket) -> Result<()> {
-        let Some(Claim::Lease { partition, task, rows }) = self.claims.get(&ticket) else {
-            return Err(error!(NotFound, "the batch's lease has ended"));
-        };
-        self.queues.get_mut(partition).into_iter().for_each(|queues| queues.acknowledge(task, rows));
-        self.claims.remove(&ticket);
-        Ok(())
-    }
-
-    /// Ends a wait, or ends a lease so that its rows are offered again.
-    pub fn release(&mut self, ticket: Ticket) {
-        if let Some(partition) = self.end_claim(ticket) {
-            self.serve_waiters(&partition);
+            Cut(cut) => later(self.cut(ticket, cut.with_cells)),
+            TurnPage(request) => Some(self.turn_page(earlier(request.cut)).into()),
+            BeginLoad(_) => done(self.begin_load(ticket)),
+            Stage(stage) => done(self.stage(earlier(stage.load), stage)),
+            Commit(commit) => done(self.commit(earlier(commit.load), commit)),
+            _ => Some(error!(InvalidInput, "a controller does not take that request").into()),
         }
     }
 
-    /// [`release`](Self::release) for all of a connection's tickets.
+    /// Ends all that the connection waits for or holds. Its leases count as failed.
     pub fn disconnect(&mut self, connection: u64) {
-        let tickets: Vec<_> = self.claims.range(Ticket::all_of(connection)).map(|(&ticket, _)| ticket).collect();
-        // All end first, or the rows of one could go to another.
-        let partitions: Vec<_> = tickets.into_iter().filter_map(|ticket| self.end_claim(ticket)).collect();
-        partitions.iter().for_each(|partition| self.serve_waiters(partition));
+        // All end before any is served, or the rows of one could go to another.
+        let tickets = self.shared.desk.tickets_of(connection).into_iter();
+        let mut affected: BTreeSet<_> = tickets.filter_map(|ticket| self.end_claim(ticket, true)).collect();
+        for (name, partition) in &mut self.partitions {
+            if partition.tasks.values_mut().fold(false, |any, task| task.lose_consumer(connection) | any) {
+                affected.insert(name.clone());
+            }
+        }
+        self.lose_host(connection);
+        self.shared.settings.governor.take_if(|governor| *governor == connection);
+        affected.iter().for_each(|name| self.settle(name));
+    }
+
+    /// Moves the time on, to milliseconds since any fixed moment.
+    pub fn advance(&mut self, now_ms: u64) {
+        self.shared.desk.now_ms = now_ms;
+        while let Some(ticket) = self.shared.desk.pop_overdue() {
+            self.expire(ticket);
+        }
+        self.expire_question();
+        let due = self.expiring.iter().filter(|name| self.expiry_of(name).is_some_and(|expiry| expiry <= now_ms));
+        due.cloned().collect::<Vec<_>>().iter().for_each(|name| self.settle(name));
+    }
+
+    /// When [`advance`](Self::advance) has to be called next.
+    pub fn next_deadline(&self) -> Option<u64> {
+        let expiries = self.expiring.iter().filter_map(|name| self.expiry_of(name));
+        expiries.chain(self.shared.desk.next_deadline()).chain(self.shared.host.deadline()).min()
     }
 
     pub fn join_unit(&mut self) -> UnitId {
-        self.units.join()
+        self.shared.units.join()
     }
 
     pub fn hear_unit(&mut self, unit: UnitId, report: &Report) {
-        self.units.hear(unit, report);
+        self.shared.units.hear(unit, report);
     }
 
     /// The unit's cells stay on the books as lost: reading one fails, and takes pass over its row.
     pub fn lose_unit(&mut self, unit: UnitId) {
-        self.units.leave(unit);
-        for (name, table) in &mut self.tables {
-            let damaged = table.note_losses(&self.units);
-            self.queues.get_mut(name).into_iter().for_each(|queues| queues.reconsider(&damaged, table));
+        self.shared.units.leave(unit);
+        for partition in self.partitions.values_mut() {
+            let damaged = partition.table.note_losses(&self.shared.units);
+            partition.reconsider(&damaged, false, &mut self.shared);
         }
     }
 
-    pub fn summarize(&self) -> Summary {
-        let partitions = self.tables.iter().map(|(name, table)| PartitionSummary {
-            name: name.clone(),
-            rows: table.rows.len() as u64,
-            bytes: table.bytes,
-            fields: (table.fields.iter().filter(|(_, field)| !field.ready.is_empty()))
-                .map(|(name, field)| (name.clone(), field.ready.len()))
-                .collect(),
-            tasks: self.queues.get(name).map(Queues::summarize).unwrap_or_default(),
-        });
-        let waiting = self.claims.values().filter(|claim| matches!(claim, Claim::Waiting { .. }));
-        Summary { partitions: partitions.collect(), waiting_takes: waiting.count() as u64 }
-    }
-
-    /// The takes that have got their rows since the last call.
-    pub fn drain_deliveries(&mut self) -> Vec<(Ticket, Taken)> {
-        std::mem::take(&mut self.deliveries)
+    /// The replies to waiting requests that have come due since the last call.
+    pub fn drain_replies(&mut self) -> Vec<(Ticket, Reply)> {
+        self.ask_host();
+        std::mem::take(&mut self.shared.desk.replies)
     }
 
     /// What the units have to be told since the last call.
     pub fn drain_orders(&mut self) -> impl Iterator<Item = (UnitId, Orders)> + use<> {
-        self.units.drain_orders()
+        self.shared.units.drain_orders()
     }
 
-    fn table_or_empty(&self, name: &str) -> &Table {
-        self.tables.get(name).unwrap_or(&EMPTY_TABLE)
+    pub(crate) fn table(&self, name: &str) -> &Table {
+        self.partitions.get(name).map_or(&EMPTY_TABLE, |partition| &partition.table)
     }
 
-    fn row_count_with(&self, added: u64) -> Result<u64> {
-        let (stored, limit) = (self.row_count, self.rows_max.unwrap_or(u64::MAX));
-        ensure!(
-            stored + added <= limit,
-            StoreFull,
-            "Storage capacity exceeded: {stored} rows are stored, {added} more were put, and the limit is {limit}"
-        );
-        Ok(stored + added)
+    pub(crate) fn existing(&self, name: &str) -> Result<&Partition> {
+        let partition = self.partitions.get(name).filter(|partition| partition.exists);
+        partition.ok_or_else(|| error!(NotFound, "there is no partition {name:?}"))
     }
 
-    /// Returns the partition whose waiters may now have enough rows.
-    fn end_claim(&mut self, ticket: Ticket) -> Option<String> {
-        match self.claims.remove(&ticket)? {
-            Claim::Waiting { partition, queue, serial } => {
-                self.queues.get_mut(&partition)?.dequeue(&queue, serial);
-                self.drop_unused_queues(&partition);
-                None
+    /// The partition, which need not exist. [`settle`](Self::settle) drops it again if it is of no use.
+    pub(crate) fn open(&mut self, name: &str) -> Result<(&mut Partition, &mut Shared)> {
+        check_name("partition", name)?;
+        let index = self.partitions.get_index_of(name);
+        let index = index.unwrap_or_else(|| self.partitions.insert_full(name.into(), Partition::new(name)).0);
+        Ok((&mut self.partitions[index], &mut self.shared))
+    }
+
+    /// The partition, created if need be.
+    pub(crate) fn establish(&mut self, name: &str) -> Result<(&mut Partition, &mut Shared)> {
+        if !self.open(name)?.0.exists {
+            let (index, last) = (self.partitions.get_index_of(name), self.partitions.len() - 1);
+            self.partitions.move_index(index.unwrap_or(last), last);
+            self.partitions[last].bring_into_being(&mut self.shared);
+        }
+        self.open(name)
+    }
+
+    /// To be called after any change to a partition: serves those who wait on it.
+    pub(crate) fn settle(&mut self, name: &str) {
+        let Some(partition) = self.partitions.get_mut(name) else { return };
+        partition.settle(&mut self.shared);
+        if partition.is_unused() {
+            self.partitions.shift_remove(name);
+        }
+    }
+
+    /// Ends a wait or a lease whose time is up.
+    pub(crate) fn expire(&mut self, ticket: Ticket) {
+        let reply = match self.shared.desk.get(ticket) {
+            Some(Claim::Waiting { .. }) => self.explain_wait(ticket).map(Reply::from),
+            Some(Claim::Observing { partition }) => {
+                self.partitions.get(partition).and_then(|partition| partition.last_word(ticket, &self.shared))
             }
-            Claim::Lease { partition, task, rows } => {
-                self.queues.get_mut(&partition)?.give_back(&task, rows, self.tables.get(&partition)?);
+            Some(Claim::Lease(_)) => return self.revoke(ticket),
+            _ => return,
+        };
+        self.shared.desk.replies.extend(reply.map(|reply| (ticket, reply)));
+        self.release(ticket, false);
+    }
+
+    pub(crate) fn release(&mut self, ticket: Ticket, has_failed: bool) {
+        self.end_claim(ticket, has_failed).into_iter().for_each(|partition| self.settle(&partition));
+    }
+
+    /// Returns the partition that has to be settled.
+    fn end_claim(&mut self, ticket: Ticket, has_failed: bool) -> Option<String> {
+        match self.shared.desk.close(ticket)? {
+            Claim::Waiting { partition, task, serial } => {
+                self.partitions.get_mut(&partition)?.tasks.get_mut(&task)?.dequeue(serial);
                 Some(partition)
             }
+            Claim::Observing { partition } => {
+                self.partitions.get_mut(&partition)?.observers.remove(&ticket);
+                Some(partition)
+            }
+            Claim::Lease(lease) => {
+                self.partitions.get_mut(&lease.partition)?.give_back(&lease, has_failed, &mut self.shared);
+                Some(lease.partition)
+            }
+            Claim::Cut(_) => {
+                self.shared.units.end_cut();
+                None
+            }
+            Claim::Staging(staging) => {
+                staging.discard(&mut self.shared.units);
+                None
+            }
+            Claim::Revoked(_) | Claim::Consulting | Claim::CutPending { .. } => None,
         }
     }
 
-    fn serve_waiters(&mut self, partition: &str) {
-        let (Some(queues), Some(table)) = (self.queues.get_mut(partition), self.tables.get(partition)) else { return };
-        while let Some((Waiter { ticket, take }, rows)) = queues.serve_next() {
-            self.deliveries.push((ticket, Selection::new(table, &rows).deliver(&take.fields, &self.units)));
-            self.claims.insert(ticket, Claim::Lease { partition: take.partition, task: take.task, rows });
-        }
+    fn expiry_of(&self, name: &str) -> Option<u64> {
+        self.partitions.get(name)?.next_expiry_ms
     }
 
-    fn drop_unused_queues(&mut self, partition: &str) {
-        if !self.tables.contains_key(partition) && !self.queues.get(partition).is_some_and(Queues::has_waiters) {
-            self.queues.remove(partition);
-        }
+    fn summarize(&self) -> Summary {
+        let partitions = self.partitions.values().filter(|partition| partition.exists).map(Partition::summarize);
+        let waiting = self.shared.desk.claims().filter(|(_, claim)| matches!(claim, Claim::Waiting { .. }));
+        Summary { partitions: partitions.collect(), waiting_takes: waiting.count() as u64 }
     }
 }

@@ -1,15 +1,22 @@
 //! The controller's decisions: which cells exist, where they lie, and which task has had which row.
 //!
-//! [`Ledger`] is a deterministic state machine with no I/O and no clock. Requests go in through its methods. What
-//! they cause elsewhere comes out of [`Ledger::drain_deliveries`] and [`Ledger::drain_orders`].
+//! [`Ledger`] is a deterministic state machine with no I/O and no clock. Requests and the time go in through its
+//! methods. What they cause elsewhere comes out of [`Ledger::drain_replies`] and [`Ledger::drain_orders`].
 #![forbid(unsafe_code)]
 
-mod field;
+mod balance;
+mod checkpoint;
+mod consume;
+mod desk;
+mod feed;
 mod ledger;
-mod queues;
-mod reading;
-mod row;
-mod table;
+mod lifetime;
+mod partition;
+mod rows;
+mod sampling;
+mod shared;
 mod units;
 
+pub use balance::balance;
 pub use ledger::Ledger;
+pub use sampling::first_groups;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use headrace_protocol::messages::{Orders, Report};
 use headrace_protocol::{AllocationId, RangeSet, Result, Slice, UnitId, ensure, error};
 
-use crate::row::Cell;
+use crate::rows::Cell;
 
 #[derive(Default)]
 pub struct Units {
@@ -14,6 +14,11 @@ pub struct Units {
     settled: BTreeMap<UnitId, RangeSet>,
     due: BTreeMap<UnitId, Due>,
     last_id: UnitId,
+    open_cuts: usize,
+    /// For each unit, the last allocation that an open cut may name.
+    held_up_to: BTreeMap<UnitId, AllocationId>,
+    /// Frees that wait for the cuts to end.
+    held: Vec<(UnitId, Slice)>,
 }
 
 #[derive(Default)]
@@ -64,8 +69,31 @@ impl Units {
     }
 
     pub fn free(&mut self, cell: &Cell) {
-        if self.settled.contains_key(&cell.unit) {
-            self.due.entry(cell.unit).or_default().freed.push(cell.slice);
+        if self.held_up_to.get(&cell.unit).is_some_and(|&last| cell.slice.allocation <= last) {
+            self.held.push((cell.unit, cell.slice));
+        } else {
+            self.order_free(cell.unit, cell.slice);
+        }
+    }
+
+    /// Keeps the cells that are stored now from being freed, until [`end_cut`](Self::end_cut).
+    pub fn begin_cut(&mut self) {
+        self.open_cuts += 1;
+        let last = self.settled.iter().filter_map(|(&unit, settled)| Some((unit, settled.runs().next_back()?.end - 1)));
+        self.held_up_to = last.collect();
+    }
+
+    pub fn end_cut(&mut self) {
+        self.open_cuts -= 1;
+        if self.open_cuts == 0 {
+            self.held_up_to.clear();
+            std::mem::take(&mut self.held).into_iter().for_each(|(unit, slice)| self.order_free(unit, slice));
+        }
+    }
+
+    fn order_free(&mut self, unit: UnitId, slice: Slice) {
+        if self.settled.contains_key(&unit) {
+            self.due.entry(unit).or_default().freed.push(slice);
         }
     }
 

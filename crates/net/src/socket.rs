@@ -120,6 +120,12 @@ impl Socket {
         Ok(net::sockopt::socket_peercred(self.fd.get_ref())?.uid == rustix::process::geteuid())
     }
 
+    /// Asks the kernel, so it is true even if nobody has been reading.
+    pub fn has_peer_closed(&self) -> bool {
+        let peeked = net::recv(self.fd.get_ref(), &mut [0; 1], RecvFlags::PEEK);
+        peeked.map_or_else(|cause| cause != rustix::io::Errno::AGAIN, |(received, _)| received == 0)
+    }
+
     /// Ends the connection now, although others may still hold the socket.
     pub fn close(&self) {
         _ = net::shutdown(self.fd.get_ref(), Shutdown::Both);

@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Authentication = 6,
     /// The wait ended before the rows came.
     Deadline = 7,
+    /// The partition is sealed, and the task has had all of its rows.
+    Drained = 8,
 }
 
 /// A failed call: its [`ErrorKind`], and a message that names the cause.
@@ -94,7 +96,7 @@ impl From<Error> for Failure {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         use ErrorKind::*;
-        let kinds = [InvalidInput, NotFound, StoreFull, Unavailable, CorruptData, Authentication, Deadline];
+        let kinds = [InvalidInput, NotFound, StoreFull, Unavailable, CorruptData, Authentication, Deadline, Drained];
         let kind = kinds.into_iter().find(|kind| *kind as u32 == failure.code);
         Self::new(kind.unwrap_or(Unavailable), failure.message)
     }

@@ -2,6 +2,7 @@
 
 use crate::{Result, ensure};
 
+/// Of a key, or of a group's label.
 pub const KEY_BYTES_MAX: usize = 4096;
 /// Of a partition, field or task.
 pub const NAME_BYTES_MAX: usize = 1024;
@@ -12,6 +13,8 @@ pub const TAG_DEPTH_MAX: usize = 64;
 pub const ROWS_PER_CALL_MAX: usize = 1 << 22;
 /// Rows times fields.
 pub const CELLS_PER_CALL_MAX: usize = 1 << 24;
+/// Data-parallel ranks times the processes of each.
+pub const CONSUMERS_PER_SPLIT_MAX: u64 = 1 << 16;
 pub const FIELDS_PER_PARTITION_MAX: usize = 1 << 16;
 /// Dimensions of one row's tensor.
 pub const RANK_MAX: usize = 64;

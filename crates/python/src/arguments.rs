@@ -3,41 +3,22 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use headrace::raw::Issuer;
+use headrace::raw::whole_millis;
 use headrace_protocol::limits::{check_batch, check_name};
-use headrace_protocol::{BlobsBuilder, Result, ensure, error, messages};
+use headrace_protocol::tag::{Token, Writer};
+use headrace_protocol::{Blobs, BlobsBuilder, Result, ensure, error};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyIterator, PyString};
 
 use crate::hooks::{Fallible, wrong_type};
 
-#[pyclass(frozen, module = "headrace._native")]
-pub struct Rows {
-    pub rows: messages::Rows,
-    pub issuer: Issuer,
-}
-
-#[pymethods]
-impl Rows {
-    #[staticmethod]
-    fn by_key(keys: &Bound<'_, PyAny>) -> Fallible<Self> {
-        let mut builder = BlobsBuilder::default();
-        for (row, key) in strings("keys", keys)?.enumerate() {
-            builder.push_key(text(format_args!("the key of row {row}"), &key?)?)?;
-        }
-        Ok(Self { rows: messages::Rows::by_key(builder.finish()), issuer: None })
-    }
-
-    fn __len__(&self) -> usize {
-        self.rows.len()
-    }
-}
+pub type Any<'a, 'py> = &'a Bound<'py, PyAny>;
 
 /// A lone string is refused, since it would pass for a list of its letters.
-fn strings<'py>(what: &str, values: &Bound<'py, PyAny>) -> Fallible<Bound<'py, PyIterator>> {
+pub fn items<'py>(what: &str, expected: &str, values: &Bound<'py, PyAny>) -> Fallible<Bound<'py, PyIterator>> {
     let is_string = values.is_instance_of::<PyString>() || values.is_instance_of::<PyBytes>();
     let items = values.try_iter().ok().filter(|_| !is_string);
-    let items = items.ok_or_else(|| wrong_type(what, "a list of strings", values))?;
+    let items = items.ok_or_else(|| wrong_type(what, expected, values))?;
     check_batch(values.len().unwrap_or(0), 0)?;
     Ok(items)
 }
@@ -53,12 +34,33 @@ pub fn name(what: &str, value: &Bound<'_, PyAny>) -> Result<String> {
     check_name(what, name).map(|()| name.to_owned())
 }
 
-pub fn field_names(fields: &Bound<'_, PyAny>) -> Fallible<Vec<String>> {
-    let names = strings("fields", fields)?.enumerate().map(|(position, field)| {
+/// `what` is "field" or "task".
+pub fn names(what: &str, values: Any) -> Fallible<Vec<String>> {
+    let names = items(&format!("{what}s"), "a list of strings", values)?.enumerate().map(|(position, value)| {
         check_batch(position, 0)?;
-        Ok(name("field", &field?)?)
+        Ok(name(what, &value?)?)
     });
     names.collect()
+}
+
+/// A tensor or an array of labels will do too.
+pub fn groups(groups: Any) -> Fallible<Blobs> {
+    let listed = if groups.hasattr("tolist")? { groups.call_method0("tolist")? } else { groups.clone() };
+    let (mut builder, mut writer) = (BlobsBuilder::default(), Writer::default());
+    for (row, label) in items("groups", "a list of strings or integers", &listed)?.enumerate() {
+        let (label, what) = (label?, format_args!("the group of row {row}"));
+        writer.clear();
+        writer.push(match label.is_instance_of::<PyString>() {
+            true => Token::Text(text(what, &label)?),
+            false => Token::Int(label.extract().map_err(|_| wrong_type(what, "a string or a 64-bit integer", &label))?),
+        })?;
+        builder.push_within_limits(writer.as_bytes())?;
+    }
+    Ok(builder.finish())
+}
+
+pub fn millis(what: &str, value: Any) -> Result<u64> {
+    seconds(what, value).map(whole_millis)
 }
 
 /// Infinity waits for ever.

@@ -1,17 +1,19 @@
+use std::path::PathBuf;
+
 use headrace::Options;
-use headrace::raw::{self, Gathered, whole_millis};
-use headrace_protocol::messages::{self, Clear, Directory, Fields, List, Publish, Resolve, Take};
+use headrace::raw;
+use headrace_protocol::messages::{self, Clear, Directory, Fields, List, Publish, Resolve};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arguments::{Rows, count, field_names, name, seconds, text};
+use crate::arguments::{self, Any, name, names, seconds, text};
 use crate::call::{Call, object};
+use crate::checkpoint::Load;
 use crate::decode::Column;
 use crate::encode::Columns;
-use crate::hooks::Fallible;
-use crate::tags::{self, Tags};
-
-type Any<'a, 'py> = &'a Bound<'py, PyAny>;
+use crate::hooks::{Fallible, wrong_type};
+use crate::rows::Rows;
+use crate::tags::{self, Tags, encode_filter};
 
 #[pyfunction]
 pub fn connect(address: Any, token: Option<Any>) -> Fallible<Call> {
@@ -22,16 +24,17 @@ pub fn connect(address: Any, token: Option<Any>) -> Fallible<Call> {
 }
 
 #[pyclass(frozen, module = "headrace._native")]
-pub struct Client(headrace::Client);
+pub struct Client(pub headrace::Client);
 
-fn wrap(columns: Vec<Gathered>) -> Vec<Column> {
-    columns.into_iter().map(Column::from).collect()
+fn path(value: Any) -> Fallible<PathBuf> {
+    Ok(value.extract().map_err(|_| wrong_type("the path", "a string or a Path", value))?)
 }
 
 #[pymethods]
 impl Client {
-    /// With `describe`, gives the rows' merged tags and the fields that all of them have.
-    #[pyo3(signature = (partition, rows, tags, columns, timeout, describe = false))]
+    /// With `describe`, gives the rows' merged tags, the fields that all of them have, and the rows by id.
+    #[pyo3(signature = (partition, rows, tags, columns, timeout, describe = false, groups = None))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's")]
     fn put(
         &self,
         partition: Any,
@@ -40,62 +43,63 @@ impl Client {
         columns: &mut Columns,
         timeout: Any,
         describe: bool,
+        groups: Option<Any>,
     ) -> Fallible<Call> {
         let (partition, timeout) = (name("partition", partition)?, seconds("timeout", timeout)?);
-        let (issuer, (columns, parts)) = (rows.and_then(|rows| rows.issuer), columns.finish());
-        let publish = Publish::new(&partition, rows.map(|it| it.rows.clone()), tags.map(|it| it.0.clone()), columns)?;
-        let putting = raw::put(&self.0, Publish { describe, ..publish }, parts, timeout, issuer);
-        Ok(Call::new(putting, |py, published| object(py, (tags::decode(py, &published.tags)?, published.fields))))
+        let (rows, tags) = (rows.map(Rows::message), tags.map(|tags| tags.0.clone()));
+        let (groups, (columns, parts)) = (groups.map(arguments::groups).transpose()?, columns.finish());
+        let publish = Publish { describe, ..Publish::new(&partition, rows, tags, groups, columns)? };
+        Ok(Call::new(raw::put(&self.0, publish, parts, timeout), |py, published| {
+            object(py, (tags::decode(py, &published.rows.tags)?, published.fields, Rows::of(&published.rows)))
+        }))
     }
 
     /// Gives the columns, the fields that `lenient` left out although some rows have them, and whether the rows have
     /// any field in common.
     #[pyo3(signature = (partition, rows, fields, lenient = false))]
     fn get(&self, partition: Any, rows: &Rows, fields: Option<Any>, lenient: bool) -> Fallible<Call> {
-        let fields = fields.map(field_names).transpose()?.map(|names| Fields { names });
-        let request = Resolve { partition: name("partition", partition)?, rows: rows.rows.clone(), fields, lenient };
-        Ok(Call::new(raw::get(&self.0, request, rows.issuer), |py, (resolved, columns)| {
-            object(py, (wrap(columns), resolved.partial_fields, resolved.share_a_field))
+        let fields = fields.map(|fields| names("field", fields)).transpose()?.map(|names| Fields { names });
+        let request = Resolve { partition: name("partition", partition)?, rows: rows.message(), fields, lenient };
+        Ok(Call::new(raw::get(&self.0, request), |py, (resolved, columns)| {
+            object(py, (Column::all(columns), resolved.partial_fields, resolved.share_a_field))
         }))
     }
 
     /// Gives `{partition: {key: tag}}`.
-    fn list(&self, partition: Option<Any>) -> Fallible<Call> {
+    #[pyo3(signature = (partition, filter = None))]
+    fn list(&self, partition: Option<Any>, filter: Option<Any>) -> Fallible<Call> {
         let partition = partition.map(|partition| name("partition", partition)).transpose()?;
-        Ok(Call::new(raw::ask(&self.0, List { partition }, None), |py, listing| {
+        Ok(Call::new(raw::ask(&self.0, List { partition, filter: encode_filter(filter)? }), |py, listing| {
             let partitions = PyDict::new(py);
             for listed in listing.partitions {
-                let (rows, tags) = (PyDict::new(py), tags::decode(py, &listed.tags)?);
-                listed.keys.keys()?.into_iter().zip(tags).try_for_each(|(key, tag)| rows.set_item(key, tag))?;
-                partitions.set_item(listed.name, rows)?;
+                partitions.set_item(listed.name, tags::by_key(py, &listed.keys, &listed.tags)?)?;
             }
             Ok(partitions.into_any())
         }))
     }
 
-    fn clear(&self, partition: Any, rows: &Rows) -> Fallible<Call> {
-        let request = Clear { partition: name("partition", partition)?, rows: rows.rows.clone() };
-        Ok(Call::void(raw::ask(&self.0, request, rows.issuer)))
+    #[pyo3(signature = (partition, rows, filter = None, groups = None))]
+    fn clear(&self, partition: Any, rows: Option<&Rows>, filter: Option<Any>, groups: Option<Any>) -> Fallible<Call> {
+        let (partition, groups) = (name("partition", partition)?, groups.map(arguments::groups).transpose()?);
+        let request = Clear { partition, rows: rows.map(Rows::message), filter: encode_filter(filter)?, groups };
+        Ok(Call::void(raw::ask(&self.0, request)))
     }
 
     fn remove(&self, partition: Any) -> Fallible<Call> {
-        Ok(Call::void(raw::ask(&self.0, messages::Drop { partition: name("partition", partition)? }, None)))
+        Ok(Call::void(raw::ask(&self.0, messages::Drop { partition: name("partition", partition)? })))
     }
 
-    /// Gives the lease, the rows, their keys, their tags and their columns.
-    fn take(&self, partition: Any, task: Any, fields: Any, rows: Any, timeout: Any) -> Fallible<Call> {
-        let request = Take {
-            partition: name("partition", partition)?,
-            task: name("task", task)?,
-            fields: field_names(fields)?,
-            row_count: count("rows", rows)?,
-            timeout_ms: whole_millis(seconds("timeout", timeout)?),
-        };
-        Ok(Call::new(raw::take(&self.0, request), |py, (taken, columns, lease)| {
-            let rows = Rows { rows: messages::Rows::by_id(taken.ids.clone()), issuer: lease.issuer() };
-            let keys: Vec<_> = taken.optional_keys()?.collect();
-            object(py, (Lease(lease), rows, keys, tags::decode(py, &taken.tags)?, wrap(columns)))
-        }))
+    #[pyo3(signature = (file, with_cells = true))]
+    fn save_checkpoint(&self, file: Any, with_cells: bool) -> Fallible<Call> {
+        Ok(Call::void(raw::save_checkpoint(&self.0, path(file)?, with_cells)))
+    }
+
+    fn load_checkpoint(&self, file: Any) -> Fallible<Call> {
+        Ok(Call::void(raw::load_checkpoint(&self.0, path(file)?)))
+    }
+
+    fn begin_load(&self) -> Call {
+        Call::new(raw::Load::begin(&self.0), |py, load| object(py, Load::new(load)))
     }
 
     /// Has unattached units, each given by its address and token, join the controller.
@@ -104,24 +108,10 @@ impl Client {
     }
 
     fn ping(&self) -> Call {
-        Call::void(raw::ask(&self.0, Directory {}, None))
+        Call::void(raw::ask(&self.0, Directory {}))
     }
 
     fn close(&self) {
         self.0.close();
-    }
-}
-
-#[pyclass(frozen, module = "headrace._native")]
-pub struct Lease(raw::Lease);
-
-#[pymethods]
-impl Lease {
-    fn acknowledge(&self) -> Call {
-        Call::void(self.0.acknowledge())
-    }
-
-    fn release(&self) {
-        self.0.release();
     }
 }

@@ -27,13 +27,18 @@ pub struct Column {
     starts: Vec<usize>,
 }
 
-impl From<Gathered> for Column {
-    fn from(Gathered { field, cells, ragged_axis, buffer, starts }: Gathered) -> Self {
-        Self { field, ragged_axis, cells, buffer: Arc::new(buffer), starts }
-    }
-}
-
 impl Column {
+    pub fn all(columns: Vec<Gathered>) -> Vec<Self> {
+        let columns = columns.into_iter().map(|Gathered { field, cells, ragged_axis, buffer, starts }| Self {
+            field,
+            ragged_axis,
+            cells,
+            buffer: Arc::new(buffer),
+            starts,
+        });
+        columns.collect()
+    }
+
     fn value<'py>(
         &self,
         cell: CellInfo<'_>,

@@ -31,10 +31,6 @@ impl Columns {
         (columns, loans.into_parts())
     }
 
-    fn check_room(&self, rows: usize) -> Fallible<()> {
-        Ok(check_batch(rows, self.columns.len() + 1)?)
-    }
-
     /// The format of a cell, if it can be told without asking Python.
     fn borrow_plain(&mut self, value: &Bound<'_, PyAny>) -> Fallible<Option<(Kind, u64)>> {
         if let Some(length) = value.cast_exact().ok().and_then(|text| self.loans.borrow_text(text)) {
@@ -77,6 +73,11 @@ impl Columns {
     #[new]
     fn new() -> Self {
         Self::default()
+    }
+
+    /// Whether one more column of this many rows is within the limits.
+    fn check_room(&self, rows: usize) -> Fallible<()> {
+        Ok(check_batch(rows, self.columns.len() + 1)?)
     }
 
     /// A contiguous tensor or array, whose first dimension counts the rows.

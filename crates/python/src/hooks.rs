@@ -18,6 +18,8 @@ pub struct Pickler {
     /// Takes built-in values only, and is faster.
     pub dumps_plain: Py<PyAny>,
     pub loads: Py<PyAny>,
+    /// Gives the built-in scalar that an object in a tag compares as, or `None`.
+    pub stand_in: Py<PyAny>,
 }
 
 #[pyfunction]
@@ -26,8 +28,14 @@ pub fn install_errors(py: Python<'_>, classes: Vec<Py<PyType>>) {
 }
 
 #[pyfunction]
-pub fn install_pickler(py: Python<'_>, dumps: Py<PyAny>, dumps_plain: Py<PyAny>, loads: Py<PyAny>) {
-    _ = PICKLER.set(py, Pickler { dumps, dumps_plain, loads });
+pub fn install_pickler(
+    py: Python<'_>,
+    dumps: Py<PyAny>,
+    dumps_plain: Py<PyAny>,
+    loads: Py<PyAny>,
+    stand_in: Py<PyAny>,
+) {
+    _ = PICKLER.set(py, Pickler { dumps, dumps_plain, loads, stand_in });
 }
 
 pub fn pickler(py: Python<'_>) -> PyResult<&'static Pickler> {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod call;
+mod checkpoint;
 mod client;
 mod decode;
 mod encode;
@@ -9,7 +10,10 @@ mod hooks;
 mod loans;
 mod mailbox;
 mod memory;
+mod rows;
+mod sampling;
 mod server;
+mod streaming;
 mod tags;
 
 #[pyo3::pymodule(gil_used = true)]
@@ -19,15 +23,18 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        arguments::Rows,
         call::Call,
-        client::{Client, Lease, connect},
+        checkpoint::Load,
+        client::{Client, connect},
         decode::Column,
         encode::Columns,
         hooks::{install_errors, install_pickler},
         mailbox::Mailbox,
         memory::Memory,
+        rows::Rows,
+        sampling::{Sampling, balance, first_groups},
         server::{Server, run_command},
+        streaming::{Lease, Streaming},
         tags::Tags,
     };
 

@@ -24,16 +24,8 @@ fn bytes(size: &Bound<'_, PyAny>) -> Result<u64> {
 #[pymethods]
 impl Server {
     #[new]
-    #[pyo3(signature = (role, *, listen = None, memory = None, keep_warm = None, token = None, rows_max = None))]
-    fn new(
-        py: Python<'_>,
-        role: &str,
-        listen: Any,
-        memory: Any,
-        keep_warm: Any,
-        token: Any,
-        rows_max: Any,
-    ) -> Fallible<Self> {
+    #[pyo3(signature = (role, *, listen = None, memory = None, keep_warm = None, token = None))]
+    fn new(py: Python<'_>, role: &str, listen: Any, memory: Any, keep_warm: Any, token: Any) -> Fallible<Self> {
         let defaults = Config::default();
         let config = Config {
             role: match role {
@@ -46,7 +38,6 @@ impl Server {
             memory: memory.map(bytes).transpose()?,
             keep_warm: keep_warm.map_or(Ok(defaults.keep_warm), |time| seconds("`keep_warm`", time))?,
             token: token.map(|token| text("the token", token).map(str::to_owned)).transpose()?,
-            rows_max: rows_max.map(|rows| count("the row limit", rows)).transpose()?,
         };
         Ok(Self(py.detach(|| headrace_server::Server::start(config))?))
     }

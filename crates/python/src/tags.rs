@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use headrace_protocol::limits::check_batch;
-use headrace_protocol::tag::{Reader, Token, Writer, check_depth};
+use headrace_protocol::tag::{self, Reader, Token, Writer, check_depth};
 use headrace_protocol::{Blobs, BlobsBuilder};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString};
+use pyo3::types::{PyBool, PyBytes, PyCFunction, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString};
 
 use crate::hooks::{Fallible, pickler, wrong_type};
+use crate::rows::Rows;
 
 /// Entry names repeat from row to row, so one string serves them all.
 const SHARED_NAMES_MAX: usize = 256;
@@ -36,6 +37,34 @@ impl Tags {
         }
         Ok(Self(blobs.finish()))
     }
+
+    #[staticmethod]
+    fn empty(rows: usize) -> Fallible<Self> {
+        check_batch(rows, 0)?;
+        Ok(Self(std::iter::repeat_n(tag::EMPTY, rows).collect()))
+    }
+
+    /// For each row of a handle, only the entries that differ from those it was issued with.
+    fn changes(&self, rows: &Rows) -> Fallible<Self> {
+        let changes = self.0.iter()?.zip(rows.issued_tags()).map(|(tag, issued)| tag::changes(issued, tag));
+        Ok(Self(changes.collect::<Result<_, _>>()?))
+    }
+}
+
+/// Encodes a `where`, which is like a tag, except that any collection serves as a list.
+pub fn encode_filter(filter: Option<&Bound<'_, PyAny>>) -> Fallible<Vec<u8>> {
+    let Some(filter) = filter else { return Ok(Vec::new()) };
+    let listed = PyCFunction::new_closure(filter.py(), None, None, |arguments, _| {
+        let value = arguments.get_item(0)?;
+        let is_collection = !value.is_instance_of::<PyString>() && value.len().is_ok();
+        Ok::<_, PyErr>(match value.cast::<PyMapping>() {
+            Ok(_) => value.py().get_type::<PyDict>().call1((&value,))?.unbind(),
+            Err(_) if is_collection => value.py().get_type::<PyList>().call1((&value,))?.unbind(),
+            Err(_) => value.unbind(),
+        })
+    })?;
+    let mut encoder = Encoder { writer: Writer::default(), simplify: Some(listed.into_any()) };
+    encoder.tag(filter).map(Into::into).map_err(|failure| failure.refusing(filter.py(), "`where`"))
 }
 
 struct Encoder<'py> {
@@ -116,8 +145,13 @@ impl<'py> Encoder<'py> {
     }
 
     fn opaque(&mut self, value: &Bound<'py, PyAny>) -> Fallible<()> {
-        let pickled = pickler(value.py())?.dumps.bind(value.py()).call1((value,))?;
-        Ok(self.writer.push(Token::Opaque(pickled.cast::<PyBytes>().map_err(PyErr::from)?.as_bytes()))?)
+        let (py, mut stand_in) = (value.py(), Self { writer: Writer::default(), simplify: None });
+        if !stand_in.scalar(&pickler(py)?.stand_in.bind(py).call1((value,))?)? {
+            stand_in.writer.push(Token::Null)?;
+        }
+        let pickled = pickler(py)?.dumps.bind(py).call1((value,))?;
+        let payload = [stand_in.writer.as_bytes(), pickled.cast::<PyBytes>().map_err(PyErr::from)?.as_bytes()].concat();
+        Ok(self.writer.push(Token::Opaque(&payload))?)
     }
 }
 
@@ -129,6 +163,13 @@ pub fn decode<'py>(py: Python<'py>, tags: &Blobs) -> Fallible<Vec<Bound<'py, PyA
         decoded.map_err(|failure| failure.unreadable(py, format_args!("the tag of row {row}")))
     });
     decoded.collect()
+}
+
+/// `{key: tag}`.
+pub fn by_key<'py>(py: Python<'py>, keys: &Blobs, tags: &Blobs) -> Fallible<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    keys.keys()?.into_iter().zip(decode(py, tags)?).try_for_each(|(key, tag)| dict.set_item(key, tag))?;
+    Ok(dict)
 }
 
 struct Decoder<'py, 'a> {
@@ -146,7 +187,11 @@ impl<'py, 'a> Decoder<'py, 'a> {
             Token::Float(number) => number.into_bound_py_any(py)?,
             Token::Text(text) => text.into_bound_py_any(py)?,
             Token::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
-            Token::Opaque(bytes) => pickler(py)?.loads.bind(py).call1((PyBytes::new(py, bytes),))?,
+            Token::Opaque(payload) => {
+                let mut payload = Reader::new(payload);
+                payload.token()?;
+                pickler(py)?.loads.bind(py).call1((PyBytes::new(py, payload.rest()),))?
+            }
             Token::List(items) => {
                 check_depth(depth)?;
                 let items = (0..items).map(|_| self.value(reader.token()?, reader, depth + 1));

@@ -29,8 +29,6 @@ pub struct Config {
     pub memory: Option<u64>,
     /// How long space that is no longer needed stays faulted in.
     pub keep_warm: Duration,
-    /// Limits the rows of all partitions together.
-    pub rows_max: Option<u64>,
     /// If `None`, the user's token, which is generated if there is none.
     pub token: Option<String>,
 }
@@ -42,7 +40,6 @@ impl Default for Config {
             listen: "127.0.0.1:0".into(),
             memory: None,
             keep_warm: Duration::from_secs(15 * 60),
-            rows_max: None,
             token: None,
         }
     }

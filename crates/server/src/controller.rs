@@ -1,29 +1,53 @@
-//! The ledger, with sockets and timers around it.
+//! The ledger, with sockets and a clock around it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use headrace_ledger::Ledger;
-use headrace_net::Outbox;
-use headrace_protocol::messages::{Contact, Done, Orders, Reply, Report, RequestBody, Take, Units};
+use headrace_net::{Outbox, random};
+use headrace_protocol::messages::{Contact, Orders, Reply, Report, RequestBody, Units};
 use headrace_protocol::{Ticket, UnitId};
+use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::Instant;
 
-use crate::session::{Clients, Handler, unknown_request};
+use crate::session::{Clients, Handler};
 
-pub struct Controller(Mutex<State>);
+const SLEEP_MS_MAX: u64 = 60_000;
+
+pub struct Controller {
+    state: Mutex<State>,
+    started: Instant,
+    /// A deadline has come up that is earlier than the alarm.
+    alarm_moved: Notify,
+}
 
 struct State {
     ledger: Ledger,
     clients: Clients,
     units: BTreeMap<UnitId, (Contact, UnboundedSender<Orders>)>,
+    /// When the clock will next look at the ledger.
+    alarm_ms: u64,
 }
 
 impl Controller {
-    pub fn new(rows_max: Option<u64>) -> Arc<Self> {
-        let (ledger, clients, units) = (Ledger::new(rows_max), Clients::default(), BTreeMap::new());
-        Arc::new(Self(Mutex::new(State { ledger, clients, units })))
+    pub fn new() -> Arc<Self> {
+        let ledger = Ledger::new(u64::from_ne_bytes(random()).max(1));
+        let state = Mutex::new(State { ledger, clients: Clients::default(), units: BTreeMap::new(), alarm_ms: 0 });
+        Arc::new(Self { state, started: Instant::now(), alarm_moved: Notify::new() })
+    }
+
+    /// Tells the ledger the time whenever one of its deadlines comes.
+    pub async fn keep_time(self: Arc<Self>) {
+        loop {
+            let alarm_ms = self.change(|state| {
+                state.alarm_ms = state.ledger.next_deadline().unwrap_or(u64::MAX).min(self.now_ms() + SLEEP_MS_MAX);
+                state.alarm_ms
+            });
+            _ = tokio::time::timeout_at(self.started + Duration::from_millis(alarm_ms), self.alarm_moved.notified())
+                .await;
+        }
     }
 
     pub fn join_unit(&self, contact: Contact, orders: UnboundedSender<Orders>) -> UnitId {
@@ -45,34 +69,27 @@ impl Controller {
         });
     }
 
+    fn now_ms(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
+    }
+
     /// Changes the state, and passes on what that causes.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let state = &mut *self.0.lock().unwrap();
+        let state = &mut *self.state.lock().unwrap();
+        state.ledger.advance(self.now_ms());
         let result = change(state);
         for (unit, orders) in state.ledger.drain_orders() {
             // A closed link is about to be reported as lost.
-            state.units.get(&unit).into_iter().zip([orders]).for_each(|((_, link), orders)| _ = link.send(orders));
+            if let Some((_, link)) = state.units.get(&unit) {
+                _ = link.send(orders);
+            }
         }
-        state.ledger.drain_deliveries().into_iter().for_each(|(ticket, taken)| state.clients.answer(ticket, taken));
+        state.ledger.drain_replies().into_iter().for_each(|(ticket, reply)| state.clients.answer(ticket, reply));
+        if let Some(deadline) = state.ledger.next_deadline().filter(|&deadline| deadline < state.alarm_ms) {
+            state.alarm_ms = deadline;
+            self.alarm_moved.notify_one();
+        }
         result
-    }
-
-    fn take(self: &Arc<Self>, state: &mut State, ticket: Ticket, take: Take) -> Option<Reply> {
-        let timeout = Duration::from_millis(take.timeout_ms);
-        if let Err(refusal) = state.ledger.take(ticket, take) {
-            return Some(refusal.into());
-        }
-        if timeout.is_zero() {
-            return state.ledger.expire(ticket).map(Reply::from);
-        }
-        if state.ledger.is_waiting(ticket) {
-            let controller = Arc::clone(self);
-            state.clients.start_timer(ticket, async move {
-                tokio::time::sleep(timeout).await;
-                controller.change(|state| state.ledger.expire(ticket).map(|error| state.clients.answer(ticket, error)));
-            });
-        }
-        None
     }
 }
 
@@ -82,34 +99,12 @@ impl Handler for Controller {
     }
 
     fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
-        self.change(|state| {
-            let ledger = &mut state.ledger;
-            Some(match request {
-                RequestBody::Directory(_) => {
-                    let contacts = state.units.iter().map(|(&unit, (contact, _))| (unit, contact.clone()));
-                    Units { contacts: contacts.collect() }.into()
-                }
-                RequestBody::Publish(publish) => ledger.publish(&publish).into(),
-                RequestBody::Resolve(resolve) => ledger.resolve(&resolve).into(),
-                RequestBody::List(list) => ledger.list(&list).into(),
-                RequestBody::Clear(clear) => ledger.clear(&clear).map(|()| Done {}).into(),
-                RequestBody::Drop(request) => {
-                    ledger.drop_partition(&request.partition);
-                    Done {}.into()
-                }
-                RequestBody::Take(take) => return self.take(state, ticket, take),
-                RequestBody::Acknowledge(lease) => {
-                    ledger.acknowledge(Ticket { request: lease.request, ..ticket }).map(|()| Done {}).into()
-                }
-                RequestBody::Release(release) => {
-                    let released = Ticket { request: release.request, ..ticket };
-                    ledger.release(released);
-                    state.clients.stop_timer(released);
-                    return None;
-                }
-                RequestBody::Summarize(_) => ledger.summarize().into(),
-                _ => unknown_request().into(),
-            })
+        self.change(|state| match request {
+            RequestBody::Directory(_) => {
+                let contacts = state.units.iter().map(|(&unit, (contact, _))| (unit, contact.clone()));
+                Some(Units { contacts: contacts.collect() }.into())
+            }
+            request => state.ledger.handle(ticket, request),
         })
     }
 

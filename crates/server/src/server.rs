@@ -93,10 +93,12 @@ fn run(config: &Config, started: impl FnOnce(SocketAddr), mut stop: watch::Recei
     Builder::new_current_thread().enable_all().build()?.block_on(async {
         let Parts { address, listeners: [tcp, local], services, link, janitor: _janitor } =
             Parts::start(config, Arc::clone(&bulk_runtime)).await?;
+        let clock = services.controller.clone().map(|controller| tokio::spawn(controller.keep_time()));
         started(address);
         tokio::select! {
             _ = stop.wait_for(|&stop| stop) => Ok(()),
             broken = tokio::spawn(link) => Err(broken.unwrap_or_else(|_| crashed())),
+            Some(_) = async { Some(clock?.await) } => Err(crashed()),
             () = services.accept_from(&tcp) => Err(crashed()),
             () = services.accept_from(&local) => Err(crashed()),
         }
@@ -128,9 +130,9 @@ impl Parts {
         };
         let mut introductions = None;
         let (controller, unit, link): (_, _, Link) = match &config.role {
-            Role::Controller => (Some(Controller::new(config.rows_max)), None, Box::pin(pending())),
+            Role::Controller => (Some(Controller::new()), None, Box::pin(pending())),
             Role::AllInOne => {
-                let (controller, (unit, contact)) = (Controller::new(config.rows_max), new_unit()?);
+                let (controller, (unit, contact)) = (Controller::new(), new_unit()?);
                 let link = link::join_in_process(Arc::clone(&controller), Arc::clone(&unit), contact, reported);
                 (Some(controller), Some(unit), link)
             }

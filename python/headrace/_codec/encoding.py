@@ -39,8 +39,9 @@ def _add(encoded: _native.Columns, field: str, column: Any) -> None:
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch is not None and isinstance(column, torch.Tensor):
         if column.is_nested:
-            _add_nested(encoded, field, column)
-        elif tensors.has_plain_memory(column):
+            return _add_nested(encoded, field, column)
+        _check_room(encoded, column.shape)
+        if tensors.has_plain_memory(column):
             encoded.add_dense(field, _native.TENSOR, *tensors.describe(column))
         else:
             _add_contained(encoded, field, *containers.split_tensor(column))
@@ -49,8 +50,10 @@ def _add(encoded: _native.Columns, field: str, column: Any) -> None:
     elif containers.is_non_tensor(column):
         encoded.add_rows(field, _native.LIST, containers.non_tensor_rows(column), _describe)
     elif containers.is_tensordict(column):
+        _check_room(encoded, column.batch_size)
         _add_contained(encoded, field, *containers.split_tensordict(column))
     elif numpy is not None and type(column) in (numpy.ndarray, numpy.memmap):
+        _check_room(encoded, column.shape)
         if arrays.has_plain_memory(column):
             encoded.add_dense(field, _native.ARRAY, *arrays.describe(column))
         else:
@@ -58,6 +61,11 @@ def _add(encoded: _native.Columns, field: str, column: Any) -> None:
     else:
         kind = type(column).__name__
         raise InvalidInputError(f"a column must be a tensor, a NumPy array or a list of rows, not {kind}")
+
+
+def _check_room(encoded: _native.Columns, shape: Sequence[int]) -> None:
+    """Before the column is copied or split."""
+    encoded.check_room(shape[0] if shape else 0)
 
 
 def _add_nested(encoded: _native.Columns, field: str, column: Any) -> None:

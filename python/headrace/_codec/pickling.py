@@ -5,6 +5,7 @@ little-endian and 8 bytes long, and each part starts at a multiple of 64 bytes.
 """
 
 import contextlib
+import enum
 import functools
 import io
 import os
@@ -153,5 +154,16 @@ def _copy_from_main(value: type | FunctionType) -> bytes:
         return cloudpickle.dumps(value, _PROTOCOL)  # type: ignore[no-any-return]
 
 
+def _stand_in(value: Any) -> Any:
+    """The built-in scalar that filters and orders see in place of a pickled value in a tag, if there is one."""
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, int):
+        return int(value) if value.bit_length() < 64 else float(value) if value.bit_length() < 1024 else None
+    return float(value) if isinstance(value, float) else str.__str__(value) if isinstance(value, str) else None
+
+
 _load_copy = functools.lru_cache(maxsize=256)(pickle.loads)
-_native.install_pickler(dumps, pickle.dumps, pickle.loads)
+_native.install_pickler(dumps, pickle.dumps, pickle.loads, _stand_in)

@@ -1,37 +1,11 @@
-//! Between a client and the controller.
+//! Between a client and the controller: writing, reading and removing rows.
 
 use std::collections::HashSet;
 
-use super::Contact;
-use crate::limits::{check_batch, check_name};
+use super::{Contact, RowList, Rows};
+use crate::limits::{KEY_BYTES_MAX, check_batch, check_name};
+use crate::tag::{Reader, Token};
 use crate::{Blobs, Cells, Result, ensure};
-
-/// Rows of a partition, by key or by id. At most one of the lists has entries.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Rows {
-    #[prost(message, required, tag = "1")]
-    pub keys: Blobs,
-    #[prost(uint64, repeated, tag = "2")]
-    pub ids: Vec<u64>,
-}
-
-impl Rows {
-    pub fn by_key(keys: Blobs) -> Self {
-        Self { keys, ids: Vec::new() }
-    }
-
-    pub fn by_id(ids: Vec<u64>) -> Self {
-        Self { keys: Blobs::default(), ids }
-    }
-
-    pub fn len(&self) -> usize {
-        self.keys.len() + self.ids.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
 
 /// Asks for the live units.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -77,19 +51,38 @@ pub struct Publish {
     /// Asks for a [`Published`] that describes the rows.
     #[prost(bool, tag = "8")]
     pub describe: bool,
+    /// One label for each row, or none. An empty one leaves the row's group as it is.
+    #[prost(message, required, tag = "9")]
+    pub groups: Blobs,
 }
 
 impl Publish {
     /// Fails unless the parts that are given agree on the number of rows.
-    pub fn new(partition: &str, rows: Option<Rows>, tags: Option<Blobs>, columns: Vec<WrittenColumn>) -> Result<Self> {
-        let (row_count, tag_count) = (rows.as_ref().map(Rows::len), tags.as_ref().map(Blobs::len));
-        let Some(count) = row_count.or(columns.first().map(|column| column.cells.len())).or(tag_count) else {
+    pub fn new(
+        partition: &str,
+        rows: Option<Rows>,
+        tags: Option<Blobs>,
+        groups: Option<Blobs>,
+        columns: Vec<WrittenColumn>,
+    ) -> Result<Self> {
+        let [tag_count, group_count] = [&tags, &groups].map(|given| given.as_ref().map(Blobs::len));
+        let count = rows.as_ref().map(Rows::len).or(columns.first().map(|column| column.cells.len()));
+        let Some(count) = count.or(tag_count).or(group_count) else {
             return Err(crate::error!(InvalidInput, "a put needs columns, keys or tags"));
         };
-        let tag_count = tag_count.unwrap_or(count);
-        ensure!(tag_count == count, InvalidInput, "got {tag_count} tags for {count} rows");
-        let (partition, rows, tags) = (partition.to_owned(), rows.unwrap_or_default(), tags.unwrap_or_default());
-        Ok(Self { partition, row_count: count as u64, rows, tags, columns, ..Self::default() })
+        for (what, given) in [("tags", tag_count.unwrap_or(count)), ("groups", group_count.unwrap_or(count))] {
+            ensure!(given == count, InvalidInput, "got {given} {what} for {count} rows");
+        }
+        let (rows, tags, groups) = (rows.unwrap_or_default(), tags.unwrap_or_default(), groups.unwrap_or_default());
+        Ok(Self {
+            partition: partition.into(),
+            row_count: count as u64,
+            rows,
+            tags,
+            groups,
+            columns,
+            ..Self::default()
+        })
     }
 
     pub fn total_bytes(&self) -> u64 {
@@ -101,13 +94,14 @@ impl Publish {
         let rows = self.row_count as usize;
         check_name("partition", &self.partition)?;
         check_batch(rows, self.columns.len())?;
-        for (what, count) in [("keys", self.rows.keys.len()), ("rows", self.rows.ids.len()), ("tags", self.tags.len())]
-        {
+        let counts = [self.rows.keys.len(), self.rows.ids.len(), self.tags.len(), self.groups.len()];
+        for (what, count) in ["keys", "rows", "tags", "groups"].into_iter().zip(counts) {
             ensure!(count == 0 || count == rows, InvalidInput, "got {count} {what} for {rows} rows");
         }
         ensure!(self.rows.len() <= rows, InvalidInput, "rows are named both by key and by id");
         check_distinct("key", self.rows.keys.keys()?)?;
         check_distinct("row", &self.rows.ids)?;
+        self.groups.iter()?.filter(|label| !label.is_empty()).try_for_each(check_group)?;
         check_distinct("field", self.columns.iter().map(|column| &column.field))?;
         self.columns.iter().try_for_each(|WrittenColumn { field, cells, .. }| {
             check_name("field", field)?;
@@ -116,7 +110,18 @@ impl Publish {
     }
 }
 
-fn check_distinct<T, I>(what: &str, items: I) -> Result<()>
+fn check_group(label: &[u8]) -> Result<()> {
+    let mut reader = Reader::new(label);
+    let length = match reader.token()? {
+        Token::Text(text) if reader.rest().is_empty() => text.len(),
+        Token::Int(_) if reader.rest().is_empty() => 0,
+        _ => return Err(crate::error!(InvalidInput, "a group must be a string or an integer")),
+    };
+    ensure!(length <= KEY_BYTES_MAX, InvalidInput, "a group's label has {length} bytes; the limit is {KEY_BYTES_MAX}");
+    Ok(())
+}
+
+pub(super) fn check_distinct<T, I>(what: &str, items: I) -> Result<()>
 where
     T: Copy + Eq + std::hash::Hash + std::fmt::Debug,
     I: IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
@@ -133,9 +138,8 @@ where
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Published {
-    /// The rows' tags after the merge.
     #[prost(message, required, tag = "1")]
-    pub tags: Blobs,
+    pub rows: RowList,
     /// The fields that all of the rows now have, sorted.
     #[prost(string, repeated, tag = "2")]
     pub fields: Vec<String>,
@@ -196,6 +200,9 @@ pub struct List {
     /// If absent, every partition.
     #[prost(string, optional, tag = "1")]
     pub partition: Option<String>,
+    /// As in a [`Take`](super::Take).
+    #[prost(bytes = "vec", tag = "2")]
+    pub filter: Vec<u8>,
 }
 
 /// The rows that have keys, oldest first.
@@ -215,13 +222,18 @@ pub struct Listing {
     pub partitions: Vec<ListedPartition>,
 }
 
-/// Removes rows. Unknown ones are ignored.
+/// Removes the rows that meet all of the given conditions. Unknown rows and groups are ignored.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Clear {
     #[prost(string, tag = "1")]
     pub partition: String,
-    #[prost(message, required, tag = "2")]
-    pub rows: Rows,
+    #[prost(message, optional, tag = "2")]
+    pub rows: Option<Rows>,
+    /// As in a [`Take`](super::Take).
+    #[prost(bytes = "vec", tag = "3")]
+    pub filter: Vec<u8>,
+    #[prost(message, optional, tag = "4")]
+    pub groups: Option<Blobs>,
 }
 
 /// Removes a partition with all that is known about it.
@@ -229,61 +241,6 @@ pub struct Clear {
 pub struct Drop {
     #[prost(string, tag = "1")]
     pub partition: String,
-}
-
-/// Waits for rows that have all of `fields` and that `task` has not had, and leases them to the connection.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Take {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(string, tag = "2")]
-    pub task: String,
-    #[prost(string, repeated, tag = "3")]
-    pub fields: Vec<String>,
-    #[prost(uint64, tag = "4")]
-    pub row_count: u64,
-    #[prost(uint64, tag = "5")]
-    pub timeout_ms: u64,
-}
-
-impl Take {
-    pub fn check(&self) -> Result<()> {
-        check_name("partition", &self.partition)?;
-        check_name("task", &self.task)?;
-        ensure!(self.row_count > 0, InvalidInput, "a take needs at least one row");
-        check_batch(self.row_count as usize, self.fields.len())?;
-        self.fields.iter().try_for_each(|field| check_name("field", field))?;
-        check_distinct("field", &self.fields)
-    }
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Taken {
-    #[prost(uint64, repeated, tag = "1")]
-    pub ids: Vec<u64>,
-    #[prost(bool, repeated, tag = "2")]
-    pub has_key: Vec<bool>,
-    /// Empty where a row has none.
-    #[prost(message, required, tag = "3")]
-    pub keys: Blobs,
-    #[prost(message, required, tag = "4")]
-    pub tags: Blobs,
-    #[prost(message, repeated, tag = "5")]
-    pub columns: Vec<LocatedColumn>,
-}
-
-impl Taken {
-    pub fn optional_keys(&self) -> Result<impl Iterator<Item = Option<&str>>> {
-        Ok(self.keys.keys()?.into_iter().zip(&self.has_key).map(|(key, has_key)| has_key.then_some(key)))
-    }
-}
-
-/// Ends a lease for good: its rows are not offered to the task again.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Acknowledge {
-    /// The request that took the rows.
-    #[prost(uint64, tag = "1")]
-    pub request: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -298,6 +255,8 @@ pub struct TaskSummary {
     pub acknowledged: u64,
     #[prost(uint64, tag = "3")]
     pub leased: u64,
+    #[prost(uint64, tag = "4")]
+    pub set_aside: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -313,6 +272,8 @@ pub struct PartitionSummary {
     pub fields: std::collections::BTreeMap<String, u64>,
     #[prost(message, repeated, tag = "5")]
     pub tasks: Vec<TaskSummary>,
+    #[prost(bool, tag = "6")]
+    pub is_sealed: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -1,11 +1,19 @@
 //! Every message. After the handshake a client sends [`Request`]s, and the server answers with [`Reply`]s in any order.
 
+mod checkpoint;
 mod controller;
 mod handshake;
+mod rows;
+mod sampling;
+mod streaming;
 mod unit;
 
+pub use checkpoint::*;
 pub use controller::*;
 pub use handshake::*;
+pub use rows::*;
+pub use sampling::*;
+pub use streaming::*;
 pub use unit::*;
 
 use crate::{Error, Result, error};
@@ -19,6 +27,9 @@ pub struct Ping {}
 pub struct Release {
     #[prost(uint64, tag = "1")]
     pub request: u64,
+    /// Of a lease: the consumer had the rows and did not succeed, which counts as an attempt.
+    #[prost(bool, tag = "2")]
+    pub has_failed: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -43,6 +54,7 @@ macro_rules! envelope {
         }
 
         #[derive(Clone, PartialEq, prost::Oneof)]
+        #[allow(clippy::large_enum_variant, reason = "a message is moved once, and a box would cost an allocation")]
         pub enum $body {
             $(#[prost(message, tag = $tag)] $message($message),)+
         }
@@ -68,7 +80,8 @@ macro_rules! envelope {
     };
 }
 
-envelope!(Request(RequestBody = "RequestBody", "1,2,3,4,10,11,12,13,14,15,16,17,18,19,40,41,42,43,44,45") {
+envelope!(Request(RequestBody = "RequestBody",
+    "1,2,3,4,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,40,41,42,43,44,45,60,61,62,63,64,65,66,67,68,69,70,80,81,82,83,84") {
     Hello = "1",
     Proof = "2",
     Ping = "3",
@@ -83,15 +96,37 @@ envelope!(Request(RequestBody = "RequestBody", "1,2,3,4,10,11,12,13,14,15,16,17,
     Take = "17",
     Acknowledge = "18",
     Summarize = "19",
+    Seal = "20",
+    SetLifetime = "21",
+    ListSetAside = "22",
+    ListGroups = "23",
+    Follow = "24",
     Reserve = "40",
     Pin = "41",
     Write = "42",
     Read = "43",
     Measure = "44",
     Introduce = "45",
+    Configure = "60",
+    Fetch = "61",
+    Describe = "62",
+    Retag = "63",
+    Survey = "64",
+    Reset = "65",
+    Create = "66",
+    Watch = "67",
+    Consult = "68",
+    Verdict = "69",
+    Govern = "70",
+    Cut = "80",
+    TurnPage = "81",
+    BeginLoad = "82",
+    Stage = "83",
+    Commit = "84",
 });
 
-envelope!(Reply(ReplyBody = "ReplyBody", "1,2,3,4,10,11,12,13,14,15,40,41,42") {
+envelope!(Reply(ReplyBody = "ReplyBody",
+    "1,2,3,4,10,11,12,13,14,15,16,17,18,40,41,42,60,61,62,63,64,80,81") {
     Failure = "1",
     Done = "2",
     Challenge = "3",
@@ -102,9 +137,19 @@ envelope!(Reply(ReplyBody = "ReplyBody", "1,2,3,4,10,11,12,13,14,15,40,41,42") {
     Listing = "13",
     Taken = "14",
     Summary = "15",
+    RowList = "16",
+    Groups = "17",
+    Changes = "18",
     Reserved = "40",
     Pinned = "41",
     Usage = "42",
+    Described = "60",
+    Progress = "61",
+    Created = "62",
+    Version = "63",
+    Question = "64",
+    CutMade = "80",
+    Page = "81",
 });
 
 impl Reply {
@@ -157,4 +202,25 @@ queries! {
     Write => Done,
     Read => Pinned,
     Measure => Usage,
+    Seal => Done,
+    SetLifetime => Done,
+    ListSetAside => RowList,
+    ListGroups => Groups,
+    Follow => Changes,
+    Configure => Done,
+    Fetch => Described,
+    Describe => Described,
+    Retag => Done,
+    Survey => Progress,
+    Reset => Done,
+    Create => Created,
+    Watch => Version,
+    Consult => Question,
+    Verdict => Done,
+    Govern => Created,
+    Cut => CutMade,
+    TurnPage => Page,
+    BeginLoad => Done,
+    Stage => Done,
+    Commit => Done,
 }

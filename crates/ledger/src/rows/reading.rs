@@ -1,30 +1,27 @@
 //! Answers about a table's rows. Nothing here changes them.
 
 use headrace_protocol::limits::check_batch;
-use headrace_protocol::messages::{ListedPartition, LocatedColumn, Published, Resolve, Resolved, Taken};
-use headrace_protocol::{BlobsBuilder, CellsBuilder, Result, RowId, ensure, error};
+use headrace_protocol::messages::{LocatedColumn, Resolve, Resolved, RowList};
+use headrace_protocol::tag::{self, Token};
+use headrace_protocol::{CellsBuilder, Result, RowId, ensure, error};
 use indexmap::IndexSet;
 
-use crate::row::{FieldIndex, Row};
-use crate::table::Table;
+use super::row::{FieldIndex, Row};
+use super::table::Table;
+use crate::shared::Shared;
 use crate::units::Units;
 
 /// Some rows of a table, in the order that a request named them.
-pub struct Selection<'a> {
+pub struct Picked<'a> {
     table: &'a Table,
     ids: &'a [RowId],
     rows: Vec<&'a Row>,
 }
 
-impl<'a> Selection<'a> {
+impl<'a> Picked<'a> {
     /// All of the rows must exist.
     pub fn new(table: &'a Table, ids: &'a [RowId]) -> Self {
-        Self { table, ids, rows: ids.iter().map(|id| &table.rows[id]).collect() }
-    }
-
-    pub fn describe(&self) -> Published {
-        let fields = self.common_fields().into_iter().map(str::to_owned).collect();
-        Published { tags: self.rows.iter().map(|row| row.tag()).collect(), fields }
+        Self { table, ids, rows: ids.iter().map(|id| &*table.rows[id]).collect() }
     }
 
     pub fn resolve(&self, request: &Resolve, units: &Units) -> Result<Resolved> {
@@ -48,15 +45,9 @@ impl<'a> Selection<'a> {
         Ok(resolved)
     }
 
-    /// All of the rows must be ready in all of the fields.
-    pub fn deliver(&self, fields: &[String], units: &Units) -> Taken {
-        Taken {
-            ids: self.ids.to_vec(),
-            has_key: self.rows.iter().map(|row| row.key.is_some()).collect(),
-            keys: self.rows.iter().map(|row| row.key.as_deref().unwrap_or_default()).collect(),
-            tags: self.rows.iter().map(|row| row.tag()).collect(),
-            columns: fields.iter().map(|name| self.locate(name, units).expect("ready cells are not lost")).collect(),
-        }
+    /// All of the rows must have all of the fields.
+    pub fn locate_all(&self, fields: &[impl AsRef<str>], units: &Units) -> Result<Vec<LocatedColumn>> {
+        fields.iter().map(|name| self.locate(name.as_ref(), units)).collect()
     }
 
     fn shared_indexes(&self) -> impl Iterator<Item = FieldIndex> {
@@ -65,7 +56,7 @@ impl<'a> Selection<'a> {
     }
 
     /// Sorted by name. A lost cell counts, so that reading it fails rather than leaving its field out.
-    fn common_fields(&self) -> Vec<&'a str> {
+    pub fn common_fields(&self) -> Vec<&'a str> {
         let names = self.shared_indexes().filter_map(|index| self.table.fields.get_index(index as usize));
         let mut names: Vec<_> = names.map(|(name, _)| name.as_str()).collect();
         names.sort_unstable();
@@ -86,8 +77,8 @@ impl<'a> Selection<'a> {
                 self.name_of(position),
                 cell.unit
             );
-            let format = cells.format(&cell.format);
-            cells.push(format, &cell.shape, cell.slice.length);
+            let format = cells.format(&cell.form.format);
+            cells.push(format, &cell.form.shape, cell.slice.length);
             column.units.push(cell.unit);
             column.allocations.push(cell.slice.allocation);
             column.offsets.push(cell.slice.offset);
@@ -103,11 +94,25 @@ impl<'a> Selection<'a> {
     }
 }
 
-pub fn list(name: &str, table: &Table) -> ListedPartition {
-    let (mut keys, mut tags) = (BlobsBuilder::default(), BlobsBuilder::default());
-    for (key, row) in table.rows.values().filter_map(|row| Some((row.key.as_ref()?, row))) {
-        keys.push(key.as_bytes());
-        tags.push(row.tag());
+/// An id that is only reserved is listed as a row with nothing in it.
+pub fn list_rows(table: &Table, ids: &[RowId], shared: &Shared) -> RowList {
+    let vacant = Row::default();
+    let rows: Vec<_> = ids.iter().map(|id| table.rows.get(id).map_or(&vacant, |row| row)).collect();
+    RowList {
+        ids: ids.to_vec(),
+        has_key: rows.iter().map(|row| row.key.is_some()).collect(),
+        keys: rows.iter().map(|row| row.key.as_deref().unwrap_or_default()).collect(),
+        tags: rows.iter().map(|row| row.tag()).collect(),
+        groups: rows.iter().map(|row| row.group.as_deref().unwrap_or_default()).collect(),
+        issuer: shared.history.issuer,
     }
-    ListedPartition { name: name.to_owned(), keys: keys.finish(), tags: tags.finish() }
+}
+
+/// A group's label, for a message.
+pub fn show_group(label: &[u8]) -> String {
+    match tag::comparable(label) {
+        Some(Token::Int(number)) => number.to_string(),
+        Some(Token::Text(text)) => format!("{text:?}"),
+        _ => "?".into(),
+    }
 }

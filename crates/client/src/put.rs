@@ -1,21 +1,14 @@
-//! What to put, and what to take.
-
 use std::time::Duration;
 
 use bytes::Bytes;
-use headrace_protocol::messages::{self, Publish, Rows, WrittenColumn};
+use headrace_protocol::messages::{Publish, Rows, WrittenColumn};
 use headrace_protocol::tag::Writer;
 use headrace_protocol::{Blobs, BlobsBuilder, Result, ensure};
 
 use crate::column::Encoded;
-use crate::raw::{PUT_TIMEOUT, TAKE_TIMEOUT, whole_millis};
-use crate::{Column, Tag};
-
-pub(crate) fn encode_keys(keys: impl IntoIterator<Item: AsRef<str>>) -> Result<Blobs> {
-    let mut builder = BlobsBuilder::default();
-    keys.into_iter().try_for_each(|key| builder.push_key(key.as_ref()))?;
-    Ok(builder.finish())
-}
+use crate::raw::PUT_TIMEOUT;
+use crate::rows::{encode_groups, encode_keys};
+use crate::{Column, Group, Tag};
 
 /// Columns, keys and tags for some rows. Each is optional, and all must agree on the number of rows.
 #[derive(Default)]
@@ -23,6 +16,7 @@ pub(crate) fn encode_keys(keys: impl IntoIterator<Item: AsRef<str>>) -> Result<B
 pub struct Put {
     keys: Option<Result<Blobs>>,
     tags: Option<Vec<Tag>>,
+    groups: Option<Result<Blobs>>,
     columns: Vec<(String, Column)>,
     timeout: Option<Duration>,
 }
@@ -43,6 +37,11 @@ impl Put {
         Self { tags: Some(tags.into_iter().collect()), ..self }
     }
 
+    /// One for each row, such as its prompt's id. A take can then ask for whole groups.
+    pub fn groups(self, groups: impl IntoIterator<Item: Into<Group>>) -> Self {
+        Self { groups: Some(encode_groups(groups)), ..self }
+    }
+
     /// Writes a field, over any value that the rows have in it.
     pub fn column(mut self, field: &str, column: Column) -> Self {
         self.columns.push((field.to_owned(), column));
@@ -54,10 +53,10 @@ impl Put {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// `ids` names the rows of a batch.
-    pub(crate) fn encode(self, partition: &str, ids: Option<Vec<u64>>) -> Result<(Publish, Vec<Bytes>, Duration)> {
-        ensure!(ids.is_none() || self.keys.is_none(), InvalidInput, "a put into a batch takes no keys");
-        let rows = self.keys.transpose()?.map(Rows::by_key).or(ids.map(Rows::by_id));
+    /// `batch` names the rows of a batch.
+    pub(crate) fn encode(self, partition: &str, batch: Option<Rows>) -> Result<(Publish, Vec<Bytes>, Duration)> {
+        ensure!(batch.is_none() || self.keys.is_none(), InvalidInput, "a put into a batch takes no keys");
+        let rows = self.keys.transpose()?.map(Rows::by_key).or(batch);
         let tags = self.tags.as_deref().map(encode_tags).transpose()?;
         let (mut columns, mut all_parts) = (Vec::new(), Vec::new());
         for (field, Column(encoded)) in self.columns {
@@ -65,7 +64,11 @@ impl Put {
             columns.push(WrittenColumn { field, cells: cells.finish(), ragged_axis: None });
             all_parts.extend(parts);
         }
-        Ok((Publish::new(partition, rows, tags, columns)?, all_parts, self.timeout.unwrap_or(PUT_TIMEOUT)))
+        Ok((
+            Publish::new(partition, rows, tags, self.groups.transpose()?, columns)?,
+            all_parts,
+            self.timeout.unwrap_or(PUT_TIMEOUT),
+        ))
     }
 }
 
@@ -77,28 +80,4 @@ fn encode_tags(tags: &[Tag]) -> Result<Blobs> {
         builder.push_within_limits(writer.as_bytes())?;
     }
     Ok(builder.finish())
-}
-
-/// A request for rows that a task has not had yet.
-#[derive(Clone)]
-#[must_use]
-pub struct Take(pub(crate) messages::Take);
-
-impl Take {
-    /// Exactly `rows` rows that have all of `fields`, oldest first.
-    pub fn new(task: &str, fields: impl IntoIterator<Item: Into<String>>, rows: usize) -> Self {
-        Self(messages::Take {
-            task: task.to_owned(),
-            fields: fields.into_iter().map(Into::into).collect(),
-            row_count: rows as u64,
-            timeout_ms: whole_millis(TAKE_TIMEOUT),
-            ..Default::default()
-        })
-    }
-
-    /// How long to wait for the rows. The default is 10 minutes.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.0.timeout_ms = whole_millis(timeout);
-        self
-    }
 }

@@ -1,23 +1,37 @@
+use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_protocol::{Format, Slice, UnitId, tag};
+use headrace_protocol::{Format, RowId, Slice, UnitId, tag};
 use smallvec::SmallVec;
 
 /// A field's position in its table.
 pub type FieldIndex = u32;
 pub type Shape = SmallVec<[u64; 2]>;
+/// A label, encoded like a value in a tag.
+pub type Group = Arc<[u8]>;
+
+/// Shared by the cells of a field that are alike.
+pub struct Form {
+    pub format: Arc<Format>,
+    pub shape: Shape,
+}
 
 pub struct Cell {
     pub field: FieldIndex,
     /// 0 if the cell has no bytes.
     pub unit: UnitId,
     pub slice: Slice,
-    pub format: Arc<Format>,
-    pub shape: Shape,
+    pub form: Arc<Form>,
 }
 
+#[derive(Default)]
 pub struct Row {
     pub key: Option<Arc<str>>,
+    pub group: Option<Group>,
+    pub created_ms: u64,
+    /// Its position among the rows that one put created, and their number.
+    pub put_position: u32,
+    pub put_size: u32,
     /// `None` for the empty tag, which then costs no allocation.
     tag: Option<Box<[u8]>>,
     /// Sorted by field.
@@ -25,8 +39,18 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(key: Option<Arc<str>>) -> Self {
-        Self { key, tag: None, cells: Vec::new() }
+    pub fn new(key: Option<&str>, created_ms: u64, put_position: u32, put_size: u32) -> Self {
+        Self { key: key.map(Arc::from), created_ms, put_position, put_size, ..Self::default() }
+    }
+
+    /// The ids of the rows that were created with this one, whose id is `id`.
+    pub fn put_range(&self, id: RowId) -> Range<RowId> {
+        let first = id.saturating_sub(self.put_position.into());
+        first..first.saturating_add(self.put_size.into())
+    }
+
+    pub fn take_cells(&mut self) -> Vec<Cell> {
+        std::mem::take(&mut self.cells)
     }
 
     pub fn tag(&self) -> &[u8] {

@@ -1,0 +1,122 @@
+//! Saves and loads checkpoints through the client, so that servers need no shared file system and write no files.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use headrace_net::random;
+use headrace_protocol::messages::{
+    BeginLoad, Books, Chunk, Commit, Cut, CutMade, Page, Stage, TurnPage, WrittenColumn,
+};
+use headrace_protocol::{Error, ErrorKind, Result, error};
+
+use crate::checkpoint_file::{Contents, Reader, Writer};
+use crate::connection::Hold;
+use crate::gather::{Gathered, gather};
+use crate::session::Session;
+use crate::{Call, Client};
+
+/// Runs file I/O on a thread of its own, and hands `file` back.
+async fn on_disk<F: Send + 'static, T: Send + 'static>(
+    mut file: F,
+    work: impl FnOnce(&mut F) -> Result<T> + Send + 'static,
+) -> Result<(F, T)> {
+    let worked = tokio::task::spawn_blocking(move || work(&mut file).map(|result| (file, result))).await;
+    worked.map_err(|cause| error!(Unavailable, "file I/O failed: {cause}"))?
+}
+
+/// Without cells, the checkpoint holds only keys, tags and what tasks have had.
+pub fn save_checkpoint(client: &Client, path: PathBuf, with_cells: bool) -> Call<()> {
+    client.call(move |session| async move {
+        let place = format!("cannot save checkpoint {path:?}");
+        save(&session, path, with_cells).await.map_err(|error| error.context(place))
+    })
+}
+
+async fn save(session: &Session, path: PathBuf, with_cells: bool) -> Result<()> {
+    let (_, writer) = on_disk(path, |path| Writer::create(path)).await?;
+    let (CutMade { books, page_count }, cut) = session.controller.hold(Cut { with_cells }).await?;
+    let contents = Contents { has_cells: with_cells, chunk_count: page_count };
+    let (mut writer, ()) =
+        on_disk(writer, move |writer| writer.begin(&contents).and_then(|()| writer.message(&books))).await?;
+    for _ in 0..page_count {
+        let Page { chunk, columns } = session.controller.ask(TurnPage { cut: cut.request }).await?;
+        let columns = gather(session, columns, chunk.rows.ids.len()).await?;
+        let columns = columns.ok_or_else(|| error!(Unavailable, "the cut has ended"))?;
+        (writer, ()) = on_disk(writer, move |writer| write_chunk(writer, chunk, &columns)).await?;
+    }
+    drop(cut);
+    on_disk(writer, Writer::finish).await.map(drop)
+}
+
+fn write_chunk(writer: &mut Writer, chunk: Chunk, columns: &[Gathered]) -> Result<()> {
+    let described =
+        columns.iter().map(|it| WrittenColumn { field: it.field.clone(), cells: it.cells.clone(), ragged_axis: None });
+    writer.message(&Chunk { columns: described.collect(), ..chunk })?;
+    let cells = columns.iter().flat_map(|column| {
+        column.cells.iter().zip(&column.starts).map(|(cell, &start)| &column.buffer[start..][..cell.length as usize])
+    });
+    writer.section(&cells.collect::<Vec<_>>())
+}
+
+pub fn load_checkpoint(client: &Client, path: PathBuf) -> Call<()> {
+    client.call(|session| async move {
+        let place = format!("cannot load checkpoint {path:?}");
+        load(session, path).await.map_err(|error| error.context(place))
+    })
+}
+
+async fn load(session: Arc<Session>, path: PathBuf) -> Result<()> {
+    let (_, (reader, contents)) = on_disk(path, |path| Reader::open(path)).await?;
+    let (mut reader, books) = on_disk(reader, Reader::message).await?;
+    let load = Load::open(session).await?;
+    for _ in 0..contents.chunk_count {
+        let (chunk, cells);
+        (reader, (chunk, cells)) = on_disk(reader, |reader| Ok((reader.message()?, reader.section()?))).await?;
+        load.stage(chunk, vec![cells.into()]).run_here().await?;
+    }
+    reader.check_end()?;
+    load.commit(books, !contents.has_cells).run_here().await
+}
+
+/// Rows on their way in from a checkpoint. Nobody sees them until the commit, and they are dropped with the last clone.
+#[derive(Clone)]
+pub struct Load {
+    session: Arc<Session>,
+    staging: Arc<Hold>,
+}
+
+impl Load {
+    pub fn begin(client: &Client) -> Call<Self> {
+        client.call(Self::open)
+    }
+
+    /// `parts` are the bytes of the cells, column after column.
+    pub fn stage(&self, chunk: Chunk, parts: Vec<Bytes>) -> Call<()> {
+        let Self { session, staging } = self.clone();
+        Call::new(async move {
+            let length = chunk.columns.iter().fold(0u64, |total, it| total.saturating_add(it.cells.total_bytes()));
+            let stage = |unit, allocation| Stage { load: staging.request, chunk, unit, allocation };
+            session.store(parts, length, Duration::ZERO, stage).await.map(drop).map_err(explain_lack_of_room)
+        })
+    }
+
+    pub fn commit(&self, books: Books, keep_cells: bool) -> Call<()> {
+        let Self { session, staging } = self.clone();
+        let commit = Commit { load: staging.request, books, issuer: u64::from_ne_bytes(random()).max(1), keep_cells };
+        Call::new(async move { session.controller.ask(commit).await.map(|_| drop(staging)) })
+    }
+
+    async fn open(session: Arc<Session>) -> Result<Self> {
+        let (_, staging) = session.controller.hold(BeginLoad {}).await?;
+        Ok(Self { session, staging: Arc::new(staging) })
+    }
+}
+
+fn explain_lack_of_room(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::StoreFull => error.context("it has to fit beside the rows that it is to replace"),
+        _ => error,
+    }
+}

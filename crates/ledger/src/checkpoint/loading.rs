@@ -1,0 +1,175 @@
+//! A checkpoint's rows are staged out of sight, and then replace all state in one step.
+
+use std::collections::{BTreeMap, HashSet};
+
+use headrace_protocol::limits::{FIELDS_PER_PARTITION_MAX, ROWS_PER_CALL_MAX, check_name};
+use headrace_protocol::messages::{Books, Chunk, Commit, PartitionBooks, Publish, Rows, Stage};
+use headrace_protocol::{Error, Result, Ticket, ensure, error};
+
+use crate::Ledger;
+use crate::desk::Claim;
+use crate::partition::Partition;
+use crate::rows::{Row, Table};
+use crate::sampling::{Item, Samples};
+use crate::shared::Shared;
+use crate::units::Units;
+
+/// Leaves the counter room that no run can use up.
+const NEXT_ROW_MAX: u64 = 1 << 62;
+
+#[derive(Default)]
+pub struct Staging {
+    tables: BTreeMap<String, Table>,
+}
+
+fn ended() -> Error {
+    error!(NotFound, "the load has ended")
+}
+
+impl Staging {
+    pub fn discard(self, units: &mut Units) {
+        self.tables.into_values().for_each(|table| table.discard(units));
+    }
+
+    fn add(&mut self, Stage { chunk, unit, allocation, .. }: Stage, shared: &mut Shared) -> Result<()> {
+        let Chunk { partition, rows, put_positions, put_sizes, columns } = chunk;
+        rows.check()?;
+        ensure!([put_positions.len(), put_sizes.len()] == [rows.ids.len(); 2], CorruptData, "a chunk is malformed");
+        let (by_id, tags, groups) = (Rows::by_id(rows.ids.clone(), 0), rows.tags.clone(), rows.groups.clone());
+        let publish =
+            Publish { unit, allocation, ..Publish::new(&partition, Some(by_id), Some(tags), Some(groups), columns)? };
+        publish.check()?;
+
+        let table = self.tables.entry(partition).or_default();
+        for (((&id, key), position), size) in
+            rows.ids.iter().zip(rows.optional_keys()?).zip(put_positions).zip(put_sizes)
+        {
+            let is_sound = position < size && table.insert(id, Row::new(key, shared.desk.now_ms, position, size));
+            ensure!(is_sound, CorruptData, "row {id} is malformed, or it or its key is stored twice");
+        }
+        let plan = table.plan(&publish, &shared.history)?;
+        if publish.total_bytes() > 0 {
+            shared.units.check_sealable(unit, allocation)?;
+            shared.units.seal(unit, allocation);
+        }
+        table.apply(plan, shared);
+        Ok(())
+    }
+
+    fn check(&mut self, books: &Books, shared: &Shared) -> Result<()> {
+        let names: HashSet<_> = books.partitions.iter().map(|partition| &partition.name).collect();
+        let is_sound = books.next_row <= NEXT_ROW_MAX
+            && names.len() == books.partitions.len()
+            && self.tables.keys().all(|name| names.contains(name))
+            && books.partitions.iter().all(|partition| {
+                let (start, end) = (partition.reserved_start, partition.reserved_end);
+                let last = self.tables.get(&partition.name).and_then(|table| table.ids.max());
+                (start <= end && end <= books.next_row && end - start <= ROWS_PER_CALL_MAX as u64)
+                    && last.is_none_or(|last| last < if start < end { start } else { books.next_row })
+                    && partition.fields.len() <= FIELDS_PER_PARTITION_MAX
+            });
+        ensure!(is_sound, CorruptData, "the checkpoint's books do not match its rows");
+        names.into_iter().try_for_each(|name| check_name("partition", name))?;
+        shared.settings.check_room(0, self.tables.values().map(|table| table.rows.len() as u64).sum())?;
+        let is_whole = self.tables.values_mut().all(|table| table.note_losses(&shared.units).is_empty());
+        ensure!(is_whole, Unavailable, "a storage unit was lost during the load");
+        Ok(())
+    }
+}
+
+impl Ledger {
+    pub(crate) fn begin_load(&mut self, ticket: Ticket) -> Result<()> {
+        self.shared.desk.open(ticket, Claim::Staging(Staging::default()), None);
+        Ok(())
+    }
+
+    pub(crate) fn stage(&mut self, ticket: Ticket, stage: Stage) -> Result<()> {
+        let staging = self.with_staging(ticket, |staging, shared| staging.add(stage, shared))?;
+        self.shared.desk.open(ticket, Claim::Staging(staging), None);
+        Ok(())
+    }
+
+    pub(crate) fn commit(&mut self, ticket: Ticket, Commit { books, issuer, keep_cells, .. }: Commit) -> Result<()> {
+        let Staging { mut tables } = self.with_staging(ticket, |staging, shared| staging.check(&books, shared))?;
+        if keep_cells {
+            self.hand_over_cells(&mut tables, &books);
+        }
+        let leases = self.shared.desk.claims().filter(|(_, claim)| matches!(claim, Claim::Lease(_)));
+        for ticket in leases.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
+            let reason = error!(NotFound, "its lease ended when a checkpoint was loaded");
+            self.shared.desk.open(ticket, Claim::Revoked(reason), None);
+        }
+        self.partitions.values_mut().for_each(|partition| partition.wipe(&mut self.shared));
+
+        let history = &mut self.shared.history;
+        (history.issuer, history.ancestors) = (issuer, books.issuers);
+        history.next_row = history.next_row.max(books.next_row);
+        books.sampler_state.into_iter().for_each(|state| self.shared.host.schedule(Item::LoadState(state)));
+        for books in books.partitions {
+            let table = tables.remove(&books.name).unwrap_or_default();
+            let next_row = self.shared.history.next_row;
+            let (partition, shared) = self.establish(&books.name)?;
+            // It gets its reserved ids from the books.
+            shared.history.next_row = next_row;
+            partition.restore(table, books, shared);
+        }
+        for name in self.partitions.keys().cloned().collect::<Vec<_>>() {
+            self.track_expiry(&name);
+            self.settle(&name);
+        }
+        Ok(())
+    }
+
+    /// Takes the staging out of the desk. If `step` fails, the load ends.
+    fn with_staging(
+        &mut self,
+        ticket: Ticket,
+        step: impl FnOnce(&mut Staging, &mut Shared) -> Result<()>,
+    ) -> Result<Staging> {
+        let Some(Claim::Staging(staging)) = self.shared.desk.get_mut(ticket) else { return Err(ended()) };
+        let mut staging = std::mem::take(staging);
+        self.shared.desk.close(ticket);
+        match step(&mut staging, &mut self.shared) {
+            Ok(()) => Ok(staging),
+            Err(failure) => {
+                staging.discard(&mut self.shared.units);
+                Err(failure)
+            }
+        }
+    }
+
+    /// A stored row with a staged row's id is the same row only if one issuer vouches for both.
+    fn hand_over_cells(&mut self, tables: &mut BTreeMap<String, Table>, books: &Books) {
+        let history = &self.shared.history;
+        let is_same =
+            |id| books.issuers.iter().any(|(&issuer, &end)| id < end && issuer != 0 && history.accepts(issuer, id));
+        for (name, table) in tables {
+            let Some(stored) = self.partitions.get_mut(name) else { continue };
+            let bare = table.rows.iter().filter(|(id, row)| row.cells().is_empty() && is_same(**id));
+            bare.map(|(&id, _)| id)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|id| table.adopt_cells(id, &mut stored.table));
+            table.note_losses(&self.shared.units);
+        }
+    }
+}
+
+impl Partition {
+    fn restore(&mut self, mut table: Table, books: PartitionBooks, shared: &mut Shared) {
+        table.restore_fields(&books.fields);
+        (table.reserved, table.is_sealed) = (books.reserved_start..books.reserved_end, books.is_sealed);
+        shared.row_count += table.rows.len() as u64;
+        for task in books.tasks {
+            self.tasks.entry(task.name.clone()).or_default().marks.restore(task, &table);
+        }
+        (self.samples, self.lifetime) = (Samples::restore(books.samples), books.lifetime);
+        for (task, rows) in self.samples.promises() {
+            let marks = &mut self.tasks.entry(task.clone()).or_default().marks;
+            let held: Vec<_> = rows.iter().filter(|&&row| table.ids.contains(row) && !marks.has(row)).collect();
+            marks.leased.extend(held);
+        }
+        self.tasks.values_mut().for_each(|task| task.rebuild_queues(&table));
+        self.table = table;
+    }
+}

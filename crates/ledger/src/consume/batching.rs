@@ -1,0 +1,114 @@
+//! Decides how many parcels make a batch, and which rank gets which.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use headrace_protocol::limits::{CELLS_PER_CALL_MAX, ROWS_PER_CALL_MAX};
+use headrace_protocol::messages::Take;
+use headrace_protocol::{Result, RowId, error};
+
+use super::selection::Parcel;
+use crate::balance;
+use crate::rows::{Scalar, Table};
+
+/// The parcels that a take could have now.
+pub struct Draft {
+    parcels: Vec<Parcel>,
+    /// Each parcel's tokens, if there is a budget.
+    tokens: Vec<f64>,
+    /// The positions of each rank's parcels, if there is a budget.
+    bins: Vec<Vec<usize>>,
+    /// Whether waiting could add nothing.
+    pub is_full: bool,
+}
+
+impl Draft {
+    pub fn new(take: &Take, parcels: impl Iterator<Item = Parcel>, table: &Table) -> Result<Self> {
+        let rows_max =
+            take.row_count.unwrap_or(ROWS_PER_CALL_MAX.min(CELLS_PER_CALL_MAX / take.fields.len().max(1)) as u64);
+        let (ranks, per_rank) = (take.ranks() as usize, (rows_max / take.group_size.unwrap_or(1)) as usize);
+        let Some(budget) = take.tokens_max else {
+            let parcels: Vec<_> = parcels.take(ranks * per_rank).collect();
+            return Ok(Self {
+                is_full: parcels.len() == ranks * per_rank,
+                parcels,
+                tokens: Vec::new(),
+                bins: Vec::new(),
+            });
+        };
+
+        let mut draft = Self { parcels: Vec::new(), tokens: Vec::new(), bins: vec![Vec::new(); ranks], is_full: false };
+        // The ranks that have room, by their tokens and their parcels. Each parcel goes to the lightest.
+        let mut open: BinaryHeap<_> = (0..ranks).map(|rank| Reverse((0u64, 0, rank))).collect();
+        for parcel in parcels {
+            let (tokens, Some(Reverse((held, count, rank)))) = (count_tokens(take, &parcel, table)?, open.pop()) else {
+                break;
+            };
+            let total = held.saturating_add(tokens);
+            // One that exceeds the budget by itself goes alone. It would otherwise block the task for ever.
+            if total > budget && count > 0 {
+                draft.is_full = true;
+                break;
+            }
+            draft.bins[rank].push(draft.parcels.len());
+            draft.parcels.push(parcel);
+            draft.tokens.push(tokens as f64);
+            open.extend((total < budget && count + 1 < per_rank).then_some(Reverse((total, count + 1, rank))));
+            if open.is_empty() {
+                draft.is_full = true;
+                break;
+            }
+        }
+        Ok(draft)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parcels.is_empty()
+    }
+
+    /// The rows of each rank.
+    pub fn into_shares(self, take: &Take, table: &Table) -> Result<Vec<Vec<RowId>>> {
+        let Self { parcels, tokens, bins, .. } = self;
+        let ranks = take.ranks() as usize;
+        let bins = match take.tokens_max {
+            _ if ranks == 1 => vec![(0..parcels.len()).collect()],
+            None => {
+                let tokens = parcels.iter().map(|parcel| Ok(count_tokens(take, parcel, table)? as f64));
+                balance(&tokens.collect::<Result<Vec<_>>>()?, ranks, true)
+            }
+            Some(budget) => {
+                let total = |bin: &Vec<usize>| bin.iter().map(|&position| tokens[position]).sum::<f64>();
+                let heaviest = |bins: &[Vec<usize>]| bins.iter().map(total).fold(0.0, f64::max);
+                let balanced = balance(&tokens, ranks, true);
+                if heaviest(&balanced) < heaviest(&bins).min(budget as f64) { balanced } else { bins }
+            }
+        };
+        Ok(bins.iter().map(|bin| bin.iter().flat_map(|&position| &parcels[position]).copied().collect()).collect())
+    }
+}
+
+fn count_tokens(take: &Take, parcel: &Parcel, table: &Table) -> Result<u64> {
+    parcel.iter().try_fold(0u64, |total, &row| Ok(total.saturating_add(tokens_of_row(take, row, table)?)))
+}
+
+fn tokens_of_row(take: &Take, id: RowId, table: &Table) -> Result<u64> {
+    let row = &table.rows[&id];
+    let name = || row.key.as_ref().map_or_else(|| format!("row {id}"), |key| format!("key {key:?}"));
+    if let Some(entry) = &take.token_tag {
+        let tokens = Scalar::in_tag(row.tag(), entry).and_then(|value| value.as_float()).filter(|&count| count >= 0.0);
+        let refusal = || error!(InvalidInput, "the tag of {} has no count of tokens in {entry:?}", name());
+        return tokens.map(|count| count.ceil() as u64).ok_or_else(refusal);
+    }
+    let Some(field_name) = take.token_field.as_ref().or(take.fields.first()) else { return Ok(1) };
+    let cell = table.field(field_name).and_then(|(index, field)| Some((&row.cell(index)?.form, field.ragged_axis())));
+    match cell.filter(|(form, _)| form.format.has_shape()) {
+        Some((form, axis)) => Ok(form.shape.get(axis as usize).or(form.shape.first()).copied().unwrap_or(1)),
+        // Nobody asked for tokens to be counted; ranks then get equal numbers of rows.
+        None if take.tokens_max.is_none() && take.token_field.is_none() => Ok(1),
+        None => Err(error!(
+            InvalidInput,
+            "field {field_name:?} of {} is no tensor, so it has no tokens; give `token_field` or `token_tag`",
+            name()
+        )),
+    }
+}

@@ -1,0 +1,126 @@
+//! The rows that are ready for one kind of request, and the requests that wait for them.
+
+use std::collections::BTreeMap;
+
+use headrace_protocol::messages::{Fetch, Order, Take};
+use headrace_protocol::{Result, RowId, Ticket};
+use roaring::RoaringTreemap;
+
+use super::marks::Marks;
+use super::selection::Selection;
+use crate::rows::{Filter, Table};
+
+/// Which rows a request wants, and in what order. Requests with the same rule share a queue.
+#[derive(Clone, Default, PartialEq)]
+pub struct Rule {
+    /// Sorted.
+    pub fields: Vec<String>,
+    pub filter: Filter,
+    pub group_size: Option<u64>,
+    pub order: Order,
+    pub is_for_fetches: bool,
+}
+
+impl Rule {
+    pub fn of_take(take: &Take) -> Result<Self> {
+        let (filter, order) = (Filter::parse(&take.filter)?, take.order.clone());
+        Ok(Self { fields: sorted(&take.fields), filter, group_size: take.group_size, order, is_for_fetches: false })
+    }
+
+    pub fn of_fetch(fetch: &Fetch) -> Self {
+        Self { fields: sorted(&fetch.fields), is_for_fetches: true, ..Self::default() }
+    }
+
+    /// Whether it takes rows as they come, whatever their tags and groups.
+    fn is_plain(&self) -> bool {
+        self.filter.is_empty() && self.group_size.is_none() && self.order == Order::default()
+    }
+}
+
+fn sorted(fields: &[String]) -> Vec<String> {
+    let mut fields = fields.to_vec();
+    fields.sort_unstable();
+    fields
+}
+
+pub enum Want {
+    Take(Take),
+    Fetch {
+        fetch: Fetch,
+        /// The queue's count of changes when a hosted sampler was last asked.
+        asked_at: Option<u64>,
+        is_scheduled: bool,
+    },
+}
+
+pub struct Waiter {
+    pub ticket: Ticket,
+    pub timeout_ms: u64,
+    pub want: Want,
+}
+
+/// It is told of each change, and never rescans the table.
+pub struct Queue {
+    pub rule: Rule,
+    /// The rows that have the fields and are new to the task.
+    pub ready: RoaringTreemap,
+    /// Narrows and orders `ready`, unless the rule is plain.
+    pub selection: Option<Selection>,
+    /// By serial number, so oldest first.
+    pub waiters: BTreeMap<u64, Waiter>,
+    pub last_serial: u64,
+    pub changes: u64,
+    /// The row that last kept a stream from ending. It is tried first the next time.
+    awaited: Option<RowId>,
+}
+
+impl Queue {
+    pub fn new(rule: Rule, marks: &Marks, table: &Table) -> Self {
+        let (ready, waiters) = Default::default();
+        let mut queue = Self { rule, ready, selection: None, waiters, last_serial: 0, changes: 0, awaited: None };
+        queue.rebuild(marks, table);
+        queue
+    }
+
+    pub fn rebuild(&mut self, marks: &Marks, table: &Table) {
+        self.ready = marks.unmarked(table.ready_in(&self.rule.fields));
+        self.selection = (!self.rule.is_plain()).then(|| Selection::new(self.rule.clone(), self.ready.clone()));
+        self.changes += 1;
+    }
+
+    pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, marks: &Marks, table: &Table) {
+        let Some(ready_sets) = table.ready_sets(&self.rule.fields) else { return };
+        for &row in rows {
+            if marks.has(row) || !ready_sets.iter().all(|ready| ready.contains(row)) {
+                self.remove(row);
+            } else if self.ready.insert(row) || were_labelled {
+                self.changes += 1;
+                self.selection.iter_mut().for_each(|selection| selection.add(row));
+            }
+        }
+    }
+
+    pub fn remove(&mut self, row: RowId) {
+        if self.ready.remove(row) {
+            self.selection.iter_mut().for_each(|selection| selection.remove(row));
+        }
+    }
+
+    /// Whether no more rows are to be expected: the partition is sealed, and each row that lacks a field would be
+    /// passed over anyway.
+    pub fn is_final(&mut self, marks: &Marks, table: &Table) -> bool {
+        if !table.is_sealed {
+            return false;
+        }
+        let is_wanted = |id: &RowId| !marks.is_done_with(*id) && self.rule.filter.passes(table.rows[id].tag());
+        let has_whole_group = |id: &RowId| {
+            let members = table.rows[id].group.as_ref().into_iter().flat_map(|group| &table.groups[group]);
+            self.rule.group_size.is_none_or(|size| members.filter(|id| is_wanted(id)).nth(size as usize - 1).is_some())
+        };
+        let is_awaited = |id: &RowId| is_wanted(id) && has_whole_group(id);
+        let is_unready = |&id: &RowId| table.ids.contains(id) && !self.ready.contains(id) && !marks.has(id);
+        self.awaited = (self.awaited.filter(|id| is_unready(id) && is_awaited(id)))
+            .or_else(|| marks.unmarked(&table.ids - &self.ready).iter().find(is_awaited));
+        self.awaited.is_none()
+    }
+}

@@ -1,0 +1,148 @@
+//! Keeps one task's marks, queues and split in step.
+
+use headrace_protocol::messages::Seat;
+use headrace_protocol::{Result, RowId, ensure};
+
+use super::marks::Marks;
+use super::queue::{Queue, Rule, Waiter, Want};
+use super::serving::Lease;
+use super::split::Split;
+use crate::rows::Table;
+
+/// A bound on staleness makes a new rule at each step, and the old ones are not asked for again.
+const IDLE_QUEUES_MAX: usize = 4;
+
+#[derive(Default)]
+pub struct Task {
+    pub marks: Marks,
+    pub queues: Vec<Queue>,
+    pub split: Option<Split>,
+}
+
+impl Task {
+    pub fn has_waiters(&self) -> bool {
+        self.queues.iter().any(|queue| !queue.waiters.is_empty())
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.marks.is_empty() && self.queues.is_empty() && self.split.as_ref().is_none_or(Split::is_empty)
+    }
+
+    /// Returns whether that took a new queue.
+    pub fn enqueue(&mut self, rule: Rule, serial: u64, waiter: Waiter, table: &Table) -> bool {
+        let known = self.queues.iter().position(|queue| queue.rule == rule);
+        if known.is_none() {
+            let mut idle: Vec<_> = self.idle_queue_serials().collect();
+            idle.sort_unstable();
+            idle.iter().rev().nth(IDLE_QUEUES_MAX).into_iter().for_each(|&serial| self.drop_idle_queues(serial));
+            self.queues.push(Queue::new(rule, &self.marks, table));
+        }
+        let index = known.unwrap_or(self.queues.len() - 1);
+        self.queues[index].waiters.insert(serial, waiter);
+        self.queues[index].last_serial = serial;
+        known.is_none()
+    }
+
+    pub fn queue_of(&mut self, serial: u64) -> Option<&mut Queue> {
+        self.queues.iter_mut().find(|queue| queue.waiters.contains_key(&serial))
+    }
+
+    pub fn dequeue(&mut self, serial: u64) -> Option<Waiter> {
+        self.queue_of(serial)?.waiters.remove(&serial)
+    }
+
+    pub fn idle_queue_serials(&self) -> impl Iterator<Item = u64> {
+        self.queues.iter().filter(|queue| queue.waiters.is_empty()).map(|queue| queue.last_serial)
+    }
+
+    pub fn drop_idle_queues(&mut self, newest_dropped: u64) {
+        self.queues.retain(|queue| !queue.waiters.is_empty() || queue.last_serial > newest_dropped);
+    }
+
+    /// A job that restarts with other ranks gets the rows that were kept for the old ones.
+    pub fn admit(&mut self, seat: Seat, fields: &[String], table: &Table) -> Result<()> {
+        let mut waiters = self.queues.iter().flat_map(|queue| queue.waiters.values());
+        match &mut self.split {
+            Some(split) if split.fits(seat, fields) => return Ok(()),
+            Some(split) => {
+                let is_awaited = waiters.any(|waiter| matches!(&waiter.want, Want::Take(take) if take.seat.is_some()));
+                ensure!(
+                    !split.is_held() && !is_awaited,
+                    InvalidInput,
+                    "the task is being split among {}",
+                    split.describe()
+                );
+                let rows = split.drain();
+                self.marks.unlease(&rows);
+                self.reconsider(&rows, false, table);
+            }
+            None => {}
+        }
+        self.split = Some(Split::new(seat, fields));
+        Ok(())
+    }
+
+    pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, table: &Table) {
+        self.queues.iter_mut().for_each(|queue| queue.reconsider(rows, were_labelled, &self.marks, table));
+    }
+
+    /// Keeps ready rows from all other consumers of the task.
+    pub fn hold(&mut self, rows: &[RowId]) {
+        self.marks.leased.extend(rows);
+        self.withdraw(rows);
+    }
+
+    pub fn consume(&mut self, rows: &[RowId]) {
+        rows.iter().for_each(|&row| self.marks.consume(row));
+        self.withdraw(rows);
+    }
+
+    pub fn forget(&mut self, rows: &[RowId]) {
+        rows.iter().for_each(|&row| self.marks.forget(row));
+        self.withdraw(rows);
+    }
+
+    /// Keeps only the waiters.
+    pub fn start_over(&mut self, table: &Table) {
+        self.marks = Marks::default();
+        self.split.iter_mut().for_each(|split| _ = split.drain());
+        self.rebuild_queues(table);
+    }
+
+    pub fn rebuild_queues(&mut self, table: &Table) {
+        self.queues.iter_mut().for_each(|queue| queue.rebuild(&self.marks, table));
+    }
+
+    pub fn acknowledge(&mut self, lease: &Lease, connection: u64, table: &Table) {
+        let finished = match lease.share {
+            Some((seat, round)) => self.split.as_mut().and_then(|split| split.acknowledge(seat, round, connection)),
+            None => Some(lease.rows.clone()),
+        };
+        if let Some(rows) = finished {
+            self.marks.succeed(&rows, lease.terms.uses.unwrap_or(1));
+            self.reconsider(&rows, false, table);
+        }
+    }
+
+    pub fn give_back(&mut self, lease: &Lease, has_failed: bool, table: &Table) {
+        let Some((seat, round)) = lease.share else {
+            if has_failed {
+                self.marks.fail(&lease.rows, lease.terms.attempts_max);
+            }
+            self.marks.unlease(&lease.rows);
+            return self.reconsider(&lease.rows, false, table);
+        };
+        if let Some(share) = self.split.as_mut().and_then(|split| split.give_back(seat, round, has_failed)) {
+            self.marks.fail(&share.rows, lease.terms.attempts_max);
+        }
+    }
+
+    /// Returns whether that has put rows on offer.
+    pub fn lose_consumer(&mut self, connection: u64) -> bool {
+        self.split.as_mut().is_some_and(|split| split.lose_consumer(connection))
+    }
+
+    fn withdraw(&mut self, rows: &[RowId]) {
+        self.queues.iter_mut().for_each(|queue| rows.iter().for_each(|&row| queue.remove(row)));
+    }
+}

@@ -1,0 +1,100 @@
+//! The requests that are still open, their deadlines, and the replies that are due.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use headrace_protocol::messages::Reply;
+use headrace_protocol::{Error, Result, Ticket, ensure};
+
+use crate::checkpoint::{Cut, Staging};
+use crate::consume::Lease;
+
+/// What a request waits for, or holds.
+pub enum Claim {
+    /// A take or a fetch, in one of the task's queues.
+    Waiting {
+        partition: String,
+        task: String,
+        serial: u64,
+    },
+    /// Waits for a change to the partition.
+    Observing {
+        partition: String,
+    },
+    Lease(Lease),
+    /// A lease that was taken away, with what to tell its holder.
+    Revoked(Error),
+    /// The sampler's host, waiting for a question.
+    Consulting,
+    /// A cut that waits for the hosted sampler's state.
+    CutPending {
+        with_cells: bool,
+    },
+    Cut(Cut),
+    Staging(Staging),
+}
+
+#[derive(Default)]
+pub struct Desk {
+    pub now_ms: u64,
+    pub replies: Vec<(Ticket, Reply)>,
+    claims: BTreeMap<Ticket, (Claim, Option<u64>)>,
+    deadlines: BTreeSet<(u64, Ticket)>,
+}
+
+impl Desk {
+    pub fn check_unused(&self, ticket: Ticket) -> Result<()> {
+        ensure!(!self.claims.contains_key(&ticket), InvalidInput, "request {} is still open", ticket.request);
+        Ok(())
+    }
+
+    /// The time is known to the millisecond, so one is added: nothing ends early.
+    pub fn deadline_in(&self, time_ms: u64) -> u64 {
+        self.now_ms.saturating_add(time_ms).saturating_add(1)
+    }
+
+    /// Replaces whatever claim the ticket has.
+    pub fn open(&mut self, ticket: Ticket, claim: Claim, time_ms: Option<u64>) {
+        self.close(ticket);
+        let deadline = time_ms.map(|time| self.deadline_in(time));
+        self.deadlines.extend(deadline.map(|deadline| (deadline, ticket)));
+        self.claims.insert(ticket, (claim, deadline));
+    }
+
+    pub fn close(&mut self, ticket: Ticket) -> Option<Claim> {
+        let (claim, deadline) = self.claims.remove(&ticket)?;
+        deadline.into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, ticket)));
+        Some(claim)
+    }
+
+    /// Replies to a request, and ends its claim.
+    pub fn answer(&mut self, ticket: Ticket, reply: impl Into<Reply>) {
+        self.close(ticket);
+        self.replies.push((ticket, reply.into()));
+    }
+
+    pub fn get(&self, ticket: Ticket) -> Option<&Claim> {
+        self.claims.get(&ticket).map(|(claim, _)| claim)
+    }
+
+    pub fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Claim> {
+        self.claims.get_mut(&ticket).map(|(claim, _)| claim)
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = (Ticket, &Claim)> {
+        self.claims.iter().map(|(&ticket, (claim, _))| (ticket, claim))
+    }
+
+    pub fn tickets_of(&self, connection: u64) -> Vec<Ticket> {
+        self.claims.range(Ticket::all_of(connection)).map(|(&ticket, _)| ticket).collect()
+    }
+
+    pub fn next_deadline(&self) -> Option<u64> {
+        self.deadlines.first().map(|&(deadline, _)| deadline)
+    }
+
+    /// A ticket whose deadline has passed. Its claim is still open.
+    pub fn pop_overdue(&mut self) -> Option<Ticket> {
+        self.next_deadline().filter(|&deadline| deadline <= self.now_ms)?;
+        self.deadlines.pop_first().map(|(_, ticket)| ticket)
+    }
+}

@@ -1,0 +1,61 @@
+//! Clears rows that nobody has to ask about: once some tasks are done with them, or after a time.
+
+use headrace_protocol::limits::check_name;
+use headrace_protocol::messages::SetLifetime;
+use headrace_protocol::{Result, RowId, ensure};
+
+use crate::Ledger;
+use crate::partition::Partition;
+use crate::shared::Shared;
+
+impl Ledger {
+    /// It applies to the rows that are stored already, too.
+    pub(crate) fn set_lifetime(&mut self, SetLifetime { partition: name, lifetime }: SetLifetime) -> Result<()> {
+        lifetime.tasks.iter().try_for_each(|task| check_name("task", task))?;
+        ensure!(lifetime.time_to_live_ms != Some(0), InvalidInput, "`ttl` must be more than 0");
+        let (partition, shared) = self.establish(&name)?;
+        let first = lifetime.tasks.first().and_then(|task| partition.tasks.get(task));
+        let candidates: Vec<_> = first.into_iter().flat_map(|task| &task.marks.acknowledged).collect();
+        partition.lifetime = lifetime;
+        partition.clear_finished(&candidates, shared);
+        self.track_expiry(&name);
+        self.settle(&name);
+        Ok(())
+    }
+
+    pub(crate) fn track_expiry(&mut self, name: &str) {
+        match self.partitions.get(name).and_then(|partition| partition.lifetime.time_to_live_ms) {
+            Some(_) => self.expiring.insert(name.into()),
+            None => self.expiring.remove(name),
+        };
+    }
+}
+
+impl Partition {
+    /// Clears those of the rows that all of the lifetime's tasks have acknowledged.
+    pub fn clear_finished(&mut self, rows: &[RowId], shared: &mut Shared) {
+        let marks = self.lifetime.tasks.iter().map(|task| Some(&self.tasks.get(task)?.marks.acknowledged));
+        let Some(marks) = marks.collect::<Option<Vec<_>>>().filter(|marks| !marks.is_empty()) else { return };
+        let finished: Vec<_> = rows.iter().copied().filter(|&row| marks.iter().all(|set| set.contains(row))).collect();
+        self.remove_rows(&finished, shared);
+    }
+
+    /// A row that a task holds is spared until its lease ends, so that the consumer can still write to it.
+    pub fn clear_expired(&mut self, shared: &mut Shared) {
+        self.next_expiry_ms = None;
+        let Some(time_to_live) = self.lifetime.time_to_live_ms else { return };
+        let mut expired = Vec::new();
+        // Ids ascend with age.
+        for (&id, row) in &self.table.rows {
+            let expiry = row.created_ms.saturating_add(time_to_live).saturating_add(1);
+            if expiry > shared.desk.now_ms {
+                self.next_expiry_ms = Some(expiry);
+                break;
+            }
+            if !self.tasks.values().any(|task| task.marks.leased.contains(id)) {
+                expired.push(id);
+            }
+        }
+        self.remove_rows(&expired, shared);
+    }
+}

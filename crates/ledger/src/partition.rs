@@ -1,0 +1,127 @@
+//! Keeps a partition's table, tasks and feed in step.
+
+use std::collections::BTreeMap;
+
+use headrace_protocol::messages::{Lifetime, PartitionSummary};
+use headrace_protocol::{RowId, Ticket};
+
+use crate::consume::{Lease, Task};
+use crate::feed::{Feed, Observer};
+use crate::rows::Table;
+use crate::sampling::Samples;
+use crate::shared::Shared;
+
+/// Every put updates every queue, so those that nobody has asked for lately are dropped, and rebuilt on demand.
+const IDLE_QUEUES_MAX: usize = 64;
+
+#[derive(Default)]
+pub struct Partition {
+    pub name: String,
+    /// If not, it is here only because somebody waits for it.
+    pub exists: bool,
+    pub table: Table,
+    pub tasks: BTreeMap<String, Task>,
+    pub samples: Samples,
+    pub lifetime: Lifetime,
+    /// When the next row's time to live ends.
+    pub next_expiry_ms: Option<u64>,
+    /// Kept from the first time that somebody asks for changes.
+    pub feed: Option<Feed>,
+    pub observers: BTreeMap<Ticket, Observer>,
+    /// Changes with the rows, and with what tasks have had of them.
+    pub version: u64,
+}
+
+impl Partition {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    pub fn bring_into_being(&mut self, shared: &mut Shared) {
+        let start = shared.history.next_row;
+        shared.history.next_row += shared.settings.reserved_rows;
+        (self.exists, self.table.reserved, self.version) = (true, start..shared.history.next_row, shared.serial());
+    }
+
+    pub fn is_unused(&self) -> bool {
+        !self.exists && self.feed.is_none() && self.observers.is_empty() && !self.tasks.values().any(Task::has_waiters)
+    }
+
+    /// To be called with rows that were written.
+    pub fn note_written(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
+        self.feed.iter_mut().for_each(|feed| feed.note_written(rows, &self.table));
+        self.reconsider(rows, were_labelled, shared);
+    }
+
+    /// To be called with rows whose readiness may have changed, or with `were_labelled` their tags or groups.
+    pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
+        self.tasks.values_mut().for_each(|task| task.reconsider(rows, were_labelled, &self.table));
+        self.version = shared.serial();
+    }
+
+    pub fn remove_rows(&mut self, rows: &[RowId], shared: &mut Shared) {
+        if rows.is_empty() {
+            return;
+        }
+        self.feed.iter_mut().for_each(|feed| feed.note_cleared(rows, &self.table));
+        shared.row_count -= self.table.remove(rows, &mut shared.units);
+        self.tasks.values_mut().for_each(|task| task.forget(rows));
+        self.tasks.retain(|_, task| !task.is_unused());
+        self.samples.sweep(&self.table);
+        self.version = shared.serial();
+    }
+
+    /// Ends its existence. Those who wait stay: their rows may yet come, in a new partition of the same name.
+    pub fn wipe(&mut self, shared: &mut Shared) {
+        let (tasks, observers) = (std::mem::take(&mut self.tasks), std::mem::take(&mut self.observers));
+        let old = std::mem::replace(self, Self { tasks, observers, version: shared.serial(), ..Self::new(&self.name) });
+        shared.row_count -= old.table.rows.len() as u64;
+        old.table.discard(&mut shared.units);
+        self.tasks.retain(|_, task| task.has_waiters());
+        self.tasks.values_mut().for_each(|task| task.start_over(&self.table));
+    }
+
+    pub fn acknowledge(&mut self, lease: &Lease, connection: u64, shared: &mut Shared) {
+        let Some(task) = self.tasks.get_mut(&lease.task) else { return };
+        task.acknowledge(lease, connection, &self.table);
+        self.version = shared.serial();
+        self.clear_finished(&lease.rows, shared);
+    }
+
+    pub fn give_back(&mut self, lease: &Lease, has_failed: bool, shared: &mut Shared) {
+        self.tasks.get_mut(&lease.task).into_iter().for_each(|task| task.give_back(lease, has_failed, &self.table));
+        self.version = shared.serial();
+    }
+
+    pub fn settle(&mut self, shared: &mut Shared) {
+        self.clear_expired(shared);
+        for task in self.tasks.values_mut() {
+            while task.serve_one(&self.table, &mut self.samples, shared) {
+                self.version = shared.serial();
+            }
+        }
+        self.notify_observers(shared);
+    }
+
+    pub fn drop_idle_queues(&mut self) {
+        let mut serials: Vec<_> = self.tasks.values().flat_map(Task::idle_queue_serials).collect();
+        if let Some(excess) = serials.len().checked_sub(IDLE_QUEUES_MAX + 1) {
+            let (_, &mut newest_dropped, _) = serials.select_nth_unstable(excess);
+            self.tasks.values_mut().for_each(|task| task.drop_idle_queues(newest_dropped));
+            self.tasks.retain(|_, task| !task.is_unused());
+        }
+    }
+
+    pub fn summarize(&self) -> PartitionSummary {
+        let fields = self.table.fields.iter().filter(|(_, field)| !field.ready.is_empty());
+        let tasks = self.tasks.iter().filter(|(_, task)| !task.marks.is_empty());
+        PartitionSummary {
+            name: self.name.clone(),
+            rows: self.table.rows.len() as u64,
+            bytes: self.table.bytes,
+            fields: fields.map(|(name, field)| (name.clone(), field.ready.len())).collect(),
+            tasks: tasks.map(|(name, task)| task.marks.summarize(name)).collect(),
+            is_sealed: self.table.is_sealed,
+        }
+    }
+}

@@ -1,0 +1,145 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use headrace_protocol::messages::FieldBooks;
+use headrace_protocol::{Format, Layout, RowId};
+use roaring::RoaringTreemap;
+
+use super::row::{Form, Shape};
+
+/// What is known of one column of a table.
+#[derive(Default)]
+pub struct Field {
+    /// The rows whose cell can be read: it was written, and has not been lost.
+    pub ready: RoaringTreemap,
+    /// Of the cell that was written last, even if it is gone.
+    pub last_form: Option<Arc<Form>>,
+    /// How many stored cells have each shape, and a form for the next one to share.
+    census: HashMap<Shape, (u64, Arc<Form>)>,
+    was_put_nested: bool,
+    declared_axis: Option<u32>,
+    observed_axis: Option<u32>,
+    /// Whether rows that were stored together have differed on `observed_axis` since the field was last empty.
+    is_axis_settled: bool,
+}
+
+impl Field {
+    pub fn share(&self, format: &Format) -> Arc<Format> {
+        let last = self.last_form.as_ref().filter(|last| *last.format == *format);
+        last.map_or_else(|| Arc::new(format.clone()), |last| Arc::clone(&last.format))
+    }
+
+    /// The axis on which rows have differed; until then the declared one, or else the first.
+    pub fn ragged_axis(&self) -> u32 {
+        self.observed_axis.or(self.declared_axis).unwrap_or(0)
+    }
+
+    pub fn declare_ragged_axis(&mut self, axis: u32) {
+        self.declared_axis = Some(axis);
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.was_put_nested || self.census.len() > 1
+    }
+
+    /// Counts a new cell, and returns its form.
+    pub fn add(&mut self, row: RowId, format: &Arc<Format>, shape: &[u64]) -> Arc<Form> {
+        let is_alone = self.census.is_empty();
+        self.is_axis_settled &= !is_alone;
+        if format.has_shape() && !self.is_axis_settled {
+            self.observe(shape, is_alone);
+        }
+        self.was_put_nested |= matches!(format.layout(), Layout::Jagged | Layout::Strided);
+        self.ready.insert(row);
+
+        let new_form = || Arc::new(Form { format: Arc::clone(format), shape: shape.into() });
+        let (count, form) = self.census.entry(shape.into()).or_insert_with(|| (0, new_form()));
+        *count += 1;
+        if form.format != *format {
+            *form = new_form();
+        }
+        Arc::clone(self.last_form.insert(Arc::clone(form)))
+    }
+
+    /// Discounts a cell that was overwritten.
+    pub fn retire(&mut self, form: &Form) {
+        let Some((count, _)) = self.census.get_mut(&form.shape) else { return };
+        *count -= 1;
+        if *count == 0 {
+            self.census.remove(&form.shape);
+        }
+    }
+
+    pub fn remove(&mut self, row: RowId, form: &Form) {
+        self.ready.remove(row);
+        self.retire(form);
+        self.was_put_nested &= self.census.len() > 1;
+        if self.census.is_empty() {
+            self.census = HashMap::new();
+        }
+    }
+
+    /// A shape that stored cells have, if they all have the same.
+    pub fn sole_shape(&self) -> Option<&Shape> {
+        self.census.keys().next().filter(|_| self.census.len() == 1)
+    }
+
+    pub fn books(&self, name: &str) -> FieldBooks {
+        let (declared_axis, observed_axis) = (self.declared_axis, self.observed_axis);
+        FieldBooks { name: name.into(), declared_axis, observed_axis, is_nested: self.was_put_nested }
+    }
+
+    pub fn restore(&mut self, books: &FieldBooks) {
+        self.observed_axis = books.observed_axis.or(self.observed_axis);
+        (self.declared_axis, self.was_put_nested) = (books.declared_axis, books.is_nested);
+    }
+
+    fn observe(&mut self, shape: &[u64], is_alone: bool) {
+        let Some(last) = self.last_form.as_ref().filter(|last| last.format.has_shape()) else { return };
+        if last.shape.len() != shape.len() {
+            if is_alone {
+                (self.declared_axis, self.observed_axis) = (None, None);
+            }
+            return;
+        }
+        let mut differing = (0..).zip(last.shape.iter().zip(shape)).filter(|(_, (before, now))| before != now);
+        // An emptied field may be reused for something else, so a difference from what is gone is weaker evidence.
+        if let (Some((axis, _)), None) = (differing.next(), differing.next())
+            && (!is_alone || self.observed_axis.is_none())
+        {
+            (self.observed_axis, self.is_axis_settled) = (Some(axis), !is_alone);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The axis after each generation of rows, with the field emptied in between.
+    fn axes(generations: &[&[&[u64]]]) -> Vec<u32> {
+        let mut field = Field::default();
+        let format = Arc::new(Format::new(headrace_protocol::Kind::Tensor, Layout::Dense, "int8", 1));
+        let after = generations.iter().map(|shapes| {
+            let forms: Vec<_> = (0..).zip(*shapes).map(|(row, shape)| field.add(row, &format, shape)).collect();
+            (0..).zip(forms).for_each(|(row, form)| field.remove(row, &form));
+            field.ragged_axis()
+        });
+        after.collect()
+    }
+
+    #[test]
+    fn the_axis_is_remembered_across_clears() {
+        assert_eq!(axes(&[&[&[4, 2], &[4, 2]], &[&[4, 3]], &[&[4, 3], &[4, 3]], &[&[5, 3]]]), [0, 1, 1, 1]);
+    }
+
+    #[test]
+    fn the_first_difference_stands_while_the_field_has_rows() {
+        assert_eq!(axes(&[&[&[4, 2], &[4, 3], &[5, 3]], &[&[1, 7], &[2, 7]]]), [1, 0]);
+    }
+
+    #[test]
+    fn another_rank_starts_afresh() {
+        assert_eq!(axes(&[&[&[4, 2], &[4, 3]], &[&[4, 3, 1]]]), [1, 0]);
+    }
+}

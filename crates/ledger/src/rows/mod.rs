@@ -1,0 +1,13 @@
+//! A partition's rows, cells and tags.
+
+mod field;
+mod filter;
+mod reading;
+mod requests;
+mod row;
+mod table;
+
+pub use filter::{Filter, Scalar};
+pub use reading::{Picked, list_rows, show_group};
+pub use row::{Cell, Group, Row};
+pub use table::Table;

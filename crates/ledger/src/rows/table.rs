@@ -1,0 +1,268 @@
+//! One partition's rows, and the changes to them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use headrace_protocol::limits::FIELDS_PER_PARTITION_MAX;
+use headrace_protocol::messages::{FieldBooks, Publish, Rows, WrittenColumn};
+use headrace_protocol::{Result, RowId, Slice, ensure, error, quote_some, tag};
+use indexmap::IndexMap;
+use roaring::RoaringTreemap;
+
+use super::field::Field;
+use super::row::{Cell, FieldIndex, Group, Row};
+use crate::shared::{History, Shared};
+use crate::units::Units;
+
+#[derive(Default)]
+pub struct Table {
+    /// Boxed, since the nodes of a map that grows at its end are half empty.
+    pub rows: BTreeMap<RowId, Box<Row>>,
+    /// The same ids, for set arithmetic.
+    pub ids: RoaringTreemap,
+    /// A field is never removed, so its position is its [`FieldIndex`].
+    pub fields: IndexMap<String, Field>,
+    pub groups: HashMap<Group, BTreeSet<RowId>>,
+    /// Ids that are set aside for the next rows.
+    pub reserved: Range<RowId>,
+    pub is_sealed: bool,
+    pub bytes: u64,
+    ids_by_key: HashMap<Arc<str>, RowId>,
+}
+
+/// A publish that has been checked against the table, and can no longer fail.
+pub struct Plan<'a> {
+    pub new_rows: u64,
+    publish: &'a Publish,
+    keys: Vec<&'a str>,
+    groups: Vec<&'a [u8]>,
+    /// `None` for a row to create.
+    targets: Vec<Option<RowId>>,
+    merged_tags: Vec<Box<[u8]>>,
+}
+
+impl Table {
+    pub fn field(&self, name: &str) -> Option<(FieldIndex, &Field)> {
+        self.fields.get_full(name).map(|(index, _, field)| (index as FieldIndex, field))
+    }
+
+    /// The rows that are ready in each field, or `None` if one of them has never been written.
+    pub fn ready_sets(&self, fields: &[String]) -> Option<Vec<&RoaringTreemap>> {
+        if fields.is_empty() {
+            return Some(vec![&self.ids]);
+        }
+        fields.iter().map(|name| self.fields.get(name).map(|field| &field.ready)).collect()
+    }
+
+    pub fn ready_in(&self, fields: &[String]) -> RoaringTreemap {
+        match self.ready_sets(fields).as_deref() {
+            Some([first, others @ ..]) => others.iter().fold((*first).clone(), |ready, &other| ready & other),
+            _ => RoaringTreemap::new(),
+        }
+    }
+
+    /// The id of each row, or `None` where there is no such row.
+    pub fn look_up(&self, rows: &Rows, history: &History) -> Result<Vec<Option<RowId>>> {
+        let by_key = rows.keys.keys()?.into_iter().map(|key| self.ids_by_key.get(key).copied());
+        let is_known = |id, issuer| history.accepts(issuer, id) && self.ids.contains(id);
+        Ok(by_key.chain(rows.ids_with_issuers().map(|(id, issuer)| is_known(id, issuer).then_some(id))).collect())
+    }
+
+    /// The id of each row, or an error that names those that do not exist.
+    pub fn require(&self, rows: &Rows, history: &History) -> Result<Vec<RowId>> {
+        fn missing<T>(names: impl IntoIterator<Item = T>, found: &[Option<RowId>]) -> Vec<T> {
+            names.into_iter().zip(found).filter(|(_, id)| id.is_none()).map(|(name, _)| name).collect()
+        }
+        let found = self.look_up(rows, history)?;
+        match found.iter().copied().collect() {
+            Some(ids) => Ok(ids),
+            None if rows.ids.is_empty() => {
+                Err(error!(NotFound, "no such keys: {}", quote_some(&missing(rows.keys.keys()?, &found))))
+            }
+            None => Err(error!(
+                NotFound,
+                "these rows were cleared, or belong to an earlier run of the controller: {}",
+                quote_some(&missing(&rows.ids, &found))
+            )),
+        }
+    }
+
+    /// `publish` must have passed its own check.
+    pub fn plan<'a>(&self, publish: &'a Publish, history: &History) -> Result<Plan<'a>> {
+        let new_fields = publish.columns.iter().filter(|column| !self.fields.contains_key(&column.field)).count();
+        ensure!(
+            self.fields.len() + new_fields <= FIELDS_PER_PARTITION_MAX,
+            InvalidInput,
+            "a partition can have at most {FIELDS_PER_PARTITION_MAX} fields"
+        );
+        let keys = publish.rows.keys.keys()?;
+        let targets: Vec<_> = match (keys.is_empty(), publish.rows.ids.is_empty()) {
+            (true, true) => vec![None; publish.row_count as usize],
+            (true, false) => self.require(&publish.rows, history)?.into_iter().map(Some).collect(),
+            (false, _) => keys.iter().map(|&key| self.ids_by_key.get(key).copied()).collect(),
+        };
+        let new_rows = targets.iter().filter(|target| target.is_none()).count() as u64;
+        ensure!(new_rows == 0 || !self.is_sealed, InvalidInput, "it is sealed, so no rows can be added");
+        let merged_tags = publish.tags.iter()?.zip(&targets).enumerate().map(|(position, (update, target))| {
+            let stored = target.map_or(tag::EMPTY, |id| self.rows[&id].tag());
+            tag::merge(stored, update).map_err(|error| error.context(format_args!("row {position}")))
+        });
+        let (merged_tags, groups) = (merged_tags.collect::<Result<_>>()?, publish.groups.iter()?.collect());
+        Ok(Plan { new_rows, publish, keys, groups, merged_tags, targets })
+    }
+
+    /// Returns the ids of the rows, in the order of the put.
+    pub fn apply(&mut self, plan: Plan<'_>, shared: &mut Shared) -> Vec<RowId> {
+        let Plan { new_rows, publish, keys, groups, targets, merged_tags } = plan;
+        let (first, mut created) = (self.claim_ids(new_rows, &mut shared.history), 0);
+        let ids = targets.into_iter().enumerate().map(|(position, target)| {
+            target.unwrap_or_else(|| {
+                let (id, key) = (first + u64::from(created), keys.get(position).copied());
+                self.insert(id, Row::new(key, shared.desk.now_ms, created, new_rows as u32));
+                created += 1;
+                id
+            })
+        });
+        let ids: Vec<_> = ids.collect();
+
+        let mut start = 0;
+        let mut columns = Vec::with_capacity(publish.columns.len());
+        for column in &publish.columns {
+            columns.push(self.register(publish, column, start, &ids).into_iter());
+            start += column.cells.total_bytes();
+        }
+        self.bytes += start;
+
+        let mut merged_tags = merged_tags.into_iter();
+        for id in &ids {
+            let row = self.rows.get_mut(id).expect("the row was found or created");
+            let cells = columns.iter_mut().map(|cells| cells.next().expect("each column has a cell for each row"));
+            row.store(cells, |replaced| {
+                self.fields[replaced.field as usize].retire(&replaced.form);
+                self.bytes -= replaced.slice.length;
+                shared.units.free(replaced);
+            });
+            merged_tags.next().into_iter().for_each(|merged| row.set_tag(merged));
+        }
+        ids.iter().zip(groups).filter(|(_, label)| !label.is_empty()).for_each(|(&id, label)| self.regroup(id, label));
+        ids
+    }
+
+    /// Adds a row that has no cells. Returns whether its id and its key were both new.
+    pub fn insert(&mut self, id: RowId, row: Row) -> bool {
+        let is_key_new = row.key.clone().is_none_or(|key| self.ids_by_key.insert(key, id).is_none());
+        self.ids.insert(id) && self.rows.insert(id, Box::new(row)).is_none() && is_key_new
+    }
+
+    /// Returns how many rows there were to remove.
+    pub fn remove(&mut self, ids: &[RowId], units: &mut Units) -> u64 {
+        let before = self.rows.len();
+        for &id in ids {
+            let Some(row) = self.rows.remove(&id) else { continue };
+            self.ids.remove(id);
+            row.key.iter().for_each(|key| _ = self.ids_by_key.remove(key));
+            row.group.iter().for_each(|group| self.leave_group(id, group));
+            for cell in row.cells() {
+                self.fields[cell.field as usize].remove(id, &cell.form);
+                self.bytes -= cell.slice.length;
+                units.free(cell);
+            }
+        }
+        if self.rows.len() < self.ids_by_key.capacity().max(self.groups.capacity()) / 8 {
+            self.ids_by_key.shrink_to(2 * self.ids_by_key.len());
+            self.groups.shrink_to(2 * self.groups.len());
+        }
+        (before - self.rows.len()) as u64
+    }
+
+    pub fn discard(self, units: &mut Units) {
+        self.rows.values().flat_map(|row| row.cells()).for_each(|cell| units.free(cell));
+    }
+
+    /// Moves a row's cells here from another table. The row must be here already, with none.
+    pub fn adopt_cells(&mut self, id: RowId, from: &mut Self) {
+        let cells = from.rows.get_mut(&id).map(|row| row.take_cells()).unwrap_or_default();
+        let adopted = cells.into_iter().filter_map(|cell| {
+            let index = self.field_index(from.fields.get_index(cell.field as usize)?.0);
+            self.bytes += cell.slice.length;
+            let form = self.fields[index].add(id, &cell.form.format, &cell.form.shape);
+            Some(Cell { field: index as FieldIndex, form, ..cell })
+        });
+        let adopted: Vec<_> = adopted.collect();
+        self.rows.get_mut(&id).expect("the row is here").store(adopted.into_iter(), |_| {});
+    }
+
+    /// Takes lost cells out of the ready sets, and returns the rows that had one.
+    pub fn note_losses(&mut self, units: &Units) -> Vec<RowId> {
+        let mut damaged = Vec::new();
+        for (&id, row) in &self.rows {
+            let lost = row.cells().iter().filter(|cell| units.has_lost(cell));
+            if lost.filter(|cell| self.fields[cell.field as usize].ready.remove(id)).count() > 0 {
+                damaged.push(id);
+            }
+        }
+        damaged
+    }
+
+    /// Puts the fields in the order of `books`, which is the order in which they were first written.
+    pub fn restore_fields(&mut self, books: &[FieldBooks]) {
+        let mut staged = std::mem::take(&mut self.fields);
+        let mut indexes = vec![0; staged.len()];
+        let names: Vec<_> = staged.keys().cloned().collect();
+        books.iter().for_each(|field| _ = self.field_index(&field.name));
+        for (index, name) in indexes.iter_mut().zip(names) {
+            *index = self.field_index(&name);
+            self.fields[*index] = staged.swap_remove(&name).unwrap_or_default();
+        }
+        books.iter().for_each(|field| self.fields[&field.name].restore(field));
+        for row in self.rows.values_mut() {
+            let cells = row.take_cells().into_iter();
+            row.store(cells.map(|cell| Cell { field: indexes[cell.field as usize] as FieldIndex, ..cell }), |_| {});
+        }
+    }
+
+    /// Creates the field if need be.
+    fn field_index(&mut self, name: &str) -> usize {
+        self.fields.get_index_of(name).unwrap_or_else(|| self.fields.insert_full(name.into(), Field::default()).0)
+    }
+
+    /// The first of `count` consecutive ids. Samplers find a put's groups by adjacency.
+    fn claim_ids(&mut self, count: u64, history: &mut History) -> RowId {
+        let can_use_reserved =
+            count <= self.reserved.end - self.reserved.start || self.reserved.end == history.next_row;
+        let first = if can_use_reserved { self.reserved.start } else { history.next_row };
+        self.reserved.start = self.reserved.end.min(self.reserved.start + count);
+        history.next_row = history.next_row.max(first + count);
+        first
+    }
+
+    fn regroup(&mut self, id: RowId, label: &[u8]) {
+        let group = self.groups.get_key_value(label).map_or_else(|| label.into(), |(group, _)| Arc::clone(group));
+        let previous = self.rows.get_mut(&id).and_then(|row| row.group.replace(Arc::clone(&group)));
+        previous.iter().for_each(|previous| self.leave_group(id, previous));
+        self.groups.entry(group).or_default().insert(id);
+    }
+
+    fn leave_group(&mut self, id: RowId, group: &Group) {
+        if self.groups.get_mut(group).is_some_and(|members| members.remove(&id) && members.is_empty()) {
+            self.groups.remove(group);
+        }
+    }
+
+    /// Marks a column's cells as ready, and returns them. Its bytes begin at `offset` in the put's allocation.
+    fn register(&mut self, publish: &Publish, column: &WrittenColumn, mut offset: u64, ids: &[RowId]) -> Vec<Cell> {
+        let index = self.field_index(&column.field);
+        let field = &mut self.fields[index];
+        let formats: Vec<_> = column.cells.formats().iter().map(|format| field.share(format)).collect();
+        let cells = ids.iter().zip(column.cells.iter()).map(|(&id, cell)| {
+            let slice = Slice { allocation: publish.allocation, offset, length: cell.length };
+            offset += cell.length;
+            let unit = if cell.length == 0 { 0 } else { publish.unit };
+            Cell { field: index as FieldIndex, unit, slice, form: field.add(id, &formats[cell.format], cell.shape) }
+        });
+        let cells = cells.collect();
+        column.ragged_axis.into_iter().for_each(|axis| field.declare_ragged_axis(axis));
+        cells
+    }
+}

@@ -1,0 +1,192 @@
+//! A user's sampler runs in a client, its *host*. The ledger puts one question to it at a time, and waits for nothing.
+
+use std::collections::VecDeque;
+
+use headrace_protocol::messages::{Described, Question, Topic, Verdict};
+use headrace_protocol::{Error, Result, Ticket, ensure, error};
+
+use super::describe;
+use crate::Ledger;
+use crate::consume::{Queue, Want};
+use crate::desk::Claim;
+use crate::partition::Partition;
+
+pub enum Item {
+    Sample(Ticket),
+    Forget(String),
+    SaveState(Ticket),
+    LoadState(Vec<u8>),
+}
+
+#[derive(Default)]
+pub struct Host {
+    pub connection: Option<u64>,
+    /// Its request for the next question.
+    consulting: Option<Ticket>,
+    agenda: VecDeque<Item>,
+    asked: Option<Asked>,
+}
+
+struct Asked {
+    number: u64,
+    /// Of whoever waits for the answer.
+    ticket: Option<Ticket>,
+    deadline_ms: u64,
+}
+
+pub fn no_host() -> Error {
+    error!(Unavailable, "the process that ran the sampler is gone")
+}
+
+impl Host {
+    pub fn schedule(&mut self, item: Item) {
+        if self.connection.is_some() {
+            self.agenda.push_back(item);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<u64> {
+        self.asked.as_ref().map(|asked| asked.deadline_ms)
+    }
+
+    /// A fetch is put to the host once at first, in case it has a batch cached, and again as rows come.
+    pub fn consider(&mut self, ticket: Ticket, want: &mut Want, queue: &Queue) {
+        let Want::Fetch { fetch, asked_at, is_scheduled: is_scheduled @ false } = want else { return };
+        if asked_at.is_none_or(|changes| changes != queue.changes && queue.ready.len() >= fetch.row_count) {
+            *is_scheduled = true;
+            self.schedule(Item::Sample(ticket));
+        }
+    }
+}
+
+impl Ledger {
+    pub(crate) fn consult(&mut self, ticket: Ticket) -> Result<()> {
+        ensure!(self.shared.host.connection == Some(ticket.connection), InvalidInput, "the sampler has been replaced");
+        self.shared.host.consulting = Some(ticket);
+        self.shared.desk.open(ticket, Claim::Consulting, None);
+        Ok(())
+    }
+
+    /// Puts the next question, if the host is ready for one.
+    pub(crate) fn ask_host(&mut self) {
+        while let (Some(host), None) = (self.shared.host.consulting, &self.shared.host.asked)
+            && matches!(self.shared.desk.get(host), Some(Claim::Consulting))
+            && let Some(item) = self.shared.host.agenda.pop_front()
+        {
+            let mut question = Question { number: self.shared.serial(), ..Question::default() };
+            let (topic, ticket) = match item {
+                Item::Sample(ticket) if self.present(ticket, &mut question).is_none() => continue,
+                Item::Sample(ticket) => (Topic::Sample, Some(ticket)),
+                Item::SaveState(ticket) => (Topic::SaveState, Some(ticket)),
+                Item::Forget(partition) => {
+                    question.fetch.partition = partition;
+                    (Topic::Forget, None)
+                }
+                Item::LoadState(state) => {
+                    question.state = state;
+                    (Topic::LoadState, None)
+                }
+            };
+            let deadline_ms = self.shared.desk.deadline_in(self.shared.settings.sampler.call_time_max_ms);
+            self.shared.host.asked = Some(Asked { number: question.number, ticket, deadline_ms });
+            self.shared.desk.answer(host, Question { topic: topic.into(), ..question });
+        }
+    }
+
+    pub(crate) fn hear_verdict(&mut self, verdict: Verdict) -> Result<()> {
+        let asked = self.shared.host.asked.take_if(|asked| asked.number == verdict.number);
+        let Some(ticket) = asked.ok_or_else(|| error!(Deadline, "the sampler answered too late"))?.ticket else {
+            return Ok(());
+        };
+        match (verdict.failure.as_ref(), self.shared.desk.get(ticket)) {
+            (Some(failure), _) => self.refuse(ticket, error!(InvalidInput, "the sampler failed: {failure}")),
+            (None, Some(&Claim::CutPending { with_cells })) => self.make_cut(ticket, with_cells, Some(verdict.state)),
+            (None, _) => _ = self.carry_out(ticket, verdict),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn expire_question(&mut self) {
+        let (now_ms, limit_ms) = (self.shared.desk.now_ms, self.shared.settings.sampler.call_time_max_ms);
+        if let Some(ticket) =
+            self.shared.host.asked.take_if(|asked| asked.deadline_ms <= now_ms).and_then(|it| it.ticket)
+        {
+            self.refuse(ticket, error!(Deadline, "the sampler gave no answer in {} s", limit_ms as f64 / 1000.0));
+        }
+    }
+
+    /// If that connection is the host, fails all who depend on it.
+    pub(crate) fn lose_host(&mut self, connection: u64) {
+        if self.shared.host.connection == Some(connection) {
+            self.shared.host = Host::default();
+            let tickets: Vec<_> = self.shared.desk.claims().map(|(ticket, _)| ticket).collect();
+            tickets.into_iter().for_each(|ticket| self.refuse(ticket, no_host()));
+        }
+    }
+
+    /// Fails a request, if it is still one that waits on the host.
+    fn refuse(&mut self, ticket: Ticket, refusal: Error) {
+        let waits_on_host = matches!(self.shared.desk.get(ticket), Some(Claim::CutPending { .. } | Claim::Consulting))
+            || self.present(ticket, &mut Question::default()).is_some();
+        if waits_on_host {
+            self.release(ticket, false);
+            self.shared.desk.answer(ticket, refusal);
+        }
+    }
+
+    /// Fills in a question about a fetch, if that is still waiting.
+    fn present(&mut self, ticket: Ticket, question: &mut Question) -> Option<()> {
+        let Some(Claim::Waiting { partition, task, serial }) = self.shared.desk.get(ticket) else { return None };
+        let Partition { tasks, table, .. } = self.partitions.get_mut(partition)?;
+        let queue = tasks.get_mut(task)?.queue_of(*serial)?;
+        let Want::Fetch { fetch, asked_at, .. } = &mut queue.waiters.get_mut(serial)?.want else { return None };
+        (question.fetch, question.ready, *asked_at) =
+            (fetch.clone(), queue.ready.iter().collect(), Some(queue.changes));
+        let mut end = 0;
+        for &id in &question.ready {
+            if id >= end {
+                let put = table.rows[&id].put_range(id);
+                question.puts.extend([put.start, put.end - put.start]);
+                end = put.end;
+            }
+        }
+        Some(())
+    }
+
+    fn carry_out(&mut self, ticket: Ticket, verdict: Verdict) -> Option<()> {
+        let Some(Claim::Waiting { partition: name, task, serial }) = self.shared.desk.get(ticket) else { return None };
+        let (name, Partition { tasks, table, version, .. }) = (name.clone(), self.partitions.get_mut(name)?);
+        let task = tasks.get_mut(task)?;
+        let Want::Fetch { fetch, is_scheduled, .. } = &mut task.queue_of(*serial)?.waiters.get_mut(serial)?.want else {
+            return None;
+        };
+        let reply = match verdict.sampled.is_empty() {
+            true if self.shared.settings.is_polling => Ok(Described::default()),
+            true if verdict.is_premature || fetch.is_patient => {
+                *is_scheduled = false;
+                self.settle(&name);
+                return Some(());
+            }
+            true => Err(error!(InvalidInput, "the sampler chose no rows")),
+            false => describe(table, &verdict.sampled, &fetch.fields, true, &self.shared),
+        };
+
+        let batch_index = fetch.batch_index;
+        if reply.is_ok() && !verdict.sampled.is_empty() {
+            task.consume(&verdict.consumed.into_iter().filter(|&row| table.ids.contains(row)).collect::<Vec<_>>());
+            *version = self.shared.serial();
+            // The sampler may now have a batch cached for those that wait for the same step.
+            for waiter in task.queues.iter_mut().flat_map(|queue| queue.waiters.values_mut()) {
+                if let Want::Fetch { fetch, asked_at, .. } = &mut waiter.want
+                    && fetch.rank.is_some()
+                    && fetch.batch_index == batch_index
+                {
+                    *asked_at = None;
+                }
+            }
+        }
+        self.release(ticket, false);
+        self.shared.desk.answer(ticket, reply);
+        Some(())
+    }
+}

@@ -1,0 +1,172 @@
+//! The requests behind TransferQueue's client API.
+
+use headrace_protocol::limits::{CONSUMERS_PER_SPLIT_MAX, ROWS_PER_CALL_MAX, check_batch, check_name};
+use headrace_protocol::messages::{
+    Configure, Created, Describe, Described, Fetch, Marked, Progress, Reset, Retag, Sampler, SamplerKind, Survey,
+};
+use headrace_protocol::{Result, RowId, Ticket, ensure, error, tag};
+use roaring::RoaringTreemap;
+
+use super::hosted::no_host;
+use super::{built_in, describe};
+use crate::Ledger;
+use crate::consume::{Rule, Waiter, Want};
+use crate::ledger::in_partition;
+use crate::partition::Partition;
+use crate::rows::Picked;
+use crate::shared::Settings;
+
+impl Ledger {
+    pub(crate) fn configure(&mut self, connection: u64, request: &Configure) -> Result<()> {
+        let reserved = request.reserved_rows.unwrap_or(0);
+        ensure!(reserved <= ROWS_PER_CALL_MAX as u64, InvalidInput, "at most {ROWS_PER_CALL_MAX} ids can be reserved");
+        if let Some(sampler) = request.sampler {
+            self.replace_sampler(connection, sampler)?;
+        }
+        let settings = &mut self.shared.settings;
+        settings.is_polling = request.is_polling.unwrap_or(settings.is_polling);
+        settings.fetch_timeout_ms = request.fetch_timeout_ms.unwrap_or(settings.fetch_timeout_ms);
+        settings.reserved_rows = request.reserved_rows.unwrap_or(settings.reserved_rows);
+        settings.rows_max = request.rows_max.unwrap_or(settings.rows_max);
+        Ok(())
+    }
+
+    /// A new governor starts from the default settings.
+    pub(crate) fn govern(&mut self, connection: u64) -> Created {
+        let settings = &mut self.shared.settings;
+        let is_new = settings.governor.is_none();
+        if is_new {
+            *settings = Settings { governor: Some(connection), sampler: settings.sampler, ..Settings::default() };
+        }
+        Created { is_new }
+    }
+
+    fn replace_sampler(&mut self, connection: u64, sampler: Sampler) -> Result<()> {
+        ensure!(
+            sampler.ranks <= CONSUMERS_PER_SPLIT_MAX,
+            InvalidInput,
+            "dp_size can be at most {CONSUMERS_PER_SPLIT_MAX}"
+        );
+        let is_hosted = sampler.kind() == SamplerKind::Hosted;
+        // Each worker of a job may configure the same one.
+        if !is_hosted && sampler == self.shared.settings.sampler {
+            return Ok(());
+        }
+        self.shared.host.connection.into_iter().for_each(|host| self.lose_host(host));
+        (self.shared.settings.sampler, self.shared.host.connection) = (sampler, is_hosted.then_some(connection));
+        for Partition { samples, tasks, table, .. } in self.partitions.values_mut() {
+            for (task, rows) in std::mem::take(samples).promises() {
+                tasks.get_mut(task).into_iter().for_each(|task| task.marks.unlease(rows));
+            }
+            tasks.values_mut().for_each(|task| task.rebuild_queues(table));
+        }
+        self.partitions.values_mut().for_each(|partition| partition.settle(&mut self.shared));
+        Ok(())
+    }
+
+    pub(crate) fn fetch(&mut self, ticket: Ticket, fetch: Fetch) -> Result<()> {
+        check_name("task", &fetch.task)?;
+        check_batch(fetch.row_count as usize, fetch.fields.len())?;
+        let (sampler, is_polling) = (self.shared.settings.sampler, self.shared.settings.is_polling);
+        let is_hosted = sampler.kind() == SamplerKind::Hosted;
+        if is_hosted && self.shared.host.connection.is_none() {
+            return Err(no_host());
+        }
+        built_in::check(&sampler, &fetch)?;
+        if built_in::is_futile(&sampler, &fetch) {
+            ensure!(is_polling, InvalidInput, "the sampler chose no rows");
+            self.shared.desk.answer(ticket, Described::default());
+            return Ok(());
+        }
+
+        let timeout_ms = fetch.timeout_ms.unwrap_or(self.shared.settings.fetch_timeout_ms);
+        let (name, task, rule) = (fetch.partition.clone(), fetch.task.clone(), Rule::of_fetch(&fetch));
+        let want = Want::Fetch { fetch, asked_at: None, is_scheduled: false };
+        self.enqueue(&name, task, rule, Waiter { ticket, timeout_ms, want })?;
+        if is_polling && !is_hosted && self.is_waiting(ticket) {
+            self.release(ticket, false);
+            self.shared.desk.answer(ticket, Described::default());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn describe(&self, request: &Describe) -> Result<Described> {
+        let (name, history) = (&request.partition, &self.shared.history);
+        let table = if request.lenient { self.table(name) } else { &self.existing(name)?.table };
+        let ids: Vec<RowId> = match &request.rows {
+            Some(rows) if request.lenient => table.look_up(rows, history)?.into_iter().flatten().collect(),
+            Some(rows) => table.require(rows, history).map_err(in_partition(name))?,
+            None => table.ids.iter().chain(table.reserved.clone()).collect(),
+        };
+        match &request.fields {
+            Some(fields) => describe(table, &ids, &fields.names, false, &self.shared),
+            None if ids.iter().any(|id| table.reserved.contains(id)) => {
+                describe(table, &ids, &[""; 0], false, &self.shared)
+            }
+            None => describe(table, &ids, &Picked::new(table, &ids).common_fields(), false, &self.shared),
+        }
+    }
+
+    pub(crate) fn retag(&mut self, request: &Retag) -> Result<()> {
+        ensure!(request.tags.len() == request.rows.len(), InvalidInput, "each row needs one tag");
+        let ids = self.table(&request.partition).look_up(&request.rows, &self.shared.history)?;
+        let tags = request.tags.iter()?.map(|tag| tag::merge(tag::EMPTY, tag)).collect::<Result<Vec<_>>>()?;
+        let Some(partition) = self.partitions.get_mut(&request.partition) else { return Ok(()) };
+        for (id, tag) in ids.iter().zip(tags) {
+            if let Some(row) = id.and_then(|id| partition.table.rows.get_mut(&id)) {
+                row.set_tag(tag);
+            }
+        }
+        partition.note_written(&ids.into_iter().flatten().collect::<Vec<_>>(), true, &mut self.shared);
+        self.settle(&request.partition);
+        Ok(())
+    }
+
+    pub(crate) fn survey(&self, request: &Survey) -> Result<Progress> {
+        let Partition { table, tasks, .. } = self.existing(&request.partition)?;
+        let is_named = |name| request.fields.as_ref().is_none_or(|fields| fields.names.contains(name));
+        if let Some(unknown) = request.fields.iter().flat_map(|it| &it.names).find(|&it| !table.fields.contains_key(it))
+        {
+            return Err(error!(NotFound, "field {unknown:?} has never been written"));
+        }
+        let fields: Vec<_> =
+            table.fields.iter().filter(|(name, _)| is_named(name)).map(|(name, it)| (name, &it.ready)).collect();
+        let nothing = RoaringTreemap::new();
+        let task_names: Vec<_> =
+            request.tasks.as_ref().map_or_else(|| tasks.keys().collect(), |it| it.names.iter().collect());
+        let consumed = |name| (name, tasks.get(name).map_or(&nothing, |task| &task.marks.acknowledged));
+        let tasks: Vec<_> = task_names.into_iter().map(consumed).collect();
+
+        let count = table.rows.len() as u64 + (table.reserved.end - table.reserved.start);
+        let is_complete =
+            fields.iter().chain(&tasks).all(|(_, set)| set.len() == count) && (count > 0 || tasks.is_empty());
+        if request.is_brief {
+            return Ok(Progress { is_complete, ..Progress::default() });
+        }
+        let ids: Vec<_> = table.ids.iter().chain(table.reserved.clone()).collect();
+        let marked = |(name, set): (&String, &RoaringTreemap)| Marked {
+            name: name.clone(),
+            marks: ids.iter().map(|&id| set.contains(id).into()).collect(),
+        };
+        let [fields, tasks] = [fields, tasks].map(|sets| sets.into_iter().map(marked).collect());
+        Ok(Progress { ids, fields, tasks, is_complete })
+    }
+
+    pub(crate) fn reset(&mut self, request: &Reset) -> Result<()> {
+        let (Partition { tasks, table, version, .. }, shared) = self.open(&request.partition)?;
+        for (_, task) in tasks.iter_mut().filter(|(name, _)| request.task.as_ref().is_none_or(|task| task == *name)) {
+            task.marks.reset();
+            task.rebuild_queues(table);
+        }
+        *version = shared.serial();
+        self.settle(&request.partition);
+        Ok(())
+    }
+
+    pub(crate) fn create(&mut self, name: &str) -> Result<Created> {
+        let is_new = self.existing(name).is_err();
+        self.establish(name)?;
+        self.settle(name);
+        Ok(Created { is_new })
+    }
+}

@@ -1,0 +1,168 @@
+//! Saving and loading checkpoints.
+//!
+//! [`Books`], [`Chunk`] and the messages within them are stored in checkpoint files, so a field's number and meaning
+//! never change.
+
+use std::collections::BTreeMap;
+
+use super::{Lifetime, LocatedColumn, RowList, WrittenColumn};
+
+/// All that the controller knows, apart from the rows.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Books {
+    #[prost(uint64, tag = "1")]
+    pub next_row: u64,
+    /// For each issuer, the ids below which its handles name these very rows.
+    #[prost(btree_map = "fixed64, uint64", tag = "2")]
+    pub issuers: BTreeMap<u64, u64>,
+    #[prost(message, repeated, tag = "3")]
+    pub partitions: Vec<PartitionBooks>,
+    /// A hosted sampler's.
+    #[prost(bytes = "vec", optional, tag = "4")]
+    pub sampler_state: Option<Vec<u8>>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PartitionBooks {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, repeated, tag = "2")]
+    pub fields: Vec<FieldBooks>,
+    #[prost(message, repeated, tag = "3")]
+    pub tasks: Vec<TaskBooks>,
+    #[prost(message, repeated, tag = "4")]
+    pub samples: Vec<SampleBooks>,
+    #[prost(uint64, tag = "5")]
+    pub reserved_start: u64,
+    #[prost(uint64, tag = "6")]
+    pub reserved_end: u64,
+    #[prost(bool, tag = "7")]
+    pub is_sealed: bool,
+    #[prost(message, required, tag = "8")]
+    pub lifetime: Lifetime,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct FieldBooks {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint32, optional, tag = "2")]
+    pub declared_axis: Option<u32>,
+    #[prost(uint32, optional, tag = "3")]
+    pub observed_axis: Option<u32>,
+    #[prost(bool, tag = "4")]
+    pub is_nested: bool,
+}
+
+/// Leases are not stored, so their rows are offered again.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct TaskBooks {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint64, repeated, tag = "2")]
+    pub acknowledged: Vec<u64>,
+    #[prost(uint64, repeated, tag = "3")]
+    pub set_aside: Vec<u64>,
+    /// By row, for those that are to be used again.
+    #[prost(btree_map = "uint64, uint64", tag = "4")]
+    pub uses: BTreeMap<u64, u64>,
+    #[prost(btree_map = "uint64, uint64", tag = "5")]
+    pub failures: BTreeMap<u64, u64>,
+}
+
+/// A batch that a built-in sampler has cached.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SampleBooks {
+    #[prost(string, tag = "1")]
+    pub cache_name: String,
+    #[prost(sint64, optional, tag = "2")]
+    pub batch_index: Option<i64>,
+    #[prost(sint64, tag = "3")]
+    pub rank: i64,
+    #[prost(uint64, repeated, tag = "4")]
+    pub rows: Vec<u64>,
+    /// The task for which the rows are held until the rank fetches them.
+    #[prost(string, optional, tag = "5")]
+    pub promised_to: Option<String>,
+}
+
+/// Rows of one partition that have the same fields.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Chunk {
+    #[prost(string, tag = "1")]
+    pub partition: String,
+    #[prost(message, required, tag = "2")]
+    pub rows: RowList,
+    /// For each row, its position in the put that created it, and that put's row count.
+    #[prost(uint32, repeated, tag = "3")]
+    pub put_positions: Vec<u32>,
+    #[prost(uint32, repeated, tag = "4")]
+    pub put_sizes: Vec<u32>,
+    #[prost(message, repeated, tag = "5")]
+    pub columns: Vec<WrittenColumn>,
+}
+
+/// Fixes the state as it is, and keeps its cells from being freed until the request is released.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Cut {
+    #[prost(bool, tag = "1")]
+    pub with_cells: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct CutMade {
+    #[prost(message, required, tag = "1")]
+    pub books: Books,
+    #[prost(uint64, tag = "2")]
+    pub page_count: u64,
+}
+
+/// Asks for the next page of a cut.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct TurnPage {
+    /// The request that made the cut.
+    #[prost(uint64, tag = "1")]
+    pub cut: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Page {
+    /// It has no columns.
+    #[prost(message, required, tag = "1")]
+    pub chunk: Chunk,
+    #[prost(message, repeated, tag = "2")]
+    pub columns: Vec<LocatedColumn>,
+}
+
+/// Opens a place for rows that nobody sees until they are committed. They are dropped if the request is released.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct BeginLoad {}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Stage {
+    /// The request that began the load.
+    #[prost(uint64, tag = "1")]
+    pub load: u64,
+    #[prost(message, required, tag = "2")]
+    pub chunk: Chunk,
+    /// Where the cells lie, as in a publish.
+    #[prost(uint32, tag = "3")]
+    pub unit: u32,
+    #[prost(uint64, tag = "4")]
+    pub allocation: u64,
+}
+
+/// Replaces all state with the staged rows and these books.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Commit {
+    #[prost(uint64, tag = "1")]
+    pub load: u64,
+    #[prost(message, required, tag = "2")]
+    pub books: Books,
+    /// Drawn at random by the client, since the ledger is deterministic.
+    #[prost(fixed64, tag = "3")]
+    pub issuer: u64,
+    /// Rows that are stored already keep their cells. For a checkpoint that has none.
+    #[prost(bool, tag = "4")]
+    pub keep_cells: bool,
+}

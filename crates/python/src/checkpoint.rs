@@ -1,0 +1,94 @@
+//! Loads a checkpoint that Python has read, such as one of TransferQueue's.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use headrace::raw;
+use headrace_protocol::messages::{Books, Chunk, FieldBooks, PartitionBooks, RowList, SampleBooks, TaskBooks};
+use headrace_protocol::{RowId, error};
+use pyo3::prelude::*;
+
+use crate::call::Call;
+use crate::encode::Columns;
+use crate::hooks::Fallible;
+use crate::tags::Tags;
+
+#[derive(FromPyObject)]
+pub struct Partition {
+    name: String,
+    /// In the order in which they were first written, each with whether it is nested.
+    fields: Vec<(String, bool)>,
+    /// A range of ids above all of its rows, or an empty one.
+    reserved: (RowId, RowId),
+    /// By task.
+    consumed: BTreeMap<String, Vec<RowId>>,
+    /// A built-in sampler's cache: task, batch index, rank and rows.
+    samples: Vec<(String, Option<i64>, i64, Vec<RowId>)>,
+}
+
+impl From<Partition> for PartitionBooks {
+    fn from(
+        Partition { name, fields, reserved: (reserved_start, reserved_end), consumed, samples }: Partition,
+    ) -> Self {
+        let fields = fields.into_iter().map(|(name, is_nested)| FieldBooks { name, is_nested, ..Default::default() });
+        let tasks =
+            consumed.into_iter().map(|(name, acknowledged)| TaskBooks { name, acknowledged, ..Default::default() });
+        let samples = samples.into_iter().map(|(cache_name, batch_index, rank, rows)| SampleBooks {
+            promised_to: Some(cache_name.clone()),
+            cache_name,
+            batch_index,
+            rank,
+            rows,
+        });
+        let (fields, tasks, samples) = (fields.collect(), tasks.collect(), samples.collect());
+        Self { name, fields, tasks, samples, reserved_start, reserved_end, ..Self::default() }
+    }
+}
+
+#[pyclass(frozen, module = "headrace._native")]
+pub struct Load(Mutex<Option<raw::Load>>);
+
+impl Load {
+    pub fn new(load: raw::Load) -> Self {
+        Self(Mutex::new(Some(load)))
+    }
+
+    fn open(&self) -> Fallible<raw::Load> {
+        Ok(self.0.lock().unwrap().clone().ok_or_else(|| error!(NotFound, "the load has ended"))?)
+    }
+}
+
+#[pymethods]
+impl Load {
+    /// Adds rows that all have the same fields.
+    fn stage(
+        &self,
+        partition: String,
+        ids: Vec<RowId>,
+        keys: Vec<Option<String>>,
+        tags: &Tags,
+        columns: &mut Columns,
+    ) -> Fallible<Call> {
+        let (count, (columns, parts)) = (ids.len(), columns.finish());
+        let rows = RowList {
+            ids,
+            has_key: keys.iter().map(Option::is_some).collect(),
+            keys: keys.iter().map(|key| key.as_deref().unwrap_or_default()).collect(),
+            tags: tags.0.clone(),
+            groups: std::iter::repeat_n("", count).collect(),
+            issuer: 0,
+        };
+        let chunk = Chunk { partition, rows, put_positions: vec![0; count], put_sizes: vec![1; count], columns };
+        Ok(Call::void(self.open()?.stage(chunk, parts)))
+    }
+
+    fn commit(&self, next_row: RowId, partitions: Vec<Partition>, sampler_state: Option<Vec<u8>>) -> Fallible<Call> {
+        let partitions = partitions.into_iter().map(Into::into).collect();
+        Ok(Call::void(self.open()?.commit(Books { next_row, partitions, sampler_state, ..Books::default() }, false)))
+    }
+
+    /// Drops whatever was staged and not committed.
+    fn close(&self) {
+        self.0.lock().unwrap().take();
+    }
+}

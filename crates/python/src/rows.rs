@@ -1,0 +1,105 @@
+//! Rows between Python and the wire.
+//!
+//! A `BatchMeta` keeps an *origin* for each row: the issuer and the id, 8 bytes each, and then the tag as it was issued.
+
+use headrace_protocol::limits::check_batch;
+use headrace_protocol::messages::{self, RowList};
+use headrace_protocol::tag::{self, Token};
+use headrace_protocol::{Blobs, BlobsBuilder, RowId};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+
+use crate::arguments::{Any, count, items, text};
+use crate::hooks::Fallible;
+use crate::tags::{self, Tags};
+
+#[pyclass(frozen, module = "headrace._native")]
+pub struct Rows {
+    rows: messages::Rows,
+    /// One for each row, or none.
+    issued_tags: Blobs,
+}
+
+impl Rows {
+    pub fn of(list: &RowList) -> Self {
+        Self { rows: list.handle(), issued_tags: list.tags.clone() }
+    }
+
+    pub fn message(&self) -> messages::Rows {
+        self.rows.clone()
+    }
+
+    pub fn issued_tags(&self) -> impl Iterator<Item = &[u8]> {
+        self.issued_tags.iter().into_iter().flatten().chain(std::iter::repeat(tag::EMPTY))
+    }
+}
+
+/// The issuer and the tag, if the origin is that of this id. A caller may have changed the ids by hand.
+fn parse_origin(origin: &[u8], id: RowId) -> Option<(u64, &[u8])> {
+    let (issuer, rest) = origin.split_first_chunk()?;
+    Some((u64::from_le_bytes(*issuer), rest.strip_prefix(&id.to_le_bytes())?))
+}
+
+#[pymethods]
+impl Rows {
+    #[staticmethod]
+    fn by_key(keys: Any) -> Fallible<Self> {
+        let mut builder = BlobsBuilder::default();
+        for (row, key) in items("keys", "a list of strings", keys)?.enumerate() {
+            builder.push_key(text(format_args!("the key of row {row}"), &key?)?)?;
+        }
+        Ok(Self { rows: messages::Rows::by_key(builder.finish()), issued_tags: Blobs::default() })
+    }
+
+    /// An id with no origin is taken on trust.
+    #[staticmethod]
+    #[pyo3(signature = (ids, origins = Vec::new()))]
+    fn by_id(ids: Any, origins: Vec<Option<PyBackedBytes>>) -> Fallible<Self> {
+        let (mut rows, mut issued_tags) = (messages::Rows::default(), BlobsBuilder::default());
+        for (position, id) in items("the indexes", "a list of integers", ids)?.enumerate() {
+            check_batch(position, 0)?;
+            let id = count("an index", &id?)?;
+            let origin = origins.get(position).and_then(|origin| parse_origin(origin.as_ref()?, id));
+            let (issuer, tag) = origin.unwrap_or((0, tag::EMPTY));
+            rows.ids.push(id);
+            rows.issuers.push(issuer);
+            issued_tags.push(tag);
+        }
+        Ok(Self { rows, issued_tags: issued_tags.finish() })
+    }
+
+    #[getter]
+    fn ids(&self) -> &[RowId] {
+        &self.rows.ids
+    }
+
+    /// With `tags`, as if the rows had been issued with those.
+    #[pyo3(signature = (tags = None))]
+    fn origins<'py>(&self, py: Python<'py>, tags: Option<&Tags>) -> Fallible<Vec<Bound<'py, PyBytes>>> {
+        let rows = self.rows.ids_with_issuers().zip(tags.map_or(&self.issued_tags, |tags| &tags.0).iter()?);
+        let origin =
+            |((id, issuer), tag): ((u64, u64), &[u8])| [&issuer.to_le_bytes(), &id.to_le_bytes(), tag].concat();
+        Ok(rows.map(|row| PyBytes::new(py, &origin(row))).collect())
+    }
+
+    fn __len__(&self) -> usize {
+        self.rows.len()
+    }
+}
+
+pub fn group<'py>(py: Python<'py>, label: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    match tag::comparable(label) {
+        Some(Token::Int(number)) => number.into_bound_py_any(py),
+        Some(Token::Text(text)) => text.into_bound_py_any(py),
+        _ => Ok(py.None().into_bound(py)),
+    }
+}
+
+/// The keys, the groups and the tags.
+pub fn present<'py>(py: Python<'py>, list: &RowList) -> Fallible<Bound<'py, PyAny>> {
+    let keys: Vec<_> = list.optional_keys()?.collect();
+    let groups = list.groups.iter()?.map(|label| group(py, label)).collect::<PyResult<Vec<_>>>()?;
+    Ok((keys, groups, tags::decode(py, &list.tags)?).into_bound_py_any(py)?)
+}

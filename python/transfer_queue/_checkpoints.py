@@ -1,0 +1,101 @@
+"""TransferQueue's checkpoint folder, around Headrace's checkpoint file."""
+
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headrace import CorruptDataError, _native
+from headrace._running import Steps
+
+if TYPE_CHECKING:
+    from .client import TransferQueueClient
+
+METADATA_FILE = "metadata.json"
+DATA_FILE = Path("simple_storage", "checkpoint.headrace")
+# TransferQueue's own checkpoints have these in its place.
+FOREIGN_FILES = (Path("controller_state.pkl"), Path("simple_storage", "storage_unit_info.json"))
+
+Location = str | os.PathLike[str]
+
+
+def save(client: "TransferQueueClient", location: Location, metadata: dict[str, Any] | None) -> None:
+    """Whenever this stops, the previous checkpoint or the new one is whole, at `<folder>` or at `<folder>.old`."""
+    folder, draft, previous = _with_siblings(location)
+    description = json.dumps({"storage_saved": True, "user_metadata": metadata or {}}, indent=2)
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, "a checkpoint is a folder", str(folder))
+    _recover(folder, previous)
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        client.save_storage_checkpoint(str(draft))
+        (draft / METADATA_FILE).write_text(description, encoding="utf-8")
+        _sync(draft / METADATA_FILE, draft)
+        if folder.exists():
+            shutil.rmtree(previous, ignore_errors=True)
+            folder.rename(previous)
+        draft.rename(folder)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        _recover(folder, previous)
+        raise
+    _sync(folder.parent)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def load(client: "TransferQueueClient", location: Location) -> None:
+    folder, _, previous = _with_siblings(location)
+    _recover(folder, previous)
+    require(folder)
+    try:
+        json.loads(require(folder / METADATA_FILE).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise CorruptDataError(f"{str(folder / METADATA_FILE)!r} is damaged: {error}") from error
+    client.load_storage_checkpoint(str(folder))
+
+
+def save_storage(client: _native.Client, folder: Location) -> Steps[None]:
+    """The file has the bookkeeping too, since only then is it one consistent cut."""
+    (folder / DATA_FILE).parent.mkdir(parents=True, exist_ok=True)
+    yield client.save_checkpoint(folder / DATA_FILE)
+
+
+def load_storage(client: _native.Client, folder: Location) -> Steps[None]:
+    if not (folder / DATA_FILE).exists() and any((folder / name).exists() for name in FOREIGN_FILES):
+        from ._foreign_checkpoint import load_foreign
+
+        yield from load_foreign(client, Path(folder))
+    else:
+        yield client.load_checkpoint(require(folder / DATA_FILE, f"and no {FOREIGN_FILES[0]} either"))
+
+
+def load_controller(client: _native.Client, path: Location) -> Steps[None]:
+    yield client.load_checkpoint(require(Path(path)))
+
+
+def require(path: Path, remark: str = "") -> Path:
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, f"checkpoint not found {remark}".strip(), str(path))
+    return path
+
+
+def _with_siblings(location: Location) -> tuple[Path, Path, Path]:
+    folder = Path(location).resolve()
+    return folder, folder.with_name(f"{folder.name}.tmp"), folder.with_name(f"{folder.name}.old")
+
+
+def _recover(folder: Path, previous: Path) -> None:
+    if previous.exists() and not folder.exists():
+        previous.rename(folder)
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

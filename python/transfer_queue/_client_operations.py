@@ -1,0 +1,193 @@
+"""The client API's operations, each written once for its blocking and its asynchronous form."""
+
+import hashlib
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy
+
+from headrace import DeadlineError, InvalidInputError, NotFoundError, _native
+from headrace._codec.decoding import decode_columns
+from headrace._codec.encoding import encode_columns
+from headrace._codec.pickling import dumps
+from headrace._native import PUT_TIMEOUT, Rows
+from headrace._running import Steps
+
+from . import _handles, _values
+from ._batch_meta import BatchMeta
+from ._governor import TIMEOUT_VARIABLE, number_from_environment
+from ._key_operations import Keys, key_list
+from ._parsing import DataParser, encode_parsed
+from ._schema import extract_field_schema, row_count
+
+Config = Mapping[str, Any] | None
+
+
+class Operations:
+    # Whether a fetch goes on waiting when a user's sampler chooses no rows.
+    is_patient = False
+
+    def __init__(self, client: _native.Client) -> None:
+        self.client = client
+        self.sampling = _native.Sampling(client)
+
+    def get_meta(
+        self, fields: list[str], size: int, partition: str, mode: str, task: str | None, config: Config
+    ) -> Steps[BatchMeta]:
+        if mode == "fetch":
+            return (yield from self.fetch(fields, size, partition, task, config))
+        if mode == "force_fetch":
+            return _handles.issue(partition, (yield self.sampling.describe(partition, None, fields, False)))
+        if mode != "insert":
+            raise InvalidInputError(f"ValueError: mode must be 'fetch', 'force_fetch' or 'insert', not {mode!r}")
+        _, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), _native.Columns(), 0, True)
+        return _handles.issue(partition, (yield self.sampling.describe(partition, rows, fields, True)), fields)
+
+    def fetch(self, fields: list[str], size: int, partition: str, task: str | None, config: Config) -> Steps[BatchMeta]:
+        if task is None:
+            raise InvalidInputError("ValueError: task_name is required in fetch mode")
+        config = dict(config or {})
+        timeout, pickled = number_from_environment(TIMEOUT_VARIABLE), dumps(config) if config else b""
+        request = self.sampling.fetch(
+            partition, task, fields, size, timeout, self.hints(config), pickled, self.is_patient
+        )
+        # Callers look for the built-in type's name in the text.
+        try:
+            return _handles.issue(partition, (yield request))
+        except DeadlineError as error:
+            raise DeadlineError(f"TimeoutError: {error}") from None
+        except InvalidInputError as error:
+            raise InvalidInputError(f"ValueError: {error}") from None
+
+    def hints(self, config: dict[str, Any]) -> tuple[int | None, int | None, str | None, int | None]:
+        """What the built-in samplers read of a `sampling_config`."""
+        cache_name = config.get("task_name")
+        rank, batch_index = _as_number(config.get("dp_rank")), _as_number(config.get("batch_index"))
+        return rank, batch_index, cache_name if isinstance(cache_name, str) else None, None
+
+    def put(
+        self, data: Any, meta: BatchMeta | None, partition: str | None, parser: DataParser | None
+    ) -> Steps[BatchMeta]:
+        size = row_count(data)
+        if meta is None:
+            if partition is None:
+                raise ValueError("partition_id must be provided if metadata is not given")
+            return (yield from self.append(data, size, partition, parser))
+        if size == 0 or size != len(meta):
+            raise ValueError(f"batch size mismatch: the data has {size} rows, the metadata {len(meta)}")
+
+        # All is encoded first, so that a value which cannot be stored changes nothing.
+        parts, tags = _handles.split(meta, without_repeats=True), meta.custom_meta
+        columns = [_encode(data, size, parser, part) for part in parts]
+        encoded_tags = [_values.encode_tags(_handles.pick(tags, part.positions)) for part in parts]
+        for part, part_columns, part_tags in zip(parts, columns, encoded_tags, strict=True):
+            yield self.client.put(part.partition, part.rows, part_tags.changes(part.rows), part_columns, PUT_TIMEOUT)
+            _handles.note_sent(meta, part, part_tags)
+        return meta.add_fields(data)
+
+    def append(self, data: Any, size: int, partition: str, parser: DataParser | None) -> Steps[BatchMeta]:
+        if size == 0:
+            raise ValueError("the data has no rows")
+        columns, schema = _encode(data, size, parser), extract_field_schema(data)
+        tags, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), columns, PUT_TIMEOUT, True)
+        return BatchMeta._issue(
+            rows.ids, [partition] * size, schema, numpy.ones(size, numpy.int8), tags, rows.origins()
+        )
+
+    def get_data(self, meta: BatchMeta) -> Steps[Any]:
+        fields = meta.field_names
+        if not meta or not fields:
+            return _values.decode_batch([])
+        parts = _handles.split(meta)
+        if len(parts) == 1:
+            return _values.decode_batch((yield self.client.get(parts[0].partition, parts[0].rows, fields))[0])
+        values: dict[str, list[Any]] = {field: [None] * len(meta) for field in fields}
+        for part in parts:
+            columns, _, _ = yield self.client.get(part.partition, part.rows, fields)
+            for field, column in decode_columns(columns, keep_layout=False).items():
+                for position, value in zip(part.positions, _values.rows_of(column), strict=True):
+                    values[field][position] = value
+        return _values.batch_of(values, len(meta))
+
+    def set_custom_meta(self, meta: BatchMeta) -> Steps[None]:
+        parts, tags = _handles.split(meta), meta.custom_meta
+        encoded = [_values.encode_tags(_handles.pick(tags, part.positions)) for part in parts]
+        for part, part_tags in zip(parts, encoded, strict=True):
+            yield self.sampling.retag(part.partition, part.rows, part_tags)
+            _handles.note_sent(meta, part, part_tags)
+
+    def clear_samples(self, meta: BatchMeta) -> Steps[None]:
+        for part in _handles.split(meta):
+            yield self.client.clear(part.partition, part.rows)
+
+    def status(self, partition: str, fields: list[str], tasks: list[str]) -> Steps[tuple[Any, Any]]:
+        """Of some fields, or of one task."""
+        import torch
+
+        progress = yield from self._survey(partition, fields, tasks, is_brief=False)
+        if progress is None:
+            return None, None
+        ids, by_field, by_task, _ = progress
+        marks = [numpy.frombuffer(marks, numpy.int8) for _, marks in by_field or by_task]
+        return torch.tensor(ids, dtype=torch.int64), torch.from_numpy(marks[0] if tasks else numpy.stack(marks, axis=1))
+
+    def is_complete(self, partition: str, fields: list[str], tasks: list[str]) -> Steps[bool]:
+        progress = yield from self._survey(partition, fields, tasks, is_brief=True)
+        return progress is not None and bool(progress[3])
+
+    def reset_consumption(self, partition: str, task: str | None) -> Steps[bool]:
+        yield self.sampling.reset(partition, task)
+        return True
+
+    def kv_retrieve_meta(self, keys: Keys, partition: str, create: bool) -> Steps[BatchMeta]:
+        rows = Rows.by_key(keys := key_list(keys))
+        try:
+            return _handles.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
+        except NotFoundError as error:
+            if not create and partition in (yield self.sampling.partitions()):
+                raise ValueError(f"keys or partition were not found: {error}") from None
+        if create:
+            yield self.client.put(partition, Rows.by_key(dict.fromkeys(keys)), None, _native.Columns(), 0)
+            return _handles.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
+        return BatchMeta.empty()
+
+    def kv_retrieve_keys(self, indexes: int | list[int], partition: str) -> Steps[list[str | None]]:
+        indexes = [indexes] if isinstance(indexes, int) else indexes
+        if not isinstance(indexes, list) or not all(isinstance(index, int) for index in indexes):
+            raise TypeError("global_indexes must be an integer or a list of integers")
+        if not indexes:
+            raise ValueError("global_indexes is empty")
+        wanted = Rows.by_id([index for index in indexes if index >= 0])
+        rows, keys, _, _, _ = yield self.sampling.describe(partition, wanted, [], True)
+        if not rows:
+            # Raises if the partition is unknown.
+            yield self.sampling.survey(partition, [], [], True)
+        by_index = dict(zip(rows.ids, keys, strict=True))
+        return [by_index.get(index) for index in indexes]
+
+    def partitions(self) -> Steps[list[str]]:
+        return list((yield self.sampling.partitions()))
+
+    def _survey(self, partition: str, fields: list[str], tasks: list[str], *, is_brief: bool) -> Steps[Any]:
+        try:
+            return (yield self.sampling.survey(partition, fields, tasks, is_brief)) if fields or tasks else None
+        except NotFoundError:
+            return None
+
+
+def _encode(data: Any, size: int, parser: DataParser | None, part: _handles.Part | None = None) -> _native.Columns:
+    if part is None or isinstance(part.positions, range):
+        return _values.encode_batch(data) if parser is None else encode_parsed(_values.columns_of(data), size, parser)
+    picked = {
+        field: _handles.pick(_values.rows_of(column), part.positions) for field, column in _values.columns_of(data)
+    }
+    return encode_columns(picked) if parser is None else encode_parsed(picked.items(), len(part.positions), parser)
+
+
+def _as_number(label: Any) -> int | None:
+    """Ranks and batch indexes only have to be told apart, so any other label stands for its hash."""
+    try:
+        return None if label is None else operator.index(label)
+    except TypeError:
+        return int.from_bytes(hashlib.blake2b(repr(label).encode(), digest_size=7).digest(), "little")
