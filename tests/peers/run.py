@@ -1,10 +1,8 @@
 """Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace."""
 
 import argparse
-import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -14,16 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from suites import CACHE, REPOSITORY, SUITES, Suite, fetch_wheel, read_exclusions
+from isolation import LAUNCHER, execute
+from suites import CACHE, REPOSITORY, SUITES, Suite, fetch_original, fetch_wheel, read_exclusions
 
 VERDICTS = ("passed", "failed", "excluded", "skipped")
 LOG_TAIL_LINES = 60
-RAY_SETTINGS = {
-    "RAY_OVERRIDE_RESOURCES": '{"CPU": 8}',
-    # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -31,20 +24,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("filters", nargs="*", help="run only the suites whose names contain one of these")
     parser.add_argument("--python", help="another interpreter, such as one that has the original installed")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for each suite (default: %(default)s)")
-    parser.add_argument("--fetch", action="store_true", help="only download the wheels, for a later run offline")
+    parser.add_argument("--fetch", action="store_true", help="only download what is needed, for a later run offline")
     arguments = parser.parse_args()
     for text in arguments.filters:
         if not any(text in suite.name for suite in SUITES):
             parser.error(f"no suite's name contains {text!r}")
     return arguments
-
-
-def private_environment(folder: str) -> dict[str, str]:
-    """Keeps a run away from the user's clusters, settings and token."""
-    foreign = ("RAY_", "TQ_", "HEADRACE_", "PYTEST_")
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-    folders = dict.fromkeys(("RAY_TMPDIR", "TMPDIR", "XDG_CONFIG_HOME"), folder)
-    return {**inherited, **RAY_SETTINGS, **folders, "PYTHONUNBUFFERED": "1"}
 
 
 def locate_package(python: str) -> Path:
@@ -54,28 +39,6 @@ def locate_package(python: str) -> Path:
     if found.returncode:
         sys.exit(f"{python} cannot import transfer_queue")
     return Path(found.stdout.splitlines()[-1]).resolve().parent
-
-
-def execute(command: list[str], folder: str, log: Path, timeout: float) -> int | None:
-    """The exit status, or `None` after a timeout. Whatever the command started ends with it."""
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=private_environment(folder),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    try:
-        return process.wait(timeout)
-    except subprocess.TimeoutExpired:
-        return None
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def read_report(suite: Suite, report: Path) -> Iterator[tuple[str, str]]:
@@ -93,7 +56,7 @@ def run_suite(suite: Suite, python: str, log: Path, timeout: float) -> list[tupl
         file, report = suite.unpack(Path(folder, "peer")), Path(folder, "report.xml")
         test_options = ["-c", os.devnull, f"--rootdir={folder}", f"--junitxml={report}", "--noconftest", "--tb=short"]
         target = [str(file)] if suite.is_script else ["pytest", *test_options, str(file)]
-        status = execute([python, str(Path(__file__).resolve().with_name("launch.py")), *target], folder, log, timeout)
+        status = execute([python, LAUNCHER, *target], folder, log, timeout)
         if suite.is_script and status == 0:
             return [(suite.name, "passed")]
         results = list(read_report(suite, report)) if report.exists() else []
@@ -113,6 +76,7 @@ def main() -> int:
     for version in {suite.version for suite in chosen}:
         fetch_wheel(version)
     if arguments.fetch:
+        fetch_original()
         return 0
 
     python = os.path.abspath(shutil.which(arguments.python) or arguments.python) if arguments.python else sys.executable

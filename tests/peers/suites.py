@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import zipfile
 from dataclasses import dataclass
@@ -9,6 +10,10 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = REPOSITORY / "target" / "peers"
+
+ORIGINAL_VERSION = "0.1.11"
+# What the original needs beyond the test environment.
+_ORIGINAL_DEPENDENCIES = ["msgspec==0.23.0", "prometheus-client==0.27.0", "pyzmq==27.3.0"]
 
 _PATHS_BY_VERSION = {
     "0.1.11": [
@@ -66,10 +71,25 @@ def fetch_wheel(version: str) -> Path:
     if not wheel.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            options = ["--quiet", "--no-deps", "--only-binary=:all:", "--dest", folder]
-            subprocess.run([sys.executable, "-m", "pip", "download", *options, f"TransferQueue=={version}"], check=True)
+            _pip("download", "--dest", folder, f"TransferQueue=={version}")
             next(Path(folder).glob("*.whl")).rename(wheel)
     return wheel
+
+
+def fetch_original() -> Path:
+    """A folder from which the original can be imported, if it comes first on `PYTHONPATH`."""
+    original = CACHE / f"original-{ORIGINAL_VERSION}-{sysconfig.get_config_var('SOABI')}"
+    if not original.exists():
+        with zipfile.ZipFile(fetch_wheel(ORIGINAL_VERSION)) as wheel, tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            staged = Path(folder, "original")
+            _pip("install", "--no-compile", "--target", str(staged), *_ORIGINAL_DEPENDENCIES)
+            wheel.extractall(staged, [name for name in wheel.namelist() if name.startswith("transfer_queue/")])
+            staged.rename(original)
+    return original
+
+
+def _pip(*arguments: str) -> None:
+    subprocess.run([sys.executable, "-m", "pip", *arguments, "--quiet", "--no-deps", "--only-binary=:all:"], check=True)
 
 
 def read_exclusions() -> dict[str, str]:
