@@ -1,6 +1,7 @@
 # Needs Rust, a C compiler, Python 3.10 or later, and make. All else is installed into .venv.
 
 PYTHON ?= python3
+PYTHONS ?= python3.10 python3.11 python3.12 python3.13
 VENV := .venv
 BIN := $(VENV)/bin
 NEWEST_TENSORDICT := $(VENV)/newest-tensordict
@@ -9,7 +10,7 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo test test-peers lint build
+.PHONY: demo test test-peers test-pythons lint build
 .NOTPARALLEL:
 
 demo: $(VENV)/has-demo build
@@ -20,9 +21,19 @@ test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
 	$(BIN)/python -m pytest
 	PYTHONPATH=$(abspath $(NEWEST_TENSORDICT)) $(BIN)/python -m pytest tests/native/values tests/drop_in/test_values.py
 
-# Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace.
+# Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace, and compares the two.
 test-peers: $(VENV)/has-test build
 	$(BIN)/python tests/peers/run.py
+	$(BIN)/python -m pytest tests/peers
+
+# Installs the package as a user would, with neither torch nor NumPy, on each supported Python that is at hand.
+test-pythons:
+	set -e; for python in $(PYTHONS); do \
+		$$python --version 2>/dev/null || continue; \
+		$$python -m venv --clear target/bare; \
+		env -u VIRTUAL_ENV -u PYO3_PYTHON target/bare/bin/pip install --quiet . psutil pytest pytest-timeout; \
+		target/bare/bin/python -m pytest tests/native/test_bare.py; \
+	done
 
 lint: $(VENV)/has-test
 	cargo fmt --all --check

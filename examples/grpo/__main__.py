@@ -4,7 +4,6 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from statistics import fmean
 
 from settings import BATCH_ROWS, GROUP_SIZE, POLICY_MODEL, REWARD_MODEL, STEPS
@@ -26,20 +25,24 @@ def report(address: str, steps: int, exit_if_failed: Callable[[], None]) -> list
     rewards: list[float] = []
     with headrace.connect(address) as client:
         train = client.partition("train")
-        while len(rewards) < steps:
+        # Rows are cleared once their last task is done with them.
+        train.set_lifetime(tasks=["update", "report"])
+        client.partition("weights").set_lifetime(tasks=["rollout"])
+        while True:
             exit_if_failed()
-            with (
-                suppress(headrace.DeadlineError),  # a short wait, so that a failed stage is soon noticed
-                train.take("report", ["text", "reward", "kl"], rows=BATCH_ROWS, timeout=1) as batch,
-            ):
+            try:
+                batch = train.take("report", ["text", "reward", "kl"], rows=BATCH_ROWS, timeout=1)
+            except headrace.DeadlineError:
+                continue  # a short wait, so that a failed stage is soon noticed
+            except headrace.DrainedError:
+                return rewards
+            with batch:
                 rewards.append(fmean(batch.data["reward"]))
                 step, kl, bar = len(rewards), fmean(batch.data["kl"]), "#" * round(40 * rewards[-1])
                 print(f"step {step:3}/{steps}  reward {rewards[-1]:.2f}  kl {kl:.2f}  {bar}", flush=True)
                 if step in (1, steps):
                     for text in batch.data["text"][::GROUP_SIZE]:
                         print(f"    {text!a}", flush=True)
-                batch.clear()  # this is the last task to need these rows
-    return rewards
 
 
 def main() -> None:

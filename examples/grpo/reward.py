@@ -2,14 +2,14 @@
 
 import torch
 from policy import completion_log_probs, load_policy
-from settings import BATCH_ROWS, REWARD_MODEL, TIMEOUT
+from settings import BATCH_ROWS, REWARD_MODEL
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import headrace
 
 
 @torch.no_grad()
-def run(address: str, steps: int) -> None:
+def run(address: str) -> None:
     reference = load_policy()
     classifier = AutoModelForSequenceClassification.from_pretrained(REWARD_MODEL)
     tokenizer = AutoTokenizer.from_pretrained(REWARD_MODEL)
@@ -17,10 +17,7 @@ def run(address: str, steps: int) -> None:
 
     with headrace.connect(address) as client:
         train = client.partition("train")
-        for _ in range(steps):
-            with train.take("reward", ["ids", "text"], rows=BATCH_ROWS, timeout=TIMEOUT) as batch:
-                logits = classifier(**tokenizer(batch.data["text"], padding=True, return_tensors="pt")).logits
-                rewards = logits.softmax(dim=-1)[:, positive].numpy()  # NumPy, so the driver needs no torch
-                batch.put(
-                    {"reward": rewards, "reference_log_probs": completion_log_probs(reference, batch.data["ids"])}
-                )
+        for batch in train.stream("reward", ["ids", "text"], rows=BATCH_ROWS):
+            logits = classifier(**tokenizer(batch.data["text"], padding=True, return_tensors="pt")).logits
+            rewards = logits.softmax(dim=-1)[:, positive].numpy()  # NumPy, so the driver needs no torch
+            batch.put({"reward": rewards, "reference_log_probs": completion_log_probs(reference, batch.data["ids"])})

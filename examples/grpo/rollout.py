@@ -2,7 +2,7 @@
 
 import torch
 from policy import load_policy, sample
-from settings import GROUP_SIZE, POLICY_MODEL, PROMPTS, SEED, TIMEOUT
+from settings import GROUP_SIZE, MAX_STALENESS, POLICY_MODEL, PROMPTS, SEED
 from transformers import AutoTokenizer
 
 import headrace
@@ -16,11 +16,17 @@ def run(address: str, steps: int) -> None:
 
     with headrace.connect(address) as client:
         train, weights = client.partition("train"), client.partition("weights")
+        version = 0  # the number of updates that these weights have had
         for step in range(steps):
-            # Stay one update behind, so that this batch is sampled while the previous one is trained on.
-            if step >= 2:
-                with weights.take("rollout", ["blocks"], rows=1, timeout=TIMEOUT) as batch:
+            # Run ahead, so that this batch is sampled while the previous one is trained on, but not too far.
+            while version < step - MAX_STALENESS:
+                with weights.take("rollout", ["blocks"], rows=1) as batch:
                     policy.transformer.h.load_state_dict(batch.data["blocks"][0])
-                    batch.clear()
+                    version = batch.tags[0]["version"]
             ids, log_probs = sample(policy, prompt_ids)
-            train.put({"ids": ids, "text": tokenizer.batch_decode(ids), "rollout_log_probs": log_probs})
+            train.put(
+                {"ids": ids, "text": tokenizer.batch_decode(ids), "rollout_log_probs": log_probs},
+                groups=[f"{step}: {prompt}" for prompt in PROMPTS for _ in range(GROUP_SIZE)],
+                tags=[{"version": version}] * len(ids),
+            )
+        train.seal()  # the other stages end once they have had every row

@@ -11,9 +11,8 @@ NEW_TOKENS = 12
 TEMPERATURE = 0.8
 
 STEPS = 28
+MAX_STALENESS = 1  # updates by which a sample's weights may lag when it is trained on
 LEARNING_RATE = 5e-5
 CLIP_RANGE = 0.2
 KL_WEIGHT = 0.1
 SEED = 0
-
-TIMEOUT = 600  # seconds that a stage waits for its input

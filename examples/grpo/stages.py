@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager
 def running_stages(address: str, steps: int) -> Iterator[Callable[[], None]]:
     """Start the stages, and yield a function that exits if one of them has failed."""
     spawn = multiprocessing.get_context("spawn")
-    names = ["rollout", "reward", "update"]
-    processes = [spawn.Process(target=run_stage, args=(name, address, steps), name=name) for name in names]
+    stages = {"rollout": (address, steps), "reward": (address,), "update": (address,)}
+    processes = [spawn.Process(target=run_stage, args=(name, *stages[name]), name=name) for name in stages]
 
     def exit_if_failed() -> None:
         for process in processes:
@@ -29,12 +29,12 @@ def running_stages(address: str, steps: int) -> Iterator[Callable[[], None]]:
         yield exit_if_failed
 
 
-def run_stage(name: str, address: str, steps: int) -> None:
+def run_stage(name: str, *arguments: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the driver, which ends the stages
     threading.Thread(target=exit_with_driver, daemon=True).start()
     os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error")  # the driver has fetched the models
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(4, (os.cpu_count() or 1) // 2))))  # stages overlap
-    importlib.import_module(name).run(address, steps)  # imported this late so that torch sees those settings
+    importlib.import_module(name).run(*arguments)  # imported this late so that torch sees those settings
 
 
 def exit_with_driver() -> None:
