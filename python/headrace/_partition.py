@@ -1,16 +1,16 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native, _operations
 from ._batch import Batch
 from ._codec.decoding import decode_columns
-from ._errors import DrainedError
 from ._native import PUT_TIMEOUT, Rows
 from ._operations import Columns, Group, Groups, Tag, Tags, Where, only
 from ._running import Opening, Steps, run, run_async
+from ._stream import Stream
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -132,21 +132,18 @@ class Partition:
 
         return Opening(take())
 
-    def stream(
-        self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]
-    ) -> Generator[Batch, None, None]:
+    def stream(self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]) -> Stream:
         """One `take` after another, until the partition is sealed and drained.
 
         A batch is acknowledged when the next is asked for. If the loop is left early, the batch in hand is offered
         again. `where` is read anew for each batch, so a bound in it can be moved along.
         """
-        return self._stream(self._requests(task, fields, rows, options))
+        request = self._requests(task, fields, rows, options)
+        return Stream(lambda: self._take(request()))
 
-    def stream_async(
-        self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]
-    ) -> AsyncGenerator[Batch, None]:
+    def stream_async(self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]) -> Stream:
         """`stream`, for `async for`."""
-        return self._stream_async(self._requests(task, fields, rows, options))
+        return self.stream(task, fields, rows, **options)
 
     def seal(self) -> None:
         """Declare that no more rows will come. Columns and tags can still be written."""
@@ -227,24 +224,6 @@ class Partition:
 
         request()
         return request
-
-    def _stream(self, request: Callable[[], _native.Call]) -> Generator[Batch, None, None]:
-        while True:
-            try:
-                batch = run(self._take(request()))
-            except DrainedError:
-                return
-            with batch:
-                yield batch
-
-    async def _stream_async(self, request: Callable[[], _native.Call]) -> AsyncGenerator[Batch, None]:
-        while True:
-            try:
-                batch = await run_async(self._take(request()))
-            except DrainedError:
-                return
-            async with batch:
-                yield batch
 
 
 def _by_key(keys: Names | None) -> Rows | None:

@@ -7,14 +7,16 @@ import select
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from torch.utils.data import IterableDataset, get_worker_info
 
 from . import _native
 from ._batch import Batch
-from ._errors import DeadlineError, DrainedError, InvalidInputError
+from ._errors import DeadlineError, InvalidInputError
 from ._partition import Partition
+from ._running import Steps
+from ._stream import Loop
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from ._options import TakeOptions
 
 __all__ = ["StreamDataset"]
+
+_NO_WORKERS = "a loader worker cannot know when a batch has been used; set num_workers=0"
 
 
 class StreamDataset(IterableDataset[Batch]):
@@ -50,49 +54,55 @@ class StreamDataset(IterableDataset[Batch]):
 
     def __iter__(self) -> Iterator[Batch]:
         if get_worker_info() is not None:
-            raise InvalidInputError("a loader worker cannot know when a batch has been used; set num_workers=0")
-        ahead = _Prefetcher(self._request, self._timeout)
-        try:
-            while (taken := ahead.next()) is not None:
-                ahead.fill(self._prefetch)
-                with Batch(self._partition._client, self._partition.name, taken) as batch:
-                    yield batch
-        finally:
-            ahead.cancel()
+            raise InvalidInputError(_NO_WORKERS)
+        return Loop(_Prefetcher(self._partition, self._request, self._prefetch, self._timeout).take)
+
+    def __reduce__(self) -> NoReturn:
+        # Workers that are spawned get the dataset as a pickle.
+        raise InvalidInputError(f"a StreamDataset stays in its process: {_NO_WORKERS}")
 
 
 class _Prefetcher:
-    """Takes that run in the background. Their rows count as delivered only once they are collected."""
+    """Takes that run in the background, until it is dropped. Their rows count as delivered once they are collected."""
 
-    def __init__(self, request: Callable[..., _native.Call], timeout: float) -> None:
+    def __init__(self, partition: Partition, request: Callable[..., _native.Call], depth: int, timeout: float) -> None:
+        self._calls: deque[tuple[int, _native.Call]] = deque()
+        self._partition = partition
         self._request = request
+        self._depth = depth
         self._timeout = timeout
         self._mailbox = _native.Mailbox()
         self._numbers = itertools.count()
-        self._calls: deque[tuple[int, _native.Call]] = deque()
         self._ended: set[int] = set()
 
-    def fill(self, count: int) -> None:
-        while len(self._calls) < count:
-            number, call = next(self._numbers), self._request()
-            call.start(self._mailbox, number)
-            self._calls.append((number, call))
+    def take(self) -> Steps[Batch]:
+        try:
+            taken = (yield from self._oldest()) if self._calls else (yield self._request())
+            while len(self._calls) < self._depth:
+                number, call = next(self._numbers), self._request()
+                call.start(self._mailbox, number)
+                self._calls.append((number, call))
+        except BaseException:
+            # The traceback would otherwise keep the prefetched rows from other consumers.
+            taken = None
+            self._cancel()
+            raise
+        return Batch(self._partition._client, self._partition.name, taken)
 
-    def next(self) -> object | None:
-        """`None` at the end of the stream."""
+    def _oldest(self) -> Steps[object]:
         started = time.monotonic()
         try:
-            if self._calls:
-                try:
-                    return self._collect()
-                except DeadlineError:
-                    # Time that passed while the consumer was busy does not count.
-                    self.cancel()
-            return self._request(timeout=max(self._timeout - (time.monotonic() - started), 0)).wait()  # type: ignore[no-any-return]
-        except DrainedError:
-            return None
+            return self._collect()
+        except DeadlineError:
+            self._cancel()
+        # Time that passed while the consumer was busy does not count.
+        remaining = max(self._timeout - (time.monotonic() - started), 0)
+        try:
+            return (yield self._request(timeout=remaining))
+        except DeadlineError as error:
+            raise DeadlineError(f"no batch came in {self._timeout:g} s; in the last part of that, {error}") from None
 
-    def cancel(self) -> None:
+    def _cancel(self) -> None:
         while self._calls:
             self._calls.pop()[1].cancel()
 
