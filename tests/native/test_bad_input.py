@@ -38,16 +38,16 @@ BAD_PUTS = {
 # By the words that the error must have: the method and its arguments.
 BAD_CALLS = {
     "keys must be a list of strings, not str": ("get", "old"),
-    "keys must be a list of strings, not NoneType": ("clear", None),
+    "a clear needs keys": ("clear", None),
     "key of row 1 must be a string, not bytes": ("clear", ["old", b"old"]),
     "fields must be a list of strings, not str": ("get", ["old"], "x"),
     "field name must be a string, not int": ("get", ["old"], [0]),
     "task name must be a string, not NoneType": ("take", None, ["x"], 1),
     "fields must be a list of strings, not NoneType": ("take", "task", None, 1),
     '"x" is repeated': ("take", "task", ["x", "x"], 1),
-    "at least one row": ("take", "task", ["x"], 0),
-    "rows cannot be -1": ("take", "task", ["x"], -1),
-    "rows must be an integer, not float": ("take", "task", ["x"], 1.5),
+    "`rows` must be more than 0": ("take", "task", ["x"], 0),
+    "`rows` cannot be -1": ("take", "task", ["x"], -1),
+    "`rows` must be an integer, not float": ("take", "task", ["x"], 1.5),
 }
 
 
@@ -87,7 +87,7 @@ def test_a_batch_refuses_a_column_of_another_length(unchanged):
 
 def test_a_partition_name_is_a_string(client):
     with pytest.raises(headrace.InvalidInputError, match="partition name must be a string, not int"):
-        client.partition(7).list()
+        client.partition(7)
 
 
 @pytest.mark.parametrize(

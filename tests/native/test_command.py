@@ -101,8 +101,8 @@ def busy(partition):
 def test_status_as_json(address):
     report = status(address)
     [unit] = report.pop("units")
-    tasks = {"update": {"acknowledged": 1, "leased": 2}}
-    train = {"rows": 4, "bytes": 5 * 1024, "fields": {"text": 4, "score": 1}, "tasks": tasks}
+    tasks = {"update": {"acknowledged": 1, "leased": 2, "set_aside": 0}}
+    train = {"rows": 4, "bytes": 5 * 1024, "fields": {"text": 4, "score": 1}, "tasks": tasks, "sealed": False}
     assert report == {"address": address, "partitions": {"train": train}, "waiting_takes": 0}
     assert 5 * 1024 <= unit["used_bytes"] <= unit["resident_bytes"] <= unit["budget_bytes"] == 256 * MIB
     assert unit["error"] is None
@@ -118,7 +118,7 @@ def test_status_as_text(address):
         'partition "train": 4 rows, 5.0 KiB',
         '  field "score": 1 rows',
         '  field "text": 4 rows',
-        '  task "update": 1 acknowledged, 2 leased',
+        '  task "update": 1 acknowledged, 2 leased, 0 set aside',
     ]
 
 

@@ -25,15 +25,10 @@ def test_key_bytes(partition):
 
 def test_name_bytes(client):
     longest, too_long = "n" * 1024, "n" * 1025
-    partition, misnamed = client.partition(longest), client.partition(too_long)
+    partition = client.partition(longest)
     partition.put({longest: [1]}, ["a"])
     for call in [
-        lambda: misnamed.put(keys=["b"]),
-        lambda: misnamed.get(["a"]),
-        lambda: misnamed.clear(["a"]),
-        lambda: misnamed.take("task", [], 1),
-        misnamed.list,
-        misnamed.remove,
+        lambda: client.partition(too_long),
         lambda: partition.put({too_long: [1]}, ["b"]),
         lambda: partition.get(["a"], [too_long]),
         lambda: partition.take(too_long, [], 1),

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 
 import headrace
 from support.processes import Processes, run_command
@@ -36,6 +37,16 @@ def status(address):
 
 def used_bytes(address):
     return sum(unit["used_bytes"] for unit in status(address)["units"])
+
+
+def arenas(pid="self"):
+    """`{inode: bytes that the system has given it}` for the shared memory files that a process has open."""
+    files = {}
+    for entry in list(os.scandir(f"/proc/{pid}/fd")):
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(entry).startswith("/memfd:"):
+                files[entry.stat().st_ino] = entry.stat().st_blocks * 512
+    return files
 
 
 def wait_for_takes(address, count):

@@ -91,9 +91,9 @@ def test_a_batch_from_before_a_restart_cannot_touch_new_rows(processes, server, 
 
     partition.put({"x": ["new"]}, ["a"])
     fresh = partition.take("task", ["x"], 1)
-    for call in [lambda: stale.put({"x": ["stale"]}), stale.clear]:
-        with pytest.raises(headrace.NotFoundError, match="earlier run"):
-            call()
+    with pytest.raises(headrace.NotFoundError, match="earlier run"):
+        stale.put({"x": ["stale"]})
+    stale.clear()
     with pytest.raises(headrace.UnavailableError):
         stale.acknowledge()
     fresh.release()

@@ -1,28 +1,16 @@
 import asyncio
-import contextlib
 import gc
-import os
 
 import psutil
 import pytest
 
 import headrace
 from support.child import say, wait_for_test
-from support.deployments import MIB, status, used_bytes
+from support.deployments import MIB, arenas, status, used_bytes
 from support.rows import numbered
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("transport")
-
-
-def arenas():
-    """`{inode: bytes that the system has given it}` for the shared memory files that this process has open."""
-    files = {}
-    for entry in list(os.scandir("/proc/self/fd")):
-        with contextlib.suppress(FileNotFoundError):
-            if os.readlink(entry).startswith("/memfd:"):
-                files[entry.stat().st_ino] = entry.stat().st_blocks * 512
-    return files
 
 
 def leave_two_of_a_large_batch(partition):
