@@ -1,0 +1,131 @@
+"""What becomes of the batch in hand, however a loop over a stream goes on or ends."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+import headrace
+from support.rows import assert_nothing_offered, drain, flatten, numbered, take_keys
+
+
+@pytest.fixture(autouse=True)
+def three_rows(partition):
+    partition.put({"x": [0, 1, 2]}, numbered(3))
+
+
+def test_a_batch_is_acknowledged_when_the_next_is_asked_for(train):
+    train.set_lifetime(tasks=["task"])
+    train.seal()
+    assert [len(train.list()) for _ in train.stream("task", ["x"], 1)] == [3, 2, 1]
+    assert train.list() == {}
+
+
+def test_break_offers_the_batch_again_at_once(partition):
+    stream = partition.stream("task", ["x"], 1)
+    for batch in stream:
+        if batch.keys == ["k1"]:
+            break
+    assert partition.take("task", [], 2, timeout=0).keys == ["k1", "k2"]
+
+
+def test_leaving_async_for_offers_the_batch_again_without_a_turn_of_the_event_loop(partition):
+    async def main():
+        stream = partition.stream_async("task", ["x"], 1)
+        async for batch in stream:
+            if batch.keys == ["k1"]:
+                break
+        assert partition.take("task", [], 2, timeout=0).keys == ["k1", "k2"]
+
+    asyncio.run(main())
+
+
+def test_a_second_loop_over_a_stream_gets_the_batch_on_which_the_first_failed(partition):
+    stream = partition.stream("task", ["x"], 1)
+    with pytest.raises(ZeroDivisionError):
+        [1 / batch.data["x"][0] for batch in stream]
+    partition.seal()
+    assert [batch.keys for batch in stream] == [["k0"], ["k1"], ["k2"]]
+
+
+def test_a_task_that_is_cancelled_in_the_body_offers_its_batch_again(partition):
+    async def consume(working):
+        async for _ in partition.stream_async("task", ["x"], 3):
+            working.set()
+            await asyncio.Future()
+
+    async def main():
+        working = asyncio.Event()
+        consumer = asyncio.create_task(consume(working))
+        await working.wait()
+        consumer.cancel()
+        await asyncio.wait([consumer])
+        assert partition.take("task", [], 3, timeout=0).keys == numbered(3)
+
+    asyncio.run(main())
+
+
+def test_a_stream_that_timed_out_is_not_taken_for_drained(train):
+    stream = train.stream("task", [], 4, timeout=0)
+    for _ in range(2):
+        with pytest.raises(headrace.DeadlineError):
+            next(stream)
+    train.put(keys=["k3"])
+    assert next(stream).keys == numbered(4)
+
+
+def test_a_stream_outlives_a_cancelled_wait(partition):
+    async def main():
+        stream = partition.stream_async("task", [], 4)
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(anext(stream), 0.01)
+        await partition.put_async(keys=["k3"])
+        assert (await anext(stream)).keys == numbered(4)
+
+    asyncio.run(main())
+
+
+def test_a_loop_goes_on_from_where_next_left_off(partition):
+    partition.seal()
+    stream = partition.stream("task", [], 1)
+    assert [next(stream).keys] + [batch.keys for batch in stream] == [["k0"], ["k1"], ["k2"]]
+    assert drain(partition, 1) == []
+
+
+def test_closing_a_stream_ends_its_loops_and_offers_their_batches_again(partition):
+    with contextlib.closing(partition.stream("task", [], 1)) as stream:
+        loop = iter(stream)
+        held = [next(loop), next(stream)]
+        assert_nothing_offered(partition, rows=2)
+    assert (list(loop), list(stream), len(held)) == ([], [], 2)
+    assert take_keys(partition, 3) == numbered(3)
+
+
+def test_tasks_that_share_a_stream_each_acknowledge_their_own_batches(partition):
+    async def consume(stream):
+        seen = []
+        async for batch in stream:
+            await asyncio.sleep(0)
+            assert batch.keys[0] in await partition.list_async()
+            seen += batch.keys
+        return seen
+
+    async def main():
+        async with contextlib.aclosing(partition.stream_async("task", [], 1)) as stream:
+            return await asyncio.gather(consume(stream), consume(stream))
+
+    partition.set_lifetime(tasks=["task"])
+    partition.seal()
+    assert sorted(flatten(asyncio.run(main()))) == numbered(3)
+    assert partition.list() == {}
+
+
+def test_a_batch_that_the_body_released_is_not_acknowledged(train):
+    stream = train.stream("task", [], 1)
+    next(stream).release()
+    assert next(stream).keys == ["k0"]
+
+
+def test_fields_may_be_an_iterator(train):
+    train.seal()
+    assert [batch.data for batch in train.stream("task", iter(["x"]), 2)] == [{"x": [0, 1]}, {"x": [2]}]

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+
+import headrace
+from support.rows import assert_nothing_offered, drain, numbered, put_lengths, put_tagged, take_keys
+
+
+def sizes(batches):
+    return [len(batch) for batch in batches]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "rows", "expected"),
+    [
+        ([4, 6, 3, 3, 3, 3], None, [2, 3, 1]),
+        ([1, 1, 1, 9, 9], 2, [2, 2, 1]),
+        ([2, 30, 2, 2], None, [1, 1, 2]),
+        ([0, 0, 10, 0], None, [3, 1]),
+    ],
+    ids=["as many as fit", "at most rows", "an oversized row comes alone", "empty rows"],
+)
+def test_batches_fill_the_budget(train, lengths, rows, expected):
+    put_lengths(train, lengths)
+    assert sizes(drain(train, rows, ["ids"], max_tokens=10)) == expected
+
+
+def test_a_take_waits_until_no_more_would_fit(train):
+    put_lengths(train, [4, 4])
+    assert_nothing_offered(train, ["ids"], rows=None, max_tokens=10)
+    train.put({"ids": [torch.arange(3)]}, ["next"])
+    assert take_keys(train, None, ["ids"], max_tokens=10) == ["k0", "k1"]
+
+
+def test_groups_stay_whole_and_an_oversized_one_comes_alone(train):
+    put_lengths(train, [2, 2, 2, 2, 1, 2, 8, 8], groups=[0, 0, 1, 1, 2, 2, 3, 3])
+    assert sizes(drain(train, None, ["ids"], max_tokens=10, group_size=2)) == [4, 2, 2]
+
+
+def test_tokens_come_from_the_first_field_or_a_named_field_or_a_tag(train):
+    put_lengths(train, [5] * 6, tags=[{"tokens": np.int64(3)}] * 6)
+    train.put({"prompt": np.zeros((6, 2))}, numbered(6))
+    assert sizes(drain(train, None, ["prompt", "ids"], "first", max_tokens=10)) == [5, 1]
+    assert sizes(drain(train, None, ["prompt", "ids"], "named", max_tokens=10, token_field="ids")) == [2, 2, 2]
+    assert sizes(drain(train, None, [], "tag", max_tokens=10, token_tag="tokens")) == [3, 3]
+
+
+def test_tokens_are_counted_on_the_ragged_axis(train):
+    train.put({"positions": [torch.zeros(4, length) for length in (1, 2, 7, 9)]}, numbered(4))
+    assert sizes(drain(train, None, ["positions"], max_tokens=10)) == [3, 1]
+
+
+@pytest.mark.parametrize(("options", "cause"), [({}, '"text" of key "k0"'), ({"token_tag": "n"}, 'key "k0".*"n"')])
+def test_a_row_whose_tokens_cannot_be_counted_is_named_and_stays_on_offer(train, options, cause):
+    put_tagged(train, [{"n": "many"}])
+    train.put({"text": ["words"]}, ["k0"])
+    with pytest.raises(headrace.InvalidInputError, match=cause):
+        train.take("task", ["text"], max_tokens=10, **options)
+    assert take_keys(train, 1) == ["k0"]
