@@ -1,4 +1,5 @@
 import pickle
+import traceback
 
 import pytest
 import torch
@@ -98,8 +99,10 @@ def test_replicas_see_the_same_batches_in_the_same_order(partition, batches):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_loader_workers_are_refused(partition):
     dataset = StreamDataset(partition, "task", [], 1)
-    with pytest.raises(headrace.InvalidInputError, match="num_workers=0"):
+    with pytest.raises(headrace.InvalidInputError, match="num_workers=0") as refusal:
         list(DataLoader(dataset, batch_size=None, num_workers=1, multiprocessing_context="fork"))
+    # Left to the garbage collector, the loader takes seconds to stop its worker.
+    traceback.clear_frames(refusal.tb)
     with pytest.raises(headrace.InvalidInputError, match="num_workers=0"):
         pickle.dumps(dataset)
 
