@@ -18,30 +18,30 @@ pub struct Partition {
     name: String,
     /// In the order in which they were first written, each with whether it is nested.
     fields: Vec<(String, bool)>,
-    /// A range of ids above all of its rows, or an empty one.
-    reserved: (RowId, RowId),
+    /// How many ids are set aside for its next rows.
+    reserved: u64,
     /// By task.
     consumed: BTreeMap<String, Vec<RowId>>,
-    /// A built-in sampler's cache: task, batch index, rank and rows.
-    samples: Vec<(String, Option<i64>, i64, Vec<RowId>)>,
+    samples: Vec<Sample>,
 }
 
+/// A built-in sampler's cached batch: task, batch index, rank, rows, and whether the rank has yet to fetch them.
+type Sample = (String, Option<i64>, i64, Vec<RowId>, bool);
+
 impl From<Partition> for PartitionBooks {
-    fn from(
-        Partition { name, fields, reserved: (reserved_start, reserved_end), consumed, samples }: Partition,
-    ) -> Self {
+    fn from(Partition { name, fields, reserved, consumed, samples }: Partition) -> Self {
         let fields = fields.into_iter().map(|(name, is_nested)| FieldBooks { name, is_nested, ..Default::default() });
         let tasks =
             consumed.into_iter().map(|(name, acknowledged)| TaskBooks { name, acknowledged, ..Default::default() });
-        let samples = samples.into_iter().map(|(cache_name, batch_index, rank, rows)| SampleBooks {
-            promised_to: Some(cache_name.clone()),
+        let samples = samples.into_iter().map(|(cache_name, batch_index, rank, rows, is_promised)| SampleBooks {
+            promised_to: is_promised.then(|| cache_name.clone()),
             cache_name,
             batch_index,
             rank,
             rows,
         });
         let (fields, tasks, samples) = (fields.collect(), tasks.collect(), samples.collect());
-        Self { name, fields, tasks, samples, reserved_start, reserved_end, ..Self::default() }
+        Self { name, fields, tasks, samples, reserved_end: reserved, ..Self::default() }
     }
 }
 
@@ -69,7 +69,7 @@ impl Load {
         tags: &Tags,
         columns: &mut Columns,
     ) -> Fallible<Call> {
-        let (count, (columns, parts)) = (ids.len(), columns.finish());
+        let (count, (columns, (parts, loans))) = (ids.len(), columns.finish());
         let rows = RowList {
             ids,
             has_key: keys.iter().map(Option::is_some).collect(),
@@ -79,7 +79,7 @@ impl Load {
             issuer: 0,
         };
         let chunk = Chunk { partition, rows, put_positions: vec![0; count], put_sizes: vec![1; count], columns };
-        Ok(Call::void(self.open()?.stage(chunk, parts)))
+        Ok(Call::void(self.open()?.stage(chunk, parts)).borrowing(loans))
     }
 
     fn commit(&self, next_row: RowId, partitions: Vec<Partition>, sampler_state: Option<Vec<u8>>) -> Fallible<Call> {

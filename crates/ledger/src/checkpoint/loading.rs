@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use headrace_protocol::limits::{FIELDS_PER_PARTITION_MAX, ROWS_PER_CALL_MAX, check_name};
-use headrace_protocol::messages::{Books, Chunk, Commit, PartitionBooks, Publish, Rows, Stage};
+use headrace_protocol::messages::{Books, Chunk, Commit, PartitionBooks, Publish, Rows, SamplerKind, Stage};
 use headrace_protocol::{Error, Result, Ticket, ensure, error};
 
 use crate::Ledger;
@@ -62,10 +62,10 @@ impl Staging {
             && names.len() == books.partitions.len()
             && self.tables.keys().all(|name| names.contains(name))
             && books.partitions.iter().all(|partition| {
-                let (start, end) = (partition.reserved_start, partition.reserved_end);
+                let reserved = partition.reserved_end.checked_sub(partition.reserved_start);
                 let last = self.tables.get(&partition.name).and_then(|table| table.ids.max());
-                (start <= end && end <= books.next_row && end - start <= ROWS_PER_CALL_MAX as u64)
-                    && last.is_none_or(|last| last < if start < end { start } else { books.next_row })
+                reserved.is_some_and(|count| count <= ROWS_PER_CALL_MAX as u64)
+                    && last.is_none_or(|last| last < books.next_row)
                     && partition.fields.len() <= FIELDS_PER_PARTITION_MAX
             });
         ensure!(is_sound, CorruptData, "the checkpoint's books do not match its rows");
@@ -99,7 +99,13 @@ impl Ledger {
             let reason = error!(NotFound, "its lease ended when a checkpoint was loaded");
             self.shared.desk.open(ticket, Claim::Revoked(reason), None);
         }
-        self.partitions.values_mut().for_each(|partition| partition.wipe(&mut self.shared));
+        for partition in self.partitions.values_mut() {
+            // Otherwise a hosted sampler would keep batches of rows that are gone.
+            if partition.exists && books.sampler_state.is_none() {
+                self.shared.host.schedule(Item::Forget(partition.name.clone()));
+            }
+            partition.wipe(&mut self.shared);
+        }
 
         let history = &mut self.shared.history;
         (history.issuer, history.ancestors) = (issuer, books.issuers);
@@ -109,7 +115,7 @@ impl Ledger {
             let table = tables.remove(&books.name).unwrap_or_default();
             let next_row = self.shared.history.next_row;
             let (partition, shared) = self.establish(&books.name)?;
-            // It gets its reserved ids from the books.
+            // The books say how many ids it reserves.
             shared.history.next_row = next_row;
             partition.restore(table, books, shared);
         }
@@ -156,13 +162,20 @@ impl Ledger {
 }
 
 impl Partition {
-    fn restore(&mut self, mut table: Table, books: PartitionBooks, shared: &mut Shared) {
+    fn restore(&mut self, mut table: Table, mut books: PartitionBooks, shared: &mut Shared) {
         table.restore_fields(&books.fields);
-        (table.reserved, table.is_sealed) = (books.reserved_start..books.reserved_end, books.is_sealed);
+        // The ids that were reserved may have been given to rows since the save, so as many new ones take their place.
+        let start = shared.history.next_row;
+        shared.history.next_row += books.reserved_end - books.reserved_start;
+        (table.reserved, table.is_sealed) = (start..shared.history.next_row, books.is_sealed);
         shared.row_count += table.rows.len() as u64;
         for task in books.tasks {
             self.tasks.entry(task.name.clone()).or_default().marks.restore(task, &table);
         }
+        // Rows that are held for a rank which this sampler does not have would never be fetched.
+        let sampler = shared.settings.sampler;
+        let ranks = if sampler.kind() == SamplerKind::Balanced { sampler.ranks } else { 0 };
+        books.samples.retain(|sample| sample.promised_to.is_none() || (sample.rank as u64) < ranks);
         (self.samples, self.lifetime) = (Samples::restore(books.samples), books.lifetime);
         for (task, rows) in self.samples.promises() {
             let marks = &mut self.tasks.entry(task.clone()).or_default().marks;
