@@ -132,6 +132,7 @@ impl Ledger {
         for partition in self.partitions.values_mut() {
             let damaged = partition.table.note_losses(&self.shared.units);
             partition.reconsider(&damaged, false, &mut self.shared);
+            partition.settle(&mut self.shared);
         }
     }
 

@@ -94,11 +94,14 @@ impl Partition {
     }
 
     pub fn settle(&mut self, shared: &mut Shared) {
-        self.clear_expired(shared);
-        for task in self.tasks.values_mut() {
-            while task.serve_one(&self.table, &mut self.samples, shared) {
-                self.version = shared.serial();
+        // Serving can let go of rows that only a lease has spared.
+        loop {
+            self.clear_expired(shared);
+            let served = self.tasks.values_mut().map(|task| task.serve_one(&self.table, &mut self.samples, shared));
+            if !served.fold(false, |any, is_served| any | is_served) {
+                break;
             }
+            self.version = shared.serial();
         }
         self.notify_observers(shared);
     }

@@ -48,14 +48,15 @@ impl Marks {
         }
     }
 
-    /// Counts a failed delivery. Rows that have had too many leave the lease, and are set aside.
+    /// Counts a failed delivery. Rows that have had too many leave the lease, and are set aside with their uses.
     pub fn fail(&mut self, rows: &[RowId], attempts_max: Option<u64>) {
         for &row in rows {
             if self.leased.contains(row) {
                 let failures = self.failures.entry(row).or_default();
-                *failures += 1;
+                *failures = failures.saturating_add(1);
                 if attempts_max.is_some_and(|limit| *failures >= limit) {
-                    self.forget(row);
+                    self.failures.remove(&row);
+                    self.leased.remove(row);
                     self.set_aside.insert(row);
                 }
             }

@@ -1,8 +1,11 @@
 //! The requests that take rows and end leases.
 
+use std::collections::HashSet;
+
 use headrace_protocol::limits::check_name;
 use headrace_protocol::messages::{ListSetAside, RowList, Take};
 use headrace_protocol::{Error, Result, Ticket, ensure, error};
+use roaring::RoaringTreemap;
 
 use super::queue::{Queue, Rule, Waiter, Want};
 use crate::Ledger;
@@ -72,13 +75,14 @@ impl Ledger {
 
     pub(crate) fn list_set_aside(&mut self, request: &ListSetAside) -> Result<RowList> {
         check_name("task", &request.task)?;
-        let (Partition { tasks, table, .. }, shared) = self.open(&request.partition)?;
+        let (Partition { tasks, table, version, .. }, shared) = self.open(&request.partition)?;
         let mut rows = Vec::new();
         if let Some(task) = tasks.get_mut(&request.task) {
             rows.extend(&task.marks.set_aside);
             if request.retry {
                 task.marks.set_aside.clear();
                 task.reconsider(&rows, false, table);
+                *version = shared.serial();
             }
         }
         let listed = list_rows(table, &rows, shared);
@@ -94,6 +98,7 @@ impl Ledger {
         let Partition { exists, table, tasks, .. } = self.partitions.get_mut(name)?;
         let task = tasks.get_mut(task_name)?;
         let had = task.marks.summarize(task_name);
+        let unmarked = task.marks.unmarked(table.ids.clone());
         let queue = task.queue_of(*serial)?;
         let Waiter { want, timeout_ms, .. } = &queue.waiters[serial];
         let (wanted, seconds) = (describe_want(want), *timeout_ms as f64 / 1000.0);
@@ -110,7 +115,7 @@ impl Ledger {
             (ahead, "earlier takes are ahead of this one"),
         ];
         reasons.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
-        reasons.extend(explain_rows(queue, table));
+        reasons.extend(explain_rows(queue, unmarked, table));
         reasons.extend(table.is_sealed.then(|| "it is sealed".into()));
         let reasons = reasons.join("; ");
         Some(error!(Deadline, "task {task_name:?} waited {seconds} s for {wanted} of partition {name:?}: {reasons}"))
@@ -127,7 +132,7 @@ fn describe_want(want: &Want) -> String {
     if take.ranks() > 1 { format!("{} times {amount}", take.ranks()) } else { amount }
 }
 
-fn explain_rows(queue: &mut Queue, table: &Table) -> Vec<String> {
+fn explain_rows(queue: &mut Queue, unmarked: RoaringTreemap, table: &Table) -> Vec<String> {
     let lacking = queue.rule.fields.iter().filter_map(|name| {
         let lacking = table.rows.len() as u64 - table.fields.get(name).map_or(0, |field| field.ready.len());
         (lacking > 0).then(|| format!("{lacking} lack field {name:?}"))
@@ -135,7 +140,13 @@ fn explain_rows(queue: &mut Queue, table: &Table) -> Vec<String> {
     let mut reasons: Vec<_> = lacking.take(NAMES_SHOWN_MAX).collect();
     let Some(selection) = &mut queue.selection else { return reasons };
 
-    let (passed, incomplete) = selection.survey(table);
+    let (passed, mut incomplete) = selection.survey(table);
+    if queue.rule.group_size.is_some() {
+        let mut named: HashSet<_> = incomplete.iter().map(|(label, _)| label.clone()).collect();
+        let unready = (unmarked - &queue.ready).into_iter().map(|id| &table.rows[&id]);
+        let labels = unready.filter(|row| queue.rule.filter.passes(row.tag())).filter_map(|row| row.group.clone());
+        incomplete.extend(labels.filter(|label| named.insert(label.clone())).map(|label| (label, 0)));
+    }
     let passed_over = queue.ready.len() - passed;
     if passed_over > 0 {
         reasons.push(match (queue.rule.filter.is_empty(), queue.rule.group_size) {

@@ -49,7 +49,12 @@ struct Lottery {
     state: u64,
     /// When the wait of the last delivered parcel ended.
     clock: f64,
+    /// Whether a wait was drawn that is too short to show on the clock, which very light parcels have run up.
+    is_blurred: bool,
 }
+
+/// The clock, in mean waits, up to which a float still tells waits apart.
+const CLOCK_MAX: f64 = 1e10;
 
 impl Lottery {
     fn draw(&mut self, weight: f64) -> f64 {
@@ -58,13 +63,14 @@ impl Lottery {
         let mixed = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         let uniform = (((mixed ^ (mixed >> 31)) >> 11) + 1) as f64 / (1u64 << 53) as f64;
+        self.is_blurred |= self.clock * weight > CLOCK_MAX;
         self.clock - uniform.ln() / weight
     }
 }
 
 impl Selection {
     pub fn new(rule: Rule, unexamined: RoaringTreemap) -> Self {
-        let lottery = Lottery { state: rule.order.seed.unwrap_or(0), clock: 0.0 };
+        let lottery = Lottery { state: rule.order.seed.unwrap_or(0), clock: 0.0, is_blurred: false };
         let (places, parcels, loose) = Default::default();
         Self { rule, unexamined, places, parcels, loose, lottery }
     }
@@ -91,7 +97,9 @@ impl Selection {
 
     /// No more rows than this can be delivered.
     pub fn rows_max(&self) -> u64 {
-        self.parcels.len() as u64 * self.rule.group_size.unwrap_or(1) + self.unexamined.len()
+        // Each unexamined row may be the one that completes a group.
+        let (size, unexamined) = (self.rule.group_size.unwrap_or(1), self.unexamined.len());
+        (self.parcels.len() as u64 + unexamined).saturating_mul(size).min(self.places.len() as u64 + unexamined)
     }
 
     /// In order.
@@ -136,6 +144,13 @@ impl Selection {
 
     fn examine_all(&mut self, table: &Table) {
         std::mem::take(&mut self.unexamined).into_iter().for_each(|row| self.examine(row, table));
+        if std::mem::take(&mut self.lottery.is_blurred) {
+            self.lottery.clock = 0.0;
+            for parcel in std::mem::take(&mut self.parcels).into_values() {
+                let group = self.rule.group_size.and_then(|_| table.rows[&parcel[0]].group.clone());
+                self.wrap(parcel, group, table);
+            }
+        }
     }
 
     fn examine(&mut self, id: RowId, table: &Table) {

@@ -1,5 +1,8 @@
 //! Decides which of a task's waiters is served next, and with what.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use headrace_protocol::messages::{Seat, Take, Taken, Terms};
 use headrace_protocol::{Result, RowId, Ticket, error};
 use smallvec::smallvec;
@@ -28,20 +31,19 @@ impl Lease {
 }
 
 impl Task {
-    /// Answers the oldest waiter that can be answered, and returns whether there was one.
+    /// Answers the oldest waiter that can be answered, and returns whether anything has changed.
     ///
     /// Takes with the same rule get new rows strictly in turn, so a large one is not starved by small ones.
     pub fn serve_one(&mut self, table: &Table, samples: &mut Samples, shared: &mut Shared) -> bool {
-        let has_shares = self.split.as_ref().is_some_and(|split| !split.is_empty());
-        let mut candidates = Vec::new();
-        for (index, queue) in self.queues.iter().enumerate() {
-            let count = if queue.rule.is_for_fetches || has_shares || table.is_sealed { usize::MAX } else { 1 };
-            let serials = queue.waiters.keys().take(count).enumerate();
-            candidates.extend(serials.map(|(place, &serial)| (serial, index, place == 0)));
+        if self.take_over_abandoned_shares(table) {
+            return true;
         }
-        candidates.sort_unstable();
+        // A share, or the end of the stream, need not wait its turn.
+        let may_overtake = table.is_sealed || self.split.as_ref().is_some_and(|split| !split.is_empty());
+        let first = |(index, queue): (_, &Queue)| Some(Reverse((*queue.waiters.keys().next()?, index, true)));
+        let mut candidates: BinaryHeap<_> = self.queues.iter().enumerate().filter_map(first).collect();
 
-        candidates.into_iter().any(|(serial, index, is_first)| {
+        while let Some(Reverse((serial, index, is_first))) = candidates.pop() {
             let mut waiter = self.queues[index].waiters.remove(&serial).expect("it was just listed");
             let ticket = waiter.ticket;
             let is_served = match &mut waiter.want {
@@ -51,11 +53,15 @@ impl Task {
                 }
                 want => self.try_fetch(index, ticket, want, table, samples, shared),
             };
-            if !is_served {
-                self.queues[index].waiters.insert(serial, waiter);
+            if is_served {
+                return true;
             }
-            is_served
-        })
+            let Queue { waiters, rule, .. } = &mut self.queues[index];
+            let next = waiters.range(serial..).next().filter(|_| may_overtake || rule.is_for_fetches);
+            candidates.extend(next.map(|(&serial, _)| Reverse((serial, index, false))));
+            waiters.insert(serial, waiter);
+        }
+        false
     }
 
     /// `None` if it has to wait.
@@ -104,7 +110,7 @@ impl Task {
 
     fn claim_share(&mut self, take: &Take, connection: u64, table: &Table) -> Result<Option<Lease>> {
         let Some((seat, split)) = take.seat.zip(self.split.as_mut()) else { return Ok(None) };
-        let Some((share, was_seen)) = split.claim(seat) else { return Ok(None) };
+        let Some((share, was_seen)) = split.claim(seat, connection) else { return Ok(None) };
         let ready_sets = table.ready_sets(&take.fields).unwrap_or_default();
         let is_intact =
             |&row: &RowId| self.marks.leased.contains(row) && ready_sets.iter().all(|set| set.contains(row));
@@ -114,16 +120,16 @@ impl Task {
             return Ok(Some(lease));
         }
         // Replicas must never work on different rows without knowing.
-        if was_seen && !gone.iter().all(|&row| self.marks.set_aside.contains(row)) {
-            self.acknowledge(&lease, connection, table);
+        if was_seen {
+            let round = share.round;
+            split.skip(seat, round).into_iter().for_each(|share| self.let_go(&share.rows, table));
             return Err(error!(
                 NotFound,
                 "rows that another replica of rank {} got have been cleared or lost", seat.rank
             ));
         }
         share.rows = intact;
-        self.marks.unlease(&gone);
-        self.reconsider(&gone, false, table);
+        self.let_go(&gone, table);
         Ok(Some(lease))
     }
 

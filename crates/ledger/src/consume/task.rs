@@ -1,7 +1,7 @@
 //! Keeps one task's marks, queues and split in step.
 
 use headrace_protocol::messages::Seat;
-use headrace_protocol::{Result, RowId, ensure};
+use headrace_protocol::{Result, RowId, error};
 
 use super::marks::Marks;
 use super::queue::{Queue, Rule, Waiter, Want};
@@ -61,25 +61,31 @@ impl Task {
 
     /// A job that restarts with other ranks gets the rows that were kept for the old ones.
     pub fn admit(&mut self, seat: Seat, fields: &[String], table: &Table) -> Result<()> {
-        let mut waiters = self.queues.iter().flat_map(|queue| queue.waiters.values());
-        match &mut self.split {
+        match &self.split {
             Some(split) if split.fits(seat, fields) => return Ok(()),
-            Some(split) => {
-                let is_awaited = waiters.any(|waiter| matches!(&waiter.want, Want::Take(take) if take.seat.is_some()));
-                ensure!(
-                    !split.is_held() && !is_awaited,
-                    InvalidInput,
-                    "the task is being split among {}",
-                    split.describe()
-                );
-                let rows = split.drain();
-                self.marks.unlease(&rows);
-                self.reconsider(&rows, false, table);
+            Some(split) if split.is_held() || self.has_seated_waiters() => {
+                return Err(error!(InvalidInput, "the task is being split among {}", split.describe()));
             }
-            None => {}
+            _ => self.dissolve_split(table),
         }
         self.split = Some(Split::new(seat, fields));
         Ok(())
+    }
+
+    /// So does a job that restarts with no ranks. Returns whether there were such rows.
+    pub fn take_over_abandoned_shares(&mut self, table: &Table) -> bool {
+        let is_due =
+            self.split.as_ref().is_some_and(Split::is_abandoned) && self.has_waiters() && !self.has_seated_waiters();
+        if is_due {
+            self.dissolve_split(table);
+        }
+        is_due
+    }
+
+    /// Ends the hold on rows, with no success and no failure.
+    pub fn let_go(&mut self, rows: &[RowId], table: &Table) {
+        self.marks.unlease(rows);
+        self.reconsider(rows, false, table);
     }
 
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, table: &Table) {
@@ -114,13 +120,11 @@ impl Task {
     }
 
     pub fn acknowledge(&mut self, lease: &Lease, connection: u64, table: &Table) {
-        let finished = match lease.share {
-            Some((seat, round)) => self.split.as_mut().and_then(|split| split.acknowledge(seat, round, connection)),
-            None => Some(lease.rows.clone()),
-        };
-        if let Some(rows) = finished {
-            self.marks.succeed(&rows, lease.terms.uses.unwrap_or(1));
-            self.reconsider(&rows, false, table);
+        let Some((seat, round)) = lease.share else { return self.succeed(&lease.rows, lease, table) };
+        match self.split.as_mut().and_then(|split| split.acknowledge(seat, round, connection)) {
+            Some(share) if share.was_skipped() => self.let_go(&share.rows, table),
+            Some(share) => self.succeed(&share.rows, lease, table),
+            None => {}
         }
     }
 
@@ -129,17 +133,33 @@ impl Task {
             if has_failed {
                 self.marks.fail(&lease.rows, lease.terms.attempts_max);
             }
-            self.marks.unlease(&lease.rows);
-            return self.reconsider(&lease.rows, false, table);
+            return self.let_go(&lease.rows, table);
         };
         if let Some(share) = self.split.as_mut().and_then(|split| split.give_back(seat, round, has_failed)) {
             self.marks.fail(&share.rows, lease.terms.attempts_max);
+            // After a retry they may be leased again, and then not to this share.
+            share.rows.retain(|&row| !self.marks.set_aside.contains(row));
         }
     }
 
-    /// Returns whether that has put rows on offer.
+    /// Returns whether that may have put rows on offer.
     pub fn lose_consumer(&mut self, connection: u64) -> bool {
         self.split.as_mut().is_some_and(|split| split.lose_consumer(connection))
+    }
+
+    fn succeed(&mut self, rows: &[RowId], lease: &Lease, table: &Table) {
+        self.marks.succeed(rows, lease.terms.uses.unwrap_or(1));
+        self.reconsider(rows, false, table);
+    }
+
+    fn has_seated_waiters(&self) -> bool {
+        let mut waiters = self.queues.iter().flat_map(|queue| queue.waiters.values());
+        waiters.any(|waiter| matches!(&waiter.want, Want::Take(take) if take.seat.is_some()))
+    }
+
+    fn dissolve_split(&mut self, table: &Table) {
+        let rows = self.split.take().map(|mut split| split.drain()).unwrap_or_default();
+        self.let_go(&rows, table);
     }
 
     fn withdraw(&mut self, rows: &[RowId]) {

@@ -15,6 +15,9 @@ use super::row::{Cell, FieldIndex, Group, Row};
 use crate::shared::{History, Shared};
 use crate::units::Units;
 
+/// More than any store holds, and little enough that sums of lengths cannot overflow.
+const BYTES_MAX: u64 = 1 << 60;
+
 #[derive(Default)]
 pub struct Table {
     /// Boxed, since the nodes of a map that grows at its end are half empty.
@@ -96,6 +99,8 @@ impl Table {
             InvalidInput,
             "a partition can have at most {FIELDS_PER_PARTITION_MAX} fields"
         );
+        let bytes = publish.total_bytes();
+        ensure!(self.bytes.saturating_add(bytes) <= BYTES_MAX, InvalidInput, "no store holds a put of {bytes} bytes");
         let keys = publish.rows.keys.keys()?;
         let targets: Vec<_> = match (keys.is_empty(), publish.rows.ids.is_empty()) {
             (true, true) => vec![None; publish.row_count as usize],
