@@ -73,7 +73,13 @@ def load_storage(client: _native.Client, folder: Location) -> Steps[None]:
 
 
 def load_controller(client: _native.Client, path: Location) -> Steps[None]:
-    yield client.load_checkpoint(require(Path(path)))
+    file = require(Path(path))
+    controller_file, unit_list = (file.parent / name for name in FOREIGN_FILES)
+    if file == controller_file and unit_list.exists() and not (file.parent / DATA_FILE).exists():
+        # TransferQueue's halves are loaded only together, since nothing else says that they name the same rows.
+        yield from load_storage(client, file.parent)
+    else:
+        yield client.load_checkpoint(file)
 
 
 def require(path: Path, remark: str = "") -> Path:

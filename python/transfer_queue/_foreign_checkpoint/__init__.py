@@ -1,0 +1,5 @@
+"""Loads the checkpoints of TransferQueue 0.1.11, without running any code that they name."""
+
+from .loading import load_foreign
+
+__all__ = ["load_foreign"]
