@@ -41,8 +41,8 @@ def find() -> Deployment | None:
 def find_or_start(conf: Any) -> Deployment:
     """A server at `HEADRACE_ADDRESS` counts as started by the first live process that gives it a configuration."""
     if address := os.environ.get(ADDRESS_VARIABLE):
-        deployment = _at(address, _config.over_defaults(conf))
-        return deployment if conf is None else _govern(deployment)
+        governed = None if conf is None else _govern(_at(address, _config.over_defaults(conf)))
+        return governed if governed and governed.stop else _at(address, _config.over_defaults(None))
     if _has_ray():
         from . import _ray_deployment
 

@@ -1,6 +1,7 @@
 """The key API's operations, each written once for its blocking and its asynchronous form."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from headrace import Changes, NotFoundError, _native
@@ -12,6 +13,7 @@ from headrace._running import Steps
 from . import _values
 from ._kv_meta import KVBatchMeta
 from ._parsing import DataParser, encode_parsed
+from ._rows import deep_copy_dict
 
 Client = _native.Client
 Keys = str | list[str]
@@ -52,6 +54,9 @@ def batch_put(
     keys = key_list(keys)
     if fields is None:
         return _publish(client, keys, partition, _native.Columns(), tags)
+    if not hasattr(fields, "batch_size"):
+        # The type is TransferQueue's.
+        raise AttributeError(f"fields must be a TensorDict, not {type(fields).__name__}")
     if tuple(fields.batch_size[:1]) != (len(keys),):
         raise ValueError(f"the batch size of fields, {list(fields.batch_size)}, does not match the {len(keys)} keys")
     if parser is None:
@@ -62,8 +67,12 @@ def batch_put(
 def _publish(
     client: Client, keys: list[str], partition: str, columns: _native.Columns, tags: Any
 ) -> Steps[KVBatchMeta]:
-    encoded_tags = None if tags is None else _values.encode_tags(tags)
+    unusual: list[Any] = []
+    encoded_tags = None if tags is None else _values.encode_tags(tags, unusual)
     merged, fields, _ = yield client.put(partition, Rows.by_key(keys), encoded_tags, columns, PUT_TIMEOUT, True)
+    if unusual:
+        # The result has the caller's entries as they were given, not as they are stored.
+        merged = [{**stored, **deep_copy_dict(given)} for stored, given in zip(merged, tags, strict=True)]
     return KVBatchMeta._issue(list(keys), merged, partition, fields)
 
 
@@ -81,6 +90,8 @@ def batch_get(client: Client, keys: Keys, partition: str, select_fields: Keys | 
 
 
 def batch_get_by_meta(client: Client, meta: KVBatchMeta, select_fields: Keys | None) -> Steps[Any]:
+    if not hasattr(meta, "partition_id"):
+        raise AttributeError(f"meta must be a KVBatchMeta, not {type(meta).__name__}")
     if meta.partition_id is None:
         raise ValueError("the KVBatchMeta has no partition_id")
     selected = _selection(select_fields)
@@ -90,7 +101,12 @@ def batch_get_by_meta(client: Client, meta: KVBatchMeta, select_fields: Keys | N
 
 
 def _selection(fields: Keys | None) -> list[str] | None:
-    return None if fields is None else [fields] if isinstance(fields, str) else sorted(fields)
+    if fields is None:
+        return None
+    names = [fields] if isinstance(fields, str) or not isinstance(fields, Iterable) else list(fields)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"select_fields must be a string or a list of strings, not {fields!r}")
+    return sorted(names)
 
 
 def list_keys(client: Client, partition: str | None, where: Where | None = None) -> Steps[dict[str, dict[str, Any]]]:

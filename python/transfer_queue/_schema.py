@@ -72,13 +72,14 @@ def _copy_field(field: Mapping[str, Any], positions: Sequence[int] | None) -> di
 
 def check_joinable(schemas: Sequence[Schema]) -> None:
     first = schemas[0]
+    dtypes: dict[str, Any] = {}
     for number, schema in enumerate(schemas):
         if schema.keys() != first.keys():
             raise ValueError(f"Field names do not match: part 0 has {sorted(first)}, part {number} {sorted(schema)}")
         for name, field in schema.items():
-            expected, found = first[name].get("dtype"), field.get("dtype")
-            if found != expected:
-                raise ValueError(f"dtype mismatch in field {name!r}: part 0 has {expected}, part {number} {found}")
+            # A field that mixes tensors and other objects has a dtype in some handles, and none in others.
+            if (found := field.get("dtype")) is not None and found != dtypes.setdefault(name, found):
+                raise ValueError(f"dtype mismatch in field {name!r}: part {number} has {found}, not {dtypes[name]}")
 
 
 def join_schemas(schemas: Sequence[Schema], sizes: Sequence[int]) -> Schema:

@@ -92,8 +92,16 @@ def _cast_alike(field: str, rows: list[Any]) -> list[Any]:
     return cast
 
 
-def encode_tags(tags: Sequence[Any]) -> _native.Tags:
-    return _native.Tags(tags, _simplify)
+def encode_tags(tags: Sequence[Any], unusual: list[Any] | None = None) -> _native.Tags:
+    """`unusual` collects the values that may come back as another type."""
+    if unusual is None:
+        return _native.Tags(tags, _simplify)
+
+    def note_and_simplify(value: Any) -> Any:
+        unusual.append(value)
+        return _simplify(value)
+
+    return _native.Tags(tags, note_and_simplify)
 
 
 def _simplify(value: Any) -> Any:

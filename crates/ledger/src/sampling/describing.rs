@@ -7,7 +7,7 @@ use headrace_protocol::{Result, RowId, ensure, quote_some};
 use crate::rows::{Table, list_rows};
 use crate::shared::Shared;
 
-/// Fields that have never been written are left out. With `must_exist`, an id that names no row is an error.
+/// Fields that have no cells are left out. With `must_exist`, an id that names no row is an error.
 pub fn describe(
     table: &Table,
     ids: &[RowId],
@@ -23,7 +23,8 @@ pub fn describe(
     let known: Vec<_> = known.filter(|(_, (_, field))| field.last_form.is_some()).collect();
     let is_ready = |&id: &RowId| !known.is_empty() && known.iter().all(|(_, (_, field))| field.ready.contains(id));
     let schemas = known.iter().filter_map(|&(name, (index, field))| {
-        let last = field.last_form.as_ref()?;
+        let has_cells = field.is_nested() || field.sole_shape().is_some();
+        let last = field.last_form.as_ref().filter(|_| has_cells)?;
         let mut schema = FieldSchema {
             name: name.into(),
             format: (*last.format).clone(),
