@@ -1,0 +1,11 @@
+//! The ledger, driven through its requests alone.
+
+mod explanations;
+mod filters;
+mod leases;
+mod malformed;
+mod model;
+mod pipeline;
+mod samplers;
+mod support;
+mod weights;

@@ -1,0 +1,101 @@
+//! No request makes the ledger panic, since that would stop the server.
+
+use headrace_protocol::messages::*;
+use headrace_protocol::{CellsBuilder, Format, Kind};
+use prost::Message;
+
+use crate::support::*;
+
+fn extreme(dice: &mut Dice) -> u64 {
+    dice.pick(&[0, 1, 1, 2, 2, 3, 4, (1 << 22) + 1, 1 << 32, 1 << 63, u64::MAX - 1, u64::MAX])
+}
+
+fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
+    let (partition, task) = (TRAIN.to_owned(), TASK.to_owned());
+    let [a, b, c] = [(); 3].map(|()| extreme(dice));
+    let [maybe_a, maybe_b, maybe_c] = [a, b, c].map(|number| dice.maybe(50, |_| number));
+    let (earlier, rows) = (bench.fresh_number().saturating_sub(dice.below(12)), Rows::by_id(vec![a, b], 0));
+    let (rule, fields) = (Rule::random(dice, &["x", "y"], a), strings(&["x"]));
+    let tag = Tag::from([("tokens".into(), a as i64), ("score".into(), b as i64)]);
+    let entries = vec![Entry { tag, group: Some(c as i64), length: 1, key: None }; 2];
+    match dice.below(20) {
+        0..4 => bench.place(publish(TRAIN, &entries, &["x"])).into(),
+        4 => {
+            let (mut cells, mut put) = (CellsBuilder::default(), bench.place(publish(TRAIN, &entries, &["y"])));
+            let format = cells.format(&Format::plain(Kind::Bytes));
+            [a, b].into_iter().for_each(|length| cells.push(format, &[c], length));
+            put.columns[0].cells = cells.finish();
+            put.into()
+        }
+        5..9 => {
+            let seat = dice.maybe(40, |_| Seat { rank: 0, ranks: b, replica: 0, replicas: c });
+            let terms = Terms { lease_ms: maybe_a, attempts_max: maybe_b, uses: maybe_c };
+            let wish = Wish::random(dice, TRAIN, TASK, Rule { group_size: None, ..rule.clone() });
+            Take { seat, terms, group_size: rule.group_size, tokens_max: maybe_b, timeout_ms: c, ..wish.take() }.into()
+        }
+        9 => Acknowledge { request: earlier }.into(),
+        10 => Release { request: earlier, has_failed: true }.into(),
+        11 => Clear { partition, rows: Some(rows), filter: rule.filter(), groups: None }.into(),
+        12 => SetLifetime { partition, lifetime: Lifetime { tasks: vec![task], time_to_live_ms: maybe_a } }.into(),
+        13 => Follow { partition, cursor: maybe_a.map(|it| format!("a.{it}")), filter: rule.filter(), timeout_ms: b }
+            .into(),
+        14 => {
+            let sampler = Some(Sampler { kind: dice.below(6) as i32, group_size: a, ranks: b, call_time_max_ms: c });
+            Configure { sampler, reserved_rows: maybe_a, fetch_timeout_ms: maybe_c, ..Configure::default() }.into()
+        }
+        15 | 16 => {
+            let (rank, batch_index) = (Some(b as i64), Some(c as i64));
+            Fetch { partition, task, fields, row_count: a, rank, batch_index, group_size: maybe_b, ..Fetch::default() }
+                .into()
+        }
+        17 => dice.pick(&[
+            Resolve { partition: partition.clone(), rows: rows.clone(), fields: None, lenient: true }.into(),
+            Describe { partition: partition.clone(), rows: Some(rows.clone()), fields: None, lenient: true }.into(),
+            Retag { partition: partition.clone(), rows, tags: [[0x80]; 2].into_iter().collect() }.into(),
+            ListGroups { partition, group_size: a, fields }.into(),
+        ]),
+        _ => dice.pick(&[
+            Seal { partition: partition.clone() }.into(),
+            Drop { partition: partition.clone() }.into(),
+            Reset { partition: partition.clone(), task: None }.into(),
+            ListSetAside { partition, task, retry: true }.into(),
+            Verdict { number: earlier, sampled: vec![a], consumed: vec![b], ..Verdict::default() }.into(),
+            Consult {}.into(),
+            Cut { with_cells: true }.into(),
+        ]),
+    }
+}
+
+/// Overwrites a byte of some requests, and sends them if they can still be decoded.
+fn send_damaged(request: Request, dice: &mut Dice, bench: &mut Bench) {
+    let mut bytes = request.encode_to_vec();
+    let position = dice.below(bytes.len() as u64) as usize;
+    bytes[position] = dice.maybe(30, |dice| dice.pick(&[0, 1, 2, 0x7f, 0x80, 0xff])).unwrap_or(bytes[position]);
+    if let Ok(request @ Request { body: Some(_) }) = Request::decode(&bytes[..]) {
+        bench.send(0, request);
+    }
+}
+
+#[test]
+fn the_ledger_still_serves_after_arbitrary_requests() {
+    for_each_seed(300, |mut dice| {
+        let mut bench = Bench::new();
+        for _ in 0..100 {
+            send_damaged(random_request(&mut dice, &mut bench), &mut dice, &mut bench);
+            bench.pass_time(dice.below(2));
+            let ticket = dice.percent(4).then(|| bench.send(0, Cut { with_cells: true }));
+            if let Some(Ok(CutMade { books, page_count })) = ticket.and_then(|ticket| bench.reply(ticket)) {
+                let pages = (0..page_count).map(|_| bench.ask(TurnPage { cut: ticket.unwrap().request }).unwrap());
+                let pages = pages.collect();
+                let (stages, commit) = bench.begin_load(Saved { books, pages });
+                let requests = stages.into_iter().map(Request::from).chain([commit.into()]);
+                requests.for_each(|request| send_damaged(request, &mut dice, &mut bench));
+            }
+        }
+        bench.disconnect(0);
+        bench.ask(Configure { rows_max: Some(u64::MAX), ..Configure::default() }).unwrap();
+        bench.ask(Drop { partition: TRAIN.into() }).unwrap();
+        bench.put(&keyed(&["a"]), &["x"]);
+        assert_eq!(bench.consume(take(1)).map(|ids| ids.len()), Ok(1));
+    });
+}

@@ -1,0 +1,83 @@
+//! Which rows make the next batch.
+
+use headrace_ledger::balance;
+use headrace_protocol::RowId;
+
+use super::World;
+use super::state::Row;
+use crate::support::Wish;
+
+type Parcel<'a> = Vec<&'a Row>;
+
+pub struct Draft {
+    /// By rank.
+    pub shares: Vec<Vec<RowId>>,
+    pub is_full: bool,
+    /// If not, the ledger may choose other rows.
+    pub is_determined: bool,
+}
+
+impl World {
+    /// Oldest first.
+    pub fn eligible(&self, wish: &Wish) -> Vec<&Row> {
+        let wanted = self.rows_of(wish.partition).filter(|row| row.is_open_to(wish.task) && wish.rule.passes(&row.tag));
+        wanted.filter(|row| self.has_fields(row, &wish.rule.fields) && !self.is_held(row, wish.task)).collect()
+    }
+
+    pub fn draft(&self, wish: &Wish) -> Draft {
+        let (rows, size) = (self.eligible(wish), wish.rule.parcel_size());
+        let (mut parcels, mut is_determined) = (Vec::<Parcel>::new(), wish.rule.order.seed.is_none());
+        for (position, &row) in rows.iter().enumerate() {
+            if wish.rule.group_size.is_none() {
+                parcels.push(vec![row]);
+            } else if row.group.is_some() {
+                let so_far: Parcel = rows[..=position].iter().copied().filter(|it| it.group == row.group).collect();
+                is_determined &= so_far.len() <= size;
+                parcels.extend(so_far.len().is_multiple_of(size).then(|| so_far[so_far.len() - size..].to_vec()));
+            }
+        }
+        if let Some(name) = &wish.rule.order.by_tag {
+            let sign = if wish.rule.order.descending { -1 } else { 1 };
+            let rank = |row: &&Row| row.tag.get(name).map_or(i64::MAX, |value| sign * value);
+            parcels.sort_by_key(|parcel| parcel.iter().map(rank).min());
+        }
+        let tokens: Vec<u64> = parcels.iter().map(|parcel| parcel.iter().map(|row| row.tokens(wish)).sum()).collect();
+        let (bins, is_full) = fill(wish, &tokens);
+        let ids = |bin: Vec<usize>| bin.into_iter().flat_map(|at| &parcels[at]).map(|row| row.id).collect();
+        Draft { shares: bins.into_iter().map(ids).collect(), is_full, is_determined }
+    }
+
+    /// Whether the partition is sealed, and no row that lacks a field is worth waiting for.
+    pub fn is_final(&self, wish: &Wish) -> bool {
+        let wanted =
+            || self.rows_of(wish.partition).filter(|row| row.is_open_to(wish.task) && wish.rule.passes(&row.tag));
+        let can_be_whole = |row: &Row| {
+            let members = wanted().filter(|other| row.group.is_some() && other.group == row.group);
+            wish.rule.group_size.is_none_or(|size| members.count() as u64 >= size)
+        };
+        let is_unready = |row: &Row| !self.has_fields(row, &wish.rule.fields) && !self.is_held(row, wish.task);
+        self.store.sealed.contains(wish.partition) && !wanted().any(|row| is_unready(row) && can_be_whole(row))
+    }
+}
+
+/// The positions of each rank's parcels, and whether waiting could add none.
+fn fill(wish: &Wish, tokens: &[u64]) -> (Vec<Vec<usize>>, bool) {
+    let most = wish.rows.map_or(usize::MAX, |rows| rows as usize / wish.rule.parcel_size());
+    let budget = wish.tokens_max.unwrap_or(u64::MAX);
+    let load = |bin: &Vec<usize>| bin.iter().map(|&position| tokens[position]).sum::<u64>();
+    let has_room = |bin: &Vec<usize>| bin.len() < most && load(bin) < budget;
+    let (mut bins, mut count) = (vec![Vec::new(); wish.ranks()], 0);
+    while count < tokens.len() {
+        match bins.iter_mut().filter(|bin| has_room(bin)).min_by_key(|bin| (load(bin), bin.len())) {
+            Some(bin) if bin.is_empty() || load(bin) + tokens[count] <= budget => bin.push(count),
+            _ => break,
+        }
+        count += 1;
+    }
+    let is_full = count < tokens.len() || !bins.iter().any(has_room);
+
+    let balanced = balance(&tokens[..count].iter().map(|&it| it as f64).collect::<Vec<_>>(), bins.len(), true);
+    let heaviest = |bins: &[Vec<usize>]| bins.iter().map(load).max().unwrap();
+    let is_better = wish.tokens_max.is_none() || heaviest(&balanced) < heaviest(&bins).min(budget);
+    (if is_better { balanced } else { bins }, is_full)
+}

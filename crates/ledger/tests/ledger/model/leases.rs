@@ -1,0 +1,206 @@
+//! The steps of consumers: they ask for rows, succeed, fail, give up, crash and run out of time.
+
+use headrace_protocol::messages::{Fetch, Seat};
+use headrace_protocol::{ErrorKind, RowId, Ticket};
+
+use super::state::{Claim, Progress, Stage};
+use super::{FIELDS, TASKS, TIDY, World};
+use crate::support::{Name, Rule, Wish, kind, strings};
+
+const CONNECTIONS: u64 = 4;
+
+impl World {
+    pub fn take(&mut self, partition: Name) {
+        let (task, rule) = (self.dice.pick(&TASKS), self.dice.pick(&self.rules));
+        let mut wish = Wish::random(&mut self.dice, partition, task, rule);
+        // Where the ledger is free to choose rows, the model could not know their tokens, or other ranks' shares.
+        let are_groups_known = partition == TIDY || wish.rule.group_size.is_none();
+        if !are_groups_known {
+            (wish.rows, wish.tokens_max) = (wish.rows.or(wish.rule.group_size), None);
+        }
+        if are_groups_known && wish.rule.order.seed.is_none() && self.dice.percent(if task == "t" { 85 } else { 5 }) {
+            let usual = if partition == TIDY { (2, 2) } else { (1, 2) };
+            let (ranks, replicas) = if self.dice.percent(95) { usual } else { (3, 1) };
+            wish.seat =
+                Some(Seat { rank: self.dice.below(ranks), ranks, replica: self.dice.below(replicas), replicas });
+        }
+        let ticket = self.bench.send(self.dice.one_to(CONNECTIONS), wish.take());
+        if !self.admit(&wish) {
+            return self.expect_refusal(ticket, ErrorKind::InvalidInput);
+        }
+        let is_impatient = wish.timeout_ms == 0;
+        self.wait(ticket, wish, false);
+        if is_impatient && self.claims.iter().any(|claim| claim.ticket == ticket && claim.stage == Stage::Waiting) {
+            self.expect_refusal(ticket, ErrorKind::Deadline);
+        }
+    }
+
+    pub fn fetch(&mut self, partition: Name) {
+        let (task, row_count) = (self.dice.pick(&TASKS), self.dice.one_to(3));
+        let rule = Rule { fields: self.dice.some(&FIELDS, 1, 2), ..Rule::default() };
+        let wish =
+            Wish { rows: Some(row_count), tokens_max: None, ..Wish::random(&mut self.dice, partition, task, rule) };
+        let fetch = Fetch {
+            partition: partition.into(),
+            task: task.into(),
+            fields: strings(&wish.rule.fields),
+            row_count,
+            timeout_ms: Some(wish.timeout_ms),
+            ..Fetch::default()
+        };
+        let ticket = self.bench.send(self.dice.one_to(CONNECTIONS), fetch);
+        self.wait(ticket, wish, true);
+    }
+
+    pub fn acknowledge(&mut self) {
+        let Some(Claim { ticket, wish, stage, .. }) = self.random_claim() else { return };
+        let outcome = kind(self.bench.acknowledge(ticket));
+        let rows = match stage {
+            Stage::Waiting => return assert_eq!(outcome, Err(ErrorKind::NotFound)),
+            Stage::Leased(rows) => rows,
+            Stage::Revoked(reason) => {
+                self.bench.release(ticket, false);
+                self.claims.retain(|claim| claim.ticket != ticket);
+                return assert_eq!(outcome, Err(reason));
+            }
+        };
+        assert_eq!((outcome, kind(self.bench.acknowledge(ticket))), (Ok(()), Err(ErrorKind::NotFound)));
+        self.claims.retain(|claim| claim.ticket != ticket);
+        if wish.seat.is_none() {
+            self.succeed(&rows, &wish);
+        } else if let Some(index) = self.share_held_by(ticket) {
+            self.finish_share(index, &wish, Progress::Done(Some(ticket.connection)));
+        }
+        self.clear_finished(wish.partition, &rows);
+    }
+
+    pub fn finish_share(&mut self, index: usize, wish: &Wish, outcome: Progress) {
+        let share = &mut self.shares[index];
+        share.replicas[wish.seat.unwrap().replica as usize].progress = outcome;
+        if !share.any(|progress| matches!(progress, Progress::Open | Progress::Held(_))) {
+            let share = self.shares.remove(index);
+            if !share.any(|progress| progress == Progress::Skipped) {
+                self.succeed(&share.rows, wish);
+            }
+        }
+    }
+
+    pub fn release(&mut self) {
+        let (Some(claim), has_failed) = (self.random_claim(), self.dice.percent(70)) else { return };
+        self.bench.release(claim.ticket, has_failed);
+        self.end(claim.ticket, has_failed);
+    }
+
+    pub fn disconnect(&mut self) {
+        let connection = self.dice.one_to(CONNECTIONS);
+        self.bench.disconnect(connection);
+        while let Some(claim) = self.claims.iter().find(|claim| claim.ticket.connection == connection) {
+            self.end(claim.ticket, true);
+        }
+        self.claimants.retain(|claimant| claimant.2 != connection);
+        let replicas = self.shares.iter_mut().flat_map(|share| &mut share.replicas);
+        let done = replicas.filter(|replica| replica.progress == Progress::Done(Some(connection)));
+        done.for_each(|replica| replica.progress = Progress::Done(None));
+        self.reopen_orphans();
+    }
+
+    pub fn pass_time(&mut self) {
+        self.bench.pass_time(self.dice.one_to(25));
+        let now_ms = self.bench.now_ms;
+        let is_overdue = |claim: &&Claim| claim.deadline_ms.is_some_and(|deadline| deadline < now_ms);
+        while let Some(claim) = self.claims.iter().filter(is_overdue).min_by_key(|it| (it.deadline_ms, it.ticket)) {
+            let (claim, partition) = (claim.clone(), claim.wish.partition);
+            if claim.stage == Stage::Waiting {
+                self.expect_refusal(claim.ticket, ErrorKind::Deadline);
+            } else {
+                self.end(claim.ticket, true);
+                self.claims.push(Claim { deadline_ms: None, stage: Stage::Revoked(ErrorKind::Deadline), ..claim });
+            }
+            self.settle(partition);
+        }
+    }
+
+    pub fn list_set_aside(&mut self, partition: Name) {
+        let (task, retry) = (self.dice.pick(&TASKS), self.dice.percent(70));
+        let ids: Vec<_> = self.rows_of(partition).filter(|row| row.mark(task).is_set_aside).map(|row| row.id).collect();
+        assert_eq!(self.bench.list_set_aside(partition, task, retry), ids);
+        self.change_marks(&ids, task, |mark| mark.is_set_aside = !retry);
+    }
+
+    fn wait(&mut self, ticket: Ticket, wish: Wish, is_fetch: bool) {
+        let (partition, deadline_ms) = (wish.partition, Some(self.bench.now_ms + wish.timeout_ms));
+        self.claims.push(Claim { ticket, wish, is_fetch, deadline_ms, stage: Stage::Waiting });
+        self.settle(partition);
+    }
+
+    /// A job of another shape is refused while the present one is at work, and replaces it otherwise.
+    fn admit(&mut self, wish: &Wish) -> bool {
+        let shape = |wish: &Wish| wish.seat.map(|seat| (seat.ranks, seat.replicas, wish.rule.fields.clone()));
+        let clashes = |other: &Wish| {
+            other.topic() == wish.topic() && shape(wish).zip(shape(other)).is_some_and(|(new, old)| new != old)
+        };
+        let mut old_shares = self.shares.iter().filter(|share| clashes(&share.wish));
+        let is_busy = self.waiters(wish.topic()).any(|claim| clashes(&claim.wish))
+            || old_shares.any(|share| share.any(|progress| matches!(progress, Progress::Held(_))));
+        self.shares.retain(|share| is_busy || !clashes(&share.wish));
+        !is_busy
+    }
+
+    /// Seldom one that waits.
+    fn random_claim(&mut self) -> Option<Claim> {
+        let may_wait = self.dice.percent(20);
+        let claims: Vec<_> = self.claims.iter().filter(|claim| may_wait || claim.stage != Stage::Waiting).collect();
+        (!claims.is_empty()).then(|| self.dice.pick(&claims).clone())
+    }
+
+    fn share_held_by(&self, ticket: Ticket) -> Option<usize> {
+        self.shares.iter().position(|share| share.any(|progress| progress == Progress::Held(ticket)))
+    }
+
+    fn end(&mut self, ticket: Ticket, has_failed: bool) {
+        let Claim { wish, stage, .. } =
+            self.claims.remove(self.claims.iter().position(|it| it.ticket == ticket).unwrap());
+        match (wish.seat, self.share_held_by(ticket), stage) {
+            (None, _, Stage::Leased(rows)) if has_failed => self.fail(&rows, &wish),
+            (Some(seat), Some(index), _) => {
+                let attempts = self.shares[index].attempts();
+                let replica = &mut self.shares[index].replicas[seat.replica as usize];
+                (replica.progress, replica.failures) = (Progress::Open, replica.failures + u64::from(has_failed));
+                if self.shares[index].attempts() > attempts {
+                    let mut rows = self.shares[index].rows.clone();
+                    self.fail(&rows, &wish);
+                    rows.retain(|&id| self.row(id).is_none_or(|row| row.is_open_to(wish.task)));
+                    self.shares[index].rows = rows;
+                }
+                self.reopen_orphans();
+            }
+            _ => {}
+        }
+    }
+
+    /// From a share that has failed onwards, the successor of a process that has gone has to do its shares again.
+    fn reopen_orphans(&mut self) {
+        let mut failed = Vec::new();
+        for share in &mut self.shares {
+            let rank = (share.wish.topic(), share.rank);
+            failed.extend((share.attempts() > 0).then_some(rank));
+            let orphans = share.replicas.iter_mut().filter(|replica| replica.progress == Progress::Done(None));
+            orphans.filter(|_| failed.contains(&rank)).for_each(|replica| replica.progress = Progress::Open);
+        }
+    }
+
+    fn succeed(&mut self, rows: &[RowId], wish: &Wish) {
+        self.change_marks(rows, wish.task, |mark| {
+            assert!(!mark.is_done && !mark.is_set_aside, "acknowledged twice");
+            (mark.uses, mark.failures) = (mark.uses + 1, 0);
+            mark.is_done = mark.uses >= wish.terms.uses.unwrap_or(1);
+        });
+    }
+
+    fn fail(&mut self, rows: &[RowId], wish: &Wish) {
+        self.change_marks(rows, wish.task, |mark| {
+            mark.is_set_aside = wish.terms.attempts_max.is_some_and(|limit| mark.failures + 1 >= limit);
+            mark.failures = if mark.is_set_aside { 0 } else { mark.failures + 1 };
+        });
+    }
+}

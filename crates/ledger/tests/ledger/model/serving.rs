@@ -1,0 +1,134 @@
+//! Works out which waiters have to be answered, and holds the ledger's replies against that.
+
+use std::collections::BTreeSet;
+
+use headrace_protocol::messages::{Described, Taken};
+use headrace_protocol::{ErrorKind, RowId, Ticket};
+
+use super::batching::Draft;
+use super::state::{Claim, Progress, Replica, Share, Stage, located_bytes, stored_bytes};
+use super::{TASKS, World};
+use crate::support::{Name, Wish, decode_tag, kind};
+
+impl World {
+    pub fn settle(&mut self, partition: Name) {
+        self.clear_expired(partition);
+        while TASKS.map(|task| self.serve_one((partition, task))).contains(&true) {
+            self.clear_expired(partition);
+        }
+    }
+
+    /// Checks that the request has failed in this way, and forgets it.
+    pub fn expect_refusal(&mut self, ticket: Ticket, expected: ErrorKind) {
+        let reply = self.bench.reply::<Taken>(ticket).map(kind);
+        assert_eq!(reply, Some(Err(expected)), "{ticket:?} among {:?}", self.claims);
+        self.claims.retain(|claim| claim.ticket != ticket);
+    }
+
+    fn serve_one(&mut self, topic: (Name, Name)) -> bool {
+        let waiters: Vec<_> = self.waiters(topic).cloned().collect();
+        let has_job = self.claimants.iter().any(|&(partition, task, _)| (partition, task) == topic)
+            || waiters.iter().any(|claim| claim.wish.seat.is_some());
+        if !has_job && !waiters.is_empty() && self.shares_of(topic).next().is_some() {
+            self.shares.retain(|share| share.wish.topic() != topic);
+            return true;
+        }
+        waiters.iter().enumerate().any(|(place, claim)| {
+            let is_its_turn = !waiters[..place].iter().any(|it| !it.is_fetch && it.wish.rule == claim.wish.rule);
+            if claim.is_fetch {
+                self.try_fetch(claim)
+            } else {
+                self.try_share(claim) || self.try_take(claim, is_its_turn)
+            }
+        })
+    }
+
+    fn try_fetch(&mut self, Claim { ticket, wish, .. }: &Claim) -> bool {
+        let Draft { shares, is_full, .. } = self.draft(wish);
+        if is_full {
+            let described: Described = self.bench.reply(*ticket).expect("a fetch was left waiting").unwrap();
+            assert_eq!(described.rows.ids, shares[0]);
+            self.change_marks(&shares[0], wish.task, |mark| mark.is_done = true);
+            self.claims.retain(|claim| claim.ticket != *ticket);
+        }
+        is_full
+    }
+
+    fn try_take(&mut self, claim @ Claim { ticket, wish, .. }: &Claim, is_its_turn: bool) -> bool {
+        let Draft { shares, is_full, is_determined } = self.draft(wish);
+        if !is_full && !self.is_final(wish) {
+            return false;
+        }
+        if shares.iter().all(Vec::is_empty) {
+            let has_ended = !self.may_get_rows_back(wish);
+            if has_ended {
+                self.expect_refusal(*ticket, ErrorKind::Drained);
+            }
+            return has_ended;
+        }
+        if !is_its_turn {
+            return false;
+        }
+        let Some(seat) = wish.seat else {
+            let eligible: BTreeSet<_> = self.eligible(wish).iter().map(|row| row.id).collect();
+            let ids = self.expect_delivery(claim, is_determined.then_some(&shares[0]));
+            assert_eq!(eligible.intersection(&ids.iter().copied().collect()).count(), ids.len(), "not eligible");
+            assert!(ids.len() == shares[0].len() || (wish.tokens_max.is_some() && !ids.is_empty()), "wrong size");
+            wish.check_batch(&self.groups_and_tokens(wish, &ids));
+            return true;
+        };
+        if self.shares_of(wish.topic()).next().is_none() {
+            self.claimants.retain(|&(partition, task, _)| (partition, task) != wish.topic());
+        }
+        for (rank, rows) in (0..).zip(shares) {
+            wish.check_batch(&self.groups_and_tokens(wish, &rows));
+            let replicas = vec![Replica::default(); seat.replicas as usize];
+            self.shares.push(Share { wish: wish.clone(), rank, rows, replicas });
+        }
+        self.try_share(claim)
+    }
+
+    fn try_share(&mut self, claim @ Claim { ticket, wish, .. }: &Claim) -> bool {
+        let open = self.shares.iter().position(|share| share.progress_of(wish) == Some(Progress::Open));
+        let Some((index, seat)) = open.zip(wish.seat) else { return false };
+        self.claimants.insert((wish.partition, wish.task, ticket.connection));
+        let is_intact = |&id: &RowId| self.row(id).is_some_and(|row| self.has_fields(row, &wish.rule.fields));
+        let intact: Vec<_> = self.shares[index].rows.iter().copied().filter(is_intact).collect();
+        let share = &mut self.shares[index];
+        if intact != share.rows && share.any(|progress| progress != Progress::Open) {
+            self.finish_share(index, wish, Progress::Skipped);
+            self.expect_refusal(*ticket, ErrorKind::NotFound);
+        } else {
+            (share.rows, share.replicas[seat.replica as usize].progress) = (intact.clone(), Progress::Held(*ticket));
+            self.expect_delivery(claim, Some(&intact));
+        }
+        true
+    }
+
+    fn may_get_rows_back(&self, wish: &Wish) -> bool {
+        if wish.seat.is_none() {
+            return self.rows_of(wish.partition).any(|row| self.is_held(row, wish.task));
+        }
+        let mut shares = self.shares_of(wish.topic());
+        shares.any(|share| wish.terms.uses > Some(1) || matches!(share.progress_of(wish), Some(Progress::Held(_))))
+    }
+
+    fn expect_delivery(&mut self, Claim { ticket, wish, .. }: &Claim, expected: Option<&Vec<RowId>>) -> Vec<RowId> {
+        let Some(Ok(Taken { rows: listed, columns })) = self.bench.reply(*ticket) else {
+            panic!("{wish:?} was not served with {expected:?}");
+        };
+        assert!(expected.is_none_or(|ids| *ids == listed.ids), "{wish:?} got {:?}, not {expected:?}", listed.ids);
+        let rows: Vec<_> = listed.ids.iter().map(|&id| self.row(id).unwrap()).collect();
+        assert_eq!(located_bytes(&columns), stored_bytes(&rows, &wish.rule.fields));
+        assert!(listed.tags.iter().unwrap().map(decode_tag).eq(rows.iter().map(|row| row.tag.clone())));
+
+        let claim = self.claims.iter_mut().find(|claim| claim.ticket == *ticket).unwrap();
+        claim.deadline_ms = wish.terms.lease_ms.map(|time| self.bench.now_ms + time);
+        claim.stage = Stage::Leased(listed.ids.clone());
+        listed.ids
+    }
+
+    fn groups_and_tokens(&self, wish: &Wish, ids: &[RowId]) -> Vec<(Option<i64>, u64)> {
+        ids.iter().map(|&id| self.row(id).unwrap()).map(|row| (row.group, row.tokens(wish))).collect()
+    }
+}

@@ -1,0 +1,137 @@
+//! A ledger with one unit, a fake clock and an inbox.
+
+use std::collections::BTreeMap;
+
+use headrace_ledger::Ledger;
+use headrace_protocol::messages::*;
+use headrace_protocol::{Error, Result, RowId, Ticket};
+
+use super::{Entry, Name, TRAIN, publish};
+
+/// Of requests whose sender does not matter.
+const DRIVER: u64 = 0;
+
+pub struct Bench {
+    pub ledger: Ledger,
+    pub unit: u32,
+    pub now_ms: u64,
+    pub inbox: BTreeMap<Ticket, Reply>,
+    last_number: u64,
+}
+
+#[derive(Clone)]
+pub struct Saved {
+    pub books: Books,
+    pub pages: Vec<Page>,
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        let mut ledger = Ledger::new(u64::MAX);
+        Self { unit: ledger.join_unit(), ledger, now_ms: 0, inbox: BTreeMap::new(), last_number: 0 }
+    }
+
+    /// For a request, an allocation, a connection or an issuer.
+    pub fn fresh_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub fn send(&mut self, connection: u64, request: impl Into<Request>) -> Ticket {
+        let ticket = Ticket { connection, request: self.fresh_number() };
+        let reply = self.ledger.handle(ticket, request.into().body.unwrap());
+        self.inbox.extend(reply.map(|reply| (ticket, reply)));
+        self.collect_replies();
+        ticket
+    }
+
+    pub fn reply<T: TryFrom<Reply, Error = Error>>(&mut self, ticket: Ticket) -> Option<Result<T>> {
+        self.inbox.remove(&ticket).map(Reply::into_result)
+    }
+
+    pub fn hold<Q: Query>(&mut self, connection: u64, query: Q) -> (Ticket, Result<Q::Answer>) {
+        let ticket = self.send(connection, query);
+        (ticket, self.reply(ticket).expect("it is answered at once"))
+    }
+
+    pub fn ask<Q: Query>(&mut self, query: Q) -> Result<Q::Answer> {
+        self.hold(DRIVER, query).1
+    }
+
+    pub fn put(&mut self, entries: &[Entry], fields: &[Name]) {
+        let publish = self.place(publish(TRAIN, entries, fields));
+        self.ask(publish).unwrap();
+    }
+
+    pub fn place(&mut self, publish: Publish) -> Publish {
+        Publish { unit: self.unit, allocation: self.fresh_number(), ..publish }
+    }
+
+    /// Takes rows and acknowledges them.
+    pub fn consume(&mut self, take: Take) -> Result<Vec<RowId>> {
+        let (ticket, taken) = self.hold(DRIVER, take);
+        let ids = taken?.rows.ids;
+        self.acknowledge(ticket).map(|()| ids)
+    }
+
+    pub fn acknowledge(&mut self, Ticket { connection, request }: Ticket) -> Result<()> {
+        self.hold(connection, Acknowledge { request }).1.map(|Done {}| ())
+    }
+
+    pub fn release(&mut self, Ticket { connection, request }: Ticket, has_failed: bool) {
+        self.send(connection, Release { request, has_failed });
+    }
+
+    pub fn disconnect(&mut self, connection: u64) {
+        self.ledger.disconnect(connection);
+        self.collect_replies();
+    }
+
+    /// The unit reports that a writer has let go of its space.
+    pub fn abandon(&mut self, allocation: u64) {
+        self.ledger.hear_unit(self.unit, &Report { abandoned: vec![allocation], barrier: 0 });
+    }
+
+    pub fn replace_unit(&mut self) {
+        self.ledger.lose_unit(self.unit);
+        self.unit = self.ledger.join_unit();
+        self.collect_replies();
+    }
+
+    /// As a server does, it tells the ledger the time only at a deadline or before a request.
+    pub fn pass_time(&mut self, time_ms: u64) {
+        self.now_ms += time_ms;
+        let is_due = self.ledger.next_deadline().is_some_and(|deadline| deadline <= self.now_ms);
+        self.ledger.advance(self.now_ms);
+        assert!(self.collect_replies() == 0 || is_due, "a reply came due before the next deadline");
+        assert!(self.ledger.next_deadline().is_none_or(|deadline| deadline > self.now_ms));
+    }
+
+    pub fn list_set_aside(&mut self, partition: &str, task: &str, retry: bool) -> Vec<RowId> {
+        self.ask(ListSetAside { partition: partition.into(), task: task.into(), retry }).unwrap().ids
+    }
+
+    /// The cut stays open until its ticket is released.
+    pub fn save(&mut self) -> Result<(Ticket, Saved)> {
+        let (ticket, made) = self.hold(DRIVER, Cut { with_cells: true });
+        let CutMade { books, page_count } = made?;
+        let pages = (0..page_count).map(|_| self.ask(TurnPage { cut: ticket.request }).unwrap()).collect();
+        Ok((ticket, Saved { books, pages }))
+    }
+
+    /// Begins a load, and returns the requests that make it up.
+    pub fn begin_load(&mut self, Saved { books, pages }: Saved) -> (Vec<Stage>, Commit) {
+        let load = self.hold(DRIVER, BeginLoad {}).0.request;
+        let stages = pages.into_iter().map(|Page { chunk, columns }| {
+            let written = |it: LocatedColumn| WrittenColumn { field: it.field, cells: it.cells, ragged_axis: None };
+            let chunk = Chunk { columns: columns.into_iter().map(written).collect(), ..chunk };
+            Stage { load, chunk, unit: self.unit, allocation: self.fresh_number() }
+        });
+        (stages.collect(), Commit { load, books, issuer: self.fresh_number(), keep_cells: false })
+    }
+
+    fn collect_replies(&mut self) -> usize {
+        let replies = self.ledger.drain_replies().into_iter();
+        replies.map(|(ticket, reply)| assert!(self.inbox.insert(ticket, reply).is_none(), "answered twice")).count()
+    }
+}

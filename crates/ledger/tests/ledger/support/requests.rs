@@ -1,0 +1,90 @@
+//! Builds requests and reads replies.
+
+use std::collections::BTreeMap;
+
+use headrace_protocol::messages::{Publish, Rows, Take, WrittenColumn};
+use headrace_protocol::tag::{Reader, Token, Writer};
+use headrace_protocol::{CellsBuilder, ErrorKind, Format, Kind, Layout, Result};
+
+pub type Name = &'static str;
+pub type Tag = BTreeMap<String, i64>;
+
+/// The partition of tests that need only one.
+pub const TRAIN: Name = "train";
+pub const TASK: Name = "task";
+
+/// One row of a put.
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    pub key: Option<String>,
+    pub tag: Tag,
+    pub group: Option<i64>,
+    /// Of each cell, in bytes and in tokens.
+    pub length: u64,
+}
+
+pub fn kind<T>(result: Result<T>) -> Result<T, ErrorKind> {
+    result.map_err(|error| error.kind())
+}
+
+pub fn strings(names: &[Name]) -> Vec<String> {
+    names.iter().map(|&name| name.to_owned()).collect()
+}
+
+pub fn encode(tokens: &[Token<'_>]) -> Vec<u8> {
+    let mut writer = Writer::default();
+    tokens.iter().for_each(|&token| writer.push(token).unwrap());
+    writer.as_bytes().to_vec()
+}
+
+pub fn encode_group(group: Option<i64>) -> Vec<u8> {
+    encode(group.map(Token::Int).as_slice())
+}
+
+pub fn encode_tag(tag: &Tag) -> Vec<u8> {
+    let entries = tag.iter().flat_map(|(name, &value)| [Token::Text(name), Token::Int(value)]);
+    encode(&[Token::Map(tag.len())].into_iter().chain(entries).collect::<Vec<_>>())
+}
+
+pub fn decode_tag(tag: &[u8]) -> Tag {
+    let mut reader = Reader::new(tag);
+    let Ok(Token::Map(entries)) = reader.token() else { panic!("not a map") };
+    let entry = |_| match (reader.token(), reader.token()) {
+        (Ok(Token::Text(name)), Ok(Token::Int(value))) => (name.into(), value),
+        other => panic!("not an entry: {other:?}"),
+    };
+    (0..entries).map(entry).collect()
+}
+
+/// `where={name: {operator: operand}}`
+pub fn condition(name: &str, operator: &str, operand: &[Token<'_>]) -> Vec<u8> {
+    encode(&[&[Token::Map(1), Token::Text(name), Token::Map(1), Token::Text(operator)], operand].concat())
+}
+
+pub fn keyed(keys: &[Name]) -> Vec<Entry> {
+    keys.iter().map(|&key| Entry { key: Some(key.into()), length: 1, ..Entry::default() }).collect()
+}
+
+/// It has yet to be given its space.
+pub fn publish(partition: &str, entries: &[Entry], fields: &[Name]) -> Publish {
+    let mut cells = CellsBuilder::default();
+    let format = cells.format(&Format::new(Kind::Tensor, Layout::Jagged, "int8", 1));
+    entries.iter().for_each(|entry| cells.push(format, &[entry.length], entry.length));
+    let cells = cells.finish();
+    let column = |&field: &Name| WrittenColumn { field: field.into(), cells: cells.clone(), ragged_axis: None };
+    Publish {
+        partition: partition.into(),
+        row_count: entries.len() as u64,
+        rows: Rows::by_key(entries.iter().filter_map(|entry| entry.key.as_ref()).collect()),
+        tags: entries.iter().map(|entry| encode_tag(&entry.tag)).collect(),
+        groups: entries.iter().map(|entry| encode_group(entry.group)).collect(),
+        columns: fields.iter().map(column).collect(),
+        ..Publish::default()
+    }
+}
+
+/// Of field `x`. It does not wait.
+pub fn take(rows: u64) -> Take {
+    let (partition, task) = (TRAIN.into(), TASK.into());
+    Take { partition, task, fields: strings(&["x"]), row_count: Some(rows), ..Take::default() }
+}
