@@ -78,7 +78,8 @@ def check_joinable(schemas: Sequence[Schema]) -> None:
             raise ValueError(f"Field names do not match: part 0 has {sorted(first)}, part {number} {sorted(schema)}")
         for name, field in schema.items():
             # A field that mixes tensors and other objects has a dtype in some handles, and none in others.
-            if (found := field.get("dtype")) is not None and found != dtypes.setdefault(name, found):
+            found = field.get("dtype")
+            if not field.get("is_non_tensor") and found != dtypes.setdefault(name, found):
                 raise ValueError(f"dtype mismatch in field {name!r}: part {number} has {found}, not {dtypes[name]}")
 
 
