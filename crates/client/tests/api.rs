@@ -1,35 +1,16 @@
-//! The crate's public API against real servers: a controller and two units, over each transport.
+//! Putting, getting and taking, against real servers.
+
+mod common;
 
 use std::time::Duration;
 
-use headrace::{Client, Column, ErrorKind, Options, Partition, Put, Result, Tag, TagValue, Take};
-use headrace_server::{Config, Role, Server};
-
-const TOKEN: &str = "a test's token";
-const UNIT_BYTES: usize = 16 << 20;
-
-fn start(role: Role) -> Server {
-    Server::start(Config { role, memory: Some(UNIT_BYTES as u64), token: Some(TOKEN.into()), ..Config::default() })
-        .unwrap()
-}
-
-fn over_each_transport(test: impl Fn(Partition) -> Result<()>) {
-    for tcp_only in [false, true] {
-        let controller = start(Role::Controller);
-        let address = controller.address().to_string();
-        let _units = [(); 2].map(|()| start(Role::Unit { controller: address.clone() }));
-        let client = Client::connect_with(&address, Options::default().token(TOKEN).tcp_only(tcp_only));
-        test(client.wait().unwrap().partition("train")).unwrap();
-    }
-}
-
-fn kind<T>(result: Result<T>) -> Option<ErrorKind> {
-    result.err().map(|error| error.kind())
-}
+use common::{UNIT_BYTES, kind, over_each_transport, start};
+use headrace::{Client, Column, ErrorKind, Options, Put, Tag, TagValue, Take};
+use headrace_server::Role;
 
 #[test]
 fn what_was_put_comes_back() {
-    over_each_transport(|train| {
+    over_each_transport(|_, train| {
         let put = Put::new()
             .keys(["a", "b"])
             .column("dense", Column::dense(&[2, 1, 2], vec![1.0f32, 2.0, 3.0, 4.0]))
@@ -56,7 +37,7 @@ fn what_was_put_comes_back() {
 
 #[test]
 fn tags_merge_and_rows_clear() {
-    over_each_transport(|train| {
+    over_each_transport(|_, train| {
         let nested = TagValue::List(vec![TagValue::Null, Tag::new().with(1, 0.5).into()]);
         train
             .put(
@@ -76,7 +57,7 @@ fn tags_merge_and_rows_clear() {
 
 #[test]
 fn a_malformed_put_changes_nothing() {
-    over_each_transport(|train| {
+    over_each_transport(|_, train| {
         let keyed = || Put::new().keys(["a", "b"]);
         let puts = [
             Put::new(),
@@ -93,7 +74,7 @@ fn a_malformed_put_changes_nothing() {
 
 #[test]
 fn a_batch_is_offered_again_until_it_is_acknowledged() {
-    over_each_transport(|train| {
+    over_each_transport(|_, train| {
         train.put(Put::new().column("ids", Column::dense(&[2], vec![5u8, 6]))).wait()?;
         let take = Take::new("reward", ["ids"], 2);
         drop(train.take(take.clone()).wait()?);
@@ -114,7 +95,7 @@ fn a_batch_is_offered_again_until_it_is_acknowledged() {
 
 #[test]
 fn puts_fill_every_unit_and_are_then_refused() {
-    over_each_transport(|train| {
+    over_each_transport(|_, train| {
         let put = |key: u8| {
             let column = Column::bytes([vec![key; UNIT_BYTES]]);
             train.put(Put::new().keys([key.to_string()]).column("x", column).timeout(Duration::ZERO)).wait()
@@ -130,7 +111,7 @@ fn puts_fill_every_unit_and_are_then_refused() {
 
 #[test]
 fn calls_can_be_awaited_or_waited_for_on_another_runtime() {
-    over_each_transport(|train| {
+    over_each_transport(|_, train| {
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
             let put = train.put(Put::new().keys(["a"]).column("text", Column::texts(["hello"])));
             let (batch, ()) = tokio::try_join!(train.take(Take::new("task", ["text"], 1)), put)?;
