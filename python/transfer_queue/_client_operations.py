@@ -41,6 +41,8 @@ class Operations:
             return _handles.issue(partition, (yield self.sampling.describe(partition, None, fields, False)))
         if mode != "insert":
             raise InvalidInputError(f"ValueError: mode must be 'fetch', 'force_fetch' or 'insert', not {mode!r}")
+        if fields is None or size is None or size < 0:
+            raise InvalidInputError(f"ValueError: cannot insert a batch_size of {size} with the data_fields {fields}")
         _, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), _native.Columns(), 0, True)
         return _handles.issue(partition, (yield self.sampling.describe(partition, rows, fields, True)), fields)
 
@@ -54,11 +56,14 @@ class Operations:
         )
         # Callers look for the built-in type's name in the text.
         try:
-            return _handles.issue(partition, (yield request))
+            meta = _handles.issue(partition, (yield request))
         except DeadlineError as error:
             raise DeadlineError(f"TimeoutError: {error}") from None
         except InvalidInputError as error:
             raise InvalidInputError(f"ValueError: {error}") from None
+        # Fetched rows count as ready even if no field was asked for.
+        meta.production_status = numpy.ones(len(meta), numpy.int8)
+        return meta
 
     def hints(self, config: dict[str, Any]) -> tuple[int | None, int | None, str | None, int | None]:
         """What the built-in samplers read of a `sampling_config`."""

@@ -26,6 +26,8 @@ class Deployment:
     # Set in the process that started it.
     stop: Callable[[], None] | None = None
     process: int = field(default_factory=os.getpid)
+    # Whether it has been told to end, although it may still answer.
+    is_ending: Callable[[], bool] = lambda: False
 
 
 def find() -> Deployment | None:

@@ -31,7 +31,7 @@ def find() -> Deployment | None:
         with contextlib.suppress(RayActorError):
             config = _wait(controller.get_config.remote(), deadline)
             if config is not None:
-                return Deployment(config, controller)
+                return Deployment(config, controller, is_ending=_is_unlisted)
         if time.monotonic() > deadline:
             raise UnavailableError(f"the actor {CONTROLLER_NAME} got no configuration in {START_SECONDS_MAX:g} s")
         time.sleep(0.05)
@@ -69,7 +69,7 @@ def _start(config: Any) -> Deployment | None:
     except BaseException:
         stop()
         raise
-    return Deployment(config, controller, units, stop)
+    return Deployment(config, controller, units, stop, is_ending=_is_unlisted)
 
 
 def _start_unit(name: str, node: str, config: dict[str, Any]) -> Any:
@@ -93,6 +93,11 @@ def _actor(name: str) -> Any:
         return ray.get_actor(name, namespace=NAMESPACE)
     except ValueError:
         return None
+
+
+def _is_unlisted() -> bool:
+    """`ray.kill` returns before the actor's process has ended."""
+    return ray.is_initialized() and _actor(CONTROLLER_NAME) is None
 
 
 def _wait(references: Any, deadline: float) -> Any:

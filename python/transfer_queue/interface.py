@@ -22,15 +22,19 @@ _TQ_STORAGE: dict[str, Any] | None = None
 
 # What this process has started.
 _owned: _deployment.Deployment | None = None
+_attached: _deployment.Deployment | None = None
+# A forked child that dropped its parent's actor handles would have Ray end the actors.
+_inherited: list[Any] = []
 _lock = threading.RLock()
 
 
-def _renew_lock() -> None:
+def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
+    _inherited.extend([_owned, _attached])
 
 
-os.register_at_fork(after_in_child=_renew_lock)
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def init(conf: Any = None) -> Any:
@@ -55,10 +59,10 @@ def init(conf: Any = None) -> Any:
 
 def close() -> None:
     """Detach. In the process that started the deployment, this also ends it."""
-    global _owned, _TQ_CLIENT, _TQ_CONTROLLER, _TQ_STORAGE
+    global _attached, _owned, _TQ_CLIENT, _TQ_CONTROLLER, _TQ_STORAGE
     with _lock:
         client, owned = _TQ_CLIENT, _owned
-        _owned = _TQ_CLIENT = _TQ_CONTROLLER = _TQ_STORAGE = None
+        _attached = _owned = _TQ_CLIENT = _TQ_CONTROLLER = _TQ_STORAGE = None
         if client is not None:
             client.close()
         if owned is not None and owned.stop is not None and owned.process == os.getpid():
@@ -102,14 +106,15 @@ def _is_attached() -> bool:
         _TQ_CLIENT._native.ping().wait()
     except UnavailableError:
         return False
-    return True
+    # A forked child cannot use Ray.
+    return _attached is None or _attached.process != os.getpid() or not _attached.is_ending()
 
 
 def _attach(deployment: _deployment.Deployment) -> None:
-    global _TQ_CLIENT, _TQ_CONTROLLER
+    global _attached, _TQ_CLIENT, _TQ_CONTROLLER
     client = TransferQueueClient(f"TransferQueueClient_{os.getpid()}", deployment.config.controller.zmq_info)
     client.initialize_storage_manager(_config.BACKEND, deployment.config.backend[_config.BACKEND])
-    _TQ_CLIENT, _TQ_CONTROLLER = client, deployment.controller
+    _attached, _TQ_CLIENT, _TQ_CONTROLLER = deployment, client, deployment.controller
 
 
 def _client() -> _native.Client:
