@@ -12,6 +12,8 @@ RAY_SETTINGS = {
     # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # At Ray's usual low priority, workers starve on a busy machine.
+    "RAY_worker_niceness": "0",
 }
 
 

@@ -1,0 +1,1 @@
+"""Seeded call sequences, played on whichever `transfer_queue` the process imports."""
