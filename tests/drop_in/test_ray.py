@@ -1,0 +1,205 @@
+"""Deployments on a real Ray with two CPUs."""
+
+import importlib.resources
+import json
+import os
+import sys
+import tempfile
+
+import pytest
+import ray
+import torch
+from omegaconf import OmegaConf
+from packaging.version import Version
+
+import headrace
+import transfer_queue as tq
+from support.batches import batch, fetch
+from support.child import exit_code, fork
+from support.waiting import PATIENCE, wait_until
+from transfer_queue import interface
+from transfer_queue.controller import TransferQueueController
+from transfer_queue.storage.simple_storage import SimpleStorageUnit
+from transfer_queue.utils.zmq_utils import ZMQServerInfo, process_zmq_server_info
+
+# Ray's own start takes minutes on a busy machine.
+pytestmark = pytest.mark.timeout(900)
+
+
+def start_ray(folder, attempts=4):
+    """Ray gives its node a fixed time to start, which a busy machine can miss."""
+    try:
+        ray.init("local", num_cpus=2, resources={"storage": 1}, object_store_memory=100 << 20, _temp_dir=folder)
+    except Exception as error:
+        if attempts == 1 or "timed out during startup" not in str(error):
+            raise
+        ray.shutdown()
+        start_ray(folder, attempts - 1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    # The name is short because Ray puts Unix sockets far below it.
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(prefix="") as folder:
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        # At Ray's usual low priority, workers starve on a busy machine.
+        patch.setenv("RAY_worker_niceness", "0")
+        # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        # The dashboard's process starts even with `include_dashboard=False`, and probes cloud metadata addresses.
+        patch.setattr("ray._private.services.start_api_server", lambda *args, **kwargs: ("", None))
+        start_ray(folder)
+        try:
+            assert ray.util.get_node_ip_address() == "127.0.0.1"
+            yield
+        finally:
+            ray.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def closed_afterwards():
+    yield
+    tq.close()
+
+
+def actor(name="TransferQueueController"):
+    return ray.get_actor(name, namespace="transfer_queue")
+
+
+def actor_names():
+    return sorted(named["name"] for named in ray.util.list_named_actors(all_namespaces=True))
+
+
+def test_one_unit_serves_the_node_and_leaves_both_cpus_to_workers_that_attach():
+    def work(key):
+        attached = tq.init()
+        tq.kv_put(key, "train", {"x": key})
+        tq.close()
+        return attached
+
+    block = {"num_data_storage_units": 8, "required_node_resource": "storage"}
+    config = tq.init(OmegaConf.create({"enable": True, "backend": {"SimpleStorage": block}}))
+    assert (config.enable, list(config.backend.SimpleStorage.zmq_info)) == (True, ["TransferQueueStorageUnit#0"])
+    assert ray.get([ray.remote(num_cpus=2)(work).remote(key) for key in "ab"], timeout=PATIENCE) == [None, None]
+    assert list(tq.kv_batch_get(["a", "b"], "train")["x"]) == ["a", "b"]
+
+
+def test_actors_serve_tensors_without_importing_torch():
+    tq.init({"controller": {"sampler": tq.GRPOGroupNSampler(2)}})
+    tq.get_client().put(batch(x=[1, 2]), partition_id="train")
+    assert fetch(tq.get_client(), 2) == [1, 2]
+    for name in actor_names():
+        assert ray.get(actor(name).__ray_call__.remote(lambda _: "torch" in sys.modules)) is False
+
+
+def test_of_two_racing_inits_one_creates_and_the_other_attaches():
+    @ray.remote
+    class Racer:
+        def start(self, key):
+            has_created = tq.init() is not None
+            tq.kv_put(key, "train", tag={})
+            return has_created
+
+        def close(self):
+            tq.close()
+
+    racers = [Racer.remote() for _ in range(2)]
+    ray.get([racer.close.remote() for racer in racers], timeout=PATIENCE)
+    assert sorted(ray.get([racer.start.remote(key) for racer, key in zip(racers, "ab", strict=True)])) == [False, True]
+    assert tq.kv_list() == {"train": {"a": {}, "b": {}}}
+    ray.get([racer.close.remote() for racer in racers], timeout=PATIENCE)
+    wait_until(lambda: not actor_names())
+
+
+@pytest.mark.parametrize("end", [tq.close, lambda: ray.kill(actor())], ids=["close", "kill"])
+def test_init_starts_afresh_after_the_deployment_has_ended(end):
+    tq.init()
+    tq.kv_put("old", "train", {"x": 1})
+    stale = tq.get_client().kv_retrieve_meta("old", "train")
+    end()
+    assert tq.init() is not None
+    tq.kv_put("new", "train", {"x": 2})
+    assert tq.kv_list() == {"train": {"new": {}}}
+    with pytest.raises(tq.StorageKeyNotFoundError):
+        tq.get_client().get_data(stale)
+
+
+def test_a_resource_that_no_node_has_is_refused_and_nothing_starts():
+    with pytest.raises(ValueError, match="'absent'"):
+        tq.init({"backend": {"SimpleStorage": {"required_node_resource": "absent"}}})
+    wait_until(lambda: not actor_names())
+
+
+def test_what_callers_reach_for_beyond_the_api(monkeypatch):
+    """The packaged defaults and replaced `options`; detaching by hand; a bare `init` in a forked child."""
+    named = []
+    for kind in (TransferQueueController, SimpleStorageUnit):
+        replaced = kind.options
+        monkeypatch.setattr(kind, "options", lambda real=replaced, **it: named.append(it["name"]) or real(**it))
+    defaults = OmegaConf.load(importlib.resources.files("transfer_queue") / "config.yaml")
+    config = tq.init(defaults)
+    assert named == ["TransferQueueController", "TransferQueueStorageUnit#0"]
+    assert ray.get(actor().get_config.remote()).controller.zmq_info.id == config.controller.zmq_info.id
+
+    interface._TQ_CLIENT = interface._TQ_CONTROLLER = None
+    assert tq.init() is None
+    assert exit_code(fork(lambda: (tq.init(), tq.kv_put("a", "train", {"x": torch.ones(4, 2)}), tq.close()))) == 0
+
+    column = tq.kv_batch_get("a", "train")["x"]
+    column._ragged_idx = 2
+    assert column._ragged_idx == 2
+    assert Version(tq.__version__) >= Version("0.1.9")
+    assert (
+        tq.client.limit_pytorch_auto_parallel_threads is tq.storage.simple_storage.limit_pytorch_auto_parallel_threads
+    )
+
+
+def test_a_sampler_lives_in_the_controllers_actor_and_can_be_replaced():
+    class Newest(tq.BaseSampler):
+        def sample(self, ready_indexes, batch_size, caller, **_):
+            assert os.getpid() != caller
+            return ready_indexes[-batch_size:], ready_indexes[-batch_size:]
+
+    tq.init({"controller": {"sampler": Newest}})
+    client = tq.get_client()
+    client.put(batch(x=[1, 2, 3]), partition_id="train")
+    assert fetch(client, 1, caller=os.getpid()) == [3]
+    ray.get(actor().register_sampler.remote(tq.SequentialSampler))
+    assert fetch(client, 1) == [1]
+    snapshot = ray.get(actor().get_partition_snapshot.remote("train"))
+    assert (snapshot.global_indexes, snapshot.consumption_status["update"].tolist()) == ({0, 1, 2}, [1, 0, 1])
+
+
+@pytest.fixture(scope="class")
+def hand_wired():
+    """The infos of a controller and of two units, which share the node."""
+    actors = [TransferQueueController.remote(), *[SimpleStorageUnit.remote(storage_unit_size=9) for _ in range(2)]]
+    yield process_zmq_server_info(actors[0]), process_zmq_server_info(dict(enumerate(actors[1:])))
+    for started in actors:
+        ray.kill(started)
+
+
+class TestHandWiring:
+    @pytest.mark.parametrize("transport", ["auto", "tcp"])
+    def test_infos_rebuilt_from_json_are_enough(self, hand_wired, monkeypatch, transport):
+        def rebuilt(info):
+            return ZMQServerInfo(**json.loads(json.dumps(info.to_dict())))
+
+        monkeypatch.setenv("HEADRACE_TRANSPORT", transport)
+        controller, units = hand_wired
+        client = tq.TransferQueueClient("wired", rebuilt(controller))
+        client.initialize_storage_manager("SimpleStorage", {"zmq_info": {it: rebuilt(units[it]) for it in units}})
+        client.put(batch(x=[1, 2]), partition_id=transport)
+        assert fetch(client, 2, transport) == [1, 2]
+        client.close()
+
+    def test_what_is_printed_does_not_hold_the_secret(self, hand_wired, monkeypatch):
+        monkeypatch.setenv("HEADRACE_TRANSPORT", "tcp")
+        info = hand_wired[0]
+        name, secret = info.id.split("|")
+        config = OmegaConf.create({"zmq_info": info}, flags={"allow_objects": True})
+        assert name in repr(info)
+        assert secret not in f"{info} {info!r} {config} {config!r}"
+        with pytest.raises(headrace.AuthenticationError):
+            tq.TransferQueueClient("stranger", ZMQServerInfo(info.role, name, info.ip, info.ports)).get_partition_list()
