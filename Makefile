@@ -10,7 +10,7 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo test test-peers test-pythons lint build
+.PHONY: demo test test-peers test-pythons lint build fetch
 .NOTPARALLEL:
 
 demo: $(VENV)/has-demo build
@@ -26,10 +26,9 @@ test-peers: $(VENV)/has-test build
 	$(BIN)/python tests/peers/run.py
 	$(BIN)/python -m pytest tests/peers
 
-# Installs the package as a user would, with neither torch nor NumPy, on each supported Python that is at hand.
+# Installs the package as a user would, with neither torch nor NumPy, on each of PYTHONS.
 test-pythons:
 	set -e; for python in $(PYTHONS); do \
-		$$python --version 2>/dev/null || continue; \
 		$$python -m venv --clear target/bare; \
 		env -u VIRTUAL_ENV -u PYO3_PYTHON target/bare/bin/pip install --quiet . psutil pytest pytest-timeout; \
 		target/bare/bin/python -m pytest tests/native/test_bare.py; \
@@ -42,6 +41,11 @@ lint: $(VENV)/has-test
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
+# Downloads all that `test` and `test-peers` need, so that they can then run with no network.
+fetch: $(VENV)/has-build $(VENV)/has-test $(NEWEST_TENSORDICT)
+	cargo fetch --locked
+	$(BIN)/python tests/peers/run.py --fetch
+
 build: $(VENV)/has-build
 	$(BIN)/maturin develop --release --locked
 
@@ -52,8 +56,9 @@ $(VENV)/has-pip:
 
 .PRECIOUS: $(VENV)/has-%
 $(VENV)/has-%: pyproject.toml | $(VENV)/has-pip
-	$(BIN)/pip install --progress-bar off --group $*
+	$(BIN)/pip install --progress-bar off --no-compile --group $*
 	touch $@
 
-$(NEWEST_TENSORDICT): | $(VENV)/has-pip
-	$(BIN)/pip install --quiet --no-deps --target $@ tensordict 'pyvers>=0.2,<0.3'
+$(NEWEST_TENSORDICT): pyproject.toml | $(VENV)/has-pip
+	rm -rf $@
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ tensordict 'pyvers>=0.2,<0.3'

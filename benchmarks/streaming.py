@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 from typing import Any
 
 import numpy
@@ -42,11 +42,14 @@ def server() -> Iterator[tuple[str, int]]:
 
 def produce(address: str) -> None:
     with headrace.connect(address) as client:
-        partition, ids = client.partition("wake"), numpy.zeros((1, 1024), numpy.int64)
+        partition, ids, times = client.partition("wake"), numpy.zeros((1, 1024), numpy.int64), []
         for _ in range(WAKE_ROUNDS):
             # Long enough for the consumer to be asleep in its next take.
             time.sleep(0.003)
-            partition.put({"ids": ids}, tags=[{"put_called_at": time.monotonic()}])
+            called = time.monotonic()
+            partition.put({"ids": ids})
+            times.append((called, time.monotonic()))
+        client.partition("times").put({"times": numpy.array(times)})
         partition.seal()
 
 
@@ -54,11 +57,13 @@ def measure_waking(address: str) -> None:
     producer = multiprocessing.get_context("spawn").Process(target=produce, args=(address,))
     producer.start()
     with headrace.connect(address) as client:
-        batches = client.partition("wake").stream("wake", ["ids"], rows=1)
-        delays = [1e3 * (time.monotonic() - batch.tags[0]["put_called_at"]) for batch in batches]
+        woken = numpy.array([time.monotonic() for _ in client.partition("wake").stream("wake", ["ids"], rows=1)])
+        put_times = client.partition("times").take("read", ["times"], WAKE_ROUNDS).data["times"]
     producer.join()
-    print(f"From the call of a put until a waiting take has its data: median {median(delays):.3f} ms, ", end="")
-    print(f"99th percentile {quantiles(delays, n=100)[-1]:.3f} ms")
+    print("Until a waiting take in another process has returned its data: median, 99th percentile")
+    for start, times in zip(("the call of the put", "the return of the put"), put_times.T, strict=True):
+        middle, tail = numpy.percentile(1e3 * (woken - times), [50, 99])
+        print(f"  from {start:22} {middle:.3f} ms  {tail:.3f} ms")
 
 
 def fill(partition: headrace.Partition, first: int, count: int) -> None:

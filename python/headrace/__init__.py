@@ -19,6 +19,7 @@ from ._errors import (
 )
 from ._partition import Changes, Partition, Row
 from ._server import Server, serve, serve_async
+from ._stream import Stream
 
 __version__ = _native.VERSION
 
@@ -39,6 +40,7 @@ __all__ = [
     "Row",
     "Server",
     "StoreFullError",
+    "Stream",
     "UnavailableError",
     "connect",
     "connect_async",

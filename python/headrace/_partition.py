@@ -100,12 +100,12 @@ class Partition:
 
     def clear(self, keys: Names | None = None, *, where: Where | None = None, groups: Groups | None = None) -> None:
         """Remove the rows that meet all of the given conditions, and free their space. Unknown keys are ignored."""
-        self._client.clear(self._name, _by_key(keys), where, groups).wait()
+        self._client.clear(self._name, _by_key(keys, is_ordered=False), where, groups).wait()
 
     async def clear_async(
         self, keys: Names | None = None, *, where: Where | None = None, groups: Groups | None = None
     ) -> None:
-        await run_async(only(self._client.clear(self._name, _by_key(keys), where, groups)))
+        await run_async(only(self._client.clear(self._name, _by_key(keys, is_ordered=False), where, groups)))
 
     def remove(self) -> None:
         """Remove the partition with all of its rows. A later put starts it afresh."""
@@ -169,11 +169,11 @@ class Partition:
     async def incomplete_groups_async(self, group_size: int, fields: Names = ()) -> dict[Group, int]:
         return await run_async(only(self._streaming.incomplete_groups(group_size, fields)))  # type: ignore[no-any-return]
 
-    def set_aside(self, task: str) -> builtins.list[Row]:
+    def list_set_aside(self, task: str) -> builtins.list[Row]:
         """The rows on which `task` has used up its `max_attempts`."""
         return run(self._set_aside(task))
 
-    async def set_aside_async(self, task: str) -> builtins.list[Row]:
+    async def list_set_aside_async(self, task: str) -> builtins.list[Row]:
         return await run_async(self._set_aside(task))
 
     def retry(self, task: str) -> None:
@@ -226,5 +226,5 @@ class Partition:
         return request
 
 
-def _by_key(keys: Names | None) -> Rows | None:
-    return None if keys is None else Rows.by_key(keys)
+def _by_key(keys: Names | None, *, is_ordered: bool = True) -> Rows | None:
+    return None if keys is None else Rows.by_key(keys, is_ordered)

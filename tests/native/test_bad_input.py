@@ -22,6 +22,8 @@ BAD_PUTS = {
     "tag of row 1.*lock": ({"x": [1, 2]}, KEYS, {"tags": [{"n": 2}, {"n": threading.Lock()}]}),
     "tag of row 1.*dict, not int": ({"x": [1, 2]}, KEYS, {"tags": [{"n": 2}, 5]}),
     "tags must be a list of dicts, not dict": ({"x": [1, 2]}, KEYS, {"tags": {"a": 1, "b": 2}}),
+    "keys must be in the order.*set": ({"x": [1, 2]}, set(KEYS), {}),
+    "groups must be in the order.*set": ({"x": [1, 2]}, KEYS, {"groups": {1, 2}}),
     "columns must be a dict.*not list": ([1, 2], KEYS, {}),
     "field name must be a string, not int": ({7: [1, 2]}, KEYS, {}),
     "field.*(Unicode|surrogate)": ({"\ud800": [1, 2]}, KEYS, {}),

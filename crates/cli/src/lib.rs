@@ -7,6 +7,7 @@ mod status;
 use std::ffi::OsString;
 
 use clap::Parser;
+use tracing_subscriber::filter::LevelFilter;
 
 /// Where a controller listens unless it is told otherwise.
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7733";
@@ -19,6 +20,16 @@ enum Command {
     Serve(serve::Arguments),
     /// Show a deployment's storage units, partitions and tasks
     Status(status::Arguments),
+}
+
+/// Has the servers in this process write their warnings to stderr, and if `is_verbose` their other news.
+pub fn log_to_stderr(is_verbose: bool) {
+    let level = if is_verbose { LevelFilter::INFO } else { LevelFilter::WARN };
+    _ = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .log_internal_errors(false)
+        .try_init();
 }
 
 /// Runs a command line, whose first word is the program, and returns the exit code.

@@ -3,10 +3,9 @@ use std::time::Duration;
 
 use headrace_protocol::{Result, size};
 use headrace_server::{Config, Role, Server};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::DEFAULT_ADDRESS;
+use crate::{DEFAULT_ADDRESS, log_to_stderr};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,11 +35,7 @@ pub fn run(Arguments { listen, memory, join, controller_only, keep_warm }: Argum
     let listen = listen.unwrap_or_else(|| default_listen.to_owned());
     let config = Config { role, listen, memory, keep_warm: Duration::from_secs(keep_warm), ..defaults };
 
-    _ = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).try_init();
-    // Each client takes a few descriptors, and the usual soft limit is 1024.
-    let descriptors = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
-
+    log_to_stderr(true);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let server = Server::start(config)?;
     runtime.block_on(async {

@@ -1,7 +1,7 @@
 use headrace_protocol::messages::{RowList, Rows};
 use headrace_protocol::{ErrorKind, Result};
 
-use crate::raw::{Gathered, Lease};
+use crate::raw::{Gathered, Lease, run_here};
 use crate::{Call, Data, Partition, Put, Row, Take};
 
 /// Rows that a task has taken. Unless it is [acknowledged](Self::acknowledge), they are offered again once it is
@@ -60,7 +60,7 @@ impl Stream {
     pub fn next_batch(&self) -> Call<Option<Batch>> {
         let mut taking = self.partition.take(self.take.clone());
         Call::new(async move {
-            match taking.run_here().await {
+            match run_here(&mut taking).await {
                 Err(error) if error.kind() == ErrorKind::Drained => Ok(None),
                 taken => taken.map(Some),
             }

@@ -14,6 +14,7 @@ use headrace_protocol::{Error, ErrorKind, Result, error};
 use crate::checkpoint_file::{Contents, Reader, Writer};
 use crate::connection::Hold;
 use crate::gather::{Gathered, gather};
+use crate::runtime::run_here;
 use crate::session::Session;
 use crate::{Call, Client};
 
@@ -74,10 +75,10 @@ async fn load(session: Arc<Session>, path: PathBuf) -> Result<()> {
     for _ in 0..contents.chunk_count {
         let (chunk, cells);
         (reader, (chunk, cells)) = on_disk(reader, |reader| Ok((reader.message()?, reader.section()?))).await?;
-        load.stage(chunk, vec![cells.into()]).run_here().await?;
+        run_here(&mut load.stage(chunk, vec![cells.into()])).await?;
     }
     reader.check_end()?;
-    load.commit(books, !contents.has_cells).run_here().await
+    run_here(&mut load.commit(books, !contents.has_cells)).await
 }
 
 /// Rows on their way in from a checkpoint. Nobody sees them until the commit, and they are dropped with the last clone.

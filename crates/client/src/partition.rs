@@ -114,7 +114,7 @@ impl Partition {
     }
 
     /// The rows on which a task has used up its [attempts](Take::max_attempts).
-    pub fn set_aside(&self, task: &str) -> Call<Vec<Row>> {
+    pub fn list_set_aside(&self, task: &str) -> Call<Vec<Row>> {
         self.ask(Ok(self.listing_set_aside(task, false))).map(|rows| Row::list(&rows))
     }
 
@@ -153,7 +153,7 @@ impl Partition {
 
     fn read(&self, rows: Result<Rows>, fields: Option<Fields>) -> Call<Data> {
         rows.map_or_else(Call::failed, |rows| {
-            let request = Resolve { partition: self.name.clone(), rows, fields, lenient: false };
+            let request = Resolve { partition: self.name.clone(), rows, fields, lenient: false, keeps_cells: false };
             raw::get(&self.client, request).map(|(_, columns)| Ok(Data::new(columns)))
         })
     }

@@ -12,13 +12,13 @@ use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::messages::{
     Acknowledge, Fields, Publish, Published, Query, Resolve, Resolved, RowList, Summarize, Summary, Take, Taken, Usage,
 };
-use headrace_protocol::{ErrorKind, Result, UnitId, ensure};
+use headrace_protocol::{ErrorKind, Result, UnitId, error};
 
 pub use crate::checkpoint::{Load, load_checkpoint, save_checkpoint};
 use crate::connection::Hold;
 use crate::gather::gather;
 pub use crate::gather::{Gathered, is_uniform};
-pub use crate::runtime::{Task, spawn};
+pub use crate::runtime::{Task, map, run_here, spawn, wait_for};
 use crate::session::Session;
 pub use crate::unit::whole_millis;
 use crate::{Call, Client};
@@ -27,8 +27,6 @@ use crate::{Call, Client};
 pub const PUT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a take waits for rows, unless the caller says otherwise.
 pub const TAKE_TIMEOUT: Duration = Duration::from_secs(600);
-/// How long a read goes on trying while writers keep replacing its cells.
-const REREAD_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// Asks the controller something that involves no cell bytes.
 pub fn ask<Q: Query<Answer: Send> + Send + 'static>(client: &Client, query: Q) -> Call<Q::Answer> {
@@ -62,15 +60,16 @@ pub fn get(client: &Client, request: Resolve) -> Call<(Resolved, Vec<Gathered>)>
     })
 }
 
+/// The first attempt costs the controller nothing. If a writer gets in between, the second has the cells kept for it.
 async fn read(session: &Session, request: Resolve) -> Result<(Resolved, Vec<Gathered>)> {
-    let started = Instant::now();
-    loop {
-        let mut resolved = session.controller.ask(request.clone()).await?;
-        if let Some(columns) = gather(session, std::mem::take(&mut resolved.columns), request.rows.len()).await? {
-            return Ok((resolved, columns));
-        }
-        ensure!(started.elapsed() < REREAD_TIME_MAX, Deadline, "the rows are overwritten faster than they can be read");
+    let rows = request.rows.len();
+    let mut resolved = session.controller.ask(request.clone()).await?;
+    if let Some(columns) = gather(session, std::mem::take(&mut resolved.columns), rows).await? {
+        return Ok((resolved, columns));
     }
+    let (mut resolved, _kept) = session.controller.hold(Resolve { keeps_cells: true, ..request }).await?;
+    let columns = gather(session, std::mem::take(&mut resolved.columns), rows).await?;
+    Ok((resolved, columns.ok_or_else(|| error!(Unavailable, "lost {}", session.controller.name()))?))
 }
 
 pub fn take(client: &Client, mut request: Take) -> Call<(RowList, Vec<Gathered>, Lease)> {
@@ -84,7 +83,7 @@ pub fn take(client: &Client, mut request: Take) -> Call<(RowList, Vec<Gathered>,
                 None => {
                     let (partition, fields) =
                         (request.partition.clone(), Some(Fields { names: request.fields.clone() }));
-                    let again = Resolve { partition, rows: rows.handle(), fields, lenient: false };
+                    let again = Resolve { partition, rows: rows.handle(), fields, lenient: false, keeps_cells: false };
                     read(&session, again).await.map(|(_, columns)| columns)
                 }
             };

@@ -4,7 +4,7 @@
 //! switches for each round trip. A background thread drives it while asynchronous calls are in flight.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::thread::{self, Thread};
@@ -14,6 +14,7 @@ use headrace_memory::fork::{PerProcess, Uninherited};
 use headrace_net::TICK;
 use headrace_protocol::{Error, Result, error};
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 /// How long the background thread keeps driving after the last asynchronous call, in case another follows.
@@ -25,7 +26,8 @@ static ENGINE: PerProcess<Engine> = PerProcess::new();
 
 struct Engine {
     runtime: Runtime,
-    tasks_in_flight: Arc<AtomicUsize>,
+    tasks_in_flight: AtomicUsize,
+    last_task_ended: Notify,
     driver: OnceLock<std::io::Result<Thread>>,
 }
 
@@ -33,7 +35,12 @@ impl Engine {
     fn get() -> Result<(&'static Self, &'static Thread)> {
         let engine = ENGINE.get_or_try_make(|| {
             let runtime = Builder::new_current_thread().thread_name("headrace-copy").enable_all().build()?;
-            Ok::<_, Error>(Self { runtime, tasks_in_flight: Arc::default(), driver: OnceLock::new() })
+            Ok::<_, Error>(Self {
+                runtime,
+                tasks_in_flight: 0.into(),
+                last_task_ended: Notify::new(),
+                driver: OnceLock::new(),
+            })
         })?;
         let start =
             || Ok(thread::Builder::new().name("headrace-client".into()).spawn(|| engine.drive())?.thread().clone());
@@ -47,7 +54,10 @@ impl Engine {
             self.runtime.block_on(async {
                 tokio::task::yield_now().await;
                 while self.tasks_in_flight.load(SeqCst) > 0 {
-                    tokio::time::sleep(LINGER).await;
+                    match tokio::time::timeout(TICK, self.last_task_ended.notified()).await {
+                        Ok(()) => tokio::time::sleep(LINGER).await,
+                        Err(_) => headrace_memory::release_idle_buffers(),
+                    }
                 }
             });
             headrace_memory::release_idle_buffers();
@@ -57,11 +67,13 @@ impl Engine {
 }
 
 /// Keeps the background thread driving.
-struct InFlight(Arc<AtomicUsize>);
+struct InFlight(&'static Engine);
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
+        if self.0.tasks_in_flight.fetch_sub(1, SeqCst) == 1 {
+            self.0.last_task_ended.notify_one();
+        }
     }
 }
 
@@ -79,19 +91,33 @@ pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) 
     if engine.tasks_in_flight.fetch_add(1, SeqCst) == 0 {
         driver.unpark();
     }
-    let in_flight = InFlight(Arc::clone(&engine.tasks_in_flight));
+    let in_flight = InFlight(engine);
     Ok(Task(engine.runtime.spawn(async move {
         let _in_flight = in_flight;
         work.await
     })))
 }
 
-/// Runs a copy of `bytes` bytes to its end, even if the call is cancelled.
-pub(crate) async fn copy<T: Send + 'static>(bytes: u64, copy: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    if bytes <= INLINE_COPY_BYTES_MAX {
-        return Ok(copy());
+/// Runs a copy of `bytes` bytes. It outlives a call that is cancelled, and is then told so through its argument.
+pub(crate) async fn copy<T: Send + 'static>(
+    bytes: u64,
+    copy: impl FnOnce(&AtomicBool) -> T + Send + 'static,
+) -> Result<T> {
+    struct SetOnDrop(Arc<AtomicBool>);
+
+    impl Drop for SetOnDrop {
+        fn drop(&mut self) {
+            self.0.store(true, SeqCst);
+        }
     }
-    tokio::task::spawn_blocking(copy).await.map_err(|cause| error!(Unavailable, "a copy failed: {cause}"))
+
+    if bytes <= INLINE_COPY_BYTES_MAX {
+        return Ok(copy(&AtomicBool::new(false)));
+    }
+    let cancel = Arc::<AtomicBool>::default();
+    let _until_this_returns = SetOnDrop(Arc::clone(&cancel));
+    let copying = tokio::task::spawn_blocking(move || copy(&cancel));
+    copying.await.map_err(|cause| error!(Unavailable, "a copy failed: {cause}"))
 }
 
 /// Lets a cancellation take effect. Unlike `yield_now`, it does not wait for the runtime to poll its sockets.
@@ -121,8 +147,16 @@ enum Progress<T> {
 pub struct Call<T>(Uninherited<Progress<T>>);
 
 impl<T: Send + 'static> Call<T> {
-    #[doc(hidden)]
-    pub fn new(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
+    /// Blocks this thread until the call has ended.
+    pub fn wait(mut self) -> Result<T> {
+        // A thread that belongs to one runtime may not drive another.
+        if Handle::try_current().is_ok() {
+            return thread::spawn(|| self.wait()).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+        Engine::get()?.0.runtime.block_on(run_here(&mut self))
+    }
+
+    pub(crate) fn new(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
         Self(Uninherited::new(Progress::Here(Box::pin(work))))
     }
 
@@ -130,37 +164,45 @@ impl<T: Send + 'static> Call<T> {
         Self::new(async { Err(error) })
     }
 
-    #[doc(hidden)]
-    pub fn map<U: Send + 'static>(mut self, finish: impl FnOnce(T) -> Result<U> + Send + 'static) -> Call<U> {
-        Call::new(async move { finish(self.run_here().await?) })
-    }
-
-    /// Blocks this thread until the call has ended.
-    pub fn wait(mut self) -> Result<T> {
-        // A thread that belongs to one runtime may not drive another.
-        if Handle::try_current().is_ok() {
-            return thread::spawn(|| self.wait()).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        }
-        Engine::get()?.0.runtime.block_on(self.run_here())
-    }
-
-    /// Blocks for at most `slice`. `None` if the call has not ended yet.
-    #[doc(hidden)]
-    pub fn wait_for(&mut self, slice: Duration) -> Result<Option<T>> {
-        Engine::get()?.0.runtime.block_on(async { tokio::time::timeout(slice, self.run_here()).await.ok().transpose() })
-    }
-
-    /// The caller must be on this crate's runtime.
-    #[doc(hidden)]
-    pub async fn run_here(&mut self) -> Result<T> {
-        match self.progress()? {
-            Progress::Here(work) => work.await,
-            Progress::Spawned(_) => self.await,
-        }
+    pub(crate) fn map<U: Send + 'static>(mut self, finish: impl FnOnce(T) -> Result<U> + Send + 'static) -> Call<U> {
+        Call::new(async move { finish(run_here(&mut self).await?) })
     }
 
     fn progress(&mut self) -> Result<&mut Progress<T>> {
         self.0.get_mut().ok_or_else(|| error!(Unavailable, "the call was made before the process forked"))
+    }
+
+    fn move_to_background(&mut self) -> Result<&mut Task<Result<T>>> {
+        let progress = self.progress()?;
+        if let Progress::Here(work) = progress {
+            *progress = Progress::Spawned(spawn(std::mem::replace(work, Box::pin(std::future::pending())))?);
+        }
+        let Progress::Spawned(task) = progress else { unreachable!("it was just spawned") };
+        Ok(task)
+    }
+}
+
+pub fn map<T: Send + 'static, U: Send + 'static>(
+    call: Call<T>,
+    finish: impl FnOnce(T) -> U + Send + 'static,
+) -> Call<U> {
+    call.map(|result| Ok(finish(result)))
+}
+
+/// Blocks for at most `slice`. If the call has not ended by then, it goes on in the background, so that it does not
+/// stall while its caller waits for the GIL.
+pub fn wait_for<T: Send + 'static>(call: &mut Call<T>, slice: Duration) -> Result<Option<T>> {
+    match Engine::get()?.0.runtime.block_on(async { tokio::time::timeout(slice, run_here(call)).await }) {
+        Ok(ended) => ended.map(Some),
+        Err(_) => call.move_to_background().map(|_| None),
+    }
+}
+
+/// The caller must be on this crate's runtime.
+pub async fn run_here<T: Send + 'static>(call: &mut Call<T>) -> Result<T> {
+    match call.progress()? {
+        Progress::Here(work) => work.await,
+        Progress::Spawned(_) => call.await,
     }
 }
 
@@ -168,17 +210,7 @@ impl<T: Send + 'static> Future for Call<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        let progress = self.progress()?;
-        loop {
-            match progress {
-                Progress::Here(work) => {
-                    *progress = Progress::Spawned(spawn(std::mem::replace(work, Box::pin(std::future::pending())))?);
-                }
-                Progress::Spawned(Task(task)) => {
-                    let ended = ready!(Pin::new(task).poll(context));
-                    return Poll::Ready(ended.map_err(|cause| error!(Unavailable, "the call failed: {cause}"))?);
-                }
-            }
-        }
+        let ended = ready!(Pin::new(&mut self.move_to_background()?.0).poll(context));
+        Poll::Ready(ended.map_err(|cause| error!(Unavailable, "the call failed: {cause}"))?)
     }
 }

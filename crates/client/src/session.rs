@@ -144,14 +144,15 @@ impl Session {
     }
 
     /// Waits only on the first unit that is large enough.
-    async fn reserve_among(&self, mut units: Vec<Arc<Unit>>, length: u64, mut wait: Duration) -> Result<Reservation> {
-        let rank = |unit: &Arc<Unit>| (unit.capacity < length, !unit.is_on_this_host);
-        units.sort_by_key(rank);
+    async fn reserve_among(&self, units: Vec<Arc<Unit>>, length: u64, mut wait: Duration) -> Result<Reservation> {
+        let rank = |unit: Arc<Unit>| ((unit.capacity < length, unit.is_suspect(), !unit.is_on_this_host), unit);
+        let mut units: Vec<_> = units.into_iter().map(rank).collect();
+        units.sort_by_key(|&(rank, _)| rank);
         let turn = self.turn.fetch_add(1, Relaxed);
-        units.chunk_by_mut(|a, b| rank(a) == rank(b)).for_each(|equals| equals.rotate_left(turn % equals.len()));
+        units.chunk_by_mut(|a, b| a.0 == b.0).for_each(|equals| equals.rotate_left(turn % equals.len()));
 
         let mut refusal: Option<Error> = None;
-        for unit in units {
+        for (_, unit) in units {
             if unit.capacity < length && refusal.is_some() {
                 break;
             }

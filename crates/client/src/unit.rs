@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use headrace_memory::fork::{PerProcess, PrivateFd};
@@ -13,7 +13,7 @@ use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
 use headrace_protocol::messages::{
     Contact, Done, Measure, Pin, Pinned, Read, Reply, Request, Reserve, Reserved, Service, Usage, Write,
 };
-use headrace_protocol::{AllocationId, Error, Result, Slices, UnitId, error};
+use headrace_protocol::{AllocationId, Error, ErrorKind, Result, Slices, UnitId, ensure, error};
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::connection::{Connection, Hold};
@@ -21,12 +21,18 @@ use crate::runtime;
 
 /// The most TCP transfers that one client runs with one unit at a time.
 const BULK_CONNECTIONS_MAX: usize = 8;
+/// For this long after a failure, puts try all other units first.
+const SUSPICION: Duration = Duration::from_secs(300);
 
 pub struct Unit {
     pub id: UnitId,
     pub address: SocketAddr,
     pub capacity: u64,
     pub is_on_this_host: bool,
+    /// When a put last found it gone or silent.
+    failed_at: Mutex<Option<Instant>>,
+    /// It listens on the loopback address of another host.
+    is_out_of_reach: bool,
     incarnation: u64,
     dialer: Dialer,
     /// Calls that find no channel share one attempt to open it, and its failure.
@@ -71,13 +77,35 @@ impl Unit {
             address.set_ip(controller.ip());
         }
         let is_on_this_host = is_on_this_host(incarnation);
-        Ok(Arc::new(Self { id, address, capacity, is_on_this_host, incarnation, dialer, channel: Mutex::default() }))
+        let is_out_of_reach = !is_on_this_host && address.ip().is_loopback() && !controller.ip().is_loopback();
+        let (failed_at, channel) = Default::default();
+        Ok(Arc::new(Self {
+            id,
+            address,
+            capacity,
+            is_on_this_host,
+            failed_at,
+            is_out_of_reach,
+            incarnation,
+            dialer,
+            channel,
+        }))
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.failed_at.lock().unwrap().is_some_and(|failed_at| failed_at.elapsed() < SUSPICION)
     }
 
     pub async fn reserve(self: &Arc<Self>, length: u64, timeout: Duration) -> Result<Reservation> {
-        let (control, path) = self.connect().await?;
-        let (reserved, hold) = control.hold(Reserve { length, timeout_ms: whole_millis(timeout) }).await?;
-        Ok(Reservation { unit: Arc::clone(self), path, reserved, length, hold })
+        let reserving = async {
+            let (control, path) = self.connect().await?;
+            let (reserved, hold) = control.hold(Reserve { length, timeout_ms: whole_millis(timeout) }).await?;
+            Ok(Reservation { unit: Arc::clone(self), path, reserved, length, hold })
+        };
+        let outcome: Result<_> = reserving.await;
+        let has_failed = outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::StoreFull);
+        *self.failed_at.lock().unwrap() = has_failed.then(Instant::now);
+        outcome
     }
 
     /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
@@ -89,7 +117,7 @@ impl Unit {
                 if pinned.stale {
                     return Ok(false);
                 }
-                let copy = move || {
+                let copy = move |_: &_| {
                     let _pinned_until_copied = hold;
                     arena.observe_page_epoch(pinned.page_epoch);
                     arena.read(pinned.extents.iter(), &mut targets)
@@ -142,6 +170,11 @@ impl Unit {
     }
 
     async fn open(&self) -> Result<Channel> {
+        ensure!(
+            !self.is_out_of_reach,
+            Unavailable,
+            "it listens only on its own host's loopback; start it with --listen"
+        );
         let socket = self.dialer.dial_known(self.address, self.incarnation, Service::Unit).await?;
         let arena = match socket.peer() {
             None => Some(map_once(self.incarnation, patiently(socket.receive_descriptor()).await?)?),
@@ -207,9 +240,9 @@ impl Reservation {
         let Self { unit, path, reserved, length, hold } = self;
         match path {
             Path::Shared(arena) => {
-                let copy = move || {
+                let copy = move |cancel: &_| {
                     arena.observe_page_epoch(reserved.page_epoch);
-                    arena.write(reserved.extents.iter(), &parts).map(|()| hold)
+                    arena.write(reserved.extents.iter(), &parts, cancel).map(|()| hold)
                 };
                 Ok(runtime::copy(length, copy).await??)
             }

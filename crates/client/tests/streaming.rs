@@ -80,7 +80,7 @@ fn failed_rows_come_back_or_are_set_aside() {
         drop(second);
         train.seal().wait()?;
         assert_eq!(kind(train.take(take.clone()).wait()), Some(ErrorKind::Drained));
-        assert_eq!(keys(&train.set_aside("task").wait()?), "abcde");
+        assert_eq!(keys(&train.list_set_aside("task").wait()?), "abcde");
         train.retry("task").wait()?;
         train.set_lifetime(&["task"], None).wait()?;
         assert_eq!((drain(&train, take)?, train.list().wait()?), (vec!["abcde".into()], vec![]));

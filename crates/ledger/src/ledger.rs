@@ -47,7 +47,13 @@ impl Ledger {
         }
         match request {
             Publish(publish) => Some(self.publish(&publish).into()),
-            Resolve(resolve) => Some(self.resolve(&resolve).into()),
+            Resolve(resolve) => {
+                let resolved = self.resolve(&resolve);
+                if resolve.keeps_cells && resolved.is_ok() {
+                    self.keep_cells(ticket, Default::default());
+                }
+                Some(resolved.into())
+            }
             List(list) => Some(self.list(&list).into()),
             Clear(clear) => done(self.clear(&clear)),
             Drop(request) => done(self.remove_partition(&request.partition)),
@@ -216,8 +222,8 @@ impl Ledger {
                 self.partitions.get_mut(&lease.partition)?.give_back(&lease, has_failed, &mut self.shared);
                 Some(lease.partition)
             }
-            Claim::Cut(_) => {
-                self.shared.units.end_cut();
+            Claim::Cut(cut) => {
+                self.shared.units.end_cut(cut.number);
                 None
             }
             Claim::Staging(staging) => {

@@ -1,6 +1,6 @@
 //! The live storage units, and the orders that are due to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use headrace_protocol::messages::{Orders, Report};
 use headrace_protocol::{AllocationId, RangeSet, Result, Slice, UnitId, ensure, error};
@@ -14,11 +14,12 @@ pub struct Units {
     settled: BTreeMap<UnitId, RangeSet>,
     due: BTreeMap<UnitId, Due>,
     last_id: UnitId,
-    open_cuts: usize,
+    last_cut: u64,
+    open_cuts: BTreeSet<u64>,
     /// For each unit, the last allocation that an open cut may name.
     held_up_to: BTreeMap<UnitId, AllocationId>,
-    /// Frees that wait for the cuts to end.
-    held: Vec<(UnitId, Slice)>,
+    /// Frees, each with the last cut that it has to wait for.
+    held: VecDeque<(u64, UnitId, Slice)>,
 }
 
 #[derive(Default)]
@@ -70,24 +71,33 @@ impl Units {
 
     pub fn free(&mut self, cell: &Cell) {
         if self.held_up_to.get(&cell.unit).is_some_and(|&last| cell.slice.allocation <= last) {
-            self.held.push((cell.unit, cell.slice));
+            self.held.push_back((self.last_cut, cell.unit, cell.slice));
         } else {
             self.order_free(cell.unit, cell.slice);
         }
     }
 
-    /// Keeps the cells that are stored now from being freed, until [`end_cut`](Self::end_cut).
-    pub fn begin_cut(&mut self) {
-        self.open_cuts += 1;
+    /// Keeps the cells that are stored now from being freed, until [`end_cut`](Self::end_cut) gets the number.
+    pub fn begin_cut(&mut self) -> u64 {
+        self.last_cut += 1;
+        self.open_cuts.insert(self.last_cut);
         let last = self.settled.iter().filter_map(|(&unit, settled)| Some((unit, settled.runs().next_back()?.end - 1)));
         self.held_up_to = last.collect();
+        self.last_cut
     }
 
-    pub fn end_cut(&mut self) {
-        self.open_cuts -= 1;
-        if self.open_cuts == 0 {
-            self.held_up_to.clear();
-            std::mem::take(&mut self.held).into_iter().for_each(|(unit, slice)| self.order_free(unit, slice));
+    /// Later cuts do not delay a free, so cuts that keep overlapping cannot hold space for ever.
+    pub fn end_cut(&mut self, number: u64) {
+        self.open_cuts.remove(&number);
+        let oldest = self.open_cuts.first().copied().unwrap_or(u64::MAX);
+        let due = self.held.partition_point(|&(cut, _, _)| cut < oldest);
+        self.held
+            .drain(..due)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|(_, unit, slice)| self.order_free(unit, slice));
+        if self.open_cuts.is_empty() {
+            (self.held_up_to, self.held) = Default::default();
         }
     }
 

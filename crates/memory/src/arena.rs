@@ -49,14 +49,23 @@ impl Arena {
         self.file.as_fd()
     }
 
-    /// Copies `sources`, end to end, into `extents`.
-    pub fn write<S: AsRef<[u8]>>(&self, extents: impl Iterator<Item = Range<u64>>, sources: &[S]) -> io::Result<()> {
+    /// Copies `sources`, end to end, into `extents`. It stops short, and fails, once `cancel` is set.
+    pub fn write<S: AsRef<[u8]>>(
+        &self,
+        extents: impl Iterator<Item = Range<u64>>,
+        sources: &[S],
+        cancel: &AtomicBool,
+    ) -> io::Result<()> {
         let sources =
             sources.iter().map(S::as_ref).map(|bytes| Span { start: bytes.as_ptr().cast_mut(), length: bytes.len() });
         let moves = copy::plan(sources, self.spans(extents)?.into_iter()).ok_or_else(length_mismatch)?;
+        let prepare = |step: &copy::Move| {
+            self.populate(step.to, step.length);
+            !cancel.load(Relaxed)
+        };
         // SAFETY: the sources are borrowed slices, and the targets are in the mapping, which no slice points into.
-        unsafe { copy::run(&moves, |step| self.populate(step.to, step.length)) };
-        Ok(())
+        unsafe { copy::run(&moves, prepare) };
+        if cancel.load(Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 
     /// Copies `extents`, end to end, into `targets`.
@@ -64,8 +73,12 @@ impl Arena {
         let targets =
             targets.iter_mut().map(T::as_mut).map(|bytes| Span { start: bytes.as_mut_ptr(), length: bytes.len() });
         let moves = copy::plan(self.spans(extents)?.into_iter(), targets).ok_or_else(length_mismatch)?;
+        let prepare = |step: &copy::Move| {
+            self.populate(step.from, step.length);
+            true
+        };
         // SAFETY: the targets are exclusively borrowed slices, and the sources are in the mapping.
-        unsafe { copy::run(&moves, |step| self.populate(step.from, step.length)) };
+        unsafe { copy::run(&moves, prepare) };
         Ok(())
     }
 
@@ -140,7 +153,7 @@ mod tests {
         let arena = Arena::create(32 * MIB).unwrap();
         let data: Vec<u8> = (0..12 * MIB + 3).map(|index| (index % 251) as u8).collect();
         let extents = [20 * MIB + 1..29 * MIB + 1, 7..10, MIB..4 * MIB];
-        arena.write(extents.iter().cloned(), &[&data[..5], &[], &data[5..]]).unwrap();
+        arena.write(extents.iter().cloned(), &[&data[..5], &[], &data[5..]], &false.into()).unwrap();
 
         let mut read = vec![0; data.len()];
         let mut targets: Vec<_> = read.chunks_mut(1_000_003).collect();
@@ -152,7 +165,7 @@ mod tests {
     fn extents_that_do_not_fit_are_refused() {
         let arena = Arena::create(BLOCK_BYTES).unwrap();
         for extent in [BLOCK_BYTES - 1..BLOCK_BYTES + 1, 0..1, 0..3] {
-            assert!(arena.write([extent].into_iter(), &[b"ab"]).is_err());
+            assert!(arena.write([extent].into_iter(), &[b"ab"], &false.into()).is_err());
         }
     }
 
@@ -161,7 +174,7 @@ mod tests {
         let arena = Arena::create(4 * BLOCK_BYTES).unwrap();
         let resident = || fs::fstat(arena.file()).unwrap().st_blocks as u64 * 512;
         assert_eq!(resident(), 0);
-        arena.write(std::iter::once(0..4 * BLOCK_BYTES), &[vec![1; 4 * BLOCK_BYTES as usize]]).unwrap();
+        arena.write(std::iter::once(0..4 * BLOCK_BYTES), &[vec![1; 4 * BLOCK_BYTES as usize]], &false.into()).unwrap();
         arena.discard(0..3 * BLOCK_BYTES).unwrap();
         assert_eq!(resident(), BLOCK_BYTES);
     }

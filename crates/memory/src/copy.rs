@@ -45,11 +45,12 @@ pub fn plan(from: impl Iterator<Item = Span>, to: impl Iterator<Item = Span>) ->
     (target.length == 0 && targets.next().is_none()).then_some(moves)
 }
 
-/// Carries out the moves. `prepare` is called with each one first, on the thread that copies it.
+/// Carries out the moves. `prepare` is called with each one first, on the thread that copies it, and
+/// returns whether to go on.
 ///
 /// # Safety
 /// Each move's source must be readable and its target writable, and no target may overlap a source.
-pub unsafe fn run(moves: &[Move], prepare: impl Fn(&Move) + Sync) {
+pub unsafe fn run(moves: &[Move], prepare: impl Fn(&Move) -> bool + Sync) {
     let total: usize = moves.iter().map(|step| step.length).sum();
     let threads = match total / BYTES_PER_THREAD_MIN {
         0 | 1 => 1,
@@ -61,7 +62,9 @@ pub unsafe fn run(moves: &[Move], prepare: impl Fn(&Move) + Sync) {
     let work = || {
         while let Some(claimed) = moves.chunks(run_length).nth(next.fetch_add(1, Ordering::Relaxed)) {
             for step in claimed {
-                prepare(step);
+                if !prepare(step) {
+                    return;
+                }
                 // SAFETY: the caller's promise.
                 unsafe { std::ptr::copy_nonoverlapping(step.from, step.to, step.length) };
             }

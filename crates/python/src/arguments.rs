@@ -8,7 +8,7 @@ use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::tag::{Token, Writer};
 use headrace_protocol::{Blobs, BlobsBuilder, Result, ensure, error};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyIterator, PyString};
+use pyo3::types::{PyBytes, PyFrozenSet, PyIterator, PySet, PyString};
 
 use crate::hooks::{Fallible, wrong_type};
 
@@ -41,6 +41,13 @@ pub fn names(what: &str, values: Any) -> Fallible<Vec<String>> {
         Ok(name(what, &value?)?)
     });
     names.collect()
+}
+
+/// For values that are paired with rows by position.
+pub fn check_ordered(what: &str, values: Any) -> Result<()> {
+    let is_set = values.is_instance_of::<PySet>() || values.is_instance_of::<PyFrozenSet>();
+    ensure!(!is_set, InvalidInput, "{what} must be in the order of the rows, and a set has no order");
+    Ok(())
 }
 
 /// A tensor or an array of labels will do too.

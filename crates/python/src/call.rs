@@ -4,14 +4,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use headrace::raw::{Task, spawn};
+use headrace::raw::{self, Task, spawn};
 use headrace_memory::fork::Uninherited;
 use headrace_protocol::{Error, Result, error};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::hooks::Fallible;
-use crate::loans;
+use crate::loans::{self, Outstanding};
 use crate::mailbox::Mailbox;
 
 /// How soon a blocked call yields to Ctrl-C.
@@ -28,7 +28,11 @@ enum State {
 }
 
 #[pyclass(frozen, module = "headrace._native")]
-pub struct Call(Uninherited<Mutex<State>>);
+pub struct Call {
+    state: Uninherited<Mutex<State>>,
+    /// The caller's memory that it copies.
+    loans: Outstanding,
+}
 
 fn spent() -> Error {
     error!(Unavailable, "the call has already ended, or was made before the process forked")
@@ -39,8 +43,12 @@ impl Call {
         call: headrace::Call<T>,
         convert: impl for<'py> FnOnce(Python<'py>, T) -> Fallible<Bound<'py, PyAny>> + Send + 'static,
     ) -> Self {
-        let call = call.map(|result| Ok(Box::new(|py: Python<'_>| Ok(convert(py, result)?.unbind())) as Finish));
-        Self(Uninherited::new(Mutex::new(State::Ready(call))))
+        let call = raw::map(call, |result| Box::new(|py: Python<'_>| Ok(convert(py, result)?.unbind())) as Finish);
+        Self { state: Uninherited::new(Mutex::new(State::Ready(call))), loans: Outstanding::default() }
+    }
+
+    pub fn borrowing(self, loans: Outstanding) -> Self {
+        Self { loans, ..self }
     }
 
     /// A call that returns `None`.
@@ -49,7 +57,7 @@ impl Call {
     }
 
     fn replace(&self, state: State) -> State {
-        self.0.get().map_or(State::Spent, |current| std::mem::replace(&mut *current.lock().unwrap(), state))
+        self.state.get().map_or(State::Spent, |current| std::mem::replace(&mut *current.lock().unwrap(), state))
     }
 }
 
@@ -60,7 +68,7 @@ pub fn object<'py>(py: Python<'py>, value: impl IntoPyObject<'py>) -> Fallible<B
 
 fn wait_for_end(py: Python<'_>, mut call: headrace::Call<Finish>) -> Fallible<Finish> {
     loop {
-        match py.detach(|| call.wait_for(SIGNAL_CHECK_PERIOD))? {
+        match py.detach(|| raw::wait_for(&mut call, SIGNAL_CHECK_PERIOD))? {
             Some(finish) => return Ok(finish),
             None => py.check_signals()?,
         }
@@ -72,7 +80,7 @@ impl Call {
     fn wait(&self, py: Python<'_>) -> Fallible<Py<PyAny>> {
         let State::Ready(call) = self.replace(State::Spent) else { return Err(spent().into()) };
         let ended = wait_for_end(py, call);
-        loans::collect(py);
+        self.cancel(py);
         ended?(py)
     }
 
@@ -85,7 +93,7 @@ impl Call {
         let shared = Arc::clone(&outcome);
         let task = spawn(async move {
             // Whatever happens, the loop has to hear of it.
-            let ended = std::panic::AssertUnwindSafe(call.run_here()).catch_unwind().await;
+            let ended = std::panic::AssertUnwindSafe(raw::run_here(&mut call)).catch_unwind().await;
             drop(call);
             *shared.lock().unwrap() = Some(ended.unwrap_or_else(|_| Err(error!(Unavailable, "an internal error"))));
             slot.post(number);
@@ -104,6 +112,8 @@ impl Call {
 
     fn cancel(&self, py: Python<'_>) {
         drop(self.replace(State::Spent));
-        loans::collect(py);
+        if self.state.get().is_some() {
+            self.loans.recall(py);
+        }
     }
 }

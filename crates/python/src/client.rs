@@ -46,12 +46,14 @@ impl Client {
         groups: Option<Any>,
     ) -> Fallible<Call> {
         let (partition, timeout) = (name("partition", partition)?, seconds("timeout", timeout)?);
+        groups.into_iter().try_for_each(|groups| arguments::check_ordered("groups", groups))?;
         let (rows, tags) = (rows.map(Rows::message), tags.map(|tags| tags.0.clone()));
-        let (groups, (columns, parts)) = (groups.map(arguments::groups).transpose()?, columns.finish());
+        let (groups, (columns, (parts, loans))) = (groups.map(arguments::groups).transpose()?, columns.finish());
         let publish = Publish { describe, ..Publish::new(&partition, rows, tags, groups, columns)? };
-        Ok(Call::new(raw::put(&self.0, publish, parts, timeout), |py, published| {
+        let call = Call::new(raw::put(&self.0, publish, parts, timeout), |py, published| {
             object(py, (tags::decode(py, &published.rows.tags)?, published.fields, Rows::of(&published.rows)))
-        }))
+        });
+        Ok(call.borrowing(loans))
     }
 
     /// Gives the columns, the fields that `lenient` left out although some rows have them, and whether the rows have
@@ -59,7 +61,13 @@ impl Client {
     #[pyo3(signature = (partition, rows, fields, lenient = false))]
     fn get(&self, partition: Any, rows: &Rows, fields: Option<Any>, lenient: bool) -> Fallible<Call> {
         let fields = fields.map(|fields| names("field", fields)).transpose()?.map(|names| Fields { names });
-        let request = Resolve { partition: name("partition", partition)?, rows: rows.message(), fields, lenient };
+        let request = Resolve {
+            partition: name("partition", partition)?,
+            rows: rows.message(),
+            fields,
+            lenient,
+            keeps_cells: false,
+        };
         Ok(Call::new(raw::get(&self.0, request), |py, (resolved, columns)| {
             object(py, (Column::all(columns), resolved.partial_fields, resolved.share_a_field))
         }))

@@ -9,7 +9,7 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::hooks::{Fallible, pickler};
-use crate::loans::Loans;
+use crate::loans::{Loans, Outstanding};
 
 /// How far a value is searched before it is left to the general pickler.
 const PLAIN_DEPTH_MAX: usize = 32;
@@ -26,7 +26,7 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn finish(&mut self) -> (Vec<WrittenColumn>, Vec<Bytes>) {
+    pub fn finish(&mut self) -> (Vec<WrittenColumn>, (Vec<Bytes>, Outstanding)) {
         let Self { columns, loans } = std::mem::take(self);
         (columns, loans.into_parts())
     }

@@ -3,7 +3,8 @@
 //! The lenders are let go of only under the GIL. PyO3 would otherwise queue them behind a lock, which a fork could
 //! leave locked for ever.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use headrace_memory::fork::PerProcess;
@@ -59,10 +60,10 @@ impl Loans {
         Some(self.add(span, Lender::Object(text.clone().into_any().unbind())))
     }
 
-    pub fn into_parts(mut self) -> Vec<Bytes> {
+    pub fn into_parts(mut self) -> (Vec<Bytes>, Outstanding) {
         let lenders = Arc::new(Lenders(std::mem::take(&mut self.lenders)));
         let loan = |&(address, length)| Bytes::from_owner(Loan { address, length, _lenders: Arc::clone(&lenders) });
-        self.spans.iter().map(loan).collect()
+        (self.spans.iter().map(loan).collect(), Outstanding(Arc::downgrade(&lenders)))
     }
 
     fn add(&mut self, (address, length): (usize, usize), lender: Lender) -> u64 {
@@ -76,6 +77,21 @@ impl Loans {
 
 fn span_of(bytes: &[u8]) -> (usize, usize) {
     (bytes.as_ptr().expose_provenance(), bytes.len())
+}
+
+/// Tells whether a call can still read the memory that it borrowed.
+#[derive(Default)]
+pub struct Outstanding(Weak<Lenders>);
+
+impl Outstanding {
+    /// For a call that has ended or been dropped: waits for the step of its copy that may still be running. The caller
+    /// is then free even to shrink a tensor's storage.
+    pub fn recall(&self, py: Python<'_>) {
+        while self.0.strong_count() > 0 {
+            py.detach(|| std::thread::sleep(Duration::from_micros(100)));
+        }
+        collect(py);
+    }
 }
 
 struct Lenders(Vec<Lender>);
@@ -94,8 +110,9 @@ struct Loan {
 
 impl AsRef<[u8]> for Loan {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: the lender keeps the bytes valid. Nothing can stop another Python thread from writing to a tensor
-        // during its put; the bytes are only ever copied, so that gives a torn value and no more.
+        // SAFETY: the lender keeps the bytes alive, and no put returns to its caller while a loan is out. As with
+        // torch's own kernels, nothing stops another thread from writing to a tensor meanwhile, which tears the value,
+        // or from freeing its storage, which the caller must not do.
         unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address), self.length) }
     }
 }

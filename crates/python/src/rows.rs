@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 
-use crate::arguments::{Any, count, items, text};
+use crate::arguments::{Any, check_ordered, count, items, text};
 use crate::hooks::Fallible;
 use crate::tags::{self, Tags};
 
@@ -45,7 +45,11 @@ fn parse_origin(origin: &[u8], id: RowId) -> Option<(u64, &[u8])> {
 #[pymethods]
 impl Rows {
     #[staticmethod]
-    fn by_key(keys: Any) -> Fallible<Self> {
+    #[pyo3(signature = (keys, is_ordered = true))]
+    fn by_key(keys: Any, is_ordered: bool) -> Fallible<Self> {
+        if is_ordered {
+            check_ordered("keys", keys)?;
+        }
         let mut builder = BlobsBuilder::default();
         for (row, key) in items("keys", "a list of strings", keys)?.enumerate() {
             builder.push_key(text(format_args!("the key of row {row}"), &key?)?)?;

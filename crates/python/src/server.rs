@@ -39,6 +39,7 @@ impl Server {
             keep_warm: keep_warm.map_or(Ok(defaults.keep_warm), |time| seconds("`keep_warm`", time))?,
             token: token.map(|token| text("the token", token).map(str::to_owned)).transpose()?,
         };
+        headrace_cli::log_to_stderr(false);
         Ok(Self(py.detach(|| headrace_server::Server::start(config))?))
     }
 

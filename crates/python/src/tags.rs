@@ -56,7 +56,9 @@ pub fn encode_filter(filter: Option<&Bound<'_, PyAny>>) -> Fallible<Vec<u8>> {
     let Some(filter) = filter else { return Ok(Vec::new()) };
     let listed = PyCFunction::new_closure(filter.py(), None, None, |arguments, _| {
         let value = arguments.get_item(0)?;
-        let is_collection = !value.is_instance_of::<PyString>() && value.len().is_ok();
+        // A member of an `enum.Flag` has a length too.
+        let is_scalar = value.is_instance_of::<PyString>() || value.hasattr("_value_")?;
+        let is_collection = !is_scalar && value.len().is_ok();
         Ok::<_, PyErr>(match value.cast::<PyMapping>() {
             Ok(_) => value.py().get_type::<PyDict>().call1((&value,))?.unbind(),
             Err(_) if is_collection => value.py().get_type::<PyList>().call1((&value,))?.unbind(),

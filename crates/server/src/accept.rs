@@ -11,17 +11,17 @@ use headrace_protocol::{ErrorKind, Result, error};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
-use crate::controller::Controller;
 use crate::introduction::Introductions;
+use crate::ledger_thread::LedgerThread;
 use crate::unit::Unit;
-use crate::{bulk, link, session};
+use crate::{bulk, session};
 
 /// More would only compete for memory bandwidth.
 const BULK_THREADS_MAX: usize = 8;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 pub struct Services {
-    pub controller: Option<Arc<Controller>>,
+    pub ledger: Option<LedgerThread>,
     pub unit: Option<Arc<Unit>>,
     pub introductions: Option<Introductions>,
     pub tokens: Mutex<Vec<Token>>,
@@ -65,7 +65,7 @@ impl Services {
 
     async fn dispatch(&self, socket: Socket) -> Result<()> {
         let offers = |service| match service {
-            Service::Controller | Service::Link => self.controller().map(drop),
+            Service::Controller | Service::Link => self.ledger().map(drop),
             Service::Unit | Service::Bulk => self.unit().map(drop),
             Service::Introduction => self.introductions().map(drop),
         };
@@ -73,14 +73,14 @@ impl Services {
         let service = admit(&socket, &tokens, self.incarnation, offers).await?;
         let connection = self.last_connection.fetch_add(1, Relaxed);
         match service {
-            Service::Controller => Err(session::serve(self.controller()?, connection, socket).await),
-            Service::Link => link::serve(self.controller()?, socket).await,
+            Service::Controller => self.ledger()?.serve_client(connection, socket).await,
+            Service::Link => self.ledger()?.serve_link(socket).await,
             Service::Introduction => self.introductions()?.serve(&socket, &self.tokens).await,
             Service::Unit => {
                 if socket.peer().is_none() {
                     socket.send_descriptor(self.unit()?.arena.file()).await?;
                 }
-                Err(session::serve(self.unit()?, connection, socket).await)
+                Err(session::serve(self.unit()?, connection, session::outbox(socket)).await)
             }
             Service::Bulk => {
                 let (unit, attach) = (Arc::clone(self.unit()?), socket.detach());
@@ -102,8 +102,8 @@ impl Services {
         Ok(())
     }
 
-    fn controller(&self) -> Result<&Arc<Controller>> {
-        self.controller
+    fn ledger(&self) -> Result<&LedgerThread> {
+        self.ledger
             .as_ref()
             .ok_or_else(|| error!(InvalidInput, "this is a storage unit; give its controller's address"))
     }

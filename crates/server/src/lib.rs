@@ -7,6 +7,7 @@ mod config;
 mod controller;
 mod introduction;
 mod janitor;
+mod ledger_thread;
 mod link;
 mod server;
 mod session;

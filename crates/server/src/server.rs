@@ -5,18 +5,20 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
+use futures_util::future::OptionFuture;
 use headrace_memory::fork::Uninherited;
 use headrace_net::{Dialer, Listener, Token, random, resolve};
 use headrace_protocol::messages::Contact;
 use headrace_protocol::{Error, Result, error};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
 
 use crate::accept::Services;
-use crate::controller::Controller;
 use crate::introduction::Introductions;
 use crate::janitor::Janitor;
+use crate::ledger_thread::LedgerThread;
 use crate::link::{self, Link};
 use crate::unit::Unit;
 use crate::{Config, Role};
@@ -34,8 +36,11 @@ struct Control {
 }
 
 impl Server {
-    /// Returns once clients can connect.
+    /// Returns once clients can connect. It raises the process's soft limit on descriptors to the hard one, since each
+    /// client takes a few and the usual limit is 1024.
     pub fn start(config: Config) -> Result<Self> {
+        let descriptors = getrlimit(Resource::Nofile);
+        _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
         let (stop, (failed, failure)) = (watch::Sender::new(false), watch::channel(None));
         let (started, start) = mpsc::channel();
         let stopping = stop.subscribe();
@@ -86,19 +91,20 @@ fn crashed() -> Error {
     error!(Unavailable, "the server stopped on an internal error")
 }
 
-/// The body of the server's thread, which handles all control messages.
+/// The body of the server's thread, which admits connections and serves the unit's requests.
 fn run(config: &Config, started: impl FnOnce(SocketAddr), mut stop: watch::Receiver<bool>) -> Result<()> {
     // Held here because a runtime cannot be dropped from within another.
     let bulk_runtime = Arc::default();
+    let has_controller = matches!(config.role, Role::AllInOne | Role::Controller);
+    let (ledger, _ledger_runtime) = has_controller.then(LedgerThread::start).transpose()?.unzip();
     Builder::new_current_thread().enable_all().build()?.block_on(async {
         let Parts { address, listeners: [tcp, local], services, link, janitor: _janitor } =
-            Parts::start(config, Arc::clone(&bulk_runtime)).await?;
-        let clock = services.controller.clone().map(|controller| tokio::spawn(controller.keep_time()));
+            Parts::start(config, ledger, Arc::clone(&bulk_runtime)).await?;
         started(address);
         tokio::select! {
             _ = stop.wait_for(|&stop| stop) => Ok(()),
             broken = tokio::spawn(link) => Err(broken.unwrap_or_else(|_| crashed())),
-            Some(_) = async { Some(clock?.await) } => Err(crashed()),
+            Some(()) = OptionFuture::from(services.ledger.as_ref().map(LedgerThread::watch_over)) => Err(crashed()),
             () = services.accept_from(&tcp) => Err(crashed()),
             () = services.accept_from(&local) => Err(crashed()),
         }
@@ -114,7 +120,11 @@ struct Parts {
 }
 
 impl Parts {
-    async fn start(config: &Config, bulk_runtime: Arc<Mutex<Option<Runtime>>>) -> Result<Self> {
+    async fn start(
+        config: &Config,
+        ledger: Option<LedgerThread>,
+        bulk_runtime: Arc<Mutex<Option<Runtime>>>,
+    ) -> Result<Self> {
         let token = config.token.as_deref().map_or_else(Token::find_or_generate, Token::new)?;
         let incarnation = u64::from_ne_bytes(random());
         let (tcp, address) = listen(&config.listen).await?;
@@ -129,28 +139,28 @@ impl Parts {
             ))
         };
         let mut introductions = None;
-        let (controller, unit, link): (_, _, Link) = match &config.role {
-            Role::Controller => (Some(Controller::new()), None, Box::pin(pending())),
-            Role::AllInOne => {
-                let (controller, (unit, contact)) = (Controller::new(), new_unit()?);
-                let link = link::join_in_process(Arc::clone(&controller), Arc::clone(&unit), contact, reported);
-                (Some(controller), Some(unit), link)
+        let (unit, link): (_, Link) = match (&config.role, &ledger) {
+            (Role::AllInOne, Some(ledger)) => {
+                let (unit, contact) = new_unit()?;
+                let link = link::join_in_process(Arc::clone(&ledger.controller), Arc::clone(&unit), contact, reported);
+                (Some(unit), Box::pin(ledger.run(link)))
             }
-            Role::Unit { controller } => {
+            (Role::Unit { controller }, _) => {
                 let (dialer, (unit, contact)) = (Dialer::new(Some(token.clone()), false)?, new_unit()?);
                 let link = link::join(&dialer, controller, contact).await?.into_link(Arc::clone(&unit), reported);
-                (None, Some(unit), link)
+                (Some(unit), link)
             }
-            Role::UnattachedUnit => {
+            (Role::UnattachedUnit, _) => {
                 let (unit, contact) = new_unit()?;
                 let (awaited, link) = Introductions::new(Arc::clone(&unit), contact, reported);
                 introductions = Some(awaited);
-                (None, Some(unit), link)
+                (Some(unit), link)
             }
+            (Role::AllInOne | Role::Controller, _) => (None, Box::pin(pending())),
         };
         let janitor = unit.as_ref().map(|unit| Janitor::start(unit, config.keep_warm)).transpose()?;
         let (tokens, last_connection) = (Mutex::new(vec![token]), 0.into());
-        let services = Services { controller, unit, introductions, tokens, incarnation, last_connection, bulk_runtime };
+        let services = Services { ledger, unit, introductions, tokens, incarnation, last_connection, bulk_runtime };
         Ok(Self { address, listeners, services: Arc::new(services), link, janitor })
     }
 }

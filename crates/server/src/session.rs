@@ -23,9 +23,12 @@ pub fn unknown_request() -> Error {
     error!(InvalidInput, "this server does not take that request; install the same Headrace on both sides")
 }
 
+pub fn outbox(socket: Socket) -> Arc<Outbox> {
+    Arc::new(Outbox::new(socket, REPLY_BYTES_MAX))
+}
+
 /// Serves one client until it goes away, and returns why it did.
-pub async fn serve(handler: &Arc<impl Handler>, connection: u64, socket: Socket) -> Error {
-    let outbox = Arc::new(Outbox::new(socket, REPLY_BYTES_MAX));
+pub async fn serve(handler: &Arc<impl Handler>, connection: u64, outbox: Arc<Outbox>) -> Error {
     handler.connect(connection, Arc::clone(&outbox));
     let cause = tokio::select! {
         biased;

@@ -83,8 +83,22 @@ def split_tensor(column: Any) -> tuple[str, Sequence[Any]]:
         kind = "quantized" if column.is_quantized else layout
         raise ValueError(f"a {kind} tensor cannot be a column; put a list of rows instead")
     coordinates = column.detach().cpu().to_sparse_coo().coalesce()
-    rows = [coordinates[row] for row in range(_row_count(column.shape))]
-    return json.dumps(["sparse", [layout, coordinates.sparse_dim()]]), rows
+    return json.dumps(["sparse", [layout, coordinates.sparse_dim()]]), _sparse_rows(coordinates)
+
+
+def _sparse_rows(coalesced: Any) -> Sequence[Any]:
+    """In one pass, where indexing would scan all elements for each row."""
+    import torch
+
+    count = _row_count(coalesced.shape)
+    if coalesced.sparse_dim() < 2:
+        return coalesced.to_dense().unbind()  # type: ignore[no-any-return]
+    indices, values = coalesced.indices(), coalesced.values()
+    sizes = torch.bincount(indices[0], minlength=count).tolist()
+    parts = zip(indices[1:].split(sizes, dim=1), values.split(sizes), strict=True) if count else ()
+    return [
+        torch.sparse_coo_tensor(*part, coalesced.shape[1:], is_coalesced=True, check_invariants=False) for part in parts
+    ]
 
 
 def split_array(column: Any) -> tuple[str, Sequence[Any]]:

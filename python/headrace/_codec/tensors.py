@@ -54,14 +54,26 @@ def describe(tensor: "Tensor") -> tuple[str, int, Sequence[int], Memory]:
 
 
 def check_storage(tensor: "Tensor") -> None:
-    # Sharded training frees a tensor by shrinking its storage and leaves its shape. Reading it would crash.
-    stored = tensor.untyped_storage().nbytes()
+    """Refuses a tensor whose shape promises elements that are not in its storage. Reading them would crash."""
+    storage = tensor.untyped_storage()
+    stored = storage.nbytes()
+    if stored and not _address_of(storage):
+        kind = type(tensor).__name__
+        raise ValueError(f"this {kind} has no memory of its own; put a plain tensor, such as a DTensor's full_tensor()")
     if tensor.is_contiguous():
         reach = tensor.numel()
     else:
         reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    # Sharded training frees a tensor by shrinking its storage, and leaves its shape.
     if stored < (int(tensor.storage_offset()) + reach) * tensor.itemsize and tensor.numel():
         raise ValueError("the tensor's storage has been freed")
+
+
+def _address_of(storage: Any) -> int:
+    try:
+        return int(storage.data_ptr())
+    except RuntimeError:  # that of a wrapper around other tensors
+        return 0
 
 
 @functools.cache

@@ -35,7 +35,7 @@ def assert_filled(client):
     assert sorted(rest("twice", uses=2)) == ["a", "b", "b", "c", "c"]
     assert rest("given_up") == ["b", "c"]
     work.take("failed_once", ["x"], 1, max_attempts=2).release()
-    assert [[row.key for row in work.set_aside(task)] for task in ("given_up", "failed_once")] == [["a"], ["a"]]
+    assert [[row.key for row in work.list_set_aside(task)] for task in ("given_up", "failed_once")] == [["a"], ["a"]]
     assert rest("last") == ["a", "b", "c"]
     assert list(work.list()) == ["c"]
     assert rest("done") == ["c"]

@@ -20,7 +20,7 @@ def fail(train, rows=1, **options):
 
 
 def keys_set_aside(train):
-    return [row.key for row in train.set_aside("task")]
+    return [row.key for row in train.list_set_aside("task")]
 
 
 def test_a_lease_that_runs_out_goes_to_the_next_consumer_and_the_late_acknowledgement_is_refused(train):
@@ -54,11 +54,11 @@ def test_an_acknowledgement_in_time_stands(train):
 
 def test_a_row_that_keeps_failing_is_set_aside_for_that_task_alone(address, train):
     fail(train, max_attempts=2)
-    assert train.set_aside("task") == []
+    assert train.list_set_aside("task") == []
     fail(train, max_attempts=2)
     assert drain(train, 2) == [["b"]]
-    assert train.set_aside("task") == [headrace.Row("a", "p", {"n": 1})]
-    assert (train.set_aside("other"), drain(train, 2, task="other")) == ([], [["a", "b"]])
+    assert train.list_set_aside("task") == [headrace.Row("a", "p", {"n": 1})]
+    assert (train.list_set_aside("other"), drain(train, 2, task="other")) == ([], [["a", "b"]])
     assert status(address)["partitions"]["train"]["tasks"]["task"]["set_aside"] == 1
 
 
@@ -69,14 +69,14 @@ def test_a_retry_wakes_a_waiter_and_starts_the_count_afresh(address, train):
     wait_for_takes(address, 1)
     train.retry("task")
     waiting.result(PATIENCE)
-    assert (take_keys(train, 2), train.set_aside("task")) == (["a", "b"], [])
+    assert (take_keys(train, 2), train.list_set_aside("task")) == (["a", "b"], [])
 
 
 def test_a_success_starts_the_count_afresh(train):
     for _ in range(3):
         fail(train, 2, max_attempts=2, uses=3)
         assert take_keys(train, 2, max_attempts=2, uses=3) == ["a", "b"]
-    assert train.set_aside("task") == []
+    assert train.list_set_aside("task") == []
 
 
 def test_without_a_limit_no_row_is_set_aside(train):

@@ -46,7 +46,7 @@ def test_leaving_early_offers_all_again_and_only_the_batch_in_use_costs_an_attem
             wait_for_counts(address, acknowledged=1, leased=3)
             break
     assert sorted(flatten(drain(partition, 1))) == ["k2", "k3", "k4"]
-    assert [row.key for row in partition.set_aside("task")] == ["k1"]
+    assert [row.key for row in partition.list_set_aside("task")] == ["k1"]
 
 
 def test_leaving_early_ends_the_takes_that_wait(address, partition, batches):
@@ -117,7 +117,7 @@ def test_the_lease_of_a_prefetched_batch_is_already_running(partition, batches):
     put_lengths(partition, [1, 1])
     loop = batches(1, prefetch=1, lease=0.01, max_attempts=1)
     next(loop)
-    assert wait_until(lambda: partition.set_aside("task")[1:])[0].key == "k1"
+    assert wait_until(lambda: partition.list_set_aside("task")[1:])[0].key == "k1"
 
 
 def test_a_lost_connection_costs_prefetched_batches_an_attempt_too(address, partition):

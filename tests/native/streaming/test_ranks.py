@@ -97,11 +97,11 @@ def test_replicas_that_restart_after_a_crash_start_at_the_same_batch(processes, 
 def test_replicas_that_fail_together_cost_one_attempt(train):
     train.put(keys=["a"])
     for _ in range(2):
-        assert train.set_aside("task") == []
+        assert train.list_set_aside("task") == []
         for batch in [train.take("task", [], 1, replica=replica, replicas=2, max_attempts=2) for replica in (0, 1)]:
             assert batch.keys == ["a"]
             batch.release()
-    assert wait_until(lambda: train.set_aside("task"))[0].key == "a"
+    assert wait_until(lambda: train.list_set_aside("task"))[0].key == "a"
 
 
 def test_a_replica_is_told_if_rows_that_another_got_are_gone(train):

@@ -100,5 +100,5 @@ def test_bad_lifetimes_cursors_and_listings(train):
     assert_refused("cursor", train.changes, "yesterday")
     assert_refused("cursor", train.changes, train.changes())
     assert_refused("`group_size`", train.incomplete_groups, 0)
-    assert_refused("task", train.set_aside, None)
+    assert_refused("task", train.list_set_aside, None)
     assert_refused("task", train.retry, 7)

@@ -59,4 +59,4 @@ def test_a_take_cancelled_as_its_rows_arrive_costs_no_attempt(partition, seat):
             assert take_keys(partition, 1, ["x"], **seat) == [key]
 
     asyncio.run(main())
-    assert partition.set_aside("task") == []
+    assert partition.list_set_aside("task") == []

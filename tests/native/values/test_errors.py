@@ -22,6 +22,14 @@ def freed_inside(build):
     return whole
 
 
+class Wrapper(torch.Tensor):
+    """As a DTensor is."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *call):
+        raise NotImplementedError
+
+
 class Marked(torch.Tensor):
     pass
 
@@ -93,3 +101,11 @@ def test_a_value_that_cannot_be_rebuilt_is_named_and_harms_no_other(partition, v
         with pytest.raises(headrace.Error, match=r'field "x", row 1.*not a number'):
             read()
     assert (partition.get(["a"]), take_keys(partition, 2)) == ({"x": ["fine"]}, ["a", "b"])
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(1, None)])
+def test_a_tensor_that_only_wraps_others_is_refused(partition, rows):
+    wrapper = torch.Tensor._make_wrapper_subclass(Wrapper, (3, 4), strides=(4, 1), storage_offset=4 * (rows.start or 0))
+    for column in (wrapper, torch._efficientzerotensor(4, 4)[rows]):
+        with pytest.raises(headrace.InvalidInputError, match=r"'x'.*no memory of its own"):
+            partition.put({"x": column})

@@ -19,6 +19,7 @@ const PAGE_BYTES: u64 = 32 << 20;
 const DESCRIPTION_BYTES: u64 = 256;
 
 pub struct Cut {
+    pub number: u64,
     pages: VecDeque<Page>,
 }
 
@@ -46,9 +47,14 @@ impl Ledger {
         issuers.insert(self.shared.history.issuer, next_row);
         let books = Books { next_row, issuers, partitions: existing().map(books).collect(), sampler_state };
 
-        self.shared.units.begin_cut();
         self.shared.desk.answer(ticket, CutMade { books, page_count: pages.len() as u64 });
-        self.shared.desk.open(ticket, Claim::Cut(Cut { pages }), None);
+        self.keep_cells(ticket, pages);
+    }
+
+    /// Frees none of the stored cells until the ticket is released.
+    pub(crate) fn keep_cells(&mut self, ticket: Ticket, pages: VecDeque<Page>) {
+        let number = self.shared.units.begin_cut();
+        self.shared.desk.open(ticket, Claim::Cut(Cut { number, pages }), None);
     }
 
     pub(crate) fn turn_page(&mut self, ticket: Ticket) -> Result<Page> {

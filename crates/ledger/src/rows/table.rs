@@ -97,7 +97,7 @@ impl Table {
         ensure!(
             self.fields.len() + new_fields <= FIELDS_PER_PARTITION_MAX,
             InvalidInput,
-            "a partition can have at most {FIELDS_PER_PARTITION_MAX} fields"
+            "a partition can have at most {FIELDS_PER_PARTITION_MAX} fields, counting cleared ones until it is removed"
         );
         let bytes = publish.total_bytes();
         ensure!(self.bytes.saturating_add(bytes) <= BYTES_MAX, InvalidInput, "no store holds a put of {bytes} bytes");

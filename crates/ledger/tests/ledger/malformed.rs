@@ -49,7 +49,14 @@ fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
                 .into()
         }
         17 => dice.pick(&[
-            Resolve { partition: partition.clone(), rows: rows.clone(), fields: None, lenient: true }.into(),
+            Resolve {
+                partition: partition.clone(),
+                rows: rows.clone(),
+                fields: None,
+                lenient: true,
+                keeps_cells: false,
+            }
+            .into(),
             Describe { partition: partition.clone(), rows: Some(rows.clone()), fields: None, lenient: true }.into(),
             Retag { partition: partition.clone(), rows, tags: [[0x80]; 2].into_iter().collect() }.into(),
             ListGroups { partition, group_size: a, fields }.into(),

@@ -164,6 +164,9 @@ pub struct Resolve {
     /// Leave out a named field that some row lacks, instead of failing.
     #[prost(bool, tag = "4")]
     pub lenient: bool,
+    /// Keeps the cells from being freed until the request is released.
+    #[prost(bool, tag = "5")]
+    pub keeps_cells: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

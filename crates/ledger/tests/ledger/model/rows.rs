@@ -56,6 +56,7 @@ impl World {
             rows: Rows::by_key(keys.iter().collect()),
             fields: fields.as_deref().map(|names| Fields { names: strings(names) }),
             lenient: false,
+            keeps_cells: false,
         });
         let expected = || {
             let rows = keys.iter().map(|key| self.row(self.find(partition, key)?));
