@@ -4,12 +4,12 @@ import os
 import sys
 import warnings
 
-_REMEDY = "pip uninstall -y TransferQueue && pip install --force-reinstall --no-deps headrace"
+_REMEDY = "run `pip uninstall TransferQueue`, then install Headrace again with `--force-reinstall --no-deps`"
 
 
 def warn_if_mixed() -> None:
     if problem := _find_problem():
-        warnings.warn(f"{problem}. To mend it, run: {_REMEDY}", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"{problem}. To mend it, {_REMEDY}", RuntimeWarning, stacklevel=3)
 
 
 def _find_problem() -> str | None:

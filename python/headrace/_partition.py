@@ -163,7 +163,7 @@ class Partition:
         await run_async(only(self._streaming.set_lifetime(tasks, ttl)))
 
     def incomplete_groups(self, group_size: int, fields: Names = ()) -> dict[Group, int]:
-        """The groups in which fewer than `group_size` rows have all of `fields`, oldest first, with how many do."""
+        """The labels whose rows with all of `fields` are not whole groups, oldest first, with the rows left over."""
         return run(only(self._streaming.incomplete_groups(group_size, fields)))  # type: ignore[no-any-return]
 
     async def incomplete_groups_async(self, group_size: int, fields: Names = ()) -> dict[Group, int]:

@@ -1,13 +1,16 @@
 """TransferQueue's checkpoint folder, around Headrace's checkpoint file."""
 
+import contextlib
 import errno
+import fcntl
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headrace import CorruptDataError, _native
+from headrace import CorruptDataError, InvalidInputError, _native
 from headrace._running import Steps
 
 if TYPE_CHECKING:
@@ -27,23 +30,45 @@ def save(client: "TransferQueueClient", location: Location, metadata: dict[str, 
     description = json.dumps({"storage_saved": True, "user_metadata": metadata or {}}, indent=2)
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, "a checkpoint is a folder", str(folder))
-    _recover(folder, previous)
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
-    try:
-        client.save_storage_checkpoint(str(draft))
-        (draft / METADATA_FILE).write_text(description, encoding="utf-8")
-        _sync(draft / METADATA_FILE, draft)
-        if folder.exists():
-            shutil.rmtree(previous, ignore_errors=True)
-            folder.rename(previous)
-        draft.rename(folder)
-    except BaseException:
-        shutil.rmtree(draft, ignore_errors=True)
+    if folder.exists() and any(folder.iterdir()) and not (folder / METADATA_FILE).exists():
+        raise FileExistsError(errno.EEXIST, "a save would replace this folder, which is no checkpoint", str(folder))
+    with _sole_draft(draft):
         _recover(folder, previous)
-        raise
+        try:
+            client.save_storage_checkpoint(str(draft))
+            (draft / METADATA_FILE).write_text(description, encoding="utf-8")
+            _sync(draft / METADATA_FILE, draft)
+            if folder.exists():
+                shutil.rmtree(previous, ignore_errors=True)
+                folder.rename(previous)
+            draft.rename(folder)
+        except BaseException:
+            _recover(folder, previous)
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
     _sync(folder.parent)
     shutil.rmtree(previous, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _sole_draft(draft: Path) -> Iterator[None]:
+    """Locks the draft against other saves, and empties it of what a crash has left."""
+    draft.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(draft, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = os.path.samestat(os.fstat(descriptor), draft.stat())
+        except OSError as error:
+            # Not every network file system has locks.
+            is_ours = not isinstance(error, BlockingIOError | FileNotFoundError)
+        if not is_ours:
+            raise InvalidInputError(f"another save is writing {str(draft)!r}")
+        for entry in draft.iterdir():
+            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def load(client: "TransferQueueClient", location: Location) -> None:

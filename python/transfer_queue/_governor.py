@@ -1,5 +1,6 @@
 """Gives a controller its settings and its sampler."""
 
+import math
 import os
 from typing import Any
 
@@ -68,7 +69,8 @@ class Governor:
         # An instance whose methods have been replaced is no longer the built-in sampler.
         kind = "Hosted" if any(map(callable, vars(sampler).values())) else _KINDS.get(type(sampler), "Hosted")
         sizes = [1 if kind == "Hosted" else getattr(sampler, name, 1) for name in ("n_samples_per_prompt", "dp_size")]
-        call_seconds = min(number_from_environment(TIMEOUT_VARIABLE) or _CALL_SECONDS_MAX, _CALL_SECONDS_MAX)
+        # Those that wait behind a stalled call must have time left.
+        call_seconds = min((number_from_environment(TIMEOUT_VARIABLE) or math.inf) / 2, _CALL_SECONDS_MAX)
         self.sampling.set_sampler(kind, sizes[0], sizes[1], call_seconds).wait()
         if kind == "Hosted":
             SamplerHost(self.sampling, sampler)

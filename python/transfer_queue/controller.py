@@ -47,6 +47,18 @@ class _Controller:
     def get_partition_snapshot(self, partition_id: str) -> PartitionSnapshot | None:
         return take_snapshot(self._governor.sampling, partition_id)
 
+    # The names of 0.1.4.
+    get_partition = get_partition_snapshot
+
+    def delete_partition(self, partition_id: str) -> bool:
+        """Whether there was one."""
+        existed = partition_id in self.list_partitions()
+        self.clear_partition(partition_id)
+        return existed
+
+    def clear(self, partition_id: str, clear_consumption: bool = True) -> bool:
+        return self.delete_partition(partition_id)
+
 
 # A subclass, so that Ray pickles the methods by reference and still shows the familiar name.
 TransferQueueController: Any = ray.remote(num_cpus=0)(type("TransferQueueController", (_Controller,), {}))

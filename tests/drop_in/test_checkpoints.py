@@ -229,3 +229,28 @@ def test_handles_from_before_a_save_work_after_a_load_and_later_ones_fail(start,
         client.clear_samples(later)
         assert fetch(client, 4) == [0, 1, 4, 5]
         later, earlier = newest, earlier.select_fields(["x"])
+
+
+def test_a_second_save_at_the_same_time_is_refused_and_harms_nothing(start, folder, monkeypatch):
+    save_storage = start().save_storage_checkpoint
+
+    def save_and_race(draft):
+        save_storage(draft)
+        with pytest.raises(headrace.InvalidInputError, match="another save"):
+            tq.save_checkpoint(folder)
+
+    put("saved")
+    monkeypatch.setattr(tq.get_client(), "save_storage_checkpoint", save_and_race)
+    tq.save_checkpoint(folder)
+    put("later")
+    tq.load_checkpoint(folder)
+    assert stored() == "saved"
+
+
+def test_a_folder_that_is_no_checkpoint_is_not_replaced(start, folder):
+    start()
+    folder.mkdir()
+    (folder / "model.pt").touch()
+    with pytest.raises(FileExistsError, match="no checkpoint"):
+        tq.save_checkpoint(folder)
+    assert names(folder) == ["model.pt"]

@@ -104,7 +104,7 @@ impl Partition {
         self.tell(Ok(SetLifetime { partition: self.name.clone(), lifetime }))
     }
 
-    /// The groups in which fewer than `group_size` rows have all of `fields`, oldest first, with how many do.
+    /// The labels whose rows with all of `fields` are not whole groups, oldest first, with how many are left over.
     pub fn incomplete_groups(&self, group_size: usize, fields: &[&str]) -> Call<Vec<(Group, usize)>> {
         let request = ListGroups { partition: self.name.clone(), group_size: group_size as u64, fields: owned(fields) };
         self.ask(Ok(request)).map(|groups| {

@@ -10,7 +10,8 @@ use headrace_memory::fork::Uninherited;
 use headrace_net::Token;
 use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::messages::{
-    Acknowledge, Fields, Publish, Published, Query, Resolve, Resolved, RowList, Summarize, Summary, Take, Taken, Usage,
+    Acknowledge, Described, Fetch, Fields, Publish, Published, Query, Resolve, Resolved, RowList, Summarize, Summary,
+    Take, Taken, Usage,
 };
 use headrace_protocol::{ErrorKind, Result, UnitId, error};
 
@@ -39,6 +40,14 @@ pub fn await_answer<Q: Query<Answer: Send> + Send + 'static>(client: &Client, qu
         let (answer, place) = session.controller.hold(query).await?;
         place.forget();
         Ok(answer)
+    })
+}
+
+/// The rows are offered again if the lease is dropped before their [delivery](Lease::note_delivery).
+pub fn fetch(client: &Client, request: Fetch) -> Call<(Described, Lease)> {
+    client.call(|session| async move {
+        let (described, hold) = session.controller.hold(request).await?;
+        Ok((described, Lease(Uninherited::new(Mutex::new(Some(hold))))))
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::Reply;
-use headrace_protocol::{Error, Result, Ticket, ensure};
+use headrace_protocol::{Error, Result, RowId, Ticket, ensure};
 
 use crate::checkpoint::{Cut, Staging};
 use crate::consume::Lease;
@@ -21,6 +21,12 @@ pub enum Claim {
         partition: String,
     },
     Lease(Lease),
+    /// Rows that a fetch has consumed. They are offered again if the fetch turns out to have been cancelled.
+    Fetched {
+        partition: String,
+        task: String,
+        rows: Vec<RowId>,
+    },
     /// A lease that was taken away, with what to tell its holder.
     Revoked(Error),
     /// The sampler's host, waiting for a question.

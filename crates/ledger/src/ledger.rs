@@ -222,6 +222,14 @@ impl Ledger {
                 self.partitions.get_mut(&lease.partition)?.give_back(&lease, has_failed, &mut self.shared);
                 Some(lease.partition)
             }
+            // For a fetch, a failure is as final as a success.
+            Claim::Fetched { .. } if has_failed => None,
+            Claim::Fetched { partition, task, rows } => {
+                let Partition { tasks, table, version, .. } = self.partitions.get_mut(&partition)?;
+                tasks.get_mut(&task)?.unconsume(&rows, table);
+                *version = self.shared.serial();
+                Some(partition)
+            }
             Claim::Cut(cut) => {
                 self.shared.units.end_cut(cut.number);
                 None

@@ -111,7 +111,11 @@ impl Sampling {
             config,
             is_patient,
         };
-        Ok(Call::new(raw::await_answer(&self.0, request), present))
+        Ok(Call::new(raw::fetch(&self.0, request), |py, (described, lease)| {
+            let presented = present(py, described)?;
+            lease.note_delivery();
+            Ok(presented)
+        }))
     }
 
     fn describe(&self, partition: Any, rows: Option<&Rows>, fields: Option<Any>, lenient: bool) -> Fallible<Call> {

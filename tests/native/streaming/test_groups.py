@@ -86,3 +86,8 @@ def test_clearing_no_known_group_clears_nothing(train, groups):
     train.put(keys=["a"], groups=["p"])
     train.clear(groups=groups)
     assert train.list() == {"a": {}}
+
+
+def test_the_leftovers_of_a_reused_label_are_incomplete(partition):
+    partition.put({"x": list(range(11))}, groups=["reused"] * 7 + ["whole"] * 4)
+    assert partition.incomplete_groups(4, ["x"]) == {"reused": 3}

@@ -73,3 +73,12 @@ def test_a_failed_delivery_is_not_a_use(train):
 def test_a_group_weighs_what_its_rows_weigh_together(train):
     put_tagged(train, [{"w": w} for w in (1, 1, 0, 1e12)], groups=["light", "light", "heavy", "heavy"])
     assert take_keys(train, 2, group_size=2, seed=0, weight_by="w") == ["k2", "k3"]
+
+
+def test_draws_stay_random_under_a_moving_filter(partition):
+    partition.put({"x": list(range(100))}, tags=[{"version": 100}] * 100)
+    drawn = set()
+    for bound in range(8):
+        with partition.take("task", ["x"], 4, seed=0, uses=8, where={"version": {">=": bound}}) as batch:
+            drawn.update(batch.data["x"])
+    assert len(drawn) > 20

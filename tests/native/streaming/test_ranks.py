@@ -6,6 +6,7 @@ import pytest
 
 import headrace
 from support.child import say, wait_for_test
+from support.deployments import status
 from support.rows import assert_nothing_offered, drain, flatten, numbered, put_lengths, put_tagged, take_keys
 from support.waiting import PATIENCE, wait_until
 
@@ -117,3 +118,12 @@ def test_the_number_of_ranks_changes_only_between_jobs_and_loses_no_rows(train):
     with train.take("task", [], 2, rank=0, ranks=2) as done, pytest.raises(headrace.InvalidInputError, match="2 ranks"):
         train.take("task", [], 1, rank=0, ranks=3)
     assert sorted(done.keys + flatten(drain(train, 2, rank=0, ranks=1))) == numbered(4)
+
+
+def test_a_job_that_restarts_with_a_smaller_batch_gets_smaller_batches(address, partition):
+    partition.put({"x": list(range(8))})
+    with headrace.connect(address) as crashed:
+        assert len(crashed.partition("train").take("task", ["x"], 4, rank=0, ranks=2)) == 4
+    # By the time this is answered, the controller has seen the first connection close.
+    status(address)
+    assert [len(partition.take("task", ["x"], 1, rank=rank, ranks=2)) for rank in range(2)] == [1, 1]

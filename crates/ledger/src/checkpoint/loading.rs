@@ -94,7 +94,8 @@ impl Ledger {
         if keep_cells {
             self.hand_over_cells(&mut tables, &books);
         }
-        let leases = self.shared.desk.claims().filter(|(_, claim)| matches!(claim, Claim::Lease(_)));
+        let leases =
+            self.shared.desk.claims().filter(|(_, claim)| matches!(claim, Claim::Lease(_) | Claim::Fetched { .. }));
         for ticket in leases.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
             let reason = error!(NotFound, "its lease ended when a checkpoint was loaded");
             self.shared.desk.open(ticket, Claim::Revoked(reason), None);

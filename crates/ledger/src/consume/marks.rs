@@ -13,6 +13,8 @@ pub struct Marks {
     pub leased: RoaringTreemap,
     pub acknowledged: RoaringTreemap,
     pub set_aside: RoaringTreemap,
+    /// How many batches have been cut.
+    pub deliveries: u64,
     /// Acknowledgements so far, of rows that are to be used again.
     uses: BTreeMap<RowId, u64>,
     /// Failed deliveries since the last success.
@@ -106,6 +108,6 @@ impl Marks {
         let [uses, failures] = [books.uses, books.failures].map(|counts| {
             counts.into_iter().filter(|&(row, count)| table.ids.contains(row) && count < u64::MAX).collect()
         });
-        *self = Self { leased: RoaringTreemap::new(), acknowledged, set_aside, uses, failures };
+        *self = Self { acknowledged, set_aside, uses, failures, ..Self::default() };
     }
 }

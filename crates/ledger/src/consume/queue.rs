@@ -84,7 +84,8 @@ impl Queue {
 
     pub fn rebuild(&mut self, marks: &Marks, table: &Table) {
         self.ready = marks.unmarked(table.ready_in(&self.rule.fields));
-        self.selection = (!self.rule.is_plain()).then(|| Selection::new(self.rule.clone(), self.ready.clone()));
+        self.selection =
+            (!self.rule.is_plain()).then(|| Selection::new(self.rule.clone(), self.ready.clone(), marks.deliveries));
         self.changes += 1;
     }
 

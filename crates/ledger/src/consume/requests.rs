@@ -24,7 +24,12 @@ impl Ledger {
         let (name, task, timeout_ms) = (take.partition.clone(), take.task.clone(), take.timeout_ms);
         if let Some(seat) = take.seat {
             let (Partition { tasks, table, .. }, _) = self.open(&name)?;
-            tasks.entry(task.clone()).or_default().admit(seat, &rule.fields, table)?;
+            tasks.entry(task.clone()).or_default().admit(
+                seat,
+                [take.row_count, take.tokens_max, take.group_size],
+                &rule.fields,
+                table,
+            )?;
         }
         self.enqueue(&name, task, rule, Waiter { ticket, timeout_ms, want: Want::Take(take) })?;
         if timeout_ms == 0 && self.is_waiting(ticket) {
@@ -102,6 +107,7 @@ impl Ledger {
         let queue = task.queue_of(*serial)?;
         let Waiter { want, timeout_ms, .. } = &queue.waiters[serial];
         let (wanted, seconds) = (describe_want(want), *timeout_ms as f64 / 1000.0);
+        let is_with_sampler = matches!(want, Want::Fetch { is_scheduled: true, .. });
         let ahead = if queue.rule.is_for_fetches { 0 } else { queue.waiters.range(..serial).count() as u64 };
 
         let mut reasons = vec![match exists {
@@ -116,6 +122,7 @@ impl Ledger {
         ];
         reasons.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
         reasons.extend(explain_rows(queue, unmarked, table));
+        reasons.extend(is_with_sampler.then(|| "the sampler has not answered".into()));
         reasons.extend(table.is_sealed.then(|| "it is sealed".into()));
         let reasons = reasons.join("; ");
         Some(error!(Deadline, "task {task_name:?} waited {seconds} s for {wanted} of partition {name:?}: {reasons}"))

@@ -69,8 +69,10 @@ impl Lottery {
 }
 
 impl Selection {
-    pub fn new(rule: Rule, unexamined: RoaringTreemap) -> Self {
-        let lottery = Lottery { state: rule.order.seed.unwrap_or(0), clock: 0.0, is_blurred: false };
+    /// The task's `deliveries` so far vary the draws. A moving filter would otherwise repeat the same ones at each step.
+    pub fn new(rule: Rule, unexamined: RoaringTreemap, deliveries: u64) -> Self {
+        let state = rule.order.seed.unwrap_or(0) ^ deliveries.wrapping_mul(0xd6e8_feb8_6659_fd93);
+        let lottery = Lottery { state, clock: 0.0, is_blurred: false };
         let (places, parcels, loose) = Default::default();
         Self { rule, unexamined, places, parcels, loose, lottery }
     }

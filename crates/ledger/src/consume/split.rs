@@ -8,7 +8,12 @@ use std::collections::{BTreeSet, VecDeque};
 use headrace_protocol::RowId;
 use headrace_protocol::messages::Seat;
 
+/// A take's rows, budget of tokens and group size.
+pub type Size = [Option<u64>; 3];
+
 pub struct Split {
+    /// Of the last take.
+    pub size: Size,
     replicas: u64,
     /// Sorted.
     pub fields: Vec<String>,
@@ -42,9 +47,16 @@ enum Progress {
 }
 
 impl Split {
-    pub fn new(seat: Seat, fields: &[String]) -> Self {
+    pub fn new(seat: Seat, size: Size, fields: &[String]) -> Self {
         let shares = (0..seat.ranks).map(|_| VecDeque::new()).collect();
-        Self { replicas: seat.replicas, fields: fields.to_vec(), shares, share_count: 0, claimants: BTreeSet::new() }
+        Self {
+            size,
+            replicas: seat.replicas,
+            fields: fields.to_vec(),
+            shares,
+            share_count: 0,
+            claimants: BTreeSet::new(),
+        }
     }
 
     pub fn fits(&self, seat: Seat, fields: &[String]) -> bool {

@@ -6,7 +6,7 @@ use headrace_protocol::{Result, RowId, error};
 use super::marks::Marks;
 use super::queue::{Queue, Rule, Waiter, Want};
 use super::serving::Lease;
-use super::split::Split;
+use super::split::{Size, Split};
 use crate::rows::Table;
 
 /// A bound on staleness makes a new rule at each step, and the old ones are not asked for again.
@@ -59,16 +59,21 @@ impl Task {
         self.queues.retain(|queue| !queue.waiters.is_empty() || queue.last_serial > newest_dropped);
     }
 
-    /// A job that restarts with other ranks gets the rows that were kept for the old ones.
-    pub fn admit(&mut self, seat: Seat, fields: &[String], table: &Table) -> Result<()> {
+    /// A job that restarts with other ranks, or another size of batch, gets the rows that were kept for the old one.
+    pub fn admit(&mut self, seat: Seat, size: Size, fields: &[String], table: &Table) -> Result<()> {
+        let is_awaited = self.has_seated_waiters();
+        let is_resized = self.split.as_mut().is_some_and(|split| std::mem::replace(&mut split.size, size) != size);
         match &self.split {
-            Some(split) if split.fits(seat, fields) => return Ok(()),
-            Some(split) if split.is_held() || self.has_seated_waiters() => {
+            Some(split) if split.fits(seat, fields) && !(is_resized && split.is_abandoned() && !is_awaited) => {
+                return Ok(());
+            }
+            Some(split) if split.is_held() || is_awaited => {
                 return Err(error!(InvalidInput, "the task is being split among {}", split.describe()));
             }
-            _ => self.dissolve_split(table),
+            _ => {}
         }
-        self.split = Some(Split::new(seat, fields));
+        self.dissolve_split(table);
+        self.split = Some(Split::new(seat, size, fields));
         Ok(())
     }
 
@@ -95,12 +100,18 @@ impl Task {
     /// Keeps ready rows from all other consumers of the task.
     pub fn hold(&mut self, rows: &[RowId]) {
         self.marks.leased.extend(rows);
+        self.marks.deliveries += 1;
         self.withdraw(rows);
     }
 
     pub fn consume(&mut self, rows: &[RowId]) {
         rows.iter().for_each(|&row| self.marks.consume(row));
         self.withdraw(rows);
+    }
+
+    pub fn unconsume(&mut self, rows: &[RowId], table: &Table) {
+        let marked: Vec<_> = rows.iter().copied().filter(|&row| self.marks.acknowledged.remove(row)).collect();
+        self.reconsider(&marked, false, table);
     }
 
     pub fn forget(&mut self, rows: &[RowId]) {

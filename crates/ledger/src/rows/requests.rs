@@ -78,9 +78,10 @@ impl Ledger {
         let counted = table.groups.iter().map(|(label, members)| {
             (members.first(), label, members.iter().filter(|&&row| ready.contains(row)).count() as u64)
         });
-        let mut incomplete: Vec<_> = counted.filter(|&(_, _, count)| count < request.group_size).collect();
+        let mut incomplete: Vec<_> =
+            counted.filter(|&(_, _, count)| count == 0 || count % request.group_size != 0).collect();
         incomplete.sort_unstable();
-        let counts = incomplete.iter().map(|&(_, _, count)| count).collect();
+        let counts = incomplete.iter().map(|&(_, _, count)| count % request.group_size).collect();
         Ok(Groups { labels: incomplete.iter().map(|(_, label, _)| label).collect(), counts })
     }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use headrace_protocol::messages::{Fetch, SampleBooks, Sampler, SamplerKind};
-use headrace_protocol::{Result, RowId, Ticket, ensure};
+use headrace_protocol::{Result, RowId, Ticket, ensure, error};
 
 use super::describe;
 use crate::balance;
 use crate::consume::{Task, Want};
+use crate::desk::Claim;
 use crate::rows::{Scalar, Table};
 use crate::shared::Shared;
 
@@ -61,10 +62,14 @@ pub struct Samples {
 }
 
 impl Samples {
-    /// Forgets batches whose rows are all gone.
+    /// Empties the batches whose rows are all gone. They stay known, so that a process which comes late for one is told
+    /// so, and does not get other rows than its peers did.
     pub fn sweep(&mut self, table: &Table) {
-        if table.rows.is_empty() || self.cache.len() > 2 * self.size_after_sweep {
-            self.cache.retain(|_, sample| sample.is_alive(table));
+        if self.cache.len() > 2 * self.size_after_sweep {
+            self.cache
+                .values_mut()
+                .filter(|sample| !sample.is_alive(table))
+                .for_each(|sample| sample.rows = Vec::new());
             self.size_after_sweep = self.cache.len();
         }
     }
@@ -92,9 +97,8 @@ impl Samples {
         Self { cache: samples.collect(), size_after_sweep: 0 }
     }
 
-    /// A batch index may be used again once its rows have been cleared.
-    fn recall(&mut self, key: &SampleKey, table: &Table) -> Option<Vec<RowId>> {
-        let sample = self.cache.get_mut(key).filter(|sample| sample.is_alive(table))?;
+    fn recall(&mut self, key: &SampleKey) -> Option<Vec<RowId>> {
+        let sample = self.cache.get_mut(key)?;
         sample.promised_to = None;
         Some(sample.rows.clone())
     }
@@ -138,6 +142,12 @@ pub fn is_futile(sampler: &Sampler, fetch: &Fetch) -> bool {
     }
 }
 
+/// For a batch that no sampler has cached. A cached one stays consumed, since its rank gets it by asking again.
+pub fn note_fetched(ticket: Ticket, fetch: &Fetch, rows: Vec<RowId>, shared: &mut Shared) {
+    let (partition, task) = (fetch.partition.clone(), fetch.task.clone());
+    shared.desk.open(ticket, Claim::Fetched { partition, task, rows }, None);
+}
+
 impl Task {
     /// Returns whether the fetch was answered.
     pub fn try_fetch(
@@ -158,12 +168,31 @@ impl Task {
         let sampler = shared.settings.sampler;
         let rows = check(&sampler, fetch).map(|()| self.sample(queue, &sampler, fetch, table, samples)).transpose();
         let Some(rows) = rows else { return false };
-        let reply = rows.and_then(|rows| {
-            let described = describe(table, &rows, &fetch.fields, true, shared)?;
-            self.consume(&rows);
-            Ok(described)
+        let outcome = rows.and_then(|rows| {
+            if rows.is_empty() || !rows.iter().all(|&row| table.ids.contains(row)) {
+                // The rest may have been promised to this rank.
+                if sampler.kind() == SamplerKind::Balanced {
+                    self.let_go(&rows.into_iter().filter(|&row| table.ids.contains(row)).collect::<Vec<_>>(), table);
+                }
+                return Err(error!(
+                    NotFound,
+                    "rows of that batch_index have been cleared; use another, or clear_partition"
+                ));
+            }
+            Ok((describe(table, &rows, &fetch.fields, true, shared)?, rows))
         });
-        shared.desk.answer(ticket, reply);
+        match outcome {
+            Ok((described, rows)) => {
+                self.consume(&rows);
+                shared.desk.answer(ticket, described);
+                let is_cached = sampler.kind() == SamplerKind::Balanced
+                    || (sampler.kind() != SamplerKind::Sequential && fetch.rank.is_some());
+                if !is_cached {
+                    note_fetched(ticket, fetch, rows, shared);
+                }
+            }
+            Err(refusal) => shared.desk.answer(ticket, refusal),
+        }
         true
     }
 
@@ -182,7 +211,7 @@ impl Task {
             _ => (1, fetch.rank, fetch.batch_index),
         };
         let key_of = |rank| (fetch.cache_name.as_ref().unwrap_or(&fetch.task).clone(), batch_index, rank);
-        if let Some(rows) = rank.and_then(|rank| samples.recall(&key_of(rank), table)) {
+        if let Some(rows) = rank.and_then(|rank| samples.recall(&key_of(rank))) {
             return Some(rows);
         }
 
@@ -210,7 +239,7 @@ impl Task {
                 self.reconsider(&rows, false, table);
             }
         }
-        samples.recall(&key_of(rank?), table)
+        samples.recall(&key_of(rank?))
     }
 }
 

@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 
 use headrace_protocol::messages::{Described, Question, Topic, Verdict};
-use headrace_protocol::{Error, Result, Ticket, ensure, error};
+use headrace_protocol::{Error, Result, RowId, Ticket, ensure, error};
 
+use super::built_in::note_fetched;
 use super::describe;
 use crate::Ledger;
 use crate::consume::{Queue, Want};
 use crate::desk::Claim;
 use crate::partition::Partition;
+use crate::rows::Table;
 
 pub enum Item {
     Sample(Ticket),
@@ -31,11 +33,18 @@ struct Asked {
     number: u64,
     /// Of whoever waits for the answer.
     ticket: Option<Ticket>,
+    /// The partition and the task, if the sampler may cache its choice for a rank.
+    cached_in: Option<(String, String)>,
     deadline_ms: u64,
 }
 
 pub fn no_host() -> Error {
     error!(Unavailable, "the process that ran the sampler is gone")
+}
+
+fn stored(mut rows: Vec<RowId>, table: &Table) -> Vec<RowId> {
+    rows.retain(|&row| table.ids.contains(row));
+    rows
 }
 
 impl Host {
@@ -88,20 +97,30 @@ impl Ledger {
                 }
             };
             let deadline_ms = self.shared.desk.deadline_in(self.shared.settings.sampler.call_time_max_ms);
-            self.shared.host.asked = Some(Asked { number: question.number, ticket, deadline_ms });
+            let fetch = &question.fetch;
+            let cached_in = fetch.rank.map(|_| (fetch.partition.clone(), fetch.task.clone()));
+            self.shared.host.asked = Some(Asked { number: question.number, ticket, cached_in, deadline_ms });
             self.shared.desk.answer(host, Question { topic: topic.into(), ..question });
         }
     }
 
     pub(crate) fn hear_verdict(&mut self, verdict: Verdict) -> Result<()> {
         let asked = self.shared.host.asked.take_if(|asked| asked.number == verdict.number);
-        let Some(ticket) = asked.ok_or_else(|| error!(Deadline, "the sampler answered too late"))?.ticket else {
-            return Ok(());
-        };
+        let asked = asked.ok_or_else(|| error!(Deadline, "the sampler answered too late"))?;
+        let Some(ticket) = asked.ticket else { return Ok(()) };
         match (verdict.failure.as_ref(), self.shared.desk.get(ticket)) {
             (Some(failure), _) => self.refuse(ticket, error!(InvalidInput, "the sampler failed: {failure}")),
             (None, Some(&Claim::CutPending { with_cells })) => self.make_cut(ticket, with_cells, Some(verdict.state)),
-            (None, _) => _ = self.carry_out(ticket, verdict),
+            (None, Some(_)) => _ = self.carry_out(ticket, verdict),
+            // The fetch was cancelled, but its rank will get these rows when it asks again, so no other may.
+            (None, None) => {
+                if let Some((name, task)) = asked.cached_in
+                    && let Some(Partition { tasks, table, .. }) = self.partitions.get_mut(&name)
+                {
+                    tasks.entry(task).or_default().consume(&stored(verdict.consumed, table));
+                    self.settle(&name);
+                }
+            }
         }
         Ok(())
     }
@@ -171,9 +190,11 @@ impl Ledger {
             false => describe(table, &verdict.sampled, &fetch.fields, true, &self.shared),
         };
 
+        let (fetch, mut consumed) = (fetch.clone(), Vec::new());
         let batch_index = fetch.batch_index;
         if reply.is_ok() && !verdict.sampled.is_empty() {
-            task.consume(&verdict.consumed.into_iter().filter(|&row| table.ids.contains(row)).collect::<Vec<_>>());
+            consumed = stored(verdict.consumed, table);
+            task.consume(&consumed);
             *version = self.shared.serial();
             // The sampler may now have a batch cached for those that wait for the same step.
             for waiter in task.queues.iter_mut().flat_map(|queue| queue.waiters.values_mut()) {
@@ -187,6 +208,9 @@ impl Ledger {
         }
         self.release(ticket, false);
         self.shared.desk.answer(ticket, reply);
+        if fetch.rank.is_none() && !consumed.is_empty() {
+            note_fetched(ticket, &fetch, consumed, &mut self.shared);
+        }
         Some(())
     }
 }

@@ -49,7 +49,8 @@ pub struct Configure {
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Govern {}
 
-/// Has the sampler choose among the rows that are ready for a task. It marks them consumed at once, with no lease.
+/// Has the sampler choose among the rows that are ready for a task. They are consumed at once, unless the
+/// request is then released as never having been delivered.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Fetch {
     #[prost(string, tag = "1")]

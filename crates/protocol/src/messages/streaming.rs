@@ -205,7 +205,7 @@ pub struct ListSetAside {
     pub retry: bool,
 }
 
-/// Asks for the groups that have fewer than `group_size` rows with all of `fields`.
+/// Asks for the groups whose rows with all of `fields` are no whole, positive multiple of `group_size`.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct ListGroups {
     #[prost(string, tag = "1")]
@@ -221,7 +221,7 @@ pub struct ListGroups {
 pub struct Groups {
     #[prost(message, required, tag = "1")]
     pub labels: Blobs,
-    /// How many rows of each have the fields.
+    /// How many such rows each has left over.
     #[prost(uint64, repeated, tag = "2")]
     pub counts: Vec<u64>,
 }

@@ -142,7 +142,8 @@ impl World {
             (encode_group(Some(group)), ready.count() as u64)
         });
         let listed: Vec<_> = labels.iter().unwrap().map(<[u8]>::to_vec).zip(counts).collect();
-        assert_eq!(listed, counted.filter(|&(_, count)| count < GROUP_SIZE).collect::<Vec<_>>());
+        let incomplete = counted.filter(|&(_, count)| count == 0 || count % GROUP_SIZE != 0);
+        assert_eq!(listed, incomplete.map(|(label, count)| (label, count % GROUP_SIZE)).collect::<Vec<_>>());
     }
 
     pub fn replace_unit(&mut self) {
