@@ -19,7 +19,7 @@ def test_importing_beside_transferqueue_says_how_to_mend_it(tmp_path, package):
 
     assert complaints() == ""
     (tmp_path / "transferqueue-0.1.11.dist-info").mkdir()
-    assert "pip uninstall -y TransferQueue" in complaints()
+    assert "pip uninstall TransferQueue" in complaints()
 
 
 def test_files_that_an_uninstall_took_along_are_missed(tmp_path, monkeypatch):

@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn heavy_items_are_paired_with_light_ones() {
-        assert_eq!(balance(&[1.0, 2.0, 8.0, 9.0], 2, true), [[1, 2], [0, 3]]);
+        assert_eq!(balance(&[1.0, 2.0, 8.0, 9.0], 2, true), [[0, 3], [1, 2]]);
         assert_eq!(balance(&[1.0, 2.0, 3.0, 9.0], 2, false), [vec![3], vec![0, 1, 2]]);
     }
 

@@ -133,7 +133,8 @@ impl World {
         self.settle(partition);
     }
 
-    /// A job of another shape is refused while the present one is at work, and replaces it otherwise.
+    /// A job of another shape is refused while the present one is at work, and replaces it otherwise. So does one
+    /// with another size of batch, once all of the old one's processes have gone.
     fn admit(&mut self, wish: &Wish) -> bool {
         let shape = |wish: &Wish| wish.seat.map(|seat| (seat.ranks, seat.replicas, wish.rule.fields.clone()));
         let clashes = |other: &Wish| {
@@ -143,6 +144,13 @@ impl World {
         let is_busy = self.waiters(wish.topic()).any(|claim| clashes(&claim.wish))
             || old_shares.any(|share| share.any(|progress| matches!(progress, Progress::Held(_))));
         self.shares.retain(|share| is_busy || !clashes(&share.wish));
+        if wish.seat.is_some() {
+            let size = format!("{:?}", (wish.rows, wish.tokens_max, wish.rule.group_size));
+            let is_resized = self.sizes.insert(wish.topic(), size.clone()) != Some(size);
+            let has_job = self.claimants.iter().any(|&(partition, task, _)| (partition, task) == wish.topic())
+                || self.waiters(wish.topic()).any(|claim| claim.wish.seat.is_some());
+            self.shares.retain(|share| has_job || !is_resized || share.wish.topic() != wish.topic());
+        }
         !is_busy
     }
 

@@ -39,6 +39,8 @@ struct World {
     shares: Vec<Share>,
     /// The partition, task and connection of each process that has had a share since there last were none.
     claimants: BTreeSet<(Name, Name, u64)>,
+    /// Of each task's last take by a rank.
+    sizes: std::collections::BTreeMap<(Name, Name), String>,
     /// What the live unit holds, going by the orders that it was given.
     space: BTreeSet<Byte>,
     checkpoint: Option<checkpoints::Checkpoint>,
@@ -50,9 +52,22 @@ impl World {
         let mut bench = Bench::new();
         bench.ask(Configure { rows_max: Some(ROWS_MAX as u64), ..Configure::default() }).unwrap();
         let rules = (0..dice.one_to(4)).map(|_| Rule::random(&mut dice, &FIELDS, GROUP_SIZE)).collect();
-        let (store, claims, shares, claimants, space) = Default::default();
+        let (store, claims, shares, claimants, sizes, space) = Default::default();
         let followers = PARTITIONS.map(|partition| Follower::new(partition, &mut bench));
-        Self { dice, bench, rules, store, next_row: 0, claims, shares, claimants, space, checkpoint: None, followers }
+        Self {
+            dice,
+            bench,
+            rules,
+            store,
+            next_row: 0,
+            claims,
+            shares,
+            claimants,
+            sizes,
+            space,
+            checkpoint: None,
+            followers,
+        }
     }
 
     fn step(&mut self) {
