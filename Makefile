@@ -56,9 +56,9 @@ $(VENV)/has-pip:
 
 .PRECIOUS: $(VENV)/has-%
 $(VENV)/has-%: pyproject.toml | $(VENV)/has-pip
-	$(BIN)/pip install --progress-bar off --no-compile --group $*
+	$(BIN)/pip install --progress-bar off --group $*
 	touch $@
 
 $(NEWEST_TENSORDICT): pyproject.toml | $(VENV)/has-pip
 	rm -rf $@
-	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ tensordict 'pyvers>=0.2,<0.3'
+	$(BIN)/pip install --quiet --no-deps --target $@ tensordict 'pyvers>=0.2,<0.3'
