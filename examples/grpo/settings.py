@@ -15,4 +15,4 @@ MAX_STALENESS = 1  # updates by which a sample's weights may lag when it is trai
 LEARNING_RATE = 5e-5
 CLIP_RANGE = 0.2
 KL_WEIGHT = 0.1
-SEED = 0
+SEED = 1
