@@ -8,7 +8,7 @@ from headrace import _native
 
 from . import sampler as built_in
 from ._sampler_host import SamplerHost
-from ._server_info import ZMQServerInfo, address_of, secret_of
+from ._server_info import ZMQServerInfo, connect_to
 from .sampler import BaseSampler
 
 TIMEOUT_VARIABLE = "TQ_CONTROLLER_GET_METADATA_TIMEOUT"
@@ -54,7 +54,7 @@ class Governor:
     @classmethod
     def claim(cls, controller: ZMQServerInfo, sampler: BaseSampler, polling_mode: bool) -> "Governor | None":
         """`None` if the controller has a live governor already."""
-        governor = cls(_native.connect(address_of(controller), secret_of(controller)).wait())
+        governor = cls(connect_to(controller))
         try:
             if governor.sampling.govern().wait():
                 governor._configure(sampler, polling_mode)

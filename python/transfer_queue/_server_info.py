@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from headrace import _native
+
 from .utils.enum_utils import Role
 
 _SECRET_MARK = "|"
@@ -45,3 +47,7 @@ def address_of(info: ZMQServerInfo) -> str:
 
 def secret_of(info: ZMQServerInfo) -> str | None:
     return str(info.id).partition(_SECRET_MARK)[2] or None
+
+
+def connect_to(controller: ZMQServerInfo) -> _native.Client:
+    return _native.connect(address_of(controller), secret_of(controller)).wait()  # type: ignore[no-any-return]

@@ -14,7 +14,7 @@ from ._client_operations import Operations
 from ._key_operations import Keys, list_keys
 from ._legacy import wiring
 from ._parsing import DataParser
-from ._server_info import ZMQServerInfo, address_of, secret_of
+from ._server_info import ZMQServerInfo, address_of, connect_to, secret_of
 from .storage.managers import AsyncSimpleStorageManager
 from .utils.common import limit_pytorch_auto_parallel_threads
 from .utils.zmq_utils import process_zmq_server_info
@@ -47,7 +47,7 @@ class AsyncTransferQueueClient:
 
     @functools.cached_property
     def _native(self) -> _native.Client:
-        return _native.connect(address_of(self._controller), secret_of(self._controller)).wait()  # type: ignore[no-any-return]
+        return connect_to(self._controller)
 
     @functools.cached_property
     def _operations(self) -> Operations:

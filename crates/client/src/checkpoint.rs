@@ -97,7 +97,7 @@ impl Load {
     pub fn stage(&self, chunk: Chunk, parts: Vec<Bytes>) -> Call<()> {
         let Self { session, staging } = self.clone();
         Call::new(async move {
-            let length = chunk.columns.iter().fold(0u64, |total, it| total.saturating_add(it.cells.total_bytes()));
+            let length = WrittenColumn::total_bytes(&chunk.columns);
             let stage = |unit, allocation| Stage { load: staging.request, chunk, unit, allocation };
             session.store(parts, length, Duration::ZERO, stage).await.map(drop).map_err(explain_lack_of_room)
         })

@@ -47,7 +47,7 @@ pub fn await_answer<Q: Query<Answer: Send> + Send + 'static>(client: &Client, qu
 pub fn fetch(client: &Client, request: Fetch) -> Call<(Described, Lease)> {
     client.call(|session| async move {
         let (described, hold) = session.controller.hold(request).await?;
-        Ok((described, Lease(Uninherited::new(Mutex::new(Some(hold))))))
+        Ok((described, Lease::new(hold)))
     })
 }
 
@@ -101,7 +101,7 @@ pub fn take(client: &Client, mut request: Take) -> Call<(RowList, Vec<Gathered>,
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
                 }
-                columns => return Ok((rows, columns?, Lease(Uninherited::new(Mutex::new(Some(hold)))))),
+                columns => return Ok((rows, columns?, Lease::new(hold))),
             }
         }
     })
@@ -111,6 +111,10 @@ pub fn take(client: &Client, mut request: Take) -> Call<(RowList, Vec<Gathered>,
 pub struct Lease(Uninherited<Mutex<Option<Hold>>>);
 
 impl Lease {
+    fn new(hold: Hold) -> Self {
+        Self(Uninherited::new(Mutex::new(Some(hold))))
+    }
+
     /// The consumer has got the rows. Only from now on does a release count as an attempt that failed.
     pub fn note_delivery(&self) {
         if let Some(hold) = self.0.get() {

@@ -32,10 +32,6 @@ impl Blobs {
         }))
     }
 
-    pub fn total_bytes(&self) -> usize {
-        self.data.len()
-    }
-
     /// The blobs as keys: text, within the size limit.
     pub fn keys(&self) -> Result<Vec<&str>> {
         let checked = self.iter()?.enumerate().map(|(row, key)| {

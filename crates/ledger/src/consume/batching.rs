@@ -93,7 +93,7 @@ fn count_tokens(take: &Take, parcel: &Parcel, table: &Table) -> Result<u64> {
 
 fn tokens_of_row(take: &Take, id: RowId, table: &Table) -> Result<u64> {
     let row = &table.rows[&id];
-    let name = || row.key.as_ref().map_or_else(|| format!("row {id}"), |key| format!("key {key:?}"));
+    let name = || row.name(id);
     if let Some(entry) = &take.token_tag {
         let tokens = Scalar::in_tag(row.tag(), entry).and_then(|value| value.as_float()).filter(|&count| count >= 0.0);
         let refusal = || error!(InvalidInput, "the tag of {} has no count of tokens in {entry:?}", name());

@@ -87,10 +87,7 @@ impl<'a> Picked<'a> {
     }
 
     fn name_of(&self, position: usize) -> String {
-        match &self.rows[position].key {
-            Some(key) => format!("key {key:?}"),
-            None => format!("row {}", self.ids[position]),
-        }
+        self.rows[position].name(self.ids[position])
     }
 }
 

@@ -49,6 +49,11 @@ impl Row {
         first..first.saturating_add(self.put_size.into())
     }
 
+    /// For a message about this row, whose id is `id`.
+    pub fn name(&self, id: RowId) -> String {
+        self.key.as_ref().map_or_else(|| format!("row {id}"), |key| format!("key {key:?}"))
+    }
+
     pub fn take_cells(&mut self) -> Vec<Cell> {
         std::mem::take(&mut self.cells)
     }

@@ -65,6 +65,12 @@ impl Table {
         }
     }
 
+    /// Those of the ids that name rows.
+    pub fn stored(&self, mut ids: Vec<RowId>) -> Vec<RowId> {
+        ids.retain(|&id| self.ids.contains(id));
+        ids
+    }
+
     /// The id of each row, or `None` where there is no such row.
     pub fn look_up(&self, rows: &Rows, history: &History) -> Result<Vec<Option<RowId>>> {
         let by_key = rows.keys.keys()?.into_iter().map(|key| self.ids_by_key.get(key).copied());

@@ -172,7 +172,7 @@ impl Task {
             if rows.is_empty() || !rows.iter().all(|&row| table.ids.contains(row)) {
                 // The rest may have been promised to this rank.
                 if sampler.kind() == SamplerKind::Balanced {
-                    self.let_go(&rows.into_iter().filter(|&row| table.ids.contains(row)).collect::<Vec<_>>(), table);
+                    self.let_go(&table.stored(rows), table);
                 }
                 return Err(error!(
                     NotFound,
@@ -235,8 +235,7 @@ impl Task {
             let rows = bin.iter().flat_map(|&position| groups[position]).copied().collect();
             let replaced = samples.cache.insert(key_of(rank), Sample { rows, promised_to: Some(fetch.task.clone()) });
             if let Some(Sample { rows, promised_to: Some(_) }) = replaced {
-                self.marks.unlease(&rows);
-                self.reconsider(&rows, false, table);
+                self.let_go(&rows, table);
             }
         }
         samples.recall(&key_of(rank?))

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use headrace_protocol::messages::{Described, Question, Topic, Verdict};
-use headrace_protocol::{Error, Result, RowId, Ticket, ensure, error};
+use headrace_protocol::{Error, Result, Ticket, ensure, error};
 
 use super::built_in::note_fetched;
 use super::describe;
@@ -11,7 +11,6 @@ use crate::Ledger;
 use crate::consume::{Queue, Want};
 use crate::desk::Claim;
 use crate::partition::Partition;
-use crate::rows::Table;
 
 pub enum Item {
     Sample(Ticket),
@@ -40,11 +39,6 @@ struct Asked {
 
 pub fn no_host() -> Error {
     error!(Unavailable, "the process that ran the sampler is gone")
-}
-
-fn stored(mut rows: Vec<RowId>, table: &Table) -> Vec<RowId> {
-    rows.retain(|&row| table.ids.contains(row));
-    rows
 }
 
 impl Host {
@@ -117,7 +111,7 @@ impl Ledger {
                 if let Some((name, task)) = asked.cached_in
                     && let Some(Partition { tasks, table, .. }) = self.partitions.get_mut(&name)
                 {
-                    tasks.entry(task).or_default().consume(&stored(verdict.consumed, table));
+                    tasks.entry(task).or_default().consume(&table.stored(verdict.consumed));
                     self.settle(&name);
                 }
             }
@@ -146,11 +140,17 @@ impl Ledger {
     /// Fails a request, if it is still one that waits on the host.
     fn refuse(&mut self, ticket: Ticket, refusal: Error) {
         let waits_on_host = matches!(self.shared.desk.get(ticket), Some(Claim::CutPending { .. } | Claim::Consulting))
-            || self.present(ticket, &mut Question::default()).is_some();
+            || self.is_fetching(ticket);
         if waits_on_host {
             self.release(ticket, false);
             self.shared.desk.answer(ticket, refusal);
         }
+    }
+
+    fn is_fetching(&mut self, ticket: Ticket) -> bool {
+        let Some(Claim::Waiting { partition, task, serial }) = self.shared.desk.get(ticket) else { return false };
+        let queue = self.partitions.get_mut(partition).and_then(|it| it.tasks.get_mut(task)?.queue_of(*serial));
+        queue.is_some_and(|queue| queue.rule.is_for_fetches)
     }
 
     /// Fills in a question about a fetch, if that is still waiting.
@@ -193,7 +193,7 @@ impl Ledger {
         let (fetch, mut consumed) = (fetch.clone(), Vec::new());
         let batch_index = fetch.batch_index;
         if reply.is_ok() && !verdict.sampled.is_empty() {
-            consumed = stored(verdict.consumed, table);
+            consumed = table.stored(verdict.consumed);
             task.consume(&consumed);
             *version = self.shared.serial();
             // The sampler may now have a batch cached for those that wait for the same step.

@@ -28,6 +28,12 @@ pub struct WrittenColumn {
     pub ragged_axis: Option<u32>,
 }
 
+impl WrittenColumn {
+    pub fn total_bytes(columns: &[Self]) -> u64 {
+        columns.iter().fold(0, |total, column| total.saturating_add(column.cells.total_bytes()))
+    }
+}
+
 /// Makes a put's keys, cells and tags visible, all at once.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Publish {
@@ -86,7 +92,7 @@ impl Publish {
     }
 
     pub fn total_bytes(&self) -> u64 {
-        self.columns.iter().fold(0, |total, column| total.saturating_add(column.cells.total_bytes()))
+        WrittenColumn::total_bytes(&self.columns)
     }
 
     /// Checks all that does not depend on the stored state.

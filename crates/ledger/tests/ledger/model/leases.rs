@@ -147,8 +147,7 @@ impl World {
         if wish.seat.is_some() {
             let size = format!("{:?}", (wish.rows, wish.tokens_max, wish.rule.group_size));
             let is_resized = self.sizes.insert(wish.topic(), size.clone()) != Some(size);
-            let has_job = self.claimants.iter().any(|&(partition, task, _)| (partition, task) == wish.topic())
-                || self.waiters(wish.topic()).any(|claim| claim.wish.seat.is_some());
+            let has_job = self.has_job(wish.topic());
             self.shares.retain(|share| has_job || !is_resized || share.wish.topic() != wish.topic());
         }
         !is_busy

@@ -25,11 +25,15 @@ impl World {
         self.claims.retain(|claim| claim.ticket != ticket);
     }
 
+    /// Whether a process of a split job is still there.
+    pub fn has_job(&self, topic: (Name, Name)) -> bool {
+        self.claimants.iter().any(|&(partition, task, _)| (partition, task) == topic)
+            || self.waiters(topic).any(|claim| claim.wish.seat.is_some())
+    }
+
     fn serve_one(&mut self, topic: (Name, Name)) -> bool {
         let waiters: Vec<_> = self.waiters(topic).cloned().collect();
-        let has_job = self.claimants.iter().any(|&(partition, task, _)| (partition, task) == topic)
-            || waiters.iter().any(|claim| claim.wish.seat.is_some());
-        if !has_job && !waiters.is_empty() && self.shares_of(topic).next().is_some() {
+        if !self.has_job(topic) && !waiters.is_empty() && self.shares_of(topic).next().is_some() {
             self.shares.retain(|share| share.wish.topic() != topic);
             return true;
         }
