@@ -5,6 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
+from ._stubs.metrics import *  # noqa: F403
+from ._stubs.staging import *  # noqa: F403
+from ._stubs.swap import *  # noqa: F403
+
 VERSION: str
 PUT_TIMEOUT: float
 TAKE_TIMEOUT: float

@@ -20,6 +20,12 @@ enum Command {
     Serve(serve::Arguments),
     /// Show a deployment's storage units, partitions and tasks
     Status(status::Arguments),
+    #[command(flatten)]
+    Observe(headrace_observe::Command),
+    #[command(flatten)]
+    Replay(headrace_replay::Command),
+    #[command(flatten)]
+    Disk(headrace_disk_bench::Command),
 }
 
 /// Has the servers in this process write their warnings to stderr, and if `is_verbose` their other news.
@@ -37,6 +43,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match Command::try_parse_from(arguments) {
         Ok(Command::Serve(arguments)) => serve::run(arguments),
         Ok(Command::Status(arguments)) => status::run(&arguments),
+        Ok(Command::Observe(command)) => command.run(),
+        Ok(Command::Replay(command)) => command.run(),
+        Ok(Command::Disk(command)) => command.run(),
         Err(usage) => {
             _ = usage.print();
             return usage.exit_code() as u8;

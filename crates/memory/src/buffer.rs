@@ -96,6 +96,17 @@ pub struct Piece {
 }
 
 impl Piece {
+    pub fn length(&self) -> usize {
+        self.range.len()
+    }
+
+    /// Cuts off the first `length` bytes, and returns them.
+    pub fn split_to(&mut self, length: usize) -> Self {
+        assert!(length <= self.range.len());
+        self.range.start += length;
+        Self { buffer: Arc::clone(&self.buffer), range: self.range.start - length..self.range.start }
+    }
+
     /// Takes in `next` if it starts where this piece ends, and otherwise gives it back.
     pub fn join(&mut self, next: Self) -> Option<Self> {
         if !Arc::ptr_eq(&self.buffer, &next.buffer) || self.range.end != next.range.start {

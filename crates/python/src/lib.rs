@@ -10,16 +10,20 @@ mod hooks;
 mod loans;
 mod mailbox;
 mod memory;
+mod metrics;
 mod rows;
 mod sampling;
 mod server;
+mod staging;
 mod streaming;
+mod swap;
 mod tags;
 
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
     use headrace::raw::{PUT_TIMEOUT as PUT, TAKE_TIMEOUT as TAKE};
     use headrace_protocol::{Kind, Layout};
+    use pyo3::prelude::*;
 
     #[pymodule_export]
     use crate::{
@@ -37,6 +41,13 @@ mod _native {
         streaming::{Lease, Streaming},
         tags::Tags,
     };
+
+    #[pymodule_init]
+    fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::metrics::register(module)?;
+        crate::staging::register(module)?;
+        crate::swap::register(module)
+    }
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

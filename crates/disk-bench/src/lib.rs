@@ -1,0 +1,12 @@
+//! Measures and tunes Headrace's disk engine.
+
+use headrace_protocol::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        match self {}
+    }
+}

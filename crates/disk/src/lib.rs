@@ -1,0 +1,1 @@
+//! Headrace's direct I/O engine.

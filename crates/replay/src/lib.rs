@@ -1,0 +1,12 @@
+//! Replays request traces against Headrace.
+
+use headrace_protocol::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        match self {}
+    }
+}

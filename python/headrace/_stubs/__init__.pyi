@@ -1,0 +1,1 @@
+"""Parts of `_native.pyi`."""
