@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use headrace_net::{Dialed, Dialer, Token, random};
 use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
 use headrace_protocol::messages::{Directory, Done, Introduce, Query, Reply, Request, Service};
 use headrace_protocol::{AllocationId, Error, ErrorKind, Result, UnitId, ensure, error};
 
 use crate::connection::Connection;
+use crate::raw::UnitStatus;
 use crate::runtime::notice_cancellation;
 use crate::unit::{Reservation, Unit};
 
@@ -20,6 +22,8 @@ use crate::unit::{Reservation, Unit};
 const DIRECTORY_AGE_MAX: Duration = Duration::from_secs(1);
 /// A put that waits for room waits on one unit, and looks at the others this often.
 const WAIT_ON_ONE_UNIT_MAX: Duration = Duration::from_millis(250);
+/// How long a unit may take to say what it holds, before it is reported as silent.
+const MEASURING_TIME_MAX: Duration = Duration::from_secs(2);
 
 pub struct Session {
     pub controller: Arc<Connection>,
@@ -90,6 +94,17 @@ impl Session {
         }
         known.as_of = Some(Instant::now());
         Ok(known.units.values().cloned().collect())
+    }
+
+    /// Asks all units at once, so that those that are silent delay the answer only once.
+    #[allow(dead_code, reason = "`raw` is about to use it")]
+    pub async fn measure_units(&self) -> Result<Vec<UnitStatus>> {
+        let units = self.fetch_units().await?.into_iter().map(|unit| async move {
+            let silent = |_| Err(error!(Unavailable, "no answer from {} for {MEASURING_TIME_MAX:?}", unit.address));
+            let usage = tokio::time::timeout(MEASURING_TIME_MAX, unit.measure()).await.unwrap_or_else(silent);
+            UnitStatus { id: unit.id, address: unit.address, capacity: unit.capacity, usage }
+        });
+        Ok(join_all(units).await)
     }
 
     /// Copies `parts`, which have `length` bytes, into a unit, and has the controller take them over by `request`.

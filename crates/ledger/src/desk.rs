@@ -90,6 +90,11 @@ impl Desk {
         self.claims.iter().map(|(&ticket, (claim, _))| (ticket, claim))
     }
 
+    /// Oldest first.
+    pub fn claims_of(&self, connection: u64) -> impl DoubleEndedIterator<Item = &Claim> {
+        self.claims.range(Ticket::all_of(connection)).map(|(_, (claim, _))| claim)
+    }
+
     pub fn tickets_of(&self, connection: u64) -> Vec<Ticket> {
         self.claims.range(Ticket::all_of(connection)).map(|(&ticket, _)| ticket).collect()
     }

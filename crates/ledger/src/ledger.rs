@@ -12,6 +12,7 @@ use crate::desk::Claim;
 use crate::partition::Partition;
 use crate::rows::Table;
 use crate::shared::Shared;
+use crate::statistics::{Census, Roles};
 
 /// Stands in for a partition that does not exist.
 static EMPTY_TABLE: LazyLock<Table> = LazyLock::new(Table::default);
@@ -22,6 +23,7 @@ pub struct Ledger {
     pub(crate) shared: Shared,
     /// The partitions whose rows have a time to live.
     pub(crate) expiring: BTreeSet<String>,
+    pub(crate) roles: Roles,
 }
 
 pub fn in_partition(name: &str) -> impl Fn(Error) -> Error {
@@ -33,7 +35,7 @@ impl Ledger {
     pub fn new(issuer: u64) -> Self {
         let mut shared = Shared::default();
         shared.history.issuer = issuer;
-        Self { partitions: IndexMap::new(), shared, expiring: BTreeSet::new() }
+        Self { partitions: IndexMap::new(), shared, expiring: BTreeSet::new(), roles: Roles::default() }
     }
 
     /// `None` if the reply, if there is to be one, comes out of [`drain_replies`](Self::drain_replies).
@@ -46,7 +48,7 @@ impl Ledger {
             return Some(reused.into());
         }
         match request {
-            Publish(publish) => Some(self.publish(&publish).into()),
+            Publish(publish) => Some(self.publish_for(ticket.connection, &publish).into()),
             Resolve(resolve) => {
                 let resolved = self.resolve(&resolve);
                 if resolve.keeps_cells && resolved.is_ok() {
@@ -87,7 +89,7 @@ impl Ledger {
             TurnPage(request) => Some(self.turn_page(earlier(request.cut)).into()),
             BeginLoad(_) => done(self.begin_load(ticket)),
             Stage(stage) => done(self.stage(earlier(stage.load), stage)),
-            Commit(commit) => done(self.commit(earlier(commit.load), commit)),
+            Commit(commit) => done(self.commit(earlier(commit.load), commit).map(|()| self.retake_census())),
             _ => Some(error!(InvalidInput, "a controller does not take that request").into()),
         }
     }
@@ -103,6 +105,7 @@ impl Ledger {
             }
         }
         self.lose_host(connection);
+        self.roles.forget(connection);
         self.shared.settings.governor.take_if(|governor| *governor == connection);
         affected.iter().for_each(|name| self.settle(name));
     }
@@ -137,6 +140,7 @@ impl Ledger {
         self.shared.units.leave(unit);
         for partition in self.partitions.values_mut() {
             let damaged = partition.table.note_losses(&self.shared.units);
+            partition.census.count_losses(damaged.iter().copied(), &partition.table, &self.shared.units);
             partition.reconsider(&damaged, false, &mut self.shared);
             partition.settle(&mut self.shared);
         }
@@ -240,6 +244,10 @@ impl Ledger {
             }
             Claim::Revoked(_) | Claim::Consulting | Claim::CutPending { .. } => None,
         }
+    }
+
+    fn retake_census(&mut self) {
+        self.partitions.values_mut().for_each(|it| it.census = Census::of(&it.table, &self.shared.units));
     }
 
     fn expiry_of(&self, name: &str) -> Option<u64> {

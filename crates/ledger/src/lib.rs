@@ -15,6 +15,7 @@ mod partition;
 mod rows;
 mod sampling;
 mod shared;
+mod statistics;
 mod units;
 
 pub use balance::balance;

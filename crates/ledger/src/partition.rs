@@ -10,6 +10,7 @@ use crate::feed::{Feed, Observer};
 use crate::rows::Table;
 use crate::sampling::Samples;
 use crate::shared::Shared;
+use crate::statistics::{Authors, Census};
 
 /// Every put updates every queue, so those that nobody has asked for lately are dropped, and rebuilt on demand.
 const IDLE_QUEUES_MAX: usize = 64;
@@ -30,6 +31,8 @@ pub struct Partition {
     pub observers: BTreeMap<Ticket, Observer>,
     /// Changes with the rows, and with what tasks have had of them.
     pub version: u64,
+    pub census: Census,
+    pub authors: Authors,
 }
 
 impl Partition {
@@ -47,9 +50,14 @@ impl Partition {
         !self.exists && self.feed.is_none() && self.observers.is_empty() && !self.tasks.values().any(Task::has_waiters)
     }
 
+    pub fn created_rows(&self) -> u64 {
+        self.table.rows.len() as u64 + self.census.removed_rows
+    }
+
     /// To be called with rows that were written.
     pub fn note_written(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
         self.feed.iter_mut().for_each(|feed| feed.note_written(rows, &self.table));
+        self.census.note_written(rows, &self.table, &shared.units);
         self.reconsider(rows, were_labelled, shared);
     }
 
@@ -64,7 +72,9 @@ impl Partition {
             return;
         }
         self.feed.iter_mut().for_each(|feed| feed.note_cleared(rows, &self.table));
-        shared.row_count -= self.table.remove(rows, &mut shared.units);
+        let count = self.table.remove(rows, &mut shared.units);
+        shared.row_count -= count;
+        self.census.note_removed(rows, count);
         self.tasks.values_mut().for_each(|task| task.forget(rows));
         self.tasks.retain(|_, task| !task.is_unused());
         self.samples.sweep(&self.table);
@@ -84,6 +94,7 @@ impl Partition {
     pub fn acknowledge(&mut self, lease: &Lease, connection: u64, shared: &mut Shared) {
         let Some(task) = self.tasks.get_mut(&lease.task) else { return };
         task.acknowledge(lease, connection, &self.table);
+        task.tally.note_acknowledged(shared.desk.now_ms);
         self.version = shared.serial();
         self.clear_finished(&lease.rows, shared);
     }
@@ -103,6 +114,7 @@ impl Partition {
             }
             self.version = shared.serial();
         }
+        self.tasks.values_mut().for_each(|task| task.tally.note_waiters(task.has_waiters(), shared.desk.now_ms));
         self.notify_observers(shared);
     }
 

@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use headrace_ledger::Ledger;
 use headrace_net::{Outbox, random};
-use headrace_protocol::messages::{Contact, Orders, Reply, Report, RequestBody, Units};
-use headrace_protocol::{Ticket, UnitId};
+use headrace_protocol::messages::{Contact, Orders, Reply, Report, RequestBody, Statistics, Units};
+use headrace_protocol::{Result, Ticket, UnitId};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
-use crate::session::{Clients, Handler};
+use crate::session::{Clients, Handler, Meter, resident_bytes};
 
 const SLEEP_MS_MAX: u64 = 60_000;
 
 pub struct Controller {
     state: Mutex<State>,
+    meter: Arc<Meter>,
     started: Instant,
     /// A deadline has come up that is earlier than the alarm.
     alarm_moved: Notify,
@@ -27,15 +28,23 @@ struct State {
     ledger: Ledger,
     clients: Clients,
     units: BTreeMap<UnitId, (Contact, UnboundedSender<Orders>)>,
+    units_lost: u64,
     /// When the clock will next look at the ledger.
     alarm_ms: u64,
 }
 
 impl Controller {
-    pub fn new() -> Arc<Self> {
+    pub fn new() -> Result<Arc<Self>> {
+        let meter = Meter::start("controller")?;
         let ledger = Ledger::new(u64::from_ne_bytes(random()).max(1));
-        let state = Mutex::new(State { ledger, clients: Clients::default(), units: BTreeMap::new(), alarm_ms: 0 });
-        Arc::new(Self { state, started: Instant::now(), alarm_moved: Notify::new() })
+        let state = Mutex::new(State {
+            ledger,
+            clients: Clients::metered(&meter),
+            units: BTreeMap::new(),
+            units_lost: 0,
+            alarm_ms: 0,
+        });
+        Ok(Arc::new(Self { state, meter, started: Instant::now(), alarm_moved: Notify::new() }))
     }
 
     /// Tells the ledger the time whenever one of its deadlines comes.
@@ -65,6 +74,7 @@ impl Controller {
     pub fn lose_unit(&self, unit: UnitId) {
         self.change(|state| {
             state.units.remove(&unit);
+            state.units_lost += 1;
             state.ledger.lose_unit(unit);
         });
     }
@@ -94,6 +104,10 @@ impl Controller {
 }
 
 impl Handler for Controller {
+    fn meter(&self) -> Option<&Meter> {
+        Some(&self.meter)
+    }
+
     fn connect(&self, connection: u64, outbox: Arc<Outbox>) {
         self.change(|state| state.clients.add(connection, outbox));
     }
@@ -103,6 +117,13 @@ impl Handler for Controller {
             RequestBody::Directory(_) => {
                 let contacts = state.units.iter().map(|(&unit, (contact, _))| (unit, contact.clone()));
                 Some(Units { contacts: contacts.collect() }.into())
+            }
+            RequestBody::Inspect(_) => {
+                let (operations, clients, units_lost) = (self.meter.read(), state.clients.count(), state.units_lost);
+                Some(
+                    Statistics { rss: resident_bytes(), operations, clients, units_lost, ..state.ledger.statistics() }
+                        .into(),
+                )
             }
             request => state.ledger.handle(ticket, request),
         })

@@ -24,13 +24,14 @@ pub struct LedgerThread {
 
 impl LedgerThread {
     /// The thread runs until the returned runtime is dropped.
-    pub fn start() -> io::Result<(Self, Runtime)> {
+    pub fn start() -> Result<(Self, Runtime)> {
         let runtime =
             Builder::new_multi_thread().worker_threads(1).thread_name("headrace-ledger").enable_all().build()?;
-        Ok((
-            Self { controller: Controller::new(), handle: runtime.handle().clone(), clients: Mutex::default() },
-            runtime,
-        ))
+        let controller = {
+            let _there = runtime.enter();
+            Controller::new()?
+        };
+        Ok((Self { controller, handle: runtime.handle().clone(), clients: Mutex::default() }, runtime))
     }
 
     /// Runs `work` there. If it panics, so does the caller.

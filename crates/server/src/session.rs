@@ -1,5 +1,9 @@
 //! What the controller and the unit share: reading a client's requests, and answering them now or later.
 
+mod meter;
+mod operations;
+mod periodic_log;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -9,6 +13,8 @@ use headrace_protocol::messages::{Done, Reply, Request, RequestBody};
 use headrace_protocol::{Error, Result, Ticket, error};
 use tokio::task::AbortHandle;
 
+pub use self::meter::{Meter, resident_bytes};
+
 /// A client that does not read its replies is not read from either, once this much is queued for it.
 const BACKLOG_BYTES_MAX: usize = 4 << 20;
 
@@ -17,6 +23,9 @@ pub trait Handler {
     /// `None` if the reply comes later, or never.
     fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply>;
     fn disconnect(&self, connection: u64);
+    fn meter(&self) -> Option<&Meter> {
+        None
+    }
 }
 
 pub fn unknown_request() -> Error {
@@ -40,6 +49,7 @@ pub async fn serve(handler: &Arc<impl Handler>, connection: u64, outbox: Arc<Out
         outbox.socket().await_hangup().await;
     }
     handler.disconnect(connection);
+    handler.meter().into_iter().for_each(|meter| meter.note_disconnection(connection));
     cause
 }
 
@@ -49,7 +59,7 @@ async fn answer_requests(handler: &Arc<impl Handler>, connection: u64, outbox: &
         while let Some((request, Request { body })) = inbox.pop()? {
             let reply = match body {
                 Some(RequestBody::Ping(_)) => Some(Done {}.into()),
-                Some(body) => handler.handle(Ticket { connection, request }, body),
+                Some(body) => handle(handler, Ticket { connection, request }, body),
                 None => Some(unknown_request().into()),
             };
             reply.into_iter().for_each(|reply| queue_reply(outbox, request, &reply));
@@ -61,6 +71,12 @@ async fn answer_requests(handler: &Arc<impl Handler>, connection: u64, outbox: &
         inbox.fill(outbox.socket()).await?;
         tokio::task::consume_budget().await;
     }
+}
+
+fn handle(handler: &Arc<impl Handler>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
+    let Some(meter) = handler.meter() else { return handler.handle(ticket, request) };
+    meter.note_request(ticket, &request);
+    handler.handle(ticket, request).inspect(|reply| meter.note_reply(ticket, reply))
 }
 
 /// A reply that is too long gives way to an error, upon which the client releases what the request holds.
@@ -75,9 +91,18 @@ fn queue_reply(outbox: &Outbox, request: u64, reply: &Reply) {
 pub struct Clients {
     outboxes: HashMap<u64, Arc<Outbox>>,
     timers: BTreeMap<Ticket, AbortHandle>,
+    meter: Option<Arc<Meter>>,
 }
 
 impl Clients {
+    pub fn metered(meter: &Arc<Meter>) -> Self {
+        Self { meter: Some(Arc::clone(meter)), ..Self::default() }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.outboxes.len() as u64
+    }
+
     pub fn add(&mut self, connection: u64, outbox: Arc<Outbox>) {
         self.outboxes.insert(connection, outbox);
     }
@@ -100,8 +125,10 @@ impl Clients {
     /// Answers a request that was left waiting.
     pub fn answer(&mut self, ticket: Ticket, reply: impl Into<Reply>) {
         self.stop_timer(ticket);
+        let reply = reply.into();
+        self.meter.iter().for_each(|meter| meter.note_reply(ticket, &reply));
         if let Some(outbox) = self.outboxes.get(&ticket.connection) {
-            queue_reply(outbox, ticket.request, &reply.into());
+            queue_reply(outbox, ticket.request, &reply);
             outbox.flush_now();
         }
     }

@@ -39,6 +39,11 @@ impl Marks {
         rows - &self.leased - &self.acknowledged - &self.set_aside
     }
 
+    /// How many of the rows failed in their last delivery.
+    pub fn count_failed(&self, rows: &[RowId]) -> u64 {
+        rows.iter().filter(|row| self.failures.contains_key(row)).count() as u64
+    }
+
     /// Ends a lease in success.
     pub fn succeed(&mut self, rows: &[RowId], uses_max: u64) {
         for &row in rows.iter().filter(|&&row| self.leased.remove(row)) {

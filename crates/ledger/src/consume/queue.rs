@@ -53,6 +53,16 @@ pub enum Want {
     },
 }
 
+impl Want {
+    /// The fewest rows that it would settle for.
+    pub fn rows_min(&self) -> u64 {
+        match self {
+            Self::Take(take) => take.rows_min(),
+            Self::Fetch { fetch, .. } => fetch.row_count,
+        }
+    }
+}
+
 pub struct Waiter {
     pub ticket: Ticket,
     pub timeout_ms: u64,

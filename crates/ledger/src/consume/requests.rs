@@ -39,11 +39,14 @@ impl Ledger {
     }
 
     pub(crate) fn enqueue(&mut self, name: &str, task: String, rule: Rule, waiter: Waiter) -> Result<()> {
+        self.roles.note(waiter.ticket.connection, name, &task);
         let (partition, shared) = self.open(name)?;
         let serial = shared.serial();
         let claim = Claim::Waiting { partition: name.into(), task: task.clone(), serial };
         shared.desk.open(waiter.ticket, claim, Some(waiter.timeout_ms));
-        if partition.tasks.entry(task).or_default().enqueue(rule, serial, waiter, &partition.table) {
+        let task = partition.tasks.entry(task).or_default();
+        task.tally.note_request(waiter.want.rows_min(), shared.desk.now_ms);
+        if task.enqueue(rule, serial, waiter, &partition.table) {
             partition.drop_idle_queues();
         }
         self.settle(name);

@@ -49,11 +49,15 @@ impl Task {
             let is_served = match &mut waiter.want {
                 Want::Take(take) => {
                     let outcome = self.try_take(index, take, is_first, ticket.connection, table, shared).transpose();
+                    if let Some(Ok(lease)) = &outcome {
+                        self.tally.redelivered_rows += self.marks.count_failed(&lease.rows);
+                    }
                     outcome.map(|outcome| deliver(ticket, take, outcome, table, shared)).is_some()
                 }
                 want => self.try_fetch(index, ticket, want, table, samples, shared),
             };
             if is_served {
+                self.tally.note_served();
                 return true;
             }
             let Queue { waiters, rule, .. } = &mut self.queues[index];

@@ -8,6 +8,7 @@ use super::queue::{Queue, Rule, Waiter, Want};
 use super::serving::Lease;
 use super::split::{Size, Split};
 use crate::rows::Table;
+use crate::statistics::Tally;
 
 /// A bound on staleness makes a new rule at each step, and the old ones are not asked for again.
 const IDLE_QUEUES_MAX: usize = 4;
@@ -17,6 +18,7 @@ pub struct Task {
     pub marks: Marks,
     pub queues: Vec<Queue>,
     pub split: Option<Split>,
+    pub tally: Tally,
 }
 
 impl Task {
@@ -105,7 +107,9 @@ impl Task {
     }
 
     pub fn consume(&mut self, rows: &[RowId]) {
+        let before = self.marks.acknowledged.len();
         rows.iter().for_each(|&row| self.marks.consume(row));
+        self.tally.note_fetched(self.marks.acknowledged.len() - before);
         self.withdraw(rows);
     }
 
@@ -121,7 +125,7 @@ impl Task {
 
     /// Keeps only the waiters.
     pub fn start_over(&mut self, table: &Table) {
-        self.marks = Marks::default();
+        (self.marks, self.tally.consumed_rows, self.tally.redelivered_rows) = Default::default();
         self.split.iter_mut().for_each(|split| _ = split.drain());
         self.rebuild_queues(table);
     }
@@ -159,7 +163,9 @@ impl Task {
     }
 
     fn succeed(&mut self, rows: &[RowId], lease: &Lease, table: &Table) {
+        let held = self.marks.leased.len();
         self.marks.succeed(rows, lease.terms.uses.unwrap_or(1));
+        self.tally.consumed_rows += held - self.marks.leased.len();
         self.reconsider(rows, false, table);
     }
 

@@ -7,5 +7,6 @@ mod malformed;
 mod model;
 mod pipeline;
 mod samplers;
+mod statistics;
 mod support;
 mod weights;

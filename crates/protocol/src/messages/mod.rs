@@ -5,6 +5,7 @@ mod controller;
 mod handshake;
 mod rows;
 mod sampling;
+mod statistics;
 mod streaming;
 mod unit;
 
@@ -13,6 +14,7 @@ pub use controller::*;
 pub use handshake::*;
 pub use rows::*;
 pub use sampling::*;
+pub use statistics::*;
 pub use streaming::*;
 pub use unit::*;
 
@@ -81,7 +83,7 @@ macro_rules! envelope {
 }
 
 envelope!(Request(RequestBody = "RequestBody",
-    "1,2,3,4,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,40,41,42,43,44,45,60,61,62,63,64,65,66,67,68,69,70,80,81,82,83,84") {
+    "1,2,3,4,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,40,41,42,43,44,45,60,61,62,63,64,65,66,67,68,69,70,80,81,82,83,84") {
     Hello = "1",
     Proof = "2",
     Ping = "3",
@@ -101,6 +103,7 @@ envelope!(Request(RequestBody = "RequestBody",
     ListSetAside = "22",
     ListGroups = "23",
     Follow = "24",
+    Inspect = "25",
     Reserve = "40",
     Pin = "41",
     Write = "42",
@@ -126,7 +129,7 @@ envelope!(Request(RequestBody = "RequestBody",
 });
 
 envelope!(Reply(ReplyBody = "ReplyBody",
-    "1,2,3,4,10,11,12,13,14,15,16,17,18,40,41,42,60,61,62,63,64,80,81") {
+    "1,2,3,4,10,11,12,13,14,15,16,17,18,19,40,41,42,60,61,62,63,64,80,81") {
     Failure = "1",
     Done = "2",
     Challenge = "3",
@@ -140,6 +143,7 @@ envelope!(Reply(ReplyBody = "ReplyBody",
     RowList = "16",
     Groups = "17",
     Changes = "18",
+    Statistics = "19",
     Reserved = "40",
     Pinned = "41",
     Usage = "42",
@@ -207,6 +211,7 @@ queries! {
     ListSetAside => RowList,
     ListGroups => Groups,
     Follow => Changes,
+    Inspect => Statistics,
     Configure => Done,
     Fetch => Described,
     Describe => Described,

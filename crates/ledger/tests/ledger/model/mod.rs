@@ -7,6 +7,7 @@ mod leases;
 mod rows;
 mod serving;
 mod state;
+mod statistics;
 
 use std::collections::BTreeSet;
 
@@ -96,6 +97,7 @@ impl World {
     fn check(&mut self) {
         self.check_space();
         self.check_summary();
+        self.check_statistics();
         for (index, partition) in PARTITIONS.into_iter().enumerate() {
             let listing = self.check_listing(partition);
             if self.dice.percent(30) {
