@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use headrace_memory::fork::Uninherited;
 use headrace_net::Token;
 use headrace_protocol::limits::{check_batch, check_name};
@@ -165,9 +165,10 @@ pub struct UnitStatus {
 pub fn status(client: &Client) -> Call<(Summary, Vec<UnitStatus>)> {
     client.call(|session| async move {
         let summary = session.controller.ask(Summarize {}).await?;
-        let units = session.fetch_units().await?.into_iter().map(|unit| async move {
-            UnitStatus { id: unit.id, address: unit.address, capacity: unit.capacity, usage: unit.measure().await }
-        });
-        Ok((summary, join_all(units).await))
+        Ok((summary, session.measure_units().await?))
     })
+}
+
+pub fn measure_units(client: &Client) -> Call<Vec<UnitStatus>> {
+    client.call(|session| async move { session.measure_units().await })
 }

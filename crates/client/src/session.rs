@@ -27,7 +27,7 @@ const MEASURING_TIME_MAX: Duration = Duration::from_secs(2);
 
 pub struct Session {
     pub controller: Arc<Connection>,
-    incarnation: u64,
+    pub incarnation: u64,
     address: SocketAddr,
     dialer: Dialer,
     directory: Mutex<Known>,
@@ -97,7 +97,6 @@ impl Session {
     }
 
     /// Asks all units at once, so that those that are silent delay the answer only once.
-    #[allow(dead_code, reason = "`raw` is about to use it")]
     pub async fn measure_units(&self) -> Result<Vec<UnitStatus>> {
         let units = self.fetch_units().await?.into_iter().map(|unit| async move {
             let silent = |_| Err(error!(Unavailable, "no answer from {} for {MEASURING_TIME_MAX:?}", unit.address));
