@@ -1,1 +1,23 @@
 //! Headrace's direct I/O engine.
+//!
+//! An [`Engine`] moves batches of [`Read`]s or [`Write`]s between memory and [`File`]s, through io_uring and past the
+//! page cache. Where the system refuses either, it takes one of the [`Fallbacks`] and gives the same results.
+
+mod buffer;
+mod engine;
+mod fallbacks;
+mod file;
+mod operation;
+mod plan;
+mod ring;
+mod settings;
+mod writing;
+
+pub use buffer::AlignedBuffer;
+pub use engine::{Engine, Read, Write};
+pub use fallbacks::Fallbacks;
+pub use file::{Access, File};
+pub use settings::Settings;
+
+/// A transfer whose address, offset and length are multiples of this goes to the device with no copy.
+pub const ALIGNMENT: usize = 4096;

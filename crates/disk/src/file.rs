@@ -1,0 +1,99 @@
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
+use rustix::io::Errno;
+
+use crate::ALIGNMENT;
+use crate::fallbacks::{self, Fallbacks};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Allows reading too. Creates the file for its owner alone, and never truncates it.
+    Write,
+}
+
+/// A file that is open for direct I/O, or for buffered I/O where that is refused.
+#[derive(Debug)]
+pub struct File {
+    fd: OwnedFd,
+    direct_refusal: Option<String>,
+}
+
+impl File {
+    pub fn open(path: &Path, access: Access) -> io::Result<Self> {
+        Self::with_fallbacks(path, access, Fallbacks::from_environment()?)
+    }
+
+    /// Like [`open`](Self::open), whatever the environment says.
+    pub fn with_fallbacks(path: &Path, access: Access, fallbacks: Fallbacks) -> io::Result<Self> {
+        let flags = match access {
+            Access::Read => OFlags::RDONLY,
+            Access::Write => OFlags::RDWR | OFlags::CREATE,
+        };
+        // Opening a pipe would otherwise wait for its other end.
+        let fd = fs::open(path, flags | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::RUSR | Mode::WUSR)?;
+        match FileType::from_raw_mode(fs::fstat(&fd)?.st_mode) {
+            FileType::Directory => return Err(Errno::ISDIR.into()),
+            FileType::Fifo => return Err(Errno::SPIPE.into()),
+            _ => {}
+        }
+        let direct_refusal = if fallbacks.buffered { Some(fallbacks::forced()) } else { make_direct(&fd).err() };
+        if let Some(refusal) = &direct_refusal {
+            fs::fcntl_setfl(&fd, OFlags::empty())?;
+            fallbacks::report_buffered(path, refusal);
+        }
+        Ok(Self { fd, direct_refusal })
+    }
+
+    /// Opens for writing the file that `fd` writes to. The flags and the position of `fd` stay as they are.
+    pub fn reopen_for_writing(fd: BorrowedFd<'_>) -> io::Result<Self> {
+        Self::open(&path_for_writing(fd)?, Access::Write)
+    }
+
+    /// Why this file goes through the page cache, if it does.
+    pub fn direct_refusal(&self) -> Option<&str> {
+        self.direct_refusal.as_deref()
+    }
+
+    pub fn length(&self) -> io::Result<u64> {
+        Ok(fs::fstat(&self.fd)?.st_size as u64)
+    }
+
+    /// What offsets, lengths and addresses must be multiples of.
+    pub(crate) fn alignment(&self) -> usize {
+        if self.direct_refusal.is_none() { ALIGNMENT } else { 1 }
+    }
+
+    /// A second descriptor, which writes through the page cache.
+    pub(crate) fn buffered_twin(&self) -> io::Result<std::fs::File> {
+        std::fs::File::options().write(true).open(path_for_writing(self.as_fd())?)
+    }
+}
+
+impl AsFd for File {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// Holds even if the file has been renamed or removed. It would grant more than a descriptor for reading does.
+fn path_for_writing(fd: BorrowedFd<'_>) -> io::Result<PathBuf> {
+    if !fs::fcntl_getfl(fd)?.intersects(OFlags::WRONLY | OFlags::RDWR) {
+        return Err(Errno::BADF.into());
+    }
+    Ok(format!("/proc/self/fd/{}", fd.as_raw_fd()).into())
+}
+
+fn make_direct(fd: &OwnedFd) -> Result<(), String> {
+    // Kernels before 6.1 leave these at zero.
+    if let Ok(status) = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
+        let needed = status.stx_dio_offset_align.max(status.stx_dio_mem_align);
+        if needed as usize > ALIGNMENT {
+            return Err(format!("the file system needs an alignment of {needed} bytes"));
+        }
+    }
+    fs::fcntl_setfl(fd, OFlags::DIRECT).map_err(|cause| format!("the file system refuses it: {cause}"))
+}

@@ -1,0 +1,74 @@
+use std::io;
+
+use crate::File;
+use crate::plan::{Memory, Span};
+
+/// One block on its way to or from the device. It takes several requests if one completes short.
+pub struct Operation<'a> {
+    block: Span<'a>,
+    /// Stands in for the block's memory, and covers its aligned window.
+    bounce: Option<&'a mut [u8]>,
+    /// Counted from the start of the window.
+    done_bytes: usize,
+}
+
+impl<'a> Operation<'a> {
+    pub fn start(block: Span<'a>, mut bounce: Option<&'a mut [u8]>) -> Self {
+        if let (Memory::Source(source), Some(bounce)) = (&block.memory, &mut bounce) {
+            assert_eq!(source.len(), block.window_bytes(), "a write covers its window");
+            bounce[..source.len()].copy_from_slice(source);
+        }
+        Self { block, bounce, done_bytes: 0 }
+    }
+
+    /// What to ask of the kernel next.
+    pub fn request(&mut self) -> (&'a File, u64, Memory<'_>) {
+        let offset = self.block.offset - self.block.lead() as u64 + self.done_bytes as u64;
+        let rest = self.done_bytes..self.block.window_bytes();
+        let memory = match (&mut self.block.memory, &mut self.bounce) {
+            (Memory::Target(_), Some(bounce)) => Memory::Target(&mut bounce[rest]),
+            (Memory::Source(_), Some(bounce)) => Memory::Source(&bounce[rest]),
+            (Memory::Target(target), None) => Memory::Target(&mut target[rest]),
+            (Memory::Source(source), None) => Memory::Source(&source[rest]),
+        };
+        (self.block.file, offset, memory)
+    }
+
+    /// Takes the kernel's answer to the request, and tells whether the block is done.
+    pub fn complete(&mut self, answer: io::Result<usize>) -> io::Result<bool> {
+        let reached = match answer {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => return Ok(false),
+            answer => self.done_bytes + answer?,
+        };
+        let wanted = self.block.lead()..self.block.lead() + self.block.len();
+        if reached >= wanted.end {
+            if let (Memory::Target(target), Some(bounce)) = (&mut self.block.memory, &self.bounce) {
+                target.copy_from_slice(&bounce[wanted]);
+            }
+            return Ok(true);
+        }
+        let resumed = reached - reached % self.block.file.alignment();
+        if resumed == self.done_bytes {
+            return Err(self.stalled());
+        }
+        self.done_bytes = resumed;
+        Ok(false)
+    }
+
+    /// Gives back the bounce buffer.
+    pub fn end(self) -> Option<&'a mut [u8]> {
+        self.bounce
+    }
+
+    fn stalled(&self) -> io::Error {
+        let end = self.block.offset + self.block.len() as u64;
+        match self.block.memory {
+            Memory::Target(_) => {
+                io::Error::new(io::ErrorKind::UnexpectedEof, format!("the file is shorter than {end} bytes"))
+            }
+            Memory::Source(_) => {
+                io::Error::new(io::ErrorKind::WriteZero, format!("the file does not take {end} bytes"))
+            }
+        }
+    }
+}

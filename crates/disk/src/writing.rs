@@ -1,0 +1,73 @@
+//! What a batch of writes needs before and after its aligned blocks.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::{Errno, retry_on_intr};
+
+use crate::plan::Span;
+use crate::{File, Write};
+
+/// Gives each file its space and its new length. A full disk then shows before any byte changes, and ext4, which
+/// takes direct writes that extend a file one at a time, sees none.
+pub fn extend_files(writes: &[Write<'_>]) -> io::Result<()> {
+    let mut writes = Vec::from_iter(writes.iter().filter(|write| !write.source.is_empty()));
+    writes.sort_unstable_by_key(|write| (write.file.as_fd().as_raw_fd(), write.offset));
+    let end_of = |write: &Write<'_>| write.offset + write.source.len() as u64;
+    let mut new_lengths = Vec::new();
+    for of_file in writes.chunk_by(|a, b| std::ptr::eq(a.file, b.file)) {
+        let file = of_file[0].file;
+        let length = file.length()?;
+        let mut new_length = length;
+        for adjacent in of_file.chunk_by(|a, b| end_of(a) == b.offset) {
+            let (start, end) = (adjacent[0].offset.max(length), end_of(adjacent[adjacent.len() - 1]));
+            if start < end {
+                // Running out of space halfway would otherwise leave the file longer.
+                allocate(file, FallocateFlags::KEEP_SIZE, start, end - start)?;
+                new_length = new_length.max(end);
+            }
+        }
+        if new_length > length {
+            new_lengths.push((file, new_length));
+        }
+    }
+    // Unlike truncation, this cannot cut off what another writer has added meanwhile.
+    new_lengths.into_iter().try_for_each(|(file, length)| allocate(file, FallocateFlags::empty(), length - 1, 1))
+}
+
+fn allocate(file: &File, flags: FallocateFlags, offset: u64, length: u64) -> io::Result<()> {
+    match retry_on_intr(|| fallocate(file, flags, offset, length)) {
+        Err(cause @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG | Errno::IO)) => Err(cause.into()),
+        // Not every file system can, and the writes do without.
+        _ => Ok(()),
+    }
+}
+
+/// Writes the unaligned ends through the page cache. There the kernel merges them with their neighbours under its own
+/// lock, which reading and rewriting the page here could not do while others write to the file.
+pub fn write_fragments(mut fragments: Vec<Span<'_>>) -> io::Result<()> {
+    fragments.retain(|fragment| fragment.len() > 0);
+    fragments.sort_by_key(|fragment| fragment.file.as_fd().as_raw_fd());
+    for of_file in fragments.chunk_by(|a, b| std::ptr::eq(a.file, b.file)) {
+        let twin = of_file[0].file.buffered_twin()?;
+        of_file.iter().try_for_each(|fragment| twin.write_all_at(fragment.bytes(), fragment.offset))?;
+        write_back(&twin)?;
+    }
+    Ok(())
+}
+
+/// Waits for the device, so that its errors are seen as they are for a direct write.
+fn write_back(file: &std::fs::File) -> io::Result<()> {
+    let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+    // SAFETY: the call takes no pointers, and the descriptor is open.
+    if unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } == 0 {
+        return Ok(());
+    }
+    // Some sandboxes lack the call.
+    match io::Error::last_os_error() {
+        cause if matches!(cause.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => file.sync_data(),
+        cause => Err(cause),
+    }
+}
