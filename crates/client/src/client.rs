@@ -1,3 +1,6 @@
+#[path = "trace/mod.rs"]
+mod trace;
+
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -7,6 +10,7 @@ use headrace_net::{Dialer, Token};
 use headrace_protocol::{Error, Result, error};
 use tokio::sync::OnceCell;
 
+use self::trace::Recorder;
 use crate::session::Session;
 use crate::{Call, Partition, raw};
 
@@ -15,6 +19,7 @@ use crate::{Call, Partition, raw};
 pub struct Options {
     token: Option<String>,
     tcp_only: bool,
+    is_unrecorded: bool,
 }
 
 impl Options {
@@ -26,6 +31,12 @@ impl Options {
     /// Uses TCP even where shared memory would work, as `HEADRACE_TRANSPORT=tcp` does.
     pub fn tcp_only(self, tcp_only: bool) -> Self {
         Self { tcp_only, ..self }
+    }
+
+    /// Ignores `HEADRACE_TRACE`, so that a replay does not add to the trace that it plays.
+    #[doc(hidden)]
+    pub fn unrecorded(self) -> Self {
+        Self { is_unrecorded: true, ..self }
     }
 }
 
@@ -42,6 +53,7 @@ struct Inner {
     /// Calls that find no session share one attempt to open it, and its failure.
     session: PerProcess<Mutex<Arc<Attempt>>>,
     is_closed: AtomicBool,
+    recorder: Option<Recorder>,
 }
 
 type Attempt = OnceCell<Result<Arc<Session>>>;
@@ -61,7 +73,9 @@ impl Client {
         let address = address.to_owned();
         Call::new(async move {
             let dialer = Dialer::new(options.token.as_deref().map(Token::new).transpose()?, options.tcp_only)?;
-            let client = Self(Arc::new(Inner { address, dialer, session: PerProcess::new(), is_closed: false.into() }));
+            let recorder = Recorder::from_environment().filter(|_| !options.is_unrecorded);
+            let inner = Inner { address, dialer, session: PerProcess::new(), is_closed: false.into(), recorder };
+            let client = Self(Arc::new(inner));
             client.session().await?;
             Ok(client)
         })
@@ -101,8 +115,32 @@ impl Client {
         Call::new(async move { work(client.session().await?).await })
     }
 
+    /// As [`call`](Self::call), for a request that belongs in a trace.
+    #[allow(dead_code)]
+    pub(crate) fn recorded_call<R, T, F>(
+        &self,
+        mut request: R,
+        work: impl FnOnce(Arc<Session>, R) -> F + Send + 'static,
+    ) -> Call<T>
+    where
+        R: Send + 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        let client = self.clone();
+        Call::new(async move {
+            let session = client.session().await?;
+            let span = client.0.recorder.as_ref().and_then(|it| it.begin(session.incarnation, &mut request));
+            let mut outcome = work(session, request).await;
+            if let Some(span) = span {
+                span.end(&mut outcome);
+            }
+            outcome
+        })
+    }
+
     async fn session(&self) -> Result<Arc<Session>> {
-        let Inner { address, dialer, session, is_closed } = &*self.0;
+        let Inner { address, dialer, session, is_closed, .. } = &*self.0;
         let attempt = {
             let mut slot = session.get().lock().unwrap();
             match slot.get() {
