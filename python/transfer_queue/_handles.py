@@ -8,7 +8,7 @@ import numpy
 from headrace import _native
 
 from ._batch_meta import BatchMeta
-from ._schema import describe_field
+from ._schema import Schema, describe_field
 
 
 def issue(partition: str, described: Any, declared_fields: Iterable[str] = ()) -> BatchMeta:
@@ -17,7 +17,7 @@ def issue(partition: str, described: Any, declared_fields: Iterable[str] = ()) -
     if not rows:
         return BatchMeta.empty()
     schema = {name: {**describe_field(None, None), "is_non_tensor": False} for name in declared_fields}
-    for name, dtype, shape, row_shapes in fields:
+    for name, dtype, shape, row_shapes, _ in fields:
         if dtype is None:
             schema[name] = describe_field(None, None)
         else:
@@ -25,6 +25,12 @@ def issue(partition: str, described: Any, declared_fields: Iterable[str] = ()) -
 
             schema[name] = describe_field(getattr(torch, dtype), None if row_shapes else shape or [1], row_shapes)
     status = numpy.frombuffer(is_ready, numpy.int8)
+    return BatchMeta._issue(rows.ids, [partition] * len(rows), schema, status, tags, rows.origins())
+
+
+def of_new_rows(partition: str, rows: _native.Rows, tags: list[dict[str, Any]], schema: Schema) -> BatchMeta:
+    """A handle on the rows that a put has appended."""
+    status = numpy.ones(len(rows), numpy.int8)
     return BatchMeta._issue(rows.ids, [partition] * len(rows), schema, status, tags, rows.origins())
 
 

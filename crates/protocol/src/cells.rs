@@ -18,6 +18,10 @@ pub enum Kind {
     Pickle = 4,
     /// A pickle, with the tensors and arrays that were kept out of it.
     Bundle = 5,
+    /// A tensor that a storage backend keeps. The cell has its shape and a [receipt](Format::receipt), and no bytes.
+    TensorElsewhere = 6,
+    /// Any other value that a storage backend keeps.
+    ValueElsewhere = 7,
 }
 
 /// The kind of column that a cell was put in, which is the kind it comes back in.
@@ -36,6 +40,7 @@ pub struct Format {
     #[prost(enumeration = "Layout", tag = "2")]
     pub layout: i32,
     /// The element type of a tensor or array. For a pickled row of a dense column, the column's container.
+    /// For a cell that is kept elsewhere, a colon and its receipt follow.
     #[prost(string, tag = "3")]
     pub dtype: String,
     #[prost(uint64, tag = "4")]
@@ -52,8 +57,32 @@ impl Format {
         Self::new(kind, Layout::List, "", 0)
     }
 
+    /// Of a value that a storage backend keeps. Only a tensor has a `dtype`.
+    pub fn elsewhere(layout: Layout, dtype: Option<&str>, receipt: &str) -> Self {
+        let kind = if dtype.is_some() { Kind::TensorElsewhere } else { Kind::ValueElsewhere };
+        Self::new(kind, layout, &format!("{}:{receipt}", dtype.unwrap_or_default()), 0)
+    }
+
+    pub fn is_elsewhere(&self) -> bool {
+        matches!(self.kind(), Kind::TensorElsewhere | Kind::ValueElsewhere)
+    }
+
+    /// What the backend needs to find the value. Servers store it and never act on it.
+    pub fn receipt(&self) -> Option<&str> {
+        self.is_elsewhere().then(|| self.dtype.split_once(':').map_or("", |(_, receipt)| receipt))
+    }
+
+    /// The element type of a torch tensor, wherever it is kept.
+    pub fn tensor_dtype(&self) -> Option<&str> {
+        match self.kind() {
+            Kind::Tensor => Some(&self.dtype),
+            Kind::TensorElsewhere => self.dtype.split(':').next(),
+            _ => None,
+        }
+    }
+
     pub fn has_shape(&self) -> bool {
-        matches!(self.kind(), Kind::Tensor | Kind::Array)
+        matches!(self.kind(), Kind::Tensor | Kind::Array | Kind::TensorElsewhere)
     }
 
     /// `None` on overflow.

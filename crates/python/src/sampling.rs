@@ -1,11 +1,13 @@
 //! What TransferQueue's client API needs beyond the native one.
 
+mod receipts;
+
 use headrace::raw;
 use headrace_protocol::messages::{
     Configure, Consult, Create, Describe, Described, Fetch, FieldSchema, Fields, Govern, Marked, Reset, Retag, Sampler,
     SamplerKind, Summarize, Survey, Topic, Verdict, Watch,
 };
-use headrace_protocol::{Kind, RowId, ensure, error};
+use headrace_protocol::{RowId, ensure, error};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
@@ -126,6 +128,18 @@ impl Sampling {
         ))
     }
 
+    /// A put of cells that a storage backend keeps. Gives what `Client.put` does, the cells that the partition has
+    /// voided, and whether there are more of those.
+    fn put_receipts(
+        &self,
+        partition: Any,
+        rows: Option<&Rows>,
+        tags: Option<&Tags>,
+        columns: Vec<receipts::Column>,
+    ) -> Fallible<Call> {
+        receipts::put(&self.0, &name("partition", partition)?, rows, tags, columns)
+    }
+
     fn retag(&self, partition: Any, rows: &Rows, tags: &Tags) -> Fallible<Call> {
         let request = Retag { partition: name("partition", partition)?, rows: rows.message(), tags: tags.0.clone() };
         Ok(Call::void(raw::ask(&self.0, request)))
@@ -199,16 +213,19 @@ impl Sampling {
 /// The rows, their keys, their tags, a byte for each that says whether it is ready, and the fields.
 fn present(py: Python<'_>, Described { rows, is_ready, fields }: Described) -> Fallible<Bound<'_, PyAny>> {
     let is_ready = PyByteArray::new(py, &Vec::from_iter(is_ready.into_iter().map(u8::from)));
+    fields.iter().flat_map(|field| &field.elsewhere).try_for_each(|cells| cells.check(rows.ids.len()))?;
     let (keys, fields) = (Vec::from_iter(rows.optional_keys()?), Vec::from_iter(fields.iter().map(present_field)));
     object(py, (Rows::of(&rows), keys, tags::decode(py, &rows.tags)?, is_ready, fields))
 }
 
-/// The name; the dtype, if it is a tensor; the shape; and each row's shape, if it is nested.
-type Field<'a> = (&'a str, Option<&'a str>, &'a [u64], Option<Vec<Option<&'a [u64]>>>);
+/// The name; the dtype, if it is a tensor; the shape; each row's shape, if it is nested; and, if a storage backend
+/// keeps it, its ragged axis and each row's cell.
+type Field<'a> = (&'a str, Option<&'a str>, &'a [u64], Option<Vec<Option<&'a [u64]>>>, Option<Elsewhere<'a>>);
+type Elsewhere<'a> = (u32, Vec<Option<receipts::Cell<'a>>>);
 
 fn present_field(field: &FieldSchema) -> Field<'_> {
     let mut sizes = &field.sizes[..];
     let row_shapes = field.ranks.iter().map(|&rank| sizes.split_off(..usize::try_from(rank).ok()?));
-    let dtype = (field.format.kind() == Kind::Tensor).then_some(field.format.dtype.as_str());
-    (&field.name, dtype, &field.shape, field.is_nested.then(|| row_shapes.collect()))
+    let elsewhere = field.elsewhere.as_ref().map(|cells| (field.ragged_axis, receipts::present_all(cells)));
+    (&field.name, field.format.tensor_dtype(), &field.shape, field.is_nested.then(|| row_shapes.collect()), elsewhere)
 }

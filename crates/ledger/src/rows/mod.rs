@@ -6,8 +6,9 @@ mod reading;
 mod requests;
 mod row;
 mod table;
+mod voided;
 
 pub use filter::{Filter, Scalar};
 pub use reading::{Picked, list_rows, show_group};
-pub use row::{Cell, Group, Row};
+pub use row::{Cell, FieldIndex, Group, Row};
 pub use table::Table;

@@ -15,8 +15,18 @@ use crate::partition::Partition;
 use crate::sampling::Item;
 
 impl Ledger {
-    /// Applies all of a put, or none of it.
     pub(crate) fn publish(&mut self, publish: &Publish) -> Result<Published> {
+        let mut published = self.write_rows(publish)?;
+        if publish.collects_voided
+            && let Some(Partition { table, .. }) = self.partitions.get_mut(&publish.partition)
+        {
+            table.voided.hand_over(&table.fields, &mut published);
+        }
+        Ok(published)
+    }
+
+    /// Applies all of a put, or none of it.
+    fn write_rows(&mut self, publish: &Publish) -> Result<Published> {
         publish.check()?;
         let (name, has_bytes) = (&publish.partition, publish.total_bytes() > 0);
         if has_bytes {

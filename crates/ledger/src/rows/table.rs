@@ -12,6 +12,7 @@ use roaring::RoaringTreemap;
 
 use super::field::Field;
 use super::row::{Cell, FieldIndex, Group, Row};
+use super::voided::VoidedCells;
 use crate::shared::{History, Shared};
 use crate::units::Units;
 
@@ -31,6 +32,7 @@ pub struct Table {
     pub reserved: Range<RowId>,
     pub is_sealed: bool,
     pub bytes: u64,
+    pub(super) voided: VoidedCells,
     ids_by_key: HashMap<Arc<str>, RowId>,
 }
 
@@ -153,6 +155,7 @@ impl Table {
                 self.fields[replaced.field as usize].retire(&replaced.form);
                 self.bytes -= replaced.slice.length;
                 shared.units.free(replaced);
+                self.voided.note(*id, replaced, false);
             });
             merged_tags.next().into_iter().for_each(|merged| row.set_tag(merged));
         }
@@ -178,6 +181,7 @@ impl Table {
                 self.fields[cell.field as usize].remove(id, &cell.form);
                 self.bytes -= cell.slice.length;
                 units.free(cell);
+                self.voided.note(id, cell, true);
             }
         }
         if self.rows.len() < self.ids_by_key.capacity().max(self.groups.capacity()) / 8 {

@@ -2,9 +2,9 @@
 
 use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::{Described, FieldSchema};
-use headrace_protocol::{Result, RowId, ensure, quote_some};
+use headrace_protocol::{Cells, CellsBuilder, Format, Kind, Result, RowId, ensure, quote_some};
 
-use crate::rows::{Table, list_rows};
+use crate::rows::{FieldIndex, Table, list_rows};
 use crate::shared::Shared;
 
 /// Fields that have no cells are left out. With `must_exist`, an id that names no row is an error.
@@ -30,6 +30,8 @@ pub fn describe(
             format: (*last.format).clone(),
             shape: field.sole_shape().unwrap_or(&last.shape).to_vec(),
             is_nested: field.is_nested(),
+            elsewhere: last.format.is_elsewhere().then(|| cells_elsewhere(table, ids, index)),
+            ragged_axis: field.ragged_axis(),
             ..FieldSchema::default()
         };
         for id in ids.iter().take_while(|_| field.is_nested()) {
@@ -42,4 +44,15 @@ pub fn describe(
     });
     let (is_ready, fields) = (ids.iter().map(is_ready).collect(), schemas.collect());
     Ok(Described { rows: list_rows(table, ids, shared), is_ready, fields })
+}
+
+fn cells_elsewhere(table: &Table, ids: &[RowId], field: FieldIndex) -> Cells {
+    let (mut cells, absent) = (CellsBuilder::default(), Format::plain(Kind::Bytes));
+    for id in ids {
+        let form = table.rows.get(id).and_then(|row| Some(&row.cell(field)?.form));
+        let form = form.filter(|form| form.format.is_elsewhere());
+        let format = cells.format(form.map_or(&absent, |form| &form.format));
+        cells.push(format, form.map_or(&[], |form| &form.shape), 0);
+    }
+    cells.finish()
 }

@@ -60,6 +60,9 @@ pub struct Publish {
     /// One label for each row, or none. An empty one leaves the row's group as it is.
     #[prost(message, required, tag = "9")]
     pub groups: Blobs,
+    /// Asks for the partition's [`Voided`] cells. A put of no rows does only that.
+    #[prost(bool, tag = "20")]
+    pub collects_voided: bool,
 }
 
 impl Publish {
@@ -149,6 +152,27 @@ pub struct Published {
     /// The fields that all of the rows now have, sorted.
     #[prost(string, repeated, tag = "2")]
     pub fields: Vec<String>,
+    #[prost(message, repeated, tag = "20")]
+    pub voided: Vec<Voided>,
+    /// Whether the rest did not fit into this reply.
+    #[prost(bool, tag = "21")]
+    pub has_more_voided: bool,
+}
+
+/// A cell that was cleared or overwritten, whose value a storage backend still keeps. One client gets it, to free that.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Voided {
+    #[prost(uint64, tag = "1")]
+    pub row: u64,
+    #[prost(string, tag = "2")]
+    pub field: String,
+    #[prost(message, required, tag = "3")]
+    pub format: crate::Format,
+    #[prost(uint64, repeated, tag = "4")]
+    pub shape: Vec<u64>,
+    /// Otherwise it was overwritten.
+    #[prost(bool, tag = "5")]
+    pub was_cleared: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -1,7 +1,7 @@
 //! Between a client and the controller: what TransferQueue's client API needs beyond the native one.
 
 use super::{Fields, RowList, Rows};
-use crate::{Blobs, Format};
+use crate::{Blobs, Cells, Format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum SamplerKind {
@@ -125,6 +125,11 @@ pub struct FieldSchema {
     /// Those rows' shapes, end to end.
     #[prost(uint64, repeated, tag = "6")]
     pub sizes: Vec<u64>,
+    /// If a storage backend keeps the field, each row's cell. One that it does not keep has no receipt.
+    #[prost(message, optional, tag = "7")]
+    pub elsewhere: Option<Cells>,
+    #[prost(uint32, tag = "8")]
+    pub ragged_axis: u32,
 }
 
 /// Replaces whole tags. Unknown rows are ignored.

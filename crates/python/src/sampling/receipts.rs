@@ -1,0 +1,52 @@
+//! Cells whose values a storage backend keeps. The controller has a receipt for each, in place of its bytes.
+
+use headrace::{Client, raw};
+use headrace_protocol::messages::{Publish, Voided, WrittenColumn};
+use headrace_protocol::{Cells, CellsBuilder, Format, Layout};
+
+use crate::call::{Call, object};
+use crate::hooks::Fallible;
+use crate::rows::Rows;
+use crate::tags::{self, Tags};
+
+/// The dtype, if it is a tensor; the shape; and the receipt.
+pub type Cell<'a> = (Option<&'a str>, &'a [u64], &'a str);
+/// The field, whether it is nested, its ragged axis, and its cells.
+pub type Column = (String, bool, Option<u32>, Vec<(Option<String>, Vec<u64>, String)>);
+
+pub fn put(
+    client: &Client,
+    partition: &str,
+    rows: Option<&Rows>,
+    tags: Option<&Tags>,
+    columns: Vec<Column>,
+) -> Fallible<Call> {
+    let (rows, tags) = (rows.map(Rows::message), tags.map(|tags| tags.0.clone()));
+    let publish = Publish::new(partition, rows, tags, None, columns.into_iter().map(encode).collect())?;
+    Ok(Call::new(raw::ask(client, Publish { describe: true, collects_voided: true, ..publish }), |py, published| {
+        let voided = published
+            .voided
+            .iter()
+            .map(|Voided { row, field, format, shape, was_cleared }| (row, field, present(format, shape), was_cleared));
+        let written = (tags::decode(py, &published.rows.tags)?, &published.fields, Rows::of(&published.rows));
+        object(py, (written, Vec::from_iter(voided), published.has_more_voided))
+    }))
+}
+
+fn encode((field, is_nested, ragged_axis, given): Column) -> WrittenColumn {
+    let (mut cells, layout) = (CellsBuilder::default(), if is_nested { Layout::Jagged } else { Layout::List });
+    for (dtype, shape, receipt) in given {
+        let format = cells.format(&Format::elsewhere(layout, dtype.as_deref(), &receipt));
+        cells.push(format, &shape, 0);
+    }
+    WrittenColumn { field, cells: cells.finish(), ragged_axis }
+}
+
+/// The cells must have passed their check.
+pub fn present_all(cells: &Cells) -> Vec<Option<Cell<'_>>> {
+    cells.iter().map(|cell| present(&cells.formats()[cell.format], cell.shape)).collect()
+}
+
+fn present<'a>(format: &'a Format, shape: &'a [u64]) -> Option<Cell<'a>> {
+    Some((format.tensor_dtype(), shape, format.receipt()?))
+}
