@@ -1,12 +1,36 @@
-//! Replays request traces against Headrace.
+//! Replays request traces against Headrace. A trace is [`read`], made into a [`plan`], and then played.
+#![forbid(unsafe_code)]
+
+mod arguments;
+pub mod plan;
+mod play;
+mod plot;
+pub mod read;
+mod replay;
+mod report;
+mod run;
+mod sweep;
+mod text;
+
+use std::fmt::Display;
+use std::io::{self, Write};
 
 use headrace_protocol::Result;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Play a trace against a running or an embedded server, and report whether it kept up
+    Replay(arguments::Arguments),
+}
 
 impl Command {
     pub fn run(self) -> Result<()> {
-        match self {}
+        let Self::Replay(arguments) = self;
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(replay::replay(arguments))
     }
+}
+
+/// Unlike `eprintln`, it does not panic when the terminal is gone, so the replay still cleans up.
+fn warn(message: impl Display) {
+    _ = writeln!(io::stderr(), "headrace: {message}");
 }

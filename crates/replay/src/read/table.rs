@@ -1,0 +1,155 @@
+//! The CSV traces of Azure and BurstGPT.
+
+use csv::{ReaderBuilder, StringRecord};
+use headrace_protocol::{Error, Result};
+
+use super::numbers::token_count;
+use super::{Body, Served, at_line, bare_name, session_digest, times};
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+const SESSION: &str = "Session ID";
+
+/// A format's name, and its columns for the time, the prompt and the response.
+type Layout = (&'static str, [&'static str; 3]);
+const LAYOUTS: [Layout; 2] = [
+    ("Azure", ["TIMESTAMP", "ContextTokens", "GeneratedTokens"]),
+    ("BurstGPT", ["Timestamp", "Request tokens", "Response tokens"]),
+];
+
+pub struct Header {
+    layout: Layout,
+    separator: u8,
+    names: Vec<String>,
+    columns: [usize; 3],
+}
+
+fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
+}
+
+fn bare_names(line: &str, separator: u8) -> Vec<String> {
+    reader(line, separator)
+        .records()
+        .flatten()
+        .take(1)
+        .flat_map(|row| Vec::from_iter(row.iter().map(bare_name)))
+        .collect()
+}
+
+fn position(names: &[String], name: &str) -> Option<usize> {
+    let wanted = bare_name(name);
+    names.iter().position(|name| *name == wanted)
+}
+
+/// Quotes that follow a space are not the CSV reader's to remove.
+fn cell(row: &StringRecord, column: usize) -> &str {
+    let cell = row.get(column).unwrap_or_default().trim();
+    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell)
+}
+
+impl Header {
+    pub fn find(line: &str) -> Option<Self> {
+        if !line.contains(char::is_alphabetic) {
+            return None;
+        }
+        SEPARATORS.into_iter().find_map(|separator| {
+            let names = bare_names(line, separator);
+            LAYOUTS.into_iter().find_map(|layout| {
+                let [time, prompt, response] = layout.1.map(|name| position(&names, name));
+                Some(Self { layout, separator, columns: [time?, prompt?, response?], names: names.clone() })
+            })
+        })
+    }
+
+    pub fn format(&self) -> &'static str {
+        self.layout.0
+    }
+
+    /// The body starts with the header.
+    pub(super) fn parse(&self, body: Body<'_>) -> Result<Vec<Served>> {
+        let fail = |offset: usize, cause: String| {
+            // A row's offset is where the last one ended, above any empty lines.
+            let bytes = body.text.as_bytes();
+            let breaks = bytes[..offset].iter().chain(bytes[offset..].iter().take_while(|&&byte| byte == b'\n'));
+            at_line(body.lines_above + 1 + breaks.filter(|&&byte| byte == b'\n').count(), cause)
+        };
+        self.check_names().map_err(|cause| fail(0, cause))?;
+        let (mut requests, mut stamps, mut offsets) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut rows, mut row) = (reader(body.text, self.separator), StringRecord::new());
+        let session = position(&self.names, SESSION);
+        loop {
+            let offset = rows.position().byte() as usize;
+            if !rows.read_record(&mut row).map_err(|cause| fail(offset, cause.to_string()))? {
+                break;
+            }
+            let source = &body.text.as_bytes()[offset..rows.position().byte() as usize];
+            if row.as_slice().contains('\n') && source.iter().filter(|&&byte| byte == b'"').count() % 2 == 1 {
+                return Err(fail(offset, "a quote is not closed".into()));
+            }
+            if self.holds_a_request(&row) {
+                requests.push(self.request(&row, session).map_err(|cause| fail(offset, cause))?);
+                stamps.push(cell(&row, self.columns[0]).into());
+                offsets.push(offset);
+            }
+        }
+        let times = times::parse(&stamps, self.separator == b';').map_err(|(row, cause)| fail(offsets[row], cause))?;
+        requests.iter_mut().zip(times).for_each(|(request, time)| request.arrival_us = time);
+        Ok(requests)
+    }
+
+    fn check_names(&self) -> Result<(), String> {
+        let mut columns = self.layout.1.into_iter().zip(self.columns);
+        match columns.find(|&(_, column)| self.names[column + 1..].contains(&self.names[column])) {
+            Some((name, _)) => Err(format!("there are two columns named {name}")),
+            None => Ok(()),
+        }
+    }
+
+    /// Not an empty row, a comment, or the header, which joined files repeat.
+    fn holds_a_request(&self, row: &StringRecord) -> bool {
+        let is_header = self.columns.iter().all(|&column| bare_name(cell(row, column)) == self.names[column]);
+        let is_comment = row.len() == 1 && ["#", "```"].iter().any(|start| row[0].starts_with(start));
+        !(is_header || is_comment || row.as_slice().trim().is_empty())
+    }
+
+    fn request(&self, row: &StringRecord, session: Option<usize>) -> Result<Served, String> {
+        let width = self.names.iter().rposition(|name| !name.is_empty()).unwrap_or(0) + 1;
+        let is_too_long = (self.names.len()..row.len()).any(|column| !cell(row, column).is_empty());
+        if is_too_long || self.columns.iter().any(|&column| column >= row.len()) {
+            return Err(format!("the row has {} cells where the header has {width}", row.len()));
+        }
+        let tokens = |part: usize| token_count(self.layout.1[part], cell(row, self.columns[part]));
+        Ok(Served {
+            arrival_us: 0,
+            session: session.and_then(|column| session_digest(cell(row, column))),
+            prompt_tokens: tokens(1)?,
+            response_tokens: tokens(2)?,
+        })
+    }
+}
+
+/// Names the line that comes nearest to a header, and what it lacks.
+pub fn explain_missing_header(lines: &[(usize, &str)]) -> Error {
+    let candidates = lines.iter().flat_map(|&(number, line)| {
+        SEPARATORS.into_iter().flat_map(move |separator| {
+            let names = bare_names(line, separator);
+            LAYOUTS.map(|(format, columns)| {
+                (number, format, Vec::from_iter(columns.into_iter().filter(|name| position(&names, name).is_none())))
+            })
+        })
+    });
+    match candidates.min_by_key(|(_, _, missing)| missing.len()) {
+        Some((number, format, missing)) if missing.len() == 1 => {
+            at_line(number, format_args!("the header of this {format} trace has no column {}", missing[0]))
+        }
+        _ => at_line(
+            lines.first().map_or(1, |&(number, _)| number),
+            format_args!(
+                "this is not a trace: expected a Headrace recording, Mooncake's JSON lines, or a CSV header with {} \
+                 (Azure) or {} (BurstGPT). A compressed file or a workbook must be saved as text first",
+                LAYOUTS[0].1.join(","),
+                LAYOUTS[1].1.join(",")
+            ),
+        ),
+    }
+}

@@ -1,0 +1,110 @@
+//! `headrace replay`, from its arguments to its report.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_protocol::{Result, ensure, error};
+
+use crate::arguments::{Arguments, WINDOW_MAX};
+use crate::plan::{Deal, Plan};
+use crate::play::Load;
+use crate::read::Trace;
+use crate::report::Setting;
+use crate::run::{Run, Runner, Target};
+use crate::sweep::Sweep;
+use crate::{plot, warn};
+
+const SWEEP_FIRST_WINDOW: Duration = Duration::from_secs(10);
+/// For a trace that is shorter, such as one of a single request.
+const OWN_WINDOW_MIN: Duration = Duration::from_secs(1);
+
+pub async fn replay(arguments: Arguments) -> Result<()> {
+    let picture = &arguments.sweep_output;
+    if arguments.sweep {
+        check_picture(picture)?;
+    }
+    let (plan, setting) = prepare(&arguments)?;
+    let target = match arguments.address.clone() {
+        Some(address) => Target::Running { address },
+        None => Target::Embedded { memory: arguments.memory },
+    };
+    let mut runner = Runner::new(Arc::new(plan), target)?;
+    if !arguments.sweep {
+        let run = runner.run(setting.load).await?;
+        print(if arguments.json { setting.run_as_json(&run).to_string() } else { setting.run_as_text(&run) })?;
+        return verdict(&run);
+    }
+    let sweep = Sweep::run(&mut runner, setting.load, arguments.sweep_steps.into()).await?;
+    let drawn = plot::draw(&sweep, &setting.title()).and_then(|svg| Ok(fs::write(picture, svg)?));
+    print(if arguments.json {
+        setting.sweep_as_json(&sweep, picture).to_string()
+    } else {
+        setting.sweep_as_text(&sweep, picture)
+    })?;
+    drawn.map_err(|cause| error!(Unavailable, "cannot write {picture:?}: {cause}"))?;
+    sweep.0.iter().try_for_each(verdict)
+}
+
+/// Before the sweep, so that a slip costs no time.
+fn check_picture(picture: &Path) -> Result<()> {
+    let is_svg = picture.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
+    ensure!(is_svg, InvalidInput, "the picture is an SVG, so {picture:?} must end in .svg");
+    let has_folder = std::path::absolute(picture)?.parent().is_some_and(Path::is_dir);
+    ensure!(has_folder, InvalidInput, "cannot write {picture:?}: its folder does not exist");
+    Ok(())
+}
+
+fn prepare(arguments: &Arguments) -> Result<(Plan, Setting)> {
+    let trace = Trace::read(&arguments.files)?;
+    let (format, (torn_records, missing_records)) = match &trace {
+        Trace::Recorded(recording) => (trace.format(), (recording.torn, recording.missing())),
+        Trace::Served { format, .. } => (*format, (0, 0)),
+    };
+    let plan = Plan::new(trace, Deal { workers: arguments.workers, seed: arguments.seed })?;
+    for (count, what) in [
+        (torn_records, "records that break off and are left out"),
+        (missing_records, "records that are missing"),
+        (plan.filled_in, "puts added for rows that the trace reads but does not write"),
+    ] {
+        if count > 0 {
+            warn(format_args!("{what}: {count}"));
+        }
+    }
+    let default_window = if arguments.sweep { SWEEP_FIRST_WINDOW } else { plan.length().max(OWN_WINDOW_MIN) };
+    let window = arguments.duration.unwrap_or(default_window);
+    ensure!(window <= WINDOW_MAX, InvalidInput, "the trace spans more than 10 years; give a --duration");
+    let setting = Setting {
+        files: arguments.files.clone(),
+        format,
+        requests: plan.requests(),
+        workers: plan.workers.into(),
+        length: plan.length(),
+        torn_records,
+        missing_records,
+        filled_in_puts: plan.filled_in,
+        address: arguments.address.clone(),
+        load: Load {
+            window,
+            is_per_worker: arguments.per_worker_clock,
+            copies: arguments.copies,
+            size_scale: arguments.scale_sizes,
+        },
+    };
+    Ok((plan, setting))
+}
+
+fn print(report: String) -> Result<()> {
+    match writeln!(io::stdout(), "{report}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Falling behind is a finding, and not a failure.
+fn verdict(run: &Run) -> Result<()> {
+    ensure!(!run.has_failed(), Unavailable, "{}", run.reasons()[0]);
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! What a trace is turned into, and when each step is due.
+
+use std::time::Duration;
+
+use headrace_replay::plan::{Action, Deal, Plan, Schedule};
+use headrace_replay::read::Trace;
+
+const DEAL: Deal = Deal { workers: 4, seed: 1 };
+
+fn plan_of(text: &str) -> Plan {
+    Plan::new(Trace::parse(text.as_bytes()).unwrap(), DEAL).unwrap()
+}
+
+/// Each call is a worker, a start, an operation, and the rest of the record.
+fn recorded(calls: &[(u64, u64, &str, &str)]) -> Plan {
+    let lines = calls.iter().map(|(worker, start, operation, rest)| {
+        format!(
+            r#"{{"headrace_trace":1,"deployment":1,"worker":{worker},"number":0,"start_us":{start},"duration_us":0,"operation":"{operation}","partition":"p"{rest}}}"#
+        )
+    });
+    plan_of(&Vec::from_iter(lines).join("\n"))
+}
+
+fn outline(plan: &Plan) -> Vec<(&str, &[u32])> {
+    plan.steps.iter().map(|step| (step.action.name(), &step.after[..])).collect()
+}
+
+/// In the order of the plan, for a window of a second.
+fn due_ms(plan: &Plan, is_per_worker: bool) -> Vec<u128> {
+    let Schedule { entries, places } = Schedule::new(plan, Duration::from_secs(1), is_per_worker);
+    places.iter().map(|&place| entries[place as usize].0.as_millis()).collect()
+}
+
+const X_BY_BOTH: &str = r#","ids":[0],"keys":[77],"columns":[{"field":"x","bytes":[8]}]"#;
+const X_BY_KEY: &str = r#","keys":[77],"columns":[{"field":"x","bytes":[8]}]"#;
+const X_BY_ID: &str = r#","task":"t","ids":[0],"columns":[{"field":"x","bytes":[8]}]"#;
+const Y_BY_ID: &str = r#","ids":[0],"columns":[{"field":"y","bytes":[4]}]"#;
+
+#[test]
+fn workers_share_a_clock_unless_each_is_given_its_own() {
+    let plan = recorded(&[
+        (1, 10, "list", ""),
+        (1, 20, "list", ""),
+        (3, 510, "list", ""),
+        (2, 1000, "list", ""),
+        (2, 1010, "list", ""),
+    ]);
+    assert_eq!(due_ms(&plan, false), [0, 10, 500, 990, 1000]);
+    assert_eq!(due_ms(&plan, true), [0, 1000, 0, 0, 1000]);
+}
+
+#[test]
+fn a_read_is_never_due_before_its_write() {
+    let plan =
+        recorded(&[(1, 0, "list", ""), (1, 10, "put", X_BY_BOTH), (2, 20, "get", X_BY_KEY), (2, 30, "list", "")]);
+    assert_eq!(due_ms(&plan, true), [0, 1000, 1000, 1000]);
+}
+
+#[test]
+fn steps_wait_only_for_those_that_they_could_disturb() {
+    let plan = recorded(&[
+        (1, 0, "put", X_BY_BOTH),
+        (2, 1, "take", X_BY_ID),
+        (3, 2, "put", Y_BY_ID),
+        (3, 3, "get", X_BY_KEY),
+        (1, 4, "put", X_BY_BOTH),
+        (2, 5, "take", X_BY_ID),
+        (1, 6, "clear", r#","keys":[77]"#),
+    ]);
+    let expected: [(_, &[u32]); _] = [
+        ("put", &[]),
+        ("take", &[0]),
+        ("put", &[0]),
+        ("get", &[0]),
+        ("put", &[0, 1, 2, 3]),
+        ("get", &[0, 4]),
+        ("clear", &[4, 5]),
+    ];
+    assert_eq!(outline(&plan), expected);
+}
+
+#[test]
+fn writes_that_a_trace_lacks_are_filled_in() {
+    let plan = recorded(&[(1, 0, "get", X_BY_KEY), (1, 1, "get", X_BY_KEY)]);
+    assert_eq!(outline(&plan), [("put", &[][..]), ("get", &[0]), ("get", &[0])]);
+    assert_eq!((plan.requests(), plan.filled_in), (2, 1));
+}
+
+#[test]
+fn rows_that_the_server_removed_go_after_their_last_use() {
+    let by_lifetime = recorded(&[(1, 0, "set_lifetime", ""), (1, 1, "put", X_BY_BOTH), (1, 2, "take", X_BY_ID)]);
+    assert_eq!((outline(&by_lifetime)[3], by_lifetime.requests()), (("clear", &[1, 2][..]), 3));
+
+    let by_filter = recorded(&[
+        (1, 0, "put", X_BY_BOTH),
+        (1, 1, "clear_where", ""),
+        (1, 2, "get", X_BY_KEY),
+        (1, 3, "clear_where", ""),
+    ]);
+    assert_eq!(by_filter.steps[1].action, Action::Clear([].into()));
+    assert_eq!((&by_filter.steps[3].action, &by_filter.steps[3].after[..]), (&Action::Clear([0].into()), &[0, 2][..]));
+}
+
+#[test]
+fn a_session_stays_with_one_worker_and_tokens_become_bytes() {
+    let rows = (0..200).map(|row| format!("{row},s{},100,10\n", row % 40));
+    let plan = plan_of(&format!("Timestamp,Session ID,Request tokens,Response tokens\n{}", String::from_iter(rows)));
+    let workers = Vec::from_iter(plan.steps.iter().map(|step| step.worker));
+    assert_eq!(workers, workers[..40].repeat(5));
+    assert!((0..DEAL.workers).all(|worker| workers.contains(&worker)));
+    assert_eq!([1.0, 2.5].map(|scale| plan.steps[0].action.bytes(scale)), [920, 2300]);
+}
