@@ -2,6 +2,7 @@ from typing import Any
 
 from . import _native, _operations
 from ._codec.decoding import decode_columns
+from ._device.landing import Landed
 from ._native import PUT_TIMEOUT
 from ._operations import Columns, Group, Tag, Tags, only
 from ._running import run, run_async
@@ -20,7 +21,7 @@ class Batch:
         data: `{field: column}` for the fields that the take asked for.
     """
 
-    def __init__(self, client: _native.Client, partition: str, taken: Any) -> None:
+    def __init__(self, client: _native.Client, partition: str, taken: Any, landed: Landed | None) -> None:
         self._client = client
         self._partition = partition
         self._lease: _native.Lease = taken[0]
@@ -29,7 +30,10 @@ class Batch:
         self.groups: list[Group | None] = taken[2][1]
         self.tags: list[Tag] = taken[2][2]
         try:
-            self.data: dict[str, Any] = decode_columns(taken[3])
+            if landed is not None:
+                landed.hand_over()
+                self._lease.note_delivery()
+            self.data: dict[str, Any] = decode_columns(taken[3]) if landed is None else landed.decode()
         except BaseException:
             # The traceback would otherwise keep the lease alive.
             self.release()
@@ -42,7 +46,9 @@ class Batch:
     async def put_async(
         self, columns: Columns | None = None, *, tags: Tags | None = None, timeout: float = PUT_TIMEOUT
     ) -> None:
-        await run_async(_operations.put(self._client, self._partition, self._rows, columns, tags, None, timeout))
+        await run_async(
+            _operations.put_on_loop(self._client, self._partition, self._rows, columns, tags, None, timeout)
+        )
 
     def clear(self) -> None:
         """Remove these rows, for all tasks."""

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _native
-from ._codec.encoding import encode_columns
+from ._codec.encoding import encode_columns, sample_values
+from ._device import wait_for_producers
 from ._running import Steps
 
 # A dict of columns, or a TensorDict.
@@ -27,6 +28,14 @@ def put(
 ) -> Steps[None]:
     encoded_tags = None if tags is None else _native.Tags(tags)
     yield client.put(partition, rows, encoded_tags, encode_columns(columns), timeout, False, groups)
+
+
+def put_on_loop(
+    client: _native.Client, partition: str, rows: _native.Rows | None, columns: Columns | None, *rest: Any
+) -> Steps[None]:
+    """`put`, which does not stall an event loop while a device computes the columns."""
+    yield from wait_for_producers(sample_values(columns))
+    yield from put(client, partition, rows, columns, *rest)
 
 
 def only(call: _native.Call) -> Steps[Any]:

@@ -1,5 +1,10 @@
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+
+if TYPE_CHECKING:
+    import torch
+
+Device: TypeAlias = "torch.device | str | int | None"
 
 
 class TakeOptions(TypedDict, total=False):
@@ -11,6 +16,8 @@ class TakeOptions(TypedDict, total=False):
     """Only rows whose tags pass, such as `{"status": "done", "version": {">=": 7}}`."""
     group_size: int | None
     """Only whole groups of this many rows, each with its rows side by side."""
+    device: Device
+    """Tensors land on this device, such as `"cuda"`, ready for use on the current stream."""
 
     order_by: str | None
     """In the order of this tag entry, rather than of arrival. Rows that lack it come last."""

@@ -1,21 +1,24 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native, _operations
 from ._batch import Batch
 from ._codec.decoding import decode_columns
+from ._device import open_device
+from ._device.landing import land
 from ._native import PUT_TIMEOUT, Rows
 from ._operations import Columns, Group, Groups, Tag, Tags, Where, only
 from ._running import Opening, Steps, run, run_async
 from ._stream import Stream
+from ._taking import Prefetcher, Request
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._options import TakeOptions
+    from ._options import Device, TakeOptions
 
 Names = Iterable[str]
 
@@ -78,18 +81,20 @@ class Partition:
         groups: Groups | None = None,
         timeout: float = PUT_TIMEOUT,
     ) -> None:
-        await run_async(_operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout))
+        await run_async(
+            _operations.put_on_loop(self._client, self._name, _by_key(keys), columns, tags, groups, timeout)
+        )
 
-    def get(self, keys: Names, fields: Names | None = None) -> dict[str, Any]:
+    def get(self, keys: Names, fields: Names | None = None, *, device: Device = None) -> dict[str, Any]:
         """Read `{field: column}`, with the rows in the order of `keys`. The result is the caller's own.
 
         Without `fields`, those that all of the rows have. An unknown key, or a named field that a row lacks, is a
-        `NotFoundError`.
+        `NotFoundError`. With `device`, tensors land there, ready for use on the current stream.
         """
-        return run(self._get(keys, fields))
+        return run(self._get(keys, fields, device))
 
-    async def get_async(self, keys: Names, fields: Names | None = None) -> dict[str, Any]:
-        return await run_async(self._get(keys, fields))
+    async def get_async(self, keys: Names, fields: Names | None = None, *, device: Device = None) -> dict[str, Any]:
+        return await run_async(self._get(keys, fields, device))
 
     def list(self, where: Where | None = None) -> dict[str, Tag]:
         """`{key: tag}` for the rows that have a key and pass `where`, oldest first."""
@@ -120,7 +125,7 @@ class Partition:
         Use the batch in a `with` block: it is acknowledged on a clean exit, and offered again otherwise. The last
         batch of a sealed partition may be short, and after it comes `DrainedError`.
         """
-        return run(self._take(self._streaming.take(task, fields, rows, options)))
+        return run(self._take(task, fields, rows, options))
 
     def take_async(
         self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]
@@ -128,7 +133,7 @@ class Partition:
         """`take`, for `await` or `async with`."""
 
         async def take() -> Batch:
-            return await run_async(self._take(self._streaming.take(task, fields, rows, options)))
+            return await run_async(self._take(task, fields, rows, options))
 
         return Opening(take())
 
@@ -137,9 +142,15 @@ class Partition:
 
         A batch is acknowledged when the next is asked for. If the loop is left early, the batch in hand is offered
         again. `where` is read anew for each batch, so a bound in it can be moved along.
+
+        With a `device`, the next batch is taken and landed while this one is in use, unless there is a `lease`.
         """
-        request = self._requests(task, fields, rows, options)
-        return Stream(lambda: self._take(request()))
+        request = self._request(task, fields, rows, options)
+        request.check()
+        staging = request.open_device()
+        # A prefetched batch's lease would run out while the batch before it is in use.
+        depth = 0 if staging is None or options.get("lease") is not None else 1
+        return Stream(lambda: Prefetcher(request, staging, depth))
 
     def stream_async(self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]) -> Stream:
         """`stream`, for `async for`."""
@@ -199,9 +210,15 @@ class Partition:
     def __repr__(self) -> str:
         return f"<headrace.Partition {self._name!r}>"
 
-    def _get(self, keys: Names, fields: Names | None) -> Steps[dict[str, Any]]:
-        columns, _, _ = yield self._client.get(self._name, Rows.by_key(keys), fields)
-        return decode_columns(columns)
+    def _get(self, keys: Names, fields: Names | None, device: Device) -> Steps[dict[str, Any]]:
+        staging = open_device(device)
+        if staging is None:
+            columns, _, _ = yield self._client.get(self._name, Rows.by_key(keys), fields)
+            return decode_columns(columns)
+        columns, reader = yield self._client.get_deferring(self._name, Rows.by_key(keys), fields)
+        landed = yield from land(staging, columns, reader)
+        landed.hand_over()
+        return landed.decode()
 
     def _list(self, where: Where | None) -> Steps[dict[str, Tag]]:
         partitions: dict[str, dict[str, Tag]] = yield self._client.list(self._name, where)
@@ -210,20 +227,12 @@ class Partition:
     def _set_aside(self, task: str) -> Steps[builtins.list[Row]]:
         return [*map(Row, *(yield self._streaming.set_aside(task, False)))]
 
-    def _take(self, request: _native.Call) -> Steps[Batch]:
-        return Batch(self._client, self._name, (yield request))
+    def _take(self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any]) -> Steps[Batch]:
+        request = self._request(task, fields, rows, options)
+        return request.take(request.open_device())
 
-    def _requests(
-        self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any]
-    ) -> Callable[..., _native.Call]:
-        """Makes the same take again and again. A malformed one fails here, before the first is asked for."""
-        names = fields if isinstance(fields, str) or not isinstance(fields, Iterable) else [*fields]
-
-        def request(**overrides: Any) -> _native.Call:
-            return self._streaming.take(task, names, rows, {**options, **overrides})
-
-        request()
-        return request
+    def _request(self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any]) -> Request:
+        return Request(self._client, self._name, task, fields, rows, options)
 
 
 def _by_key(keys: Names | None, *, is_ordered: bool = True) -> Rows | None:

@@ -6,15 +6,43 @@ An operation is written once, as a generator that yields native calls and is sen
 import asyncio
 import itertools
 import os
+import threading
 import weakref
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, TypeVar
 
 from . import _native
 
 T = TypeVar("T")
-Steps = Generator[_native.Call, Any, T]
+
+
+class Blocking:
+    """A step that waits in Python, in the shape of a native call. On an event loop it gets a thread."""
+
+    def __init__(self, wait: Callable[[], object]) -> None:
+        self.wait = wait
+        self._error: Exception | None = None
+
+    def start(self, mailbox: _native.Mailbox, number: int) -> None:
+        def wait_and_post() -> None:
+            try:
+                self.wait()
+            except Exception as error:
+                self._error = error
+            _native.post(mailbox, number)
+
+        threading.Thread(target=wait_and_post, name="headrace-wait", daemon=True).start()
+
+    def result(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+    def cancel(self) -> None:
+        """The thread ends when its wait does."""
+
+
+Steps = Generator[_native.Call | Blocking, Any, T]
 
 
 def run(steps: Steps[T]) -> T:
@@ -68,7 +96,7 @@ class _Bridge:
             bridge = cls._by_loop[id(loop)] = cls(loop)
         return bridge
 
-    def start(self, call: _native.Call) -> "asyncio.Future[None]":
+    def start(self, call: _native.Call | Blocking) -> "asyncio.Future[None]":
         if len(self._futures) >= self._sweep_at:
             # A cancelled call is never posted.
             self._futures = {number: future for number, future in self._futures.items() if not future.done()}

@@ -10,15 +10,14 @@ from collections.abc import Callable
 from ._batch import Batch
 from ._errors import DrainedError
 from ._running import Steps, run, run_async
-
-Take = Callable[[], Steps[Batch]]
+from ._taking import Prefetcher
 
 
 class Loop:
     """The iterator of one `for` or `async for`. The batch in hand is offered again when it is closed or dropped."""
 
-    def __init__(self, take: Take) -> None:
-        self._take: Take | None = take
+    def __init__(self, takes: Prefetcher) -> None:
+        self._takes: Prefetcher | None = takes
         self._in_hand: Batch | None = None
 
     def __iter__(self) -> "Loop":
@@ -39,7 +38,9 @@ class Loop:
 
     def close(self) -> None:
         # Takes that run ahead end first, or one of them would get the batch.
-        batch, self._take, self._in_hand = self._in_hand, None, None
+        takes, batch, self._takes, self._in_hand = self._takes, self._in_hand, None, None
+        if takes is not None:
+            takes.close()
         if batch is not None:
             batch.release()
 
@@ -50,13 +51,14 @@ class Loop:
         if self._in_hand is not None:
             acknowledgement, self._in_hand = self._in_hand._lease.acknowledge(), None
             yield acknowledgement
-        if self._take is not None:
+        is_drained = False
+        if self._takes is not None:
             try:
-                self._in_hand = yield from self._take()
+                self._in_hand = yield from self._takes.take()
             except DrainedError:
-                self._take = None
+                is_drained = True
         # It may have been closed during the wait.
-        if self._take is None:
+        if is_drained or self._takes is None:
             self.close()
         return self._in_hand
 
@@ -64,8 +66,8 @@ class Loop:
 class Stream:
     """A task's batches. Each loop over it is a consumer of its own, and `next` or `anext` works too."""
 
-    def __init__(self, take: Take) -> None:
-        self._take = take
+    def __init__(self, new_takes: Callable[[], Prefetcher]) -> None:
+        self._new_takes = new_takes
         self._is_closed = False
         self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
         self._current = self._new_loop()
@@ -94,7 +96,7 @@ class Stream:
         self.close()
 
     def _new_loop(self) -> Loop:
-        loop = Loop(self._take)
+        loop = Loop(self._new_takes())
         self._loops.add(loop)
         if self._is_closed:
             loop.close()

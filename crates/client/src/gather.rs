@@ -7,6 +7,7 @@ use headrace_memory::{Buffer, Filling, Piece};
 use headrace_protocol::messages::LocatedColumn;
 use headrace_protocol::{Cells, Kind, Result, Slice, Slices, UnitId, ensure, error, size};
 
+use crate::deferred::Deferred;
 use crate::session::Session;
 
 /// Enough for any element type, and what torch gives its own tensors.
@@ -22,6 +23,8 @@ pub struct Gathered {
     pub buffer: Buffer,
     /// Where each cell starts in the buffer.
     pub starts: Vec<usize>,
+    /// If the bytes are still to be read. The buffer and the starts are then empty.
+    pub deferred: Option<Deferred>,
 }
 
 /// Whether the cells are all tensors, or all arrays, of one dtype.
@@ -34,10 +37,30 @@ pub fn is_uniform(cells: &Cells) -> bool {
 
 /// What to read from one unit.
 #[derive(Default)]
-struct Share {
+pub(crate) struct Share {
     slices: Slices,
     targets: Vec<Piece>,
     length: u64,
+}
+
+impl Share {
+    pub fn add(&mut self, slice: Slice, target: Piece) {
+        self.length += slice.length;
+        self.slices.push(slice);
+        let apart = match self.targets.last_mut() {
+            Some(last) => last.join(target),
+            None => Some(target),
+        };
+        self.targets.extend(apart);
+    }
+}
+
+/// `false` if a cell has been freed.
+pub(crate) async fn read_shares(session: &Session, shares: BTreeMap<UnitId, Share>) -> Result<bool> {
+    let reads = shares.into_iter().map(|(unit, Share { slices, targets, length })| async move {
+        session.unit(unit).await?.read(slices, targets, length).await
+    });
+    Ok(!try_join_all(reads).await?.contains(&false))
 }
 
 /// `None` if a cell was overwritten or cleared after it was located.
@@ -46,31 +69,55 @@ pub(crate) async fn gather(
     columns: Vec<LocatedColumn>,
     rows: usize,
 ) -> Result<Option<Vec<Gathered>>> {
-    let mut shares = BTreeMap::new();
-    let planned: Vec<_> = columns.iter().map(|column| plan(column, rows, &mut shares)).collect::<Result<_>>()?;
-    let reads = shares.into_iter().map(|(unit, Share { slices, targets, length })| async move {
-        session.unit(unit).await?.read(slices, targets, length).await
-    });
-    if try_join_all(reads).await?.contains(&false) {
+    gather_except(session, columns, rows, |_| None).await
+}
+
+/// Leaves unread the columns that `defer` takes on.
+pub(crate) async fn gather_except(
+    session: &Session,
+    columns: Vec<LocatedColumn>,
+    rows: usize,
+    defer: impl Fn(&LocatedColumn) -> Option<Deferred>,
+) -> Result<Option<Vec<Gathered>>> {
+    let (mut shares, mut planned) = (BTreeMap::new(), Vec::with_capacity(columns.len()));
+    for column in &columns {
+        check(column, rows)?;
+        planned.push(match defer(column) {
+            None => (plan(column, &mut shares)?, None),
+            deferred => ((Filling::new(0)?, Vec::new()), deferred),
+        });
+    }
+    if !read_shares(session, shares).await? {
         return Ok(None);
     }
-    let gathered = columns.into_iter().zip(planned).map(|(column, (filling, starts))| {
+    let gathered = columns.into_iter().zip(planned).map(|(column, ((filling, starts), deferred))| {
         let LocatedColumn { field, cells, ragged_axis, .. } = column;
-        Gathered { field, cells, ragged_axis, buffer: filling.finish(), starts }
+        Gathered { field, cells, ragged_axis, buffer: filling.finish(), starts, deferred }
     });
     Ok(Some(gathered.collect()))
 }
 
-/// Makes the column's buffer, and adds its cells to the shares of their units.
-fn plan(column: &LocatedColumn, rows: usize, shares: &mut BTreeMap<UnitId, Share>) -> Result<(Filling, Vec<usize>)> {
-    let LocatedColumn { field, cells, units, allocations, offsets, .. } = column;
-    cells.check(rows)?;
+fn check(column: &LocatedColumn, rows: usize) -> Result<()> {
+    column.cells.check(rows)?;
     ensure!(
-        [units.len(), allocations.len(), offsets.len()] == [rows; 3],
+        [column.units.len(), column.allocations.len(), column.offsets.len()] == [rows; 3],
         Unavailable,
         "the controller's reply is malformed"
     );
+    Ok(())
+}
 
+/// The row, the unit and the slice of each cell that has bytes.
+pub(crate) fn slices(column: &LocatedColumn) -> impl Iterator<Item = (usize, UnitId, Slice)> {
+    let LocatedColumn { cells, units, allocations, offsets, .. } = column;
+    cells.iter().enumerate().filter(|(_, cell)| cell.length > 0).map(|(row, cell)| {
+        (row, units[row], Slice { allocation: allocations[row], offset: offsets[row], length: cell.length })
+    })
+}
+
+/// Makes the column's buffer, and adds its cells to the shares of their units.
+fn plan(column: &LocatedColumn, shares: &mut BTreeMap<UnitId, Share>) -> Result<(Filling, Vec<usize>)> {
+    let LocatedColumn { field, cells, .. } = column;
     let (is_packed, mut end) = (is_uniform(cells), 0u64);
     let starts = cells.iter().map(|cell| {
         let holds_elements = matches!(cells.formats()[cell.format].kind(), Kind::Tensor | Kind::Array | Kind::Bundle);
@@ -83,16 +130,9 @@ fn plan(column: &LocatedColumn, rows: usize, shares: &mut BTreeMap<UnitId, Share
     let mut filling = Filling::new(end as usize)
         .map_err(|cause| error!(StoreFull, "cannot allocate {} for field {field:?}: {cause}", size::display(end)))?;
 
-    for (row, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.length > 0) {
-        let share = shares.entry(units[row]).or_default();
-        share.slices.push(Slice { allocation: allocations[row], offset: offsets[row], length: cell.length });
-        share.length += cell.length;
-        let piece = filling.piece(starts[row]..starts[row] + cell.length as usize);
-        let apart = match share.targets.last_mut() {
-            Some(last) => last.join(piece),
-            None => Some(piece),
-        };
-        share.targets.extend(apart);
+    for (row, unit, slice) in slices(column) {
+        let target = filling.piece(starts[row]..starts[row] + slice.length as usize);
+        shares.entry(unit).or_default().add(slice, target);
     }
     Ok((filling, starts))
 }

@@ -24,6 +24,7 @@ mod client;
 mod column;
 mod connection;
 mod data;
+mod deferred;
 mod filter;
 mod gather;
 mod partition;

@@ -1,7 +1,7 @@
 //! The calls in terms of wire messages, for the Python bindings and the command. Not part of the public API.
 
 use std::net::SocketAddr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -17,6 +17,8 @@ use headrace_protocol::{ErrorKind, Result, UnitId, error};
 
 pub use crate::checkpoint::{Load, load_checkpoint, save_checkpoint};
 use crate::connection::Hold;
+use crate::deferred::gather_kept;
+pub use crate::deferred::{Deferred, Tensors};
 use crate::gather::gather;
 pub use crate::gather::{Gathered, is_uniform};
 pub use crate::runtime::{Task, map, run_here, spawn, wait_for};
@@ -62,38 +64,52 @@ pub fn put(client: &Client, publish: Publish, parts: Vec<Bytes>, timeout: Durati
 
 /// The columns of the [`Resolved`] are moved into the [`Gathered`].
 pub fn get(client: &Client, request: Resolve) -> Call<(Resolved, Vec<Gathered>)> {
+    get_with(client, request, Tensors::Read)
+}
+
+pub fn get_with(client: &Client, request: Resolve, tensors: Tensors) -> Call<(Resolved, Vec<Gathered>)> {
     client.call(move |session| async move {
         check_name("partition", &request.partition)?;
         check_batch(request.rows.len(), request.fields.as_ref().map_or(0, |fields| fields.names.len()))?;
-        read(&session, request).await
+        read(&session, request, tensors).await
     })
 }
 
 /// The first attempt costs the controller nothing. If a writer gets in between, the second has the cells kept for it.
-async fn read(session: &Session, request: Resolve) -> Result<(Resolved, Vec<Gathered>)> {
+async fn read(session: &Arc<Session>, request: Resolve, tensors: Tensors) -> Result<(Resolved, Vec<Gathered>)> {
     let rows = request.rows.len();
-    let mut resolved = session.controller.ask(request.clone()).await?;
-    if let Some(columns) = gather(session, std::mem::take(&mut resolved.columns), rows).await? {
-        return Ok((resolved, columns));
+    // A deferred read cannot start over, so its cells are kept from the outset.
+    if tensors == Tensors::Read {
+        let mut resolved = session.controller.ask(request.clone()).await?;
+        if let Some(columns) = gather(session, std::mem::take(&mut resolved.columns), rows).await? {
+            return Ok((resolved, columns));
+        }
     }
-    let (mut resolved, _kept) = session.controller.hold(Resolve { keeps_cells: true, ..request }).await?;
-    let columns = gather(session, std::mem::take(&mut resolved.columns), rows).await?;
-    Ok((resolved, columns.ok_or_else(|| error!(Unavailable, "lost {}", session.controller.name()))?))
+    let (mut resolved, kept) = session.controller.hold(Resolve { keeps_cells: true, ..request }).await?;
+    let columns = gather_kept(session, std::mem::take(&mut resolved.columns), rows, kept, tensors).await?;
+    Ok((resolved, columns))
 }
 
-pub fn take(client: &Client, mut request: Take) -> Call<(RowList, Vec<Gathered>, Lease)> {
+pub fn take(client: &Client, request: Take) -> Call<(RowList, Vec<Gathered>, Lease)> {
+    take_with(client, request, Tensors::Read)
+}
+
+pub fn take_with(client: &Client, mut request: Take, tensors: Tensors) -> Call<(RowList, Vec<Gathered>, Lease)> {
     client.call(move |session| async move {
         request.check()?;
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
         loop {
             let (Taken { rows, columns }, hold) = session.controller.hold(request.clone()).await?;
-            let columns = match gather(&session, columns, rows.ids.len()).await? {
+            // A lease keeps rows from other consumers, but not their cells from writers.
+            let needs_keeping = columns.iter().any(|column| tensors.defers(column));
+            let gathered = if needs_keeping { None } else { gather(&session, columns, rows.ids.len()).await? };
+            let columns = match gathered {
                 Some(columns) => Ok(columns),
                 None => {
                     let (partition, fields) =
                         (request.partition.clone(), Some(Fields { names: request.fields.clone() }));
                     let again = Resolve { partition, rows: rows.handle(), fields, lenient: false, keeps_cells: false };
-                    read(&session, again).await.map(|(_, columns)| columns)
+                    read(&session, again, tensors).await.map(|(_, columns)| columns)
                 }
             };
             match columns {

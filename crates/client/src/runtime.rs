@@ -172,7 +172,7 @@ impl<T: Send + 'static> Call<T> {
         self.0.get_mut().ok_or_else(|| error!(Unavailable, "the call was made before the process forked"))
     }
 
-    fn move_to_background(&mut self) -> Result<&mut Task<Result<T>>> {
+    pub(crate) fn move_to_background(&mut self) -> Result<&mut Task<Result<T>>> {
         let progress = self.progress()?;
         if let Progress::Here(work) = progress {
             *progress = Progress::Spawned(spawn(std::mem::replace(work, Box::pin(std::future::pending())))?);

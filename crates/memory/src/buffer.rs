@@ -18,8 +18,13 @@ const POOLED_BYTES_MIN: usize = 64 << 10;
 pub struct Buffer {
     start: NonNull<u8>,
     length: usize,
-    /// `None` if the bytes are on the heap.
-    pooled: Option<Mapping>,
+    source: Source,
+}
+
+enum Source {
+    Heap,
+    Pool(Mapping),
+    Lent { _lender: Box<dyn Send + Sync> },
 }
 
 // SAFETY: a buffer owns its bytes, like a `Box<[u8]>`.
@@ -36,7 +41,8 @@ impl Buffer {
         let pooled = (length >= POOLED_BYTES_MIN).then(|| pool::acquire(length)).transpose()?;
         // SAFETY: the layout's size is not zero.
         let start = pooled.as_ref().map_or_else(|| unsafe { alloc::alloc_zeroed(heap_layout(length)) }, Mapping::start);
-        Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?, length, pooled })
+        let source = pooled.map_or(Source::Heap, Source::Pool);
+        Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?, length, source })
     }
 
     /// For handing the bytes to foreign code, which may write to them while no slice of them is in use.
@@ -56,10 +62,11 @@ impl Deref for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        match self.pooled.take() {
-            Some(mapping) => pool::release(mapping),
+        match std::mem::replace(&mut self.source, Source::Heap) {
+            Source::Pool(mapping) => pool::release(mapping),
             // SAFETY: it was allocated in `new`, with this layout.
-            None => unsafe { alloc::dealloc(self.start.as_ptr(), heap_layout(self.length)) },
+            Source::Heap => unsafe { alloc::dealloc(self.start.as_ptr(), heap_layout(self.length)) },
+            Source::Lent { .. } => {}
         }
     }
 }
@@ -74,6 +81,14 @@ impl Filling {
     /// Bytes that no piece overwrites hold zeros, or what an earlier result of this process left there.
     pub fn new(length: usize) -> io::Result<Self> {
         Ok(Self { buffer: Arc::new(Buffer::new(length)?), lent_up_to: 0 })
+    }
+
+    /// Over memory of another's, such as a pinned buffer. `lender` is dropped when the last piece is.
+    ///
+    /// # Safety
+    /// While `lender` lives, the bytes must be initialised and writable, and nobody else may touch them.
+    pub unsafe fn lent(start: NonNull<u8>, length: usize, lender: Box<dyn Send + Sync>) -> Self {
+        Self { buffer: Arc::new(Buffer { start, length, source: Source::Lent { _lender: lender } }), lent_up_to: 0 }
     }
 
     /// Ranges must be asked for in ascending order.

@@ -45,6 +45,15 @@ pub fn plan(from: impl Iterator<Item = Span>, to: impl Iterator<Item = Span>) ->
     (target.length == 0 && targets.next().is_none()).then_some(moves)
 }
 
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+pub unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, length: usize) {
+    let whole = |start| std::iter::once(Span { start, length });
+    let moves = plan(whole(from.cast_mut()), whole(to)).expect("the lengths are equal");
+    // SAFETY: the caller's promise.
+    unsafe { run(&moves, |_| true) }
+}
+
 /// Carries out the moves. `prepare` is called with each one first, on the thread that copies it, and
 /// returns whether to go on.
 ///

@@ -1,5 +1,5 @@
-//! Memory that Headrace manages itself: the shared [`Arena`], pooled result [`Buffer`]s, and what must not cross a
-//! [`fork`].
+//! Memory that Headrace manages itself: the shared [`Arena`], pooled result [`Buffer`]s, the [`ReleaseQueue`] for
+//! buffers that a device reads, and what must not cross a [`fork`].
 
 mod arena;
 mod buffer;
@@ -8,7 +8,10 @@ pub mod fork;
 pub mod host;
 mod mapping;
 mod pool;
+mod release;
 
 pub use arena::{Arena, BLOCK_BYTES};
 pub use buffer::{Buffer, Filling, Piece};
+pub use copy::copy_in_parallel;
 pub use pool::release_idle_buffers;
+pub use release::{Fence, ReleaseLimits, ReleaseQueue, Tally};

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use headrace::Options;
-use headrace::raw;
+use headrace::raw::{self, Tensors};
 use headrace_protocol::messages::{self, Clear, Directory, Fields, List, Publish, Resolve};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -13,6 +13,7 @@ use crate::decode::Column;
 use crate::encode::Columns;
 use crate::hooks::{Fallible, wrong_type};
 use crate::rows::Rows;
+use crate::staging::Reader;
 use crate::tags::{self, Tags, encode_filter};
 
 #[pyfunction]
@@ -28,6 +29,11 @@ pub struct Client(pub headrace::Client);
 
 fn path(value: Any) -> Fallible<PathBuf> {
     Ok(value.extract().map_err(|_| wrong_type("the path", "a string or a Path", value))?)
+}
+
+fn resolution(partition: Any, rows: &Rows, fields: Option<Any>, lenient: bool) -> Fallible<Resolve> {
+    let fields = fields.map(|fields| names("field", fields)).transpose()?.map(|names| Fields { names });
+    Ok(Resolve { partition: name("partition", partition)?, rows: rows.message(), fields, lenient, keeps_cells: false })
 }
 
 #[pymethods]
@@ -60,16 +66,18 @@ impl Client {
     /// any field in common.
     #[pyo3(signature = (partition, rows, fields, lenient = false))]
     fn get(&self, partition: Any, rows: &Rows, fields: Option<Any>, lenient: bool) -> Fallible<Call> {
-        let fields = fields.map(|fields| names("field", fields)).transpose()?.map(|names| Fields { names });
-        let request = Resolve {
-            partition: name("partition", partition)?,
-            rows: rows.message(),
-            fields,
-            lenient,
-            keeps_cells: false,
-        };
+        let request = resolution(partition, rows, fields, lenient)?;
         Ok(Call::new(raw::get(&self.0, request), |py, (resolved, columns)| {
             object(py, (Column::all(columns), resolved.partial_fields, resolved.share_a_field))
+        }))
+    }
+
+    /// Gives the columns, and the reader of those that hold tensors.
+    fn get_deferring(&self, partition: Any, rows: &Rows, fields: Option<Any>) -> Fallible<Call> {
+        let request = resolution(partition, rows, fields, false)?;
+        Ok(Call::new(raw::get_with(&self.0, request, Tensors::Deferred), |py, (_, mut columns)| {
+            let reader = Reader::out_of(&mut columns);
+            object(py, (Column::all(columns), reader))
         }))
     }
 

@@ -29,7 +29,7 @@ pub struct Column {
 
 impl Column {
     pub fn all(columns: Vec<Gathered>) -> Vec<Self> {
-        let columns = columns.into_iter().map(|Gathered { field, cells, ragged_axis, buffer, starts }| Self {
+        let columns = columns.into_iter().map(|Gathered { field, cells, ragged_axis, buffer, starts, .. }| Self {
             field,
             ragged_axis,
             cells,
@@ -77,6 +77,12 @@ impl Column {
 
     fn memory(&self) -> Memory {
         Memory::of_result(&self.buffer, 0..self.buffer.len())
+    }
+
+    /// The first row's dtype, and each row's shape.
+    fn shapes(&self) -> (&str, Vec<&[u64]>) {
+        let dtype = self.cells.formats().first().map_or("", |format| &format.dtype);
+        (dtype, self.cells.iter().map(|cell| cell.shape).collect())
     }
 
     /// The running total of the rows' sizes on `axis`, as int64 from 0 on, and the least and greatest size.

@@ -1,12 +1,14 @@
-//! Python's memory, lent to a put that copies it without the GIL.
+//! Python's memory, lent to a call that copies from or to it without the GIL.
 //!
 //! The lenders are let go of only under the GIL. PyO3 would otherwise queue them behind a lock, which a fork could
 //! leave locked for ever.
 
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use headrace_memory::Filling;
 use headrace_memory::fork::PerProcess;
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyBufferError;
@@ -75,11 +77,22 @@ impl Loans {
     }
 }
 
+/// For a read to fill. Python must leave the bytes alone until the call has ended or been cancelled.
+pub fn lend_for_writing(memory: Bound<'_, Memory>) -> (Filling, Outstanding) {
+    let (address, length) = memory.get().span();
+    let start = NonNull::new(std::ptr::with_exposed_provenance_mut(address)).expect("a memory is never null");
+    let lenders = Arc::new(Lenders(vec![Lender::Object(memory.into_any().unbind())]));
+    let outstanding = Outstanding(Arc::downgrade(&lenders));
+    // SAFETY: the lender keeps the bytes valid and writable. They are only written, so what they held is of no
+    // account. The staging pool hands a buffer to one read at a time, and to the device only after that has ended.
+    (unsafe { Filling::lent(start, length, Box::new(lenders)) }, outstanding)
+}
+
 fn span_of(bytes: &[u8]) -> (usize, usize) {
     (bytes.as_ptr().expose_provenance(), bytes.len())
 }
 
-/// Tells whether a call can still read the memory that it borrowed.
+/// Tells whether a call can still touch the memory that it borrowed.
 #[derive(Default)]
 pub struct Outstanding(Weak<Lenders>);
 

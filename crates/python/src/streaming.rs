@@ -1,6 +1,6 @@
 //! Taking rows, and following what happens to them.
 
-use headrace::raw::{self, TAKE_TIMEOUT, whole_millis};
+use headrace::raw::{self, TAKE_TIMEOUT, Tensors, whole_millis};
 use headrace_protocol::messages::{Follow, Lifetime, ListGroups, ListSetAside, Seal, Seat, SetLifetime, Take};
 use headrace_protocol::{ensure, error};
 use pyo3::prelude::*;
@@ -12,6 +12,7 @@ use crate::client::Client;
 use crate::decode::Column;
 use crate::hooks::{Fallible, wrong_type};
 use crate::rows::{self, Rows};
+use crate::staging::Reader;
 use crate::tags::{self, encode_filter};
 
 /// A client's calls on one partition.
@@ -28,8 +29,17 @@ impl Streaming {
         Ok(Self { client: client.0.clone(), partition: name("partition", partition)? })
     }
 
-    /// Gives the lease, the rows, their keys, groups and tags, and their columns.
-    fn take(&self, task: Any, fields: Any, rows: Option<Any>, options: &Bound<'_, PyDict>) -> Fallible<Call> {
+    /// Gives the lease, the rows, their keys, groups and tags, their columns, and a reader.
+    ///
+    /// With `defers`, the reader has the tensors, and it is for the caller to note the delivery.
+    fn take(
+        &self,
+        task: Any,
+        fields: Any,
+        rows: Option<Any>,
+        options: &Bound<'_, PyDict>,
+        defers: bool,
+    ) -> Fallible<Call> {
         let mut take = Take {
             partition: self.partition.clone(),
             task: name("task", task)?,
@@ -40,9 +50,15 @@ impl Streaming {
         };
         apply_options(&mut take, options)?;
         take.check()?;
-        Ok(Call::new(raw::take(&self.client, take), |py, (list, columns, lease)| {
-            lease.note_delivery();
-            object(py, (Lease(lease), Rows::of(&list), rows::present(py, &list)?, Column::all(columns)))
+        let tensors = if defers { Tensors::Deferred } else { Tensors::Read };
+        Ok(Call::new(raw::take_with(&self.client, take, tensors), move |py, (list, mut columns, lease)| {
+            let described = rows::present(py, &list);
+            // Tags that cannot be rebuilt are the rows' own fault, so that attempt counts.
+            if !defers || described.is_err() {
+                lease.note_delivery();
+            }
+            let reader = defers.then(|| Reader::out_of(&mut columns));
+            object(py, (Lease(lease), Rows::of(&list), described?, Column::all(columns), reader))
         }))
     }
 
@@ -137,6 +153,10 @@ pub struct Lease(raw::Lease);
 
 #[pymethods]
 impl Lease {
+    fn note_delivery(&self) {
+        self.0.note_delivery();
+    }
+
     fn acknowledge(&self) -> Call {
         Call::void(self.0.acknowledge())
     }

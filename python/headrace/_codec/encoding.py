@@ -25,6 +25,15 @@ def encode_columns(columns: Any) -> _native.Columns:
     return encoded
 
 
+def sample_values(columns: Any) -> list[Any]:
+    """Each column, or for a list its first row: enough to tell which devices a put will read from."""
+    if containers.is_tensordict(columns):
+        columns = next(iter(getattr(columns, "tensordicts", ())), columns)
+    elif not isinstance(columns, Mapping):
+        return []
+    return [column[0] if isinstance(column, list | tuple) and column else column for column in columns.values()]
+
+
 def add_column(encoded: _native.Columns, field: str, column: Any) -> None:
     if not isinstance(field, str):
         raise InvalidInputError(f"a field name must be a string, not {type(field).__name__}")

@@ -7,10 +7,12 @@ torch's Python dispatch, which costs more than copying a typical batch.
 import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._device import to_host
+from .._device.staging import view_bytes
 from .._native import Column, Memory
 
 if TYPE_CHECKING:
@@ -44,11 +46,7 @@ def describe(tensor: "Tensor") -> tuple[str, int, Sequence[int], Memory]:
     check_storage(tensor)
     dtype = tensor.dtype
     if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.detach().resolve_conj().resolve_neg()
-        if tensor.itemsize == 1:
-            # Torch cannot copy the dtypes that are narrower than a byte.
-            tensor = tensor.view(sys.modules["torch"].uint8)
-        tensor = tensor.cpu().contiguous()
+        tensor = to_host(tensor)
     memory = Memory(tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage())
     return _dtype_name(dtype), tensor.itemsize, tensor.shape, memory
 
@@ -110,9 +108,11 @@ def nested_rows(nested: Any) -> Sequence["Tensor"]:
 
 
 def rebuild(memory: Any, dtype: str, shape: Sequence[int]) -> "Tensor":
-    """A tensor that owns `memory`. Stored pickles call this by name."""
+    """A tensor that owns `memory`, which is a buffer or a device's bytes. Stored pickles call this by name."""
     import torch
 
+    if type(memory) is torch.Tensor:
+        return view_bytes(memory, getattr(torch, dtype), shape)
     if len(memory) == 0:
         return torch.empty(tuple(shape), dtype=getattr(torch, dtype), device="cpu")
     flat = torch.frombuffer(memory, dtype=getattr(torch, dtype))
@@ -120,16 +120,30 @@ def rebuild(memory: Any, dtype: str, shape: Sequence[int]) -> "Tensor":
 
 
 class Offsets(NamedTuple):
+    # Where the values are.
     tensor: "Tensor"
+    on_host: "Tensor"
     total: int
-    # Torch keeps the least and greatest length as the sizes of empty tensors.
-    length_bounds: dict[str, "Tensor"]
+    length_bounds: dict[str, Any]
+
+
+def _length_bounds(least: int, greatest: int) -> dict[str, Any]:
+    """For a jagged tensor's cache. Without them, padding would pad to the total length, and attention would wait."""
+    import torch
+    from torch.nested._internal import nested_tensor
+
+    bounds = {"min_seqlen": least, "max_seqlen": greatest}
+    if not hasattr(nested_tensor, "_store_val_in_tensor"):
+        return bounds
+    # Since 2.5, torch keeps them as the sizes of empty tensors.
+    return {name: torch.empty(bound, 0, device="cpu") for name, bound in bounds.items()}
 
 
 class SharedOffsets:
     """Columns with equal row lengths share their offsets: only then can torch combine them, as in `ids * mask`."""
 
-    def __init__(self) -> None:
+    def __init__(self, place: Callable[["Tensor"], "Tensor"] = lambda offsets: offsets) -> None:
+        self._place = place
         self._known: dict[bytes, Offsets] = {}
 
     def of(self, column: Column, axis: int) -> Offsets:
@@ -138,24 +152,23 @@ class SharedOffsets:
         encoded, least, greatest = column.offsets(axis)
         if encoded not in self._known:
             tensor = torch.frombuffer(bytearray(encoded), dtype=torch.int64)
-            bounds = {
-                "min_seqlen": torch.empty(least, 0, device="cpu"),
-                "max_seqlen": torch.empty(greatest, 0, device="cpu"),
-            }
-            self._known[encoded] = Offsets(tensor, int.from_bytes(encoded[-8:], sys.byteorder), bounds)
+            total = int.from_bytes(encoded[-8:], sys.byteorder)
+            self._known[encoded] = Offsets(self._place(tensor), tensor, total, _length_bounds(least, greatest))
         return self._known[encoded]
 
+    def placed(self) -> list["Tensor"]:
+        return [offsets.tensor for offsets in self._known.values()]
 
-def jagged(memory: Memory, dtype: str, shape: Sequence[int], axis: int, offsets: Offsets) -> "Tensor":
+
+def jagged(memory: Any, dtype: str, shape: Sequence[int], axis: int, offsets: Offsets) -> "Tensor":
     """From rows that lie end to end, and have `shape` on every axis but `axis`."""
     from torch.nested._internal.nested_tensor import NestedTensor
 
     before, after = shape[:axis], shape[axis + 1 :]
     values = rebuild(memory, dtype, (*before, offsets.total, *after))
     if math.prod(before) > 1 and len(memory) > 0:
-        values = _interleave(values, math.prod(before), math.prod(after), offsets.tensor)
+        values = _interleave(values, math.prod(before), math.prod(after), offsets.on_host)
     nested = NestedTensor(values, offsets.tensor, _ragged_idx=axis + 1)
-    # Without the bounds, padding would pad to the total length.
     nested._metadata_cache = dict(offsets.length_bounds)
     return nested
 
@@ -194,10 +207,8 @@ def pack(rows: list["Tensor"], *, prefer_dense: bool = False, axis: int = 0) -> 
         return strided(rows)
     axis = varying[0] if varying else axis if axis < first.dim() else 0
     lengths = [row.shape[axis] for row in rows]
-    return torch.nested.nested_tensor_from_jagged(
-        torch.cat(rows, dim=axis),
-        torch.tensor([0, *lengths]).cumsum(0),
-        jagged_dim=axis + 1,
-        min_seqlen=min(lengths),
-        max_seqlen=max(lengths),
-    )
+    offsets = torch.tensor([0, *lengths], device=first.device).cumsum(0)
+    nested: Any = torch.nested.nested_tensor_from_jagged(torch.cat(rows, dim=axis), offsets, jagged_dim=axis + 1)
+    # Torch 2.4 has no arguments for them.
+    nested._metadata_cache = _length_bounds(min(lengths), max(lengths))
+    return nested

@@ -1,0 +1,86 @@
+"""Moves tensors to and from an accelerator, through pinned buffers.
+
+Nothing here imports torch or touches a device until a caller names one, or puts a tensor that is on one.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from .._running import Blocking, Steps
+from .accelerator import Accelerator, find_device, is_on_device
+from .settings import Settings
+from .staging import Staging
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+__all__ = ["Staging", "is_on_device", "open_device", "to_device", "to_host", "wait_for_producers"]
+
+# For less, torch's own copy is quicker than setting up a staged one.
+_STAGED_BYTES_MIN = 256 << 10
+
+_opened: dict[Any, Staging] = {}
+_opening = threading.RLock()
+_inherited: list[Staging] = []
+
+
+def _start_afresh() -> None:
+    global _opening
+    # They are kept, since freeing a pinned buffer would call the parent's driver.
+    _inherited.extend(_opened.values())
+    _opened.clear()
+    _opening = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_start_afresh)
+
+
+def open_device(name: Any) -> Staging | None:
+    """The staging of whatever `torch.device` accepts. `None` for the CPU; one that is absent is refused."""
+    device = find_device(name)
+    if device is None:
+        return None
+    with _opening:
+        if device not in _opened:
+            settings = Settings.from_environment()
+            _opened[device] = Staging(Accelerator(device), settings)
+        return _opened[device]
+
+
+def to_host(tensor: Tensor) -> Tensor:
+    """A dense tensor's contiguous elements in host memory, once the work queued on the current stream is done."""
+    is_staged = is_on_device(tensor) and tensor.nbytes >= _STAGED_BYTES_MIN
+    staging = open_device(tensor.device) if is_staged else None
+    elements = _copyable(tensor)
+    copy = elements.cpu().contiguous() if staging is None else staging.download(elements.contiguous())
+    return copy if copy.dtype is tensor.dtype else copy.view(tensor.dtype)
+
+
+def to_device(tensor: Tensor, device: Any) -> Tensor:
+    """A dense host tensor on `device`, for use on the current stream. The source may be changed on return."""
+    staging = open_device(device)
+    if staging is None:
+        return tensor
+    copy = staging.upload(_copyable(tensor).contiguous())
+    staging.hand_over([copy], staging.fence())
+    return copy.view(tensor.dtype)
+
+
+def wait_for_producers(values: Iterable[Any]) -> Steps[None]:
+    """Lets an event loop run while the kernels that compute these values do, which `to_host` would not."""
+    for device in {value.device for value in values if is_on_device(value)}:
+        staging = open_device(device)
+        if staging is not None and not (event := staging.accelerator.current_stream().record_event()).query():
+            yield Blocking(event.synchronize)
+
+
+def _copyable(tensor: Tensor) -> Tensor:
+    import torch
+
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    # Torch cannot copy the dtypes that are narrower than a byte.
+    return tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor

@@ -1,0 +1,64 @@
+"""A batch on its way to a device. Any thread can land it, and the one that will use it then hands it over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import _native
+from .._codec import containers, decoding, tensors
+from .._running import Steps
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from .staging import Staging
+
+
+class Landed(NamedTuple):
+    """Columns whose copies to the device have been queued."""
+
+    staging: Staging
+    columns: Sequence[_native.Column]
+    bytes_by_field: dict[str, Tensor]
+    offsets: tensors.SharedOffsets
+    fence: Any
+
+    def hand_over(self) -> None:
+        self.staging.hand_over([*self.bytes_by_field.values(), *self.offsets.placed()], self.fence)
+
+    def decode(self) -> dict[str, Any]:
+        """After `hand_over`, since some layouts take a kernel to build."""
+        decoded = decoding.decode_columns(self.columns, landed=self.bytes_by_field, offsets=self.offsets)
+        device = self.staging.accelerator.device
+        return {
+            field: column if field in self.bytes_by_field else _move(column, device)
+            for field, column in decoded.items()
+        }
+
+
+def land(staging: Staging, columns: Sequence[_native.Column], reader: _native.Reader) -> Steps[Landed]:
+    try:
+        landed = yield from staging.read(reader)
+    finally:
+        # A traceback would otherwise keep the store from freeing anything.
+        reader.close()
+    bytes_by_field = {field: flat for (field, _), flat in zip(reader.lengths, landed, strict=True)}
+    offsets = tensors.SharedOffsets(place=staging.upload)
+    for column in columns:
+        if (axis := decoding.jagged_axis(column)) is not None:
+            offsets.of(column, axis)
+    return Landed(staging, columns, bytes_by_field, offsets, staging.fence())
+
+
+def _move(column: Any, device: Any) -> Any:
+    """By torch's own copy, for tensors that are not stored as one dtype's plain elements."""
+    if isinstance(column, list):
+        return [row.to(device) if _holds_tensors(row) else row for row in column]
+    return column.to(device) if _holds_tensors(column) else column
+
+
+def _holds_tensors(value: Any) -> bool:
+    import torch
+
+    return (isinstance(value, torch.Tensor) and not value.is_meta) or containers.is_tensordict(value)

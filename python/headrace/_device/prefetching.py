@@ -1,0 +1,123 @@
+"""Lands a stream's next batches on the device while its consumer works on the last."""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import select
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from .. import _native
+from .._errors import DrainedError
+from .._running import Blocking, Steps, run
+from .landing import Landed, land
+
+if TYPE_CHECKING:
+    from .staging import Staging
+
+# No take has this number.
+_STOP = 0
+_EXIT_PATIENCE = 10
+
+
+class Lander:
+    """A thread that lands takes as they end. It lasts until this is dropped, which cancels them."""
+
+    def __init__(self, staging: Staging) -> None:
+        self._mailbox = _native.Mailbox()
+        self._numbers = itertools.count(_STOP + 1)
+        self._takes: weakref.WeakValueDictionary[int, Landing] = weakref.WeakValueDictionary()
+        arguments = (staging, self._mailbox, self._takes)
+        thread = threading.Thread(target=_land_takes, args=arguments, name="headrace-prefetch", daemon=True)
+        thread.start()
+        _threads[thread] = weakref.finalize(self, _stop, self._mailbox, self._takes)
+
+    def start(self, call: _native.Call) -> Landing:
+        number, landing = next(self._numbers), Landing(call)
+        self._takes[number] = landing
+        call.start(self._mailbox, number)
+        return landing
+
+
+class Landing:
+    """One take. Its rows count as delivered only when a batch is made of what `collect` gives."""
+
+    def __init__(self, call: _native.Call) -> None:
+        self._call = call
+        self._lock = threading.RLock()
+        self._has_ended = threading.Event()
+        self._is_cancelled = False
+        self._taken: Any = None
+        self._outcome: Landed | BaseException | None = None
+
+    def collect(self) -> Steps[tuple[Any, Landed | None]]:
+        if not self._has_ended.is_set():
+            yield Blocking(self._has_ended.wait)
+        with self._lock:
+            taken, outcome, self._taken, self._outcome = self._taken, self._outcome, None, None
+        if self._is_cancelled or outcome is None:
+            raise DrainedError("the stream was closed")
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return taken, outcome
+
+    def cancel(self) -> None:
+        """The rows have been given back when it returns, even if their copy is still under way."""
+        self._is_cancelled = True
+        self._give_back()
+        self._outcome = None
+        self._has_ended.set()
+
+    def land(self, staging: Staging) -> None:
+        try:
+            with self._lock:
+                self._taken = taken = self._call.result()
+            staging.accelerator.adopt_thread()
+            self._outcome = run(land(staging, *taken[3:]))
+        except BaseException as error:
+            self._outcome = error
+        if self._is_cancelled or not isinstance(self._outcome, Landed):
+            self._give_back()
+        self._has_ended.set()
+
+    def _give_back(self) -> None:
+        with self._lock:
+            self._call.cancel()
+            taken, self._taken = self._taken, None
+            if taken is not None:
+                taken[0].release()
+                taken[4].close()
+
+
+def _land_takes(staging: Staging, mailbox: _native.Mailbox, takes: weakref.WeakValueDictionary[int, Landing]) -> None:
+    poller = select.poll()
+    poller.register(mailbox.fileno(), select.POLLIN)
+    while poller.poll():
+        for number in mailbox.drain():
+            if number == _STOP:
+                return
+            if landing := takes.get(number):
+                landing.land(staging)
+                # It must not keep a batch's memory while it waits for the next.
+                del landing
+
+
+def _stop(mailbox: _native.Mailbox, takes: weakref.WeakValueDictionary[int, Landing]) -> None:
+    # A forked child has neither the mailbox nor the thread, which may have held a lock.
+    if mailbox.fileno() >= 0:
+        for landing in [*takes.values()]:
+            landing.cancel()
+        _native.post(mailbox, _STOP)
+
+
+_threads: weakref.WeakKeyDictionary[threading.Thread, Any] = weakref.WeakKeyDictionary()
+
+
+@atexit.register
+def _end_threads() -> None:
+    """A thread that is inside torch when the interpreter ends aborts the process."""
+    for thread, stop in [*_threads.items()]:
+        stop()
+        thread.join(_EXIT_PATIENCE)

@@ -1,0 +1,160 @@
+"""Makes batches of takes, one at a time or with some running ahead."""
+
+import itertools
+import select
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
+
+from . import _native
+from ._batch import Batch
+from ._device import Staging, open_device
+from ._device.landing import Landed, land
+from ._device.prefetching import Lander
+from ._errors import DeadlineError
+from ._running import Blocking, Steps
+
+# What the native take gives, and where there is a device, its columns there.
+Taken = tuple[Any, Landed | None]
+
+
+class Request:
+    """A take that can be made again and again. Making this touches no device."""
+
+    def __init__(
+        self,
+        client: _native.Client,
+        partition: str,
+        task: str,
+        fields: Iterable[str],
+        rows: int | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._client = client
+        self._partition = partition
+        self._streaming = _native.Streaming(client, partition)
+        names = fields if isinstance(fields, str) or not isinstance(fields, Iterable) else [*fields]
+        self._arguments = task, names, rows
+        self.options = dict(options)
+        self._device = self.options.pop("device", None)
+
+    def check(self) -> None:
+        self.call(None)
+
+    def open_device(self) -> Staging | None:
+        return open_device(self._device)
+
+    def call(self, staging: Staging | None, **overrides: Any) -> _native.Call:
+        return self._streaming.take(*self._arguments, self.options | overrides, staging is not None)
+
+    def fetch(self, staging: Staging | None, **overrides: Any) -> Steps[Taken]:
+        taken = yield self.call(staging, **overrides)
+        try:
+            return taken, None if staging is None else (yield from land(staging, *taken[3:]))
+        except BaseException:
+            # The traceback would otherwise keep the lease alive.
+            taken[0].release()
+            raise
+
+    def deliver(self, taken: Taken) -> Batch:
+        return Batch(self._client, self._partition, *taken)
+
+    def take(self, staging: Staging | None) -> Steps[Batch]:
+        return self.deliver((yield from self.fetch(staging)))
+
+
+class _Ahead(Protocol):
+    def collect(self) -> Steps[Taken]: ...
+
+    def cancel(self) -> None: ...
+
+
+class Prefetcher:
+    """Takes that run in the background, until it is closed. Their rows count as delivered once they are collected."""
+
+    def __init__(self, request: Request, staging: Staging | None, depth: int) -> None:
+        self._ahead: deque[_Ahead] = deque()
+        self._request = request
+        self._staging = staging
+        self._depth = depth
+        self._start: Callable[[_native.Call], _Ahead] | None = None
+
+    def take(self) -> Steps[Batch]:
+        taken = None
+        try:
+            taken = yield from (self._oldest() if self._ahead else self._request.fetch(self._staging))
+            while len(self._ahead) < self._depth:
+                self._start = self._start or (_Collector() if self._staging is None else Lander(self._staging)).start
+                self._ahead.append(self._start(self._request.call(self._staging)))
+            return self._request.deliver(taken)
+        except BaseException:
+            # The traceback would otherwise keep the rows from other consumers.
+            self._cancel()
+            if taken is not None:
+                taken[0][0].release()
+            raise
+
+    def close(self) -> None:
+        self._depth, self._start = 0, None
+        self._cancel()
+
+    def _oldest(self) -> Steps[Taken]:
+        started, oldest = time.monotonic(), self._ahead[0]
+        try:
+            taken = yield from oldest.collect()
+        except DeadlineError:
+            self._cancel()
+        else:
+            if self._ahead:
+                self._ahead.popleft()
+            return taken
+        # Time that passed while the consumer was busy does not count.
+        timeout = self._request.options.get("timeout", _native.TAKE_TIMEOUT)
+        remaining = max(timeout - (time.monotonic() - started), 0)
+        try:
+            return (yield from self._request.fetch(self._staging, timeout=remaining))
+        except DeadlineError as error:
+            raise DeadlineError(f"no batch came in {timeout:g} s; in the last part of that, {error}") from None
+
+    def _cancel(self) -> None:
+        while self._ahead:
+            self._ahead.pop().cancel()
+
+
+class _Collector:
+    """Runs takes whose columns stay on the host, which needs no thread of Python's."""
+
+    def __init__(self) -> None:
+        self.mailbox = _native.Mailbox()
+        self._numbers = itertools.count()
+        self._ended: set[int] = set()
+
+    def start(self, call: _native.Call) -> "_Started":
+        number = next(self._numbers)
+        call.start(self.mailbox, number)
+        return _Started(self, call, number)
+
+    def wait_for(self, number: int) -> None:
+        poller = select.poll()
+        poller.register(self.mailbox.fileno(), select.POLLIN)
+        while number not in self._ended:
+            poller.poll()
+            self._ended.update(self.mailbox.drain())
+        self._ended.remove(number)
+
+
+class _Started:
+    def __init__(self, collector: _Collector, call: _native.Call, number: int) -> None:
+        self._collector = collector
+        self._call = call
+        self._number = number
+
+    def collect(self) -> Steps[Taken]:
+        yield Blocking(lambda: self._collector.wait_for(self._number))
+        return self._call.result(), None
+
+    def cancel(self) -> None:
+        self._call.cancel()
+        # Whoever is waiting for it then learns that it has ended.
+        _native.post(self._collector.mailbox, self._number)
