@@ -116,7 +116,6 @@ impl Client {
     }
 
     /// As [`call`](Self::call), for a request that belongs in a trace.
-    #[allow(dead_code)]
     pub(crate) fn recorded_call<R, T, F>(
         &self,
         mut request: R,

@@ -13,7 +13,7 @@ use headrace_protocol::messages::{
     Acknowledge, Described, Fetch, Fields, Publish, Published, Query, Resolve, Resolved, RowList, Summarize, Summary,
     Take, Taken, Usage,
 };
-use headrace_protocol::{ErrorKind, Result, UnitId, error};
+use headrace_protocol::{ErrorKind, Result, UnitId};
 
 pub use crate::checkpoint::{Load, load_checkpoint, save_checkpoint};
 use crate::connection::Hold;
@@ -33,12 +33,12 @@ pub const TAKE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Asks the controller something that involves no cell bytes.
 pub fn ask<Q: Query<Answer: Send> + Send + 'static>(client: &Client, query: Q) -> Call<Q::Answer> {
-    client.call(|session| async move { session.controller.ask(query).await })
+    client.recorded_call(query, |session, query| async move { session.controller.ask(query).await })
 }
 
 /// As [`ask`], for a request that may be kept waiting. Cancelling the call withdraws it.
 pub fn await_answer<Q: Query<Answer: Send> + Send + 'static>(client: &Client, query: Q) -> Call<Q::Answer> {
-    client.call(|session| async move {
+    client.recorded_call(query, |session, query| async move {
         let (answer, place) = session.controller.hold(query).await?;
         place.forget();
         Ok(answer)
@@ -47,7 +47,7 @@ pub fn await_answer<Q: Query<Answer: Send> + Send + 'static>(client: &Client, qu
 
 /// The rows are offered again if the lease is dropped before their [delivery](Lease::note_delivery).
 pub fn fetch(client: &Client, request: Fetch) -> Call<(Described, Lease)> {
-    client.call(|session| async move {
+    client.recorded_call(request, |session, request| async move {
         let (described, hold) = session.controller.hold(request).await?;
         Ok((described, Lease::new(hold)))
     })
@@ -55,7 +55,7 @@ pub fn fetch(client: &Client, request: Fetch) -> Call<(Described, Lease)> {
 
 /// `parts` are the bytes of the cells, column after column.
 pub fn put(client: &Client, publish: Publish, parts: Vec<Bytes>, timeout: Duration) -> Call<Published> {
-    client.call(move |session| async move {
+    client.recorded_call(publish, move |session, publish| async move {
         publish.check()?;
         let length = publish.total_bytes();
         session.store(parts, length, timeout, |unit, allocation| Publish { unit, allocation, ..publish }).await
@@ -68,7 +68,7 @@ pub fn get(client: &Client, request: Resolve) -> Call<(Resolved, Vec<Gathered>)>
 }
 
 pub fn get_with(client: &Client, request: Resolve, tensors: Tensors) -> Call<(Resolved, Vec<Gathered>)> {
-    client.call(move |session| async move {
+    client.recorded_call(request, move |session, request| async move {
         check_name("partition", &request.partition)?;
         check_batch(request.rows.len(), request.fields.as_ref().map_or(0, |fields| fields.names.len()))?;
         read(&session, request, tensors).await
@@ -94,8 +94,8 @@ pub fn take(client: &Client, request: Take) -> Call<(RowList, Vec<Gathered>, Lea
     take_with(client, request, Tensors::Read)
 }
 
-pub fn take_with(client: &Client, mut request: Take, tensors: Tensors) -> Call<(RowList, Vec<Gathered>, Lease)> {
-    client.call(move |session| async move {
+pub fn take_with(client: &Client, request: Take, tensors: Tensors) -> Call<(RowList, Vec<Gathered>, Lease)> {
+    client.recorded_call(request, move |session, mut request| async move {
         request.check()?;
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
         loop {
