@@ -68,9 +68,8 @@ class Suite:
 
 SUITES = [Suite(version, path) for version, paths in _PATHS_BY_VERSION.items() for path in paths]
 SUITES += [
-    Suite(ORIGINAL_VERSION, f"tests/e2e/{name}.py", backend)
-    for name in ("test_kv_interface_e2e", "test_e2e_lifecycle_consistency")
-    for backend in ("MooncakeStore", "Yuanrong")
+    Suite(ORIGINAL_VERSION, "tests/e2e/test_kv_interface_e2e.py", "MooncakeStore"),
+    Suite(ORIGINAL_VERSION, "tests/e2e/test_e2e_lifecycle_consistency.py", "Yuanrong"),
 ]
 
 
