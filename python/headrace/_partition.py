@@ -194,6 +194,20 @@ class Partition:
     async def retry_async(self, task: str) -> None:
         await run_async(only(self._streaming.set_aside(task, True)))
 
+    def list_lost(self) -> builtins.list[Row]:
+        """The rows that have a cell in a storage unit that is dead or out of reach."""
+        return run(self._lost(clear=False))
+
+    async def list_lost_async(self) -> builtins.list[Row]:
+        return await run_async(self._lost(clear=False))
+
+    def clear_lost(self) -> builtins.list[Row]:
+        """Remove the rows that `list_lost` gives, whether or not they have keys, and return them."""
+        return run(self._lost(clear=True))
+
+    async def clear_lost_async(self) -> builtins.list[Row]:
+        return await run_async(self._lost(clear=True))
+
     def changes(self, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0) -> Changes:
         """The keys that were written or cleared since `cursor`, waiting up to `timeout` seconds for there to be any.
 
@@ -223,6 +237,9 @@ class Partition:
     def _list(self, where: Where | None) -> Steps[dict[str, Tag]]:
         partitions: dict[str, dict[str, Tag]] = yield self._client.list(self._name, where)
         return partitions.get(self._name, {})
+
+    def _lost(self, *, clear: bool) -> Steps[builtins.list[Row]]:
+        return [*map(Row, *(yield self._streaming.lost(clear)))]
 
     def _set_aside(self, task: str) -> Steps[builtins.list[Row]]:
         return [*map(Row, *(yield self._streaming.set_aside(task, False)))]

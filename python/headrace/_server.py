@@ -1,11 +1,23 @@
 import asyncio
+import atexit
+import os
+from collections.abc import Sequence
 from typing import Any
 
 from . import _native
 from ._running import Opening
 
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
 # A server runs until it is closed, even if the caller keeps only its address.
 _running: set["Server"] = set()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Spill files would otherwise stay until the next start."""
+    for server in list(_running):
+        server.close()
 
 
 class Server:
@@ -47,7 +59,10 @@ class Server:
 def serve(
     memory: int | str | None = None,
     *,
+    spill_dir: Folders | None = None,
+    disk: int | str | None = None,
     listen: str | None = None,
+    advertise: str | None = None,
     keep_warm: float | None = None,
     token: str | None = None,
 ) -> Server:
@@ -55,17 +70,33 @@ def serve(
 
     Args:
         memory: The byte budget, such as "4GiB". The default is half of the memory that the process may use.
+        spill_dir: A folder, or one on each of several disks, to which cells move when memory runs short.
+        disk: The byte budget of those folders together. The default is 90% of their free space.
         listen: "host:port". The default is a free port on loopback.
+        advertise: The host, with or without a port, at which others reach it, if that is not where it listens.
         keep_warm: Seconds for which freed memory is kept for reuse before it goes back to the system; 900 by default.
         token: The secret for TCP clients. The default is `HEADRACE_TOKEN`, or else the user's token file.
     """
-    return Server(_native.Server("all", listen=listen, memory=memory, keep_warm=keep_warm, token=token))
+    native = _native.Server(
+        "all",
+        listen=listen,
+        advertise=advertise,
+        memory=memory,
+        spill_dir=spill_dir,
+        disk=disk,
+        keep_warm=keep_warm,
+        token=token,
+    )
+    return Server(native)
 
 
 def serve_async(
     memory: int | str | None = None,
     *,
+    spill_dir: Folders | None = None,
+    disk: int | str | None = None,
     listen: str | None = None,
+    advertise: str | None = None,
     keep_warm: float | None = None,
     token: str | None = None,
 ) -> Opening[Server]:
@@ -73,6 +104,8 @@ def serve_async(
 
     async def start() -> Server:
         # It takes about a millisecond, and on another thread a cancelled start would leave a server behind.
-        return serve(memory, listen=listen, keep_warm=keep_warm, token=token)
+        return serve(
+            memory, spill_dir=spill_dir, disk=disk, listen=listen, advertise=advertise, keep_warm=keep_warm, token=token
+        )
 
     return Opening(start())

@@ -1,8 +1,9 @@
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use headrace_protocol::{Result, size};
-use headrace_server::{Config, Role, Server};
+use headrace_server::{Config, Role, Server, SpillConfig};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{DEFAULT_ADDRESS, log_to_stderr};
@@ -12,28 +13,43 @@ pub struct Arguments {
     /// Where to listen; port 0 picks a free one [default: 127.0.0.1:7733, or a free port with --join]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
+    /// Where other hosts reach this server, if that is not where it listens
+    #[arg(long, value_name = "HOST[:PORT]")]
+    advertise: Option<String>,
     /// The storage unit's byte budget, such as 4GiB [default: half of the memory limit]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     memory: Option<u64>,
+    /// Spill to this folder when memory runs short; repeat it for several disks
+    #[arg(long, value_name = "FOLDER")]
+    spill_dir: Vec<PathBuf>,
+    /// The byte budget of all spill folders together [default: 90% of their free space]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse, requires = "spill_dir")]
+    disk: Option<u64>,
     /// Run only a storage unit, and join this controller
     #[arg(long, value_name = "HOST:PORT")]
     join: Option<String>,
+    /// How long to keep trying to reach the controller [default: 300, but only one attempt at the start]
+    #[arg(long, value_name = "SECONDS", requires = "join")]
+    wait: Option<u64>,
     /// Run only a controller
-    #[arg(long, conflicts_with_all = ["join", "memory", "keep_warm"])]
+    #[arg(long, conflicts_with_all = ["join", "memory", "keep_warm", "spill_dir"])]
     controller_only: bool,
     /// How long freed memory is kept for reuse before it goes back to the system
     #[arg(long, value_name = "SECONDS", default_value_t = Config::default().keep_warm.as_secs())]
     keep_warm: u64,
 }
 
-pub fn run(Arguments { listen, memory, join, controller_only, keep_warm }: Arguments) -> Result<()> {
+pub fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { listen, advertise, memory, spill_dir, disk, join, wait, controller_only, keep_warm } = arguments;
     let defaults = Config::default();
     let (role, default_listen) = match join {
         Some(controller) => (Role::Unit { controller }, defaults.listen.as_str()),
         None => (if controller_only { Role::Controller } else { Role::AllInOne }, DEFAULT_ADDRESS),
     };
     let listen = listen.unwrap_or_else(|| default_listen.to_owned());
-    let config = Config { role, listen, memory, keep_warm: Duration::from_secs(keep_warm), ..defaults };
+    let spill = SpillConfig { folders: spill_dir, budget: disk, eager_bytes: None };
+    let (keep_warm, patience) = (Duration::from_secs(keep_warm), wait.map(Duration::from_secs));
+    let config = Config { role, listen, advertise, memory, spill, keep_warm, patience, ..defaults };
 
     log_to_stderr(true);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

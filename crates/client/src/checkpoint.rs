@@ -97,9 +97,8 @@ impl Load {
     pub fn stage(&self, chunk: Chunk, parts: Vec<Bytes>) -> Call<()> {
         let Self { session, staging } = self.clone();
         Call::new(async move {
-            let length = WrittenColumn::total_bytes(&chunk.columns);
-            let stage = |unit, allocation| Stage { load: staging.request, chunk, unit, allocation };
-            session.store(parts, length, Duration::ZERO, stage).await.map(drop).map_err(explain_lack_of_room)
+            let stage = Stage { load: staging.request, chunk, stripes: Vec::new() };
+            session.store(stage, parts, Duration::ZERO).await.map(drop).map_err(explain_lack_of_room)
         })
     }
 

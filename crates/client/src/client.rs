@@ -11,7 +11,7 @@ use headrace_protocol::{Error, Result, error};
 use tokio::sync::OnceCell;
 
 use self::trace::Recorder;
-use crate::session::Session;
+use crate::session::{LastRetrier, Session};
 use crate::{Call, Partition, raw};
 
 /// How to connect.
@@ -52,6 +52,7 @@ struct Inner {
     dialer: Dialer,
     /// Calls that find no session share one attempt to open it, and its failure.
     session: PerProcess<Mutex<Arc<Attempt>>>,
+    last_retrier: PerProcess<LastRetrier>,
     is_closed: AtomicBool,
     recorder: Option<Recorder>,
 }
@@ -74,7 +75,14 @@ impl Client {
         Call::new(async move {
             let dialer = Dialer::new(options.token.as_deref().map(Token::new).transpose()?, options.tcp_only)?;
             let recorder = Recorder::from_environment().filter(|_| !options.is_unrecorded);
-            let inner = Inner { address, dialer, session: PerProcess::new(), is_closed: false.into(), recorder };
+            let inner = Inner {
+                address,
+                dialer,
+                session: PerProcess::new(),
+                last_retrier: PerProcess::new(),
+                is_closed: false.into(),
+                recorder,
+            };
             let client = Self(Arc::new(inner));
             client.session().await?;
             Ok(client)
@@ -139,7 +147,7 @@ impl Client {
     }
 
     async fn session(&self) -> Result<Arc<Session>> {
-        let Inner { address, dialer, session, is_closed, .. } = &*self.0;
+        let Inner { address, dialer, session, last_retrier, is_closed, .. } = &*self.0;
         let attempt = {
             let mut slot = session.get().lock().unwrap();
             match slot.get() {
@@ -150,7 +158,7 @@ impl Client {
             }
             Arc::clone(&slot)
         };
-        let opened = attempt.get_or_init(|| Session::open(dialer, address)).await;
+        let opened = attempt.get_or_init(|| Session::open(dialer, address, last_retrier.get())).await;
         if is_closed.load(SeqCst) { Err(closed()) } else { opened.clone() }
     }
 }

@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex};
 use headrace_memory::Arena;
 use headrace_net::{Inbox, Outbox, SILENT_TICKS_MAX, Socket, TICK, silence};
 use headrace_protocol::limits::{REPLY_BYTES_MAX, REQUEST_BYTES_MAX};
-use headrace_protocol::messages::{Ping, Query, Release, Reply, Request};
-use headrace_protocol::{Error, Result, error};
+use headrace_protocol::messages::{Filled, Ping, Query, Release, Reply, Request, RequestBody};
+use headrace_protocol::{Error, ErrorKind, Result, error};
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use tokio::time::MissedTickBehavior;
+
+use crate::retry::Retrier;
 
 /// The id of requests whose reply, if any, nobody waits for.
 const UNTRACKED: u64 = 0;
@@ -20,6 +22,7 @@ const UNTRACKED: u64 = 0;
 pub struct Connection {
     shared: Arc<Shared>,
     task: AbortHandle,
+    retrier: Option<Arc<Retrier>>,
 }
 
 struct Shared {
@@ -41,12 +44,12 @@ struct State {
 
 impl Connection {
     /// `arena` is for a unit that shares its memory.
-    pub fn open(socket: Socket, name: String, arena: Option<Arc<Arena>>) -> Arc<Self> {
+    pub fn open(socket: Socket, name: String, arena: Option<Arc<Arena>>, retrier: Option<Arc<Retrier>>) -> Arc<Self> {
         let outbox = Outbox::new(socket, REQUEST_BYTES_MAX);
         let (closes_on_failure, state) = (arena.is_none(), Mutex::new(State { arena, ..State::default() }));
         let shared = Arc::new(Shared { name, outbox, state, closes_on_failure });
         let task = tokio::spawn(Arc::clone(&shared).run()).abort_handle();
-        Arc::new(Self { shared, task })
+        Arc::new(Self { shared, task, retrier })
     }
 
     pub fn name(&self) -> &str {
@@ -66,18 +69,47 @@ impl Connection {
 
     /// Ends all requests, now and from now on, with this error.
     pub fn fail(&self, error: Error) {
-        self.shared.fail(error);
+        self.shared.fail(error.clone()).into_values().for_each(|sender| _ = sender.send(error.clone().into()));
     }
 
     pub async fn ask<Q: Query>(&self, query: Q) -> Result<Q::Answer> {
-        self.shared.send(query.into())?.answer().await
+        self.exchange(query.into(), drop).await?.into_result()
+    }
+
+    /// For a request that is not answered.
+    pub fn tell(&self, request: impl Into<Request>) {
+        _ = self.shared.post(UNTRACKED, &request.into());
     }
 
     /// For a request that makes the server keep something. It is let go of if this fails or is cancelled.
     pub async fn hold<Q: Query>(self: &Arc<Self>, query: Q) -> Result<(Q::Answer, Hold)> {
-        let pending = self.shared.send(query.into())?;
-        let hold = Hold { connection: Arc::clone(self), request: pending.id, is_held: true, has_failed: false };
-        Ok((pending.answer().await?, hold))
+        let mut hold = Hold { connection: Arc::clone(self), request: UNTRACKED, has_failed: false };
+        Ok((self.exchange(query.into(), |id| hold.request = id).await?.into_result()?, hold))
+    }
+
+    /// `note_id` is called once the request is on its way.
+    async fn exchange(&self, request: Request, note_id: impl FnOnce(u64)) -> Result<Reply> {
+        let is_change = |_: &&Retrier| request.body.as_ref().is_some_and(RequestBody::is_change);
+        let Some(retrier) = self.retrier.as_deref().filter(is_change) else {
+            let pending = self.shared.send(&request)?;
+            note_id(pending.id);
+            return pending.answer().await;
+        };
+        let mut change = retrier.begin().await;
+        retrier.take_heard().into_iter().try_for_each(|it| self.shared.outbox.queue(UNTRACKED, &Request::from(it)))?;
+        let pending = self.shared.send(&request)?;
+        change.request = pending.id;
+        note_id(pending.id);
+        match pending.answer().await {
+            Ok(reply) => Ok(reply),
+            Err(loss) => match change.retry(&request).await.map(|reply| (reply.failure(), reply)) {
+                Ok((Some(failure), _)) if failure.kind() == ErrorKind::Unavailable => {
+                    Err(error!(Unavailable, "{loss}; on a second attempt: {failure}"))
+                }
+                Ok((_, reply)) => Ok(reply),
+                Err(_) => Err(error!(Unavailable, "{loss}; the request may or may not have taken effect")),
+            },
+        }
     }
 }
 
@@ -90,7 +122,7 @@ impl Drop for Connection {
 }
 
 impl Shared {
-    fn send(&self, request: Request) -> Result<Pending<'_>> {
+    fn send(&self, request: &Request) -> Result<Pending<'_>> {
         let (sender, reply) = oneshot::channel();
         let id = {
             let state = &mut *self.state.lock().unwrap();
@@ -100,7 +132,7 @@ impl Shared {
             state.last_id
         };
         let pending = Pending { shared: self, id, reply };
-        self.post(id, &request)?;
+        self.post(id, request)?;
         Ok(pending)
     }
 
@@ -115,14 +147,15 @@ impl Shared {
         Ok(())
     }
 
-    fn fail(&self, error: Error) {
+    /// Returns the requests that were waiting. Those that are dropped count as lost, and may be retried.
+    fn fail(&self, error: Error) -> HashMap<u64, oneshot::Sender<Reply>> {
         let state = &mut *self.state.lock().unwrap();
         state.arena = None;
-        let error = state.failure.get_or_insert(error);
-        state.waiting.drain().for_each(|(_, sender)| _ = sender.send(error.clone().into()));
+        state.failure.get_or_insert(error);
         if self.closes_on_failure {
             self.outbox.socket().close();
         }
+        std::mem::take(&mut state.waiting)
     }
 
     async fn run(self: Arc<Self>) {
@@ -173,8 +206,11 @@ struct Pending<'a> {
 }
 
 impl Pending<'_> {
-    async fn answer<T: TryFrom<Reply, Error = Error>>(mut self) -> Result<T> {
-        (&mut self.reply).await.map_err(|_| error!(Unavailable, "lost {}", self.shared.name))?.into_result()
+    async fn answer(mut self) -> Result<Reply> {
+        let failure = || self.shared.state.lock().unwrap().failure.clone();
+        (&mut self.reply)
+            .await
+            .map_err(|_| failure().unwrap_or_else(|| error!(Unavailable, "lost {}", self.shared.name)))
     }
 }
 
@@ -190,21 +226,24 @@ pub struct Hold {
     pub request: u64,
     /// Of a lease: its release counts as an attempt that failed.
     pub has_failed: bool,
-    is_held: bool,
 }
 
 impl Hold {
     /// For when the server has ended it in another way.
     pub fn forget(mut self) {
-        self.is_held = false;
+        self.request = UNTRACKED;
+    }
+
+    /// Of a reservation.
+    pub fn note_filled(&self) {
+        self.connection.tell(Filled { request: self.request });
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if self.is_held {
-            let release = Release { request: self.request, has_failed: self.has_failed };
-            _ = self.connection.shared.post(UNTRACKED, &release.into());
+        if self.request != UNTRACKED {
+            self.connection.tell(Release { request: self.request, has_failed: self.has_failed });
         }
     }
 }

@@ -28,12 +28,15 @@ mod deferred;
 mod filter;
 mod gather;
 mod partition;
+mod placement;
 mod put;
 #[doc(hidden)]
 pub mod raw;
+mod retry;
 mod rows;
 mod runtime;
 mod session;
+mod stripes;
 mod tag;
 mod take;
 mod unit;

@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use headrace_protocol::Result;
 use headrace_protocol::messages::{
-    self, Clear, Fields, Follow, Lifetime, List, ListGroups, ListSetAside, Query, Resolve, Rows, Seal, SetLifetime,
+    self, Clear, Fields, Follow, Lifetime, List, ListGroups, ListLost, ListSetAside, Query, Resolve, Rows, Seal,
+    SetLifetime,
 };
 
 use crate::raw::{self, whole_millis};
@@ -121,6 +122,16 @@ impl Partition {
     /// Offers a task the rows that were set aside.
     pub fn retry(&self, task: &str) -> Call<()> {
         self.tell(Ok(self.listing_set_aside(task, true)))
+    }
+
+    /// The rows that have a cell in a storage unit that is dead or out of reach.
+    pub fn list_lost(&self) -> Call<Vec<Row>> {
+        self.ask(Ok(ListLost { partition: self.name.clone(), clear: false })).map(|rows| Row::list(&rows))
+    }
+
+    /// Removes the rows that [`list_lost`](Self::list_lost) gives, and returns them.
+    pub fn clear_lost(&self) -> Call<Vec<Row>> {
+        self.ask(Ok(ListLost { partition: self.name.clone(), clear: true })).map(|rows| Row::list(&rows))
     }
 
     /// What has changed since `cursor`, waiting up to `timeout` for something to. Without a cursor, all keyed rows.

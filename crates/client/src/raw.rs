@@ -57,8 +57,7 @@ pub fn fetch(client: &Client, request: Fetch) -> Call<(Described, Lease)> {
 pub fn put(client: &Client, publish: Publish, parts: Vec<Bytes>, timeout: Duration) -> Call<Published> {
     client.recorded_call(publish, move |session, publish| async move {
         publish.check()?;
-        let length = publish.total_bytes();
-        session.store(parts, length, timeout, |unit, allocation| Publish { unit, allocation, ..publish }).await
+        session.store(publish, parts, timeout).await
     })
 }
 

@@ -6,30 +6,30 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use headrace_net::{Dialed, Dialer, Token, random};
 use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
-use headrace_protocol::messages::{Directory, Done, Introduce, Query, Reply, Request, Service};
-use headrace_protocol::{AllocationId, Error, ErrorKind, Result, UnitId, ensure, error};
+use headrace_protocol::messages::{Directory, Done, Identify, Introduce, Reply, Request, Service};
+use headrace_protocol::{Error, Result, UnitId, error};
 
 use crate::connection::Connection;
 use crate::raw::UnitStatus;
-use crate::runtime::notice_cancellation;
-use crate::unit::{Reservation, Unit};
+use crate::retry::Retrier;
+use crate::unit::Unit;
 
 /// How soon puts notice that a unit has joined or left.
 const DIRECTORY_AGE_MAX: Duration = Duration::from_secs(1);
-/// A put that waits for room waits on one unit, and looks at the others this often.
-const WAIT_ON_ONE_UNIT_MAX: Duration = Duration::from_millis(250);
 /// How long a unit may take to say what it holds, before it is reported as silent.
 const MEASURING_TIME_MAX: Duration = Duration::from_secs(2);
+
+/// That of a client's latest session.
+pub type LastRetrier = Mutex<Option<Arc<Retrier>>>;
 
 pub struct Session {
     pub controller: Arc<Connection>,
     pub incarnation: u64,
-    address: SocketAddr,
-    dialer: Dialer,
+    pub address: SocketAddr,
+    pub dialer: Dialer,
     directory: Mutex<Known>,
     /// Spreads puts over units that are equally near.
     turn: AtomicUsize,
@@ -42,13 +42,22 @@ struct Known {
 }
 
 impl Session {
-    pub async fn open(dialer: &Dialer, address: &str) -> Result<Arc<Self>> {
+    pub async fn open(dialer: &Dialer, address: &str, last: &LastRetrier) -> Result<Arc<Self>> {
+        let earlier = last.lock().unwrap().clone();
         let name = format!("the controller at {}", address.escape_debug());
-        let dialed = dialer.dial(address, Service::Controller).await;
+        let settling = OptionFuture::from(earlier.as_deref().map(Retrier::settle));
+        let (dialed, _) = tokio::join!(dialer.dial(address, Service::Controller), settling);
         let Dialed { socket, address, incarnation } =
             dialed.map_err(|error| error.context(format!("cannot reach {name}")))?;
+        // A Unix socket loses nothing.
+        let retrier = socket.peer().map(|_| Retrier::new(dialer.clone(), address, incarnation));
+        let controller = Connection::open(socket, name, None, retrier.clone());
+        if let Some(retrier) = &retrier {
+            controller.tell(Identify { name: retrier.name, replaces: earlier.map(|earlier| earlier.name) });
+        }
+        *last.lock().unwrap() = retrier;
         Ok(Arc::new(Self {
-            controller: Connection::open(socket, name, None),
+            controller,
             incarnation,
             address,
             dialer: dialer.clone(),
@@ -88,8 +97,9 @@ impl Session {
         let known = &mut *self.directory.lock().unwrap();
         known.units.retain(|id, _| contacts.contains_key(id));
         for (&id, contact) in &contacts {
-            if let Entry::Vacant(entry) = known.units.entry(id) {
-                entry.insert(Unit::new(id, contact, self.address, self.dialer.clone())?);
+            match known.units.entry(id) {
+                Entry::Vacant(entry) => _ = entry.insert(Unit::new(id, contact, self)?),
+                Entry::Occupied(entry) => entry.get().note_stored(contact.stored),
             }
         }
         known.as_of = Some(Instant::now());
@@ -106,76 +116,19 @@ impl Session {
         Ok(join_all(units).await)
     }
 
-    /// Copies `parts`, which have `length` bytes, into a unit, and has the controller take them over by `request`.
-    pub async fn store<Q: Query>(
-        &self,
-        parts: Vec<Bytes>,
-        length: u64,
-        timeout: Duration,
-        request: impl FnOnce(UnitId, AllocationId) -> Q,
-    ) -> Result<Q::Answer> {
-        let given: u64 = parts.iter().map(|part| part.len() as u64).sum();
-        ensure!(given == length, InvalidInput, "the columns have {given} bytes where their shapes call for {length}");
-        if length == 0 {
-            return self.controller.ask(request(0, 0)).await;
-        }
-        let reservation = self.reserve(length, timeout).await?;
-        let (unit, allocation) = reservation.place();
-        let space = reservation.fill(parts).await?;
-        // A caller who cancelled during the copy may already have changed the source, so that must be noticed first.
-        notice_cancellation().await;
-        let answer = self.controller.ask(request(unit, allocation)).await?;
-        space.forget();
-        Ok(answer)
-    }
-
-    /// Finds room on this host if there is any, else on another, and else waits for it.
-    async fn reserve(&self, length: u64, timeout: Duration) -> Result<Reservation> {
-        let (started, mut wait) = (Instant::now(), Duration::ZERO);
-        let mut recent = self.recent_units();
-        loop {
-            let is_fresh = recent.is_none();
-            let units = match recent.take() {
-                Some(units) => units,
-                None => self.fetch_units().await?,
-            };
-            let could_fit = units.iter().any(|unit| unit.capacity >= length);
-            let refusal = match self.reserve_among(units, length, wait).await {
-                Ok(reservation) => return Ok(reservation),
-                Err(refusal) => refusal,
-            };
-            let left = timeout.saturating_sub(started.elapsed());
-            if is_fresh && !(refusal.kind() == ErrorKind::StoreFull && could_fit && !left.is_zero()) {
-                return Err(refusal);
-            }
-            wait = left.min(WAIT_ON_ONE_UNIT_MAX);
+    /// They may be a moment out of date.
+    pub async fn recent_units(&self) -> Result<Vec<Arc<Unit>>> {
+        let recent = {
+            let Known { units, as_of } = &*self.directory.lock().unwrap();
+            as_of.filter(|as_of| as_of.elapsed() < DIRECTORY_AGE_MAX).map(|_| units.values().cloned().collect())
+        };
+        match recent {
+            Some(units) => Ok(units),
+            None => self.fetch_units().await,
         }
     }
 
-    fn recent_units(&self) -> Option<Vec<Arc<Unit>>> {
-        let known = self.directory.lock().unwrap();
-        (known.as_of?.elapsed() < DIRECTORY_AGE_MAX).then(|| known.units.values().cloned().collect())
-    }
-
-    /// Waits only on the first unit that is large enough.
-    async fn reserve_among(&self, units: Vec<Arc<Unit>>, length: u64, mut wait: Duration) -> Result<Reservation> {
-        let rank = |unit: Arc<Unit>| ((unit.capacity < length, unit.is_suspect(), !unit.is_on_this_host), unit);
-        let mut units: Vec<_> = units.into_iter().map(rank).collect();
-        units.sort_by_key(|&(rank, _)| rank);
-        let turn = self.turn.fetch_add(1, Relaxed);
-        units.chunk_by_mut(|a, b| a.0 == b.0).for_each(|equals| equals.rotate_left(turn % equals.len()));
-
-        let mut refusal: Option<Error> = None;
-        for (_, unit) in units {
-            if unit.capacity < length && refusal.is_some() {
-                break;
-            }
-            match unit.reserve(length, wait).await {
-                Ok(reservation) => return Ok(reservation),
-                Err(full) if full.kind() == ErrorKind::StoreFull => (refusal, wait) = (Some(full), Duration::ZERO),
-                Err(failure) => refusal = refusal.or(Some(failure)),
-            }
-        }
-        Err(refusal.unwrap_or_else(|| error!(Unavailable, "{} has no storage unit", self.controller.name())))
+    pub fn next_turn(&self) -> usize {
+        self.turn.fetch_add(1, Relaxed)
     }
 }

@@ -1,26 +1,33 @@
 //! Moves bytes to and from one storage unit, through its arena or over TCP.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_memory::fork::{PerProcess, PrivateFd};
 use headrace_memory::{Arena, Piece};
 use headrace_net::{Dialer, Socket, is_on_this_host, patiently};
-use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
+use headrace_protocol::limits::{HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX, REPLY_BYTES_MAX};
 use headrace_protocol::messages::{
-    Contact, Done, Measure, Pin, Pinned, Read, Reply, Request, Reserve, Reserved, Service, Usage, Write,
+    Blame, Contact, Damage, Done, Measure, Pin, Pinned, Read, Reply, ReplyBody, Request, Reserve, Reserved, Service,
+    Usage, Write,
 };
-use headrace_protocol::{AllocationId, Error, ErrorKind, Result, Slices, UnitId, ensure, error};
+use headrace_protocol::{AllocationId, Error, ErrorKind, Result, Slice, Slices, UnitId, ensure, error};
 use tokio::sync::{OnceCell, Semaphore};
 
 use crate::connection::{Connection, Hold};
 use crate::runtime;
+use crate::session::Session;
+use crate::stripes::Load;
 
 /// The most TCP transfers that one client runs with one unit at a time.
 const BULK_CONNECTIONS_MAX: usize = 8;
+/// Parts of one read that are asked for together, so that the disk works while this side copies.
+const LOADS_AT_ONCE: usize = 4;
 /// For this long after a failure, puts try all other units first.
 const SUSPICION: Duration = Duration::from_secs(300);
 
@@ -28,12 +35,16 @@ pub struct Unit {
     pub id: UnitId,
     pub address: SocketAddr,
     pub capacity: u64,
+    pub disk_capacity: u64,
     pub is_on_this_host: bool,
+    /// The bytes that it held when it was last heard of.
+    stored: AtomicU64,
     /// When a put last found it gone or silent.
     failed_at: Mutex<Option<Instant>>,
     /// It listens on the loopback address of another host.
     is_out_of_reach: bool,
     incarnation: u64,
+    controller: Weak<Connection>,
     dialer: Dialer,
     /// Calls that find no channel share one attempt to open it, and its failure.
     channel: Mutex<Arc<OnceCell<Result<Channel>>>>,
@@ -69,37 +80,52 @@ pub fn whole_millis(duration: Duration) -> u64 {
 }
 
 impl Unit {
-    pub fn new(id: UnitId, contact: &Contact, controller: SocketAddr, dialer: Dialer) -> Result<Arc<Self>> {
-        let &Contact { incarnation, capacity, .. } = contact;
+    pub fn new(id: UnitId, contact: &Contact, session: &Session) -> Result<Arc<Self>> {
+        let &Contact { incarnation, capacity, disk_capacity, stored, .. } = contact;
         let mut address: SocketAddr =
             contact.address.parse().map_err(|_| error!(Unavailable, "storage unit {id} has no usable address"))?;
         if address.ip().is_unspecified() {
-            address.set_ip(controller.ip());
+            address.set_ip(session.address.ip());
         }
         let is_on_this_host = is_on_this_host(incarnation);
-        let is_out_of_reach = !is_on_this_host && address.ip().is_loopback() && !controller.ip().is_loopback();
+        let is_out_of_reach = !is_on_this_host && address.ip().is_loopback() && !session.address.ip().is_loopback();
         let (failed_at, channel) = Default::default();
         Ok(Arc::new(Self {
             id,
             address,
             capacity,
+            disk_capacity,
             is_on_this_host,
+            stored: stored.into(),
             failed_at,
             is_out_of_reach,
             incarnation,
-            dialer,
+            controller: Arc::downgrade(&session.controller),
+            dialer: session.dialer.clone(),
             channel,
         }))
+    }
+
+    pub fn note_stored(&self, bytes: u64) {
+        self.stored.store(bytes, Relaxed);
+    }
+
+    /// More than 1 if it has spilled.
+    pub fn fullness(&self) -> f64 {
+        self.stored.load(Relaxed) as f64 / self.capacity.max(1) as f64
     }
 
     pub fn is_suspect(&self) -> bool {
         self.failed_at.lock().unwrap().is_some_and(|failed_at| failed_at.elapsed() < SUSPICION)
     }
 
-    pub async fn reserve(self: &Arc<Self>, length: u64, timeout: Duration) -> Result<Reservation> {
+    pub async fn reserve(self: &Arc<Self>, load: &Load, timeout: Duration) -> Result<Reservation> {
+        let (length, timeout_ms) = (load.length, whole_millis(timeout));
         let reserving = async {
             let (control, path) = self.connect().await?;
-            let (reserved, hold) = control.hold(Reserve { length, timeout_ms: whole_millis(timeout) }).await?;
+            let cell_runs = if self.disk_capacity > 0 { load.cell_runs.clone() } else { Vec::new() };
+            let (reserved, hold) = control.hold(Reserve { length, timeout_ms, cell_runs }).await?;
+            self.note_stored(reserved.stored);
             Ok(Reservation { unit: Arc::clone(self), path, reserved, length, hold })
         };
         let outcome: Result<_> = reserving.await;
@@ -109,13 +135,41 @@ impl Unit {
     }
 
     /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
-    pub async fn read(&self, slices: Slices, mut targets: Vec<Piece>, length: u64) -> Result<bool> {
+    pub async fn read(&self, slices: Slices, targets: Vec<Piece>, length: u64) -> Result<bool> {
+        let again = if self.disk_capacity > 0 { slices.clone() } else { Slices::default() };
+        let mut outcomes = vec![self.read_at_once(slices, targets, length).await?];
+        if let Some((_, targets)) = outcomes.pop_if(|(pinned, _)| pinned.is_too_large) {
+            let parts = stream::iter(in_parts(&again, targets));
+            let reads = parts.map(|(slices, targets, length)| self.read_at_once(slices, targets, length));
+            outcomes = reads.buffer_unordered(LOADS_AT_ONCE).try_collect().await?;
+        }
+        let damages = || outcomes.iter().filter_map(|(pinned, _)| pinned.damage.as_ref());
+        if let Some(first) = damages().next() {
+            let slices = damages().flat_map(|damage| damage.slices.iter()).collect();
+            return Err(self.explain(Damage { slices, cause: first.cause.clone() }).await);
+        }
+        Ok(outcomes.iter().all(|(pinned, _)| pinned.has_bytes()))
+    }
+
+    async fn explain(&self, damage: Damage) -> Error {
+        let (cause, mut cells) = (damage.cause.clone(), "a cell".to_owned());
+        if let Some(controller) = self.controller.upgrade()
+            && let Err(named) = controller.ask(Blame { unit: self.id, damage }).await
+            && named.kind() == ErrorKind::CorruptData
+        {
+            cells = named.to_string();
+        }
+        error!(CorruptData, "damaged on the disk of {}: {cells}: {cause}", self.name())
+    }
+
+    /// Gives `targets` back if there was nothing to put in them.
+    async fn read_at_once(&self, slices: Slices, mut targets: Vec<Piece>, length: u64) -> Result<(Pinned, Vec<Piece>)> {
         let (control, path) = self.connect().await?;
         match path {
             Path::Shared(arena) => {
                 let (pinned, hold) = control.hold(Pin { slices }).await?;
-                if pinned.stale {
-                    return Ok(false);
+                if !pinned.has_bytes() {
+                    return Ok((pinned, targets));
                 }
                 let copy = move |_: &_| {
                     let _pinned_until_copied = hold;
@@ -123,18 +177,22 @@ impl Unit {
                     arena.read(pinned.extents.iter(), &mut targets)
                 };
                 runtime::copy(length, copy).await??;
-                Ok(true)
+                Ok(Default::default())
             }
             Path::Tcp(pool) => {
                 let transfer = |socket: Socket| async move {
                     socket.send_frame(&Request::from(Read { slices })).await?;
-                    let pinned: Pinned = socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result()?;
-                    if !pinned.stale {
-                        socket.receive(&mut targets).await?;
+                    let mut reply = Reply::from(Done {});
+                    while matches!(reply.body, Some(ReplyBody::Done(_))) {
+                        reply = socket.receive_frame(REPLY_BYTES_MAX).await?;
                     }
-                    Ok((socket, !pinned.stale))
+                    let pinned: Result<Pinned> = reply.into_result();
+                    if pinned.as_ref().is_ok_and(Pinned::has_bytes) {
+                        socket.receive(&mut std::mem::take(&mut targets)).await?;
+                    }
+                    Ok((socket, pinned.map(|pinned| (pinned, targets))))
                 };
-                self.in_bulk(&pool, transfer).await
+                self.in_bulk(&pool, transfer).await?
             }
         }
     }
@@ -181,7 +239,7 @@ impl Unit {
             Some(_) => None,
         };
         let pool = Arc::new(BulkPool { idle: Mutex::default(), permits: Semaphore::new(BULK_CONNECTIONS_MAX) });
-        Ok(Channel { control: Connection::open(socket, self.name(), arena), pool })
+        Ok(Channel { control: Connection::open(socket, self.name(), arena, None), pool })
     }
 
     async fn connect(&self) -> Result<(Arc<Connection>, Path)> {
@@ -215,6 +273,28 @@ impl Unit {
             error.context(format_args!("lost {}", self.name()))
         })
     }
+}
+
+/// Cuts a read into parts that a unit can bring back from disk, each with its targets and its length.
+fn in_parts(slices: &Slices, targets: Vec<Piece>) -> Vec<(Slices, Vec<Piece>, u64)> {
+    let (mut parts, mut targets) = (Vec::<(Slices, Vec<Piece>, u64)>::new(), VecDeque::from(targets));
+    for mut slice in slices.iter() {
+        while let Some(target) = targets.front_mut().filter(|_| slice.length > 0) {
+            if parts.last().is_none_or(|&(_, _, length)| length == LOAD_BYTES_MAX) {
+                parts.push(Default::default());
+            }
+            let (slices, pieces, taken) = parts.last_mut().expect("there is one by now");
+            let length = slice.length.min(LOAD_BYTES_MAX - *taken).min(target.length() as u64);
+            slices.push(Slice { length, ..slice });
+            pieces.push(target.split_to(length as usize));
+            *taken += length;
+            slice = Slice { offset: slice.offset + length, length: slice.length - length, ..slice };
+            if target.length() == 0 {
+                targets.pop_front();
+            }
+        }
+    }
+    parts
 }
 
 /// The clients of one process share a mapping, so each page enters its page table once.

@@ -70,6 +70,8 @@ impl Ledger {
             Seal(seal) => done(self.seal(&seal.partition)),
             SetLifetime(request) => done(self.set_lifetime(request)),
             ListSetAside(request) => Some(self.list_set_aside(&request).into()),
+            Blame(blame) => done(self.blame(&blame)),
+            ListLost(request) => Some(self.list_lost(&request).into()),
             ListGroups(request) => Some(self.list_groups(&request).into()),
             Follow(follow) => later(self.follow(ticket, &follow)),
 
@@ -135,15 +137,26 @@ impl Ledger {
         self.shared.units.hear(unit, report);
     }
 
+    /// From now on the unit is told which of its cells are about to be taken.
+    pub fn note_disk(&mut self, unit: UnitId) {
+        self.shared.units.note_disk(unit);
+    }
+
     /// The unit's cells stay on the books as lost: reading one fails, and takes pass over its row.
     pub fn lose_unit(&mut self, unit: UnitId) {
         self.shared.units.leave(unit);
-        for partition in self.partitions.values_mut() {
-            let damaged = partition.table.note_losses(&self.shared.units);
-            partition.census.count_losses(damaged.iter().copied(), &partition.table, &self.shared.units);
-            partition.reconsider(&damaged, false, &mut self.shared);
-            partition.settle(&mut self.shared);
-        }
+        self.review_losses();
+    }
+
+    /// A lost unit is back, with its cells. It has to be given all orders since it was lost.
+    pub fn regain_unit(&mut self, unit: UnitId) {
+        self.shared.units.come_back(unit);
+        self.review_losses();
+    }
+
+    /// A lost unit will not come back.
+    pub fn forget_unit(&mut self, unit: UnitId) {
+        self.shared.units.forget(unit);
     }
 
     /// The replies to waiting requests that have come due since the last call.

@@ -11,6 +11,7 @@ mod desk;
 mod feed;
 mod ledger;
 mod lifetime;
+mod losses;
 mod partition;
 mod rows;
 mod sampling;

@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use headrace_protocol::messages::{Orders, Report};
+use headrace_protocol::messages::{Orders, Publish, Report, Stripe};
 use headrace_protocol::{AllocationId, RangeSet, Result, Slice, UnitId, ensure, error};
 
 use crate::rows::Cell;
 
 #[derive(Default)]
 pub struct Units {
-    /// For each live unit, the allocations that were published or aborted. Each is settled once, so a publish that
+    /// For each unit that is live or may come back, the allocations that were published or aborted. Each is settled once, so a publish that
     /// arrives after its writer's death was reported cannot name space that is being reused.
     settled: BTreeMap<UnitId, RangeSet>,
+    away: BTreeSet<UnitId>,
+    with_disks: BTreeSet<UnitId>,
     due: BTreeMap<UnitId, Due>,
     last_id: UnitId,
     last_cut: u64,
@@ -48,24 +50,51 @@ impl Units {
         self.last_id
     }
 
+    pub fn note_disk(&mut self, unit: UnitId) {
+        self.with_disks.insert(unit);
+    }
+
+    pub fn have_disks(&self) -> bool {
+        !self.with_disks.is_empty()
+    }
+
+    /// Orders for it go on, for when it comes back.
     pub fn leave(&mut self, unit: UnitId) {
+        self.away.insert(unit);
+    }
+
+    pub fn come_back(&mut self, unit: UnitId) {
+        self.away.remove(&unit);
+    }
+
+    pub fn forget(&mut self, unit: UnitId) {
         self.settled.remove(&unit);
+        self.away.remove(&unit);
+        self.with_disks.remove(&unit);
         self.due.remove(&unit);
     }
 
     pub fn has_lost(&self, cell: &Cell) -> bool {
-        cell.unit != 0 && !self.settled.contains_key(&cell.unit)
+        cell.unit != 0 && (!self.settled.contains_key(&cell.unit) || self.away.contains(&cell.unit))
     }
 
-    pub fn check_sealable(&self, unit: UnitId, allocation: AllocationId) -> Result<()> {
-        let settled = self.settled.get(&unit).ok_or_else(|| error!(Unavailable, "storage unit {unit} is gone"))?;
+    pub fn check_sealable(&self, publish: &Publish) -> Result<()> {
+        publish.check_stripes()?;
+        publish.stripes.iter().try_for_each(|stripe| self.check_unsettled(stripe.unit, stripe.allocation))
+    }
+
+    fn check_unsettled(&self, unit: UnitId, allocation: AllocationId) -> Result<()> {
+        let settled = self.settled.get(&unit).filter(|_| !self.away.contains(&unit));
+        let settled = settled.ok_or_else(|| error!(Unavailable, "storage unit {unit} is gone"))?;
         ensure!(is_unsettled(settled, allocation), Unavailable, "the put's space in storage unit {unit} was given up");
         Ok(())
     }
 
-    pub fn seal(&mut self, unit: UnitId, allocation: AllocationId) {
-        if self.settled.get_mut(&unit).is_some_and(|settled| settle(settled, allocation)) {
-            self.due.entry(unit).or_default().orders.seal.push(allocation);
+    pub fn seal(&mut self, publish: &Publish) {
+        for &Stripe { unit, allocation, .. } in &publish.stripes {
+            if self.settled.get_mut(&unit).is_some_and(|settled| settle(settled, allocation)) {
+                self.due.entry(unit).or_default().orders.seal.push(allocation);
+            }
         }
     }
 
@@ -74,6 +103,12 @@ impl Units {
             self.held.push_back((self.last_cut, cell.unit, cell.slice));
         } else {
             self.order_free(cell.unit, cell.slice);
+        }
+    }
+
+    pub fn read_ahead(&mut self, cell: &Cell) {
+        if self.with_disks.contains(&cell.unit) {
+            self.due.entry(cell.unit).or_default().orders.read_ahead.push(cell.slice);
         }
     }
 

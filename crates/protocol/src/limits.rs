@@ -27,6 +27,9 @@ pub const HANDSHAKE_BYTES_MAX: usize = 4096;
 pub const REQUEST_BYTES_MAX: usize = 256 << 20;
 pub const REPLY_BYTES_MAX: usize = 2 << 30;
 
+/// What a unit brings back from disk for one request. Clients read more than this in parts.
+pub const LOAD_BYTES_MAX: u64 = 4 << 20;
+
 /// `what` is "partition", "field" or "task".
 pub fn check_name(what: &str, name: &str) -> Result<()> {
     let length = name.len();

@@ -14,6 +14,10 @@ pub struct Slice {
 }
 
 impl Slice {
+    pub fn new(allocation: AllocationId, range: Range<u64>) -> Self {
+        Self { allocation, offset: range.start, length: range.end - range.start }
+    }
+
     pub fn range(&self) -> Range<u64> {
         self.offset..self.offset.saturating_add(self.length)
     }
@@ -68,6 +72,10 @@ impl Extents {
         }
     }
 
+    pub fn total_bytes(&self) -> u64 {
+        self.iter().map(|extent| extent.end - extent.start).sum()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Range<u64>> + Clone {
         self.bounds.as_chunks().0.iter().map(|&[start, end]| start..end)
     }
@@ -114,5 +122,15 @@ impl RangeSet {
             }
         }
         Some(run)
+    }
+
+    /// Removes whatever of `range` is in the set.
+    pub fn subtract(&mut self, range: &Range<u64>) {
+        while let Some((&start, &end)) = self.end_by_start.range(..range.end).next_back() {
+            if end <= range.start || range.is_empty() {
+                break;
+            }
+            self.remove(&(start.max(range.start)..end.min(range.end)));
+        }
     }
 }

@@ -1,44 +1,57 @@
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use headrace_protocol::{Result, error, size};
 use headrace_server::{Config, Role};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyDict, PyString};
 
 use crate::arguments::{count, seconds, text};
 use crate::hooks::{Fallible, wrong_type};
 
-type Any<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
-
 #[pyclass(frozen, module = "headrace._native")]
 pub struct Server(headrace_server::Server);
 
-fn bytes(size: &Bound<'_, PyAny>) -> Result<u64> {
+fn bytes(what: &str, size: &Bound<'_, PyAny>) -> Result<u64> {
     if size.is_instance_of::<PyString>() {
-        return size::parse(text("`memory`", size)?);
+        return size::parse(text(what, size)?).map_err(|error| error.context(what));
     }
-    size.extract::<i128>().map_err(|_| wrong_type("`memory`", "a size such as \"4GiB\", or an integer", size))?;
-    count("`memory`", size)
+    size.extract::<i128>().map_err(|_| wrong_type(what, "a size such as \"4GiB\", or an integer", size))?;
+    count(what, size)
+}
+
+fn folders(paths: &Bound<'_, PyAny>) -> Result<Vec<PathBuf>> {
+    let folders = paths.extract().map(|one| vec![one]).or_else(|_| paths.extract());
+    folders.map_err(|_| wrong_type("`spill_dir`", "a path or a list of paths", paths))
 }
 
 #[pymethods]
 impl Server {
     #[new]
-    #[pyo3(signature = (role, *, listen = None, memory = None, keep_warm = None, token = None))]
-    fn new(py: Python<'_>, role: &str, listen: Any, memory: Any, keep_warm: Any, token: Any) -> Fallible<Self> {
-        let defaults = Config::default();
-        let config = Config {
-            role: match role {
-                "all" => Role::AllInOne,
-                "controller" => Role::Controller,
-                "unit" => Role::UnattachedUnit,
-                _ => return Err(error!(InvalidInput, "no such role: {role:?}").into()),
-            },
-            listen: listen.map_or(Ok(defaults.listen.as_str()), |listen| text("`listen`", listen))?.to_owned(),
-            memory: memory.map(bytes).transpose()?,
-            keep_warm: keep_warm.map_or(Ok(defaults.keep_warm), |time| seconds("`keep_warm`", time))?,
-            token: token.map(|token| text("the token", token).map(str::to_owned)).transpose()?,
+    #[pyo3(signature = (role, **settings))]
+    fn new(py: Python<'_>, role: &str, settings: Option<&Bound<'_, PyDict>>) -> Fallible<Self> {
+        let role = match role {
+            "all" => Role::AllInOne,
+            "controller" => Role::Controller,
+            "unit" => Role::UnattachedUnit,
+            _ => return Err(error!(InvalidInput, "no such role: {role:?}").into()),
         };
+        let mut config = Config { role, ..Config::default() };
+        for (name, value) in settings.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
+            match text("a setting's name", &name)? {
+                "listen" => config.listen = text("`listen`", &value)?.into(),
+                "advertise" => config.advertise = Some(text("`advertise`", &value)?.into()),
+                "join" => config.role = Role::Unit { controller: text("`join`", &value)?.into() },
+                "wait" => config.patience = Some(seconds("`wait`", &value)?),
+                "memory" => config.memory = Some(bytes("`memory`", &value)?),
+                "spill_dir" => config.spill.folders = folders(&value)?,
+                "disk" => config.spill.budget = Some(bytes("`disk`", &value)?),
+                "eager_bytes" => config.spill.eager_bytes = Some(bytes("`threshold_bytes`", &value)?),
+                "keep_warm" => config.keep_warm = seconds("`keep_warm`", &value)?,
+                "token" => config.token = Some(text("the token", &value)?.into()),
+                name => return Err(error!(InvalidInput, "no such setting: {name:?}").into()),
+            }
+        }
         headrace_cli::log_to_stderr(false);
         Ok(Self(py.detach(|| headrace_server::Server::start(config))?))
     }

@@ -1,7 +1,9 @@
 //! Taking rows, and following what happens to them.
 
 use headrace::raw::{self, TAKE_TIMEOUT, Tensors, whole_millis};
-use headrace_protocol::messages::{Follow, Lifetime, ListGroups, ListSetAside, Seal, Seat, SetLifetime, Take};
+use headrace_protocol::messages::{
+    Follow, Lifetime, ListGroups, ListLost, ListSetAside, Seal, Seat, SetLifetime, Take,
+};
 use headrace_protocol::{ensure, error};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -76,6 +78,12 @@ impl Streaming {
     fn set_aside(&self, task: Any, retry: bool) -> Fallible<Call> {
         let request = ListSetAside { partition: self.partition.clone(), task: name("task", task)?, retry };
         Ok(Call::new(raw::ask(&self.client, request), |py, list| rows::present(py, &list)))
+    }
+
+    /// Gives the keys, groups and tags.
+    fn lost(&self, clear: bool) -> Call {
+        let request = ListLost { partition: self.partition.clone(), clear };
+        Call::new(raw::ask(&self.client, request), |py, list| rows::present(py, &list))
     }
 
     /// Gives `{group: count}`.

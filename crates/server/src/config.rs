@@ -1,10 +1,16 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
 use headrace_memory::host;
 use headrace_protocol::{Result, ensure, size};
+use headrace_store::{DISK_BLOCK_BYTES, DiskSettings};
+
+use crate::spill::Folders;
 
 /// The default budget is one part in this many of the memory that the process may use.
 const DEFAULT_MEMORY_SHARE: u64 = 2;
+/// The default disk budget leaves one part in this many of the free space to others.
+const SPARED_DISK_SHARE: u64 = 10;
 
 #[derive(Clone, Debug, Default)]
 pub enum Role {
@@ -12,7 +18,7 @@ pub enum Role {
     #[default]
     AllInOne,
     Controller,
-    /// A storage unit that joins the controller at this address, and stops when it loses it.
+    /// A storage unit that joins the controller at this address.
     Unit {
         controller: String,
     },
@@ -20,15 +26,45 @@ pub enum Role {
     UnattachedUnit,
 }
 
+/// The disk tier, which is off unless it has a folder.
+#[derive(Clone, Default)]
+pub struct SpillConfig {
+    pub folders: Vec<PathBuf>,
+    /// For all folders together.
+    pub budget: Option<u64>,
+    /// Cells of at least this size are spilled at once, whether or not memory is short.
+    pub eager_bytes: Option<u64>,
+}
+
+impl SpillConfig {
+    pub(crate) fn claim(&self) -> Result<Option<(Folders, DiskSettings)>> {
+        let &Self { budget, eager_bytes, .. } = self;
+        if self.folders.is_empty() {
+            ensure!(budget.is_none(), InvalidInput, "a disk budget needs a folder to spill to");
+            return Ok(None);
+        }
+        let least = DISK_BLOCK_BYTES;
+        ensure!(budget.is_none_or(|it| it >= least), InvalidInput, "the disk budget must be at least {least} bytes");
+        let folders = Folders::claim(&self.folders)?;
+        let budget = budget.map_or_else(|| folders.free_bytes().map(|free| free - free / SPARED_DISK_SHARE), Ok)?;
+        Ok(Some((folders, DiskSettings { folders: self.folders.len(), budget, eager_bytes })))
+    }
+}
+
 #[derive(Clone)]
 pub struct Config {
     pub role: Role,
     /// `host:port`; port 0 picks a free one.
     pub listen: String,
+    /// The host, with or without a port, at which others reach this server, if that is not where it listens.
+    pub advertise: Option<String>,
     /// The unit's byte budget.
     pub memory: Option<u64>,
+    pub spill: SpillConfig,
     /// How long space that is no longer needed stays faulted in.
     pub keep_warm: Duration,
+    /// How long a unit keeps trying to reach its controller. If `None`, it tries once at first, and later for 5 minutes.
+    pub patience: Option<Duration>,
     /// If `None`, the user's token, which is generated if there is none.
     pub token: Option<String>,
 }
@@ -38,14 +74,21 @@ impl Default for Config {
         Self {
             role: Role::default(),
             listen: "127.0.0.1:0".into(),
+            advertise: None,
             memory: None,
+            spill: SpillConfig::default(),
             keep_warm: Duration::from_secs(15 * 60),
+            patience: None,
             token: None,
         }
     }
 }
 
 impl Config {
+    pub(crate) fn patience_once_joined(&self) -> Duration {
+        self.patience.unwrap_or(Duration::from_secs(5 * 60))
+    }
+
     pub(crate) fn budget(&self) -> Result<u64> {
         let limit = host::memory_limit();
         let budget = self.memory.unwrap_or(limit / DEFAULT_MEMORY_SHARE);

@@ -1,6 +1,7 @@
 //! A unit that starts before it knows its controller, as the hand-wired units of `transfer_queue` do.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use headrace_net::{Dialer, Socket, Token, patiently};
 use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
@@ -9,12 +10,13 @@ use headrace_protocol::{Error, Result, ensure, error};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{Mutex as AsyncMutex, oneshot};
 
-use crate::link::{self, Link};
+use crate::link::{Joining, Link};
 use crate::unit::Unit;
 
 pub struct Introductions {
     unit: Arc<Unit>,
     contact: Contact,
+    patience: Duration,
     /// Locked while joining, so that a second introduction returns only once the unit has joined.
     state: AsyncMutex<State>,
 }
@@ -27,13 +29,18 @@ struct State {
 
 impl Introductions {
     /// The returned link starts to run with the first introduction.
-    pub fn new(unit: Arc<Unit>, contact: Contact, reports: UnboundedReceiver<Report>) -> (Self, Link) {
+    pub fn new(
+        unit: Arc<Unit>,
+        contact: Contact,
+        patience: Duration,
+        reports: UnboundedReceiver<Report>,
+    ) -> (Self, Link) {
         let (joined, link) = oneshot::channel::<Link>();
         let state = AsyncMutex::new(State { controller: None, unused: Some((reports, joined)) });
         let link = async {
             link.await.unwrap_or_else(|_| Box::pin(async { error!(Unavailable, "the server has stopped") })).await
         };
-        (Self { unit, contact, state }, Box::pin(link))
+        (Self { unit, contact, patience, state }, Box::pin(link))
     }
 
     /// The first of `tokens` is the unit's own. The controller's is added to them.
@@ -52,11 +59,13 @@ impl Introductions {
         let dialer = Dialer::new(Some(token.clone()), false)?;
         // Clients may come as soon as the controller has heard of the unit.
         tokens.lock().unwrap().push(token);
-        let joining = link::join(&dialer, &request.controller, self.contact.clone()).await;
-        let joined = joining.inspect_err(|_| tokens.lock().unwrap().truncate(1))?;
+        let (controller, contact) = (request.controller, self.contact.clone());
+        let joining = Joining { dialer, controller, contact, patience: self.patience };
+        let socket =
+            joining.connect(false, Duration::ZERO).await.inspect_err(|_| tokens.lock().unwrap().truncate(1))?;
         state.controller = Some(request.incarnation);
         if let Some((reports, link)) = state.unused.take() {
-            _ = link.send(joined.into_link(Arc::clone(&self.unit), reports));
+            _ = link.send(joining.into_link(socket, Arc::clone(&self.unit), reports));
         }
         Ok(Done {})
     }

@@ -9,9 +9,11 @@ mod introduction;
 mod janitor;
 mod ledger_thread;
 mod link;
+mod retries;
 mod server;
 mod session;
+mod spill;
 mod unit;
 
-pub use config::{Config, Role};
+pub use config::{Config, Role, SpillConfig};
 pub use server::Server;

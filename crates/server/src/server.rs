@@ -1,7 +1,7 @@
 //! Starting and stopping.
 
 use std::future::pending;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -19,7 +19,8 @@ use crate::accept::Services;
 use crate::introduction::Introductions;
 use crate::janitor::Janitor;
 use crate::ledger_thread::LedgerThread;
-use crate::link::{self, Link};
+use crate::link::{self, Joining, Link};
+use crate::spill::Workers;
 use crate::unit::Unit;
 use crate::{Config, Role};
 
@@ -45,7 +46,7 @@ impl Server {
         let (started, start) = mpsc::channel();
         let stopping = stop.subscribe();
         let thread = thread::Builder::new().name("headrace-server".into()).spawn(move || {
-            if let Err(error) = run(&config, |address| _ = started.send(Ok(address)), stopping) {
+            if let Err(error) = keep_running(config, |address| _ = started.send(Ok(address)), stopping) {
                 failed.send_replace(Some(error.clone()));
                 _ = started.send(Err(error));
             }
@@ -55,7 +56,7 @@ impl Server {
         Ok(Self { address, control })
     }
 
-    /// The address that was bound.
+    /// The address that was bound, or the advertised one.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -91,16 +92,38 @@ fn crashed() -> Error {
     error!(Unavailable, "the server stopped on an internal error")
 }
 
-/// The body of the server's thread, which admits connections and serves the unit's requests.
-fn run(config: &Config, started: impl FnOnce(SocketAddr), mut stop: watch::Receiver<bool>) -> Result<()> {
+/// The body of the server's thread. A unit whose cells are of no use to its controller starts again, empty.
+fn keep_running(mut config: Config, started: impl Fn(SocketAddr), stop: watch::Receiver<bool>) -> Result<()> {
+    loop {
+        let mut bound = None;
+        let on_start = |at, advertised| {
+            bound = Some(at);
+            started(advertised);
+        };
+        match (run(&config, on_start, stop.clone()), bound) {
+            (Err(cause), Some(bound)) if link::is_forgotten(&cause) => {
+                tracing::warn!("{cause}; starting again, empty");
+                (config.listen, config.patience) = (bound.to_string(), Some(config.patience_once_joined()));
+            }
+            (outcome, _) => return outcome,
+        }
+    }
+}
+
+/// Admits connections and serves the unit's requests.
+fn run(config: &Config, started: impl FnOnce(SocketAddr, SocketAddr), mut stop: watch::Receiver<bool>) -> Result<()> {
     // Held here because a runtime cannot be dropped from within another.
     let bulk_runtime = Arc::default();
     let has_controller = matches!(config.role, Role::AllInOne | Role::Controller);
     let (ledger, _ledger_runtime) = has_controller.then(LedgerThread::start).transpose()?.unzip();
     Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let Parts { address, listeners: [tcp, local], services, link, janitor: _janitor } =
-            Parts::start(config, ledger, Arc::clone(&bulk_runtime)).await?;
-        started(address);
+        let parts = tokio::select! {
+        _ = stop.wait_for(|&stop| stop) => return Ok(()),
+        parts = Parts::start(config, ledger, Arc::clone(&bulk_runtime)) => parts?,
+        };
+        let Parts { bound, address, listeners: [tcp, local], services, link, janitor: _janitor, workers: _workers } =
+            parts;
+        started(bound, address);
         tokio::select! {
             _ = stop.wait_for(|&stop| stop) => Ok(()),
             broken = tokio::spawn(link) => Err(broken.unwrap_or_else(|_| crashed())),
@@ -112,11 +135,13 @@ fn run(config: &Config, started: impl FnOnce(SocketAddr), mut stop: watch::Recei
 }
 
 struct Parts {
+    bound: SocketAddr,
     address: SocketAddr,
     listeners: [Listener; 2],
     services: Arc<Services>,
     link: Link,
     janitor: Option<Janitor>,
+    workers: Option<Workers>,
 }
 
 impl Parts {
@@ -127,18 +152,26 @@ impl Parts {
     ) -> Result<Self> {
         let token = config.token.as_deref().map_or_else(Token::find_or_generate, Token::new)?;
         let incarnation = u64::from_ne_bytes(random());
-        let (tcp, address) = listen(&config.listen).await?;
+        let (tcp, bound) = listen(&config.listen).await?;
+        let address = advertised(config.advertise.as_deref(), bound).await?;
         let listeners = [tcp, Listener::local(incarnation)?];
 
         let (reports, reported) = unbounded_channel();
+        let (folders, disk) = config.spill.claim()?.unzip();
         let new_unit = || {
             let capacity = config.budget()?;
             Ok::<_, Error>((
-                Unit::new(capacity, reports)?,
-                Contact { address: address.to_string(), incarnation, capacity },
+                Unit::new(capacity, disk, reports)?,
+                Contact {
+                    address: address.to_string(),
+                    incarnation,
+                    capacity,
+                    disk_capacity: disk.map_or(0, |disk| disk.budget),
+                    stored: 0,
+                },
             ))
         };
-        let mut introductions = None;
+        let (mut introductions, patience) = (None, config.patience_once_joined());
         let (unit, link): (_, Link) = match (&config.role, &ledger) {
             (Role::AllInOne, Some(ledger)) => {
                 let (unit, contact) = new_unit()?;
@@ -147,21 +180,24 @@ impl Parts {
             }
             (Role::Unit { controller }, _) => {
                 let (dialer, (unit, contact)) = (Dialer::new(Some(token.clone()), false)?, new_unit()?);
-                let link = link::join(&dialer, controller, contact).await?.into_link(Arc::clone(&unit), reported);
+                let joining = Joining { dialer, controller: controller.clone(), contact, patience };
+                let socket = joining.connect(false, config.patience.unwrap_or_default()).await?;
+                let link = joining.into_link(socket, Arc::clone(&unit), reported);
                 (Some(unit), link)
             }
             (Role::UnattachedUnit, _) => {
                 let (unit, contact) = new_unit()?;
-                let (awaited, link) = Introductions::new(Arc::clone(&unit), contact, reported);
+                let (awaited, link) = Introductions::new(Arc::clone(&unit), contact, patience, reported);
                 introductions = Some(awaited);
                 (Some(unit), link)
             }
             (Role::AllInOne | Role::Controller, _) => (None, Box::pin(pending())),
         };
         let janitor = unit.as_ref().map(|unit| Janitor::start(unit, config.keep_warm)).transpose()?;
+        let workers = unit.as_ref().zip(folders).map(|(unit, folders)| Workers::start(unit, folders)).transpose()?;
         let (tokens, last_connection) = (Mutex::new(vec![token]), 0.into());
         let services = Services { ledger, unit, introductions, tokens, incarnation, last_connection, bulk_runtime };
-        Ok(Self { address, listeners, services: Arc::new(services), link, janitor })
+        Ok(Self { bound, address, listeners, services: Arc::new(services), link, janitor, workers })
     }
 }
 
@@ -171,4 +207,15 @@ async fn listen(address: &str) -> Result<(Listener, SocketAddr)> {
         result = result.or_else(|_| Listener::tcp(candidate));
     }
     result.map_err(|cause| error!(Unavailable, "cannot listen on {address:?}: {cause}"))
+}
+
+async fn advertised(given: Option<&str>, bound: SocketAddr) -> Result<SocketAddr> {
+    let Some(given) = given else { return Ok(bound) };
+    if let Ok(ip) = given.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>() {
+        return Ok(SocketAddr::new(ip, bound.port()));
+    }
+    let whole = if given.contains(':') { given.to_owned() } else { format!("{given}:{}", bound.port()) };
+    let candidates = resolve(&whole).await.map_err(|error| error.context("the advertised address"))?;
+    let fitting = candidates.iter().find(|candidate| candidate.is_ipv4() == bound.is_ipv4()).or(candidates.first());
+    fitting.copied().ok_or_else(|| error!(InvalidInput, "the advertised name {given:?} has no address"))
 }

@@ -23,9 +23,7 @@ pub trait Handler {
     /// `None` if the reply comes later, or never.
     fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply>;
     fn disconnect(&self, connection: u64);
-    fn meter(&self) -> Option<&Meter> {
-        None
-    }
+    fn meter(&self) -> &Meter;
 }
 
 pub fn unknown_request() -> Error {
@@ -49,7 +47,7 @@ pub async fn serve(handler: &Arc<impl Handler>, connection: u64, outbox: Arc<Out
         outbox.socket().await_hangup().await;
     }
     handler.disconnect(connection);
-    handler.meter().into_iter().for_each(|meter| meter.note_disconnection(connection));
+    handler.meter().note_disconnection(connection);
     cause
 }
 
@@ -74,7 +72,7 @@ async fn answer_requests(handler: &Arc<impl Handler>, connection: u64, outbox: &
 }
 
 fn handle(handler: &Arc<impl Handler>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
-    let Some(meter) = handler.meter() else { return handler.handle(ticket, request) };
+    let meter = handler.meter();
     meter.note_request(ticket, &request);
     handler.handle(ticket, request).inspect(|reply| meter.note_reply(ticket, reply))
 }
@@ -87,16 +85,15 @@ fn queue_reply(outbox: &Outbox, request: u64, reply: &Reply) {
 }
 
 /// The connected clients, and the timers of their waiting requests.
-#[derive(Default)]
 pub struct Clients {
     outboxes: HashMap<u64, Arc<Outbox>>,
     timers: BTreeMap<Ticket, AbortHandle>,
-    meter: Option<Arc<Meter>>,
+    meter: Arc<Meter>,
 }
 
 impl Clients {
     pub fn metered(meter: &Arc<Meter>) -> Self {
-        Self { meter: Some(Arc::clone(meter)), ..Self::default() }
+        Self { outboxes: HashMap::new(), timers: BTreeMap::new(), meter: Arc::clone(meter) }
     }
 
     pub fn count(&self) -> u64 {
@@ -113,6 +110,10 @@ impl Clients {
         tickets.into_iter().for_each(|ticket| self.stop_timer(ticket));
     }
 
+    pub fn hang_up(&self, connection: u64) {
+        self.outboxes.get(&connection).into_iter().for_each(|outbox| outbox.socket().close());
+    }
+
     /// Runs `timer` until the request is answered or released.
     pub fn start_timer(&mut self, ticket: Ticket, timer: impl Future<Output = ()> + Send + 'static) {
         self.timers.insert(ticket, tokio::spawn(timer).abort_handle());
@@ -126,7 +127,7 @@ impl Clients {
     pub fn answer(&mut self, ticket: Ticket, reply: impl Into<Reply>) {
         self.stop_timer(ticket);
         let reply = reply.into();
-        self.meter.iter().for_each(|meter| meter.note_reply(ticket, &reply));
+        self.meter.note_reply(ticket, &reply);
         if let Some(outbox) = self.outboxes.get(&ticket.connection) {
             queue_reply(outbox, ticket.request, &reply);
             outbox.flush_now();

@@ -1,25 +1,33 @@
 //! A storage unit: the store and its arena, with sockets and timers around them.
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
 
 use headrace_memory::{Arena, BLOCK_BYTES};
-use headrace_net::Outbox;
-use headrace_protocol::messages::{Orders, Pinned, Reply, Report, RequestBody, Reserve, Reserved};
+use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK};
+use headrace_protocol::messages::{Orders, Pinned, Reply, Report, RequestBody, Reserve, Reserved, Usage};
 use headrace_protocol::{AllocationId, Result, Slices, Ticket, error, size};
-use headrace_store::{Reservation, Store};
+use headrace_store::{DiskSettings, Job, Located, Reservation, Store};
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use crate::janitor::Demand;
-use crate::session::{Clients, Handler, unknown_request};
+use crate::session::{Clients, Handler, Meter, resident_bytes, unknown_request};
 
 const BARRIER_TIME_MAX: Duration = Duration::from_secs(1);
+/// How long a reader waits for spilled cells.
+pub const LOAD_TIME_MAX: Duration = Duration::from_secs(60);
+/// How long a folder is left alone after a write to it has failed.
+const REST_TIME: Duration = Duration::from_secs(1);
+const SPILL_CHECK_PERIOD: Duration = Duration::from_millis(20);
 
 pub struct Unit {
     pub arena: Arena,
     pub demand: Demand,
+    pub meter: Arc<Meter>,
     state: Mutex<State>,
+    has_job: Condvar,
     reports: UnboundedSender<Report>,
     /// The last barrier that the controller has sent back.
     barrier: watch::Sender<u64>,
@@ -29,31 +37,91 @@ pub struct State {
     pub store: Store,
     /// Counts the times that pages went back to the system.
     pub page_epoch: u64,
+    pub traffic: Traffic,
+    /// The readers on bulk connections that wait for the disk.
+    pub bulk_readers: HashMap<Ticket, oneshot::Sender<Result<Pinned>>>,
     clients: Clients,
+    /// For each connection, whether it shares the arena.
+    is_local: HashMap<u64, bool>,
     last_barrier: u64,
+    /// `None` once the disk's workers are dismissed.
+    last_retry: Option<Instant>,
+}
+
+/// In bytes.
+#[derive(Default)]
+pub struct Traffic {
+    shared_written: u64,
+    shared_read: u64,
+    pub tcp_written: u64,
+    pub tcp_read: u64,
+}
+
+impl State {
+    /// `None` if the answer comes later.
+    pub fn pin(&mut self, ticket: Ticket, slices: Slices) -> Result<Option<Pinned>> {
+        Ok(self.store.pin(ticket, slices)?.map(|located| self.describe(ticket, located)))
+    }
+
+    fn describe(&mut self, ticket: Ticket, located: Located) -> Pinned {
+        match located {
+            Located::Here(extents) => {
+                if self.is_local.get(&ticket.connection) == Some(&true) {
+                    self.traffic.shared_read += extents.total_bytes();
+                }
+                Pinned { extents, page_epoch: self.page_epoch, ..Pinned::default() }
+            }
+            Located::Stale => Pinned { stale: true, ..Pinned::default() },
+            Located::TooLarge => Pinned { is_too_large: true, ..Pinned::default() },
+            Located::Damaged(damage) => Pinned { damage: Some(damage), ..Pinned::default() },
+        }
+    }
+
+    fn refuse(&mut self, ticket: Ticket) {
+        self.store.refuse(ticket).into_iter().for_each(|refusal| self.clients.answer(ticket, refusal));
+    }
+
+    fn measure(&self) -> Usage {
+        let Traffic { shared_written, shared_read, tcp_written, tcp_read } = self.traffic;
+        Usage { shared_written, shared_read, tcp_written, tcp_read, ..self.store.usage() }
+    }
 }
 
 impl Unit {
-    pub fn new(budget: u64, reports: UnboundedSender<Report>) -> Result<Arc<Self>> {
-        let arena = Arena::create(budget)
+    pub fn new(budget: u64, disk: Option<DiskSettings>, reports: UnboundedSender<Report>) -> Result<Arc<Self>> {
+        let store = Store::new(budget, BLOCK_BYTES, disk);
+        let arena = Arena::create(store.arena_bytes())
             .map_err(|cause| error!(Unavailable, "cannot map {} of shared memory: {cause}", size::display(budget)))?;
-        let store = Store::new(budget, BLOCK_BYTES);
-        let state = Mutex::new(State { store, page_epoch: 0, clients: Clients::default(), last_barrier: 0 });
-        Ok(Arc::new(Self { arena, demand: Demand::default(), state, reports, barrier: watch::Sender::new(0) }))
+        let (traffic, bulk_readers, is_local, demand, has_job) = Default::default();
+        let meter = Meter::start("storage unit")?;
+        let clients = Clients::metered(&meter);
+        let last_retry = Some(Instant::now());
+        let state =
+            State { store, page_epoch: 0, traffic, bulk_readers, clients, is_local, last_barrier: 0, last_retry };
+        Ok(Arc::new(Self {
+            arena,
+            demand,
+            meter,
+            state: Mutex::new(state),
+            has_job,
+            reports,
+            barrier: watch::Sender::new(0),
+        }))
     }
 
     pub fn obey(&self, orders: &Orders) {
+        let started = Instant::now();
         self.change(|state| state.store.obey(orders));
-        if orders.barrier != 0 {
+        if orders.free != Slices::default() {
+            self.meter.record("CLEAR_DATA", started, false);
+        }
+        if orders.barrier > *self.barrier.borrow() {
             self.barrier.send_replace(orders.barrier);
         }
     }
 
-    pub fn pin(&self, ticket: Ticket, slices: &Slices) -> Result<Pinned> {
-        self.change(|state| {
-            let extents = state.store.pin(ticket, slices)?;
-            Ok(Pinned { stale: extents.is_none(), extents: extents.unwrap_or_default(), page_epoch: state.page_epoch })
-        })
+    pub fn heartbeat(&self) -> Report {
+        Report { stored: Some(self.change(|state| stored_bytes(&state.store.usage()))), ..Report::default() }
     }
 
     pub fn release(&self, ticket: Ticket) {
@@ -63,34 +131,93 @@ impl Unit {
         }));
     }
 
-    /// Changes the state, and serves the writers for whom that makes room.
+    /// Changes the state, and passes on what that causes.
     pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let state = &mut *self.state.lock().unwrap();
         let result = change(state);
-        for (ticket, reservation) in state.store.grant_waiting() {
-            let reserved = self.hand_over(state, reservation);
-            state.clients.answer(ticket, reserved);
+        self.answer_waiters(state);
+        if state.store.may_have_job() {
+            self.has_job.notify_one();
         }
         result
     }
 
-    fn hand_over(&self, state: &State, Reservation { allocation, extents }: Reservation) -> Reserved {
-        self.demand.note(&state.store.usage());
-        Reserved { allocation, extents, page_epoch: state.page_epoch }
+    /// Blocks until there is work for the disk. `None` once the workers are dismissed.
+    pub fn await_job(&self, prefers_loads: bool) -> Option<Job> {
+        let mut state = self.state.lock().unwrap();
+        loop {
+            if state.last_retry?.elapsed() >= REST_TIME {
+                state.last_retry = Some(Instant::now());
+                state.store.retry_failed_folders();
+            }
+            let job = state.store.next_job(prefers_loads);
+            self.answer_waiters(&mut state);
+            if job.is_some() {
+                self.demand.note(&state.store.usage());
+                self.has_job.notify_one();
+                return job;
+            }
+            state = self.has_job.wait_timeout(state, REST_TIME).unwrap().0;
+        }
+    }
+
+    pub fn dismiss_workers(&self) {
+        // Without the lock, the workers have panicked already.
+        _ = self.state.lock().map(|mut state| state.last_retry = None);
+        self.has_job.notify_all();
+    }
+
+    fn answer_waiters(&self, state: &mut State) {
+        for (ticket, reservation) in state.store.grant_waiting() {
+            let reserved = self.hand_over(state, ticket, reservation);
+            state.clients.answer(ticket, reserved);
+        }
+        for (ticket, located) in state.store.drain_loaded() {
+            let pinned = located.map(|located| state.describe(ticket, located));
+            match state.bulk_readers.remove(&ticket) {
+                Some(reader) => _ = reader.send(pinned),
+                None => state.clients.answer(ticket, pinned),
+            }
+        }
+    }
+
+    fn hand_over(&self, state: &mut State, ticket: Ticket, reservation: Reservation) -> Reserved {
+        let Reservation { allocation, extents } = reservation;
+        let usage = state.store.usage();
+        self.demand.note(&usage);
+        if state.is_local.get(&ticket.connection) == Some(&true) {
+            state.traffic.shared_written += extents.total_bytes();
+        }
+        Reserved { allocation, extents, page_epoch: state.page_epoch, stored: stored_bytes(&usage) }
     }
 
     fn reserve(self: &Arc<Self>, ticket: Ticket, request: Reserve) -> Result<Option<Reserved>> {
         self.change(|state| {
-            if let Some(reservation) = state.store.reserve(ticket, request.length)? {
-                return Ok(Some(self.hand_over(state, reservation)));
+            if let Some(reservation) = state.store.reserve(ticket, request.length, &request.cell_runs)? {
+                return Ok(Some(self.hand_over(state, ticket, reservation)));
             }
             let unit = Arc::clone(self);
             state.clients.start_timer(ticket, async move {
                 tokio::time::sleep(Duration::from_millis(request.timeout_ms)).await;
                 _ = tokio::time::timeout(BARRIER_TIME_MAX, unit.catch_up()).await;
-                unit.change(|state| state.store.refuse(ticket).map(|error| state.clients.answer(ticket, error)));
+                unit.outwait_spilling().await;
+                unit.change(|state| state.refuse(ticket));
             });
             Ok(None)
+        })
+    }
+
+    fn pin(self: &Arc<Self>, ticket: Ticket, slices: Slices) -> Result<Option<Pinned>> {
+        self.change(|state| {
+            let pinned = state.pin(ticket, slices)?;
+            if pinned.is_none() {
+                let unit = Arc::clone(self);
+                state.clients.start_timer(ticket, async move {
+                    tokio::time::sleep(LOAD_TIME_MAX).await;
+                    unit.change(|state| state.refuse(ticket));
+                });
+            }
+            Ok(pinned)
         })
     }
 
@@ -100,38 +227,70 @@ impl Unit {
             state.last_barrier += 1;
             state.last_barrier
         });
-        _ = self.reports.send(Report { abandoned: Vec::new(), barrier });
+        _ = self.reports.send(Report { barrier, ..Report::default() });
         _ = self.barrier.subscribe().wait_for(|&reached| reached >= barrier).await;
+    }
+
+    /// A store is not full while its disk is making room. Returns once that has ended, or is stuck.
+    async fn outwait_spilling(&self) {
+        let (mut last_written, mut since) = (0, Instant::now());
+        while let Some(written) = self.change(|it| it.store.is_making_room().then(|| it.store.usage().disk_written)) {
+            if written != last_written {
+                (last_written, since) = (written, Instant::now());
+            } else if since.elapsed() > TICK * SILENT_TICKS_MAX {
+                return;
+            }
+            tokio::time::sleep(SPILL_CHECK_PERIOD).await;
+        }
     }
 
     fn report_abandoned(&self, abandoned: Vec<AllocationId>) {
         if !abandoned.is_empty() {
             // Without its link, the unit is about to stop.
-            _ = self.reports.send(Report { abandoned, barrier: 0 });
+            _ = self.reports.send(Report { abandoned, ..Report::default() });
         }
     }
 }
 
+fn stored_bytes(usage: &Usage) -> u64 {
+    usage.used + usage.spilled
+}
+
 impl Handler for Unit {
+    fn meter(&self) -> &Meter {
+        &self.meter
+    }
+
     fn connect(&self, connection: u64, outbox: Arc<Outbox>) {
-        self.change(|state| state.clients.add(connection, outbox));
+        self.change(|state| {
+            state.is_local.insert(connection, outbox.socket().peer().is_none());
+            state.clients.add(connection, outbox);
+        });
     }
 
     fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
         match request {
             RequestBody::Reserve(reserve) => self.reserve(ticket, reserve).transpose().map(Reply::from),
-            RequestBody::Pin(pin) => Some(self.pin(ticket, &pin.slices).into()),
+            RequestBody::Pin(pin) => self.pin(ticket, pin.slices).transpose().map(Reply::from),
             RequestBody::Release(release) => {
                 self.release(Ticket { request: release.request, ..ticket });
                 None
             }
-            RequestBody::Measure(_) => Some(self.change(|state| state.store.usage()).into()),
+            RequestBody::Filled(filled) => {
+                self.change(|state| state.store.note_filled(Ticket { request: filled.request, ..ticket }));
+                None
+            }
+            RequestBody::Measure(_) => {
+                let (rss, operations) = (resident_bytes(), self.meter.read());
+                Some(Usage { rss, operations, ..self.change(|state| state.measure()) }.into())
+            }
             _ => Some(unknown_request().into()),
         }
     }
 
     fn disconnect(&self, connection: u64) {
         self.report_abandoned(self.change(|state| {
+            state.is_local.remove(&connection);
             state.clients.remove(connection);
             state.store.disconnect(connection)
         }));

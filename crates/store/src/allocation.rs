@@ -1,69 +1,91 @@
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
-use headrace_protocol::{RangeSet, Ticket};
+use headrace_protocol::Ticket;
 
-/// The space of one put. Its ranges count from the allocation's start, not the arena's.
+/// The memory of one put. Its ranges count from the allocation's start, and its extents from the arena's.
 pub struct Allocation {
-    /// Where each extent starts in the allocation, and where it lies in the arena.
-    extents: Box<[(u64, Range<u64>)]>,
-    /// What has not been freed.
-    live: RangeSet,
+    pub length: u64,
+    /// The parts that are in memory: where each starts in the allocation, and its extent.
+    parts: BTreeMap<u64, Range<u64>>,
     /// The reservation that holds it, until it is sealed or abandoned.
     pub writer: Option<Ticket>,
+    /// Its bytes are final.
+    pub is_filled: bool,
     /// The serial numbers of the pins on it.
     pub pins: BTreeSet<u64>,
-    /// Freed ranges, each with the last pin that may still be using it. Later pins do not delay them.
+    /// Extents that were given up, each with the last pin that may still be using it. Later pins do not delay them.
     draining: VecDeque<(u64, Range<u64>)>,
+}
+
+pub fn length_of(range: &Range<u64>) -> u64 {
+    range.end - range.start
 }
 
 impl Allocation {
     pub fn new(extents: Vec<Range<u64>>, writer: Ticket) -> Self {
-        let mut length = 0;
-        let extents = extents.into_iter().map(|extent| {
-            let start = length;
-            length += extent.end - extent.start;
-            (start, extent)
-        });
-        let (extents, mut live) = (extents.collect(), RangeSet::default());
-        live.insert(0..length);
-        Self { extents, live, writer: Some(writer), pins: BTreeSet::new(), draining: VecDeque::new() }
+        let (parts, pins, draining) = Default::default();
+        let length = extents.iter().map(length_of).sum();
+        let mut allocation = Self { length, parts, writer: Some(writer), is_filled: false, pins, draining };
+        allocation.place(0, extents);
+        allocation
     }
 
-    pub fn whole(&self) -> Range<u64> {
-        0..self.extents.last().map_or(0, |(start, extent)| start + (extent.end - extent.start))
+    pub fn has_no_memory(&self) -> bool {
+        self.parts.is_empty() && self.pins.is_empty()
     }
 
-    pub fn is_live(&self, range: &Range<u64>) -> bool {
-        self.live.run_around(range).is_some()
-    }
-
-    pub fn is_gone(&self) -> bool {
-        self.live.is_empty() && self.pins.is_empty()
-    }
-
-    /// Where `range` lies in the arena.
-    pub fn locate(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let first = self.extents.partition_point(|(start, _)| *start <= range.start) - 1;
-        self.extents[first..].iter().take_while(move |(start, _)| *start < range.end).map(move |(start, extent)| {
-            extent.start + range.start.saturating_sub(*start)..extent.end.min(extent.start + (range.end - start))
-        })
-    }
-
-    /// Ignored unless all of `range` is live.
-    pub fn free(&mut self, range: Range<u64>) {
-        if !range.is_empty() && self.live.remove(&range).is_some() {
-            self.draining.push_back((self.pins.last().copied().unwrap_or(0), range));
+    /// Notes that the bytes from `offset` on, none of which were in memory, now lie in `extents`.
+    pub fn place(&mut self, mut offset: u64, extents: Vec<Range<u64>>) {
+        for extent in extents {
+            let length = length_of(&extent);
+            self.parts.insert(offset, extent);
+            offset += length;
         }
     }
 
-    /// A freed range that no pin can be using any more.
+    /// Where the start of a range lies, as far as it goes on in one extent. `None` if it is not in memory.
+    pub fn first_extent(&self, range: &Range<u64>) -> Option<Range<u64>> {
+        let (&offset, extent) = self.parts.range(..=range.start).next_back()?;
+        let skipped = range.start - offset;
+        let left = length_of(extent).checked_sub(skipped).filter(|&left| left > 0)?;
+        Some(extent.start + skipped..extent.start + skipped + left.min(length_of(range)))
+    }
+
+    /// Hands `found` the extents of a range, and returns whether all of it is in memory.
+    pub fn locate(&self, mut range: Range<u64>, mut found: impl FnMut(Range<u64>)) -> bool {
+        while !range.is_empty() {
+            let Some(extent) = self.first_extent(&range) else { return false };
+            range.start += length_of(&extent);
+            found(extent);
+        }
+        true
+    }
+
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        self.last_part_in(range).is_some()
+    }
+
+    /// Gives up the memory of whatever of `range` has any.
+    pub fn vacate(&mut self, range: &Range<u64>) {
+        while let Some((offset, extent)) = self.last_part_in(range) {
+            let start = extent.start + range.start.saturating_sub(offset);
+            let end = extent.start + (range.end - offset).min(length_of(&extent));
+            self.parts.remove(&offset);
+            let rests = [(offset, extent.start..start), (range.end, end..extent.end)];
+            self.parts.extend(rests.into_iter().filter(|(_, rest)| !rest.is_empty()));
+            self.draining.push_back((self.pins.last().copied().unwrap_or(0), start..end));
+        }
+    }
+
+    /// An extent that was given up, and that no pin can be using any more.
     pub fn pop_drained(&mut self) -> Option<Range<u64>> {
-        let (last_pin, _) = self.draining.front()?;
-        self.pins
-            .first()
-            .is_none_or(|oldest| oldest > last_pin)
-            .then(|| self.draining.pop_front())?
-            .map(|(_, range)| range)
+        let is_drained = |(last_pin, _): &(u64, _)| self.pins.first().is_none_or(|oldest| oldest > last_pin);
+        self.draining.front().is_some_and(is_drained).then(|| self.draining.pop_front())?.map(|(_, extent)| extent)
+    }
+
+    fn last_part_in(&self, range: &Range<u64>) -> Option<(u64, Range<u64>)> {
+        let (&offset, extent) = self.parts.range(..range.end).next_back()?;
+        (!range.is_empty() && offset + length_of(extent) > range.start).then(|| (offset, extent.clone()))
     }
 }

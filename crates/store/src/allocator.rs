@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use headrace_protocol::RangeSet;
 
+use crate::allocation::length_of;
+
 /// Smaller holes go to requests that fit in them, and to others only when nothing else is left.
 const CRUMB_BYTES_MAX: u64 = 4096;
 
@@ -19,10 +21,6 @@ pub struct Allocator {
     cold: RangeSet,
     warm_bytes: u64,
     cold_bytes: u64,
-}
-
-fn length_of(range: &Range<u64>) -> u64 {
-    range.end - range.start
 }
 
 impl Allocator {

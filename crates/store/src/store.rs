@@ -1,11 +1,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use headrace_protocol::messages::{Orders, Usage};
-use headrace_protocol::{AllocationId, Error, Extents, Result, Slices, Ticket, ensure, error, size};
+use headrace_protocol::limits::LOAD_BYTES_MAX;
+use headrace_protocol::messages::{Damage, Orders, Usage};
+use headrace_protocol::{AllocationId, Error, Extents, Result, Slice, Slices, Ticket, ensure, error, size};
 
-use crate::allocation::Allocation;
+use crate::allocation::{Allocation, length_of};
 use crate::allocator::Allocator;
+use crate::disk::{CellRuns, Disk, DiskSettings, STAGING_BYTES};
 
 #[derive(Debug, PartialEq)]
 pub struct Reservation {
@@ -13,108 +15,190 @@ pub struct Reservation {
     pub extents: Extents,
 }
 
+/// The answer to a reader. Only the first comes with a pin.
+#[derive(Debug, PartialEq)]
+pub enum Located {
+    Here(Extents),
+    /// Some of the bytes have been freed.
+    Stale,
+    /// Too much of it is on disk for one request.
+    TooLarge,
+    Damaged(Damage),
+}
+
+/// Keeps the memory that allocations have now from being reused.
+pub(crate) struct Pin {
+    serial: u64,
+    allocations: Vec<AllocationId>,
+    /// Its own memory, for bytes from disk.
+    pub staging: Vec<Range<u64>>,
+}
+
 /// What a ticket holds.
-enum Holding {
+pub(crate) enum Holding {
     Reservation(AllocationId),
-    Pin {
-        serial: u64,
-        allocations: Vec<AllocationId>,
-    },
-    /// A place in `Store::waiting`.
+    Pin(Pin),
+    /// A place in `Store::writers`.
     Wait {
+        serial: u64,
+    },
+    /// A place among the disk's readers, or a load that is under way.
+    Load {
         serial: u64,
     },
 }
 
+struct Writer {
+    ticket: Ticket,
+    length: u64,
+    cells: Option<CellRuns>,
+}
+
 /// Only the controller's [`Orders`] free an allocation, since only the controller knows whether it was published.
 pub struct Store {
-    allocator: Allocator,
-    allocations: HashMap<AllocationId, Allocation>,
-    holdings: BTreeMap<Ticket, Holding>,
-    /// Reservations that wait for room, oldest first, with their lengths.
-    waiting: BTreeMap<u64, (Ticket, u64)>,
-    has_new_room: bool,
+    pub(crate) budget: u64,
+    pub(crate) allocator: Allocator,
+    pub(crate) allocations: HashMap<AllocationId, Allocation>,
+    pub(crate) holdings: BTreeMap<Ticket, Holding>,
+    pub(crate) disk: Option<Disk>,
+    /// Those that wait for room, oldest first.
+    writers: BTreeMap<u64, Writer>,
+    pub(crate) waiting_bytes: u64,
+    /// Of all pins' own memory.
+    pub(crate) staged_bytes: u64,
+    pub(crate) has_new_room: bool,
+    pub(crate) loaded: Vec<(Ticket, Result<Located>)>,
     last_allocation: AllocationId,
     last_serial: u64,
 }
 
 impl Store {
-    pub fn new(capacity: u64, block_bytes: u64) -> Self {
+    pub fn new(budget: u64, block_bytes: u64, disk: Option<DiskSettings>) -> Self {
         Self {
-            allocator: Allocator::new(capacity, block_bytes),
+            budget,
+            allocator: Allocator::new(budget + disk.map_or(0, |_| STAGING_BYTES), block_bytes),
             allocations: HashMap::new(),
             holdings: BTreeMap::new(),
-            waiting: BTreeMap::new(),
+            disk: disk.map(Disk::new),
+            writers: BTreeMap::new(),
+            waiting_bytes: 0,
+            staged_bytes: 0,
             has_new_room: false,
+            loaded: Vec::new(),
             last_allocation: 0,
             last_serial: 0,
         }
     }
 
+    /// How long the arena has to be.
+    pub fn arena_bytes(&self) -> u64 {
+        self.allocator.capacity()
+    }
+
     pub fn usage(&self) -> Usage {
-        Usage { used: self.allocator.used_bytes(), resident: self.allocator.resident_bytes() }
+        let (used, resident) = (self.allocator.used_bytes(), self.allocator.resident_bytes());
+        let rest = self.disk.as_ref().map(Disk::usage).unwrap_or_default();
+        Usage { used, resident, waiting_writers: self.writers.len() as u64, ..rest }
     }
 
     /// `None` if there is no room yet. The ticket then waits for [`grant_waiting`](Self::grant_waiting).
-    pub fn reserve(&mut self, ticket: Ticket, length: u64) -> Result<Option<Reservation>> {
+    pub fn reserve(&mut self, ticket: Ticket, length: u64, cell_runs: &[u64]) -> Result<Option<Reservation>> {
         self.check_unused(ticket)?;
         ensure!(length > 0, InvalidInput, "a reservation needs at least one byte");
-        if length > self.allocator.capacity() {
+        if length > self.budget {
             return Err(self.full(length));
         }
-        let reservation = self.allocate(ticket, length);
+        let cells = self.disk.as_ref().map(|_| CellRuns::new(cell_runs, length)).transpose()?;
+        let mut writer = Writer { ticket, length, cells };
+        let may_go = self.writers.is_empty() || !self.is_making_room();
+        let reservation = may_go.then(|| self.allocate(&mut writer)).flatten();
         if reservation.is_none() {
-            self.last_serial += 1;
-            self.waiting.insert(self.last_serial, (ticket, length));
-            self.holdings.insert(ticket, Holding::Wait { serial: self.last_serial });
+            let serial = self.serial();
+            self.writers.insert(serial, writer);
+            self.waiting_bytes += length;
+            self.holdings.insert(ticket, Holding::Wait { serial });
         }
         Ok(reservation)
     }
 
-    /// Serves the oldest waiters that now fit. A large one does not hold up a small one, which may be the very put
-    /// that lets a consumer finish and make room.
+    /// Serves the oldest waiters that now fit. Unless the disk is making room for it, a large one does not hold up a
+    /// small one, which may be the very put that lets a consumer finish and make room.
     pub fn grant_waiting(&mut self) -> Vec<(Ticket, Reservation)> {
         let mut granted = Vec::new();
         if std::mem::take(&mut self.has_new_room) {
-            let mut waiting = std::mem::take(&mut self.waiting);
-            waiting.retain(|_, &mut (ticket, length)| {
-                self.allocate(ticket, length).map(|reservation| granted.push((ticket, reservation))).is_none()
+            let (mut writers, in_turn, mut may_go) = (std::mem::take(&mut self.writers), self.is_making_room(), true);
+            writers.retain(|_, writer| {
+                let reservation = may_go.then(|| self.allocate(writer)).flatten();
+                let goes_on_waiting = reservation.is_none();
+                may_go &= !(goes_on_waiting && in_turn);
+                self.waiting_bytes -= if goes_on_waiting { 0 } else { writer.length };
+                granted.extend(reservation.map(|reservation| (writer.ticket, reservation)));
+                goes_on_waiting
             });
-            self.waiting = waiting;
+            self.writers = writers;
         }
         granted
     }
 
-    /// Ends a wait, if the ticket is still waiting, and says why it got no room.
-    pub fn refuse(&mut self, ticket: Ticket) -> Option<Error> {
-        let &Holding::Wait { serial } = self.holdings.get(&ticket)? else { return None };
-        self.holdings.remove(&ticket);
-        self.waiting.remove(&serial).map(|(_, length)| self.full(length))
+    /// The answers to readers that had to wait for the disk.
+    pub fn drain_loaded(&mut self) -> Vec<(Ticket, Result<Located>)> {
+        std::mem::take(&mut self.loaded)
     }
 
-    /// Where the slices lie. `None`, and no pin, if any of them has been freed.
-    pub fn pin(&mut self, ticket: Ticket, slices: &Slices) -> Result<Option<Extents>> {
+    /// Ends a wait, if the ticket is still waiting, and says why it was in vain.
+    pub fn refuse(&mut self, ticket: Ticket) -> Option<Error> {
+        let refusal = match self.holdings.get(&ticket)? {
+            Holding::Wait { serial } => self.full(self.writers[serial].length),
+            Holding::Load { .. } => error!(
+                Unavailable,
+                "spilled cells were not read in time: the disk is stuck, or stalled readers hold the memory for them"
+            ),
+            _ => return None,
+        };
+        self.release(ticket);
+        Some(refusal)
+    }
+
+    /// `None` if the disk has to be read first. The ticket then waits for [`drain_loaded`](Self::drain_loaded).
+    pub fn pin(&mut self, ticket: Ticket, slices: Slices) -> Result<Option<Located>> {
         self.check_unused(ticket)?;
-        let (mut extents, mut allocations) = (Extents::default(), Vec::new());
-        for slice in slices.iter() {
+        let mut extents = Extents::default();
+        let is_in_memory = |slice: Slice| {
             let allocation = self.allocations.get(&slice.allocation);
-            let Some(allocation) = allocation.filter(|it| it.is_live(&slice.range())) else { return Ok(None) };
-            allocation.locate(slice.range()).for_each(|extent| extents.push(extent));
-            allocations.push(slice.allocation);
+            allocation.is_some_and(|allocation| allocation.locate(slice.range(), |extent| extents.push(extent)))
+        };
+        if slices.iter().all(is_in_memory) {
+            let pin = self.add_pin(slices.iter().map(|slice| slice.allocation).collect());
+            self.holdings.insert(ticket, Holding::Pin(pin));
+            return Ok(Some(Located::Here(extents)));
         }
-        allocations.sort_unstable();
-        allocations.dedup();
-        self.add_pin(ticket, allocations);
-        Ok(Some(extents))
+        let serial = self.serial();
+        Ok(match self.bytes_to_load(&slices).zip(self.disk.as_mut()) {
+            None => Some(Located::Stale),
+            Some((bytes, _)) if bytes > LOAD_BYTES_MAX => Some(Located::TooLarge),
+            Some((_, disk)) => {
+                disk.readers.insert(serial, (ticket, slices));
+                self.holdings.insert(ticket, Holding::Load { serial });
+                None
+            }
+        })
     }
 
     /// Pins a whole reservation for a writer on another connection, which may outlast the one that reserved it.
     pub fn pin_reservation(&mut self, ticket: Ticket, id: AllocationId) -> Result<Extents> {
         self.check_unused(ticket)?;
-        let allocation = self.allocations.get(&id).filter(|allocation| allocation.writer.is_some());
+        let allocation = self.allocations.get(&id).filter(|it| it.writer.is_some() && !it.is_filled);
         let extents = allocation.map(all_extents).ok_or_else(|| error!(Unavailable, "the reservation has ended"))?;
-        self.add_pin(ticket, vec![id]);
+        let pin = self.add_pin(vec![id]);
+        self.holdings.insert(ticket, Holding::Pin(pin));
         Ok(extents)
+    }
+
+    /// Lets a reservation be spilled before it is published, so that a put can be larger than memory.
+    pub fn note_filled(&mut self, ticket: Ticket) {
+        if let Some(&Holding::Reservation(id)) = self.holdings.get(&ticket) {
+            self.fill(id);
+        }
     }
 
     /// Ends whatever the ticket holds. Returns an abandoned reservation, which the controller has to settle.
@@ -124,10 +208,12 @@ impl Store {
                 self.allocations.get_mut(&id)?.writer = None;
                 return Some(id);
             }
-            Holding::Pin { serial, allocations } => {
-                allocations.into_iter().for_each(|id| self.change(id, |it| _ = it.pins.remove(&serial)));
+            Holding::Pin(pin) => self.unpin(pin),
+            Holding::Wait { serial } => {
+                self.waiting_bytes -= self.writers.remove(&serial)?.length;
+                self.has_new_room |= self.disk.is_some();
             }
-            Holding::Wait { serial } => _ = self.waiting.remove(&serial),
+            Holding::Load { serial } => _ = self.disk.as_mut()?.readers.remove(&serial),
         }
         None
     }
@@ -139,13 +225,18 @@ impl Store {
     }
 
     pub fn obey(&mut self, orders: &Orders) {
-        for id in &orders.seal {
-            if let Some(writer) = self.allocations.get_mut(id).and_then(|allocation| allocation.writer.take()) {
+        for &id in &orders.seal {
+            if let Some(writer) = self.allocations.get_mut(&id).and_then(|allocation| allocation.writer.take()) {
                 self.holdings.remove(&writer);
             }
+            self.fill(id);
         }
-        orders.abort.iter().for_each(|&id| self.change(id, |allocation| allocation.free(allocation.whole())));
-        orders.free.iter().for_each(|slice| self.change(slice.allocation, |allocation| allocation.free(slice.range())));
+        let aborted = orders.abort.iter().map(|&allocation| Slice::new(allocation, 0..u64::MAX));
+        for slice in aborted.chain(orders.free.iter()) {
+            self.disk.iter_mut().for_each(|disk| disk.free(slice));
+            self.change(slice.allocation, |allocation| allocation.vacate(&slice.range()));
+        }
+        self.expect_reads(&orders.read_ahead);
     }
 
     /// Counts more free space as warm, and returns it for the caller to fault in.
@@ -158,52 +249,85 @@ impl Store {
         self.allocator.cool_down(length)
     }
 
+    /// What counts against the budget.
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.allocator.used_bytes() - self.staged_bytes
+    }
+
+    pub(crate) fn add_pin(&mut self, mut allocations: Vec<AllocationId>) -> Pin {
+        let serial = self.serial();
+        allocations.sort_unstable();
+        allocations.dedup();
+        allocations.iter().for_each(|&id| self.change(id, |allocation| _ = allocation.pins.insert(serial)));
+        Pin { serial, allocations, staging: Vec::new() }
+    }
+
+    pub(crate) fn unpin(&mut self, Pin { serial, allocations, staging }: Pin) {
+        allocations.into_iter().for_each(|id| self.change(id, |allocation| _ = allocation.pins.remove(&serial)));
+        for extent in staging {
+            self.staged_bytes -= length_of(&extent);
+            self.allocator.free(extent);
+            self.has_new_room = true;
+        }
+    }
+
+    /// Changes an allocation, and takes back the space which that lets go of.
+    pub(crate) fn change(&mut self, id: AllocationId, change: impl FnOnce(&mut Allocation)) {
+        let Some(allocation) = self.allocations.get_mut(&id) else { return };
+        change(allocation);
+        while let Some(extent) = allocation.pop_drained() {
+            self.allocator.free(extent);
+            self.has_new_room = true;
+        }
+        if allocation.has_no_memory() && !self.disk.as_ref().is_some_and(|disk| disk.holds_any_of(id)) {
+            self.allocations.remove(&id);
+            self.disk.iter_mut().for_each(|disk| disk.backlog.forget(id));
+        }
+    }
+
+    fn serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
     fn check_unused(&self, ticket: Ticket) -> Result<()> {
         ensure!(!self.holdings.contains_key(&ticket), InvalidInput, "request {} is still open", ticket.request);
         Ok(())
     }
 
-    fn allocate(&mut self, ticket: Ticket, length: u64) -> Option<Reservation> {
-        let allocation = Allocation::new(self.allocator.allocate(length)?, ticket);
-        self.last_allocation += 1;
-        let reservation = Reservation { allocation: self.last_allocation, extents: all_extents(&allocation) };
-        self.allocations.insert(reservation.allocation, allocation);
-        self.holdings.insert(ticket, Holding::Reservation(reservation.allocation));
-        Some(reservation)
-    }
-
-    fn add_pin(&mut self, ticket: Ticket, allocations: Vec<AllocationId>) {
-        self.last_serial += 1;
-        let serial = self.last_serial;
-        allocations.iter().for_each(|&id| self.change(id, |allocation| _ = allocation.pins.insert(serial)));
-        self.holdings.insert(ticket, Holding::Pin { serial, allocations });
-    }
-
-    /// Changes an allocation, and takes back the space which that lets go of.
-    fn change(&mut self, id: AllocationId, change: impl FnOnce(&mut Allocation)) {
-        let Some(allocation) = self.allocations.get_mut(&id) else { return };
-        change(allocation);
-        while let Some(range) = allocation.pop_drained() {
-            allocation.locate(range).for_each(|extent| self.allocator.free(extent));
-            self.has_new_room = true;
+    fn allocate(&mut self, Writer { ticket, length, cells }: &mut Writer) -> Option<Reservation> {
+        while self.stored_bytes() + *length > self.budget {
+            self.drop_read_ahead().then_some(())?;
         }
-        if allocation.is_gone() {
-            self.allocations.remove(&id);
+        let allocation = Allocation::new(self.allocator.allocate(*length)?, *ticket);
+        self.last_allocation += 1;
+        let id = self.last_allocation;
+        self.disk.iter_mut().zip(cells.take()).for_each(|(disk, cells)| disk.backlog.describe(id, cells));
+        let extents = all_extents(&allocation);
+        self.allocations.insert(id, allocation);
+        self.holdings.insert(*ticket, Holding::Reservation(id));
+        Some(Reservation { allocation: id, extents })
+    }
+
+    fn fill(&mut self, id: AllocationId) {
+        if let Some(allocation) = self.allocations.get_mut(&id).filter(|allocation| !allocation.is_filled) {
+            allocation.is_filled = true;
+            self.disk.iter_mut().for_each(|disk| disk.backlog.add(Slice::new(id, 0..allocation.length)));
         }
     }
 
     fn full(&self, length: u64) -> Error {
-        let [needed, used, budget] =
-            [length, self.allocator.used_bytes(), self.allocator.capacity()].map(size::display);
+        let [needed, used, budget] = [length, self.stored_bytes(), self.budget].map(size::display);
+        let disk = self.disk.as_ref().map_or(String::new(), |disk| format!(", and {}", disk.segments.describe()));
         error!(
             StoreFull,
-            "no room for {needed}: {used} of the budget of {budget} is in use; clear rows or raise `memory`"
+            "no room for {needed}: {used} of the budget of {budget} is in use{disk}; clear rows or raise `memory`"
         )
     }
 }
 
 fn all_extents(allocation: &Allocation) -> Extents {
     let mut extents = Extents::default();
-    allocation.locate(allocation.whole()).for_each(|extent| extents.push(extent));
+    allocation.locate(0..allocation.length, |extent| extents.push(extent));
     extents
 }

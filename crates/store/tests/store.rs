@@ -1,6 +1,6 @@
 use headrace_protocol::messages::Orders;
 use headrace_protocol::{ErrorKind, Extents, Slice, Slices, Ticket};
-use headrace_store::Store;
+use headrace_store::{Located, Store};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
@@ -17,12 +17,20 @@ fn slices(allocation: u64, offset: u64, length: u64) -> Slices {
 
 fn put(store: &mut Store, length: u64) -> Option<(u64, Extents)> {
     let writer = ticket(0, 0);
-    let Some(reservation) = store.reserve(writer, length).unwrap() else {
+    let Some(reservation) = store.reserve(writer, length, &[]).unwrap() else {
         store.release(writer);
         return None;
     };
     store.obey(&Orders { seal: vec![reservation.allocation], ..Default::default() });
     Some((reservation.allocation, reservation.extents))
+}
+
+fn pin(store: &mut Store, ticket: Ticket, slices: Slices) -> Option<Extents> {
+    match store.pin(ticket, slices).unwrap() {
+        Some(Located::Here(extents)) => Some(extents),
+        Some(Located::Stale) => None,
+        other => panic!("{other:?} from a store without a disk"),
+    }
 }
 
 fn free(store: &mut Store, free: Slices) {
@@ -31,21 +39,22 @@ fn free(store: &mut Store, free: Slices) {
 
 #[test]
 fn a_dead_writers_space_is_kept_until_the_controller_decides() {
-    let mut store = Store::new(CAPACITY, 16);
-    let [published, lost] = [1, 2].map(|request| store.reserve(ticket(1, request), 30).unwrap().unwrap().allocation);
+    let mut store = Store::new(CAPACITY, 16, None);
+    let [published, lost] =
+        [1, 2].map(|request| store.reserve(ticket(1, request), 30, &[]).unwrap().unwrap().allocation);
     assert_eq!(store.disconnect(1), [published, lost]);
     assert_eq!(store.usage().used, 60);
 
     store.obey(&Orders { seal: vec![published], abort: vec![lost], ..Default::default() });
     assert_eq!(store.usage().used, 30);
-    assert!(store.pin(ticket(2, 1), &slices(published, 0, 30)).unwrap().is_some());
-    assert!(store.pin(ticket(2, 2), &slices(lost, 0, 30)).unwrap().is_none());
+    assert!(pin(&mut store, ticket(2, 1), slices(published, 0, 30)).is_some());
+    assert!(pin(&mut store, ticket(2, 2), slices(lost, 0, 30)).is_none());
 }
 
 #[test]
 fn an_aborted_reservation_is_not_reused_under_a_running_transfer() {
-    let mut store = Store::new(CAPACITY, 16);
-    let allocation = store.reserve(ticket(1, 1), 30).unwrap().unwrap().allocation;
+    let mut store = Store::new(CAPACITY, 16, None);
+    let allocation = store.reserve(ticket(1, 1), 30, &[]).unwrap().unwrap().allocation;
     store.pin_reservation(ticket(2, 1), allocation).unwrap();
     let abort = store.disconnect(1);
     store.obey(&Orders { abort, ..Default::default() });
@@ -56,11 +65,11 @@ fn an_aborted_reservation_is_not_reused_under_a_running_transfer() {
 
 #[test]
 fn later_readers_do_not_delay_a_free() {
-    let mut store = Store::new(CAPACITY, 16);
+    let mut store = Store::new(CAPACITY, 16, None);
     let (allocation, _) = put(&mut store, 50).unwrap();
-    store.pin(ticket(1, 1), &slices(allocation, 0, 50)).unwrap().unwrap();
+    pin(&mut store, ticket(1, 1), slices(allocation, 0, 50)).unwrap();
     free(&mut store, slices(allocation, 0, 40));
-    store.pin(ticket(1, 2), &slices(allocation, 40, 10)).unwrap().unwrap();
+    pin(&mut store, ticket(1, 2), slices(allocation, 40, 10)).unwrap();
     assert_eq!(store.usage().used, 50);
     store.release(ticket(1, 1));
     assert_eq!(store.usage().used, 10);
@@ -68,16 +77,16 @@ fn later_readers_do_not_delay_a_free() {
 
 #[test]
 fn waiters_are_served_oldest_first_among_those_that_fit() {
-    let mut store = Store::new(CAPACITY, 16);
+    let mut store = Store::new(CAPACITY, 16, None);
     let (allocation, _) = put(&mut store, CAPACITY).unwrap();
     for (request, length) in [(1, 90), (2, 20), (3, 20)] {
-        assert_eq!(store.reserve(ticket(1, request), length), Ok(None));
+        assert_eq!(store.reserve(ticket(1, request), length, &[]), Ok(None));
     }
     free(&mut store, slices(allocation, 0, 30));
     assert_eq!(store.grant_waiting().iter().map(|(ticket, _)| ticket.request).collect::<Vec<_>>(), [2]);
     assert_eq!(store.refuse(ticket(1, 1)).unwrap().kind(), ErrorKind::StoreFull);
     assert_eq!(store.refuse(ticket(1, 2)), None);
-    assert_eq!(store.reserve(ticket(1, 4), CAPACITY + 1).unwrap_err().kind(), ErrorKind::StoreFull);
+    assert_eq!(store.reserve(ticket(1, 4), CAPACITY + 1, &[]).unwrap_err().kind(), ErrorKind::StoreFull);
 }
 
 proptest! {
@@ -86,7 +95,7 @@ proptest! {
     /// Each byte is written with its allocation and offset, so a reader can tell whose it is.
     #[test]
     fn a_pinned_byte_is_never_another_cells(steps in prop::collection::vec((0..4, 1..20u64, any::<Index>()), 0..200)) {
-        let mut store = Store::new(CAPACITY, 16);
+        let mut store = Store::new(CAPACITY, 16, None);
         let mut arena = [(0, 0); CAPACITY as usize];
         let (mut cells, mut freed, mut pins) = (Vec::<Slice>::new(), Vec::new(), Vec::new());
         for (request, (action, length, index)) in (1..).zip(steps) {
@@ -102,7 +111,7 @@ proptest! {
                 }
                 2 if !cells.is_empty() => {
                     let cell = *index.get(&cells);
-                    pins.push((request, cell, store.pin(ticket(1, request), &[cell].into_iter().collect()).unwrap().unwrap()));
+                    pins.push((request, cell, pin(&mut store, ticket(1, request), [cell].into_iter().collect()).unwrap()));
                 }
                 3 if !pins.is_empty() => _ = store.release(ticket(1, pins.swap_remove(index.index(pins.len())).0)),
                 _ => {}
@@ -113,7 +122,7 @@ proptest! {
             }
         }
         for cell in freed {
-            prop_assert_eq!(store.pin(ticket(2, 0), &[cell].into_iter().collect()), Ok(None));
+            prop_assert_eq!(pin(&mut store, ticket(2, 0), [cell].into_iter().collect()), None);
         }
         store.disconnect(1);
         prop_assert_eq!(store.usage().used, cells.iter().map(|cell| cell.length).sum::<u64>());

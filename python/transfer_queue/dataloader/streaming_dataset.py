@@ -9,7 +9,6 @@ from torch.utils.data import IterableDataset
 
 from headrace._codec import tensors
 
-from .._backends.relay import IS_GUEST
 from .._governor import number_from_environment
 from ..client import TransferQueueClient
 from ..metadata import BatchMeta
@@ -143,9 +142,7 @@ class StreamingDataset(IterableDataset[Any]):
     def _create_client(self) -> TransferQueueClient:
         client = TransferQueueClient(f"StreamingDataset_{os.getpid()}", self.config["controller"]["zmq_info"])
         backend = self.config["backend"]["storage_backend"]
-        block = self.config["backend"][backend]
-        # A loader's workers end with each epoch, so they must not hold a share of the values.
-        client.initialize_storage_manager(backend, {**block, IS_GUEST: True} if backend == "MooncakeStore" else block)
+        client.initialize_storage_manager(backend, self.config["backend"][backend])
         return client
 
     def _fetch(self, client: TransferQueueClient) -> bool:

@@ -5,28 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from headrace import NotFoundError as StorageKeyNotFoundError
 
-from .managers import (
-    AsyncSimpleStorageManager,
-    MooncakeStorageManager,
-    RayStorageManager,
-    StorageManager,
-    StorageManagerFactory,
-    YuanrongStorageManager,
-)
+from .managers import AsyncSimpleStorageManager
 
 if TYPE_CHECKING:
     from .simple_storage import SimpleStorageUnit
 
-__all__ = [
-    "AsyncSimpleStorageManager",
-    "MooncakeStorageManager",
-    "RayStorageManager",
-    "SimpleStorageUnit",
-    "StorageKeyNotFoundError",
-    "StorageManager",
-    "StorageManagerFactory",
-    "YuanrongStorageManager",
-]
+__all__ = ["AsyncSimpleStorageManager", "SimpleStorageUnit", "StorageKeyNotFoundError"]
 
 
 def __getattr__(name: str) -> Any:

@@ -31,13 +31,12 @@ impl Staging {
         self.tables.into_values().for_each(|table| table.discard(units));
     }
 
-    fn add(&mut self, Stage { chunk, unit, allocation, .. }: Stage, shared: &mut Shared) -> Result<()> {
+    fn add(&mut self, Stage { chunk, stripes, .. }: Stage, shared: &mut Shared) -> Result<()> {
         let Chunk { partition, rows, put_positions, put_sizes, columns } = chunk;
         rows.check()?;
         ensure!([put_positions.len(), put_sizes.len()] == [rows.ids.len(); 2], CorruptData, "a chunk is malformed");
         let (by_id, tags, groups) = (Rows::by_id(rows.ids.clone(), 0), rows.tags.clone(), rows.groups.clone());
-        let publish =
-            Publish { unit, allocation, ..Publish::new(&partition, Some(by_id), Some(tags), Some(groups), columns)? };
+        let publish = Publish { stripes, ..Publish::new(&partition, Some(by_id), Some(tags), Some(groups), columns)? };
         publish.check()?;
 
         let table = self.tables.entry(partition).or_default();
@@ -48,10 +47,8 @@ impl Staging {
             ensure!(is_sound, CorruptData, "row {id} is malformed, or it or its key is stored twice");
         }
         let plan = table.plan(&publish, &shared.history)?;
-        if publish.total_bytes() > 0 {
-            shared.units.check_sealable(unit, allocation)?;
-            shared.units.seal(unit, allocation);
-        }
+        shared.units.check_sealable(&publish)?;
+        shared.units.seal(&publish);
         table.apply(plan, shared);
         Ok(())
     }

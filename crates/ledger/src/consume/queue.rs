@@ -9,6 +9,7 @@ use roaring::RoaringTreemap;
 use super::marks::Marks;
 use super::selection::Selection;
 use crate::rows::{Filter, Table};
+use crate::units::Units;
 
 /// Which rows a request wants, and in what order. Requests with the same rule share a queue.
 #[derive(Clone, Default, PartialEq)]
@@ -114,6 +115,20 @@ impl Queue {
     pub fn remove(&mut self, row: RowId) {
         if self.ready.remove(row) {
             self.selection.iter_mut().for_each(|selection| selection.remove(row));
+        }
+    }
+
+    /// Tells units with disks about the `count` rows that are next in turn.
+    pub fn read_ahead(&mut self, count: usize, table: &Table, units: &mut Units) {
+        if !units.have_disks() {
+            return;
+        }
+        let rows: Vec<_> = match &mut self.selection {
+            Some(selection) => selection.parcels(table).flatten().take(count).collect(),
+            None => self.ready.iter().take(count).collect(),
+        };
+        for (index, _) in self.rule.fields.iter().filter_map(|name| table.field(name)) {
+            rows.iter().filter_map(|id| table.rows[id].cell(index)).for_each(|cell| units.read_ahead(cell));
         }
     }
 

@@ -46,6 +46,7 @@ impl Task {
         while let Some(Reverse((serial, index, is_first))) = candidates.pop() {
             let mut waiter = self.queues[index].waiters.remove(&serial).expect("it was just listed");
             let ticket = waiter.ticket;
+            let ready_before = self.queues[index].ready.len();
             let is_served = match &mut waiter.want {
                 Want::Take(take) => {
                     let outcome = self.try_take(index, take, is_first, ticket.connection, table, shared).transpose();
@@ -58,6 +59,8 @@ impl Task {
             };
             if is_served {
                 self.tally.note_served();
+                let queue = &mut self.queues[index];
+                queue.read_ahead(ready_before.saturating_sub(queue.ready.len()) as usize, table, &mut shared.units);
                 return true;
             }
             let Queue { waiters, rule, .. } = &mut self.queues[index];

@@ -28,10 +28,8 @@ impl Ledger {
     /// Applies all of a put, or none of it.
     fn write_rows(&mut self, publish: &Publish) -> Result<Published> {
         publish.check()?;
-        let (name, has_bytes) = (&publish.partition, publish.total_bytes() > 0);
-        if has_bytes {
-            self.shared.units.check_sealable(publish.unit, publish.allocation)?;
-        }
+        let name = &publish.partition;
+        self.shared.units.check_sealable(publish)?;
         if publish.row_count == 0 {
             return Ok(Published::default());
         }
@@ -40,9 +38,7 @@ impl Ledger {
 
         let (partition, shared) = self.establish(name)?;
         shared.row_count += plan.new_rows;
-        if has_bytes {
-            shared.units.seal(publish.unit, publish.allocation);
-        }
+        shared.units.seal(publish);
         let ids = partition.table.apply(plan, shared);
         partition.note_written(&ids, !publish.tags.is_empty() || !publish.groups.is_empty(), shared);
         let mut published = Published::default();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use headrace_protocol::limits::FIELDS_PER_PARTITION_MAX;
-use headrace_protocol::messages::{FieldBooks, Publish, Rows, WrittenColumn};
+use headrace_protocol::messages::{FieldBooks, Publish, Rows, Stripe, WrittenColumn};
 use headrace_protocol::{Result, RowId, Slice, ensure, error, quote_some, tag};
 use indexmap::IndexMap;
 use roaring::RoaringTreemap;
@@ -139,13 +139,11 @@ impl Table {
         });
         let ids: Vec<_> = ids.collect();
 
-        let mut start = 0;
-        let mut columns = Vec::with_capacity(publish.columns.len());
-        for column in &publish.columns {
-            columns.push(self.register(publish, column, start, &ids).into_iter());
-            start += column.cells.total_bytes();
-        }
-        self.bytes += start;
+        let mut offsets = vec![0; publish.stripes.len()];
+        let columns =
+            publish.columns.iter().map(|it| self.register(&publish.stripes, &mut offsets, it, &ids).into_iter());
+        let mut columns: Vec<_> = columns.collect();
+        self.bytes += offsets.iter().sum::<u64>();
 
         let mut merged_tags = merged_tags.into_iter();
         for id in &ids {
@@ -208,18 +206,6 @@ impl Table {
         self.rows.get_mut(&id).expect("the row is here").store(adopted.into_iter(), |_| {});
     }
 
-    /// Takes lost cells out of the ready sets, and returns the rows that had one.
-    pub fn note_losses(&mut self, units: &Units) -> Vec<RowId> {
-        let mut damaged = Vec::new();
-        for (&id, row) in &self.rows {
-            let lost = row.cells().iter().filter(|cell| units.has_lost(cell));
-            if lost.filter(|cell| self.fields[cell.field as usize].ready.remove(id)).count() > 0 {
-                damaged.push(id);
-            }
-        }
-        damaged
-    }
-
     /// Puts the fields in the order of `books`, which is the order in which they were first written.
     pub fn restore_fields(&mut self, books: &[FieldBooks]) {
         let mut staged = std::mem::take(&mut self.fields);
@@ -265,15 +251,25 @@ impl Table {
         }
     }
 
-    /// Marks a column's cells as ready, and returns them. Its bytes begin at `offset` in the put's allocation.
-    fn register(&mut self, publish: &Publish, column: &WrittenColumn, mut offset: u64, ids: &[RowId]) -> Vec<Cell> {
+    /// Marks a column's cells as ready, and returns them. Its bytes begin at `offsets` in the stripes.
+    fn register(
+        &mut self,
+        stripes: &[Stripe],
+        offsets: &mut [u64],
+        column: &WrittenColumn,
+        ids: &[RowId],
+    ) -> Vec<Cell> {
         let index = self.field_index(&column.field);
         let field = &mut self.fields[index];
         let formats: Vec<_> = column.cells.formats().iter().map(|format| field.share(format)).collect();
-        let cells = ids.iter().zip(column.cells.iter()).map(|(&id, cell)| {
-            let slice = Slice { allocation: publish.allocation, offset, length: cell.length };
-            offset += cell.length;
-            let unit = if cell.length == 0 { 0 } else { publish.unit };
+        let cells = (0..).zip(ids).zip(column.cells.iter()).map(|((position, &id), cell)| {
+            let (mut unit, mut slice) = (0, Slice::new(0, 0..0));
+            if cell.length > 0 {
+                let stripe = stripes.partition_point(|stripe| stripe.first_row <= position) - 1;
+                slice = Slice { allocation: stripes[stripe].allocation, offset: offsets[stripe], length: cell.length };
+                unit = stripes[stripe].unit;
+                offsets[stripe] += cell.length;
+            }
             Cell { field: index as FieldIndex, unit, slice, form: field.add(id, &formats[cell.format], cell.shape) }
         });
         let cells = cells.collect();

@@ -61,6 +61,10 @@ impl Census {
         self.homes.values_mut().for_each(|home| *home -= &rows);
     }
 
+    pub fn damaged_rows(&self) -> Vec<RowId> {
+        self.losses.keys().copied().collect()
+    }
+
     pub fn bare_rows(&self) -> u64 {
         self.homes.get(&None).map_or(0, RoaringTreemap::len)
     }

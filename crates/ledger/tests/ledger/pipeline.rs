@@ -102,7 +102,7 @@ impl Run {
     fn produce(&mut self, row: usize, field: Name) {
         if self.dice.percent(self.fault_percent) {
             let doomed = self.bench.place(publish(TRAIN, &self.entries[row..=row], &FIELDS));
-            self.bench.abandon(doomed.allocation);
+            self.bench.abandon(&doomed.stripes);
             assert_eq!(kind(self.bench.ask(doomed)).err(), Some(ErrorKind::Unavailable));
         }
         self.bench.put(&self.entries[row..=row], &[field]);

@@ -146,10 +146,8 @@ pub struct Stage {
     #[prost(message, required, tag = "2")]
     pub chunk: Chunk,
     /// Where the cells lie, as in a publish.
-    #[prost(uint32, tag = "3")]
-    pub unit: u32,
-    #[prost(uint64, tag = "4")]
-    pub allocation: u64,
+    #[prost(message, repeated, tag = "3")]
+    pub stripes: Vec<super::Stripe>,
 }
 
 /// Replaces all state with the staged rows and these books.

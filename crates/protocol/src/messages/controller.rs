@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Contact, RowList, Rows};
+use super::{Contact, RowList, Rows, Stripe};
 use crate::limits::{KEY_BYTES_MAX, check_batch, check_name};
 use crate::tag::{Reader, Token};
 use crate::{Blobs, Cells, Result, ensure};
@@ -49,11 +49,9 @@ pub struct Publish {
     pub tags: Blobs,
     #[prost(message, repeated, tag = "5")]
     pub columns: Vec<WrittenColumn>,
-    /// Where the cells lie, column after column without gaps. 0 if they have no bytes.
-    #[prost(uint32, tag = "6")]
-    pub unit: u32,
-    #[prost(uint64, tag = "7")]
-    pub allocation: u64,
+    /// Where the cells lie. None if they have no bytes.
+    #[prost(message, repeated, tag = "6")]
+    pub stripes: Vec<Stripe>,
     /// Asks for a [`Published`] that describes the rows.
     #[prost(bool, tag = "8")]
     pub describe: bool,

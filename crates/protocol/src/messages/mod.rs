@@ -3,19 +3,23 @@
 mod checkpoint;
 mod controller;
 mod handshake;
+mod retry;
 mod rows;
 mod sampling;
 mod statistics;
 mod streaming;
+mod stripes;
 mod unit;
 
 pub use checkpoint::*;
 pub use controller::*;
 pub use handshake::*;
+pub use retry::*;
 pub use rows::*;
 pub use sampling::*;
 pub use statistics::*;
 pub use streaming::*;
+pub use stripes::*;
 pub use unit::*;
 
 use crate::{Error, Result, error};
@@ -83,11 +87,14 @@ macro_rules! envelope {
 }
 
 envelope!(Request(RequestBody = "RequestBody",
-    "1,2,3,4,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,40,41,42,43,44,45,60,61,62,63,64,65,66,67,68,69,70,80,81,82,83,84") {
+    "1,2,3,4,5,6,7,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,40,41,42,43,44,45,46,60,61,62,63,64,65,66,67,68,69,70,80,81,82,83,84") {
     Hello = "1",
     Proof = "2",
     Ping = "3",
     Release = "4",
+    Identify = "5",
+    Heard = "6",
+    Retry = "7",
     Join = "10",
     Directory = "11",
     Publish = "12",
@@ -104,12 +111,15 @@ envelope!(Request(RequestBody = "RequestBody",
     ListGroups = "23",
     Follow = "24",
     Inspect = "25",
+    ListLost = "26",
+    Blame = "27",
     Reserve = "40",
     Pin = "41",
     Write = "42",
     Read = "43",
     Measure = "44",
     Introduce = "45",
+    Filled = "46",
     Configure = "60",
     Fetch = "61",
     Describe = "62",
@@ -157,6 +167,11 @@ envelope!(Reply(ReplyBody = "ReplyBody",
 });
 
 impl Reply {
+    pub fn failure(&self) -> Option<Error> {
+        let Some(ReplyBody::Failure(failure)) = &self.body else { return None };
+        Some(failure.clone().into())
+    }
+
     /// The expected message, or the error that the server sent in its place.
     pub fn into_result<T: TryFrom<Self, Error = Error>>(self) -> Result<T> {
         match self.body {
@@ -209,6 +224,8 @@ queries! {
     Seal => Done,
     SetLifetime => Done,
     ListSetAside => RowList,
+    ListLost => RowList,
+    Blame => Done,
     ListGroups => Groups,
     Follow => Changes,
     Inspect => Statistics,

@@ -252,3 +252,13 @@ pub struct Changes {
     #[prost(string, tag = "3")]
     pub cursor: String,
 }
+
+/// Asks for the rows that have a cell in a unit that is gone.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ListLost {
+    #[prost(string, tag = "1")]
+    pub partition: String,
+    /// Also removes them.
+    #[prost(bool, tag = "2")]
+    pub clear: bool,
+}

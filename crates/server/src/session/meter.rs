@@ -60,7 +60,6 @@ impl Meter {
     }
 
     /// For work that came as no request of a session, and has ended.
-    #[allow(dead_code, reason = "the storage unit is about to use it")]
     pub fn record(&self, operation: &'static str, started: Instant, has_failed: bool) {
         let state = &mut *self.0.lock().unwrap();
         state.totals.entry(operation).or_default().arrived += 1;

@@ -8,6 +8,7 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
     use RequestBody::*;
     let (operation, rows) = match request {
         Ping(_) | Release(_) | Directory(_) | Inspect(_) | Measure(_) => return None,
+        Identify(_) | Heard(_) | Filled(_) => return None,
         Publish(publish) => ("NOTIFY_DATA_UPDATE", publish.row_count as usize),
         Resolve(resolve) if resolve.rows.ids.is_empty() => ("KV_RETRIEVE_META", resolve.rows.len()),
         Resolve(resolve) => ("RESOLVE", resolve.rows.len()),

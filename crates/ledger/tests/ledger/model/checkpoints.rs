@@ -49,9 +49,8 @@ impl World {
         self.store = store;
         self.store.rows.iter_mut().for_each(|row| row.created_ms = self.bench.now_ms);
         for stage in stages {
-            let length = stage.chunk.columns.iter().map(|column| column.cells.total_bytes()).sum();
-            self.space.extend((0..length).map(|offset| (stage.unit, stage.allocation, offset)));
-            self.lay_out(&stage.chunk.rows.ids, &stage.chunk.columns, stage.allocation);
+            let cells = self.occupy(&stage.chunk.columns, &stage.stripes);
+            self.lay_out(&stage.chunk.rows.ids, cells);
             self.bench.ask(stage).unwrap();
         }
         self.bench.ask(commit).unwrap();

@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use headrace_protocol::messages::{self, *};
 use headrace_protocol::{ErrorKind, RowId};
 
+use super::state::Byte;
 use super::state::{Row, located_bytes, stored_bytes};
 use super::{FIELDS, GROUP_SIZE, PARTITIONS, ROWS_MAX, TASKS, TIDY, World};
 use crate::support::{Entry, Name, Tag, decode_tag, encode_group, kind, publish, strings};
+use headrace_protocol::messages::Stripe;
 
 const KEYS: [u64; 12] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11];
 
@@ -27,25 +29,36 @@ impl World {
             () => Ok(()),
         };
 
-        self.space.extend((0..publish.total_bytes()).map(|offset| (publish.unit, publish.allocation, offset)));
+        let cells = self.occupy(&publish.columns, &publish.stripes);
         if is_late {
-            self.bench.abandon(publish.allocation);
+            self.bench.abandon(&publish.stripes[publish.stripes.len().saturating_sub(1)..]);
         }
         assert_eq!(kind(self.bench.ask(publish.clone())).map(drop), expected);
-        self.bench.abandon(publish.allocation);
+        self.bench.abandon(&publish.stripes);
         if expected.is_ok() {
             let ids: Vec<_> = entries.into_iter().zip(found).map(|(it, id)| self.write(partition, it, id)).collect();
-            self.lay_out(&ids, &publish.columns, publish.allocation);
+            self.lay_out(&ids, cells);
         }
     }
 
-    pub fn lay_out(&mut self, ids: &[RowId], columns: &[WrittenColumn], allocation: u64) {
-        let mut bytes = (0..).map(|offset| (self.bench.unit, allocation, offset));
+    /// Writes the cells to the unit. Returns the position of each one's row, its field and its bytes.
+    pub fn occupy(&mut self, columns: &[WrittenColumn], stripes: &[Stripe]) -> Vec<(usize, String, Vec<Byte>)> {
+        let mut bytes: Vec<_> = stripes.iter().map(|it| (0..).map(|offset| (it.unit, it.allocation, offset))).collect();
+        let mut cells = Vec::new();
         for column in columns {
-            for (&id, cell) in ids.iter().zip(column.cells.iter()) {
-                let row = self.store.rows.iter_mut().find(|row| row.id == id).unwrap();
-                row.cells.insert(column.field.clone(), bytes.by_ref().take(cell.length as usize).collect());
+            for (row, cell) in column.cells.iter().enumerate() {
+                let stripe = stripes.iter().rposition(|stripe| stripe.first_row <= row as u64);
+                let held: Vec<_> = (0..cell.length).filter_map(|_| bytes[stripe?].next()).collect();
+                self.space.extend(&held);
+                cells.push((row, column.field.clone(), held));
             }
+        }
+        cells
+    }
+
+    pub fn lay_out(&mut self, ids: &[RowId], cells: Vec<(usize, String, Vec<Byte>)>) {
+        for (position, field, bytes) in cells {
+            self.store.rows.iter_mut().find(|row| row.id == ids[position]).unwrap().cells.insert(field, bytes);
         }
     }
 
@@ -147,6 +160,11 @@ impl World {
     }
 
     pub fn replace_unit(&mut self) {
+        if self.dice.percent(40) && self.claims.iter().all(|claim| !matches!(claim.stage, super::state::Stage::Waiting))
+        {
+            self.bench.ledger.lose_unit(self.bench.unit);
+            return self.bench.ledger.regain_unit(self.bench.unit);
+        }
         self.bench.replace_unit();
         self.space.clear();
     }

@@ -1,6 +1,6 @@
 //! A ledger with one unit, a fake clock and an inbox.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_ledger::Ledger;
 use headrace_protocol::messages::*;
@@ -64,7 +64,15 @@ impl Bench {
     }
 
     pub fn place(&mut self, publish: Publish) -> Publish {
-        Publish { unit: self.unit, allocation: self.fresh_number(), ..publish }
+        Publish { stripes: self.stripe(&publish.columns), ..publish }
+    }
+
+    /// Every third row that has bytes starts a stripe.
+    fn stripe(&mut self, columns: &[WrittenColumn]) -> Vec<Stripe> {
+        let cells = columns.iter().flat_map(|column| (0..).zip(column.cells.iter()));
+        let rows: BTreeSet<u64> = cells.filter(|(_, cell)| cell.length > 0).map(|(row, _)| row).collect();
+        let first_rows = rows.into_iter().enumerate().step_by(3).map(|(index, row)| if index == 0 { 0 } else { row });
+        first_rows.map(|first_row| Stripe { first_row, unit: self.unit, allocation: self.fresh_number() }).collect()
     }
 
     /// Takes rows and acknowledges them.
@@ -88,12 +96,14 @@ impl Bench {
     }
 
     /// The unit reports that a writer has let go of its space.
-    pub fn abandon(&mut self, allocation: u64) {
-        self.ledger.hear_unit(self.unit, &Report { abandoned: vec![allocation], barrier: 0 });
+    pub fn abandon(&mut self, stripes: &[Stripe]) {
+        let abandoned = stripes.iter().map(|stripe| stripe.allocation).collect();
+        self.ledger.hear_unit(self.unit, &Report { abandoned, ..Report::default() });
     }
 
     pub fn replace_unit(&mut self) {
         self.ledger.lose_unit(self.unit);
+        self.ledger.forget_unit(self.unit);
         self.unit = self.ledger.join_unit();
         self.collect_replies();
     }
@@ -125,7 +135,7 @@ impl Bench {
         let stages = pages.into_iter().map(|Page { chunk, columns }| {
             let written = |it: LocatedColumn| WrittenColumn { field: it.field, cells: it.cells, ragged_axis: None };
             let chunk = Chunk { columns: columns.into_iter().map(written).collect(), ..chunk };
-            Stage { load, chunk, unit: self.unit, allocation: self.fresh_number() }
+            Stage { load, stripes: self.stripe(&chunk.columns), chunk }
         });
         (stages.collect(), Commit { load, books, issuer: self.fresh_number(), keep_cells: false })
     }

@@ -1,0 +1,186 @@
+//! Space on disk.
+//!
+//! A position is never used twice, so a read that races with a free cannot find another cell's bytes. Freed blocks are
+//! punched out of their file, and an empty file is removed, so nothing has to be compacted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use headrace_protocol::{RangeSet, size};
+
+use crate::allocation::length_of;
+
+pub const DISK_BLOCK_BYTES: u64 = 4096;
+const SEGMENT_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SegmentId {
+    pub folder: usize,
+    pub number: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub segment: SegmentId,
+    pub offset: u64,
+}
+
+impl Place {
+    pub(super) fn position(&self) -> u64 {
+        self.segment.number * SEGMENT_BYTES + self.offset
+    }
+}
+
+pub struct Cleanup {
+    pub segment: SegmentId,
+    /// The ranges to punch out, or `None` to remove the file.
+    pub holes: Option<Vec<Range<u64>>>,
+    bytes: u64,
+}
+
+#[derive(Default)]
+struct Segment {
+    folder: usize,
+    end: u64,
+    live_bytes: u64,
+    /// What the file takes up.
+    held_bytes: u64,
+    /// Freed bytes that share their block with live ones.
+    crumbs: RangeSet,
+    holes: RangeSet,
+}
+
+#[derive(Clone, Default)]
+struct Folder {
+    /// The segment that is being added to.
+    open: Option<u64>,
+    /// Why the last write failed.
+    failure: Option<String>,
+    is_resting: bool,
+}
+
+pub struct Segments {
+    budget: u64,
+    held_bytes: u64,
+    folders: Vec<Folder>,
+    last_folder: usize,
+    by_number: BTreeMap<u64, Segment>,
+    last_number: u64,
+    /// Those with something to give back.
+    untidy: BTreeSet<u64>,
+    is_cleaning: bool,
+}
+
+impl Segments {
+    pub fn new(folders: usize, budget: u64) -> Self {
+        let (folders, (by_number, untidy)) = (vec![Folder::default(); folders], Default::default());
+        Self { budget, held_bytes: 0, folders, last_folder: 0, by_number, last_number: 0, untidy, is_cleaning: false }
+    }
+
+    pub fn held_bytes(&self) -> u64 {
+        self.held_bytes
+    }
+
+    /// How much the next write may have.
+    pub fn room(&self) -> u64 {
+        let is_usable = self.folders.iter().any(|folder| !folder.is_resting);
+        if is_usable { (self.budget - self.held_bytes) / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES } else { 0 }
+    }
+
+    /// Whether there is room in a folder that works, or soon will be.
+    pub fn can_take_more(&self) -> bool {
+        let has_room = self.budget - self.held_bytes >= DISK_BLOCK_BYTES || self.is_cleaning || self.has_cleanup();
+        has_room && self.folders.iter().any(|folder| folder.failure.is_none() || !folder.is_resting)
+    }
+
+    /// For the error of a writer that got no room.
+    pub fn describe(&self) -> String {
+        let [held, budget] = [self.held_bytes, self.budget].map(size::display);
+        let failure = self.folders.iter().find_map(|folder| folder.failure.as_ref());
+        format!("{held} of the disk budget of {budget}{}", failure.map_or(String::new(), |it| format!("; {it}")))
+    }
+
+    /// Takes whole blocks for `length` bytes, which must fit in the [`room`](Self::room), from each folder in turn.
+    pub fn append(&mut self, length: u64) -> Place {
+        let (padded, count) = (length.next_multiple_of(DISK_BLOCK_BYTES), self.folders.len());
+        let mut turns = (1..=count).map(|step| (self.last_folder + step) % count);
+        let folder = turns.find(|&folder| !self.folders[folder].is_resting).expect("there is room");
+        let fits = |number: &u64| self.by_number.get(number).is_some_and(|it| it.end + padded <= SEGMENT_BYTES);
+        let number = self.folders[folder].open.filter(fits).unwrap_or_else(|| {
+            self.last_number += 1;
+            self.last_number
+        });
+        (self.last_folder, self.folders[folder].open) = (folder, Some(number));
+
+        let segment = self.by_number.entry(number).or_insert_with(|| Segment { folder, ..Segment::default() });
+        let place = Place { segment: SegmentId { folder, number }, offset: segment.end };
+        for bytes in [&mut segment.end, &mut segment.live_bytes, &mut segment.held_bytes, &mut self.held_bytes] {
+            *bytes += padded;
+        }
+        self.free(place.position() + length..place.position() + padded);
+        place
+    }
+
+    pub fn place_of(&self, position: u64) -> Place {
+        let number = position / SEGMENT_BYTES;
+        Place {
+            segment: SegmentId { folder: self.by_number[&number].folder, number },
+            offset: position % SEGMENT_BYTES,
+        }
+    }
+
+    pub fn free(&mut self, positions: Range<u64>) {
+        if positions.is_empty() {
+            return;
+        }
+        let (number, offset) = (positions.start / SEGMENT_BYTES, positions.start % SEGMENT_BYTES);
+        let segment = self.by_number.get_mut(&number).expect("a segment outlives its spans");
+        segment.live_bytes -= length_of(&positions);
+        let run = segment.crumbs.insert(offset..offset + length_of(&positions));
+        let blocks = run.start.next_multiple_of(DISK_BLOCK_BYTES)..run.end / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES;
+        if !blocks.is_empty() {
+            segment.crumbs.remove(&blocks);
+            segment.holes.insert(blocks);
+            self.untidy.insert(number);
+        }
+    }
+
+    /// Returns whether that is news.
+    pub fn note_write(&mut self, folder: usize, failure: Option<String>) -> bool {
+        let folder = &mut self.folders[folder];
+        if failure.is_some() {
+            (folder.open, folder.is_resting) = (None, true);
+        }
+        std::mem::replace(&mut folder.failure, failure).is_some() != folder.failure.is_some()
+    }
+
+    pub fn retry_failed_folders(&mut self) {
+        self.folders.iter_mut().for_each(|folder| folder.is_resting = false);
+    }
+
+    pub fn has_cleanup(&self) -> bool {
+        !self.is_cleaning && !self.untidy.is_empty()
+    }
+
+    /// One at a time, so that holes grow together meanwhile.
+    pub fn next_cleanup(&mut self) -> Option<Cleanup> {
+        let number = self.has_cleanup().then(|| self.untidy.pop_first())??;
+        let segment = self.by_number.get_mut(&number)?;
+        let id = SegmentId { folder: segment.folder, number };
+        self.is_cleaning = true;
+        if segment.live_bytes == 0 {
+            return self.by_number.remove(&number).map(|it| Cleanup { segment: id, holes: None, bytes: it.held_bytes });
+        }
+        let holes: Vec<_> = std::mem::take(&mut segment.holes).runs().collect();
+        Some(Cleanup { segment: id, bytes: holes.iter().map(length_of).sum(), holes: Some(holes) })
+    }
+
+    /// Where holes cannot be punched, their space counts as held until the file is removed.
+    pub fn finish_cleanup(&mut self, Cleanup { segment, holes, bytes }: Cleanup, has_worked: bool) {
+        self.is_cleaning = false;
+        if has_worked || holes.is_none() {
+            self.held_bytes -= bytes;
+            self.by_number.get_mut(&segment.number).into_iter().for_each(|segment| segment.held_bytes -= bytes);
+        }
+    }
+}

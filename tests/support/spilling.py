@@ -1,0 +1,55 @@
+"""Rows that outgrow memory, and the files that they end up in."""
+
+import contextlib
+import random
+from pathlib import Path
+
+from support.deployments import status
+
+
+def value_of(key, length):
+    return random.Random(key).randbytes(length)
+
+
+def put_rows(partition, keys, length, **options):
+    partition.put({"x": [value_of(key, length) for key in keys]}, keys, **options)
+
+
+def fill(partition, keys, length, rows_per_put=8):
+    for start in range(0, len(keys), rows_per_put):
+        put_rows(partition, keys[start : start + rows_per_put], length)
+
+
+def are_intact(partition, keys, length):
+    return partition.get(keys)["x"] == [value_of(key, length) for key in keys]
+
+
+def segments(folder):
+    return sorted(Path(folder).glob("**/*.bin"))
+
+
+def bytes_on_disk(folder):
+    total = 0
+    for segment in segments(folder):
+        with contextlib.suppress(FileNotFoundError):
+            total += segment.stat().st_blocks * 512
+    return total
+
+
+def find_on_disk(folder, value):
+    """The file and the offset at which a value starts."""
+    found = ((segment, segment.read_bytes().find(value[:64])) for segment in segments(folder))
+    return next((segment, offset) for segment, offset in found if offset >= 0)
+
+
+def flip_bit(file, offset):
+    with open(file, "r+b") as opened:
+        opened.seek(offset)
+        byte = opened.read(1)[0]
+        opened.seek(offset)
+        opened.write(bytes([byte ^ 1]))
+
+
+def disk_status(address):
+    [unit] = status(address)["units"]
+    return unit["disk"]
