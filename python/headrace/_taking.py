@@ -12,7 +12,7 @@ from ._batch import Batch
 from ._device import Staging, open_device
 from ._device.landing import Landed, land
 from ._device.prefetching import Lander
-from ._errors import DeadlineError
+from ._errors import DeadlineError, DrainedError
 from ._running import Blocking, Steps
 
 # What the native take gives, and where there is a device, its columns there.
@@ -149,12 +149,16 @@ class _Started:
         self._collector = collector
         self._call = call
         self._number = number
+        self._is_cancelled = False
 
     def collect(self) -> Steps[Taken]:
         yield Blocking(lambda: self._collector.wait_for(self._number))
+        if self._is_cancelled:
+            raise DrainedError("the stream was closed")
         return self._call.result(), None
 
     def cancel(self) -> None:
+        self._is_cancelled = True
         self._call.cancel()
         # Whoever is waiting for it then learns that it has ended.
         _native.post(self._collector.mailbox, self._number)

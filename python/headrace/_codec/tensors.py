@@ -135,7 +135,7 @@ def _length_bounds(least: int, greatest: int) -> dict[str, Any]:
     bounds = {"min_seqlen": least, "max_seqlen": greatest}
     if not hasattr(nested_tensor, "_store_val_in_tensor"):
         return bounds
-    # Since 2.5, torch keeps them as the sizes of empty tensors.
+    # After 2.4, torch keeps them as the sizes of empty tensors.
     return {name: torch.empty(bound, 0, device="cpu") for name, bound in bounds.items()}
 
 

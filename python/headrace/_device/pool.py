@@ -68,7 +68,8 @@ class Pool:
 
     def _grow(self) -> bool:
         if len(self._alive) < self._count_max:
-            with contextlib.suppress(RuntimeError, MemoryError), self._accelerator.on_side_stream():
+            # An old torch that cannot pin for this kind of device fails an assertion that it was built with CUDA.
+            with contextlib.suppress(RuntimeError, MemoryError, AssertionError), self._accelerator.on_side_stream():
                 buffer = Buffer(self._buffer_bytes, is_pinned=True)
                 self._alive.add(buffer)
                 self._idle.append(buffer)

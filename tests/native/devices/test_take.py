@@ -1,0 +1,159 @@
+import asyncio
+import threading
+
+import pytest
+import torch
+
+import headrace
+from headrace.torch import StreamDataset
+from support.deployments import used_bytes, wait_for_takes
+from support.equality import assert_identical
+from support.tensors import noise
+from support.waiting import PATIENCE, wait_until
+
+
+def fill(partition, rows):
+    for row in range(rows):
+        partition.put({"x": noise(1, 1000, seed=row)}, [str(row)])
+
+
+def ready_keys(partition, count):
+    """Waits for that many rows to be on offer, none of which may have a failed attempt."""
+    with partition.take("task", ["x"], count, timeout=PATIENCE) as batch:
+        return batch.keys
+
+
+def run_out_of_memory():
+    raise torch.cuda.OutOfMemoryError("simulated")
+
+
+def test_a_take_lands_its_batch(train, gpu):
+    fill(train, 1)
+    with train.take("task", ["x"], 1, device="cuda") as batch:
+        assert_identical(gpu.read(batch.data["x"]), noise(1, 1000))
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "xpu:99", "meta", "gpu", 1.5])
+def test_an_absent_device_is_refused_before_a_row_is_taken(train, partition, device):
+    fill(train, 1)
+    for call in (train.take, train.stream):
+        with pytest.raises(headrace.InvalidInputError, match=f"cannot use device {device!r}"):
+            call("task", ["x"], 1, device=device, max_attempts=1)
+    with pytest.raises(headrace.InvalidInputError, match="cannot use device"):
+        train.get(["0"], device=device)
+    assert partition.take("task", ["x"], 1, timeout=0).keys == ["0"]
+
+
+@pytest.mark.parametrize("hook", ["on_allocation", "on_copy"])
+def test_a_failure_while_landing_gives_back_rows_and_space(address, train, partition, simulated, hook):
+    partition.put({"x": noise(1, 9000)}, ["0"])
+    setattr(simulated, hook, run_out_of_memory)
+    with pytest.raises(torch.cuda.OutOfMemoryError) as kept:
+        train.take("task", ["x"], 1, device="cuda", max_attempts=1)
+    assert ready_keys(partition, 1) == ["0"]
+    partition.clear(["0"])
+    wait_until(lambda: used_bytes(address) == 0)
+    assert kept.traceback
+
+
+def test_a_failed_fence_gives_the_rows_back(partition, simulated):
+    fill(partition, 1)
+    simulated.are_fences_failing = True
+    with pytest.raises(RuntimeError, match="simulated device error"):
+        partition.take("task", ["x"], 1, device="cuda", max_attempts=1)
+    assert ready_keys(partition, 1) == ["0"]
+
+
+def test_a_stream_gives_each_batch_once_on_the_stream_that_asks(train, gpu):
+    fill(train, 12)
+    train.seal()
+    batches = iter(train.stream("task", ["x"], 1, device="cuda"))
+    for row in range(12):
+        with gpu.stream(gpu.Stream()):
+            assert_identical(gpu.read(next(batches).data["x"]), noise(1, 1000, seed=row))
+    assert next(batches, None) is None
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_batches_land_ahead_and_go_back_without_an_attempt(partition, simulated, depth):
+    fill(partition, 5)
+    options = {"device": "cuda", "max_attempts": 1}
+    ahead = StreamDataset(partition, "task", ["x"], 1, prefetch=depth, **options)
+    for _ in partition.stream("task", ["x"], 1, **options) if depth == 1 else ahead:
+        wait_until(lambda: simulated.async_copies == 1 + depth)
+        break
+    assert ready_keys(partition, 4) == ["1", "2", "3", "4"]
+    assert [row.key for row in partition.list_set_aside("task")] == ["0"]
+    wait_until(lambda: all(thread.name != "headrace-prefetch" for thread in threading.enumerate()))
+
+
+def test_a_batch_goes_back_in_the_middle_of_its_landing(partition, simulated):
+    fill(partition, 2)
+    is_landing, may_go_on = threading.Event(), threading.Event()
+
+    def stall():
+        if threading.current_thread() is not threading.main_thread():
+            is_landing.set()
+            may_go_on.wait(PATIENCE)
+
+    simulated.on_allocation = stall
+    for batch in partition.stream("task", ["x"], 1, device="cuda", max_attempts=1):
+        batch.acknowledge()
+        assert is_landing.wait(PATIENCE)
+        break
+    assert ready_keys(partition, 1) == ["1"]
+    may_go_on.set()
+
+
+def test_a_prefetch_that_fails_raises_in_its_turn_and_loses_nothing(partition, simulated):
+    fill(partition, 2)
+    simulated.on_allocation = lambda: threading.current_thread() is threading.main_thread() or run_out_of_memory()
+    stream = partition.stream("task", ["x"], 1, device="cuda", max_attempts=1)
+    assert next(stream).keys == ["0"]
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        next(stream)
+    assert next(stream).keys == ["1"]
+
+
+def test_a_stream_with_a_lease_takes_nothing_ahead(partition, simulated):
+    fill(partition, 2)
+    for _ in partition.stream("task", ["x"], 1, device="cuda", lease=60):
+        assert ready_keys(partition, 1) == ["1"]
+        break
+
+
+def test_a_cancelled_wait_withdraws_the_prefetch(address, partition, simulated):
+    fill(partition, 1)
+
+    async def give_up():
+        stream = partition.stream_async("task", ["x"], 1, device="cuda")
+        await anext(stream)
+        wait_for_takes(address, 1)
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(anext(stream), 0.05)
+        wait_for_takes(address, 0)
+        await partition.put_async({"x": noise(1, 3)}, ["late"])
+        return (await anext(stream)).keys
+
+    assert asyncio.run(give_up()) == ["late"]
+
+
+@pytest.mark.parametrize("device", ["cuda", None])
+def test_closing_a_loop_ends_a_wait_for_its_prefetch(partition, simulated, device):
+    fill(partition, 1)
+
+    async def close_while_waiting():
+        loop = iter(StreamDataset(partition, "task", ["x"], 1, device=device))
+        await anext(loop)
+        asyncio.get_running_loop().call_later(0.05, loop.close)
+        return await anext(loop, None)
+
+    assert asyncio.run(close_while_waiting()) is None
+
+
+def test_a_batch_that_is_released_after_the_seal_still_comes_again(partition, simulated):
+    fill(partition, 1)
+    partition.seal()
+    stream = partition.stream("task", ["x"], 1, device="cuda")
+    next(stream).release()
+    assert [batch.keys for batch in stream] == [["0"]]
