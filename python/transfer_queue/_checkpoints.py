@@ -13,21 +13,26 @@ from typing import TYPE_CHECKING, Any
 from headrace import CorruptDataError, InvalidInputError, _native
 from headrace._running import Steps
 
+from .utils.logging_utils import get_logger
+
 if TYPE_CHECKING:
     from .client import TransferQueueClient
 
 METADATA_FILE = "metadata.json"
 DATA_FILE = Path("simple_storage", "checkpoint.headrace")
-# TransferQueue's own checkpoints have these in its place.
+# With a storage backend, this takes its place, beside whatever the backend saves.
+RECEIPTS_FILE = "controller_state.headrace"
+# TransferQueue's own checkpoints have these instead.
 FOREIGN_FILES = (Path("controller_state.pkl"), Path("simple_storage", "storage_unit_info.json"))
 
 Location = str | os.PathLike[str]
 
 
-def save(client: "TransferQueueClient", location: Location, metadata: dict[str, Any] | None) -> None:
+def save(client: "TransferQueueClient", location: Location, metadata: dict[str, Any] | None, with_values: bool) -> None:
     """Whenever this stops, the previous checkpoint or the new one is whole, at `<folder>` or at `<folder>.old`."""
     folder, draft, previous = _with_siblings(location)
-    description = json.dumps({"storage_saved": True, "user_metadata": metadata or {}}, indent=2)
+    # What cannot be written fails before anything is.
+    json.dumps(metadata)
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, "a checkpoint is a folder", str(folder))
     if folder.exists() and any(folder.iterdir()) and not (folder / METADATA_FILE).exists():
@@ -35,8 +40,8 @@ def save(client: "TransferQueueClient", location: Location, metadata: dict[str, 
     with _sole_draft(draft):
         _recover(folder, previous)
         try:
-            client.save_storage_checkpoint(str(draft))
-            (draft / METADATA_FILE).write_text(description, encoding="utf-8")
+            description = {"storage_saved": _fill(client, draft, with_values), "user_metadata": metadata or {}}
+            (draft / METADATA_FILE).write_text(json.dumps(description, indent=2), encoding="utf-8")
             _sync(draft / METADATA_FILE, draft)
             if folder.exists():
                 shutil.rmtree(previous, ignore_errors=True)
@@ -48,6 +53,21 @@ def save(client: "TransferQueueClient", location: Location, metadata: dict[str, 
             raise
     _sync(folder.parent)
     shutil.rmtree(previous, ignore_errors=True)
+
+
+def _fill(client: "TransferQueueClient", draft: Path, with_values: bool) -> bool:
+    """Whether the values were saved too."""
+    if not client._has_backend:
+        client.save_storage_checkpoint(str(draft))
+        return True
+    client.save_controller_checkpoint(str(draft / RECEIPTS_FILE))
+    try:
+        if with_values:
+            client.save_storage_checkpoint(str(draft))
+    except NotImplementedError as error:
+        get_logger(__name__).warning("the checkpoint has no values: %s", error)
+        return False
+    return with_values
 
 
 @contextlib.contextmanager
@@ -76,10 +96,16 @@ def load(client: "TransferQueueClient", location: Location) -> None:
     _recover(folder, previous)
     require(folder)
     try:
-        json.loads(require(folder / METADATA_FILE).read_bytes())
+        description = json.loads(require(folder / METADATA_FILE).read_bytes())
     except (ValueError, RecursionError) as error:
         raise CorruptDataError(f"{str(folder / METADATA_FILE)!r} is damaged: {error}") from error
-    client.load_storage_checkpoint(str(folder))
+    if not client._has_backend:
+        client.load_storage_checkpoint(str(folder))
+        return
+    receipts = require(folder / RECEIPTS_FILE, "for this storage backend")
+    if isinstance(description, dict) and description.get("storage_saved"):
+        client.load_storage_checkpoint(str(folder))
+    client.load_controller_checkpoint(str(receipts))
 
 
 def save_storage(client: _native.Client, folder: Location) -> Steps[None]:

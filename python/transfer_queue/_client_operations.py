@@ -2,7 +2,7 @@
 
 import hashlib
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy
@@ -12,10 +12,12 @@ from headrace._codec.decoding import decode_columns
 from headrace._codec.encoding import encode_columns
 from headrace._codec.pickling import dumps
 from headrace._native import PUT_TIMEOUT, Rows
+from headrace._operations import Where
 from headrace._running import Steps
 
-from . import _handles, _values
+from . import _checkpoints, _handles, _values
 from ._batch_meta import BatchMeta
+from ._checkpoints import Location
 from ._governor import TIMEOUT_VARIABLE, number_from_environment
 from ._key_operations import Keys, key_list
 from ._parsing import DataParser, encode_parsed
@@ -25,6 +27,8 @@ Config = Mapping[str, Any] | None
 
 
 class Operations:
+    """On the built-in store. A backend overrides those that touch values."""
+
     # Whether a fetch goes on waiting when a user's sampler chooses no rows.
     is_patient = False
 
@@ -32,19 +36,22 @@ class Operations:
         self.client = client
         self.sampling = _native.Sampling(client)
 
+    def issue(self, partition: str, described: Any, declared_fields: Iterable[str] = ()) -> BatchMeta:
+        return _handles.issue(partition, described, declared_fields)
+
     def get_meta(
         self, fields: list[str], size: int, partition: str, mode: str, task: str | None, config: Config
     ) -> Steps[BatchMeta]:
         if mode == "fetch":
             return (yield from self.fetch(fields, size, partition, task, config))
         if mode == "force_fetch":
-            return _handles.issue(partition, (yield self.sampling.describe(partition, None, fields, False)))
+            return self.issue(partition, (yield self.sampling.describe(partition, None, fields, False)))
         if mode != "insert":
             raise InvalidInputError(f"ValueError: mode must be 'fetch', 'force_fetch' or 'insert', not {mode!r}")
         if fields is None or size is None or size < 0:
             raise InvalidInputError(f"ValueError: cannot insert a batch_size of {size} with the data_fields {fields}")
         _, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), _native.Columns(), 0, True)
-        return _handles.issue(partition, (yield self.sampling.describe(partition, rows, fields, True)), fields)
+        return self.issue(partition, (yield self.sampling.describe(partition, rows, fields, True)), fields)
 
     def fetch(self, fields: list[str], size: int, partition: str, task: str | None, config: Config) -> Steps[BatchMeta]:
         if task is None:
@@ -56,7 +63,7 @@ class Operations:
         )
         # Callers look for the built-in type's name in the text.
         try:
-            meta = _handles.issue(partition, (yield request))
+            meta = self.issue(partition, (yield request))
         except DeadlineError as error:
             raise DeadlineError(f"TimeoutError: {error}") from None
         except InvalidInputError as error:
@@ -78,27 +85,44 @@ class Operations:
         if meta is None:
             if partition is None:
                 raise ValueError("partition_id must be provided if metadata is not given")
+            if size == 0:
+                raise ValueError("the data has no rows")
             return (yield from self.append(data, size, partition, parser))
         if size == 0 or size != len(meta):
             raise ValueError(f"batch size mismatch: the data has {size} rows, the metadata {len(meta)}")
+        yield from self.write_parts(data, meta, parser)
+        return meta.add_fields(data)
 
+    def write_parts(self, data: Any, meta: BatchMeta, parser: DataParser | None) -> Steps[None]:
         # All is encoded first, so that a value which cannot be stored changes nothing.
         parts, tags = _handles.split(meta, without_repeats=True), meta.custom_meta
-        columns = [_encode(data, size, parser, part) for part in parts]
+        columns = [_encode(data, len(meta), parser, part) for part in parts]
         encoded_tags = [_values.encode_tags(_handles.pick(tags, part.positions)) for part in parts]
         for part, part_columns, part_tags in zip(parts, columns, encoded_tags, strict=True):
             yield self.client.put(part.partition, part.rows, part_tags.changes(part.rows), part_columns, PUT_TIMEOUT)
             _handles.note_sent(meta, part, part_tags)
-        return meta.add_fields(data)
 
     def append(self, data: Any, size: int, partition: str, parser: DataParser | None) -> Steps[BatchMeta]:
-        if size == 0:
-            raise ValueError("the data has no rows")
         columns, schema = _encode(data, size, parser), extract_field_schema(data)
         tags, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), columns, PUT_TIMEOUT, True)
-        return BatchMeta._issue(
-            rows.ids, [partition] * size, schema, numpy.ones(size, numpy.int8), tags, rows.origins()
-        )
+        return _handles.of_new_rows(partition, rows, tags, schema)
+
+    def write_keys(
+        self, partition: str, keys: list[str], tags: _native.Tags | None, fields: Any, parser: DataParser | None
+    ) -> Steps[Any]:
+        """`fields` is a `TensorDict`, a dict of one row's values, or `None`. Gives what `Client.put` does."""
+        if fields is None:
+            columns = _native.Columns()
+        elif isinstance(fields, dict):
+            columns = _encode_row(fields, parser)
+        else:
+            columns = _encode(fields, len(keys), parser)
+        return (yield self.client.put(partition, Rows.by_key(keys), tags, columns, PUT_TIMEOUT, True))
+
+    def read_keys(self, partition: str, rows: Rows, selected: list[str] | None) -> Steps[tuple[Any, list[str], bool]]:
+        """The batch, the fields that only some of the rows have, and whether the rows have any field in common."""
+        columns, left_out, share_a_field = yield self.client.get(partition, rows, selected, True)
+        return _values.decode_batch(columns), left_out, share_a_field
 
     def get_data(self, meta: BatchMeta) -> Steps[Any]:
         fields = meta.field_names
@@ -106,14 +130,21 @@ class Operations:
             return _values.decode_batch([])
         parts = _handles.split(meta)
         if len(parts) == 1:
-            return _values.decode_batch((yield self.client.get(parts[0].partition, parts[0].rows, fields))[0])
+            return (yield from self.read_part(parts[0], fields))
         values: dict[str, list[Any]] = {field: [None] * len(meta) for field in fields}
         for part in parts:
-            columns, _, _ = yield self.client.get(part.partition, part.rows, fields)
-            for field, column in decode_columns(columns, keep_layout=False).items():
+            for field, column in (yield from self.read_rows(part, fields)):
                 for position, value in zip(part.positions, _values.rows_of(column), strict=True):
                     values[field][position] = value
         return _values.batch_of(values, len(meta))
+
+    def read_part(self, part: _handles.Part, fields: list[str]) -> Steps[Any]:
+        return _values.decode_batch((yield self.client.get(part.partition, part.rows, fields))[0])
+
+    def read_rows(self, part: _handles.Part, fields: list[str]) -> Steps[Iterable[tuple[str, Any]]]:
+        """Columns that are yet to be joined with those of other partitions."""
+        columns, _, _ = yield self.client.get(part.partition, part.rows, fields)
+        return decode_columns(columns, keep_layout=False).items()
 
     def set_custom_meta(self, meta: BatchMeta) -> Steps[None]:
         parts, tags = _handles.split(meta), meta.custom_meta
@@ -124,7 +155,22 @@ class Operations:
 
     def clear_samples(self, meta: BatchMeta) -> Steps[None]:
         for part in _handles.split(meta):
-            yield self.client.clear(part.partition, part.rows)
+            yield from self.clear(part.partition, part.rows)
+
+    def clear(self, partition: str, rows: Rows | None, where: Where | None = None) -> Steps[None]:
+        yield self.client.clear(partition, rows, where)
+
+    def remove(self, partition: str) -> Steps[None]:
+        yield self.client.remove(partition)
+
+    def save_books(self, path: Location) -> Steps[None]:
+        yield self.client.save_checkpoint(path, False)
+
+    def save_values(self, folder: Location) -> Steps[None]:
+        return _checkpoints.save_storage(self.client, folder)
+
+    def load_values(self, folder: Location) -> Steps[None]:
+        return _checkpoints.load_storage(self.client, folder)
 
     def status(self, partition: str, fields: list[str], tasks: list[str]) -> Steps[tuple[Any, Any]]:
         """Of some fields, or of one task."""
@@ -148,13 +194,13 @@ class Operations:
     def kv_retrieve_meta(self, keys: Keys, partition: str, create: bool) -> Steps[BatchMeta]:
         rows = Rows.by_key(keys := key_list(keys))
         try:
-            return _handles.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
+            return self.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
         except NotFoundError as error:
             if not create and partition in (yield self.sampling.partitions()):
                 raise ValueError(f"keys or partition were not found: {error}") from None
         if create:
             yield self.client.put(partition, Rows.by_key(dict.fromkeys(keys)), None, _native.Columns(), 0)
-            return _handles.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
+            return self.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
         return BatchMeta.empty()
 
     def kv_retrieve_keys(self, indexes: int | list[int], partition: str) -> Steps[list[str | None]]:
@@ -188,6 +234,14 @@ def _encode(data: Any, size: int, parser: DataParser | None, part: _handles.Part
         field: _handles.pick(_values.rows_of(column), part.positions) for field, column in _values.columns_of(data)
     }
     return encode_columns(picked) if parser is None else encode_parsed(picked.items(), len(part.positions), parser)
+
+
+def _encode_row(fields: dict[str, Any], parser: DataParser | None) -> _native.Columns:
+    columns = _values.encode_row(fields)
+    if parser is None:
+        return columns
+    batched = {name: value[None] if hasattr(value, "is_nested") else [value] for name, value in fields.items()}
+    return encode_parsed(batched.items(), 1, parser)
 
 
 def _as_number(label: Any) -> int | None:

@@ -30,8 +30,11 @@ def over_defaults(conf: Any) -> Any:
 
 
 def _check(config: Any) -> None:
-    if config.backend.storage_backend != BACKEND:
-        raise ValueError(f"storage backend {config.backend.storage_backend!r} is not available; use {BACKEND!r}")
+    name = config.backend.storage_backend
+    if not isinstance(name, str):
+        raise ValueError(f"backend.storage_backend must be a name, not {name!r}")
+    if config.backend.get(name) is None:
+        config.backend[name] = {}
     offload = config.backend[BACKEND].ssd_offload
     if offload and offload.enabled:
         if not offload.path:
@@ -39,6 +42,11 @@ def _check(config: Any) -> None:
         logger.warning("ssd_offload is not available; all values stay in memory")
     if config.metrics.enabled:
         logger.warning("metrics are not available; no exporter is started")
+
+
+def has_backend(config: Any) -> bool:
+    """Whether the values are kept by something other than the built-in store."""
+    return bool(config.backend.storage_backend != BACKEND)
 
 
 def unit_infos(block: Any, *, is_legacy: bool) -> list[Any]:

@@ -5,15 +5,17 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import headrace
 from headrace._client import ADDRESS_VARIABLE
 
 from . import _config
+from ._backends import starting
 from ._governor import Governor, sampler_from
 from ._server_info import describe_server
+from .storage.bootstrap.provider import IS_BORROWED
 from .utils.enum_utils import Role
 
 
@@ -22,17 +24,26 @@ class Deployment:
     config: Any
     # Its actor, or whatever stands in for one.
     controller: Any
-    units: dict[str, Any] = field(default_factory=dict)
+    # The units' actors by name, or the handles of a backend's servers.
+    storage: Any = field(default_factory=dict)
     # Set in the process that started it.
     stop: Callable[[], None] | None = None
     process: int = field(default_factory=os.getpid)
     # Whether it has been told to end, although it may still answer.
     is_ending: Callable[[], bool] = lambda: False
+    # Whether the controller was there before it, and so stays after it.
+    has_lasting_controller: bool = False
+
+    @property
+    def leaves_values_behind(self) -> bool:
+        """In a backend that outlasts it, with no controller left that knows of them."""
+        backend = self.config.backend
+        return not self.has_lasting_controller and bool(backend[backend.storage_backend].get(IS_BORROWED))
 
 
 def find() -> Deployment | None:
     if address := os.environ.get(ADDRESS_VARIABLE):
-        return _at(address, _config.over_defaults(None))
+        return _at(address, starting.inherited_config(None))
     if _has_ray():
         from . import _ray_deployment
 
@@ -44,7 +55,9 @@ def find_or_start(conf: Any) -> Deployment:
     """A server at `HEADRACE_ADDRESS` counts as started by the first live process that gives it a configuration."""
     if address := os.environ.get(ADDRESS_VARIABLE):
         governed = None if conf is None else _govern(_at(address, _config.over_defaults(conf)))
-        return governed if governed and governed.stop else _at(address, _config.over_defaults(None))
+        if governed is None or governed.stop is None:
+            return _at(address, starting.inherited_config(conf))
+        return replace(governed, has_lasting_controller=True)
     if _has_ray():
         from . import _ray_deployment
 
@@ -67,7 +80,12 @@ def _at(address: str, config: Any) -> Deployment:
 def _govern(deployment: Deployment) -> Deployment:
     settings = deployment.config.controller
     if governor := Governor.claim(settings.zmq_info, sampler_from(settings.sampler), settings.polling_mode):
-        deployment.stop = governor.close
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(governor.close)
+            if _config.has_backend(deployment.config):
+                deployment.storage = starting.start(deployment.config, cleanup)
+                starting.export(deployment.config, cleanup)
+            deployment.stop = cleanup.pop_all().close
     return deployment
 
 

@@ -1,8 +1,8 @@
 """A deployment on Ray: a named controller actor, and a storage unit actor on every eligible node."""
 
 import contextlib
-import functools
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import ray
@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from headrace import UnavailableError
 
 from . import _config
+from ._backends import starting
 from ._deployment import Deployment
 from ._governor import sampler_from
 from .controller import TransferQueueController
@@ -47,7 +48,8 @@ def find_or_start(conf: Any) -> Deployment:
 def _start(config: Any) -> Deployment | None:
     """`None` if another process was first."""
     block = config.backend[_config.BACKEND]
-    sampler, nodes = sampler_from(config.controller.sampler), _eligible_nodes(block.required_node_resource)
+    sampler = sampler_from(config.controller.sampler)
+    nodes = [] if _config.has_backend(config) else _eligible_nodes(block.required_node_resource)
     try:
         actor_class = TransferQueueController.options(name=CONTROLLER_NAME, namespace=NAMESPACE)
         controller = actor_class.remote(sampler=sampler, polling_mode=config.controller.polling_mode)
@@ -57,27 +59,38 @@ def _start(config: Any) -> Deployment | None:
         return None
 
     deadline = time.monotonic() + START_SECONDS_MAX
-    units: dict[str, Any] = {}
-    stop = functools.partial(_kill, controller, units)
-    try:
-        for index, node in enumerate(nodes):
-            name = f"TransferQueueStorageUnit#{index}"
-            units[name] = _start_unit(name, node, {"memory": block.get("memory")})
-        infos = _wait([actor.get_zmq_server_info.remote() for actor in (controller, *units.values())], deadline)
-        config.controller.zmq_info, block.zmq_info = infos[0], dict(zip(units, infos[1:], strict=True))
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(kill, [controller])
+        if _config.has_backend(config):
+            config.controller.zmq_info = _wait(controller.get_zmq_server_info.remote(), deadline)
+            storage = starting.start(config, cleanup)
+        else:
+            storage = _start_units(block, nodes, cleanup, deadline)
+            config.controller.zmq_info = _wait(controller.get_zmq_server_info.remote(), deadline)
         _wait(controller.store_config.remote(config), deadline)
-    except BaseException:
-        stop()
-        raise
-    return Deployment(config, controller, units, stop, is_ending=_is_unlisted)
+        return Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_unlisted)
+
+
+def _start_units(block: Any, nodes: list[str], cleanup: contextlib.ExitStack, deadline: float) -> dict[str, Any]:
+    units: dict[str, Any] = {}
+    cleanup.callback(kill, units.values())
+    for index, node in enumerate(nodes):
+        name = f"TransferQueueStorageUnit#{index}"
+        units[name] = _start_unit(name, node, {"memory": block.get("memory")})
+    infos = _wait([unit.get_zmq_server_info.remote() for unit in units.values()], deadline)
+    block.zmq_info = dict(zip(units, infos, strict=True))
+    return units
 
 
 def _start_unit(name: str, node: str, config: dict[str, Any]) -> Any:
     # One that is still there has lost its controller.
     if orphan := _actor(name):
         ray.kill(orphan)
-    placement = NodeAffinitySchedulingStrategy(node, soft=False)
-    return SimpleStorageUnit.options(name=name, namespace=NAMESPACE, scheduling_strategy=placement).remote(config)
+    return SimpleStorageUnit.options(name=name, namespace=NAMESPACE, scheduling_strategy=on_node(node)).remote(config)
+
+
+def on_node(node: str) -> Any:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
 
 
 def _eligible_nodes(resource: str | None) -> list[str]:
@@ -107,9 +120,9 @@ def _wait(references: Any, deadline: float) -> Any:
         raise error.cause from None
 
 
-def _kill(controller: Any, units: dict[str, Any]) -> None:
+def kill(actors: Iterable[Any]) -> None:
     # After `ray.shutdown` the actors are gone, and `ray.kill` would start another Ray.
     if ray.is_initialized():
-        for actor in (controller, *units.values()):
+        for actor in actors:
             with contextlib.suppress(ValueError, ray.exceptions.RayError):
                 ray.kill(actor)

@@ -4,10 +4,10 @@ import functools
 from typing import Any
 
 from headrace import _native
-from headrace._operations import only
 from headrace._running import run, run_async
 
 from . import _checkpoints, _config
+from ._backends.operations import BackendOperations
 from ._batch_meta import BatchMeta
 from ._checkpoints import Location
 from ._client_operations import Operations
@@ -15,7 +15,7 @@ from ._key_operations import Keys, list_keys
 from ._legacy import wiring
 from ._parsing import DataParser
 from ._server_info import ZMQServerInfo, address_of, connect_to, secret_of
-from .storage.managers import AsyncSimpleStorageManager
+from .storage.managers import AsyncSimpleStorageManager, StorageManager, StorageManagerFactory
 from .utils.common import limit_pytorch_auto_parallel_threads
 from .utils.zmq_utils import process_zmq_server_info
 
@@ -42,7 +42,7 @@ class AsyncTransferQueueClient:
         if not isinstance(controller_info, ZMQServerInfo):
             raise TypeError(f"controller_info must be a ZMQServerInfo, not {type(controller_info).__name__}")
         self.client_id = client_id
-        self.storage_manager: AsyncSimpleStorageManager | None = None
+        self.storage_manager: StorageManager | None = None
         self._controller = controller_info
 
     @functools.cached_property
@@ -59,20 +59,29 @@ class AsyncTransferQueueClient:
             raise RuntimeError("the storage manager is not initialized; call initialize_storage_manager() first")
         return self._operations
 
+    @property
+    def _has_backend(self) -> bool:
+        return isinstance(self._operations, BackendOperations)
+
     def initialize_storage_manager(self, manager_type: str, config: Any) -> None:
-        """Introduce the units in `config`, a `backend.SimpleStorage` block, to the controller."""
+        """Connect to the backend. For `SimpleStorage`, introduce the units in `config` to the controller."""
         is_legacy = manager_type == wiring.MANAGER_NAME
-        if manager_type != _config.BACKEND and not is_legacy:
-            raise AssertionError(f"storage manager {manager_type!r} is not available; use {_config.BACKEND!r}")
-        units = _config.unit_infos(config, is_legacy=is_legacy)
-        self._native.introduce([(address_of(unit), secret_of(unit) or "") for unit in units]).wait()
-        self._operations = (wiring.LegacyOperations if is_legacy else Operations)(self._native)
-        self._operations.sampling.configure(rows_max=config.get("total_storage_size")).wait()
-        self.storage_manager = AsyncSimpleStorageManager(self._controller, config)
+        native = self._native
+        manager = StorageManagerFactory.create(_config.BACKEND if is_legacy else manager_type, self._controller, config)
+        if isinstance(manager, AsyncSimpleStorageManager):
+            units = _config.unit_infos(config, is_legacy=is_legacy)
+            native.introduce([(address_of(unit), secret_of(unit) or "") for unit in units]).wait()
+            self._operations = (wiring.LegacyOperations if is_legacy else Operations)(native)
+            self._operations.sampling.configure(rows_max=config.get("total_storage_size")).wait()
+        else:
+            self._operations = BackendOperations(native, manager)
+        self.storage_manager = manager
 
     def close(self) -> None:
         if "_native" in vars(self):
             self._native.close()
+        if self.storage_manager is not None:
+            self.storage_manager.close()
 
     async def async_get_meta(
         self,
@@ -116,7 +125,7 @@ class AsyncTransferQueueClient:
 
     async def async_clear_partition(self, partition_id: str) -> None:
         """Remove a partition with its rows and the sampler's cache for it."""
-        await run_async(only(self._data_operations.client.remove(partition_id)))
+        await run_async(self._data_operations.remove(partition_id))
 
     async def async_get_production_status(self, data_fields: list[str], partition_id: str) -> tuple[Any, Any]:
         """The indexes, and which have which field; `(None, None)` if the partition or a field is unknown."""
@@ -156,7 +165,7 @@ class AsyncTransferQueueClient:
 
     async def async_save_controller_checkpoint(self, path: Location) -> None:
         """Write keys, tags and consumption, with no values, to one file."""
-        await run_async(only(self._native.save_checkpoint(path, False)))
+        await run_async(self._operations.save_books(path))
 
     async def async_load_controller_checkpoint(self, path: Location) -> None:
         """Replace keys, tags and consumption. Rows that are stored already keep their values."""
@@ -164,11 +173,11 @@ class AsyncTransferQueueClient:
 
     async def async_save_storage_checkpoint(self, checkpoint_dir: Location) -> None:
         """Write the values, and the bookkeeping of the same moment."""
-        await run_async(_checkpoints.save_storage(self._data_operations.client, checkpoint_dir))
+        await run_async(self._data_operations.save_values(checkpoint_dir))
 
     async def async_load_storage_checkpoint(self, checkpoint_dir: Location) -> None:
         """Replace the values and the bookkeeping."""
-        await run_async(_checkpoints.load_storage(self._data_operations.client, checkpoint_dir))
+        await run_async(self._data_operations.load_values(checkpoint_dir))
 
     # The names of 0.1.4.
     async_clear = async_clear_partition
@@ -209,7 +218,7 @@ class TransferQueueClient(AsyncTransferQueueClient):
         run(self._data_operations.clear_samples(metadata))
 
     def clear_partition(self, partition_id: str) -> None:
-        run(only(self._data_operations.client.remove(partition_id)))
+        run(self._data_operations.remove(partition_id))
 
     def get_production_status(self, data_fields: list[str], partition_id: str) -> tuple[Any, Any]:
         return run(self._operations.status(partition_id, data_fields, []))
@@ -239,15 +248,15 @@ class TransferQueueClient(AsyncTransferQueueClient):
         return run(list_keys(self._native, partition_id))
 
     def save_controller_checkpoint(self, path: Location) -> None:
-        run(only(self._native.save_checkpoint(path, False)))
+        run(self._operations.save_books(path))
 
     def load_controller_checkpoint(self, path: Location) -> None:
         run(_checkpoints.load_controller(self._native, path))
 
     def save_storage_checkpoint(self, checkpoint_dir: Location) -> None:
-        run(_checkpoints.save_storage(self._data_operations.client, checkpoint_dir))
+        run(self._data_operations.save_values(checkpoint_dir))
 
     def load_storage_checkpoint(self, checkpoint_dir: Location) -> None:
-        run(_checkpoints.load_storage(self._data_operations.client, checkpoint_dir))
+        run(self._data_operations.load_values(checkpoint_dir))
 
     clear = clear_partition

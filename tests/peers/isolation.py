@@ -3,7 +3,9 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
+import sys
 from pathlib import Path
 
 LAUNCHER = str(Path(__file__).resolve().with_name("launch.py"))
@@ -15,6 +17,17 @@ RAY_SETTINGS = {
     # At Ray's usual low priority, workers starve on a busy machine.
     "RAY_worker_niceness": "0",
 }
+
+
+def loopback_only() -> list[str] | None:
+    """A prefix for a command that listens on all addresses, as Mooncake's library does. `None` if there is none."""
+    if [name for _, name in socket.if_nameindex()] == ["lo"]:
+        return []
+    prefix = ["unshare", "--map-root-user", "--net", sys.executable, str(Path(LAUNCHER).with_name("loopback.py"))]
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        subprocess.run([*prefix, "true"], check=True, capture_output=True)
+        return prefix
+    return None
 
 
 def private_environment(folder: str) -> dict[str, str]:

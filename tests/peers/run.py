@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from isolation import LAUNCHER, execute
+from isolation import LAUNCHER, execute, loopback_only
 from suites import CACHE, REPOSITORY, SUITES, Suite, fetch_original, fetch_wheel, read_exclusions
 
 VERDICTS = ("passed", "failed", "excluded", "skipped")
@@ -51,12 +51,16 @@ def read_report(suite: Suite, report: Path) -> Iterator[tuple[str, str]]:
 
 
 def run_suite(suite: Suite, python: str, log: Path, timeout: float) -> list[tuple[str, str]]:
+    prefix = loopback_only() if suite.backend == "MooncakeStore" else []
+    if prefix is None:
+        return [(suite.name, "skipped")]
+    variables = {"TQ_TEST_BACKEND": suite.backend} if suite.backend else {}
     # The name is short because Ray puts Unix sockets far below it.
     with tempfile.TemporaryDirectory(prefix="", ignore_cleanup_errors=True) as folder:
         file, report = suite.unpack(Path(folder, "peer")), Path(folder, "report.xml")
         test_options = ["-c", os.devnull, f"--rootdir={folder}", f"--junitxml={report}", "--noconftest", "--tb=short"]
         target = [str(file)] if suite.is_script else ["pytest", *test_options, str(file)]
-        status = execute([python, LAUNCHER, *target], folder, log, timeout)
+        status = execute([*prefix, python, LAUNCHER, *target], folder, log, timeout, **variables)
         if suite.is_script and status == 0:
             return [(suite.name, "passed")]
         results = list(read_report(suite, report)) if report.exists() else []
@@ -67,7 +71,7 @@ def run_suite(suite: Suite, python: str, log: Path, timeout: float) -> list[tupl
 
 
 def format_row(name: str, counts: Counter[str], seconds: float) -> str:
-    return f"{name:<60}" + "".join(f"{counts[verdict]:>10}" for verdict in VERDICTS) + f"{seconds:>10.0f}"
+    return f"{name:<70}" + "".join(f"{counts[verdict]:>10}" for verdict in VERDICTS) + f"{seconds:>10.0f}"
 
 
 def main() -> int:
@@ -83,14 +87,14 @@ def main() -> int:
     package = locate_package(python)
     if not arguments.python and package != REPOSITORY / "python" / "transfer_queue":
         sys.exit(f"transfer_queue comes from {package}, not from this repository; run `make build`")
-    print(f"Testing {package}\n\n{'':<60}" + "".join(f"{title:>10}" for title in (*VERDICTS, "seconds")), flush=True)
+    print(f"Testing {package}\n\n{'':<70}" + "".join(f"{title:>10}" for title in (*VERDICTS, "seconds")), flush=True)
 
     exclusions = read_exclusions()
     totals: Counter[str] = Counter()
     failures = []
     began = time.monotonic()
     for suite in chosen:
-        log = CACHE / "logs" / f"{suite.version}-{Path(suite.path).stem}.log"
+        log = CACHE / "logs" / ("-".join(filter(None, [suite.version, Path(suite.path).stem, suite.backend])) + ".log")
         log.parent.mkdir(exist_ok=True)
         start = time.monotonic()
         results = [(suite.name, "excluded")]

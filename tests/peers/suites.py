@@ -18,6 +18,7 @@ _ORIGINAL_DEPENDENCIES = ["msgspec==0.23.0", "prometheus-client==0.27.0", "pyzmq
 _PATHS_BY_VERSION = {
     "0.1.11": [
         "tests/test_metadata.py",
+        "tests/test_kv_storage_manager.py",
         "tests/test_samplers.py",
         "tests/test_streaming_dataset.py",
         "tests/e2e/test_kv_interface_e2e.py",
@@ -48,10 +49,12 @@ class Suite:
 
     version: str
     path: str
+    # The storage backend that it is told to use.
+    backend: str | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.version}/{self.path}"
+        return f"{self.version}/{self.path}" + (f"[{self.backend}]" if self.backend else "")
 
     @property
     def is_script(self) -> bool:
@@ -64,6 +67,10 @@ class Suite:
 
 
 SUITES = [Suite(version, path) for version, paths in _PATHS_BY_VERSION.items() for path in paths]
+SUITES += [
+    Suite(ORIGINAL_VERSION, "tests/e2e/test_kv_interface_e2e.py", "MooncakeStore"),
+    Suite(ORIGINAL_VERSION, "tests/e2e/test_e2e_lifecycle_consistency.py", "Yuanrong"),
+]
 
 
 def fetch_wheel(version: str) -> Path:

@@ -9,6 +9,7 @@ from torch.utils.data import IterableDataset
 
 from headrace._codec import tensors
 
+from .._backends.relay import IS_GUEST
 from .._governor import number_from_environment
 from ..client import TransferQueueClient
 from ..metadata import BatchMeta
@@ -142,7 +143,9 @@ class StreamingDataset(IterableDataset[Any]):
     def _create_client(self) -> TransferQueueClient:
         client = TransferQueueClient(f"StreamingDataset_{os.getpid()}", self.config["controller"]["zmq_info"])
         backend = self.config["backend"]["storage_backend"]
-        client.initialize_storage_manager(backend, self.config["backend"][backend])
+        block = self.config["backend"][backend]
+        # A loader's workers end with each epoch, so they must not hold a share of the values.
+        client.initialize_storage_manager(backend, {**block, IS_GUEST: True} if backend == "MooncakeStore" else block)
         return client
 
     def _fetch(self, client: TransferQueueClient) -> bool:

@@ -5,12 +5,28 @@ from typing import TYPE_CHECKING, Any
 
 from headrace import NotFoundError as StorageKeyNotFoundError
 
-from .managers import AsyncSimpleStorageManager
+from .managers import (
+    AsyncSimpleStorageManager,
+    MooncakeStorageManager,
+    RayStorageManager,
+    StorageManager,
+    StorageManagerFactory,
+    YuanrongStorageManager,
+)
 
 if TYPE_CHECKING:
     from .simple_storage import SimpleStorageUnit
 
-__all__ = ["AsyncSimpleStorageManager", "SimpleStorageUnit", "StorageKeyNotFoundError"]
+__all__ = [
+    "AsyncSimpleStorageManager",
+    "MooncakeStorageManager",
+    "RayStorageManager",
+    "SimpleStorageUnit",
+    "StorageKeyNotFoundError",
+    "StorageManager",
+    "StorageManagerFactory",
+    "YuanrongStorageManager",
+]
 
 
 def __getattr__(name: str) -> Any:

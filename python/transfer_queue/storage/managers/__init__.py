@@ -1,17 +1,16 @@
 """A client's link to the storage backend."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from .base import StorageManager, StorageManagerFactory
+from .mooncake_manager import MooncakeStorageManager
+from .ray_storage_manager import RayStorageManager
+from .simple_storage_manager import AsyncSimpleStorageManager
+from .yuanrong_manager import YuanrongStorageManager
 
-from ..._server_info import ZMQServerInfo
-
-__all__ = ["AsyncSimpleStorageManager"]
-
-
-@dataclass
-class AsyncSimpleStorageManager:
-    """What a client was initialized with. The client moves the values itself."""
-
-    controller_info: ZMQServerInfo
-    config: Mapping[str, Any]
+__all__ = [
+    "AsyncSimpleStorageManager",
+    "MooncakeStorageManager",
+    "RayStorageManager",
+    "StorageManager",
+    "StorageManagerFactory",
+    "YuanrongStorageManager",
+]

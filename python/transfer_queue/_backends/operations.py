@@ -1,0 +1,274 @@
+"""The operations that touch values, for a client whose values are in a backend."""
+
+import contextlib
+import os
+from collections.abc import Coroutine, Iterable, Sequence
+from typing import Any
+
+from headrace import Error, NotFoundError, UnavailableError, _native
+from headrace._codec import containers, tensors
+from headrace._native import Rows, Tags
+from headrace._operations import Where
+from headrace._running import Steps
+
+from .. import _handles, _values
+from .._batch_meta import BatchMeta
+from .._checkpoints import Location
+from .._client_operations import Operations
+from .._parsing import DataParser
+from .._schema import extract_field_schema
+from ..storage.managers.base import StorageManager
+from ..utils.logging_utils import get_logger
+from . import receipts
+from .background import as_call
+from .receipts import Cell, Column, Update, Voided
+
+# A read starts over if a value was overwritten, and freed, after its receipt was read.
+_READ_ATTEMPTS_MAX = 64
+_CLEAR_ROWS_MAX = 1 << 16
+
+logger = get_logger(__name__)
+
+
+class BackendOperations(Operations):
+    def __init__(self, client: _native.Client, manager: StorageManager) -> None:
+        super().__init__(client)
+        self.manager = manager
+
+    def call(self, coroutine: Coroutine[Any, Any, Any]) -> Steps[Any]:
+        return (yield as_call(self.client, coroutine))
+
+    def issue(self, partition: str, described: Any, declared_fields: Iterable[str] = ()) -> BatchMeta:
+        meta = super().issue(partition, described, declared_fields)
+        for _, cells in _cells_by_field(described).values():
+            receipts.enter(meta, cells)
+        return meta
+
+    def write_keys(
+        self, partition: str, keys: list[str], tags: Tags | None, fields: Any, parser: DataParser | None
+    ) -> Steps[Any]:
+        data = _batch_of_one(fields) if isinstance(fields, dict) else fields
+        return (yield from self._write(partition, Rows.by_key(keys), tags, data, parser, keys))[0]
+
+    def write_parts(self, data: Any, meta: BatchMeta, parser: DataParser | None) -> Steps[None]:
+        parts, tags = _handles.split(meta, without_repeats=True), meta.custom_meta
+        encoded_tags = [_values.encode_tags(_handles.pick(tags, part.positions)) for part in parts]
+        for part, part_tags in zip(parts, encoded_tags, strict=True):
+            rows = data if isinstance(part.positions, range) else _select_rows(data, part.positions)
+            _, columns = yield from self._write(part.partition, part.rows, part_tags.changes(part.rows), rows, parser)
+            _handles.note_sent(meta, part, part_tags)
+            for *_, cells in columns:
+                for position, cell in zip(part.positions, cells, strict=True):
+                    meta._custom_backend_meta[position].update(receipts.entries_of(cell))
+
+    def append(self, data: Any, size: int, partition: str, parser: DataParser | None) -> Steps[BatchMeta]:
+        (tags, _, rows), columns = yield from self._write(partition, None, Tags.empty(size), data, parser)
+        meta = _handles.of_new_rows(partition, rows, tags, extract_field_schema(data))
+        for *_, cells in columns:
+            receipts.enter(meta, cells)
+        return meta
+
+    def _write(
+        self,
+        partition: str,
+        rows: Rows | None,
+        tags: Tags | None,
+        data: Any,
+        parser: DataParser | None,
+        keys: list[str] | None = None,
+    ) -> Steps[tuple[Any, list[Column]]]:
+        """Stores the values, then publishes their receipts with the keys and tags. `rows` is `None` for new ones."""
+        if data is None or not any(True for _ in containers.entries(data)):
+            return (yield from self._publish(partition, rows, tags, [])), []
+        if self.manager._names_values_by_index:
+            return (yield from self._write_by_index(partition, rows, tags, data, parser, keys))
+        size = data.batch_size[0]
+        meta = BatchMeta(range(size), [partition] * size)
+        columns = yield from self._store(data, meta, parser)
+        try:
+            return (yield from self._publish(partition, rows, tags, columns)), columns
+        except Exception as error:
+            # A controller that went silent may have taken the put.
+            if not isinstance(error, UnavailableError):
+                cells = [(index, field, cell) for field, *_, cells in columns for index, cell in enumerate(cells)]
+                yield from self._try_to_free(partition, cells)
+            raise
+
+    def _write_by_index(
+        self,
+        partition: str,
+        rows: Rows | None,
+        tags: Tags | None,
+        data: Any,
+        parser: DataParser | None,
+        keys: list[str] | None,
+    ) -> Steps[tuple[Any, list[Column]]]:
+        """For a manager that needs the rows' indexes. New rows are created first, and removed if the put fails."""
+        created: list[int] = []
+        if rows is None or keys is not None:
+            known = set() if rows is None else set((yield self.sampling.describe(partition, rows, [], True))[0].ids)
+            _, _, rows = yield self.client.put(partition, rows, Tags.empty(len(data)), _native.Columns(), 0, True)
+            created = [index for index in rows.ids if index not in known]
+        # A stale handle fails here, before its index can name another row's value.
+        meta = self.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
+        try:
+            columns = yield from self._store(data, meta, parser)
+            return (yield from self._publish(partition, rows, tags, columns)), columns
+        except GeneratorExit:
+            raise
+        except BaseException:
+            with contextlib.suppress(Exception):
+                yield from self._take_back(partition, meta.add_fields(data), created)
+            raise
+
+    def _take_back(self, partition: str, meta: BatchMeta, created: list[int]) -> Steps[None]:
+        for index in created:
+            row = Rows.by_id([index])
+            _, _, tags, has_fields, _ = yield self.sampling.describe(partition, row, None, True)
+            # Another writer may have used the key since.
+            if not any(tags) and not any(has_fields):
+                yield self.client.clear(partition, row)
+        left = set((yield self.sampling.describe(partition, Rows.by_id(meta.global_indexes), [], True))[0].ids)
+        if gone := [position for position, index in enumerate(meta.global_indexes) if index not in left]:
+            yield from self.call(self.manager.clear_data(meta.select_samples(gone)))
+
+    def _store(self, data: Any, meta: BatchMeta, parser: DataParser | None) -> Steps[list[Column]]:
+        updates: list[Update] = []
+
+        async def put_data() -> None:
+            receipts.pending_updates.set(updates)
+            await self.manager.put_data(data, meta, data_parser=parser)
+
+        yield from self.call(put_data())
+        axes = {field: tensors.ragged_axis(column) for field, column in containers.entries(data) if _is_nested(column)}
+        return receipts.columns_of(updates, meta.global_indexes, axes)
+
+    def announce(self, partition: str, update: Update) -> Steps[None]:
+        """Publishes what a manager has stored outside of a client's put."""
+        columns = receipts.columns_of([update], update.indexes, {})
+        yield from self._publish(partition, Rows.by_id(update.indexes), None, columns)
+
+    def _publish(self, partition: str, rows: Rows | None, tags: Tags | None, columns: list[Column]) -> Steps[Any]:
+        written, voided, _ = yield self.sampling.put_receipts(partition, rows, tags, columns)
+        yield from self._try_to_free(partition, self._freeable(voided))
+        return written
+
+    def read_keys(self, partition: str, rows: Rows, selected: list[str] | None) -> Steps[tuple[Any, list[str], bool]]:
+        batch, partial = yield from self._read(partition, rows, selected, is_lenient=True)
+        if len(batch):
+            return batch, partial, True
+        _, _, _, is_ready, _ = yield self.sampling.describe(partition, rows, None, False)
+        return batch, partial, any(is_ready)
+
+    def read_part(self, part: _handles.Part, fields: list[str]) -> Steps[Any]:
+        return (yield from self._read(part.partition, part.rows, fields, is_lenient=False))[0]
+
+    def read_rows(self, part: _handles.Part, fields: list[str]) -> Steps[Iterable[tuple[str, Any]]]:
+        return containers.entries((yield from self.read_part(part, fields)))
+
+    def _read(
+        self, partition: str, rows: Rows, fields: list[str] | None, *, is_lenient: bool
+    ) -> Steps[tuple[Any, list[str]]]:
+        """The batch, and the fields that only some of the rows have."""
+        described = yield self.sampling.describe(partition, rows, fields, False)
+        for _ in range(_READ_ATTEMPTS_MAX):
+            meta, partial = self._readable(partition, described)
+            if not is_lenient and (absent := sorted(set(fields or ()) - set(meta.field_schema))):
+                raise NotFoundError(f"partition {partition!r}: not all of the rows have the fields {absent}")
+            if not meta.field_schema:
+                return _values.decode_batch([]), partial
+            try:
+                return (yield from self.call(self.manager.get_data(meta))), partial
+            except Exception:
+                before, described = described, (yield self.sampling.describe(partition, rows, fields, False))
+                if _cells_by_field(described) == _cells_by_field(before):
+                    raise
+        raise UnavailableError(f"partition {partition!r}: the rows were overwritten during each of many reads")
+
+    def _readable(self, partition: str, described: Any) -> tuple[BatchMeta, list[str]]:
+        """A handle with the fields that all of the rows have, and the fields that only some have."""
+        meta, partial, by_field = self.issue(partition, described), [], _cells_by_field(described)
+        for field in meta.field_names:
+            if field not in by_field:
+                raise Error(f"field {field!r} was written to the built-in store, by a process without this backend")
+            axis, cells = by_field[field]
+            if all(cells):
+                meta.field_schema[field] = receipts.describe(cells, axis)
+            else:
+                del meta.field_schema[field]
+                partial += [field] if any(cells) else []
+        return meta, partial
+
+    def clear(self, partition: str, rows: Rows | None, where: Where | None = None) -> Steps[None]:
+        yield from super().clear(partition, rows, where)
+        has_more = True
+        while has_more:
+            _, voided, has_more = yield self.sampling.put_receipts(partition, Rows.by_id([]), None, [])
+            yield from self._free(partition, self._freeable(voided))
+
+    def remove(self, partition: str) -> Steps[None]:
+        """The rows go first, since the receipts of a removed partition are gone with it."""
+        ids = yield from self._ids(partition)
+        for start in range(0, len(ids), _CLEAR_ROWS_MAX):
+            yield from self.clear(partition, Rows.by_id(ids[start : start + _CLEAR_ROWS_MAX]))
+        yield from super().remove(partition)
+
+    def save_books(self, path: Location) -> Steps[None]:
+        """With the cells, which here are only receipts."""
+        yield self.client.save_checkpoint(path)
+
+    def save_values(self, folder: Location) -> Steps[None]:
+        return self.call(self.manager.save_checkpoint(os.fspath(folder)))
+
+    def load_values(self, folder: Location) -> Steps[None]:
+        return self.call(self.manager.load_checkpoint(os.fspath(folder)))
+
+    def _ids(self, partition: str) -> Steps[list[int]]:
+        try:
+            return list((yield self.sampling.survey(partition, [], [], False))[0])
+        except NotFoundError:
+            return []
+
+    def _freeable(self, voided: Sequence[Voided]) -> list[tuple[int, str, Cell]]:
+        """A value that is named by its index has been overwritten in place."""
+        in_place = self.manager._names_values_by_index
+        return [(index, field, cell) for index, field, cell, was_cleared in voided if was_cleared or not in_place]
+
+    def _free(self, partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Steps[None]:
+        for meta in receipts.handles_on(partition, cells):
+            yield from self.call(self.manager.clear_data(meta))
+
+    def _try_to_free(self, partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Steps[None]:
+        """This must not change the outcome of a put."""
+        try:
+            yield from self._free(partition, cells)
+        except Exception as error:
+            logger.warning("%d unused values stay in the backend: %s", len(cells), error)
+
+
+def _cells_by_field(described: Any) -> dict[str, tuple[int, list[Any]]]:
+    return {name: elsewhere for name, *_, elsewhere in described[4] if elsewhere is not None}
+
+
+def _is_nested(column: Any) -> bool:
+    return getattr(column, "is_nested", False) is True
+
+
+def _batch_of_one(row: dict[str, Any]) -> Any:
+    import torch
+    from tensordict import TensorDict
+
+    columns = {}
+    for field, value in row.items():
+        if not isinstance(field, str):
+            raise TypeError(f"a field name must be a string, not {type(field).__name__}")
+        if _is_nested(value):
+            raise ValueError(f"field {field!r} is a nested tensor; put it in a TensorDict of batch size 1")
+        value = value.tolist() if containers.is_non_tensor(value) else value
+        columns[field] = value[None] if tensors.is_plain(value) else containers.stack_non_tensors([value])
+    return TensorDict._new_unsafe(columns, batch_size=torch.Size([1]))
+
+
+def _select_rows(data: Any, positions: Sequence[int]) -> Any:
+    columns = {field: _handles.pick(_values.rows_of(column), positions) for field, column in _values.columns_of(data)}
+    return _values.batch_of(columns, len(positions))

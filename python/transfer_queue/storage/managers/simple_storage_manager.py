@@ -1,0 +1,32 @@
+"""The built-in store."""
+
+from typing import Any
+
+from headrace._running import run_async
+
+from ... import _checkpoints
+from ..._batch_meta import BatchMeta
+from ..._client_operations import Operations
+from ..._parsing import DataParser
+from .base import StorageManager, StorageManagerFactory
+
+
+@StorageManagerFactory.register("SimpleStorage")
+class AsyncSimpleStorageManager(StorageManager):
+    """A client moves the built-in store's values itself, so these coroutines are only for direct calls."""
+
+    async def put_data(self, data: Any, metadata: BatchMeta, data_parser: DataParser | None = None) -> None:
+        await run_async(Operations(self._controller_link).put(data, metadata, None, data_parser))
+
+    async def get_data(self, metadata: BatchMeta) -> Any:
+        return await run_async(Operations(self._controller_link).get_data(metadata))
+
+    async def clear_data(self, metadata: BatchMeta) -> None:
+        """This removes the rows too."""
+        await run_async(Operations(self._controller_link).clear_samples(metadata))
+
+    async def save_checkpoint(self, checkpoint_dir: str) -> None:
+        await run_async(_checkpoints.save_storage(self._controller_link, checkpoint_dir))
+
+    async def load_checkpoint(self, checkpoint_dir: str) -> None:
+        await run_async(_checkpoints.load_storage(self._controller_link, checkpoint_dir))

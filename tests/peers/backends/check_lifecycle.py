@@ -1,0 +1,133 @@
+"""Who starts a backend's servers, who stops them, and what is said when they are not there."""
+
+import contextlib
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import headrace
+import transfer_queue as tq
+from peers.backends.deployments import NAME, Backend, present, servers_of, settings
+from support.child import say, wait_for_test
+from support.waiting import wait_until
+from transfer_queue import _config
+from transfer_queue.storage.bootstrap import StorageBootstrapProvider
+from transfer_queue.storage.clients import StorageClientFactory
+
+with_servers = pytest.mark.skipif(NAME == "RayStore", reason="it has no servers of its own")
+
+
+@pytest.fixture(autouse=True)
+def closed_afterwards():
+    yield
+    tq.close()
+
+
+def is_gone(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def server_folders():
+    return list(Path(tempfile.gettempdir()).glob("hr*/log"))
+
+
+@with_servers
+def test_a_dead_server_is_an_error_and_close_leaves_nothing():
+    tq.init(settings())
+    tq.kv_put("a", "train", {"x": 1})
+    [server] = servers_of()
+    server.kill()
+    for call in (lambda: tq.kv_batch_get("a", "train"), lambda: tq.kv_put("b", "train", {"x": 2})):
+        with pytest.raises(headrace.UnavailableError, match="check"):
+            call()
+    assert tq.kv_list() == {"train": {"a": {}}}
+    tq.close()
+    assert server_folders() == []
+    assert [child for child in psutil.Process().children(recursive=True) if not is_gone(child)] == []
+
+
+@with_servers
+def test_servers_end_with_a_killed_owner(processes):
+    conf = settings()
+
+    def own():
+        sys.modules["ray"] = None
+        tq.init(conf)
+        say("started")
+        wait_for_test()
+
+    owner = processes.call(own)
+    owner.hear()
+    started, [warden] = psutil.Process(owner.pid).children(recursive=True), psutil.Process(owner.pid).children()
+    assert servers_of(owner.pid)
+    # Ray does this to a worker's children.
+    if NAME == "Yuanrong":
+        warden.kill()
+    owner.crash()
+    wait_until(lambda: all(map(is_gone, started)))
+    assert server_folders() == []
+
+
+@with_servers
+def test_close_clears_its_values_from_a_server_that_it_did_not_start_and_leaves_that_running():
+    conf = settings()
+    with StorageBootstrapProvider.get_provider(NAME)(foreign := _config.over_defaults(conf)):
+        [server] = servers_of()
+        for auto_init in (True, False):
+            conf["backend"][NAME]["auto_init"] = auto_init
+            backend = Backend(conf)
+            other = StorageClientFactory.create(backend.client.config["client_name"], foreign.backend[NAME])
+            other.put(["theirs"], ["kept"])
+            tq.kv_put("a", "train", {"x": 1})
+            assert backend.count() == 1
+            tq.close()
+            assert present(other, [*backend.keys, "theirs"]) == ["theirs"]
+            assert other.get(["theirs"]) == ["kept"]
+            other.close()
+        assert servers_of() == [server]
+    assert is_gone(server)
+
+
+@with_servers
+def test_an_unreachable_server_says_what_to_do():
+    with pytest.raises(headrace.UnavailableError, match=r"start (mooncake_master|one with `dscli start`).*auto_init"):
+        tq.init(settings(auto_init=False))
+    with pytest.raises(AssertionError, match="not initialized"):
+        tq.get_client()
+
+
+@with_servers
+def test_a_server_that_cannot_start_shows_its_output():
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*taken.getsockname())
+        changes = {"worker_args": "--no_such_flag 1"} if NAME == "Yuanrong" else {"master_server_address": address}
+        with pytest.raises(headrace.UnavailableError, match=r"(?s)ended with status.*Its output ends:\n.+"):
+            tq.init(settings(**changes))
+    assert server_folders() == []
+
+
+@pytest.mark.skipif(NAME != "RayStore", reason="only RayStore has an actor")
+def test_the_keeper_ends_with_close_and_its_death_is_an_error():
+    import ray
+
+    def actors():
+        return sorted(named["name"].partition("#")[0] for named in ray.util.list_named_actors(all_namespaces=True))
+
+    tq.init(settings())
+    assert actors() == ["RayObjectRefStorage", "TransferQueueController"]
+    tq.close()
+    wait_until(lambda: actors() == [])
+
+    config = tq.init(settings())
+    tq.kv_put("a", "train", {"x": 1})
+    ray.kill(ray.get_actor(config.backend.RayStore.keeper, "transfer_queue"))
+    wait_until(lambda: actors() == ["TransferQueueController"])
+    with pytest.raises(headrace.UnavailableError, match="has ended"):
+        tq.kv_batch_get("a", "train")

@@ -1,0 +1,64 @@
+"""A small deployment on the backend under test, and a look into that backend through its own API."""
+
+import os
+
+import psutil
+
+import transfer_queue as tq
+from transfer_queue._backends.servers import free_port
+
+NAME = os.environ.get("TQ_TEST_BACKEND")
+MIB = 1 << 20
+TIMEOUT = 6
+SERVER_PROGRAMS = {"MooncakeStore": "mooncake_master", "Yuanrong": "datasystem_worker"}
+
+
+def settings(**changes):
+    ports = [free_port("127.0.0.1") for _ in range(2)]
+    block = {
+        "RayStore": {},
+        "MooncakeStore": {
+            "master_server_address": f"127.0.0.1:{ports[0]}",
+            "metadata_server": "P2PHANDSHAKE",
+            "global_segment_size": 64 * MIB,
+            "local_buffer_size": 16 * MIB,
+        },
+        "Yuanrong": {"worker_port": ports[0], "metastore_port": ports[1], "worker_args": "--shared_memory_size_mb 128"},
+    }[NAME]
+    backend = {"storage_backend": NAME, NAME: {**block, "timeout": TIMEOUT, **changes}}
+    return {"controller": {"polling_mode": True}, "backend": backend}
+
+
+def servers_of(pid=None):
+    return [child for child in psutil.Process(pid).children(recursive=True) if child.name() == SERVER_PROGRAMS[NAME]]
+
+
+class Backend:
+    """Notes the keys that this process writes, since not every backend can list its own."""
+
+    def __init__(self, conf):
+        self.config, self.keys = tq.init(conf), []
+        self.client = tq.get_client().storage_manager.storage_client
+        put = self.client.put
+        self.client.put = lambda keys, values: self.keys.extend(keys) or put(keys, values)
+
+    def count(self):
+        return len(present(self.client, self.keys))
+
+    def evict(self):
+        self.client.clear(self.keys)
+
+
+def present(client, keys):
+    if not keys:
+        return []
+    store = client._connection()
+    if NAME == "RayStore":
+        import ray
+
+        found = [reference is not None for reference in ray.get(store._keeper.find.remote(keys))]
+    elif NAME == "MooncakeStore":
+        found = [answer == 1 for answer in store.store.batch_is_exist(keys)]
+    else:
+        found = store.store.exist(keys)
+    return [key for key, is_there in zip(keys, found, strict=True) if is_there]

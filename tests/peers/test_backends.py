@@ -1,0 +1,39 @@
+"""RayStore, MooncakeStore and Yuanrong, with their real servers. Each has a process of its own, as its library does."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from peers.isolation import LAUNCHER, execute, loopback_only
+from support.waiting import in_background
+
+BACKENDS = ["RayStore", "MooncakeStore", "Yuanrong"]
+SECONDS_MAX = 600
+pytestmark = pytest.mark.timeout(2 * SECONDS_MAX)
+
+
+def check(backend):
+    prefix = loopback_only() if backend == "MooncakeStore" else []
+    if prefix is None:
+        pytest.skip("Mooncake listens on all addresses, and this user cannot make a network namespace")
+    files = sorted(map(str, Path(__file__).with_name("backends").glob("check_*.py")))
+    command = [*prefix, sys.executable, LAUNCHER, "pytest", "--tb=short", "-p", "no:cacheprovider", *files]
+    # The name is short because Ray puts Unix sockets far below it.
+    with tempfile.TemporaryDirectory(prefix="", ignore_cleanup_errors=True) as folder:
+        status = execute(command, folder, Path(folder, "log"), SECONDS_MAX, TQ_TEST_BACKEND=backend)
+        return status, Path(folder, "log").read_text(errors="replace")
+
+
+@pytest.fixture(scope="module")
+def runs():
+    """Side by side, since they mostly wait for servers."""
+    return {backend: in_background(check, backend) for backend in BACKENDS}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_backend(runs, backend):
+    status, output = runs[backend].result()
+    print(output[-20000:])
+    assert status == 0
