@@ -25,9 +25,10 @@ impl Header {
         let header: Self = zerocopy::transmute!(bytes);
         ensure!(header.magic == MAGIC, Unavailable, "the peer does not speak Headrace's protocol");
         let (version, length) = (header.version.get(), header.length());
+        // Not `Unavailable`, for which a unit would keep trying, and which a server does not log.
         ensure!(
             version == VERSION,
-            Unavailable,
+            InvalidInput,
             "the peer speaks protocol version {version} and this side version {VERSION}; install the same Headrace on both"
         );
         ensure!(length <= length_max, InvalidInput, "a message of {length} bytes exceeds the limit of {length_max}");
