@@ -50,6 +50,9 @@ impl Sweep {
     pub fn conclusion(&self) -> String {
         match (self.best().map(Run::achieved_rate), self.first_overload()) {
             (None, _) => "kept up with none of the rates".into(),
+            (Some(rate), None) if self.0.iter().any(Run::has_failed) => {
+                format!("kept up with {rate:.0} requests/s, until a run was stopped or had errors")
+            }
             (Some(rate), None) => format!("kept up with {rate:.0} requests/s, and was not saturated"),
             (Some(rate), Some(run)) if run.is_generator_valid() => format!("saturates at {rate:.0} requests/s"),
             (Some(rate), Some(_)) => format!("kept up with {rate:.0} requests/s; beyond that the replay itself lagged"),
