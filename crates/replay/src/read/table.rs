@@ -27,13 +27,14 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
 }
 
-fn bare_names(line: &str, separator: u8) -> Vec<String> {
-    reader(line, separator)
-        .records()
-        .flatten()
-        .take(1)
-        .flat_map(|row| Vec::from_iter(row.iter().map(bare_name)))
-        .collect()
+/// The line's bare names under each separator that it has, if it could be a header. Setting up a reader is slow.
+fn splittings(line: &str) -> impl Iterator<Item = (u8, Vec<String>)> {
+    let has_tokens = bare_name(line).contains("tokens");
+    let separators = SEPARATORS.into_iter().filter(move |separator| has_tokens && line.as_bytes().contains(separator));
+    separators.filter_map(|separator| {
+        let row = reader(line, separator).records().next()?.ok()?;
+        Some((separator, row.iter().map(bare_name).collect()))
+    })
 }
 
 fn position(names: &[String], name: &str) -> Option<usize> {
@@ -49,11 +50,7 @@ fn cell(row: &StringRecord, column: usize) -> &str {
 
 impl Header {
     pub fn find(line: &str) -> Option<Self> {
-        if !line.contains(char::is_alphabetic) {
-            return None;
-        }
-        SEPARATORS.into_iter().find_map(|separator| {
-            let names = bare_names(line, separator);
+        splittings(line).find_map(|(separator, names)| {
             LAYOUTS.into_iter().find_map(|layout| {
                 let [time, prompt, response] = layout.1.map(|name| position(&names, name));
                 Some(Self { layout, separator, columns: [time?, prompt?, response?], names: names.clone() })
@@ -131,8 +128,7 @@ impl Header {
 /// Names the line that comes nearest to a header, and what it lacks.
 pub fn explain_missing_header(lines: &[(usize, &str)]) -> Error {
     let candidates = lines.iter().flat_map(|&(number, line)| {
-        SEPARATORS.into_iter().flat_map(move |separator| {
-            let names = bare_names(line, separator);
+        splittings(line).flat_map(move |(_, names)| {
             LAYOUTS.map(|(format, columns)| {
                 (number, format, Vec::from_iter(columns.into_iter().filter(|name| position(&names, name).is_none())))
             })
