@@ -50,6 +50,6 @@ def flip_bit(file, offset):
         opened.write(bytes([byte ^ 1]))
 
 
-def disk_status(address):
+def unit_status(address):
     [unit] = status(address)["units"]
-    return unit["disk"]
+    return unit

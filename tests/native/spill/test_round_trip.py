@@ -7,7 +7,7 @@ import pytest
 import headrace
 from support.deployments import MIB, used_bytes
 from support.rows import numbered
-from support.spilling import are_intact, bytes_on_disk, disk_status, fill, put_rows, segments, value_of
+from support.spilling import are_intact, bytes_on_disk, fill, put_rows, segments, unit_status, value_of
 from support.waiting import in_threads, wait_until
 
 
@@ -80,7 +80,7 @@ def test_cleared_and_overwritten_cells_give_their_space_back(engine, partition, 
     assert are_intact(partition, kept, 100_000)
 
     partition.remove()
-    wait_until(lambda: segments(folder) == [] and used_bytes(address) == disk_status(address)["used_bytes"] == 0)
+    wait_until(lambda: segments(folder) == [] and used_bytes(address) == unit_status(address)["disk_used_bytes"] == 0)
 
 
 def test_the_rows_that_are_next_for_a_task_are_read_ahead(embed):
@@ -88,10 +88,10 @@ def test_the_rows_that_are_next_for_a_task_are_read_ahead(embed):
     fill(train, numbered(64), MIB)
     train.clear(numbered(64)[32:])
     train.take("task", ["x"], 2).acknowledge()
-    wait_until(lambda: disk_status(address)["read_bytes"] == 4 * MIB)
+    wait_until(lambda: unit_status(address)["disk_read_bytes"] == 4 * MIB)
     with train.take("other", [], 4):
         assert are_intact(train, ["k2", "k3"], MIB)
-    assert disk_status(address)["read_bytes"] == 4 * MIB
+    assert unit_status(address)["disk_read_bytes"] == 4 * MIB
 
 
 def test_readers_racing_with_writers_get_a_whole_value_or_none(transport, partition):
