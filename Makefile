@@ -22,7 +22,8 @@ test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
 	PYTHONPATH=$(abspath $(NEWEST_TENSORDICT)) $(BIN)/python -m pytest tests/native/values tests/drop_in/test_values.py
 
 # Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace, and compares the two.
-test-peers: $(VENV)/has-test build
+# Also runs DeepSpeed on the swap handle, and the real storage backends.
+test-peers: $(VENV)/has-peers build
 	$(BIN)/python tests/peers/run.py
 	$(BIN)/python -m pytest tests/peers
 
@@ -42,7 +43,7 @@ lint: $(VENV)/has-test
 	$(BIN)/mypy
 
 # Downloads all that `test` and `test-peers` need, so that they can then run with no network.
-fetch: $(VENV)/has-build $(VENV)/has-test $(NEWEST_TENSORDICT)
+fetch: $(VENV)/has-build $(VENV)/has-test $(VENV)/has-peers $(NEWEST_TENSORDICT)
 	cargo fetch --locked
 	$(BIN)/python tests/peers/run.py --fetch
 

@@ -80,9 +80,9 @@ def test_a_signal_stops_each_form_cleanly(processes, stop):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=lambda stop: stop.name)
-def test_a_unit_exits_when_its_controller_goes(processes, stop):
+def test_a_unit_exits_when_its_controller_stays_away(processes, stop):
     controller = processes.serve("--controller-only")
-    unit = processes.serve("--join", controller.address, "--memory", "16M", stderr=subprocess.PIPE)
+    unit = processes.serve("--join", controller.address, "--memory", "16M", "--wait", "1", stderr=subprocess.PIPE)
     controller.send_signal(stop)
     assert unit.wait(PATIENCE) == 1
     assert controller.address in unit.stderr.read().decode()

@@ -97,6 +97,7 @@ impl Load {
     pub fn stage(&self, chunk: Chunk, parts: Vec<Bytes>) -> Call<()> {
         let Self { session, staging } = self.clone();
         Call::new(async move {
+            chunk.columns.iter().try_for_each(|column| column.cells.check(chunk.rows.ids.len()))?;
             let stage = Stage { load: staging.request, chunk, stripes: Vec::new() };
             session.store(stage, parts, Duration::ZERO).await.map(drop).map_err(explain_lack_of_room)
         })

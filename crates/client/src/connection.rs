@@ -76,6 +76,11 @@ impl Connection {
         self.exchange(query.into(), drop).await?.into_result()
     }
 
+    /// Fails only if the connection does, and does not retry.
+    pub async fn ask_once(&self, request: &Request) -> Result<Reply> {
+        self.shared.send(request)?.answer().await
+    }
+
     /// For a request that is not answered.
     pub fn tell(&self, request: impl Into<Request>) {
         _ = self.shared.post(UNTRACKED, &request.into());

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use headrace_net::{SILENT_TICKS_MAX, TICK};
 use headrace_protocol::messages::{Query, Stripe, Striped, WrittenColumn};
 use headrace_protocol::{Error, ErrorKind, Result, ensure, error, size};
 
@@ -132,13 +133,16 @@ impl Placing<'_> {
     async fn reserve(&self, load: &Load, index: usize, timeout: Duration) -> Result<Reservation> {
         let (mut units, mut wait, mut is_fresh) = (self.session.recent_units().await?, Duration::ZERO, false);
         loop {
+            let round = Instant::now();
             let could_fit = units.iter().any(|unit| unit.capacity >= load.length);
             let refusal = match self.reserve_among(self.ranked(units, load.length, index), load, wait).await {
                 Ok(reservation) => return Ok(reservation),
                 Err(refusal) => refusal,
             };
             let left = timeout.saturating_sub(self.started.elapsed());
-            if is_fresh && !(refusal.kind() == ErrorKind::StoreFull && could_fit && !left.is_zero()) {
+            // Another round would wait out the same silence again.
+            let met_silence = refusal.kind() == ErrorKind::Unavailable && round.elapsed() >= TICK * SILENT_TICKS_MAX;
+            if met_silence || is_fresh && !(refusal.kind() == ErrorKind::StoreFull && could_fit && !left.is_zero()) {
                 return Err(refusal);
             }
             (units, wait, is_fresh) = (self.session.fetch_units().await?, left.min(WAIT_ON_ONE_UNIT_MAX), true);

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use headrace_net::{Dialer, Inbox, patiently, silence};
+use headrace_net::{Dialer, silence};
 use headrace_protocol::Result;
-use headrace_protocol::limits::REPLY_BYTES_MAX;
 use headrace_protocol::messages::{Heard, Reply, Request, Retry, Service};
 use prost::Message;
 use tokio::sync::{RwLock, RwLockReadGuard};
+
+use crate::connection::Connection;
 
 /// The caller has already waited out the silence, so a controller that is still out of reach gets little more time.
 const DIAL_TIME_MAX: Duration = Duration::from_secs(2);
@@ -58,10 +59,8 @@ impl Change<'_> {
         let &Retrier { name, ref dialer, address, incarnation, .. } = self.retrier;
         let dialing = tokio::time::timeout(DIAL_TIME_MAX, dialer.dial_known(address, incarnation, Service::Controller));
         let socket = dialing.await.map_err(|_| silence())??;
-        socket
-            .send_frame(&Request::from(Retry { name, request: self.request, change: change.encode_to_vec() }))
-            .await?;
-        patiently(Inbox::new(REPLY_BYTES_MAX).next(&socket)).await
+        let retry = Retry { name, request: self.request, change: change.encode_to_vec() };
+        Connection::open(socket, "the controller".into(), None, None).ask_once(&retry.into()).await
     }
 }
 

@@ -53,7 +53,7 @@ impl Session {
         let retrier = socket.peer().map(|_| Retrier::new(dialer.clone(), address, incarnation));
         let controller = Connection::open(socket, name, None, retrier.clone());
         if let Some(retrier) = &retrier {
-            controller.tell(Identify { name: retrier.name, replaces: earlier.map(|earlier| earlier.name) });
+            controller.ask(Identify { name: retrier.name, replaces: earlier.map(|earlier| earlier.name) }).await?;
         }
         *last.lock().unwrap() = retrier;
         Ok(Arc::new(Self {

@@ -123,6 +123,13 @@ impl Client {
         Call::void(raw::introduce(&self.0, units))
     }
 
+    /// The addresses of the units that the controller has now.
+    fn units(&self) -> Call {
+        Call::new(raw::ask(&self.0, Directory {}), |py, directory| {
+            object(py, Vec::from_iter(directory.contacts.into_values().map(|contact| contact.address)))
+        })
+    }
+
     fn ping(&self) -> Call {
         Call::void(raw::ask(&self.0, Directory {}))
     }

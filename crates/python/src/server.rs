@@ -61,6 +61,12 @@ impl Server {
         self.0.address().to_string()
     }
 
+    /// Blocks until the server has stopped or failed, and says why.
+    fn wait(&self, py: Python<'_>) -> PyResult<String> {
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        Ok(py.detach(|| runtime.block_on(self.0.failure()).to_string()))
+    }
+
     fn stop(&self, py: Python<'_>) {
         py.detach(|| self.0.stop());
     }

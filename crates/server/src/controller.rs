@@ -7,7 +7,7 @@ use std::time::Duration;
 use headrace_ledger::Ledger;
 use headrace_net::{Outbox, Socket, random};
 use headrace_protocol::messages::{
-    Contact, Identify, Orders, Release, Reply, Report, Request, RequestBody, Retry, Statistics, Units,
+    Contact, Done, Identify, Orders, Release, Reply, Report, Request, RequestBody, Retry, Statistics, Units,
 };
 use headrace_protocol::{Result, Ticket, UnitId, error, frame};
 use tokio::sync::Notify;
@@ -203,10 +203,11 @@ impl Handler for Controller {
             }
             RequestBody::Identify(Identify { name, replaces }) => {
                 state.retries.identify(ticket.connection, name);
-                let earlier = replaces.and_then(|earlier| state.retries.replace(earlier))?;
-                state.clients.hang_up(earlier);
-                state.ledger.disconnect(earlier);
-                None
+                if let Some(earlier) = replaces.and_then(|earlier| state.retries.replace(earlier)) {
+                    state.clients.hang_up(earlier);
+                    state.ledger.disconnect(earlier);
+                }
+                Some(Done {}.into())
             }
             RequestBody::Heard(heard) => {
                 state.retries.forget(ticket.connection, &heard.requests);

@@ -206,6 +206,7 @@ macro_rules! queries {
 
 queries! {
     Proof => Welcome,
+    Identify => Done,
     Join => Done,
     Directory => Units,
     Publish => Published,

@@ -2,7 +2,7 @@
 
 use super::RequestBody;
 
-/// The first request of a connection. It is not answered.
+/// The first request of a connection. No change is sent before it is answered.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Identify {
     /// Random.
