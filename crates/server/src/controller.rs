@@ -53,7 +53,7 @@ impl State {
     fn retry(&mut self, retry: &Retry) -> Result<Reply> {
         let unserved = || error!(Unavailable, "it was not served");
         match self.retries.recall(retry.name, retry.request)? {
-            (_, Recalled::Answered(reply)) => Ok(reply),
+            (_, Recalled::Answered(reply)) => Ok(*reply),
             (ticket, Recalled::Waiting) => {
                 let withdrawal = Release { request: ticket.request, has_failed: false };
                 self.ledger.handle(Ticket { request: 0, ..ticket }, RequestBody::Release(withdrawal));

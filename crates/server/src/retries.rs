@@ -27,7 +27,7 @@ struct Record {
 }
 
 pub enum Recalled {
-    Answered(Reply),
+    Answered(Box<Reply>),
     Waiting,
     NeverArrived,
 }
@@ -72,7 +72,7 @@ impl Retries {
         let connection = *self.connections.get(&name).ok_or_else(|| error!(Unavailable, "it is too late to ask"))?;
         let record = &self.records[&connection];
         let recalled = match record.replies.get(&request) {
-            Some(Some(reply)) => Recalled::Answered(reply.clone()),
+            Some(Some(reply)) => Recalled::Answered(Box::new(reply.clone())),
             Some(None) => Recalled::Waiting,
             None => {
                 ensure!(!record.is_replaced, Unavailable, "the request did not arrive in time");
