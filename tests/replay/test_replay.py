@@ -1,0 +1,167 @@
+import json
+import signal
+import subprocess
+import time
+from xml.etree import ElementTree
+
+import pytest
+
+import headrace
+from support.deployments import start_cluster, status, used_bytes
+from support.processes import COMMAND, run_command
+from support.traces import replay, write_azure
+from support.waiting import PATIENCE, wait_until
+
+
+@pytest.fixture
+def azure(tmp_path):
+    return write_azure(tmp_path / "azure.csv", 200)
+
+
+def start_replay(processes, *arguments):
+    return processes.start(*COMMAND, "replay", *arguments, "--json", stderr=subprocess.PIPE)
+
+
+def report_of(replaying):
+    output, _ = replaying.communicate(timeout=PATIENCE)
+    return json.loads(output)
+
+
+def listing(address):
+    """`{partition: {key: tag}}`, more quickly than the command tells it."""
+    with headrace.connect(address) as client:
+        return client._native.list(None).wait()
+
+
+def wait_for_second_copy(address):
+    """The warm-up uses only the first copy's partition, so this shows that the clock has started."""
+    wait_until(lambda: len(listing(address)) > 1)
+
+
+def test_the_report_counts_what_was_offered_and_moved(azure):
+    report = replay(azure, "--copies", 3, "--scale-sizes", 2.5, "--workers", 2, duration="0.5s")
+    assert (report["requests"], report["offered"], report["succeeded"]) == (200, 600, 600)
+    assert (report["offered_per_second"], report["bytes"]) == (1200, 600 * 2 * 2300)
+    assert (report["trace"]["format"], report["trace"]["workers"], report["trace"]["seconds"]) == ("Azure", 2, 199)
+    # The last request is not issued before it is due.
+    assert report["elapsed_seconds"] >= 0.5
+    assert report["achieved_per_second"] == pytest.approx(600 / report["elapsed_seconds"])
+
+
+def test_an_overload_is_a_finding_and_its_backlog_counts_as_latency(azure):
+    report = replay(azure, "--copies", 20, duration="1ms")
+    assert (report["kept_up"], report["succeeded"]) == (False, 4000)
+    assert "for a window of 1.00ms" in report["failure_reasons"][0]
+    assert report["latency_ms"]["max"] >= 1000 * report["elapsed_seconds"] - 1.01
+
+
+def test_requests_are_issued_while_the_target_stalls(azure, processes):
+    server = processes.serve("--memory", "16M")
+    replaying = start_replay(processes, azure, "--duration", "2s", "--copies", "2", "--address", server.address)
+    wait_for_second_copy(server.address)
+    server.send_signal(signal.SIGSTOP)
+    time.sleep(0.5)
+    server.send_signal(signal.SIGCONT)
+    report = report_of(replaying)
+    assert report["succeeded"] == 400
+    assert report["backlog_max"] > 20
+
+
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_a_running_deployment_is_left_as_it_was(trace, processes, monkeypatch, transport):
+    monkeypatch.setenv("HEADRACE_TRANSPORT", transport)
+    address = start_cluster(processes, 2, "16M")[0].address
+    with headrace.connect(address) as client:
+        train = client.partition("train")
+        train.put({"x": [b"old"]}, keys=["0"])
+        train.remove()
+        train.put({"x": [b"mine", b"too"]}, keys=["0", "1"])
+        train.take("update", ["x"], rows=1).acknowledge()
+        before = status(address)["partitions"], used_bytes(address)
+
+        assert replay(trace, "--address", address, "--copies", 3)["succeeded"] == 12
+        wait_until(lambda: (status(address)["partitions"], used_bytes(address)) == before)
+        assert train.get(["0", "1"]) == {"x": [b"mine", b"too"]}
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_replay_which_reports_and_cleans_up(azure, address, processes, ending):
+    replaying = start_replay(processes, azure, "--duration", "1s", "--copies", "5000", "--address", address)
+    wait_for_second_copy(address)
+    replaying.send_signal(ending)
+    report = report_of(replaying)
+    assert (replaying.returncode, report["errors"], report["kept_up"]) == (1, 0, False)
+    assert "stopped early" in report["failure_reasons"][0]
+    assert status(address)["partitions"] == {}
+    wait_until(lambda: used_bytes(address) == 0)
+
+
+@pytest.mark.parametrize(("value", "cause"), [(b"tampered", "other bytes"), (b"short", "5 bytes where 8")])
+def test_a_read_of_other_bytes_is_an_error(address, tmp_path, processes, value, cause):
+    call = {"headrace_trace": 1, "deployment": 0, "worker": 0, "duration_us": 0, "partition": "train", "ids": [0]}
+    call["columns"] = [{"field": "\x1b[2J", "bytes": [8]}]
+    calls = [{**call, "operation": "get" if at else "put", "number": at, "start_us": at} for at in range(30)]
+    (tmp_path / "trace").write_text("\n".join(map(json.dumps, calls)))
+    replaying = start_replay(processes, tmp_path / "trace", "--duration", "1.5s", "--address", address)
+    listed = wait_until(lambda: [name for name, rows in listing(address).items() if "0" in rows])
+    with headrace.connect(address) as client:
+        client.partition(listed[0]).put({"\x1b[2J": [value]}, keys=["0"])
+    report = report_of(replaying)
+    assert (replaying.returncode, report["errors"] + report["succeeded"]) == (1, 30)
+    assert report["first_errors"][0].startswith(f'get: field "\\u{{1b}}[2J": read {cause}')
+
+
+def test_a_lost_server_ends_the_replay(azure, processes):
+    server = processes.serve("--memory", "16M")
+    replaying = start_replay(processes, azure, "--duration", "100s", "--copies", "2", "--address", server.address)
+    wait_for_second_copy(server.address)
+    server.crash()
+    report = report_of(replaying)
+    assert (replaying.returncode, report["failure_reasons"][0]) == (1, "the run stopped early: a server was lost")
+    assert server.address in report["first_errors"][0]
+
+
+def test_a_sweep_is_drawn_with_the_name_of_the_trace_as_text(tmp_path):
+    trace, picture = write_azure(tmp_path / "<b>&é\x1b[2J.csv", 20), tmp_path / "out.svg"
+    options = ["--sweep", "--sweep-steps", "3", "--sweep-output", picture]
+    report = replay(trace, *options, duration="200ms")
+    rates = [run["offered_per_second"] for run in report["runs"]]
+    assert (report["requests"], len(set(rates)), rates) == (20, 3, sorted(rates))
+    kept_up = [run["achieved_per_second"] for run in report["runs"] if run["kept_up"]]
+    assert report["best_per_second"] == (kept_up[-1] if kept_up else None)
+
+    texts = [text.text.strip() for text in ElementTree.parse(picture).iterfind(".//{*}text")]
+    assert {"<b>&é\\u{1b}[2J.csv", "offered requests/s", "achieved requests/s"} <= set(texts)
+    printed = run_command("replay", trace, "--duration", "50ms", *options).stdout
+    assert printed.startswith("trace     <b>&é\\u{1b}[2J.csv: Azure, 20 requests")
+
+
+def test_the_text_report_has_the_rates_and_the_latencies(azure):
+    printed = run_command("replay", azure, "--duration", "100ms").stdout
+    for expected in ["offered   2000.0 requests/s", "achieved", "errors    0", "kept up", "scheduled to finished"]:
+        assert expected in printed
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "cause"),
+    [
+        (["--duration", "soon"], 2, "like 10s"),
+        (["--duration", "0s"], 2, "between 1ms"),
+        (["--scale-sizes", "nan"], 2, "above 0"),
+        (["--copies", "0"], 2, "--copies"),
+        (["--sweep", "--sweep-steps", "1"], 2, "--sweep-steps"),
+        (["--sweep", "--sweep-output", "absent/out.svg"], 1, "folder does not exist"),
+        (["--scale-sizes", "1e30", "--memory", "16M"], 1, "the largest storage unit holds 16.0 MiB"),
+        (["absent.trace"], 1, "only Headrace's recordings"),
+    ],
+)
+def test_what_cannot_be_replayed_is_refused_with_its_cause(azure, options, code, cause):
+    finished = run_command("replay", azure, *options, "--json")
+    assert (finished.returncode, finished.stdout) == (code, "")
+    assert cause in finished.stderr
+
+
+def test_a_bad_row_is_named_by_its_file_and_line(azure):
+    azure.write_text(azure.read_text() + "2024-03-02 00:00,many,1\n")
+    finished = run_command("replay", azure)
+    assert finished.stderr == f'headrace: "{azure}": line 202: ContextTokens "many" is not a number\n'
