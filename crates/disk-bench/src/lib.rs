@@ -1,12 +1,33 @@
 //! Measures and tunes Headrace's disk engine.
+#![forbid(unsafe_code)]
+
+mod bench;
+mod grid;
+mod rig;
+mod tune;
+mod worker;
+
+use std::io::{self, Write};
 
 use headrace_protocol::Result;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Measure how fast the disk engine writes or reads in a folder
+    IoBench(bench::Arguments),
+    /// Find the disk engine's best settings, and print them as a configuration
+    IoTune(tune::Arguments),
+}
 
 impl Command {
     pub fn run(self) -> Result<()> {
-        match self {}
+        let report = match self {
+            Self::IoBench(arguments) => bench::run(&arguments),
+            Self::IoTune(arguments) => tune::run(&arguments),
+        };
+        match writeln!(io::stdout(), "{}", report?) {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
+            _ => Ok(()),
+        }
     }
 }

@@ -1,5 +1,6 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
@@ -7,6 +8,8 @@ use rustix::io::Errno;
 
 use crate::ALIGNMENT;
 use crate::fallbacks::{self, Fallbacks};
+
+const VERIFY_STEP_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -62,6 +65,24 @@ impl File {
         Ok(fs::fstat(&self.fd)?.st_size as u64)
     }
 
+    /// Compares the file with `expected` through plain reads, which share no code with the engine. A difference is
+    /// `InvalidData`.
+    pub fn verify(&self, offset: u64, expected: &[u8]) -> io::Result<()> {
+        let twin = std::fs::File::open(path_of(self.as_fd()))?;
+        let mut found = vec![0; expected.len().min(VERIFY_STEP_BYTES)];
+        for (expected, start) in expected.chunks(VERIFY_STEP_BYTES).zip((offset..).step_by(VERIFY_STEP_BYTES)) {
+            let found = &mut found[..expected.len()];
+            twin.read_exact_at(found, start)?;
+            if found != expected {
+                let place = start + found.iter().zip(expected).take_while(|(a, b)| a == b).count() as u64;
+                return Err(io::Error::new(io::ErrorKind::InvalidData, format!("validation failed at byte {place}")));
+            }
+        }
+        // Cached pages would slow the next direct write.
+        _ = fs::fadvise(&twin, 0, None, fs::Advice::DontNeed);
+        Ok(())
+    }
+
     /// What offsets, lengths and addresses must be multiples of.
     pub(crate) fn alignment(&self) -> usize {
         if self.direct_refusal.is_none() { ALIGNMENT } else { 1 }
@@ -79,12 +100,17 @@ impl AsFd for File {
     }
 }
 
-/// Holds even if the file has been renamed or removed. It would grant more than a descriptor for reading does.
+/// Holds even if the file has been renamed or removed.
+fn path_of(fd: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+}
+
+/// Refuses a descriptor for reading, whose path would grant more than it does.
 fn path_for_writing(fd: BorrowedFd<'_>) -> io::Result<PathBuf> {
     if !fs::fcntl_getfl(fd)?.intersects(OFlags::WRONLY | OFlags::RDWR) {
         return Err(Errno::BADF.into());
     }
-    Ok(format!("/proc/self/fd/{}", fd.as_raw_fd()).into())
+    Ok(path_of(fd))
 }
 
 fn make_direct(fd: &OwnedFd) -> Result<(), String> {

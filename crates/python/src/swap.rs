@@ -1,5 +1,12 @@
+//! The native half of `headrace.swap`.
+
+mod locked;
+mod queue;
+mod worker;
+
 use pyo3::prelude::*;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<locked::LockedPages>()?;
+    module.add_class::<queue::SwapQueue>()
 }

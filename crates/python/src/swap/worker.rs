@@ -1,0 +1,87 @@
+//! The thread that runs a handle's transfers in order. It never touches Python.
+
+use std::io;
+use std::ptr::with_exposed_provenance_mut;
+use std::sync::{Arc, Condvar, Mutex, mpsc};
+use std::time::Duration;
+
+use headrace_disk::{Access, Engine, File, Read, Write};
+
+pub struct Transfer {
+    pub file: File,
+    pub access: Access,
+    pub offset: u64,
+    pub address: usize,
+    pub length: usize,
+    pub validate: bool,
+}
+
+#[derive(Default)]
+struct Progress {
+    unfinished: usize,
+    /// In the order of submission.
+    outcomes: Vec<io::Result<()>>,
+}
+
+/// Its thread ends after this is dropped and the last transfer is done.
+pub struct Worker {
+    transfers: mpsc::Sender<Transfer>,
+    progress: Arc<(Mutex<Progress>, Condvar)>,
+}
+
+impl Worker {
+    pub fn start(mut engine: Engine) -> io::Result<Self> {
+        let (transfers, queued) = mpsc::channel();
+        let worker = Self { transfers, progress: Arc::default() };
+        let shared = Arc::clone(&worker.progress);
+        std::thread::Builder::new().name("headrace-swap".into()).spawn(move || {
+            for transfer in queued {
+                let outcome = run(&mut engine, transfer);
+                let mut progress = shared.0.lock().unwrap();
+                progress.unfinished -= 1;
+                progress.outcomes.push(outcome);
+                shared.1.notify_all();
+            }
+        })?;
+        Ok(worker)
+    }
+
+    /// # Safety
+    /// The memory must stay valid until the transfer has finished, and be writable if it is read into.
+    pub unsafe fn submit(&self, transfer: Transfer) {
+        self.progress.0.lock().unwrap().unfinished += 1;
+        self.transfers.send(transfer).expect("the thread lives as long as the sender");
+    }
+
+    /// Whether at most `count` transfers were unfinished within the time.
+    pub fn wait_until_at_most(&self, count: usize, time: Duration) -> bool {
+        let (progress, changed) = &*self.progress;
+        !changed.wait_timeout_while(progress.lock().unwrap(), time, |it| it.unfinished > count).unwrap().1.timed_out()
+    }
+
+    pub fn take_outcomes(&self) -> Vec<io::Result<()>> {
+        std::mem::take(&mut self.progress.0.lock().unwrap().outcomes)
+    }
+}
+
+/// Closes the file too, so that none is open when a wait returns.
+fn run(engine: &mut Engine, Transfer { file, access, offset, address, length, validate }: Transfer) -> io::Result<()> {
+    let (file, start) = (&file, with_exposed_provenance_mut::<u8>(address));
+    // As with torch's own kernels, nothing stops Python from using the tensor meanwhile, which tears the value, or from
+    // freeing its storage, which the caller must not do.
+    let bytes: &[u8] = match access {
+        Access::Read => {
+            // SAFETY: `submit` was promised valid and writable memory.
+            let target = unsafe { std::slice::from_raw_parts_mut(start, length) };
+            engine.read(&mut [Read { file, offset, target }])?;
+            target
+        }
+        Access::Write => {
+            // SAFETY: `submit` was promised valid memory.
+            let source = unsafe { std::slice::from_raw_parts(start, length) };
+            engine.write(&[Write { file, offset, source }])?;
+            source
+        }
+    };
+    if validate { file.verify(offset, bytes) } else { Ok(()) }
+}
