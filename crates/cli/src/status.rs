@@ -1,7 +1,6 @@
-use std::io::{self, Write};
-
 use headrace::Client;
 use headrace::raw::{self, UnitStatus};
+use headrace_observe::output::{print, to_ascii};
 use headrace_protocol::messages::{PartitionSummary, Summary};
 use headrace_protocol::{Result, size};
 use serde_json::{Map, Value, json};
@@ -21,19 +20,7 @@ pub struct Arguments {
 pub fn run(Arguments { address, json }: &Arguments) -> Result<()> {
     let (summary, units) = raw::status(&Client::connect(address).wait()?).wait()?;
     let report = if *json { to_ascii(&as_json(address, &summary, &units)) } else { as_text(address, &summary, &units) };
-    match writeln!(io::stdout(), "{report}") {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
-        _ => Ok(()),
-    }
-}
-
-/// JSON allows raw control and direction marks that could steer a terminal.
-fn to_ascii(value: &Value) -> String {
-    let escape = |unit: u16| match u8::try_from(unit) {
-        Ok(printable @ b' '..=b'~') => char::from(printable).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    value.to_string().encode_utf16().map(escape).collect()
+    print(&report)
 }
 
 fn transport(is_shared: bool) -> &'static str {

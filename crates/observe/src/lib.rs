@@ -1,12 +1,32 @@
-//! Shows what a Headrace deployment is doing.
+//! Shows what a Headrace deployment is doing. The servers only count; all that is here is their client.
+#![forbid(unsafe_code)]
 
+mod doctor;
+mod metrics;
+pub mod output;
+mod snapshot;
+mod top;
+
+pub use doctor::set_installation_check;
 use headrace_protocol::Result;
+pub use metrics::Exporter;
+
+/// Where a controller listens unless it is told otherwise.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7733";
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Watch a deployment's partitions, tasks, rates and memory, and see which stage holds the others up
+    Top(top::Arguments),
+    /// Check what this host allows, and say how to mend what it does not
+    Doctor(doctor::Arguments),
+}
 
 impl Command {
     pub fn run(self) -> Result<()> {
-        match self {}
+        match self {
+            Self::Top(arguments) => top::run(&arguments),
+            Self::Doctor(arguments) => doctor::run(&arguments),
+        }
     }
 }

@@ -1,5 +1,40 @@
 use pyo3::prelude::*;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use crate::arguments::{Any, text};
+use crate::hooks::Fallible;
+
+#[pyclass(frozen, module = "headrace._native")]
+pub struct Exporter(headrace_observe::Exporter);
+
+#[pymethods]
+impl Exporter {
+    #[new]
+    fn new(py: Python<'_>, controller: Any, token: Option<Any>, listen: Any) -> Fallible<Self> {
+        let (controller, listen) = (text("the address", controller)?, text("`metrics`", listen)?);
+        let token = token.map(|token| text("the token", token)).transpose()?;
+        Ok(Self(py.detach(|| headrace_observe::Exporter::start(controller, token, listen))?))
+    }
+
+    #[getter]
+    fn address(&self) -> String {
+        self.0.address().to_string()
+    }
+
+    fn stop(&self, py: Python<'_>) {
+        py.detach(|| self.0.stop());
+    }
+}
+
+fn find_installation_problem() -> Option<(String, String)> {
+    let found = Python::attach(|py| {
+        let module = py.import("headrace._installation")?;
+        let problem: Option<String> = module.call_method0("_find_problem")?.extract()?;
+        Ok::<_, PyErr>(problem.zip(Some(module.getattr("_REMEDY")?.extract()?)))
+    });
+    found.unwrap_or_else(|cause| Some((cause.to_string(), "install Headrace again".into())))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    headrace_observe::set_installation_check(find_installation_problem);
+    module.add_class::<Exporter>()
 }

@@ -1,0 +1,70 @@
+//! Whether the disk engine can take its fast paths.
+
+use std::io;
+use std::path::Path;
+
+use headrace_disk::{ALIGNMENT, Access, Engine, File, Read, Settings, Write};
+use headrace_net::random;
+use headrace_protocol::size;
+use rustix::fs::statfs;
+use rustix::process::{Resource, getrlimit};
+
+use super::Finding;
+
+/// The types of tmpfs and ramfs, as `statfs` gives them.
+const MEMORY_FILE_SYSTEMS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
+
+pub fn io_uring() -> Finding {
+    let remedy = "unset HEADRACE_IO, set the sysctl kernel.io_uring_disabled to 0, and allow io_uring in the container's \
+                  seccomp profile";
+    match Engine::new(Settings::default()).as_ref().map(Engine::uring_refusal) {
+        Ok(None) => Finding::Fine("available".into()),
+        Ok(Some(refusal)) => Finding::warning(format!("disk I/O uses threads instead: {refusal}"), remedy),
+        Err(cause) => Finding::broken(cause, "unset HEADRACE_IO"),
+    }
+}
+
+/// A folder that cannot be used is broken only if the user has named it.
+pub fn direct_io(given: Option<&Path>) -> Finding {
+    let folder = given.map_or_else(std::env::temp_dir, Path::to_owned);
+    let found = examine(&folder).map_err(|cause| format!("cannot write and read a file in {folder:?}: {cause}"));
+    let remedy = "name a folder that exists, has room, and that this user may write to";
+    found.unwrap_or_else(
+        |cause| if given.is_some() { Finding::broken(cause, remedy) } else { Finding::warning(cause, remedy) },
+    )
+}
+
+fn examine(folder: &Path) -> io::Result<Finding> {
+    let system = statfs(folder)?;
+    let refusal = round_trip(folder)?;
+    let free = size::display(system.f_bavail.saturating_mul(system.f_bsize as u64));
+    Ok(match refusal {
+        _ if MEMORY_FILE_SYSTEMS.contains(&(system.f_type as u32)) => Finding::warning(
+            format!("{folder:?} is in memory, so spilling to it frees none"),
+            "use a folder on a local disk",
+        ),
+        Some(refusal) => Finding::warning(
+            format!("I/O in {folder:?} goes through the page cache: {refusal}"),
+            "unset HEADRACE_IO, and use a folder on a local ext4 or XFS disk",
+        ),
+        None => Finding::Fine(format!("works in {folder:?}, which has {free} free")),
+    })
+}
+
+/// Returns why the file was not opened for direct I/O, if it was not.
+fn round_trip(folder: &Path) -> io::Result<Option<String>> {
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < ALIGNMENT as u64) {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let trial = tempfile::Builder::new().prefix("headrace-doctor-").tempfile_in(folder)?;
+    let file = File::open(trial.path(), Access::Write)?;
+    // Without a name, nothing is left behind however this ends.
+    drop(trial);
+    let (mut engine, written, mut read) = (Engine::new(Settings::default())?, random::<ALIGNMENT>(), [0; ALIGNMENT]);
+    engine.write(&[Write { file: &file, offset: 0, source: &written }])?;
+    engine.read(&mut [Read { file: &file, offset: 0, target: &mut read }])?;
+    if read != written {
+        return Err(io::Error::other("the bytes came back changed"));
+    }
+    Ok(file.direct_refusal().map(Into::into))
+}

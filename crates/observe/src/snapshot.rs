@@ -1,0 +1,40 @@
+use std::time::Duration;
+
+use headrace::raw::{self, UnitStatus};
+use headrace::{Call, Client};
+use headrace_protocol::messages::{Inspect, PartitionStatistics, Statistics, Usage};
+use headrace_protocol::{Result, error};
+
+/// For each of a snapshot's two steps. Prometheus gives a scrape 10 s by default.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+/// What the controller and the units say at one moment.
+pub struct Snapshot {
+    /// Its partitions are sorted by name.
+    pub controller: Statistics,
+    /// Sorted by id.
+    pub units: Vec<UnitStatus>,
+}
+
+impl Snapshot {
+    pub fn take(client: &Client) -> Result<Self> {
+        let mut controller = patiently(raw::ask(client, Inspect {}))?;
+        controller.partitions.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(Self { controller, units: patiently(raw::measure_units(client))? })
+    }
+
+    pub fn partition(&self, name: &str) -> Option<&PartitionStatistics> {
+        let partitions = &self.controller.partitions;
+        partitions.binary_search_by(|it| it.name.as_str().cmp(name)).ok().map(|index| &partitions[index])
+    }
+
+    /// The units that have answered.
+    pub fn usages(&self) -> impl Iterator<Item = (&UnitStatus, &Usage)> {
+        self.units.iter().filter_map(|unit| Some((unit, &unit.usage.as_ref().ok()?.0)))
+    }
+}
+
+fn patiently<T: Send + 'static>(mut call: Call<T>) -> Result<T> {
+    let answer = raw::wait_for(&mut call, PATIENCE)?;
+    answer.ok_or_else(|| error!(Unavailable, "the controller has not answered for {PATIENCE:?}"))
+}

@@ -1,0 +1,192 @@
+//! Finds the stage that holds the others up.
+//!
+//! A task that mostly waits lacks either a field or new rows. The controller knows whose consumer last supplied those.
+//! If that task mostly waits too, the search goes on from it. What most of the waiting tasks lead to is the bottleneck.
+
+use std::collections::BTreeMap;
+
+use headrace_protocol::messages::Consumer;
+use headrace_protocol::size;
+
+use super::table::{duration, figure};
+use super::window::{Stage, Window, stages_of};
+
+/// A task that waits for more of the window than this is held up.
+const WAIT_SHARE_MAX: f64 = 0.5;
+/// A longer chain of tasks that wait for each other is a circle.
+const CHAIN_LENGTH_MAX: usize = 32;
+/// A task that has been silent for this long is more likely stuck than slow.
+const LONG_SILENCE_MS: u64 = 5000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Culprit<'a> {
+    Task {
+        partition: &'a str,
+        task: &'a str,
+    },
+    /// Whatever writes the field, which is no known task.
+    Field {
+        partition: &'a str,
+        field: &'a str,
+    },
+    /// Whatever adds rows, which is no known task.
+    Producer {
+        partition: &'a str,
+    },
+    LostCells {
+        partition: &'a str,
+    },
+    /// The rows are there, and the task's own terms pass over them.
+    Selection {
+        partition: &'a str,
+        task: &'a str,
+    },
+    SilentUnit(u32),
+    FullStore,
+}
+
+pub struct Bottleneck<'a> {
+    pub culprit: Culprit<'a>,
+    /// Users' names are quoted and escaped in it.
+    pub reason: String,
+    pub holds_up: Vec<Stage<'a>>,
+}
+
+impl Culprit<'_> {
+    pub fn title(self) -> String {
+        match self {
+            Self::Task { partition, task } | Self::Selection { partition, task } => {
+                format!("task {task:?} of {partition:?}")
+            }
+            Self::Field { partition, field } => format!("the writer of field {field:?} of {partition:?}"),
+            Self::Producer { partition } => format!("the producer of {partition:?}"),
+            Self::LostCells { partition } => format!("lost cells in {partition:?}"),
+            Self::SilentUnit(id) => format!("storage unit {id}"),
+            Self::FullStore => "the store is full".into(),
+        }
+    }
+}
+
+pub fn find(window: Window<'_>) -> Option<Bottleneck<'_>> {
+    let waiting: Vec<_> = window.stages().filter(|&stage| is_held_up(window, stage)).collect();
+    if let Some((culprit, reason)) = blame_storage(window) {
+        return Some(Bottleneck { culprit, reason, holds_up: waiting });
+    }
+    let mut suspects = BTreeMap::new();
+    for stage in waiting {
+        let (culprit, nearest) = trace(window, stage);
+        suspects.entry(culprit).or_insert((nearest, Vec::new())).1.push(stage);
+    }
+    let weight = |stages: &[Stage<'_>]| stages.iter().map(|&stage| window.wait_share(stage)).sum::<f64>();
+    let (culprit, (nearest, holds_up)) =
+        suspects.into_iter().max_by(|(_, a), (_, b)| weight(&a.1).total_cmp(&weight(&b.1)))?;
+    Some(Bottleneck { culprit, reason: explain(window, culprit, nearest), holds_up })
+}
+
+fn is_held_up(window: Window<'_>, stage: Stage<'_>) -> bool {
+    window.wait_share(stage) > WAIT_SHARE_MAX
+}
+
+/// Trouble in storage stops every stage, so it comes before any of them.
+fn blame_storage(window: Window<'_>) -> Option<(Culprit<'_>, String)> {
+    if let Some((id, cause)) = window.now.units.iter().find_map(|unit| Some((unit.id, unit.usage.as_ref().err()?))) {
+        return Some((Culprit::SilentUnit(id), format!("It does not answer: {cause}.")));
+    }
+    let writers: u64 = window.now.usages().map(|(_, usage)| usage.waiting_writers).sum();
+    let largest = window.now.controller.partitions.iter().max_by_key(|it| it.bytes).filter(|_| writers > 0)?;
+    let unfinished = |stage: &Stage<'_>| largest.rows.saturating_sub(stage.task.acknowledged);
+    let keeper = match stages_of(largest).max_by_key(unfinished) {
+        Some(stage) if unfinished(&stage) > 0 => {
+            format!("task {:?} has yet to finish {} of its {} rows", stage.name, unfinished(&stage), largest.rows)
+        }
+        Some(_) => "its tasks are done with its rows, but nobody clears them".into(),
+        None => "no task takes its rows".into(),
+    };
+    let (name, bytes) = (&largest.name, size::display(largest.bytes));
+    Some((Culprit::FullStore, format!("Puts wait for room: {writers}. Partition {name:?} has {bytes}, and {keeper}.")))
+}
+
+/// The culprit, and the waiting task that depends on it directly.
+fn trace<'a>(window: Window<'a>, mut stage: Stage<'a>) -> (Culprit<'a>, Stage<'a>) {
+    // In a circle of waits, it is new rows that would get it going again.
+    let mut spring = None;
+    for _ in 0..CHAIN_LENGTH_MAX {
+        let (lack, supplier) = lack_of(window, stage);
+        let Some(Consumer { partition, task }) = supplier else { return (lack, stage) };
+        if matches!(lack, Culprit::Producer { .. }) && spring.as_ref().is_none_or(|&(first, _)| lack < first) {
+            spring = Some((lack, stage));
+        }
+        match window.stage(partition, task) {
+            Some(next) if is_held_up(window, next) => stage = next,
+            _ => return (Culprit::Task { partition, task }, stage),
+        }
+    }
+    spring.unwrap_or((lack_of(window, stage).0, stage))
+}
+
+/// What a waiting task lacks, and the task that supplies it, if one does.
+fn lack_of<'a>(window: Window<'a>, stage: Stage<'a>) -> (Culprit<'a>, Option<&'a Consumer>) {
+    let Stage { partition: books, name: task, task: counts } = stage;
+    let partition = books.name.as_str();
+    let rows_with = |field: &&String| books.fields.get(*field).map_or(0, |field| field.rows);
+    let scarcest = counts.fields.iter().min_by_key(rows_with).filter(|field| rows_with(field) < books.rows);
+    let has_enough = counts.waiting > 0 && counts.backlog >= counts.wanted_rows.max(1);
+    match scarcest {
+        Some(_) if books.lost_cells > 0 => (Culprit::LostCells { partition }, None),
+        Some(field) => (Culprit::Field { partition, field }, books.fields.get(field).and_then(|it| it.writer.as_ref())),
+        None if has_enough && window.creation_rate(books) == 0.0 => (Culprit::Selection { partition, task }, None),
+        None if books.is_sealed => (Culprit::Task { partition, task }, None),
+        None => (Culprit::Producer { partition }, books.source.as_ref()),
+    }
+}
+
+fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> String {
+    let Stage { partition: books, name, task } = nearest;
+    let need = format!("Task {name:?} needs {} rows and has {}.", task.wanted_rows, task.backlog);
+    match culprit {
+        Culprit::Task { partition, task } => match window.stage(partition, task) {
+            Some(stage) => explain_task(window, stage),
+            None => format!("It supplies what task {name:?} waits for, and has not asked for more rows."),
+        },
+        Culprit::Field { field, .. } => {
+            let lacking = books.rows - books.fields.get(field).map_or(0, |it| it.rows);
+            let holder =
+                stages_of(books).filter(|it| it.name != name && it.task.leased > 0).max_by_key(|it| it.task.leased);
+            let hint = holder.map(|it| format!(" Task {:?} holds {} rows.", it.name, it.task.leased));
+            format!("{lacking} of {} rows lack that field. {need}{}", books.rows, hint.unwrap_or_default())
+        }
+        Culprit::Producer { .. } if !books.exists => format!("Nothing has been put in that partition. {need}"),
+        Culprit::Producer { .. } => match window.creation_rate(books) {
+            0.0 => format!("It has added no rows in {}. {need}", duration(window.seconds())),
+            rate => format!("It adds {} rows/s, and the tasks could take more.", figure(rate)),
+        },
+        Culprit::LostCells { .. } => {
+            format!(
+                "{} cells were lost with their storage unit; write them again or clear their rows.",
+                books.lost_cells
+            )
+        }
+        Culprit::Selection { .. } => {
+            format!("{} rows have its fields, but its filter, groups or sampler make no batch of them.", task.backlog)
+        }
+        Culprit::SilentUnit(_) | Culprit::FullStore => unreachable!("no task's wait leads to storage"),
+    }
+}
+
+fn explain_task(window: Window<'_>, stage: Stage<'_>) -> String {
+    let (task, rate) = (stage.task, window.consumption_rate(stage));
+    let silence = duration(task.silent_ms as f64 / 1000.0);
+    let pace = match task.leased {
+        _ if task.silent_ms < LONG_SILENCE_MS && rate > 0.0 => {
+            format!(
+                "It finishes {} rows/s and waits {:.0}% of the time",
+                figure(rate),
+                100.0 * window.wait_share(stage)
+            )
+        }
+        0 => format!("It has not asked for rows in {silence}"),
+        held => format!("It has held {held} rows for {silence}"),
+    };
+    let set_aside = if task.set_aside > 0 { format!(" It has set {} aside.", task.set_aside) } else { String::new() };
+    format!("{pace}; {} more are ready for it.{set_aside}", task.backlog)
+}

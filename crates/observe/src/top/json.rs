@@ -1,0 +1,88 @@
+//! The report as programs read it.
+
+use headrace::raw::UnitStatus;
+use headrace_protocol::messages::PartitionStatistics;
+use serde_json::{Map, Value, json};
+
+use super::bottleneck::{self, Bottleneck, Culprit};
+use super::window::{Stage, Window, stages_of};
+
+pub fn report(address: &str, window: Window<'_>) -> Value {
+    let controller = &window.now.controller;
+    let partitions = controller.partitions.iter().map(|it| (it.name.clone(), partition(window, it)));
+    let operations = window.operations().map(|(name, it)| {
+        let rates = json!({
+            "succeeded_per_second": it.succeeded,
+            "failed_per_second": it.failed,
+            "rows_per_second": it.rows,
+            "mean_seconds": it.mean_seconds,
+        });
+        (name.to_owned(), rates)
+    });
+    json!({
+        "address": address,
+        "uptime_seconds": controller.uptime_ms as f64 / 1000.0,
+        "window_seconds": window.seconds(),
+        "clients": controller.clients,
+        "bottleneck": bottleneck::find(window).map(verdict),
+        "partitions": Map::from_iter(partitions),
+        "units": Vec::from_iter(window.now.units.iter().map(|it| unit(window, it))),
+        "operations": Map::from_iter(operations),
+    })
+}
+
+fn verdict(Bottleneck { culprit, reason, holds_up }: Bottleneck<'_>) -> Value {
+    let mut verdict = match culprit {
+        Culprit::Task { partition, task } => json!({"kind": "task", "partition": partition, "task": task}),
+        Culprit::Field { partition, field } => json!({"kind": "field", "partition": partition, "field": field}),
+        Culprit::Producer { partition } => json!({"kind": "producer", "partition": partition}),
+        Culprit::LostCells { partition } => json!({"kind": "lost_cells", "partition": partition}),
+        Culprit::Selection { partition, task } => json!({"kind": "selection", "partition": partition, "task": task}),
+        Culprit::SilentUnit(id) => json!({"kind": "silent_unit", "unit": id}),
+        Culprit::FullStore => json!({"kind": "full_store"}),
+    };
+    verdict["reason"] = reason.into();
+    verdict["holds_up"] = holds_up.iter().map(|it| json!({"partition": it.partition.name, "task": it.name})).collect();
+    verdict
+}
+
+fn partition(window: Window<'_>, partition: &PartitionStatistics) -> Value {
+    json!({
+        "exists": partition.exists,
+        "sealed": partition.is_sealed,
+        "rows": partition.rows,
+        "bytes": partition.bytes,
+        "lost_cells": partition.lost_cells,
+        "new_rows_per_second": window.creation_rate(partition),
+        "fields": Map::from_iter(partition.fields.iter().map(|(name, field)| (name.clone(), field.rows.into()))),
+        "tasks": Map::from_iter(stages_of(partition).map(|stage| (stage.name.to_owned(), task(window, stage)))),
+    })
+}
+
+fn task(window: Window<'_>, stage: Stage<'_>) -> Value {
+    json!({
+        "rows_per_second": window.consumption_rate(stage),
+        "backlog": stage.task.backlog,
+        "leased": stage.task.leased,
+        "waiting_requests": stage.task.waiting,
+        "wait_share": window.wait_share(stage),
+        "redelivered": stage.task.redelivered_rows,
+        "set_aside": stage.task.set_aside,
+    })
+}
+
+fn unit(window: Window<'_>, unit: &UnitStatus) -> Value {
+    let usage = unit.usage.as_ref().ok().map(|(usage, _)| usage);
+    let traffic = usage.map(|usage| window.traffic(unit.id, usage));
+    json!({
+        "id": unit.id,
+        "address": unit.address,
+        "budget_bytes": unit.capacity,
+        "used_bytes": usage.map(|it| it.used),
+        "disk_used_bytes": usage.map(|it| it.disk_used),
+        "waiting_writers": usage.map(|it| it.waiting_writers),
+        "written_bytes_per_second": traffic.map(|[written, _]| written),
+        "read_bytes_per_second": traffic.map(|[_, read]| read),
+        "error": unit.usage.as_ref().err().map(ToString::to_string),
+    })
+}

@@ -1,0 +1,92 @@
+//! The report as people read it.
+
+use headrace_protocol::{quote_some, size};
+
+use super::bottleneck::{self, Bottleneck, Culprit};
+use super::table::{Line, Style, duration, figure, name, table};
+use super::window::Window;
+
+pub fn report(address: &str, window: Window<'_>) -> Vec<Line> {
+    let controller = &window.now.controller;
+    let (uptime, seconds) = (duration(controller.uptime_ms as f64 / 1000.0), duration(window.seconds()));
+    let title = format!("headrace at {address}: up {uptime}, {} clients, rates over {seconds}", controller.clients);
+    let bottleneck = bottleneck::find(window);
+    let culprit = bottleneck.as_ref().map(|it| it.culprit);
+    let mut lines = vec![Line::new(Style::Plain, &title), Line::new(Style::Plain, "")];
+    lines.extend(verdict(bottleneck));
+    lines.extend([tasks(window, culprit), partitions(window), units(window), operations(window)].concat());
+    lines
+}
+
+fn verdict(bottleneck: Option<Bottleneck<'_>>) -> Vec<Line> {
+    let Some(Bottleneck { culprit, reason, holds_up }) = bottleneck else {
+        return vec![Line::new(Style::Plain, "No bottleneck: no task spends most of its time waiting.")];
+    };
+    let names: Vec<_> = holds_up.iter().map(|stage| stage.name).collect();
+    let victims = if names.is_empty() { String::new() } else { format!(", which holds up {}", quote_some(&names)) };
+    vec![
+        Line::new(Style::Alert, &format!("Bottleneck: {}{victims}", culprit.title())),
+        Line::new(Style::Plain, &reason),
+    ]
+}
+
+fn alert_if(is_alarming: bool) -> Style {
+    if is_alarming { Style::Alert } else { Style::Plain }
+}
+
+fn tasks(window: Window<'_>, culprit: Option<Culprit<'_>>) -> Vec<Line> {
+    let rows = window.stages().map(|stage| {
+        let (partition, task) = (stage.partition.name.as_str(), stage.task);
+        let row = [
+            name(partition),
+            name(stage.name),
+            figure(window.consumption_rate(stage)),
+            task.backlog.to_string(),
+            task.leased.to_string(),
+            format!("{:.0}%", 100.0 * window.wait_share(stage)),
+            task.redelivered_rows.to_string(),
+            task.set_aside.to_string(),
+        ];
+        (alert_if(culprit == Some(Culprit::Task { partition, task: stage.name })), row)
+    });
+    table(["PARTITION", "TASK", "ROWS/S", "BACKLOG", "HELD", "WAITING", "REDELIVERED", "SET ASIDE"], 2, rows)
+}
+
+fn partitions(window: Window<'_>) -> Vec<Line> {
+    let rows = window.now.controller.partitions.iter().filter(|it| it.exists).map(|it| {
+        let row = [
+            name(&it.name),
+            if it.is_sealed { "sealed" } else { "open" }.into(),
+            it.rows.to_string(),
+            figure(window.creation_rate(it)),
+            it.fields.len().to_string(),
+            size::display(it.bytes),
+            it.lost_cells.to_string(),
+        ];
+        (alert_if(it.lost_cells > 0), row)
+    });
+    table(["PARTITION", "STATE", "ROWS", "NEW/S", "FIELDS", "SIZE", "LOST CELLS"], 2, rows)
+}
+
+fn units(window: Window<'_>) -> Vec<Line> {
+    let rows = window.now.units.iter().map(|unit| {
+        let (id, address) = (unit.id.to_string(), unit.address.to_string());
+        let Ok((usage, _)) = &unit.usage else {
+            return (Style::Alert, [id, address, "silent".into(), "-".into(), "-".into(), "-".into()]);
+        };
+        let memory = format!("{} / {}", size::display(usage.used), size::display(unit.capacity));
+        let disk = if usage.has_disk { size::display(usage.disk_used) } else { "-".into() };
+        let [written, read] = window.traffic(unit.id, usage).map(|rate| size::display(rate as u64));
+        (alert_if(usage.waiting_writers > 0), [id, address, memory, disk, written, read])
+    });
+    table(["UNIT", "ADDRESS", "MEMORY", "DISK", "IN/S", "OUT/S"], 2, rows)
+}
+
+fn operations(window: Window<'_>) -> Vec<Line> {
+    let rows = window.operations().map(|(operation, it)| {
+        let row =
+            [name(operation), figure(it.succeeded), figure(it.failed), figure(it.rows), duration(it.mean_seconds)];
+        (Style::Plain, row)
+    });
+    table(["OPERATION", "OK/S", "FAILED/S", "ROWS/S", "MEAN"], 1, rows)
+}

@@ -1,0 +1,96 @@
+//! Rates, from two snapshots.
+
+use headrace_protocol::UnitId;
+use headrace_protocol::messages::{OperationStatistics, PartitionStatistics, TaskStatistics, Usage};
+
+use crate::snapshot::Snapshot;
+
+#[derive(Clone, Copy)]
+pub struct Window<'a> {
+    pub before: &'a Snapshot,
+    pub now: &'a Snapshot,
+}
+
+/// A task of a partition.
+#[derive(Clone, Copy)]
+pub struct Stage<'a> {
+    pub partition: &'a PartitionStatistics,
+    pub name: &'a str,
+    pub task: &'a TaskStatistics,
+}
+
+/// The counts are for each second.
+pub struct OperationRates {
+    pub succeeded: f64,
+    pub failed: f64,
+    pub rows: f64,
+    pub mean_seconds: f64,
+}
+
+impl<'a> Window<'a> {
+    pub fn seconds(self) -> f64 {
+        self.now.controller.uptime_ms.saturating_sub(self.before.controller.uptime_ms) as f64 / 1000.0
+    }
+
+    pub fn stages(self) -> impl Iterator<Item = Stage<'a>> {
+        self.now.controller.partitions.iter().flat_map(stages_of)
+    }
+
+    pub fn stage(self, partition: &str, task: &str) -> Option<Stage<'a>> {
+        let partition = self.now.partition(partition)?;
+        partition.tasks.get_key_value(task).map(|(name, task)| Stage { partition, name, task })
+    }
+
+    pub fn creation_rate(self, partition: &PartitionStatistics) -> f64 {
+        self.rate(self.before.partition(&partition.name), partition, |it| it.created_rows)
+    }
+
+    pub fn consumption_rate(self, stage: Stage<'_>) -> f64 {
+        self.rate(self.earlier(stage), stage.task, |it| it.consumed_rows)
+    }
+
+    /// For how much of the window some consumer of the task was waiting for rows.
+    pub fn wait_share(self, stage: Stage<'_>) -> f64 {
+        if self.seconds() == 0.0 {
+            return stage.task.waiting.min(1) as f64;
+        }
+        (self.rate(self.earlier(stage), stage.task, |it| it.total_wait_ms) / 1000.0).min(1.0)
+    }
+
+    /// Bytes each second that clients have written to the unit, and read from it.
+    pub fn traffic(self, unit: UnitId, now: &Usage) -> [f64; 2] {
+        let before =
+            self.before.units.binary_search_by_key(&unit, |it| it.id).ok().map(|it| &self.before.units[it].usage);
+        // What a unit has moved before a silence is not known, and must not all fall into this window.
+        let before = before.map(|usage| usage.as_ref().map_or(now, |(usage, _)| usage));
+        let written = self.rate(before, now, |it| it.shared_written + it.tcp_written);
+        [written, self.rate(before, now, |it| it.shared_read + it.tcp_read)]
+    }
+
+    /// Of the controller's operations that have ended within the window.
+    pub fn operations(self) -> impl Iterator<Item = (&'a str, OperationRates)> {
+        self.now.controller.operations.iter().filter_map(move |(name, now)| {
+            let rate = |read: fn(&OperationStatistics) -> u64| {
+                self.rate(self.before.controller.operations.get(name), now, read)
+            };
+            let (ended, failed, rows) = (rate(|it| it.ended), rate(|it| it.failed), rate(|it| it.rows));
+            let mean_seconds = rate(|it| it.total_micros as u64) / 1e6 / ended;
+            (ended > 0.0)
+                .then_some((name.as_str(), OperationRates { succeeded: ended - failed, failed, rows, mean_seconds }))
+        })
+    }
+
+    fn earlier(self, stage: Stage<'_>) -> Option<&'a TaskStatistics> {
+        self.before.partition(&stage.partition.name)?.tasks.get(stage.name)
+    }
+
+    /// A counter that has fallen has started afresh, as when its partition was removed.
+    fn rate<T>(self, before: Option<&T>, now: &T, read: impl Fn(&T) -> u64) -> f64 {
+        let growth = read(now).checked_sub(before.map_or(0, &read)).unwrap_or(read(now));
+        if self.seconds() == 0.0 { 0.0 } else { growth as f64 / self.seconds() }
+    }
+}
+
+pub fn stages_of(partition: &PartitionStatistics) -> impl Iterator<Item = Stage<'_>> {
+    partition.tasks.iter().map(move |(name, task)| Stage { partition, name, task })
+}
