@@ -1,0 +1,127 @@
+"""Jobs that are stuck in different ways, and whom `headrace top` blames."""
+
+import json
+import signal
+
+import pytest
+
+import headrace
+from support.deployments import MIB, start_cluster, wait_for_takes
+from support.processes import run_command
+from support.waiting import PATIENCE, in_background, wait_until
+
+
+def top(address):
+    finished = run_command("top", address, "--json", "--interval", "0.1")
+    assert finished.returncode == 0, finished.stderr
+    return json.loads(finished.stdout)
+
+
+def verdict(address, waiting):
+    """The culprit, the tasks that it holds up, and the reason."""
+    wait_for_takes(address, waiting)
+    found = top(address)["bottleneck"]
+    return found, [stage["task"] for stage in found.pop("holds_up")], found.pop("reason")
+
+
+def wait(partition, task, fields, rows=2, **options):
+    in_background(partition.take, task, fields, rows, timeout=PATIENCE, **options)
+
+
+@pytest.fixture
+def stages(connect, train):
+    """A chain of three tasks, through which one batch has gone."""
+    stages = {task: connect().partition("train") for task in ["rollout", "reward", "update"]}
+    train.put({"prompt": [1, 2]})
+    for task, needed, written in [("rollout", "prompt", "text"), ("reward", "text", "score")]:
+        with stages[task].take(task, [needed], 2) as batch:
+            batch.put({written: [1, 2]})
+    stages["update"].take("update", ["text", "score"], 2).acknowledge()
+    return stages
+
+
+@pytest.mark.usefixtures("stages")
+def test_nobody_is_blamed_when_nobody_waits(address):
+    assert top(address)["bottleneck"] is None
+
+
+def test_a_stage_is_found_through_those_that_wait_for_it(address, train, stages):
+    train.put({"prompt": [3, 4, 5, 6, 7]})
+    wait(stages["reward"], "reward", ["text"])
+    wait(stages["update"], "update", ["score"])
+    with stages["rollout"].take("rollout", ["prompt"], 2):
+        culprit, held_up, reason = verdict(address, waiting=2)
+    assert (culprit, held_up) == ({"kind": "task", "partition": "train", "task": "rollout"}, ["reward", "update"])
+    assert "has held 2 rows" in reason
+    assert "3 more are ready" in reason
+    assert "has not asked for rows" in verdict(address, waiting=2)[2]
+
+
+def test_the_producer_is_blamed_when_all_wait(address, stages):
+    for task, field in [("rollout", "prompt"), ("reward", "text"), ("update", "score")]:
+        wait(stages[task], task, [field])
+    culprit, held_up, reason = verdict(address, waiting=3)
+    assert (culprit, held_up) == ({"kind": "producer", "partition": "train"}, ["reward", "rollout", "update"])
+    assert "added no rows" in reason
+
+
+def test_a_stage_is_followed_into_another_partition(address, connect):
+    connect().partition("prompts").put({"prompt": [1, 2, 3]})
+    rollout, update = connect(), connect().partition("train")
+    with rollout.partition("prompts").take("rollout", ["prompt"], 1):
+        rollout.partition("train").put({"text": [1]})
+    wait(update, "update", ["text"])
+    assert verdict(address, waiting=1)[0] == {"kind": "task", "partition": "prompts", "task": "rollout"}
+
+
+def test_tasks_that_wait_for_each_other(address, connect):
+    rollout, update = connect(), connect()
+    wait(rollout.partition("weights"), "rollout", ["w"])
+    wait(update.partition("train"), "update", ["text"])
+    wait_for_takes(address, 2)
+    rollout.partition("train").put({"text": [1]})
+    update.partition("weights").put({"w": [1]})
+    culprit, held_up, reason = verdict(address, waiting=2)
+    assert (culprit, held_up) == ({"kind": "producer", "partition": "train"}, ["update", "rollout"])
+    assert "needs 2 rows and has 1" in reason
+
+
+def test_a_misspelled_field(address, train, connect):
+    train.put({"reward": [1, 2]})
+    wait(connect().partition("train"), "update", ["rewards"])
+    culprit, _, reason = verdict(address, waiting=1)
+    assert culprit == {"kind": "field", "partition": "train", "field": "rewards"}
+    assert "2 of 2 rows lack" in reason
+
+
+def test_a_misspelled_partition(address, train):
+    wait(train, "update", ["x"])
+    assert "Nothing has been put" in verdict(address, waiting=1)[2]
+
+
+def test_a_filter_that_passes_nothing(address, train, connect):
+    train.put({"x": [1, 2]}, tags=[{"version": 1}] * 2)
+    wait(connect().partition("train"), "update", ["x"], where={"version": 2})
+    assert verdict(address, waiting=1)[0] == {"kind": "selection", "partition": "train", "task": "update"}
+
+
+def test_a_full_store_names_the_task_that_keeps_the_rows(address, train):
+    train.put({"x": [bytes(5 * MIB)] * 3})
+    train.take("update", ["x"], 1).acknowledge()
+    in_background(train.put, {"x": [bytes(5 * MIB)]}, timeout=PATIENCE)
+    found = wait_until(lambda: top(address)["bottleneck"])
+    assert found["kind"] == "full_store"
+    assert 'task "update" has yet to finish 2 of its 3 rows' in found["reason"]
+
+
+def test_a_silent_unit_and_then_its_lost_cells(processes):
+    controller, [unit] = start_cluster(processes, units=1, memory=16 * MIB)
+    with headrace.connect(controller.address) as client:
+        client.partition("train").put({"x": [1, 2]})
+        unit.send_signal(signal.SIGSTOP)
+        report = top(controller.address)
+        assert (report["bottleneck"]["kind"], report["units"][0]["used_bytes"]) == ("silent_unit", None)
+        unit.crash()
+        wait_until(lambda: top(controller.address)["units"] == [])
+        wait(client.partition("train"), "update", ["x"])
+        assert verdict(controller.address, waiting=1)[0] == {"kind": "lost_cells", "partition": "train"}
