@@ -65,6 +65,30 @@ def test_the_producer_is_blamed_when_all_wait(address, stages):
     assert "added no rows" in reason
 
 
+@pytest.mark.parametrize(("slow", "held_up"), [("reward", ["update"]), ("update", [])])
+def test_a_slow_stage_comes_before_the_producer_that_others_wait_for(address, train, stages, slow, held_up):
+    train.put({"prompt": [1] * 6})
+    with stages["rollout"].take("rollout", ["prompt"], 6) as batch:
+        batch.put({"text": [1] * 6})
+    wait(stages["rollout"], "rollout", ["prompt"])
+    if slow == "update":
+        with stages["reward"].take("reward", ["text"], 6) as batch:
+            batch.put({"score": [1] * 6})
+    needs = {"reward": ["text"], "update": ["score"]}
+    with stages[slow].take(slow, needs.pop(slow), 2):
+        [(other, fields)] = needs.items()
+        wait(stages[other], other, fields)
+        assert verdict(address, waiting=2)[:2] == ({"kind": "task", "partition": "train", "task": slow}, held_up)
+
+
+def test_a_growing_backlog_is_found_though_nobody_waits(address, train):
+    train.put({"x": [1]})
+    train.take("update", ["x"], 1).acknowledge()
+    watching = in_background(top, address)
+    wait_until(lambda: train.put({"x": [1, 2]}) or watching.done())
+    assert watching.result()["bottleneck"]["task"] == "update"
+
+
 def test_a_stage_is_followed_into_another_partition(address, connect):
     connect().partition("prompts").put({"prompt": [1, 2, 3]})
     rollout, update = connect(), connect().partition("train")

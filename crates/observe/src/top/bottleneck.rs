@@ -1,7 +1,8 @@
 //! Finds the stage that holds the others up.
 //!
 //! A task that mostly waits lacks either a field or new rows. The controller knows whose consumer last supplied those.
-//! If that task mostly waits too, the search goes on from it. What most of the waiting tasks lead to is the bottleneck.
+//! If that task mostly waits too, the search goes on from it. What most of the waiting tasks lead to is the bottleneck,
+//! but a producer is that only if every task keeps up with it.
 
 use std::collections::BTreeMap;
 
@@ -77,10 +78,31 @@ pub fn find(window: Window<'_>) -> Option<Bottleneck<'_>> {
         let (culprit, nearest) = trace(window, stage);
         suspects.entry(culprit).or_insert((nearest, Vec::new())).1.push(stage);
     }
+    let is_producer = |culprit: &Culprit<'_>| matches!(culprit, Culprit::Producer { .. });
     let weight = |stages: &[Stage<'_>]| stages.iter().map(|&stage| window.wait_share(stage)).sum::<f64>();
-    let (culprit, (nearest, holds_up)) =
-        suspects.into_iter().max_by(|(_, a), (_, b)| weight(&a.1).total_cmp(&weight(&b.1)))?;
+    let chief = suspects.into_iter().max_by(|(a, (_, behind_a)), (b, (_, behind_b))| {
+        is_producer(b).cmp(&is_producer(a)).then(weight(behind_a).total_cmp(&weight(behind_b)))
+    });
+    // A faster producer would only add to the backlog of a task that cannot keep up.
+    if chief.as_ref().is_none_or(|(culprit, _)| is_producer(culprit))
+        && let Some(stage) = find_laggard(window, chief.is_some())
+    {
+        let culprit = Culprit::Task { partition: &stage.partition.name, task: stage.name };
+        return Some(Bottleneck { culprit, reason: explain_task(window, stage), holds_up: Vec::new() });
+    }
+    let (culprit, (nearest, holds_up)) = chief?;
     Some(Bottleneck { culprit, reason: explain(window, culprit, nearest), holds_up })
+}
+
+/// A task that falls behind although none waits for it, as the last one can. A producer that is kept from running
+/// ahead hides the growth of its backlog, so while others wait for rows, it is enough that it is busy and has one.
+fn find_laggard(window: Window<'_>, are_rows_awaited: bool) -> Option<Stage<'_>> {
+    let is_behind = |&stage: &Stage<'_>| {
+        let (batch, is_busy) =
+            (stage.task.wanted_rows.max(1), stage.task.leased > 0 || window.consumption_rate(stage) > 0.0);
+        window.backlog_growth(stage) > batch || (are_rows_awaited && is_busy && stage.task.backlog >= batch)
+    };
+    window.stages().filter(|&stage| !is_held_up(window, stage)).filter(is_behind).max_by_key(|stage| stage.task.backlog)
 }
 
 fn is_held_up(window: Window<'_>, stage: Stage<'_>) -> bool {

@@ -49,6 +49,11 @@ impl<'a> Window<'a> {
         self.rate(self.earlier(stage), stage.task, |it| it.consumed_rows)
     }
 
+    /// 0 if it has shrunk, or the task is new.
+    pub fn backlog_growth(self, stage: Stage<'_>) -> u64 {
+        self.earlier(stage).map_or(0, |before| stage.task.backlog.saturating_sub(before.backlog))
+    }
+
     /// For how much of the window some consumer of the task was waiting for rows.
     pub fn wait_share(self, stage: Stage<'_>) -> f64 {
         if self.seconds() == 0.0 {
