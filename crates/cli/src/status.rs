@@ -36,6 +36,9 @@ fn as_json(address: &str, summary: &Summary, units: &[UnitStatus]) -> Value {
             "budget_bytes": capacity,
             "used_bytes": measured.map(|(usage, _)| usage.used),
             "resident_bytes": measured.map(|(usage, _)| usage.resident),
+            "spilled_bytes": measured.map(|(usage, _)| usage.spilled),
+            "disk_used_bytes": measured.map(|(usage, _)| usage.disk_used),
+            "disk_budget_bytes": measured.map(|(usage, _)| usage.disk_capacity),
             "transport": measured.map(|&(_, is_shared)| transport(is_shared)),
             "error": usage.as_ref().err().map(ToString::to_string),
         })
@@ -65,7 +68,12 @@ fn as_text(address: &str, summary: &Summary, units: &[UnitStatus]) -> String {
     lines.extend(units.iter().map(|UnitStatus { id, address, capacity, usage }| match usage {
         Ok((usage, is_shared)) => {
             let [used, budget, resident] = [usage.used, *capacity, usage.resident].map(size::display);
-            format!("unit {id} at {address} ({}): {used} of {budget} used, {resident} resident", transport(*is_shared))
+            let [on_disk, disk_budget] = [usage.disk_used, usage.disk_capacity].map(size::display);
+            let disk = if usage.has_disk { format!(", {on_disk} of {disk_budget} on disk") } else { String::new() };
+            format!(
+                "unit {id} at {address} ({}): {used} of {budget} used, {resident} resident{disk}",
+                transport(*is_shared)
+            )
         }
         Err(error) => format!("unit {id}: {error}"),
     }));
