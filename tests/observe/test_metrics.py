@@ -3,7 +3,7 @@ import signal
 import pytest
 
 import headrace
-from support.deployments import MIB, start_cluster
+from support.deployments import MIB, start_cluster, status
 from support.metrics import exporting, fetch, scrape
 from support.waiting import PATIENCE, in_background, wait_until
 
@@ -71,6 +71,28 @@ def test_bytes_are_counted_by_transport(connect, endpoint, monkeypatch, transpor
     assert sum(sample.value for sample in page.matching(name)) == 5 * 4096
     assert page.value("headrace_unit_used_bytes", tier="memory") >= 4 * 4096
     assert page.by("tier", "headrace_unit_capacity_bytes") == {"memory": 16 * MIB}
+
+
+def test_bytes_are_counted_by_tier(tmp_path):
+    with (
+        headrace.serve("8MiB", spill_dir=tmp_path, disk="64MiB") as server,
+        headrace.connect(server.address) as client,
+        exporting(server.address) as endpoint,
+    ):
+        train = client.partition("train")
+        for key in KEYS:
+            train.put({"x": [bytes(4 * MIB)]}, [key])
+        train.get(["a"])
+        page = scrape(endpoint)
+        [unit] = status(server.address)["units"]
+    assert page.by("tier", "headrace_unit_capacity_bytes") == {"memory": 8 * MIB, "disk": 64 * MIB}
+    assert page.value("tq_storage_ssd_offload_enabled") == 1
+    spilled = page.value("tq_storage_ssd_active_bytes")
+    assert 8 * MIB <= spilled == 4 * MIB * page.value("tq_storage_ssd_active_values")
+    assert spilled <= page.value("headrace_unit_used_bytes", tier="disk")
+    moved = page.by("direction", "headrace_unit_disk_bytes_total")
+    assert (moved["write"] >= spilled, moved["read"]) == (True, 4 * MIB)
+    assert 8 * MIB <= unit["spilled_bytes"] <= unit["disk_used_bytes"] <= unit["disk_budget_bytes"] == 64 * MIB
 
 
 def test_waits_and_redeliveries(train, endpoint):
