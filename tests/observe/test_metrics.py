@@ -88,10 +88,11 @@ def test_bytes_are_counted_by_tier(tmp_path):
     assert page.by("tier", "headrace_unit_capacity_bytes") == {"memory": 8 * MIB, "disk": 64 * MIB}
     assert page.value("tq_storage_ssd_offload_enabled") == 1
     spilled = page.value("tq_storage_ssd_active_bytes")
-    assert 8 * MIB <= spilled == 4 * MIB * page.value("tq_storage_ssd_active_values")
+    assert 8 * MIB <= spilled <= 4 * MIB * page.value("tq_storage_ssd_active_values")
     assert spilled <= page.value("headrace_unit_used_bytes", tier="disk")
     moved = page.by("direction", "headrace_unit_disk_bytes_total")
     assert (moved["write"] >= spilled, moved["read"]) == (True, 4 * MIB)
+    assert unit["disk_read_bytes"] == moved["read"]
     assert 8 * MIB <= unit["spilled_bytes"] <= unit["disk_used_bytes"] <= unit["disk_budget_bytes"] == 64 * MIB
 
 

@@ -39,6 +39,7 @@ fn as_json(address: &str, summary: &Summary, units: &[UnitStatus]) -> Value {
             "spilled_bytes": measured.map(|(usage, _)| usage.spilled),
             "disk_used_bytes": measured.map(|(usage, _)| usage.disk_used),
             "disk_budget_bytes": measured.map(|(usage, _)| usage.disk_capacity),
+            "disk_read_bytes": measured.map(|(usage, _)| usage.disk_read),
             "transport": measured.map(|&(_, is_shared)| transport(is_shared)),
             "error": usage.as_ref().err().map(ToString::to_string),
         })
