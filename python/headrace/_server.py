@@ -23,8 +23,9 @@ def _close_all() -> None:
 class Server:
     """A controller and a storage unit on threads of this process. They never need the GIL. Made by `serve`."""
 
-    def __init__(self, native: _native.Server) -> None:
+    def __init__(self, native: _native.Server, exporter: _native.Exporter | None) -> None:
         self._native = native
+        self._exporter = exporter
         _running.add(self)
 
     @property
@@ -32,8 +33,15 @@ class Server:
         """What to pass to `connect`."""
         return self._native.address
 
+    @property
+    def metrics_address(self) -> str | None:
+        """Where the metrics are served, if they were asked for."""
+        return None if self._exporter is None else self._exporter.address
+
     def close(self) -> None:
         """Stop, and drop all that is stored. In a forked child this does nothing."""
+        if self._exporter is not None:
+            self._exporter.stop()
         self._native.stop()
         _running.discard(self)
 
@@ -63,6 +71,7 @@ def serve(
     disk: int | str | None = None,
     listen: str | None = None,
     advertise: str | None = None,
+    metrics: str | None = None,
     keep_warm: float | None = None,
     token: str | None = None,
 ) -> Server:
@@ -74,6 +83,7 @@ def serve(
         disk: The byte budget of those folders together. The default is 90% of their free space.
         listen: "host:port". The default is a free port on loopback.
         advertise: The host, with or without a port, at which others reach it, if that is not where it listens.
+        metrics: "host:port" at which to serve Prometheus metrics, to anyone who can reach it.
         keep_warm: Seconds for which freed memory is kept for reuse before it goes back to the system; 900 by default.
         token: The secret for TCP clients. The default is `HEADRACE_TOKEN`, or else the user's token file.
     """
@@ -87,7 +97,11 @@ def serve(
         keep_warm=keep_warm,
         token=token,
     )
-    return Server(native)
+    try:
+        return Server(native, None if metrics is None else _native.Exporter(native.address, token, metrics))
+    except BaseException:
+        native.stop()
+        raise
 
 
 def serve_async(
@@ -97,6 +111,7 @@ def serve_async(
     disk: int | str | None = None,
     listen: str | None = None,
     advertise: str | None = None,
+    metrics: str | None = None,
     keep_warm: float | None = None,
     token: str | None = None,
 ) -> Opening[Server]:
@@ -105,7 +120,14 @@ def serve_async(
     async def start() -> Server:
         # It takes about a millisecond, and on another thread a cancelled start would leave a server behind.
         return serve(
-            memory, spill_dir=spill_dir, disk=disk, listen=listen, advertise=advertise, keep_warm=keep_warm, token=token
+            memory,
+            spill_dir=spill_dir,
+            disk=disk,
+            listen=listen,
+            advertise=advertise,
+            metrics=metrics,
+            keep_warm=keep_warm,
+            token=token,
         )
 
     return Opening(start())

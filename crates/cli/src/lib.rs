@@ -9,9 +9,6 @@ use std::ffi::OsString;
 use clap::Parser;
 use tracing_subscriber::filter::LevelFilter;
 
-/// Where a controller listens unless it is told otherwise.
-const DEFAULT_ADDRESS: &str = "127.0.0.1:7733";
-
 /// The data plane for RL post-training.
 #[derive(Parser)]
 #[command(name = "headrace", bin_name = "headrace", version)]
@@ -30,6 +27,8 @@ enum Command {
 
 /// Has the servers in this process write their warnings to stderr, and if `is_verbose` their other news.
 pub fn log_to_stderr(is_verbose: bool) {
+    // Whoever sets the periodic log's interval wants to see it.
+    let is_verbose = is_verbose || std::env::var_os("TQ_PERF_LOG_FLUSH_INTERVAL").is_some();
     let level = if is_verbose { LevelFilter::INFO } else { LevelFilter::WARN };
     _ = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)

@@ -2,11 +2,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use headrace_observe::{DEFAULT_ADDRESS, Exporter};
 use headrace_protocol::{Result, size};
 use headrace_server::{Config, Role, Server, SpillConfig};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{DEFAULT_ADDRESS, log_to_stderr};
+use crate::log_to_stderr;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,6 +26,9 @@ pub struct Arguments {
     /// The byte budget of all spill folders together [default: 90% of their free space]
     #[arg(long, value_name = "SIZE", value_parser = size::parse, requires = "spill_dir")]
     disk: Option<u64>,
+    /// Serve Prometheus metrics at http://HOST:PORT/metrics, to anyone who can reach it
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "join")]
+    metrics: Option<String>,
     /// Run only a storage unit, and join this controller
     #[arg(long, value_name = "HOST:PORT")]
     join: Option<String>,
@@ -40,7 +44,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { listen, advertise, memory, spill_dir, disk, join, wait, controller_only, keep_warm } = arguments;
+    let Arguments { listen, advertise, memory, spill_dir, disk, metrics, join, wait, controller_only, keep_warm } =
+        arguments;
     let defaults = Config::default();
     let (role, default_listen) = match join {
         Some(controller) => (Role::Unit { controller }, defaults.listen.as_str()),
@@ -54,9 +59,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
     log_to_stderr(true);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let server = Server::start(config)?;
+    let exporter = metrics.map(|at| Exporter::start(&server.address().to_string(), None, &at)).transpose()?;
     runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         _ = writeln!(io::stdout(), "listening on {}", server.address());
+        exporter.iter().for_each(|exporter| _ = writeln!(io::stdout(), "metrics on {}", exporter.address()));
         tokio::select! {
             failure = server.failure() => Err(failure),
             _ = interrupt.recv() => Ok(()),

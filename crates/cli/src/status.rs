@@ -1,11 +1,10 @@
 use headrace::Client;
 use headrace::raw::{self, UnitStatus};
+use headrace_observe::DEFAULT_ADDRESS;
 use headrace_observe::output::{print, to_ascii};
 use headrace_protocol::messages::{PartitionSummary, Summary};
 use headrace_protocol::{Result, size};
 use serde_json::{Map, Value, json};
-
-use crate::DEFAULT_ADDRESS;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -1,6 +1,3 @@
-#[path = "trace/mod.rs"]
-mod trace;
-
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -10,8 +7,8 @@ use headrace_net::{Dialer, Token};
 use headrace_protocol::{Error, Result, error};
 use tokio::sync::OnceCell;
 
-use self::trace::Recorder;
 use crate::session::{LastRetrier, Session};
+use crate::trace::Recorder;
 use crate::{Call, Partition, raw};
 
 /// How to connect.

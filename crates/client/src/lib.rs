@@ -39,6 +39,7 @@ mod session;
 mod stripes;
 mod tag;
 mod take;
+mod trace;
 mod unit;
 
 pub use batch::{Batch, Stream};

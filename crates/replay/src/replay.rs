@@ -1,11 +1,11 @@
 //! `headrace replay`, from its arguments to its report.
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use headrace_observe::output::{print, to_ascii};
 use headrace_protocol::{Result, ensure, error};
 
 use crate::arguments::{Arguments, WINDOW_MAX};
@@ -34,13 +34,13 @@ pub async fn replay(arguments: Arguments) -> Result<()> {
     let mut runner = Runner::new(Arc::new(plan), target)?;
     if !arguments.sweep {
         let run = runner.run(setting.load).await?;
-        print(if arguments.json { setting.run_as_json(&run).to_string() } else { setting.run_as_text(&run) })?;
+        print(&if arguments.json { to_ascii(&setting.run_as_json(&run)) } else { setting.run_as_text(&run) })?;
         return verdict(&run);
     }
     let sweep = Sweep::run(&mut runner, setting.load, arguments.sweep_steps.into()).await?;
     let drawn = plot::draw(&sweep, &setting.title()).and_then(|svg| Ok(fs::write(picture, svg)?));
-    print(if arguments.json {
-        setting.sweep_as_json(&sweep, picture).to_string()
+    print(&if arguments.json {
+        to_ascii(&setting.sweep_as_json(&sweep, picture))
     } else {
         setting.sweep_as_text(&sweep, picture)
     })?;
@@ -94,13 +94,6 @@ fn prepare(arguments: &Arguments) -> Result<(Plan, Setting)> {
         },
     };
     Ok((plan, setting))
-}
-
-fn print(report: String) -> Result<()> {
-    match writeln!(io::stdout(), "{report}") {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
-        _ => Ok(()),
-    }
 }
 
 /// Falling behind is a finding, and not a failure.

@@ -4,15 +4,8 @@ const SHOWN_CHARACTERS_MAX: usize = 120;
 
 /// Cuts it short, and escapes what could steer a terminal or is not allowed in XML.
 pub fn printable(text: &str) -> String {
-    let mut shown = String::new();
-    for (position, character) in text.chars().enumerate() {
-        match character {
-            _ if position == SHOWN_CHARACTERS_MAX => return shown + "...",
-            '"' | '\'' | '\\' => shown.push(character),
-            _ => shown.extend(character.escape_debug()),
-        }
-    }
-    shown
+    let end = text.char_indices().nth(SHOWN_CHARACTERS_MAX).map(|(end, _)| end);
+    headrace_observe::output::printable(&text[..end.unwrap_or(text.len())]) + end.map_or("", |_| "...")
 }
 
 pub fn quoted(text: &str) -> String {
