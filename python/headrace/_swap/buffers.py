@@ -1,9 +1,11 @@
 """Tensors and arrays as the row-major bytes that a file holds."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from .. import _device
 from .._codec.tensors import check_storage, has_plain_memory
 from .._errors import InvalidInputError
 from .._native import LockedPages, Memory
@@ -19,7 +21,9 @@ def source_of(buffer: Buffer) -> Memory:
     is_tensor = _check(buffer)
     if _lies_in_order(buffer, is_tensor):
         return _memory(buffer)
-    staged = _staging_for(buffer, is_tensor)
+    if _device.is_on_device(buffer):
+        return _memory(_device.to_host(buffer))
+    staged = _staging_for(buffer)
     _copy(buffer, staged, is_tensor)
     return _memory(staged)
 
@@ -33,7 +37,7 @@ def target_of(buffer: Buffer) -> tuple[Memory, Landing | None]:
         return _memory(buffer), None
     if any(size > 1 and stride == 0 for size, stride in zip(buffer.shape, _strides(buffer), strict=True)):
         raise InvalidInputError("cannot read into a buffer whose elements share memory")
-    staged = _staging_for(buffer, is_tensor)
+    staged = _staging_for(buffer)
     # The caller may point its tensor at other memory before the wait, as ZeRO does with parameters.
     view = buffer.detach() if is_tensor else buffer.view()
     return _memory(staged), lambda: _copy(staged, view, is_tensor)
@@ -105,11 +109,8 @@ def _lies_in_order(buffer: Buffer, is_tensor: bool) -> bool:
     return bool(buffer.flags.c_contiguous)
 
 
-def _staging_for(buffer: Buffer, is_tensor: bool) -> Buffer:
-    if not is_tensor:
-        return sys.modules["numpy"].empty(buffer.shape, buffer.dtype)
-    # Torch keeps pinned blocks for reuse, and they start on a page, so the engine needs no second copy.
-    return sys.modules["torch"].empty(buffer.shape, dtype=buffer.dtype, device="cpu", pin_memory=buffer.is_cuda)
+def _staging_for(buffer: Buffer) -> Buffer:
+    return new_locked(math.prod(buffer.shape), buffer).reshape(buffer.shape)
 
 
 def _copy(source: Buffer, target: Buffer, is_tensor: bool) -> None:
@@ -122,6 +123,7 @@ def _copy(source: Buffer, target: Buffer, is_tensor: bool) -> None:
         if source.itemsize == 1 and not (source.is_neg() or target.is_neg()):
             # Torch cannot copy the dtypes that are narrower than a byte.
             source, target = source.view(torch.uint8), target.view(torch.uint8)
+        # Not `_device.to_device`, whose result would take as much device memory again.
         target.copy_(source)
 
 
