@@ -35,6 +35,11 @@ impl Allocation {
         self.parts.is_empty() && self.pins.is_empty()
     }
 
+    /// Counted from its start.
+    pub fn ranges_in_memory(&self) -> impl Iterator<Item = Range<u64>> {
+        self.parts.iter().map(|(&offset, extent)| offset..offset + length_of(extent))
+    }
+
     /// Notes that the bytes from `offset` on, none of which were in memory, now lie in `extents`.
     pub fn place(&mut self, mut offset: u64, extents: Vec<Range<u64>>) {
         for extent in extents {

@@ -312,7 +312,9 @@ impl Store {
     fn fill(&mut self, id: AllocationId) {
         if let Some(allocation) = self.allocations.get_mut(&id).filter(|allocation| !allocation.is_filled) {
             allocation.is_filled = true;
-            self.disk.iter_mut().for_each(|disk| disk.backlog.add(Slice::new(id, 0..allocation.length)));
+            if let Some(disk) = &mut self.disk {
+                allocation.ranges_in_memory().for_each(|range| disk.backlog.add(Slice::new(id, range)));
+            }
         }
     }
 
