@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use headrace_protocol::messages::{Orders, Publish, Report, Stripe};
-use headrace_protocol::{AllocationId, RangeSet, Result, Slice, UnitId, ensure, error};
+use headrace_protocol::{AllocationId, RangeSet, Result, Slice, Slices, UnitId, ensure, error};
 
 use crate::rows::Cell;
 
@@ -12,7 +12,8 @@ pub struct Units {
     /// For each unit that is live or may come back, the allocations that were published or aborted. Each is settled once, so a publish that
     /// arrives after its writer's death was reported cannot name space that is being reused.
     settled: BTreeMap<UnitId, RangeSet>,
-    away: BTreeSet<UnitId>,
+    /// Those that are lost, with the frees that wait for their return.
+    away: BTreeMap<UnitId, Slices>,
     with_disks: BTreeSet<UnitId>,
     due: BTreeMap<UnitId, Due>,
     last_id: UnitId,
@@ -58,13 +59,12 @@ impl Units {
         !self.with_disks.is_empty()
     }
 
-    /// Orders for it go on, for when it comes back.
     pub fn leave(&mut self, unit: UnitId) {
-        self.away.insert(unit);
+        self.away.entry(unit).or_default();
     }
 
     pub fn come_back(&mut self, unit: UnitId) {
-        self.away.remove(&unit);
+        self.away.remove(&unit).unwrap_or_default().iter().for_each(|slice| self.order_free(unit, slice));
     }
 
     pub fn forget(&mut self, unit: UnitId) {
@@ -75,7 +75,7 @@ impl Units {
     }
 
     pub fn has_lost(&self, cell: &Cell) -> bool {
-        cell.unit != 0 && (!self.settled.contains_key(&cell.unit) || self.away.contains(&cell.unit))
+        cell.unit != 0 && (!self.settled.contains_key(&cell.unit) || self.away.contains_key(&cell.unit))
     }
 
     pub fn check_sealable(&self, publish: &Publish) -> Result<()> {
@@ -84,7 +84,7 @@ impl Units {
     }
 
     fn check_unsettled(&self, unit: UnitId, allocation: AllocationId) -> Result<()> {
-        let settled = self.settled.get(&unit).filter(|_| !self.away.contains(&unit));
+        let settled = self.settled.get(&unit).filter(|_| !self.away.contains_key(&unit));
         let settled = settled.ok_or_else(|| error!(Unavailable, "storage unit {unit} is gone"))?;
         ensure!(is_unsettled(settled, allocation), Unavailable, "the put's space in storage unit {unit} was given up");
         Ok(())
@@ -137,7 +137,9 @@ impl Units {
     }
 
     fn order_free(&mut self, unit: UnitId, slice: Slice) {
-        if self.settled.contains_key(&unit) {
+        if let Some(missed) = self.away.get_mut(&unit) {
+            missed.push(slice);
+        } else if self.settled.contains_key(&unit) {
             self.due.entry(unit).or_default().freed.push(slice);
         }
     }
