@@ -17,7 +17,7 @@ class aio_handle:
     """Runs transfers in the background, in order, without the GIL.
 
     A buffer is a torch tensor on any device, or a NumPy array. Until the wait that follows a transfer, leave its
-    buffer's elements and storage alone. The handle keeps the buffer alive.
+    buffer's elements and storage alone, unless it is a write of one that is not pinned. The handle keeps it alive.
 
     Args:
         block_size: The bytes in one request to the drive.
@@ -175,7 +175,7 @@ class aio_handle:
     def _run(self, request: Request, is_async: bool) -> int:
         transfers = self._transfers()
         with transfers.lock:
-            transfers.submit(request)
+            transfers.submit(request, is_async)
             return 0 if is_async else transfers.wait()
 
 

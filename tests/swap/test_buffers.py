@@ -56,6 +56,14 @@ def test_parameters_and_inference_tensors_can_be_read_into(handle, path):
         assert target.tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
+def test_an_unpinned_source_may_be_changed_and_freed_once_its_write_has_begun(handle, path):
+    source = torch.ones(16 << 20)
+    handle.async_pwrite(source, path)
+    source.zero_().untyped_storage().resize_(0)
+    assert handle.wait() == 1
+    assert numpy.fromfile(path, numpy.float32).sum(dtype=float) == 16 << 20
+
+
 def test_a_pending_write_outlasts_its_tensor_s_memory_being_replaced(handle, path):
     parameter = torch.nn.Parameter(torch.ones(4 << 20))
     handle.async_pwrite(parameter, path)

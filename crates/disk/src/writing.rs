@@ -25,7 +25,10 @@ pub fn extend_files(writes: &[Write<'_>]) -> io::Result<()> {
             let (start, end) = (adjacent[0].offset.max(length), end_of(adjacent[adjacent.len() - 1]));
             if start < end {
                 // Running out of space halfway would otherwise leave the file longer.
-                allocate(file, FallocateFlags::KEEP_SIZE, start, end - start)?;
+                allocate(file, FallocateFlags::KEEP_SIZE, start, end - start).inspect_err(|_| {
+                    // What it did get would keep the disk full.
+                    _ = fallocate(file, FallocateFlags::KEEP_SIZE | FallocateFlags::PUNCH_HOLE, start, end - start);
+                })?;
                 new_length = new_length.max(end);
             }
         }

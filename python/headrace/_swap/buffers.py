@@ -16,10 +16,13 @@ Landing = Callable[[], None]
 """Copies what was read to where it belongs."""
 
 
-def source_of(buffer: Buffer) -> Memory:
-    """The bytes to write. They are a copy if they do not lie in host memory in order."""
+def source_of(buffer: Buffer, is_async: bool) -> Memory:
+    """The bytes to write. They are a copy if they do not lie in host memory in order.
+
+    DeepSpeed is done with an unpinned source when the call returns, so its callers may change or free one at once.
+    """
     is_tensor = _check(buffer)
-    if _lies_in_order(buffer, is_tensor):
+    if _lies_in_order(buffer, is_tensor) and (not is_async or is_pinned(buffer)):
         return _memory(buffer)
     if _device.is_on_device(buffer):
         return _memory(_device.to_host(buffer))

@@ -37,9 +37,9 @@ class Transfers:
         # One for each transfer that has ended since the last wait.
         self._outcomes: list[Exception | None] = []
 
-    def submit(self, request: Request) -> None:
+    def submit(self, request: Request, is_async: bool = False) -> None:
         if request.is_write:
-            memory, landing = buffers.source_of(request.buffer), None
+            memory, landing = buffers.source_of(request.buffer, is_async), None
         else:
             memory, landing = buffers.target_of(request.buffer)
         place = request.place

@@ -1,6 +1,7 @@
 //! The thread that runs a handle's transfers in order. It never touches Python.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::Duration;
@@ -36,7 +37,9 @@ impl Worker {
         let shared = Arc::clone(&worker.progress);
         std::thread::Builder::new().name("headrace-swap".into()).spawn(move || {
             for transfer in queued {
-                let outcome = run(&mut engine, transfer);
+                // A transfer that never ended would keep its caller waiting.
+                let outcome = catch_unwind(AssertUnwindSafe(|| run(&mut engine, transfer)))
+                    .unwrap_or_else(|_| Err(io::Error::other("an internal error")));
                 let mut progress = shared.0.lock().unwrap();
                 progress.unfinished -= 1;
                 progress.outcomes.push(outcome);
