@@ -195,7 +195,7 @@ class Partition:
         await run_async(only(self._streaming.set_aside(task, True)))
 
     def list_lost(self) -> builtins.list[Row]:
-        """The rows that have a cell in a storage unit that is dead or out of reach."""
+        """The rows that have a cell in a storage unit that is dead or out of reach, or one that was found damaged."""
         return run(self._lost(clear=False))
 
     async def list_lost_async(self) -> builtins.list[Row]:

@@ -84,6 +84,10 @@ impl Connection {
     /// For a request that is not answered.
     pub fn tell(&self, request: impl Into<Request>) {
         _ = self.shared.post(UNTRACKED, &request.into());
+        // A unit that was given up on may wake, and has to find its space released. No task is left to send that.
+        if self.shared.state.lock().unwrap().failure.is_some() {
+            self.shared.outbox.flush_now();
+        }
     }
 
     /// For a request that makes the server keep something. It is let go of if this fails or is cancelled.

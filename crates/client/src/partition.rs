@@ -124,7 +124,7 @@ impl Partition {
         self.tell(Ok(self.listing_set_aside(task, true)))
     }
 
-    /// The rows that have a cell in a storage unit that is dead or out of reach.
+    /// The rows that have a cell in a storage unit that is dead or out of reach, or one that was found damaged.
     pub fn list_lost(&self) -> Call<Vec<Row>> {
         self.ask(Ok(ListLost { partition: self.name.clone(), clear: false })).map(|rows| Row::list(&rows))
     }

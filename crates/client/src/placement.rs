@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use headrace_net::{SILENT_TICKS_MAX, TICK};
+use headrace_net::{SILENT_TICKS_MAX, TICK, random};
 use headrace_protocol::messages::{Query, Stripe, Striped, WrittenColumn};
 use headrace_protocol::{Error, ErrorKind, Result, ensure, error, size};
 
@@ -58,7 +58,7 @@ impl Session {
         }
         let is_spread = length > UNSTRIPED_BYTES_MAX && spans_hosts(&units);
         let has_disks = units.iter().any(|unit| unit.disk_capacity > 0);
-        let loads = stripes::cut(request.columns(), parts, stripe_bytes(&units, length, is_spread), has_disks);
+        let loads = stripes::cut(request.columns(), parts, stripe_bytes(&units, length, is_spread));
         if loads.len() > 1 {
             let [needed, room] = [length, room_in(&units)].map(size::display);
             ensure!(length <= room_in(&units), StoreFull, "no room for {needed}: all budgets together are {room}");
@@ -91,14 +91,14 @@ fn stripe_bytes(units: &[Arc<Unit>], length: u64, is_spread: bool) -> u64 {
     spilling.chain(spread).fold(length, u64::min).max(1)
 }
 
-async fn fill(reservation: Reservation, load: Load) -> Result<(Stripe, Hold)> {
+async fn fill(reservation: Reservation, load: Load<'_>) -> Result<(Stripe, Hold)> {
     let (unit, allocation) = reservation.place();
-    Ok((Stripe { first_row: load.first_row, unit, allocation }, reservation.fill(load.parts).await?))
+    Ok((Stripe { first_row: load.rows.start as u64, unit, allocation }, reservation.fill(load.parts).await?))
 }
 
 impl Placing<'_> {
     /// Holds no room while it waits for more, or two puts could each wait for what the other has.
-    async fn at_once(&self, mut loads: Vec<Load>) -> Result<Vec<(Stripe, Hold)>> {
+    async fn at_once(&self, mut loads: Vec<Load<'_>>) -> Result<Vec<(Stripe, Hold)>> {
         if let Some(load) = (loads.len() == 1).then(|| loads.remove(0)) {
             return Ok(vec![fill(self.reserve(&load, 0, self.timeout).await?, load).await?]);
         }
@@ -114,23 +114,43 @@ impl Placing<'_> {
         try_join_all(reservations.into_iter().zip(loads).map(|(reservation, load)| fill(reservation, load))).await
     }
 
-    async fn may_yet_fit(&self, loads: &[Load]) -> Result<bool> {
+    async fn may_yet_fit(&self, loads: &[Load<'_>]) -> Result<bool> {
         let largest = self.session.recent_units().await?.iter().map(|unit| unit.capacity).max().unwrap_or(0);
         Ok(self.started.elapsed() < self.timeout && loads.iter().all(|load| load.length <= largest))
     }
 
-    /// The earlier stripes go to disk to make room for the later ones.
-    async fn in_turn(&self, loads: Vec<Load>) -> Result<Vec<(Stripe, Hold)>> {
-        let placed = stream::iter(loads.into_iter().enumerate()).map(|(index, load)| async move {
-            let (stripe, space) = fill(self.reserve(&load, index, self.timeout).await?, load).await?;
-            space.note_filled();
-            Ok((stripe, space))
-        });
-        placed.buffered(SPILLING_STRIPES_AT_ONCE).try_collect().await
+    /// The earlier stripes go to disk to make room for the later ones. If the disk is full too, all are given up, for
+    /// the same reason as above, and the put starts over once there seems to be room.
+    async fn in_turn(&self, loads: Vec<Load<'_>>) -> Result<Vec<(Stripe, Hold)>> {
+        let length: u64 = loads.iter().map(|load| load.length).sum();
+        loop {
+            let stripes: Vec<_> = loads.iter().enumerate().map(|(index, load)| self.spill(load, index)).collect();
+            let full = match stream::iter(stripes).buffered(SPILLING_STRIPES_AT_ONCE).try_collect().await {
+                Err(full) if full.kind() == ErrorKind::StoreFull => full,
+                outcome => return outcome,
+            };
+            loop {
+                if !self.may_yet_fit(&loads).await? {
+                    return Err(full);
+                }
+                // Puts that were in each other's way must not start over together.
+                tokio::time::sleep(WAIT_ON_ONE_UNIT_MAX * u32::from(random::<1>()[0]) / 128).await;
+                let units = self.session.fetch_units().await?;
+                if units.iter().fold(0, |free, unit| unit.free_bytes().saturating_add(free)) >= length {
+                    break;
+                }
+            }
+        }
+    }
+
+    async fn spill(&self, load: &Load<'_>, index: usize) -> Result<(Stripe, Hold)> {
+        let (stripe, space) = fill(self.reserve(load, index, Duration::ZERO).await?, load.clone()).await?;
+        space.note_filled();
+        Ok((stripe, space))
     }
 
     /// Finds room in the best unit that has any, and else waits for it.
-    async fn reserve(&self, load: &Load, index: usize, timeout: Duration) -> Result<Reservation> {
+    async fn reserve(&self, load: &Load<'_>, index: usize, timeout: Duration) -> Result<Reservation> {
         let (mut units, mut wait, mut is_fresh) = (self.session.recent_units().await?, Duration::ZERO, false);
         loop {
             let round = Instant::now();
@@ -167,7 +187,7 @@ impl Placing<'_> {
     }
 
     /// Waits only on the first unit that is large enough.
-    async fn reserve_among(&self, units: Vec<Arc<Unit>>, load: &Load, mut wait: Duration) -> Result<Reservation> {
+    async fn reserve_among(&self, units: Vec<Arc<Unit>>, load: &Load<'_>, mut wait: Duration) -> Result<Reservation> {
         let mut refusal: Option<Error> = None;
         for unit in units {
             if unit.capacity < load.length && refusal.is_some() {

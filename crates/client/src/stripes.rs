@@ -1,54 +1,50 @@
 //! Cuts a put into stripes of whole rows.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 use headrace_protocol::messages::WrittenColumn;
 
 /// The bytes of one stripe, column after column.
-#[derive(Default)]
-pub struct Load {
-    pub first_row: u64,
+#[derive(Clone)]
+pub struct Load<'a> {
+    columns: &'a [WrittenColumn],
+    pub rows: Range<usize>,
     pub length: u64,
     pub parts: Vec<Bytes>,
+}
+
+impl Load<'_> {
     /// As in a `Reserve`.
-    pub cell_runs: Vec<u64>,
+    pub fn cell_runs(&self) -> Vec<u64> {
+        let columns = self.columns.iter().map(|column| &column.cells.lengths()[self.rows.clone()]);
+        columns.flat_map(|lengths| lengths.chunk_by(u64::eq)).flat_map(|run| [run.len() as u64, run[0]]).collect()
+    }
 }
 
 /// A stripe ends with the row that brings it to `stripe_bytes`, and none is empty. `parts` must match the columns.
-pub fn cut(columns: &[WrittenColumn], parts: Vec<Bytes>, stripe_bytes: u64, lists_cells: bool) -> Vec<Load> {
-    let length = WrittenColumn::total_bytes(columns);
-    if length <= stripe_bytes && !lists_cells {
-        return vec![Load { length, parts, ..Load::default() }];
+pub fn cut(columns: &[WrittenColumn], parts: Vec<Bytes>, stripe_bytes: u64) -> Vec<Load<'_>> {
+    let (length, rows) = (WrittenColumn::total_bytes(columns), columns.first().map_or(0, |column| column.cells.len()));
+    if length <= stripe_bytes {
+        return vec![Load { columns, rows: 0..rows, length, parts }];
     }
-    let mut row_bytes = vec![0; columns.first().map_or(0, |column| column.cells.len())];
-    for column in columns {
-        row_bytes.iter_mut().zip(column.cells.iter()).for_each(|(bytes, cell)| *bytes += cell.length);
-    }
-    let mut loads = vec![Load::default()];
-    for (row, &bytes) in (0..).zip(&row_bytes).filter(|&(_, &bytes)| bytes > 0) {
-        match loads.last_mut() {
-            // A row that is large by itself goes alone, since a unit may have no room for more.
-            Some(last) if last.length == 0 || (last.length < stripe_bytes && bytes <= stripe_bytes) => {
-                last.length += bytes
-            }
-            _ => loads.push(Load { first_row: row, length: bytes, ..Load::default() }),
+    let mut loads = vec![Load { columns, rows: 0..0, length: 0, parts: Vec::new() }];
+    for row in 0..rows {
+        let bytes = columns.iter().map(|column| column.cells.lengths()[row]).sum();
+        // A row that is large by itself goes alone, since a unit may have no room for more.
+        let takes_it =
+            |last: &&mut Load| bytes == 0 || last.length == 0 || (last.length < stripe_bytes && bytes <= stripe_bytes);
+        match loads.last_mut().filter(takes_it) {
+            Some(last) => (last.rows.end, last.length) = (row + 1, last.length + bytes),
+            None => loads.push(Load { columns, rows: row..row + 1, length: bytes, parts: Vec::new() }),
         }
     }
 
-    let ends: Vec<_> = loads[1..].iter().map(|load| load.first_row).chain([row_bytes.len() as u64]).collect();
     let mut parts = VecDeque::from(parts);
     for column in columns {
-        let mut lengths = column.cells.iter().map(|cell| cell.length);
-        for (load, end) in loads.iter_mut().zip(&ends) {
-            let mut wanted = 0;
-            for length in lengths.by_ref().take((end - load.first_row) as usize) {
-                wanted += length as usize;
-                match load.cell_runs.last_chunk_mut() {
-                    Some([count, last]) if *last == length => *count += 1,
-                    _ => load.cell_runs.extend([1, length].into_iter().filter(|_| lists_cells)),
-                }
-            }
+        for load in &mut loads {
+            let mut wanted = column.cells.lengths()[load.rows.clone()].iter().sum::<u64>() as usize;
             while let Some(part) = parts.front_mut().filter(|_| wanted > 0) {
                 let taken = part.split_to(wanted.min(part.len()));
                 wanted -= taken.len();
@@ -79,9 +75,9 @@ mod tests {
     fn each_stripe_has_its_rows_of_every_column() {
         let columns = [column(&[0, 1, 1, 5, 1, 0]), column(&[0, 1, 1, 0, 1, 0])];
         let parts = ["a", "", "bccc", "ccdA", "BD"].map(Bytes::from).to_vec();
-        let loads = cut(&columns, parts, 3, true);
-        let told = loads.iter().map(|it| (it.first_row, it.length, String::from_utf8(it.parts.concat()).unwrap()));
+        let loads = cut(&columns, parts, 3);
+        let told = loads.iter().map(|it| (it.rows.start, it.length, String::from_utf8(it.parts.concat()).unwrap()));
         assert_eq!(told.collect::<Vec<_>>(), [(0, 4, "abAB".into()), (3, 5, "ccccc".into()), (4, 2, "dD".into())]);
-        assert_eq!(loads[0].cell_runs, [1, 0, 2, 1, 1, 0, 2, 1]);
+        assert_eq!(loads[0].cell_runs(), [1, 0, 2, 1, 1, 0, 2, 1]);
     }
 }

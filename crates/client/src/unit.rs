@@ -110,6 +110,11 @@ impl Unit {
         self.stored.store(bytes, Relaxed);
     }
 
+    /// In memory and on disk.
+    pub fn free_bytes(&self) -> u64 {
+        self.capacity.saturating_add(self.disk_capacity).saturating_sub(self.stored.load(Relaxed))
+    }
+
     /// More than 1 if it has spilled.
     pub fn fullness(&self) -> f64 {
         self.stored.load(Relaxed) as f64 / self.capacity.max(1) as f64
@@ -119,11 +124,11 @@ impl Unit {
         self.failed_at.lock().unwrap().is_some_and(|failed_at| failed_at.elapsed() < SUSPICION)
     }
 
-    pub async fn reserve(self: &Arc<Self>, load: &Load, timeout: Duration) -> Result<Reservation> {
+    pub async fn reserve(self: &Arc<Self>, load: &Load<'_>, timeout: Duration) -> Result<Reservation> {
         let (length, timeout_ms) = (load.length, whole_millis(timeout));
         let reserving = async {
             let (control, path) = self.connect().await?;
-            let cell_runs = if self.disk_capacity > 0 { load.cell_runs.clone() } else { Vec::new() };
+            let cell_runs = if self.disk_capacity > 0 { load.cell_runs() } else { Vec::new() };
             let (reserved, hold) = control.hold(Reserve { length, timeout_ms, cell_runs }).await?;
             self.note_stored(reserved.stored);
             Ok(Reservation { unit: Arc::clone(self), path, reserved, length, hold })

@@ -145,13 +145,13 @@ impl Ledger {
     /// The unit's cells stay on the books as lost: reading one fails, and takes pass over its row.
     pub fn lose_unit(&mut self, unit: UnitId) {
         self.shared.units.leave(unit);
-        self.review_losses();
+        self.review_losses(unit);
     }
 
     /// A lost unit is back, with its cells. It has to be given all orders since it was lost.
     pub fn regain_unit(&mut self, unit: UnitId) {
         self.shared.units.come_back(unit);
-        self.review_losses();
+        self.review_losses(unit);
     }
 
     /// A lost unit will not come back.

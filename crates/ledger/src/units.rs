@@ -9,12 +9,14 @@ use crate::rows::Cell;
 
 #[derive(Default)]
 pub struct Units {
-    /// For each unit that is live or may come back, the allocations that were published or aborted. Each is settled once, so a publish that
-    /// arrives after its writer's death was reported cannot name space that is being reused.
+    /// For each unit that is live or may come back, the allocations that were published or aborted. Each is settled
+    /// once, so a publish that arrives after its writer's death was reported cannot name space that is being reused.
     settled: BTreeMap<UnitId, RangeSet>,
     /// Those that are lost, with the frees that wait for their return.
     away: BTreeMap<UnitId, Slices>,
     with_disks: BTreeSet<UnitId>,
+    /// Cells that a reader has found damaged. They are not offered, but can be asked for, in case the disk recovers.
+    damaged: BTreeSet<(UnitId, Slice)>,
     due: BTreeMap<UnitId, Due>,
     last_id: UnitId,
     last_cut: u64,
@@ -78,6 +80,15 @@ impl Units {
         cell.unit != 0 && (!self.settled.contains_key(&cell.unit) || self.away.contains_key(&cell.unit))
     }
 
+    /// Whether that is news.
+    pub fn note_damage(&mut self, cell: &Cell) -> bool {
+        self.damaged.insert((cell.unit, cell.slice))
+    }
+
+    pub fn is_lost_or_damaged(&self, cell: &Cell) -> bool {
+        self.has_lost(cell) || self.damaged.contains(&(cell.unit, cell.slice))
+    }
+
     pub fn check_sealable(&self, publish: &Publish) -> Result<()> {
         publish.check_stripes()?;
         publish.stripes.iter().try_for_each(|stripe| self.check_unsettled(stripe.unit, stripe.allocation))
@@ -99,6 +110,7 @@ impl Units {
     }
 
     pub fn free(&mut self, cell: &Cell) {
+        self.damaged.remove(&(cell.unit, cell.slice));
         if self.held_up_to.get(&cell.unit).is_some_and(|&last| cell.slice.allocation <= last) {
             self.held.push_back((self.last_cut, cell.unit, cell.slice));
         } else {

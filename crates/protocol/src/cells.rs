@@ -129,6 +129,10 @@ impl Cells {
         &self.formats
     }
 
+    pub fn lengths(&self) -> &[u64] {
+        &self.lengths
+    }
+
     pub fn total_bytes(&self) -> u64 {
         self.lengths.iter().fold(0, |total, &length| total.saturating_add(length))
     }

@@ -195,6 +195,27 @@ fn a_large_writer_is_not_overtaken_while_the_disk_makes_room_for_it() {
     assert!(unit.writers.is_empty());
 }
 
+#[test]
+fn a_folder_that_hangs_leaves_workers_to_the_other() {
+    let mut unit = Unit::new(1 << 30, Some(1));
+    let mut hung = 0;
+    for _ in 0..20 {
+        unit.put([100, 100]);
+        assert!(unit.start_job(false));
+        match unit.jobs.last() {
+            Some(Job::Spill(spill)) if spill.place.segment.folder == 0 => hung += 1,
+            _ => unit.finish_job(hung, false),
+        }
+    }
+    assert_eq!(hung, 2);
+}
+
+#[test]
+fn a_reservation_has_to_tell_its_cells() {
+    let refusal = Unit::new(1 << 30, None).store.reserve(Ticket { connection: 1, request: 1 }, 10, &[]).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 48, ..Default::default() })]
 

@@ -7,8 +7,9 @@ import signal
 import pytest
 
 import headrace
-from support.deployments import status, used_bytes
+from support.deployments import MIB, start_cluster, status, used_bytes
 from support.interrupted_changes import CHANGES, proxied
+from support.processes import Processes
 from support.proxied_units import proxied_link, proxied_transfers
 from support.rows import assert_nothing_offered, take_keys
 from support.spilling import are_intact, put_rows
@@ -42,6 +43,20 @@ def a_unit_is_lost_and_regained(silenced):
         assert it.train.list_lost() == []
         assert are_intact(it.train, ["kept"], 1000)
         wait_until(lambda: used_bytes(it.address) == 1000)
+
+
+def a_put_that_gave_up_on_a_unit_leaves_nothing_there():
+    with Processes() as processes:
+        controller, [unit] = start_cluster(processes, units=1, memory=8 * MIB)
+        with headrace.connect(controller.address) as client:
+            train = client.partition("train")
+            put_rows(train, ["before"], 1000)
+            unit.send_signal(signal.SIGSTOP)
+            with pytest.raises(headrace.UnavailableError):
+                put_rows(train, ["during"], MIB)
+            unit.send_signal(signal.SIGCONT)
+            wait_until(lambda: used_bytes(controller.address) == 1000)
+            put_rows(train, ["after"], 7 * MIB, timeout=PATIENCE)
 
 
 def a_unit_is_out_of_one_clients_reach(call):
@@ -81,6 +96,7 @@ SCENARIOS = {
     "a partitioned unit": lambda: a_unit_is_lost_and_regained(partitioned),
     "a take from a silent unit": lambda: a_unit_is_out_of_one_clients_reach(lambda it: take_keys(it, 1, ["x"])),
     "a put to a silent unit": lambda: a_unit_is_out_of_one_clients_reach(lambda it: put_rows(it, ["b"], 1000)),
+    "a put to a paused unit": a_put_that_gave_up_on_a_unit_leaves_nothing_there,
     "a silent controller": the_controller_is_out_of_reach,
     "a long wait": a_long_wait_is_no_silence,
 }

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 import headrace
-from support.deployments import MIB, used_bytes
+from support.deployments import MIB, start_cluster, used_bytes
 from support.processes import COMMAND
-from support.rows import numbered
+from support.rows import numbered, take_keys
 from support.spilling import are_intact, bytes_on_disk, fill, find_on_disk, flip_bit, put_rows, segments, value_of
-from support.waiting import wait_until
+from support.waiting import PATIENCE, in_background, in_threads, wait_until
 
 LENGTH = 100_000
 
@@ -42,13 +42,19 @@ def test_a_flipped_bit_costs_one_row(engine, transport, partition, folder, lengt
     assert are_intact(partition, keys, length)
 
 
-def test_a_take_names_the_damaged_row_and_gives_the_others_back(partition, folder):
+def test_a_take_names_the_damaged_row_and_passes_over_it_from_then_on(partition, folder):
     fill(partition, numbered(80), LENGTH)
     flip_bit(*find_on_disk(folder, value_of("k1", LENGTH)))
     with pytest.raises(headrace.CorruptDataError, match='"k1"'):
         partition.take("task", ["x"], 3)
-    partition.clear(["k1"])
-    assert partition.take("task", ["x"], 3).keys == ["k0", "k2", "k3"]
+    assert take_keys(partition, 3, ["x"]) == ["k0", "k2", "k3"]
+    assert [row.key for row in partition.list_lost()] == ["k1"]
+    with pytest.raises(headrace.DeadlineError, match='1 have lost field "x"') as raised:
+        partition.take("task", ["x"], 80, timeout=0)
+    assert "lack" not in str(raised.value)
+
+    put_rows(partition, ["k1"], LENGTH)
+    assert (take_keys(partition, 1, ["x"]), partition.list_lost()) == (["k1"], [])
 
 
 def test_a_truncated_or_missing_file_costs_only_what_was_in_it(engine, partition, folder):
@@ -120,3 +126,28 @@ def test_a_file_system_that_runs_full_is_named(engine, processes, folder):
         keys = fill_until_refused(train, "No space left")
         assert len(keys) * LENGTH > 7 * MIB
         assert are_intact(train, keys, LENGTH)
+
+
+def test_large_puts_that_fit_only_one_at_a_time_take_turns(embed):
+    _, train = embed(disk="16M")
+
+    def put_and_clear(writer):
+        keys = numbered(56, f"{writer}-")
+        put_rows(train, keys, MIB // 4, timeout=PATIENCE)
+        assert are_intact(train, keys, MIB // 4)
+        train.clear(keys)
+
+    in_threads(3, put_and_clear)
+
+
+def test_a_put_that_waited_for_a_unit_with_a_disk_keeps_its_cells_apart(processes, folder):
+    controller, _ = start_cluster(processes, units=1, memory=2 * MIB)
+    with headrace.connect(controller.address) as client:
+        train = client.partition("train")
+        put_rows(train, ["filler"], 2 * MIB)
+        waiting = in_background(put_rows, train, numbered(100), 10_000)
+        processes.serve("--join", controller.address, "--memory", "2M", "--spill-dir", str(folder))
+        waiting.result(PATIENCE)
+        fill(train, numbered(60, "later"), LENGTH)
+        train.clear(["k50"])
+        assert are_intact(train, [key for key in numbered(100) if key != "k50"], 10_000)

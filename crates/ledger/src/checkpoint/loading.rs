@@ -68,7 +68,7 @@ impl Staging {
         ensure!(is_sound, CorruptData, "the checkpoint's books do not match its rows");
         names.into_iter().try_for_each(|name| check_name("partition", name))?;
         shared.settings.check_room(0, self.tables.values().map(|table| table.rows.len() as u64).sum())?;
-        let is_whole = self.tables.values_mut().all(|table| table.note_losses(&shared.units).is_empty());
+        let is_whole = self.tables.values_mut().all(|table| table.note_losses(&shared.units, None).is_empty());
         ensure!(is_whole, Unavailable, "a storage unit was lost during the load");
         Ok(())
     }
@@ -154,7 +154,7 @@ impl Ledger {
                 .collect::<Vec<_>>()
                 .into_iter()
                 .for_each(|id| table.adopt_cells(id, &mut stored.table));
-            table.note_losses(&self.shared.units);
+            table.note_losses(&self.shared.units, None);
         }
     }
 }

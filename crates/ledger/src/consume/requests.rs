@@ -143,9 +143,12 @@ fn describe_want(want: &Want) -> String {
 }
 
 fn explain_rows(queue: &mut Queue, unmarked: RoaringTreemap, table: &Table) -> Vec<String> {
-    let lacking = queue.rule.fields.iter().filter_map(|name| {
-        let lacking = table.rows.len() as u64 - table.fields.get(name).map_or(0, |field| field.ready.len());
-        (lacking > 0).then(|| format!("{lacking} lack field {name:?}"))
+    let lacking = queue.rule.fields.iter().flat_map(|name| {
+        let (ready, lost) = table.fields.get(name).map_or((0, 0), |field| (field.ready.len(), field.lost_cells()));
+        let lacking = table.rows.len() as u64 - ready - lost;
+        let lost =
+            (lost > 0).then(|| format!("{lost} have lost field {name:?} to a storage failure (see `list_lost`)"));
+        (lacking > 0).then(|| format!("{lacking} lack field {name:?}")).into_iter().chain(lost)
     });
     let mut reasons: Vec<_> = lacking.take(NAMES_SHOWN_MAX).collect();
     let Some(selection) = &mut queue.selection else { return reasons };

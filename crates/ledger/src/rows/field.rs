@@ -38,6 +38,10 @@ impl Field {
         self.declared_axis = Some(axis);
     }
 
+    pub fn lost_cells(&self) -> u64 {
+        self.census.values().map(|&(count, _)| count).sum::<u64>() - self.ready.len()
+    }
+
     pub fn is_nested(&self) -> bool {
         self.was_put_nested || self.census.len() > 1
     }

@@ -47,7 +47,7 @@ impl Census {
 
     pub fn count_losses(&mut self, rows: impl IntoIterator<Item = RowId>, table: &Table, units: &Units) {
         for id in rows {
-            let lost = table.rows[&id].cells().iter().filter(|cell| units.has_lost(cell)).count() as u64;
+            let lost = table.rows[&id].cells().iter().filter(|cell| units.is_lost_or_damaged(cell)).count() as u64;
             let before = if lost == 0 { self.losses.remove(&id) } else { self.losses.insert(id, lost) };
             self.lost_cells = self.lost_cells + lost - before.unwrap_or(0);
         }

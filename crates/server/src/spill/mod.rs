@@ -3,8 +3,11 @@
 mod folder;
 pub mod segment;
 
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use headrace_protocol::{Result, error};
 use headrace_store::Job;
@@ -12,6 +15,8 @@ use headrace_store::Job;
 pub use self::folder::Folders;
 use self::segment::SegmentIo;
 use crate::unit::Unit;
+
+const STOP_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// Each has a buffer, and waits for its own I/O, so several keep a disk busy while they checksum and copy.
 fn worker_count(folders: usize) -> usize {
@@ -40,7 +45,11 @@ impl Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         self.unit.dismiss_workers();
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
+        // One that is stuck in a hung disk is left behind.
+        let started = Instant::now();
+        while !self.threads.iter().all(JoinHandle::is_finished) && started.elapsed() < STOP_TIME_MAX {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 }
 
@@ -49,7 +58,7 @@ fn work(unit: &Unit, folders: &Folders, mut io: SegmentIo, prefers_loads: bool) 
         match job {
             Job::Spill(spill) => {
                 let folder = &folders.paths()[spill.place.segment.folder];
-                let written = io.write(folders.paths(), &unit.arena, &spill);
+                let written = without_panic(|| io.write(folders.paths(), &unit.arena, &spill));
                 let checksums = written.map_err(|cause| format!("cannot spill to {folder:?}: {cause}"));
                 let failure = checksums.as_ref().err().cloned();
                 if unit.change(|state| state.store.finish_spill(spill, checksums)) {
@@ -60,7 +69,7 @@ fn work(unit: &Unit, folders: &Folders, mut io: SegmentIo, prefers_loads: bool) 
                 }
             }
             Job::Load(load) => {
-                let outcome = io.read(folders.paths(), &unit.arena, &load.reads);
+                let outcome = without_panic(|| io.read(folders.paths(), &unit.arena, &load.reads));
                 let outcome = outcome.map_err(|cause| error!(Unavailable, "cannot read spilled cells: {cause}"));
                 unit.change(|state| state.store.finish_load(load, outcome));
             }
@@ -70,4 +79,9 @@ fn work(unit: &Unit, folders: &Folders, mut io: SegmentIo, prefers_loads: bool) 
             }
         }
     }
+}
+
+/// A job that was never handed back would keep its memory, and its client waiting.
+fn without_panic<T>(job: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| Err(io::Error::other("an internal error")))
 }

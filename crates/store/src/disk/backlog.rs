@@ -9,10 +9,9 @@ use headrace_protocol::{AllocationId, RangeSet, Result, Slice, ensure};
 pub struct CellRuns(Box<[(u64, u64)]>);
 
 impl CellRuns {
-    /// `runs` are as in a `Reserve`. Without any, the allocation is one cell.
+    /// `runs` are as in a `Reserve`.
     pub fn new(runs: &[u64], total: u64) -> Result<Self> {
-        let (whole, mut end) = ([1, total], 0u64);
-        let runs = if runs.is_empty() { &whole } else { runs }.as_chunks().0.iter();
+        let (runs, mut end) = (runs.as_chunks().0.iter(), 0u64);
         let runs = runs.filter(|&&[count, length]| count > 0 && length > 0).map(|&[count, length]| {
             end = end.saturating_add(count.saturating_mul(length));
             (end, length)

@@ -11,6 +11,8 @@ use headrace_protocol::{RangeSet, size};
 use crate::allocation::length_of;
 
 pub const DISK_BLOCK_BYTES: u64 = 4096;
+/// With several folders, so that one that hangs or is slow does not take all workers from the others.
+const WRITES_PER_FOLDER_MAX: usize = 2;
 const SEGMENT_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,6 +59,8 @@ struct Folder {
     /// Why the last write failed.
     failure: Option<String>,
     is_resting: bool,
+    /// Those that are under way.
+    writes: usize,
 }
 
 pub struct Segments {
@@ -83,8 +87,12 @@ impl Segments {
 
     /// How much the next write may have.
     pub fn room(&self) -> u64 {
-        let is_usable = self.folders.iter().any(|folder| !folder.is_resting);
+        let is_usable = self.folders.iter().any(|folder| self.is_usable(folder));
         if is_usable { (self.budget - self.held_bytes) / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES } else { 0 }
+    }
+
+    fn is_usable(&self, folder: &Folder) -> bool {
+        !folder.is_resting && (self.folders.len() == 1 || folder.writes < WRITES_PER_FOLDER_MAX)
     }
 
     /// Whether there is room in a folder that works, or soon will be.
@@ -104,7 +112,8 @@ impl Segments {
     pub fn append(&mut self, length: u64) -> Place {
         let (padded, count) = (length.next_multiple_of(DISK_BLOCK_BYTES), self.folders.len());
         let mut turns = (1..=count).map(|step| (self.last_folder + step) % count);
-        let folder = turns.find(|&folder| !self.folders[folder].is_resting).expect("there is room");
+        let folder = turns.find(|&folder| self.is_usable(&self.folders[folder])).expect("there is room");
+        self.folders[folder].writes += 1;
         let fits = |number: &u64| self.by_number.get(number).is_some_and(|it| it.end + padded <= SEGMENT_BYTES);
         let number = self.folders[folder].open.filter(fits).unwrap_or_else(|| {
             self.last_number += 1;
@@ -148,6 +157,7 @@ impl Segments {
     /// Returns whether that is news.
     pub fn note_write(&mut self, folder: usize, failure: Option<String>) -> bool {
         let folder = &mut self.folders[folder];
+        folder.writes -= 1;
         if failure.is_some() {
             (folder.open, folder.is_resting) = (None, true);
         }
