@@ -1,15 +1,14 @@
 """The configuration that `init` takes and returns."""
 
+import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .utils.logging_utils import get_logger
-
 BACKEND = "SimpleStorage"
-
-logger = get_logger(__name__)
+_OFFLOAD_FOLDER = "transfer_queue_ssd_offload"
+_THRESHOLD_BYTES = 1 << 20
 
 
 def over_defaults(conf: Any) -> Any:
@@ -35,13 +34,34 @@ def _check(config: Any) -> None:
         raise ValueError(f"backend.storage_backend must be a name, not {name!r}")
     if config.backend.get(name) is None:
         config.backend[name] = {}
-    offload = config.backend[BACKEND].ssd_offload
-    if offload and offload.enabled:
-        if not offload.path:
-            raise ValueError("ssd_offload is enabled, but has no path")
-        logger.warning("ssd_offload is not available; all values stay in memory")
-    if config.metrics.enabled:
-        logger.warning("metrics are not available; no exporter is started")
+    unit_settings(config.backend[BACKEND])
+    port = config.metrics.port
+    if config.metrics.enabled and (type(port) is not int or not 0 <= port < 1 << 16):
+        raise ValueError(f"metrics.port must be a number from 0 to 65535, not {port!r}")
+
+
+def unit_settings(block: Any) -> dict[str, Any]:
+    """The settings of a server, from a `backend.SimpleStorage` block that may lack any key."""
+    settings, offload = {"memory": block.get("memory")}, block.get("ssd_offload") or {}
+    if not isinstance(offload, Mapping):
+        raise ValueError(f"ssd_offload must be a block of settings, not {offload!r}")
+    if not offload.get("enabled"):
+        return settings
+    if not (path := offload.get("path")):
+        raise ValueError("ssd_offload is enabled, but has no path")
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"ssd_offload.path must be a path, not {path!r}")
+    threshold = _positive("threshold_bytes", offload.get("threshold_bytes", _THRESHOLD_BYTES))
+    if (allocator_threshold := offload.get("glibc_mmap_threshold_bytes")) is not None:
+        _positive("glibc_mmap_threshold_bytes", allocator_threshold)
+    folder = os.path.join(os.path.expanduser(path), _OFFLOAD_FOLDER)
+    return {**settings, "spill_dir": folder, "disk": offload.get("disk"), "eager_bytes": threshold}
+
+
+def _positive(name: str, value: Any) -> int:
+    if type(value) is not int or value <= 0:
+        raise ValueError(f"ssd_offload.{name} must be a positive integer, not {value!r}")
+    return value
 
 
 def has_backend(config: Any) -> bool:

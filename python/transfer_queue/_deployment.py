@@ -9,12 +9,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import headrace
+from headrace import _native
 from headrace._client import ADDRESS_VARIABLE
 
 from . import _config
 from ._backends import starting
 from ._governor import Governor, sampler_from
-from ._server_info import describe_server
+from ._server_info import address_of, describe_server
 from .storage.bootstrap.provider import IS_BORROWED
 from .utils.enum_utils import Role
 
@@ -51,6 +52,12 @@ def find() -> Deployment | None:
     return None
 
 
+def find_on_running_ray() -> Deployment | None:
+    """Unlike `find`, this never starts Ray."""
+    ray = sys.modules.get("ray")
+    return find() if ray is not None and ray.is_initialized() and not os.environ.get(ADDRESS_VARIABLE) else None
+
+
 def find_or_start(conf: Any) -> Deployment:
     """A server at `HEADRACE_ADDRESS` counts as started by the first live process that gives it a configuration."""
     if address := os.environ.get(ADDRESS_VARIABLE):
@@ -82,6 +89,10 @@ def _govern(deployment: Deployment) -> Deployment:
     if governor := Governor.claim(settings.zmq_info, sampler_from(settings.sampler), settings.polling_mode):
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(governor.close)
+            if (metrics := deployment.config.metrics).enabled:
+                exporter = _native.Exporter(address_of(settings.zmq_info), None, f"127.0.0.1:{metrics.port}")
+                cleanup.callback(exporter.stop)
+                metrics.endpoint = exporter.address
             if _config.has_backend(deployment.config):
                 deployment.storage = starting.start(deployment.config, cleanup)
                 starting.export(deployment.config, cleanup)
@@ -91,7 +102,8 @@ def _govern(deployment: Deployment) -> Deployment:
 
 def _embed(config: Any) -> Deployment:
     with contextlib.ExitStack() as cleanup:
-        server = cleanup.enter_context(headrace.serve(config.backend[_config.BACKEND].get("memory")))
+        native = _native.Server("all", **_config.unit_settings(config.backend[_config.BACKEND]))
+        server = cleanup.enter_context(headrace.Server(native, None))
         deployment = _govern(_at(server.address, config))
         if deployment.stop is not None:
             cleanup.callback(deployment.stop)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from headrace import _native
+from headrace._ray.addresses import join_address
 
 from .utils.enum_utils import Role
 
@@ -28,10 +29,6 @@ class ZMQServerInfo:
     def __repr__(self) -> str:
         name = str(self.id).partition(_SECRET_MARK)[0]
         return f"ZMQServerInfo(role={self.role}, id={name}, ip={self.ip}, ports={self.ports})"
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def describe_server(role: Role, address: str, secret: str | None) -> ZMQServerInfo:

@@ -11,10 +11,11 @@ from ._backends.operations import BackendOperations
 from ._batch_meta import BatchMeta
 from ._checkpoints import Location
 from ._client_operations import Operations
+from ._introductions import introduce
 from ._key_operations import Keys, list_keys
 from ._legacy import wiring
 from ._parsing import DataParser
-from ._server_info import ZMQServerInfo, address_of, connect_to, secret_of
+from ._server_info import ZMQServerInfo, connect_to
 from .storage.managers import AsyncSimpleStorageManager, StorageManager, StorageManagerFactory
 from .utils.common import limit_pytorch_auto_parallel_threads
 from .utils.zmq_utils import process_zmq_server_info
@@ -69,8 +70,7 @@ class AsyncTransferQueueClient:
         native = self._native
         manager = StorageManagerFactory.create(_config.BACKEND if is_legacy else manager_type, self._controller, config)
         if isinstance(manager, AsyncSimpleStorageManager):
-            units = _config.unit_infos(config, is_legacy=is_legacy)
-            native.introduce([(address_of(unit), secret_of(unit) or "") for unit in units]).wait()
+            introduce(native, self._controller, _config.unit_infos(config, is_legacy=is_legacy))
             self._operations = (wiring.LegacyOperations if is_legacy else Operations)(native)
             self._operations.sampling.configure(rows_max=config.get("total_storage_size")).wait()
         else:

@@ -27,7 +27,9 @@ backend:
     ssd_offload:
       enabled: false
       path: null
+      # Cells of at least this size go to disk at once; others when memory runs short.
       threshold_bytes: 1048576
+      # Checked, with no effect.
       glibc_mmap_threshold_bytes: 1048576
 
   MooncakeStore:

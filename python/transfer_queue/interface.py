@@ -49,6 +49,9 @@ def init(conf: Any = None) -> Any:
     with _lock:
         if _is_attached():
             return conf
+        # One whose controller was ended by hand still has its other parts.
+        if _owned is not None and _owned.process == os.getpid() and _owned.is_ending():
+            close()
         deployment = _deployment.find_or_start(conf)
         if deployment.stop is not None:
             _owned, _TQ_STORAGE = deployment, {deployment.config.backend.storage_backend: deployment.storage}
@@ -90,8 +93,9 @@ def get_client() -> TransferQueueClient:
 
 
 def get_metrics_endpoint() -> str | None:
-    """`None`, since there is no metrics exporter."""
-    return None
+    """Where Prometheus metrics are served, as "host:port". `None` if they are off, or nothing is running."""
+    deployment = _owned or _attached or _deployment.find_on_running_ray()
+    return None if deployment is None else deployment.config.metrics.get("endpoint")
 
 
 def save_checkpoint(

@@ -3,9 +3,11 @@
 import importlib.resources
 import json
 import os
+import signal
 import sys
 import tempfile
 
+import psutil
 import pytest
 import ray
 import torch
@@ -13,9 +15,12 @@ from omegaconf import OmegaConf
 from packaging.version import Version
 
 import headrace
+import headrace.ray
 import transfer_queue as tq
 from support.batches import batch, fetch
 from support.child import exit_code, fork
+from support.metrics import scrape
+from support.offload import check_offload, spilled_bytes
 from support.waiting import PATIENCE, wait_until
 from transfer_queue import interface
 from transfer_queue.controller import TransferQueueController
@@ -169,6 +174,99 @@ def test_a_sampler_lives_in_the_controllers_actor_and_can_be_replaced():
     assert fetch(client, 1) == [1]
     snapshot = ray.get(actor().get_partition_snapshot.remote("train"))
     assert (snapshot.global_indexes, snapshot.consumption_status["update"].tolist()) == ({0, 1, 2}, [1, 0, 1])
+
+
+def kill_process_of(handle):
+    pid = ray.get(handle.__ray_call__.remote(lambda _: os.getpid()))
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not psutil.pid_exists(pid))
+
+
+def test_a_restarted_controller_has_its_configuration_sampler_metrics_and_units(tmp_path):
+    class Newest(tq.BaseSampler):
+        def sample(self, ready_indexes, batch_size, **_):
+            return ready_indexes[-batch_size:], ready_indexes[-batch_size:]
+
+    config = tq.init({"metrics": {"enabled": True}, "backend": {"SimpleStorage": {"total_storage_size": 3}}})
+    ray.get(actor().register_sampler.remote(Newest))
+    client = tq.get_client()
+    client.put(batch(x=[1, 2, 3]), partition_id="train")
+    tq.save_checkpoint(tmp_path / "saved")
+
+    kill_process_of(actor())
+    assert ray.get(actor().get_config.remote()).controller.zmq_info.id == config.controller.zmq_info.id
+    assert client.get_partition_list() == []
+    wait_until(lambda: client._native.units().wait())
+    tq.load_checkpoint(tmp_path / "saved")
+    assert fetch(client, 1) == [3]
+    with pytest.raises(headrace.StoreFullError):
+        client.put(batch(x=[4]), partition_id="train")
+    assert ray.get(actor().start_metrics.remote()) == tq.get_metrics_endpoint() == config.metrics.endpoint
+    assert scrape(config.metrics.endpoint).value("tq_partition_samples_total", partition_id="train") == 3
+    assert ray.get(ray.remote(lambda: tq.get_metrics_endpoint()).remote()) == config.metrics.endpoint
+
+
+def test_the_units_end_when_the_controller_is_ended_by_hand():
+    tq.init()
+    ray.kill(actor())
+    wait_until(lambda: not actor_names())
+
+
+def test_ssd_offload_spills_large_cells_and_close_leaves_its_folder_empty(tmp_path):
+    tq.init({"backend": {"SimpleStorage": {"ssd_offload": {"enabled": True, "path": str(tmp_path)}}}})
+    check_offload(tmp_path)
+
+
+class TestNativeLauncher:
+    def test_tasks_connect_by_name_and_no_cpu_or_torch_is_taken(self):
+        def work(key):
+            with headrace.ray.connect("named") as client:
+                client.partition("train").put({"x": [key]}, [key])
+
+        with headrace.ray.start("named", memory="8MiB", metrics="127.0.0.1:0") as deployment:
+            ray.get([ray.remote(num_cpus=2)(work).remote(key) for key in "ab"], timeout=PATIENCE)
+            with headrace.ray.connect("named") as client:
+                assert client.partition("train").get(["a", "b"]) == {"x": ["a", "b"]}
+            assert scrape(deployment.metrics_address).value("tq_partition_samples_total", partition_id="train") == 2
+            assert actor_names() == ["named/controller", "named/unit#0"]
+            for name in actor_names():
+                has_torch = ray.get_actor(name, "headrace").__ray_call__.remote(lambda _: "torch" in sys.modules)
+                assert ray.get(has_torch) is False
+            with pytest.raises(headrace.InvalidInputError, match="'named' already"):
+                headrace.ray.start("named")
+        wait_until(lambda: not actor_names())
+        with pytest.raises(headrace.UnavailableError, match="ended"):
+            deployment.wait()
+
+    @pytest.mark.parametrize(
+        ("settings", "cause"),
+        [
+            ({"memory": "plenty"}, "plenty"),
+            ({"required_node_resource": "absent"}, "'absent'"),
+            ({"advertise": {"127.0.0.1": "127.0.0.1:80"}}, "without a port"),
+            ({"name": ""}, "name"),
+            ({"timeout": -1}, "timeout"),
+        ],
+    )
+    def test_bad_settings_are_refused_and_nothing_stays(self, settings, cause):
+        with pytest.raises(headrace.InvalidInputError, match=cause):
+            headrace.ray.start(**settings)
+        wait_until(lambda: not actor_names())
+
+
+def test_hand_wired_units_spill_and_a_dead_one_keeps_no_client_out(tmp_path):
+    block = {"ssd_offload": {"enabled": True, "path": str(tmp_path), "threshold_bytes": 1}}
+    controller, live, dead = TransferQueueController.remote(), *[SimpleStorageUnit.remote(block) for _ in range(2)]
+    infos = process_zmq_server_info({"live": live, "dead": dead})
+    ray.get(dead.shutdown.remote())
+    client = tq.TransferQueueClient("wired", process_zmq_server_info(controller))
+    with pytest.raises(headrace.UnavailableError, match="storage unit"):
+        client.initialize_storage_manager("SimpleStorage", {"zmq_info": infos["dead"]})
+    client.initialize_storage_manager("SimpleStorage", {"zmq_info": infos})
+    client.put(batch(x=[1, 2]), partition_id="train")
+    wait_until(lambda: spilled_bytes(tmp_path))
+    assert fetch(client, 2) == [1, 2]
+    client.close()
 
 
 @pytest.fixture(scope="class")

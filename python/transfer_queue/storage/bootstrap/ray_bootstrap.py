@@ -15,7 +15,7 @@ def initialize_ray_storage(conf: Any) -> contextlib.ExitStack:
 
     import ray
 
-    from ..._ray_deployment import kill
+    from headrace._ray.actors import kill
 
     started.callback(kill, [keeper])
     conf.backend.RayStore[KEEPER], conf.backend.RayStore[CLUSTER] = name, ray.get_runtime_context().gcs_address

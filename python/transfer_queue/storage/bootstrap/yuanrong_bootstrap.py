@@ -7,8 +7,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from headrace._ray.addresses import join_address
+
 from ..._backends.servers import Server, node_address
-from ..._server_info import join_address
 from ...utils.logging_utils import get_logger
 from ..clients._blobs import plain_settings
 from ..clients.yuanrong_client import WORKER_HOSTS, find_package, find_worker, port_of
@@ -73,7 +74,7 @@ def _start_on_other_hosts(settings: Mapping[str, Any], head: str, started: conte
     ray = sys.modules.get("ray")
     if ray is None or not ray.is_initialized():
         return []
-    from ..._ray_deployment import on_node
+    from headrace._ray.actors import on_node
 
     nodes = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
     hosts = [host for host in nodes if host not in (head, node_address())]
@@ -89,7 +90,7 @@ def _stop(actors: list[Any]) -> None:
     """Waits for the workers, so that their ports are free for the next `init`."""
     import ray
 
-    from ..._ray_deployment import kill
+    from headrace._ray.actors import kill
 
     if actors and ray.is_initialized():
         ray.wait([actor.stop.remote() for actor in actors], num_returns=len(actors), timeout=_STOP_SECONDS_MAX)

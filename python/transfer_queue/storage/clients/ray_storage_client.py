@@ -33,7 +33,7 @@ class Keeper:
         """`None` if it is this one."""
         import ray
 
-        from ..._ray_deployment import on_node
+        from headrace._ray.actors import on_node
 
         if node == ray.get_runtime_context().get_node_id():
             return None

@@ -1,0 +1,74 @@
+"""Finding, asking and ending actors."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import ray
+from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayActorError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from .._errors import UnavailableError
+
+# A cluster that has to fetch a runtime environment can take minutes to start an actor.
+START_SECONDS_MAX = 600.0
+POLL_SECONDS = 0.05
+
+
+class ActorEndedError(UnavailableError):
+    """Ray will not restart it."""
+
+
+def on_node(node: str) -> Any:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+def kept_on(node: str) -> dict[str, Any]:
+    """The options of an actor that Ray restarts there, for as long as its owner lives."""
+    # With retries, a call waits for a restart. They are few, in case it is the call that ends the actor.
+    return {"scheduling_strategy": on_node(node), "max_restarts": -1, "max_task_retries": 2}
+
+
+def has_restarted() -> bool:
+    """Of the actor that calls it."""
+    with warnings.catch_warnings():
+        # Ray's property uses another that Ray has deprecated.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return bool(ray.get_runtime_context().was_current_actor_reconstructed)
+
+
+def find_actor(name: str, namespace: str) -> Any:
+    try:
+        return ray.get_actor(name, namespace=namespace)
+    except ValueError:
+        return None
+
+
+def answer(ask: Callable[[], Any], whom: str, deadline: float) -> Any:
+    """The result of `ask`, an actor's call that may be repeated. The actor's own errors keep their types."""
+    while True:
+        try:
+            return ray.get(ask(), timeout=max(deadline - time.monotonic(), POLL_SECONDS))
+        except RayTaskError as error:
+            raise error.cause from None
+        except (ActorUnavailableError, GetTimeoutError):
+            pause(deadline, f"{whom} did not answer in time")
+        except (RayActorError, ray.exceptions.ActorUnschedulableError) as error:
+            raise ActorEndedError(f"{whom} has ended: {error}") from None
+
+
+def pause(deadline: float, complaint: str) -> None:
+    """Between two looks at something that is awaited."""
+    if time.monotonic() > deadline:
+        raise UnavailableError(complaint) from None
+    time.sleep(POLL_SECONDS)
+
+
+def kill(actors: Iterable[Any]) -> None:
+    # After `ray.shutdown` the actors are gone, and `ray.kill` would start another Ray.
+    if ray.is_initialized():
+        for actor in actors:
+            with contextlib.suppress(ValueError, RayError):
+                ray.kill(actor)

@@ -1,0 +1,80 @@
+"""Where the servers of a deployment are reached. It is settled before they start, and holds through restarts."""
+
+import errno
+import secrets
+import socket
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .. import _native
+from .._errors import UnavailableError
+
+# Above Ray's worker ports, and below those of torch.distributed and of Kubernetes' node ports.
+_PORTS = range(20000, 29000)
+_PORT_ATTEMPTS = 64
+
+
+@dataclass(frozen=True)
+class Contact:
+    """All that it takes to reach a controller."""
+
+    address: str
+    token: str = field(repr=False)
+
+    def connect(self) -> _native.Client:
+        return _native.connect(self.address, self.token).wait()  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    # The address that Ray knows it by.
+    ip: str
+    # The host at which its servers are reached, if that is another.
+    advertised: str | None = None
+
+    def listening(self, port: int) -> dict[str, Any]:
+        """The settings of a server on it."""
+        if self.advertised is None:
+            return {"listen": join_address(self.ip, port)}
+        # Behind a NAT, the advertised address is none of the node's own.
+        everywhere = "::" if ":" in self.advertised else "0.0.0.0"
+        return {"listen": join_address(everywhere, port), "advertise": self.advertised}
+
+    def address(self, port: int) -> str:
+        return join_address(self.advertised or self.ip, port)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def lasting_port() -> int:
+    """A free port of this host that neither the kernel nor Ray hands out, so that it is still free at a restart."""
+    ephemeral = _ephemeral_ports()
+    ports = [port for port in _PORTS if port not in ephemeral] or _PORTS
+    for _ in range(_PORT_ATTEMPTS):
+        # Not `random`, which jobs seed alike.
+        if _is_free(port := secrets.choice(ports)):
+            return port
+    raise UnavailableError(f"found no free port from {_PORTS[0]} to {_PORTS[-1]}")
+
+
+def _ephemeral_ports() -> range:
+    try:
+        first, last = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
+    except OSError:
+        return range(0)
+    return range(first, last + 1)
+
+
+def _is_free(port: int) -> bool:
+    for family in (socket.AF_INET, socket.AF_INET6):
+        try:
+            with socket.socket(family) as probe:
+                probe.bind(("", port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return False
+    return True

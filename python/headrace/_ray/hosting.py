@@ -1,0 +1,75 @@
+"""A server inside an actor that Ray restarts. It runs on threads of its own, so the actor's GIL is no concern of it."""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .. import _native
+from .._errors import Error, UnavailableError
+from .addresses import Contact, Node
+
+_PAUSE_SECONDS_MIN = 0.02
+_PAUSE_SECONDS_MAX = 1.0
+# Servers start together, so it is usual for a unit to fail at first.
+_QUIET_SECONDS = 30.0
+
+logger = logging.getLogger("headrace")
+
+
+class Host:
+    """Keeps trying to start the server. If that fails later on, it ends the process, for Ray to restart."""
+
+    def __init__(self, start: Callable[[], _native.Server]) -> None:
+        self._start = start
+        self._server: _native.Server | None = None
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+        threading.Thread(target=self._keep, name="headrace-host", daemon=True).start()
+
+    def running(self) -> _native.Server:
+        """Raises whatever keeps the server from starting."""
+        with self._lock:
+            if self._stopped.is_set():
+                raise UnavailableError("the server has been stopped")
+            if self._server is None:
+                self._server = self._start()
+            return self._server
+
+    def stop(self) -> None:
+        self._stopped.set()
+        with self._lock:
+            if self._server is not None:
+                self._server.stop()
+
+    def _keep(self) -> None:
+        cause = server.wait() if (server := self._start_patiently()) else None
+        if not self._stopped.is_set():
+            logger.error("the server has failed, and its actor restarts: %s", cause)
+            os._exit(1)
+
+    def _start_patiently(self) -> _native.Server | None:
+        started, has_warned = time.monotonic(), False
+        while not self._stopped.is_set():
+            try:
+                return self.running()
+            except Error as error:
+                waited = time.monotonic() - started
+                if waited > _QUIET_SECONDS and not has_warned:
+                    logger.warning("the server cannot start, and keeps trying: %s", error)
+                    has_warned = True
+                self._stopped.wait(min(max(waited / 16, _PAUSE_SECONDS_MIN), _PAUSE_SECONDS_MAX))
+        return None
+
+
+def host_unit(controller: Contact, node: Node, settings: Mapping[str, Any]) -> Host:
+    def start() -> _native.Server:
+        # The server's own wait could be neither interrupted nor asked what is wrong.
+        controller.connect().close()
+        joining: dict[str, Any] = {"join": controller.address, "token": controller.token, "wait": math.inf}
+        return _native.Server("unit", **node.listening(0), **joining, **settings)
+
+    return Host(start)

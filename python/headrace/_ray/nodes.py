@@ -1,0 +1,47 @@
+"""Which of Ray's nodes get servers."""
+
+from collections.abc import Mapping
+
+import ray
+
+from .._errors import InvalidInputError
+from .addresses import Node
+
+
+class Nodes:
+    def __init__(self, resource: str | None, advertise: Mapping[str, str] | None) -> None:
+        if resource is not None and not isinstance(resource, str):
+            raise InvalidInputError(f"`required_node_resource` must be the name of a Ray resource, not {resource!r}")
+        advertise = {} if advertise is None else advertise
+        if not isinstance(advertise, Mapping) or not all(
+            isinstance(it, str) for it in [*advertise, *advertise.values()]
+        ):
+            raise InvalidInputError(f"`advertise` must map the addresses of Ray nodes to hosts, not {advertise!r}")
+        self._resource = resource
+        self._advertise = {ip.strip("[]"): _bare_host(host) for ip, host in advertise.items()}
+
+    def own(self) -> Node:
+        """This process's. Like any call of Ray, it starts one if none is running."""
+        own_id = ray.get_runtime_context().get_node_id()
+        return next(node for node in self._live(None) if node.id == own_id)
+
+    def eligible(self) -> list[Node]:
+        """Those that get a unit, in the order of their ids."""
+        return self._live(self._resource)
+
+    def require_eligible(self) -> list[Node]:
+        if nodes := self.eligible():
+            return nodes
+        raise InvalidInputError(f"no live Ray node has the required_node_resource {self._resource!r}")
+
+    def _live(self, resource: str | None) -> list[Node]:
+        live = [it for it in ray.nodes() if it["Alive"] and (resource is None or it["Resources"].get(resource, 0) > 0)]
+        addresses = sorted((it["NodeID"], it["NodeManagerAddress"]) for it in live)
+        return [Node(node_id, ip, self._advertise.get(ip)) for node_id, ip in addresses]
+
+
+def _bare_host(host: str) -> str:
+    # A node's controller and unit could not share a port.
+    if not host or host.count(":") == 1 or "]:" in host:
+        raise InvalidInputError(f"`advertise` takes a host without a port, not {host!r}")
+    return host.strip("[]")
