@@ -12,7 +12,7 @@ import ray
 from . import _native
 from ._client import Client
 from ._errors import InvalidInputError, UnavailableError
-from ._ray.actors import START_SECONDS_MAX, answer, find_actor, has_restarted, kept_on, pause
+from ._ray.actors import START_SECONDS_MAX, ActorEndedError, answer, find_actor, has_restarted, kept_on, pause
 from ._ray.addresses import Contact, Node, lasting_port
 from ._ray.fleet import Fleet
 from ._ray.hosting import Host, host_unit
@@ -176,11 +176,13 @@ def connect(name: str = _DEFAULT_NAME, *, timeout: float = START_SECONDS_MAX) ->
     """
     deadline, whom = _deadline(timeout), f"the controller of {name!r}"
     _check_name(name)
-    if (controller := find_actor(_actor_name(name), _NAMESPACE)) is None:
-        raise UnavailableError(f"this Ray cluster has no deployment {name!r}; call headrace.ray.start first")
-    while (contact := answer(controller.contact.remote, whom, deadline)) is None:
+    while controller := find_actor(_actor_name(name), _NAMESPACE):
+        # Until this process hears that an earlier deployment has ended, Ray gives it that one's actor for the name.
+        with contextlib.suppress(ActorEndedError):
+            if (contact := answer(controller.contact.remote, whom, deadline)) is not None:
+                return Client(contact.connect(), contact.address)
         pause(deadline, f"the deployment {name!r} did not start in time")
-    return Client(contact.connect(), contact.address)
+    raise UnavailableError(f"this Ray cluster has no deployment {name!r}; call headrace.ray.start first")
 
 
 def _actor_name(name: str) -> str:

@@ -62,8 +62,13 @@ def test_a_killed_unit_loses_only_its_cells_and_is_restarted_empty(agents, addre
     a(lambda it: it.deployment.wait())
     # These take the space that the old locations name.
     fresh = names("fresh", 8)
-    c(lambda it: put(it.train, fresh, 1 << 16))
-    assert a(lambda _: units(address))[c.host.ipv6]["used_bytes"] >= 8 << 16
+
+    def has_put_on_the_new_unit():
+        # A client takes up to a second to notice it.
+        c(lambda it: put(it.train, fresh, 1 << 16))
+        return a(lambda _: units(address))[c.host.ipv6]["used_bytes"] >= 8 << 16
+
+    wait_until(has_put_on_the_new_unit)
 
     def mend(it):
         with pytest.raises(headrace.UnavailableError):
