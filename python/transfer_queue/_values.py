@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from headrace import _native
-from headrace._codec import containers, tensors
+from headrace._codec import containers, non_tensors, tensors
 from headrace._codec.decoding import decode_columns
 from headrace._codec.encoding import add_column
 
@@ -39,7 +39,7 @@ def encode_row(fields: Mapping[str, Any]) -> _native.Columns:
     for field, value in fields.items():
         if getattr(value, "is_nested", False) is True:
             raise ValueError(f"field {field!r} is a nested tensor; put it in a TensorDict of batch size 1")
-        if containers.is_non_tensor(value):
+        if non_tensors.is_non_tensor(value):
             value = value.tolist()
         add_column(encoded, field, [value])
     return encoded
@@ -67,7 +67,7 @@ def _pack(field: str, rows: list[Any]) -> Any:
     packed = rows
     if all(isinstance(row, torch.Tensor) and not row.is_nested and row.dim() == rows[0].dim() for row in rows):
         packed = tensors.pack(_cast_alike(field, rows))
-    return containers.stack_non_tensors(rows) if isinstance(packed, list) else packed
+    return non_tensors.stack(rows) if isinstance(packed, list) else packed
 
 
 def _cast_alike(field: str, rows: list[Any]) -> list[Any]:
@@ -122,8 +122,8 @@ def _simplify(value: Any) -> Any:
 
 
 def rows_of(column: Any) -> Sequence[Any]:
-    if containers.is_non_tensor(column):
-        return containers.non_tensor_rows(column)
+    if non_tensors.is_non_tensor(column):
+        return non_tensors.rows_of(column)
     if getattr(column, "is_nested", False):
         return tensors.nested_rows(column)
     return [column[row] for row in range(len(column))]

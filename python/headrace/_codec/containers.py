@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._errors import InvalidInputError
-from . import arrays, tensors
+from . import arrays, non_tensors, tensors
+from .non_tensors import is_non_tensor
 
 _SPARSE_LAYOUTS = ("sparse_coo", "sparse_csr", "sparse_csc")
 # Stands for the ragged axis of a strided nested tensor, which has none.
@@ -22,11 +23,6 @@ Notes = dict[str, Any]
 def is_tensordict(value: object) -> bool:
     tensordict = sys.modules.get("tensordict")
     return tensordict is not None and isinstance(value, tensordict.TensorDictBase)
-
-
-def is_non_tensor(value: object) -> bool:
-    tensordict = sys.modules.get("tensordict")
-    return tensordict is not None and isinstance(value, (tensordict.NonTensorStack, tensordict.NonTensorData))
 
 
 def _is_lazy_stack(batch: Any) -> bool:
@@ -46,23 +42,6 @@ def entries(batch: Any) -> Iterable[tuple[str, Any]]:
         if stacked[name] is None:
             raise InvalidInputError(f"only some parts of a lazy stack have entry {name!r}")
     return stacked.items()
-
-
-def non_tensor_rows(column: Any) -> list[Any]:
-    """Of a `NonTensorStack`, or of a `NonTensorData`, whose one value stands for every row."""
-    tensordict = sys.modules["tensordict"]
-    if type(column) is tensordict.NonTensorStack and column.stack_dim == 0 and not column.tensordicts[0].batch_size:
-        # Much faster than `tolist`.
-        return [row._non_tensordict["data"] for row in column.tensordicts]
-    if not column.batch_size:
-        raise ValueError("it has no dimensions, so it has no rows")
-    return column.tolist()  # type: ignore[no-any-return]
-
-
-def stack_non_tensors(rows: Sequence[Any]) -> Any:
-    from tensordict import NonTensorData, NonTensorStack
-
-    return NonTensorStack(*[NonTensorData(row) for row in rows])
 
 
 def _row_count(shape: Sequence[int]) -> int:
@@ -128,7 +107,7 @@ def _tensordict_rows(batch: Any, path: list[str], notes: Notes) -> list[Any]:
     rows = [TensorDict({}, batch_size=row_size) for _ in range(count)]
     for name, column in entries(batch):
         if is_non_tensor(column):
-            values = column.unbind(0) if row_size else [NonTensorData(value) for value in non_tensor_rows(column)]
+            values = column.unbind(0) if row_size else [NonTensorData(value) for value in non_tensors.rows_of(column)]
         elif is_tensordict(column):
             values = _tensordict_rows(column, [*path, name], notes)
         elif isinstance(column, sys.modules["torch"].Tensor):

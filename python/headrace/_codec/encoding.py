@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import _native
 from .._errors import Error, InvalidInputError
-from . import arrays, containers, pickling, tensors
+from . import arrays, containers, non_tensors, pickling, tensors
 
 # Kind, dtype, element size, shape, and the buffers that hold the bytes.
 Description = tuple[int, str, int, Sequence[int], list[Any]]
@@ -56,8 +56,8 @@ def _add(encoded: _native.Columns, field: str, column: Any) -> None:
             _add_contained(encoded, field, *containers.split_tensor(column))
     elif isinstance(column, list | tuple):
         encoded.add_rows(field, _native.LIST, column, _describe)
-    elif containers.is_non_tensor(column):
-        encoded.add_rows(field, _native.LIST, containers.non_tensor_rows(column), _describe)
+    elif non_tensors.is_non_tensor(column):
+        encoded.add_rows(field, _native.LIST, non_tensors.rows_of(column), _describe)
     elif containers.is_tensordict(column):
         _check_room(encoded, column.batch_size)
         _add_contained(encoded, field, *containers.split_tensordict(column))

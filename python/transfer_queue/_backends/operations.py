@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
 from headrace import Error, NotFoundError, UnavailableError, _native
-from headrace._codec import containers, tensors
+from headrace._codec import containers, non_tensors, tensors
 from headrace._native import Rows, Tags
 from headrace._operations import Where
 from headrace._running import Steps
@@ -264,8 +264,8 @@ def _batch_of_one(row: dict[str, Any]) -> Any:
             raise TypeError(f"a field name must be a string, not {type(field).__name__}")
         if _is_nested(value):
             raise ValueError(f"field {field!r} is a nested tensor; put it in a TensorDict of batch size 1")
-        value = value.tolist() if containers.is_non_tensor(value) else value
-        columns[field] = value[None] if tensors.is_plain(value) else containers.stack_non_tensors([value])
+        value = value.tolist() if non_tensors.is_non_tensor(value) else value
+        columns[field] = value[None] if tensors.is_plain(value) else non_tensors.stack([value])
     return TensorDict._new_unsafe(columns, batch_size=torch.Size([1]))
 
 

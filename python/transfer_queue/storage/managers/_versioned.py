@@ -8,7 +8,7 @@ from concurrent import futures
 from typing import Any, ClassVar, NamedTuple
 
 from headrace import InvalidInputError, NotFoundError, UnavailableError
-from headrace._codec import containers, tensors
+from headrace._codec import containers, non_tensors, tensors
 
 from ... import _values
 from ..._backends.background import in_thread
@@ -100,7 +100,7 @@ def _rows_of(field: str, column: Any) -> Sequence[Any]:
             return [row.detach() for row in tensors.nested_rows(column)]
         if isinstance(column, torch.Tensor):
             container, rows = containers.split_tensor(column)
-        elif containers.is_tensordict(column) and not containers.is_non_tensor(column):
+        elif containers.is_tensordict(column) and not non_tensors.is_non_tensor(column):
             container, rows = containers.split_tensordict(column)
         else:
             return [row.detach() if tensors.is_plain(row) else row for row in _values.rows_of(column)]
