@@ -81,6 +81,33 @@ def test_a_slow_stage_comes_before_the_producer_that_others_wait_for(address, tr
         assert verdict(address, waiting=2)[:2] == ({"kind": "task", "partition": "train", "task": slow}, held_up)
 
 
+@pytest.mark.parametrize("held", [2, 0])
+def test_a_straggler_is_found_though_the_other_consumers_of_its_task_wait(address, train, connect, held):
+    straggler, reward = connect().partition("train"), connect().partition("train")
+    train.put({"text": [1, 2, 3, 4]})
+    unfinished = straggler.take("reward", ["text"], 2)
+    if not held:
+        unfinished.acknowledge()
+    with reward.take("reward", ["text"], 2) as batch:
+        batch.put({"score": [1, 2]})
+    wait(reward, "reward", ["text"])
+    wait(connect().partition("train"), "update", ["score"], rows=4)
+    culprit, held_up, reason = verdict(address, waiting=2)
+    assert (culprit, held_up) == ({"kind": "task", "partition": "train", "task": "reward"}, ["update"])
+    assert f"has had 2 rows and not passed them on: it holds {held}" in reason
+
+
+def test_a_straggler_is_found_in_another_partition(address, connect):
+    connect().partition("prompts").put({"prompt": [1, 2]})
+    rollout = connect()
+    with connect().partition("prompts").take("rollout", ["prompt"], 1):
+        with rollout.partition("prompts").take("rollout", ["prompt"], 1):
+            rollout.partition("train").put({"text": [1]})
+        wait(rollout.partition("prompts"), "rollout", ["prompt"])
+        wait(connect().partition("train"), "update", ["text"])
+        assert verdict(address, waiting=2)[0] == {"kind": "task", "partition": "prompts", "task": "rollout"}
+
+
 def test_a_growing_backlog_is_found_though_nobody_waits(address, train):
     train.put({"x": [1]})
     train.take("update", ["x"], 1).acknowledge()

@@ -1,8 +1,8 @@
 //! Finds the stage that holds the others up.
 //!
 //! A task that mostly waits lacks either a field or new rows. The controller knows whose consumer last supplied those.
-//! If that task mostly waits too, the search goes on from it. What most of the waiting tasks lead to is the bottleneck,
-//! but a producer is that only if every task keeps up with it.
+//! If that task mostly waits too, the search goes on from it, unless it has had the rows and not passed them on. What
+//! most of the waiting tasks lead to is the bottleneck, but a producer is that only if every task keeps up with it.
 
 use std::collections::BTreeMap;
 
@@ -139,11 +139,29 @@ fn trace<'a>(window: Window<'a>, mut stage: Stage<'a>) -> (Culprit<'a>, Stage<'a
             spring = Some((lack, stage));
         }
         match window.stage(partition, task) {
-            Some(next) if is_held_up(window, next) => stage = next,
+            Some(next) if is_held_up(window, next) && owed_rows(window, stage, next) == 0 => stage = next,
             _ => return (Culprit::Task { partition, task }, stage),
         }
     }
     spring.unwrap_or((lack_of(window, stage).0, stage))
+}
+
+/// The rows that a straggler among the supplier's consumers keeps from the waiter, while the others wait for more.
+fn owed_rows(window: Window<'_>, waiter: Stage<'_>, supplier: Stage<'_>) -> u64 {
+    let (books, task) = (waiter.partition, supplier.task);
+    if std::ptr::eq(waiter.task, task) || !is_held_up(window, supplier) || !window.is_at_standstill(supplier) {
+        return 0;
+    }
+    match lack_of(window, waiter).0 {
+        // A fetch counts as acknowledged before its field is written.
+        Culprit::Field { field, .. } if supplier.partition.name == books.name => {
+            let written = books.fields.get(field).map_or(0, |it| it.rows);
+            let owed = (task.acknowledged + task.leased + task.set_aside).saturating_sub(written);
+            if waiter.task.backlog + owed >= waiter.task.wanted_rows { owed } else { 0 }
+        }
+        Culprit::Field { .. } | Culprit::Producer { .. } => task.leased,
+        _ => 0,
+    }
 }
 
 /// What a waiting task lacks, and the task that supplies it, if one does.
@@ -167,7 +185,13 @@ fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> Stri
     let need = format!("Task {name:?} needs {} rows and has {}.", task.wanted_rows, task.backlog);
     match culprit {
         Culprit::Task { partition, task } => match window.stage(partition, task) {
-            Some(stage) => explain_task(window, stage),
+            Some(stage) => match owed_rows(window, nearest, stage) {
+                0 => explain_task(window, stage),
+                owed => format!(
+                    "It has had {owed} rows and not passed them on: it holds {} and has set {} aside. {need}",
+                    stage.task.leased, stage.task.set_aside
+                ),
+            },
             None => format!("It supplies what task {name:?} waits for, and has not asked for more rows."),
         },
         Culprit::Field { field, .. } => {

@@ -54,6 +54,12 @@ impl<'a> Window<'a> {
         self.earlier(stage).map_or(0, |before| stage.task.backlog.saturating_sub(before.backlog))
     }
 
+    /// Whether it has neither taken nor finished a row in the window.
+    pub fn is_at_standstill(self, stage: Stage<'_>) -> bool {
+        let progress = |task: &TaskStatistics| (task.consumed_rows, task.leased);
+        self.seconds() > 0.0 && self.earlier(stage).map(progress) == Some(progress(stage.task))
+    }
+
     /// For how much of the window some consumer of the task was waiting for rows.
     pub fn wait_share(self, stage: Stage<'_>) -> f64 {
         if self.seconds() == 0.0 {
