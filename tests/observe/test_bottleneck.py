@@ -116,6 +116,14 @@ def test_a_growing_backlog_is_found_though_nobody_waits(address, train):
     assert watching.result()["bottleneck"]["task"] == "update"
 
 
+def test_a_stuck_last_stage_is_found_though_nobody_waits_and_nothing_is_added(address, train):
+    train.put({"x": [1] * 10})
+    with train.take("update", ["x"], 2):
+        found = wait_until(lambda: top(address)["bottleneck"])
+    assert (found["kind"], found["task"]) == ("task", "update")
+    assert "has held 2 rows" in found["reason"]
+
+
 def test_a_stage_is_followed_into_another_partition(address, connect):
     connect().partition("prompts").put({"prompt": [1, 2, 3]})
     rollout, update = connect(), connect().partition("train")

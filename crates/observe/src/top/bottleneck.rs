@@ -96,11 +96,14 @@ pub fn find(window: Window<'_>) -> Option<Bottleneck<'_>> {
 
 /// A task that falls behind although none waits for it, as the last one can. A producer that is kept from running
 /// ahead hides the growth of its backlog, so while others wait for rows, it is enough that it is busy and has one.
+/// So it is if it has held its rows for long.
 fn find_laggard(window: Window<'_>, are_rows_awaited: bool) -> Option<Stage<'_>> {
     let is_behind = |&stage: &Stage<'_>| {
         let (batch, is_busy) =
             (stage.task.wanted_rows.max(1), stage.task.leased > 0 || window.consumption_rate(stage) > 0.0);
-        window.backlog_growth(stage) > batch || (are_rows_awaited && is_busy && stage.task.backlog >= batch)
+        let is_stuck = stage.task.leased > 0 && stage.task.silent_ms >= LONG_SILENCE_MS;
+        let is_suspect = is_stuck || (are_rows_awaited && is_busy);
+        window.backlog_growth(stage) > batch || (is_suspect && stage.task.backlog >= batch)
     };
     window.stages().filter(|&stage| !is_held_up(window, stage)).filter(is_behind).max_by_key(|stage| stage.task.backlog)
 }
