@@ -26,6 +26,7 @@ def broken(checks):
 def test_a_sound_host_passes_and_nothing_is_left_behind(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setenv("HEADRACE_TRACE", str(tmp_path / "run.trace"))
     checks = doctor(tmp_path)
     assert broken(checks) == []
     assert [checks[name]["status"] for name in ["installation", "token", "shared memory"]] == ["ok"] * 3

@@ -41,7 +41,7 @@ fn round_trip(tcp_only: bool) -> Result<bool> {
     // A token of its own, so that no token file is written.
     let token = u128::from_ne_bytes(random()).to_string();
     let server = Server::start(Config { memory: Some(TRIAL_MEMORY), token: Some(token.clone()), ..Config::default() })?;
-    let options = Options::default().token(token).tcp_only(tcp_only);
+    let options = Options::default().token(token).tcp_only(tcp_only).unrecorded();
     let client = Client::connect_with(&server.address().to_string(), options).wait()?;
     let (partition, bytes) = (client.partition("doctor"), random::<1024>());
     partition.put(Put::new().keys(["row"]).column("bytes", Column::bytes([bytes]))).wait()?;
