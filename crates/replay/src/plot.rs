@@ -93,7 +93,7 @@ fn draw_panel(
         (chart.draw_series(DashedLineSeries::new(diagonal, 6, 5, GUIDE.into()))?.label("achieved = offered"))
             .legend(|(x, y)| PathElement::new([(x, y), (x + 16, y)], GUIDE));
     }
-    if let Some(best) = sweep.best().filter(|_| sweep.first_overload().is_some()) {
+    if let Some(best) = sweep.best().filter(|_| sweep.is_saturated()) {
         let rate = best.offered_rate();
         chart.draw_series(DashedLineSeries::new([(rate, up.start), (rate, up.end)], 2, 4, KEPT_UP.into()))?;
     }

@@ -75,7 +75,7 @@ impl Setting {
         self.json(json!({
             "errors": sweep.0.iter().map(|run| run.tally.errors).sum::<u64>(),
             "best_per_second": sweep.best().map(Run::achieved_rate),
-            "saturated": sweep.first_overload().is_some(),
+            "saturated": sweep.is_saturated(),
             "picture": picture.to_string_lossy(),
             "runs": Vec::from_iter(sweep.0.iter().map(run_json)),
         }))

@@ -42,9 +42,14 @@ impl Sweep {
     }
 
     /// The first run beyond the best that was too much for the target.
-    pub fn first_overload(&self) -> Option<&Run> {
+    fn first_overload(&self) -> Option<&Run> {
         let best = self.best()?;
         self.0.iter().find(|run| run.window < best.window && !run.has_failed())
+    }
+
+    /// Whether the limit that was found is the target's, and not the replay's own.
+    pub fn is_saturated(&self) -> bool {
+        self.first_overload().is_some_and(Run::is_generator_valid)
     }
 
     pub fn conclusion(&self) -> String {
@@ -54,7 +59,7 @@ impl Sweep {
                 format!("kept up with {rate:.0} requests/s, until a run was stopped or had errors")
             }
             (Some(rate), None) => format!("kept up with {rate:.0} requests/s, and was not saturated"),
-            (Some(rate), Some(run)) if run.is_generator_valid() => format!("saturates at {rate:.0} requests/s"),
+            (Some(rate), Some(_)) if self.is_saturated() => format!("saturates at {rate:.0} requests/s"),
             (Some(rate), Some(_)) => format!("kept up with {rate:.0} requests/s; beyond that the replay itself lagged"),
         }
     }
@@ -80,6 +85,7 @@ fn next_window(tried: &[(Duration, bool)]) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::play::Tally;
 
     /// The windows that are tried on a target which needs this long.
     fn search(needed: Duration) -> Vec<(Duration, bool)> {
@@ -98,6 +104,17 @@ mod tests {
             let best = tried.iter().filter(|it| it.1).map(|it| it.0).min().unwrap();
             assert!(best <= needed.mul_f64(RATIO_FINE) && tried.len() <= 12, "{needed:?}: {tried:?}");
         }
+    }
+
+    #[test]
+    fn a_replay_that_lags_does_not_make_the_target_saturated() {
+        let run = |window, busy| {
+            let tally =
+                Tally { last_end: Duration::from_secs(10), busy: Duration::from_secs(busy), ..Tally::default() };
+            Run { window: Duration::from_secs(window), offered: 1, tally }
+        };
+        assert!(Sweep(vec![run(10, 1), run(5, 1)]).is_saturated());
+        assert!(!Sweep(vec![run(10, 1), run(5, 10)]).is_saturated());
     }
 
     #[test]
