@@ -51,6 +51,8 @@ fn how_a_file_was_saved_does_not_matter() {
             clean.to_lowercase(),
             format!("\u{feff}{clean}"),
             format!("Requests, \"March\n\nExported by: ops\n{clean}"),
+            format!("Export \"code\": March\n{clean}"),
+            format!("# {{\"source\": \"ops\"}}\n{clean}"),
             format!("```\n{clean}# end\n```\n"),
         ];
         spellings.iter().for_each(|text| assert_eq!(requests(text), REQUESTS, "{text:?}"));

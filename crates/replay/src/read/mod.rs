@@ -71,7 +71,7 @@ impl Trace {
             let body = Body { text: rest, lines_above };
             if line.contains("\"headrace_trace\"") {
                 return recording::parse(body).map(Self::Recorded);
-            } else if line.contains("\":") || line.trim_start().starts_with('{') {
+            } else if looks_like_json(line) {
                 return mooncake::parse(body).and_then(|requests| Self::served("Mooncake", requests));
             } else if let Some(header) = table::Header::find(line) {
                 return header.parse(body).and_then(|requests| Self::served(header.format(), requests));
@@ -123,10 +123,18 @@ impl<'a> Body<'a> {
     /// Those that are neither empty nor a comment, with their numbers. Joined files have byte-order marks within.
     fn json_lines(self) -> impl Iterator<Item = (usize, &'a str)> {
         let lines = self.text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
-        (self.lines_above + 1..)
-            .zip(lines)
-            .filter(|(_, line)| !line.is_empty() && !["//", "#", "```"].iter().any(|start| line.starts_with(start)))
+        (self.lines_above + 1..).zip(lines).filter(|(_, line)| !line.is_empty() && !is_comment(line))
     }
+}
+
+fn is_comment(line: &str) -> bool {
+    ["//", "#", "```"].iter().any(|start| line.trim_start().starts_with(start))
+}
+
+/// A line that has lost its start counts too, so that it is not passed over as a title.
+fn looks_like_json(line: &str) -> bool {
+    let has_entries = line.contains("\":") && line.contains(['{', '}']);
+    !is_comment(line) && (has_entries || line.trim_start().starts_with('{'))
 }
 
 fn at_line(line: usize, cause: impl Display) -> Error {
