@@ -66,7 +66,7 @@ impl Trace {
         if text.contains('\r') {
             text = text.replace("\r\n", "\n").replace('\r', "\n").into();
         }
-        let (mut rest, mut titles, mut lines_above) = (&text[..], Vec::new(), 0);
+        let (mut rest, mut titles, mut lines_above) = (&text[..], Vec::<(usize, &str)>::new(), 0);
         for line in text.split_inclusive('\n') {
             let body = Body { text: rest, lines_above };
             if line.contains("\"headrace_trace\"") {
@@ -74,6 +74,9 @@ impl Trace {
             } else if looks_like_json(line) {
                 return mooncake::parse(body).and_then(|requests| Self::served("Mooncake", requests));
             } else if let Some(header) = table::Header::find(line) {
+                if let Some(&(number, _)) = titles.iter().find(|&&(_, title)| header.reads_a_request(line, title)) {
+                    return Err(at_line(number, "a request stands above the header; move the header to the top"));
+                }
                 return header.parse(body).and_then(|requests| Self::served(header.format(), requests));
             }
             (rest, lines_above) = (&rest[line.len()..], lines_above + 1);

@@ -94,6 +94,12 @@ impl Header {
         Ok(requests)
     }
 
+    /// Whether `line` would be a request if it stood below `header`, the line that this was found in.
+    pub(super) fn reads_a_request(&self, header: &str, line: &str) -> bool {
+        let text = format!("{header}\n{line}");
+        self.parse(Body { text: &text, lines_above: 0 }).is_ok_and(|requests| !requests.is_empty())
+    }
+
     fn check_names(&self) -> Result<(), String> {
         let mut columns = self.layout.1.into_iter().zip(self.columns);
         match columns.find(|&(_, column)| self.names[column + 1..].contains(&self.names[column])) {
