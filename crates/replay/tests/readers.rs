@@ -131,6 +131,7 @@ fn a_refusal_names_the_line_and_the_cause() {
         (row("2024-02-30 10:00,1,1"), "line 7: the timestamp \"2024-02-30 10:00\" is not a time"),
         (row("Total,1230,7"), "line 7: the timestamp \"Total\" is not a time"),
         (format!("Title\n2024-03-12 10:00,1,1\n{AZURE}"), "line 2: a request stands above the header"),
+        (azure_with_times("45246,7618", "45246,8035"), "line 2: the timestamp \"45246,7618\" may be seconds or"),
         (BURST_GPT.replacen("API", "\"API", 1), "line 2: a quote is not closed"),
         (AZURE.replace("Generated", "Other"), "line 1: the header of this Azure trace has no column GeneratedTokens"),
         (BURST_GPT.replace("Total", "Request"), "line 1: there are two columns named Request tokens"),

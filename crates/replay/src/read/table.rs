@@ -5,6 +5,7 @@ use headrace_protocol::{Error, Result};
 
 use super::numbers::token_count;
 use super::{Body, Served, at_line, bare_name, session_digest, times};
+use crate::text::quoted;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const SESSION: &str = "Session ID";
@@ -71,7 +72,7 @@ impl Header {
             at_line(body.lines_above + 1 + breaks.filter(|&&byte| byte == b'\n').count(), cause)
         };
         self.check_names().map_err(|cause| fail(0, cause))?;
-        let (mut requests, mut stamps, mut offsets) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut requests, mut stamps, mut offsets) = (Vec::new(), Vec::<Box<str>>::new(), Vec::new());
         let (mut rows, mut row) = (reader(body.text, self.separator), StringRecord::new());
         let session = position(&self.names, SESSION);
         loop {
@@ -90,6 +91,11 @@ impl Header {
             }
         }
         let times = times::parse(&stamps, self.separator == b';').map_err(|(row, cause)| fail(offsets[row], cause))?;
+        // Azure's times are dates, and a spreadsheet saves a date whose format was lost as a count of days.
+        if self.layout == LAYOUTS[0] && times::may_be_days(&stamps, &times) {
+            let cause = "may be seconds or a spreadsheet's days; save the times as dates like 2023-11-16 18:17:03.97";
+            return Err(fail(offsets[0], format!("the timestamp {} {cause}", quoted(&stamps[0]))));
+        }
         requests.iter_mut().zip(times).for_each(|(request, time)| request.arrival_us = time);
         Ok(requests)
     }

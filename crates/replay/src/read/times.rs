@@ -12,6 +12,8 @@ const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"];
 const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%H:%M:%S%.f", "%I:%M %p", "%H:%M"];
 /// An earlier year is a day, or a year of two digits, that was read by the wrong pattern.
 const YEARS: std::ops::Range<i32> = 1900..10_000;
+/// The years 2020 to 2049, as spreadsheets count them.
+const SPREADSHEET_DAYS: std::ops::Range<i64> = 43_831..54_789;
 
 #[derive(Clone, Copy)]
 enum Reading {
@@ -68,6 +70,12 @@ pub fn parse(cells: &[Box<str>], has_semicolons: bool) -> Result<Vec<i64>, (usiz
         }
     }
     accepted.ok_or_else(|| (furthest, unreadable(&cells[furthest], furthest == 0)))
+}
+
+/// Whether the cells, which were read as `times`, are all numbers that a spreadsheet would show as recent dates.
+pub fn may_be_days(cells: &[Box<str>], times: &[i64]) -> bool {
+    cells.first().is_some_and(|cell| !cell.contains(':'))
+        && times.iter().all(|time| SPREADSHEET_DAYS.contains(&(time / 1_000_000)))
 }
 
 fn ambiguity(cell: &str, reading: Reading) -> String {
