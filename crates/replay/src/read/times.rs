@@ -5,11 +5,24 @@ use chrono::{Datelike, FixedOffset, NaiveDate, NaiveTime};
 use super::numbers::{DecimalMark, number, whole_microseconds};
 use crate::text::quoted;
 
-const PLAIN_DATES: [&str; 9] =
-    ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"];
+const PLAIN_DATES: [&str; 13] = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d.%m.%Y",
+    "%d.%m.%y",
+    "%d %B %Y",
+    "%d-%B-%Y",
+    "%B %d, %Y",
+    "%B %d %Y",
+    "%d %B %y",
+    "%d-%B-%y",
+    "%a, %d %B %Y",
+    "%Y%m%d",
+];
 const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"];
 const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"];
-const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%H:%M:%S%.f", "%I:%M %p", "%H:%M"];
+const CLOCKS: [&str; 5] = ["%I:%M:%S%.f %p", "%H:%M:%S%.f", "%I:%M %p", "%H:%M", "%H%M%S%.f"];
 /// An earlier year is a day, or a year of two digits, that was read by the wrong pattern.
 const YEARS: std::ops::Range<i32> = 1900..10_000;
 /// The years 2020 to 2049, as spreadsheets count them.
