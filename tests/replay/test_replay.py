@@ -165,3 +165,10 @@ def test_a_bad_row_is_named_by_its_file_and_line(azure):
     azure.write_text(azure.read_text() + "2024-03-02 00:00,many,1\n")
     finished = run_command("replay", azure)
     assert finished.stderr == f'headrace: "{azure}": line 202: ContextTokens "many" is not a number\n'
+
+
+def test_a_trace_that_cannot_be_spread_over_the_duration_gets_a_warning(tmp_path):
+    (tmp_path / "burst.jsonl").write_text('{"timestamp": 0, "input_length": 1, "output_length": 1}\n' * 3)
+    finished = run_command("replay", tmp_path / "burst.jsonl", "--json")
+    assert json.loads(finished.stdout)["succeeded"] == 3
+    assert "they are issued at once" in finished.stderr

@@ -73,6 +73,9 @@ fn prepare(arguments: &Arguments) -> Result<(Plan, Setting)> {
             warn(format_args!("{what}: {count}"));
         }
     }
+    if plan.requests() > 1 && plan.length().is_zero() {
+        warn("all requests have the same time, so they are issued at once, whatever the duration and offered rate say");
+    }
     let default_window = if arguments.sweep { SWEEP_FIRST_WINDOW } else { plan.length().max(OWN_WINDOW_MIN) };
     let window = arguments.duration.unwrap_or(default_window);
     ensure!(window <= WINDOW_MAX, InvalidInput, "the trace spans more than 10 years; give a --duration");
