@@ -1,7 +1,7 @@
 //! The settings that a sweep tries.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::Read;
 use std::path::Path;
 
 use headrace_disk::Settings;
@@ -9,12 +9,17 @@ use headrace_protocol::{Result, ensure, error, size};
 use serde_json::{Map, Value, json};
 
 const POINTS_MAX: usize = 10_000;
+const FILE_BYTES_MAX: u64 = 1 << 20;
 
 /// Every combination of the default values, or of those that the file gives in their place.
 pub fn load(path: Option<&Path>) -> Result<Vec<Settings>> {
     let Some(path) = path else { return combine(Map::new()) };
-    let read = || {
-        let axes = serde_json::from_reader(BufReader::new(File::open(path)?));
+    let read = || -> Result<Vec<Settings>> {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= FILE_BYTES_MAX, InvalidInput, "it has over {}", size::display(FILE_BYTES_MAX));
+        // Follows a byte-order mark.
+        let axes = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0);
         combine(axes.map_err(|cause| error!(InvalidInput, "expected a JSON object of lists: {cause}"))?)
     };
     read().map_err(|error| error.context(format_args!("{path:?}")))
@@ -73,6 +78,17 @@ mod tests {
         let points = load(None).unwrap();
         assert_eq!(points.len(), 64);
         assert!(points.iter().enumerate().all(|(index, point)| !points[..index].contains(point)));
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_followed() {
+        let text = "\u{feff}{\"block_size\": [\"128K\"]}";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for bytes in [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+            std::fs::write(file.path(), bytes).unwrap();
+            let points = load(Some(file.path())).unwrap();
+            assert_eq!((points.len(), points[0].block_bytes), (32, 128 << 10));
+        }
     }
 
     #[test]
