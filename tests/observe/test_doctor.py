@@ -63,6 +63,13 @@ def test_a_limit_on_file_size_breaks_shared_memory():
     assert "ulimit -f" in checks["memory"]["remedy"]
 
 
+def test_a_bad_variable_is_not_blamed_on_the_host(monkeypatch):
+    monkeypatch.setenv("TQ_PERF_LOG_FLUSH_INTERVAL", "5m")
+    checks = doctor()
+    assert "TQ_PERF_LOG_FLUSH_INTERVAL" in checks["shared memory"]["detail"]
+    assert {checks[name]["remedy"] for name in broken(checks)} == {"correct or unset that variable"}
+
+
 def test_a_token_that_others_can_read(tmp_path, monkeypatch):
     token = tmp_path / "headrace" / "token"
     token.parent.mkdir()

@@ -2,7 +2,7 @@
 
 use headrace::{Client, Column, Options, Put, raw};
 use headrace_net::{Token, random};
-use headrace_protocol::{Result, ensure};
+use headrace_protocol::{Error, ErrorKind, Result, ensure};
 use headrace_server::{Config, Server};
 
 use super::{Finding, limits};
@@ -20,19 +20,25 @@ pub fn token() -> Finding {
 }
 
 pub fn shared_memory() -> Finding {
-    let remedy = "allow memfd_create and abstract Unix sockets in the sandbox, and check Headrace's variables";
+    let remedy = "allow memfd_create and abstract Unix sockets in the sandbox";
     match round_trip(false) {
         Ok(true) => Finding::Fine("a row went through a trial server and back".into()),
         Ok(false) => Finding::warning("clients on this host use TCP, which is slower", "unset HEADRACE_TRANSPORT"),
-        Err(cause) => Finding::broken(cause, remedy),
+        Err(cause) => failed_trial(&cause, remedy),
     }
 }
 
 pub fn tcp() -> Finding {
     match round_trip(true) {
         Ok(_) => Finding::Fine("a row went through a trial server and back".into()),
-        Err(cause) => Finding::broken(cause, "mend shared memory first, then bring up loopback: `ip link set lo up`"),
+        Err(cause) => failed_trial(&cause, "mend shared memory first, then bring up loopback: `ip link set lo up`"),
     }
+}
+
+/// A trial's only input from the user is the environment.
+fn failed_trial(cause: &Error, remedy: &str) -> Finding {
+    let is_misconfigured = matches!(cause.kind(), ErrorKind::InvalidInput);
+    Finding::broken(cause, if is_misconfigured { "correct or unset that variable" } else { remedy })
 }
 
 /// Returns whether the bytes went through shared memory.
