@@ -62,6 +62,11 @@ def test_a_pipe_gets_one_plain_report(address, train):
     assert ["train", "open", "3", "0", "1", "3.0", "KiB", "0"] in words
 
 
+def test_a_deployment_without_storage_says_so(processes):
+    controller = processes.serve("--controller-only")
+    assert "has no storage unit" in run_command("top", controller.address, "--interval", "0.05").stdout
+
+
 def test_rates_are_the_growth_over_the_window(address, train):
     stop = threading.Event()
 

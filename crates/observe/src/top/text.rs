@@ -69,6 +69,9 @@ fn partitions(window: Window<'_>) -> Vec<Line> {
 }
 
 fn units(window: Window<'_>) -> Vec<Line> {
+    if window.now.units.is_empty() {
+        return vec![Line::new(Style::Plain, ""), Line::new(Style::Alert, "The controller has no storage unit.")];
+    }
     let rows = window.now.units.iter().map(|unit| {
         let (id, address) = (unit.id.to_string(), unit.address.to_string());
         let Ok((usage, _)) = &unit.usage else {
