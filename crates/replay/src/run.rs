@@ -126,7 +126,7 @@ impl Run {
         let Tally { errors, stopped_by, last_end, .. } = &self.tally;
         let reasons = [
             stopped_by.as_ref().map(|reason| format!("the run stopped early: {reason}")),
-            (*errors > 0).then(|| format!("{errors} requests failed")),
+            (*errors > 0).then(|| format!("{errors} of its requests failed")),
             self.has_overrun().then(|| format!("it took {last_end:.2?} for a window of {:.2?}", self.window)),
             self.generator_fault(),
         ];

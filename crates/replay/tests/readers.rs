@@ -135,6 +135,7 @@ fn a_refusal_names_the_line_and_the_cause() {
         (format!("Title\n2024-03-12 10:00,1,1\n{AZURE}"), "line 2: a request stands above the header"),
         (azure_with_times("45246,7618", "45246,8035"), "line 2: the timestamp \"45246,7618\" may be seconds or"),
         (BURST_GPT.replacen("API", "\"API", 1), "line 2: a quote is not closed"),
+        (BURST_GPT.replace(",A,", ",\",").replace(",B,", ",\","), "line 2: a quote is not closed"),
         (AZURE.replace("Generated", "Other"), "line 1: the header of this Azure trace has no column GeneratedTokens"),
         (BURST_GPT.replace("Total", "Request"), "line 1: there are two columns named Request tokens"),
         (MOONCAKE.replace("[3]}", "[3]"), "line 2: expected one JSON object on each line"),

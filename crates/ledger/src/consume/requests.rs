@@ -172,7 +172,8 @@ fn explain_rows(queue: &mut Queue, unmarked: RoaringTreemap, table: &Table) -> V
         let shown = incomplete.iter().take(NAMES_SHOWN_MAX);
         let shown: Vec<_> =
             shown.map(|(label, count)| format!("{} has {count} of {size}", show_group(label))).collect();
-        reasons.push(format!("{} groups are incomplete ({})", incomplete.len(), shown.join(", ")));
+        let groups = if incomplete.len() == 1 { "group is" } else { "groups are" };
+        reasons.push(format!("{} {groups} incomplete ({})", incomplete.len(), shown.join(", ")));
     }
     reasons
 }

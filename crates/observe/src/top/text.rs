@@ -9,7 +9,8 @@ use super::window::Window;
 pub fn report(address: &str, window: Window<'_>) -> Vec<Line> {
     let controller = &window.now.controller;
     let (uptime, seconds) = (duration(controller.uptime_ms as f64 / 1000.0), duration(window.seconds()));
-    let title = format!("headrace at {address}: up {uptime}, {} clients, rates over {seconds}", controller.clients);
+    let clients = format!("{} client{}", controller.clients, if controller.clients == 1 { "" } else { "s" });
+    let title = format!("headrace at {address}: up {uptime}, {clients}, rates over {seconds}");
     let bottleneck = bottleneck::find(window);
     let culprit = bottleneck.as_ref().map(|it| it.culprit);
     let mut lines = vec![Line::new(Style::Plain, &title), Line::new(Style::Plain, "")];

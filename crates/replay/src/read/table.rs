@@ -81,7 +81,7 @@ impl Header {
                 break;
             }
             let source = &body.text.as_bytes()[offset..rows.position().byte() as usize];
-            if row.as_slice().contains('\n') && source.iter().filter(|&&byte| byte == b'"').count() % 2 == 1 {
+            if row.as_slice().contains('\n') && self.has_stray_quotes(&String::from_utf8_lossy(source)) {
                 return Err(fail(offset, "a quote is not closed".into()));
             }
             if self.holds_a_request(&row) {
@@ -104,6 +104,15 @@ impl Header {
     pub(super) fn reads_a_request(&self, header: &str, line: &str) -> bool {
         let text = format!("{header}\n{line}");
         self.parse(Body { text: &text, lines_above: 0 }).is_ok_and(|requests| !requests.is_empty())
+    }
+
+    /// For a row of several lines. Two stray quotes would make one cell of the requests between them.
+    fn has_stray_quotes(&self, source: &str) -> bool {
+        let is_request = |line: &str| {
+            let row = StringRecord::from_iter(line.split(char::from(self.separator)));
+            self.request(&row, None).is_ok()
+        };
+        source.matches('"').count() % 2 == 1 || source.trim_start().lines().skip(1).any(is_request)
     }
 
     fn check_names(&self) -> Result<(), String> {
