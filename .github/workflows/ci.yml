@@ -1,0 +1,29 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install the Rust that the lints are clean under
+        run: |
+          rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
+          rustup default 1.95.0
+      - name: Allow the namespaces that the cluster tests need
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Make room for torch
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - run: make fetch
+      - run: make test test-wheel test-peers
