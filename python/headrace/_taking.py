@@ -1,5 +1,6 @@
 """Makes batches of takes, one at a time or with some running ahead."""
 
+import contextlib
 import itertools
 import select
 import time
@@ -12,7 +13,7 @@ from ._batch import Batch
 from ._device import Staging, open_device
 from ._device.landing import Landed, land
 from ._device.prefetching import Lander
-from ._errors import DeadlineError, DrainedError
+from ._errors import DeadlineError, DrainedError, Error
 from ._running import Blocking, Steps
 
 # What the native take gives, and where there is a device, its columns there.
@@ -48,6 +49,10 @@ class Request:
     def call(self, staging: Staging | None, **overrides: Any) -> _native.Call:
         return self._streaming.take(*self._arguments, self.options | overrides, staging is not None)
 
+    def current_filter(self) -> object:
+        """Equal to an earlier one unless the caller has changed `where` since."""
+        return _snapshot(self.options.get("where"))
+
     def fetch(self, staging: Staging | None, **overrides: Any) -> Steps[Taken]:
         taken = yield self.call(staging, **overrides)
         try:
@@ -64,7 +69,13 @@ class Request:
         return self.deliver((yield from self.fetch(staging)))
 
 
+def _snapshot(value: Any) -> object:
+    return {name: _snapshot(part) for name, part in value.items()} if isinstance(value, Mapping) else repr(value)
+
+
 class _Ahead(Protocol):
+    def has_rows(self) -> bool: ...
+
     def collect(self) -> Steps[Taken]: ...
 
     def cancel(self) -> None: ...
@@ -74,7 +85,7 @@ class Prefetcher:
     """Takes that run in the background, until it is closed. Their rows count as delivered once they are collected."""
 
     def __init__(self, request: Request, staging: Staging | None, depth: int) -> None:
-        self._ahead: deque[_Ahead] = deque()
+        self._ahead: deque[tuple[_Ahead, object]] = deque()
         self._request = request
         self._staging = staging
         self._depth = depth
@@ -83,10 +94,13 @@ class Prefetcher:
     def take(self) -> Steps[Batch]:
         taken = None
         try:
+            if self._is_outdated():
+                self._cancel()
             taken = yield from (self._oldest() if self._ahead else self._request.fetch(self._staging))
             while len(self._ahead) < self._depth:
                 self._start = self._start or (_Collector() if self._staging is None else Lander(self._staging)).start
-                self._ahead.append(self._start(self._request.call(self._staging)))
+                where = self._request.current_filter()
+                self._ahead.append((self._start(self._request.call(self._staging)), where))
             return self._request.deliver(taken)
         except BaseException:
             # The traceback would otherwise keep the rows from other consumers.
@@ -96,11 +110,18 @@ class Prefetcher:
             raise
 
     def close(self) -> None:
-        self._depth, self._start = 0, None
+        self._depth = 0
         self._cancel()
 
+    def _is_outdated(self) -> bool:
+        """A take with an old filter may wait or find the task drained, while rows that pass the new one are ready."""
+        if not self._ahead:
+            return False
+        oldest, where = self._ahead[0]
+        return where != self._request.current_filter() and not oldest.has_rows()
+
     def _oldest(self) -> Steps[Taken]:
-        started, oldest = time.monotonic(), self._ahead[0]
+        started, (oldest, _) = time.monotonic(), self._ahead[0]
         try:
             taken = yield from oldest.collect()
         except DeadlineError:
@@ -119,7 +140,9 @@ class Prefetcher:
 
     def _cancel(self) -> None:
         while self._ahead:
-            self._ahead.pop().cancel()
+            self._ahead.pop()[0].cancel()
+        # Its mailbox has the numbers of those takes, and perhaps a thread that was waiting for one.
+        self._start = None
 
 
 class _Collector:
@@ -134,6 +157,10 @@ class _Collector:
         number = next(self._numbers)
         call.start(self.mailbox, number)
         return _Started(self, call, number)
+
+    def has_ended(self, number: int) -> bool:
+        self._ended.update(self.mailbox.drain())
+        return number in self._ended
 
     def wait_for(self, number: int) -> None:
         poller = select.poll()
@@ -150,15 +177,23 @@ class _Started:
         self._call = call
         self._number = number
         self._is_cancelled = False
+        self._taken: Any = None
+
+    def has_rows(self) -> bool:
+        if self._taken is None and self._collector.has_ended(self._number):
+            with contextlib.suppress(Error):
+                self._taken = self._call.result()
+        return self._taken is not None
 
     def collect(self) -> Steps[Taken]:
         yield Blocking(lambda: self._collector.wait_for(self._number))
         if self._is_cancelled:
             raise DrainedError("the stream was closed")
-        return self._call.result(), None
+        return self._taken or self._call.result(), None
 
     def cancel(self) -> None:
         self._is_cancelled = True
         self._call.cancel()
+        self._taken = None
         # Whoever is waiting for it then learns that it has ended.
         _native.post(self._collector.mailbox, self._number)

@@ -52,6 +52,9 @@ class Landing:
         self._taken: Any = None
         self._outcome: Landed | BaseException | None = None
 
+    def has_rows(self) -> bool:
+        return self._taken is not None
+
     def collect(self) -> Steps[tuple[Any, Landed | None]]:
         if not self._has_ended.is_set():
             yield Blocking(self._has_ended.wait)

@@ -157,3 +157,52 @@ def test_a_batch_that_is_released_after_the_seal_still_comes_again(partition, si
     stream = partition.stream("task", ["x"], 1, device="cuda")
     next(stream).release()
     assert [batch.keys for batch in stream] == [["0"]]
+
+
+@pytest.mark.parametrize("device", ["cuda", None])
+@pytest.mark.parametrize("share", [{}, {"rank": 0, "ranks": 1}])
+def test_a_prefetch_that_still_waits_follows_a_filter_that_has_moved(partition, simulated, device, share):
+    partition.put({"x": noise(1, 3)}, ["first"], tags=[{"version": 1}])
+    where = {"version": {"<=": 1}}
+    loop = iter(StreamDataset(partition, "task", ["x"], 1, device=device, where=where, timeout=PATIENCE, **share))
+    assert next(loop).keys == ["first"]
+    partition.put({"x": noise(1, 3)}, ["second"], tags=[{"version": 2}])
+    where["version"]["<="] = 2
+
+    async def next_before_the_prefetch_times_out():
+        return await asyncio.wait_for(anext(loop), PATIENCE / 2)
+
+    assert asyncio.run(next_before_the_prefetch_times_out()).keys == ["second"]
+
+
+@pytest.mark.parametrize("device", ["cuda", None])
+def test_a_prefetch_that_drained_an_old_filter_does_not_end_the_loop(address, partition, simulated, device):
+    partition.put({"x": noise(2, 3)}, ["first", "second"], tags=[{"version": 1}, {"version": 2}])
+    partition.seal()
+    where, keys = {"version": 1}, []
+    for batch in StreamDataset(partition, "task", ["x"], 1, device=device, where=where, timeout=PATIENCE):
+        keys += batch.keys
+        batch.acknowledge()
+        wait_for_takes(address, 0)
+        where["version"] += 1
+    assert keys == ["first", "second"]
+
+
+def test_a_batch_that_has_landed_is_kept_when_the_filter_moves(partition, simulated):
+    partition.put({"x": noise(2, 3)}, ["first", "second"], tags=[{"version": 1}] * 2)
+    where = {"version": 1}
+    stream = partition.stream("task", ["x"], 1, device="cuda", where=where, timeout=PATIENCE)
+    next(stream)
+    wait_until(lambda: simulated.async_copies == 2)
+    where["version"] = 2
+    assert next(stream).keys == ["second"]
+
+
+def test_ranks_in_lockstep_do_not_prefetch_each_others_rows(partition, simulated):
+    fill(partition, 4)
+    partition.seal()
+    streams = [
+        partition.stream("task", ["x"], 1, device="cuda", rank=rank, ranks=2, timeout=PATIENCE) for rank in range(2)
+    ]
+    steps = [sorted(key for batch in step for key in batch.keys) for step in zip(*streams, strict=True)]
+    assert steps == [["0", "1"], ["2", "3"]]
