@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import atexit
 import itertools
+import os
 import select
 import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
 from .. import _native
-from .._errors import DrainedError
+from .._errors import DrainedError, UnavailableError
 from .._running import Blocking, Steps, run
 from .landing import Landed, land
 
@@ -46,6 +47,7 @@ class Landing:
 
     def __init__(self, call: _native.Call) -> None:
         self._call = call
+        self._process = os.getpid()
         self._lock = threading.RLock()
         self._has_ended = threading.Event()
         self._is_cancelled = False
@@ -56,6 +58,8 @@ class Landing:
         return self._taken is not None
 
     def collect(self) -> Steps[tuple[Any, Landed | None]]:
+        if self._process != os.getpid():
+            raise UnavailableError("the stream's loop began before the process forked")
         if not self._has_ended.is_set():
             yield Blocking(self._has_ended.wait)
         with self._lock:
@@ -68,6 +72,9 @@ class Landing:
 
     def cancel(self) -> None:
         """The rows have been given back when it returns, even if their copy is still under way."""
+        # The rows are the parent's, and so is the thread, which may have held the lock.
+        if self._process != os.getpid():
+            return
         self._is_cancelled = True
         self._give_back()
         self._outcome = None

@@ -46,3 +46,27 @@ def child():
 assert exit_code(fork(child)) == 0
 """
     run(script, address)
+
+
+def test_a_child_is_refused_the_prefetch_of_its_parent(address):
+    script = """
+import pytest, signal, torch
+from support.child import exit_code, fork
+from support.simulated_device import SimulatedDevice
+from support.waiting import PATIENCE
+
+SimulatedDevice().__enter__()
+train.put({"x": torch.ones(1, 3)}, ["a"])
+stream = train.stream("task", ["x"], 1, device="cuda")
+next(stream).acknowledge()
+
+def child():
+    signal.alarm(int(PATIENCE))
+    with pytest.raises(headrace.UnavailableError, match="forked"):
+        next(stream)
+
+assert exit_code(fork(child)) == 0
+train.put({"x": torch.ones(1, 3)}, ["b"])
+assert next(stream).keys == ["b"]
+"""
+    run(script, address)
