@@ -219,7 +219,7 @@ class _Interceptor(TorchFunctionMode):
         gpu, name, options = self._gpu, function.__name__, options or {}
         if function is torch.empty and (options.get("pin_memory") or options.get("device") == DEVICE):
             return self._allocate(*arguments, **options)
-        if name == "to" and arguments[1:] == (DEVICE,):
+        if name == "to" and (arguments[1:] == (DEVICE,) or options.get("device") == DEVICE):
             moved = arguments[0].clone()
             return gpu.adopt(moved) if moved.layout is torch.strided else moved
         if name == "__get__" and function.__self__.__name__ in ("device", "is_cpu"):

@@ -53,12 +53,13 @@ def land(staging: Staging, columns: Sequence[_native.Column], reader: _native.Re
 
 def _move(column: Any, device: Any) -> Any:
     """By torch's own copy, for tensors that are not stored as one dtype's plain elements."""
-    if isinstance(column, list):
-        return [row.to(device) if _holds_tensors(row) else row for row in column]
-    return column.to(device) if _holds_tensors(column) else column
+    return [_move_value(row, device) for row in column] if isinstance(column, list) else _move_value(column, device)
 
 
-def _holds_tensors(value: Any) -> bool:
+def _move_value(value: Any, device: Any) -> Any:
     import torch
 
-    return (isinstance(value, torch.Tensor) and not value.is_meta) or containers.is_tensordict(value)
+    if containers.is_tensordict(value):
+        # Its entries are on the host, but it may still name the device that it was put from, and would then not move.
+        return value.clear_device_().to(device)
+    return value.to(device) if isinstance(value, torch.Tensor) and not value.is_meta else value

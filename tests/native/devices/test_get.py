@@ -9,6 +9,7 @@ from tensordict import TensorDict
 import headrace
 from support.deployments import MIB, deploy, used_bytes
 from support.equality import assert_identical
+from support.simulated_device import DEVICE
 from support.tensors import jagged_noise, noise
 from support.waiting import in_threads, wait_until
 
@@ -47,9 +48,22 @@ def test_other_values_stay_on_the_host(partition, gpu):
     assert_identical(landed, partition.get(KEYS))
 
 
-def test_a_nested_tensordict_lands(partition, real):
+def test_a_nested_tensordict_lands(partition, gpu):
     partition.put({"inner": TensorDict({"x": noise(3, 2)}, batch_size=[3])}, KEYS)
-    assert_identical(real.read(partition.get(KEYS, device="cuda")["inner"]["x"]), noise(3, 2))
+    assert_identical(gpu.read(partition.get(KEYS, device="cuda")["inner"]["x"]), noise(3, 2))
+
+
+def test_a_tensordict_that_was_put_from_the_device_lands_there_again(partition, gpu):
+    def labelled(**entries):
+        # The constructor would move the entries, for which torch would look for the driver.
+        row = TensorDict(entries, batch_size=[])
+        row._device = DEVICE
+        return row
+
+    partition.put({"rows": [labelled(x=gpu.tensor(noise(4)), inner=labelled(y=gpu.tensor(noise(5))))]}, ["a"])
+    (row,) = partition.get(["a"], device="cuda")["rows"]
+    assert (row.device, row["inner"].device) == (DEVICE, DEVICE)
+    assert_identical([gpu.read(row["x"]), gpu.read(row["inner", "y"])], [noise(4), noise(5)])
 
 
 def test_jagged_columns_share_offsets_and_know_their_lengths(partition, gpu):
