@@ -70,6 +70,7 @@ class Event:
         return self.stream.done >= self.position
 
     def synchronize(self):
+        self._gpu.check_thread()
         self._gpu.on_wait()
         if not self.query():
             self._gpu.waits += 1
@@ -135,6 +136,7 @@ class SimulatedDevice:
         return contextlib.nullcontext()
 
     def set_device(self, device):
+        self._thread.has_device = True
         # Torch's modes belong to one thread.
         if not torch.overrides._get_current_function_mode_stack():
             _Interceptor(self).__enter__()
@@ -183,6 +185,10 @@ class SimulatedDevice:
         if storage.nbytes():
             self._allocations.setdefault(storage.data_ptr(), _Allocation(storage, {self.current_stream()}))
         return tensor
+
+    def check_thread(self):
+        if threading.current_thread().name.startswith("headrace") and not hasattr(self._thread, "has_device"):
+            self.faults.append("a thread of Headrace's called the driver without choosing its device")
 
     def check_use(self, tensor):
         stream, allocation = self.current_stream(), self.allocation_of(tensor)

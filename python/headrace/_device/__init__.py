@@ -5,6 +5,7 @@ Nothing here imports torch or touches a device until a caller names one, or puts
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Iterable
@@ -75,7 +76,7 @@ def wait_for_producers(values: Iterable[Any]) -> Steps[None]:
     for device in {value.device for value in values if is_on_device(value)}:
         staging = open_device(device)
         if staging is not None and not (event := staging.accelerator.current_stream().record_event()).query():
-            yield Blocking(event.synchronize)
+            yield Blocking(functools.partial(staging.accelerator.wait_on_own_thread, event))
 
 
 def _copyable(tensor: Tensor) -> Tensor:

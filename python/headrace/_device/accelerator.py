@@ -72,6 +72,11 @@ class Accelerator:
         """A new thread is on device 0, where it would make a context that takes memory from another rank."""
         self._module.set_device(self.device)
 
+    def wait_on_own_thread(self, event: Any) -> None:
+        """Torch does not switch to an event's device to wait for it."""
+        self.adopt_thread()
+        event.synchronize()
+
     @contextlib.contextmanager
     def on_side_stream(self) -> Iterator[None]:
         """Never to be held across a `yield` of steps: other coroutines would find their work on the side stream."""
