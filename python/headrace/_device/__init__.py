@@ -19,7 +19,7 @@ from .staging import Staging
 if TYPE_CHECKING:
     from torch import Tensor
 
-__all__ = ["Staging", "is_on_device", "open_device", "to_device", "to_host", "wait_for_producers"]
+__all__ = ["Staging", "is_on_device", "open_device", "to_host", "wait_for_producers"]
 
 # For less, torch's own copy is quicker than setting up a staged one.
 _STAGED_BYTES_MIN = 256 << 10
@@ -59,16 +59,6 @@ def to_host(tensor: Tensor) -> Tensor:
     elements = _copyable(tensor)
     copy = elements.cpu().contiguous() if staging is None else staging.download(elements.contiguous())
     return copy if copy.dtype is tensor.dtype else copy.view(tensor.dtype)
-
-
-def to_device(tensor: Tensor, device: Any) -> Tensor:
-    """A dense host tensor on `device`, for use on the current stream. The source may be changed on return."""
-    staging = open_device(device)
-    if staging is None:
-        return tensor
-    copy = staging.upload(_copyable(tensor).contiguous())
-    staging.hand_over([copy], staging.fence())
-    return copy.view(tensor.dtype)
 
 
 def wait_for_producers(values: Iterable[Any]) -> Steps[None]:

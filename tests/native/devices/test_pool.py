@@ -42,7 +42,9 @@ def test_a_fence_covers_a_batch_of_either_limit(simulated, monkeypatch, buffers,
     monkeypatch.setenv("HEADRACE_STAGING_FLUSH_BUFFERS", buffers)
     monkeypatch.setenv("HEADRACE_STAGING_FLUSH_BYTES", size)
     source = noise(16 * PIECE, dtype=torch.uint8)
-    landed = _device.to_device(source, "cuda")
+    staging = _device.open_device("cuda")
+    landed = staging.upload(source)
+    staging.hand_over([landed], staging.fence())
     assert simulated.waits == waits
     check(simulated, landed, source)
 

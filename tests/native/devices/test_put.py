@@ -6,7 +6,6 @@ import torch
 from tensordict import TensorDict
 
 import transfer_queue as tq
-from headrace import _device
 from support.equality import assert_identical
 from support.tensors import noise
 from support.waiting import PATIENCE
@@ -53,12 +52,13 @@ def test_an_event_loop_runs_while_a_put_waits_for_kernels(partition, simulated):
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float8_e4m3fn, torch.bfloat16, torch.complex128])
 @pytest.mark.parametrize("shape", [(), (0, 3), (3, 3000)])
-def test_a_tensor_goes_to_the_device_and_back(gpu, dtype, shape):
-    source = noise(*shape, dtype=dtype)
-    landed = _device.to_device(source, "cuda")
-    source.view(-1).view(torch.uint8).zero_()
+def test_a_tensor_goes_to_the_device_and_back(partition, gpu, dtype, shape):
+    source = noise(1, *shape, dtype=dtype)
+    partition.put({"x": source}, ["a"])
+    landed = partition.get(["a"], device="cuda")["x"]
     assert gpu.holds(landed)
-    assert_identical(_device.to_host(landed), noise(*shape, dtype=dtype))
+    partition.put({"x": landed}, ["b"])
+    assert_identical(partition.get(["b"])["x"], source)
 
 
 def test_transfer_queue_puts_from_the_device(address, gpu, monkeypatch):
