@@ -3,6 +3,7 @@ from typing import Any
 from . import _native, _operations
 from ._codec.decoding import decode_columns
 from ._device.landing import Landed
+from ._errors import Error
 from ._native import PUT_TIMEOUT
 from ._operations import Columns, Group, Tag, Tags, only
 from ._running import run, run_async
@@ -30,14 +31,22 @@ class Batch:
         self.groups: list[Group | None] = taken[2][1]
         self.tags: list[Tag] = taken[2][2]
         try:
-            if landed is not None:
-                landed.hand_over()
-                self._lease.note_delivery()
-            self.data: dict[str, Any] = decode_columns(taken[3]) if landed is None else landed.decode()
+            self.data: dict[str, Any] = decode_columns(taken[3]) if landed is None else self._receive(landed)
         except BaseException:
             # The traceback would otherwise keep the lease alive.
             self.release()
             raise
+
+    def _receive(self, landed: Landed) -> dict[str, Any]:
+        """A row that cannot be rebuilt is a failed attempt. A device's error is not."""
+        landed.hand_over()
+        try:
+            data = landed.decode()
+        except Error:
+            self._lease.note_delivery()
+            raise
+        self._lease.note_delivery()
+        return data
 
     def put(self, columns: Columns | None = None, *, tags: Tags | None = None, timeout: float = PUT_TIMEOUT) -> None:
         """Write more columns or tags to these rows. If one of them has been cleared, that is a `NotFoundError`."""

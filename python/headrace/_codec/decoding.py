@@ -29,6 +29,8 @@ def decode_columns(
         except Error:
             raise
         except Exception as error:
+            if tensors.is_device_full(error):
+                raise
             raise Error(f"cannot rebuild field {column.field!r}: {type(error).__name__}: {error}") from error
     return decoded
 

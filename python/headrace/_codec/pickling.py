@@ -22,7 +22,7 @@ from typing import Any
 import cloudpickle
 
 from .. import _native
-from . import arrays, tensors
+from . import arrays, containers, tensors
 
 _PROTOCOL = 5
 _ALIGNMENT = 64
@@ -44,6 +44,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if arrays.is_plain(value):
             dtype, _, shape, memory = arrays.describe(value)
             return arrays.rebuild, (pickle.PickleBuffer(memory), dtype, shape)
+        if containers.is_tensordict(value) and value.device is not None and value.device.type != "cpu":
+            # Its entries come back on the host.
+            return value.copy().clear_device_().__reduce_ex__(_PROTOCOL)
         if isinstance(value, type | FunctionType) and _is_named_in_main(value):
             return find_in_main, (_program(), value.__qualname__, _by_value(value))
         return super().reducer_override(value)

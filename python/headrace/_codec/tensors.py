@@ -187,8 +187,15 @@ def strided(rows: list["Tensor"]) -> Any:
 
     try:
         return torch.nested.as_nested_tensor(rows, layout=torch.strided)
-    except (RuntimeError, NotImplementedError):  # not every dtype can be nested
+    except (RuntimeError, NotImplementedError) as error:  # not every dtype can be nested
+        if is_device_full(error):
+            raise
         return rows
+
+
+def is_device_full(error: Exception) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(error, torch.cuda.OutOfMemoryError)
 
 
 def pack(rows: list["Tensor"], *, prefer_dense: bool = False, axis: int = 0) -> Any:

@@ -64,6 +64,8 @@ def test_a_tensordict_that_was_put_from_the_device_lands_there_again(partition, 
     (row,) = partition.get(["a"], device="cuda")["rows"]
     assert (row.device, row["inner"].device) == (DEVICE, DEVICE)
     assert_identical([gpu.read(row["x"]), gpu.read(row["inner", "y"])], [noise(4), noise(5)])
+    (row,) = partition.get(["a"])["rows"]
+    assert (row.device, row["inner"].device) == (None, None)
 
 
 def test_jagged_columns_share_offsets_and_know_their_lengths(partition, gpu):

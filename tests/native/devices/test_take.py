@@ -3,12 +3,13 @@ import threading
 
 import pytest
 import torch
+from tensordict import TensorDict
 
 import headrace
 from headrace.torch import StreamDataset
 from support.deployments import used_bytes, wait_for_takes
 from support.equality import assert_identical
-from support.tensors import noise
+from support.tensors import jagged_noise, noise
 from support.waiting import PATIENCE, wait_until
 
 
@@ -23,7 +24,7 @@ def ready_keys(partition, count):
         return batch.keys
 
 
-def run_out_of_memory():
+def run_out_of_memory(*_, **__):
     raise torch.cuda.OutOfMemoryError("simulated")
 
 
@@ -54,6 +55,35 @@ def test_a_failure_while_landing_gives_back_rows_and_space(address, train, parti
     partition.clear(["0"])
     wait_until(lambda: used_bytes(address) == 0)
     assert kept.traceback
+
+
+@pytest.mark.parametrize(
+    ("column", "owner", "function"),
+    [
+        (lambda: jagged_noise((4, 0), 1, [5, 7]), torch, "cat"),
+        (lambda: [noise(2, 9), noise(3, 1)], torch.nested, "as_nested_tensor"),
+        (lambda: TensorDict({"y": noise(2, 3)}, batch_size=[2]), TensorDict, "to"),
+    ],
+    ids=["inner_axis", "two_axes", "tensordict"],
+)
+def test_running_out_of_memory_in_a_layout_is_no_attempt(partition, simulated, monkeypatch, column, owner, function):
+    partition.put({"x": column()}, ["a", "b"])
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, function, run_out_of_memory)
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            partition.take("task", ["x"], 2, device="cuda", max_attempts=1)
+    assert ready_keys(partition, 2) == ["a", "b"]
+
+
+def test_a_row_that_cannot_be_unpickled_is_an_attempt(partition, simulated):
+    class Unreadable:
+        def __reduce__(self):
+            return int, ("not a number",)
+
+    partition.put({"x": [Unreadable()]}, ["a"])
+    with pytest.raises(headrace.Error, match="not a number"):
+        partition.take("task", ["x"], 1, device="cuda", max_attempts=1)
+    wait_until(lambda: partition.list_set_aside("task"))
 
 
 def test_a_failed_fence_gives_the_rows_back(partition, simulated):
