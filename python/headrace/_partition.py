@@ -13,7 +13,7 @@ from ._native import PUT_TIMEOUT, Rows
 from ._operations import Columns, Group, Groups, Tag, Tags, Where, only
 from ._running import Opening, Steps, run, run_async
 from ._stream import Stream
-from ._taking import Prefetcher, Request
+from ._taking import Prefetcher, Request, check_prefetch
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -137,24 +137,42 @@ class Partition:
 
         return Opening(take())
 
-    def stream(self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]) -> Stream:
+    def stream(
+        self,
+        task: str,
+        fields: Names,
+        rows: int | None = None,
+        *,
+        prefetch: int | None = None,
+        **options: Unpack[TakeOptions],
+    ) -> Stream:
         """One `take` after another, until the partition is sealed and drained.
 
         A batch is acknowledged when the next is asked for. If the loop is left early, the batch in hand is offered
         again. `where` is read anew for each batch, so a bound in it can be moved along.
 
-        With a `device`, the next batch is taken and landed while this one is in use, unless there is a `lease`.
+        `prefetch` batches are taken, and landed on the `device`, while this one is in use. The default is one if there
+        is a device and no `lease`, and otherwise none.
         """
         request = self._request(task, fields, rows, options)
         request.check()
         staging = request.open_device()
         # A prefetched batch's lease would run out while the batch before it is in use.
-        depth = 0 if staging is None or options.get("lease") is not None else 1
+        default = 0 if staging is None or options.get("lease") is not None else 1
+        depth = check_prefetch(default if prefetch is None else prefetch)
         return Stream(lambda: Prefetcher(request, staging, depth))
 
-    def stream_async(self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]) -> Stream:
+    def stream_async(
+        self,
+        task: str,
+        fields: Names,
+        rows: int | None = None,
+        *,
+        prefetch: int | None = None,
+        **options: Unpack[TakeOptions],
+    ) -> Stream:
         """`stream`, for `async for`."""
-        return self.stream(task, fields, rows, **options)
+        return self.stream(task, fields, rows, prefetch=prefetch, **options)
 
     def seal(self) -> None:
         """Declare that no more rows will come. Columns and tags can still be written."""

@@ -13,7 +13,7 @@ from ._batch import Batch
 from ._device import Staging, open_device
 from ._device.landing import Landed, land
 from ._device.prefetching import Lander
-from ._errors import DeadlineError, DrainedError, Error
+from ._errors import DeadlineError, DrainedError, Error, InvalidInputError
 from ._running import Blocking, Steps
 
 # What the native take gives, and where there is a device, its columns there.
@@ -71,6 +71,12 @@ class Request:
 
 def _snapshot(value: Any) -> object:
     return {name: _snapshot(part) for name, part in value.items()} if isinstance(value, Mapping) else repr(value)
+
+
+def check_prefetch(depth: int) -> int:
+    if not isinstance(depth, int) or not 0 <= depth <= 1024:
+        raise InvalidInputError(f"`prefetch` must be a number of batches from 0 to 1024, not {depth!r}")
+    return depth
 
 
 class _Ahead(Protocol):

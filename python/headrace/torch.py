@@ -11,7 +11,7 @@ from ._batch import Batch
 from ._errors import InvalidInputError
 from ._partition import Partition
 from ._stream import Loop
-from ._taking import Prefetcher
+from ._taking import Prefetcher, check_prefetch
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -41,11 +41,9 @@ class StreamDataset(IterableDataset[Batch]):
         prefetch: int = 2,
         **options: Unpack[TakeOptions],
     ) -> None:
-        if not isinstance(prefetch, int) or not 0 <= prefetch <= 1024:
-            raise InvalidInputError(f"`prefetch` must be a number of batches from 0 to 1024, not {prefetch!r}")
+        self._prefetch = check_prefetch(prefetch)
         self._request = partition._request(task, fields, rows, options)
         self._request.check()
-        self._prefetch = prefetch
 
     def __iter__(self) -> Iterator[Batch]:
         if get_worker_info() is not None:

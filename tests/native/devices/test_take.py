@@ -236,3 +236,12 @@ def test_ranks_in_lockstep_do_not_prefetch_each_others_rows(partition, simulated
     ]
     steps = [sorted(key for batch in step for key in batch.keys) for step in zip(*streams, strict=True)]
     assert steps == [["0", "1"], ["2", "3"]]
+
+
+def test_consumers_in_lockstep_can_do_without_prefetching(partition, simulated):
+    fill(partition, 2)
+    partition.seal()
+    streams = [partition.stream("task", ["x"], 1, device="cuda", prefetch=0, timeout=0) for _ in range(2)]
+    assert [next(stream).keys for stream in streams] == [["0"], ["1"]]
+    with pytest.raises(headrace.InvalidInputError, match="prefetch"):
+        partition.stream("task", ["x"], 1, prefetch=-1)
