@@ -15,6 +15,7 @@ from ._errors import InvalidInputError, UnavailableError
 from ._ray.actors import START_SECONDS_MAX, ActorEndedError, answer, find_actor, has_restarted, kept_on, pause
 from ._ray.addresses import Contact, Node, lasting_port
 from ._ray.fleet import Fleet
+from ._ray.forks import has_inherited_ray, require_own_ray
 from ._ray.hosting import Host, host_unit
 from ._ray.nodes import Nodes
 from ._server import Folders
@@ -23,6 +24,9 @@ __all__ = ["Deployment", "connect", "start"]
 
 _NAMESPACE = "headrace"
 _DEFAULT_NAME = "default"
+
+# By name, for forked children, which cannot ask Ray.
+_known: dict[str, Contact] = {}
 
 
 class _Controller:
@@ -89,6 +93,7 @@ class Deployment:
     def wait(self, timeout: float = START_SECONDS_MAX) -> None:
         """Wait until the controller runs, and has the unit of every eligible node: after a restart, or a new node."""
         deadline = _deadline(timeout)
+        require_own_ray("wait in the parent")
         if not ray.is_initialized():
             raise UnavailableError(f"the deployment {self._name!r} has ended")
         self._metrics_address = answer(self._fleet.controller.metrics_address.remote, "the controller", deadline)
@@ -139,6 +144,7 @@ def start(
     """
     deadline, nodes = _deadline(timeout), Nodes(required_node_resource, advertise)
     _check_name(name)
+    require_own_ray("start the deployment in the parent")
     own, port = nodes.own(), lasting_port()
     nodes.require_eligible()
     if token is None:
@@ -166,21 +172,31 @@ def start(
         answer(controller.open.remote, "the controller", deadline)
         fleet.watch()
         cleanup.pop_all()
+    _known[name] = contact
     return deployment
 
 
 def connect(name: str = _DEFAULT_NAME, *, timeout: float = START_SECONDS_MAX) -> Client:
     """Connect to a deployment of this Ray cluster, waiting for up to `timeout` if it is starting or restarting.
 
-    The client does not use Ray, and lasts through restarts.
+    The client does not use Ray, and lasts through restarts. A forked child reaches only a deployment that its parent
+    has started or connected to, and does not wait.
     """
-    deadline, whom = _deadline(timeout), f"the controller of {name!r}"
+    deadline = _deadline(timeout)
     _check_name(name)
+    if name not in _known or not has_inherited_ray():
+        _known[name] = _find(name, deadline)
+    contact = _known[name]
+    return Client(contact.connect(), contact.address)
+
+
+def _find(name: str, deadline: float) -> Contact:
+    require_own_ray(f"connect to {name!r} before the fork")
     while controller := find_actor(_actor_name(name), _NAMESPACE):
         # Until this process hears that an earlier deployment has ended, Ray gives it that one's actor for the name.
         with contextlib.suppress(ActorEndedError):
-            if (contact := answer(controller.contact.remote, whom, deadline)) is not None:
-                return Client(contact.connect(), contact.address)
+            if (contact := answer(controller.contact.remote, f"the controller of {name!r}", deadline)) is not None:
+                return contact  # type: ignore[no-any-return]
         pause(deadline, f"the deployment {name!r} did not start in time")
     raise UnavailableError(f"this Ray cluster has no deployment {name!r}; call headrace.ray.start first")
 

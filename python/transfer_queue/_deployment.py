@@ -11,6 +11,7 @@ from typing import Any
 import headrace
 from headrace import _native
 from headrace._client import ADDRESS_VARIABLE
+from headrace._ray import forks  # noqa: F401  (It has to see the forks that come before the first `init`.)
 
 from . import _config
 from ._backends import starting

@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from headrace._ray.actors import START_SECONDS_MAX, ActorEndedError, answer, find_actor, kept_on, pause
 from headrace._ray.addresses import Contact, lasting_port
 from headrace._ray.fleet import Fleet
+from headrace._ray.forks import has_inherited_ray, require_own_ray
 from headrace._ray.nodes import Nodes
 
 from . import _config
@@ -18,7 +19,7 @@ from ._backends import starting
 from ._deployment import Deployment
 from ._governor import sampler_from
 from ._keepsakes import Keepsakes
-from ._server_info import describe_server
+from ._server_info import address_of, describe_server
 from .controller import TransferQueueController
 from .storage.simple_storage import SimpleStorageUnit
 from .utils.enum_utils import Role
@@ -28,15 +29,21 @@ NAMESPACE = "transfer_queue"
 _UNIT_PREFIX = "TransferQueueStorageUnit"
 _WHOM = f"the actor {CONTROLLER_NAME}"
 
+# For forked children, which cannot ask Ray.
+_latest_config: Any = None
+
 
 def find() -> Deployment | None:
     """Waits for a deployment that another process is starting, or whose controller is restarting."""
+    if _latest_config is not None and has_inherited_ray():
+        return Deployment(_latest_config, controller=address_of(_latest_config.controller.zmq_info))
+    require_own_ray("call init() before the fork")
     deadline = time.monotonic() + START_SECONDS_MAX
     while controller := find_actor(CONTROLLER_NAME, NAMESPACE):
         # An actor that is dying keeps its name for a moment.
         with contextlib.suppress(ActorEndedError):
             if (config := answer(controller.get_config.remote, _WHOM, deadline)) is not None:
-                return Deployment(config, controller, is_ending=_is_unlisted)
+                return _noted(Deployment(config, controller, is_ending=_is_unlisted))
         pause(deadline, f"{_WHOM} got no configuration in {START_SECONDS_MAX:g} s")
     return None
 
@@ -85,7 +92,13 @@ def _start(config: Any) -> Deployment | None:
         else:
             storage = starting.start(config, cleanup)
         answer(lambda: controller.store_config.remote(config), _WHOM, deadline)
-        return Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_unlisted)
+        return _noted(Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_unlisted))
+
+
+def _noted(deployment: Deployment) -> Deployment:
+    global _latest_config
+    _latest_config = deployment.config
+    return deployment
 
 
 def _start_units(fleet: Fleet, nodes: Nodes, contact: Contact, block: Any) -> None:

@@ -53,14 +53,16 @@ def init(conf: Any = None) -> Any:
         if _owned is not None and _owned.process == os.getpid() and _owned.is_ending():
             close()
         deployment = _deployment.find_or_start(conf)
-        if deployment.stop is not None:
-            _owned, _TQ_STORAGE = deployment, {deployment.config.backend.storage_backend: deployment.storage}
+        if deployment.stop is None:
+            _join(deployment)
+            return conf
+        _owned, _TQ_STORAGE = deployment, {deployment.config.backend.storage_backend: deployment.storage}
         try:
             _attach(deployment)
         except BaseException:
             close()
             raise
-        return conf if deployment.stop is None else deployment.config
+        return deployment.config
 
 
 def close() -> None:
@@ -126,6 +128,13 @@ def _is_attached() -> bool:
         return False
     # A forked child cannot use Ray.
     return _attached is None or _attached.process != os.getpid() or not _attached.is_ending()
+
+
+def _join(deployment: _deployment.Deployment) -> None:
+    """A client is kept through its controller's absence, since a backend may hold values in it."""
+    controller = deployment.config.controller.zmq_info.to_dict()
+    if _TQ_CLIENT is None or _TQ_CLIENT._controller.to_dict() != controller or not _is_attached():
+        _attach(deployment)
 
 
 def _attach(deployment: _deployment.Deployment) -> None:

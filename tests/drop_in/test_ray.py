@@ -176,6 +176,40 @@ def test_a_sampler_lives_in_the_controllers_actor_and_can_be_replaced():
     assert (snapshot.global_indexes, snapshot.consumption_status["update"].tolist()) == ({0, 1, 2}, [1, 0, 1])
 
 
+def succeeds_in_fork(function):
+    """The alarm ends a child that is stuck in Ray."""
+    return exit_code(fork(lambda: (signal.signal(signal.SIGALRM, signal.SIG_DFL), signal.alarm(30), function()))) == 0
+
+
+def test_a_forked_child_attaches_again_without_ray_or_is_told_why_not(monkeypatch):
+    def refused():
+        for call in (tq.init, tq.kv_list):
+            tq.close()
+            with pytest.raises(headrace.UnavailableError, match="forked child; call init"):
+                call()
+
+    tq.init()
+    assert succeeds_in_fork(lambda: (tq.close(), tq.init(), tq.close(), tq.kv_put("a", "train", {"x": 1})))
+    assert tq.kv_list() == {"train": {"a": {}}}
+    monkeypatch.setattr("transfer_queue._ray_deployment._latest_config", None)
+    assert succeeds_in_fork(refused)
+
+
+def test_an_init_that_cannot_attach_again_does_not_end_the_deployment(monkeypatch):
+    def fail(*_):
+        raise headrace.UnavailableError("the backend is busy")
+
+    tq.init()
+    tq.kv_put("a", "train", {"x": 1})
+    interface._TQ_CLIENT = interface._TQ_CONTROLLER = None
+    with monkeypatch.context() as patch:
+        patch.setattr(tq.TransferQueueClient, "initialize_storage_manager", fail)
+        with pytest.raises(headrace.UnavailableError, match="busy"):
+            tq.init()
+    assert tq.init() is None
+    assert tq.kv_list() == {"train": {"a": {}}}
+
+
 def kill_process_of(handle):
     pid = ray.get(handle.__ray_call__.remote(lambda _: os.getpid()))
     os.kill(pid, signal.SIGKILL)
@@ -194,6 +228,9 @@ def test_a_restarted_controller_has_its_configuration_sampler_metrics_and_units(
     tq.save_checkpoint(tmp_path / "saved")
 
     kill_process_of(actor())
+    # A new client would cost a backend the values that the old one holds.
+    assert tq.init() is None
+    assert tq.get_client() is client
     assert ray.get(actor().get_config.remote()).controller.zmq_info.id == config.controller.zmq_info.id
     assert client.get_partition_list() == []
     wait_until(lambda: client._native.units().wait())
@@ -237,6 +274,18 @@ class TestNativeLauncher:
         wait_until(lambda: not actor_names())
         with pytest.raises(headrace.UnavailableError, match="ended"):
             deployment.wait()
+
+    def test_a_forked_child_connects_where_its_parent_has_and_is_refused_the_rest(self):
+        def work():
+            headrace.ray.connect("forked").partition("train").put({"x": [1]}, ["a"])
+            for call in (headrace.ray.connect, headrace.ray.start, deployment.wait):
+                with pytest.raises(headrace.UnavailableError, match="forked child"):
+                    call()
+
+        with headrace.ray.start("forked", memory="8MiB") as deployment:
+            assert succeeds_in_fork(work)
+            with headrace.ray.connect("forked") as client:
+                assert client.partition("train").get(["a"]) == {"x": [1]}
 
     @pytest.mark.parametrize(
         ("settings", "cause"),
