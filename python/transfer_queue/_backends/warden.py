@@ -22,6 +22,8 @@ _CHECK_SECONDS = 0.1
 
 def main(owner: int, folder: Path, command: list[str]) -> None:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    # If the owner ignores it, children could not be waited for.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     outer, process = os.getpid(), None
     _adopt_orphans()
     try:

@@ -1,6 +1,7 @@
 """Who starts a backend's servers, who stops them, and what is said when they are not there."""
 
 import contextlib
+import signal
 import socket
 import sys
 import tempfile
@@ -12,9 +13,11 @@ import pytest
 import headrace
 import transfer_queue as tq
 from peers.backends.deployments import NAME, Backend, present, servers_of, settings
-from support.child import say, wait_for_test
+from support.batches import batch
+from support.child import exit_code, fork, say, wait_for_test
 from support.waiting import wait_until
-from transfer_queue import _config
+from transfer_queue import _config, interface
+from transfer_queue._backends.servers import free_port
 from transfer_queue.storage.bootstrap import StorageBootstrapProvider
 from transfer_queue.storage.clients import StorageClientFactory
 
@@ -58,6 +61,8 @@ def test_servers_end_with_a_killed_owner(processes):
 
     def own():
         sys.modules["ray"] = None
+        # Some programs do, and their children inherit it.
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         tq.init(conf)
         say("started")
         wait_for_test()
@@ -95,6 +100,26 @@ def test_close_clears_its_values_from_a_server_that_it_did_not_start_and_leaves_
 
 
 @with_servers
+def test_servers_on_ipv6_hold_the_values(processes):
+    master = {"master_server_address": f"[::1]:{free_port('::1')}"}
+    conf = settings(**{"worker_host": "::1"} if NAME == "Yuanrong" else master)
+
+    def work():
+        sys.modules["ray"] = None
+        tq.init(conf)
+        tq.kv_batch_put(list("abcdefgh"), "train", batch(x=list(range(8))))
+        # A value in this client's own segment would end with it.
+        tq.get_client().close()
+        interface._TQ_CLIENT = None
+        read = [int(row) for row in tq.kv_batch_get(list("abcdefgh"), "train")["x"].unbind()]
+        tq.close()
+        return read
+
+    # Mooncake settles on a kind of address once in a process.
+    assert processes.call(work).hear() == list(range(8))
+
+
+@with_servers
 def test_an_unreachable_server_says_what_to_do():
     with pytest.raises(headrace.UnavailableError, match=r"start (mooncake_master|one with `dscli start`).*auto_init"):
         tq.init(settings(auto_init=False))
@@ -111,6 +136,17 @@ def test_a_server_that_cannot_start_shows_its_output():
         with pytest.raises(headrace.UnavailableError, match=r"(?s)ended with status.*Its output ends:\n.+"):
             tq.init(settings(**changes))
     assert server_folders() == []
+
+
+@pytest.mark.skipif(NAME != "MooncakeStore", reason="only Mooncake keeps values in the process that starts it")
+def test_a_forked_child_that_cannot_hold_values_is_refused_as_the_creator():
+    def create():
+        with pytest.raises(headrace.UnavailableError, match="forked child"):
+            tq.init(settings())
+
+    tq.init(settings())
+    tq.close()
+    assert exit_code(fork(create)) == 0
 
 
 @pytest.mark.skipif(NAME != "RayStore", reason="only RayStore has an actor")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace import UnavailableError
+from headrace._ray.addresses import join_address
 
 from ..._backends.servers import Server, free_port, reach, split_address
 from ...utils.logging_utils import get_logger
@@ -14,8 +15,10 @@ from ..clients._blobs import plain_settings
 from ..clients.mooncake_client import (
     HOME_PROCESS,
     HOME_SEGMENT,
+    MooncakeStore,
     MooncakeStoreClient,
     find_package,
+    is_ipv6,
     master_of,
     metadata_url,
     own_host,
@@ -35,6 +38,11 @@ def initialize_mooncake_storage(conf: Any) -> contextlib.ExitStack:
     block[HOME_SEGMENT] = block[HOME_PROCESS] = None
     settings = plain_settings(block)
     find_package()
+    if not MooncakeStore.can_open_here():
+        raise UnavailableError(
+            "MooncakeStore cannot be started in a forked child of a process that has used Ray or a backend; call "
+            "init() before the fork, or start the child with 'spawn'"
+        )
     with contextlib.ExitStack() as started:
         block[IS_BORROWED] = not block.auto_init or reach(*master_of(settings)) is not None
         if not block[IS_BORROWED]:
@@ -92,7 +100,7 @@ def _start_offloader(settings: Mapping[str, Any]) -> Server:
     flags = {
         "host": host,
         "port": offload["client_port"],
-        "master_server_address": "{}:{}".format(*master_of(settings)),
+        "master_server_address": join_address(*master_of(settings)),
         "metadata_server": metadata_url(settings),
         "protocol": settings["protocol"],
         "device_names": settings["device_name"] or "",
@@ -107,6 +115,8 @@ def _start_offloader(settings: Mapping[str, Any]) -> Server:
     }
     if host.startswith("127."):
         variables["MC_TCP_BIND_ADDRESS"] = host
+    if is_ipv6(host):
+        variables["MC_USE_IPV6"] = "1"
     command = _command("mooncake_client", flags)
     return Server("mooncake_client", command, lambda: reach(host, offload["client_port"]), variables)
 

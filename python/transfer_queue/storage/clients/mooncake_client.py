@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy
 
 from headrace import StoreFullError, UnavailableError
+from headrace._ray.addresses import join_address
 
 from ..._backends.relay import IS_GUEST
 from ..._backends.servers import reach, require_package, split_address
@@ -55,7 +56,7 @@ def own_host(settings: Mapping[str, Any]) -> str:
     address = reach(host, port)
     if address is None:
         raise UnavailableError(
-            f"no Mooncake master answers at {host}:{port}; start mooncake_master there, or set "
+            f"no Mooncake master answers at {join_address(host, port)}; start mooncake_master there, or set "
             "backend.MooncakeStore.auto_init to true. Other hosts need an address that they can reach"
         )
     if url.startswith("http") and reach(*split_address(url, "metadata_server")) is None:
@@ -64,6 +65,11 @@ def own_host(settings: Mapping[str, Any]) -> str:
             f"backend.MooncakeStore.metadata_server to {PEER_TO_PEER}"
         )
     return str(settings.get("local_hostname") or address)
+
+
+def is_ipv6(host: str) -> bool:
+    """Mooncake has to be told, or it starts well and then reaches no other process."""
+    return host.count(":") > 1
 
 
 class MooncakeStore(BlobStore):
@@ -77,12 +83,14 @@ class MooncakeStore(BlobStore):
                 raise ValueError(f"use_gdr needs the protocol 'rdma', not {protocol!r}")
             logger.warning("use_gdr has no effect; GPU tensors pass through host memory")
         host, home = own_host(settings), settings.get(HOME_SEGMENT) or ""
-        is_near_home = home.rpartition(":")[0] == host
+        is_near_home = home.rpartition(":")[0].strip("[]") == host.strip("[]")
         holds_values = not settings.get(IS_GUEST) and not (is_near_home and settings.get(HOME_PROCESS) == os.getpid())
 
         if host.startswith("127.") and metadata_url(settings) != PEER_TO_PEER:
             # Mooncake would announce an outward address, and fail on a host that has none.
             os.environ.setdefault("MC_TCP_BIND_ADDRESS", host)
+        if is_ipv6(host):
+            os.environ.setdefault("MC_USE_IPV6", "1")
 
         library = importlib.import_module("mooncake.store")
 
@@ -91,7 +99,7 @@ class MooncakeStore(BlobStore):
         if is_near_home:
             # Any other segment ends with its process, and takes its values along.
             self._placement.preferred_segments = [home]
-        self._master = "{}:{}".format(*master_of(settings))
+        self._master = join_address(*master_of(settings))
         self.store = library.MooncakeDistributedStore()
         sizes = int(settings.get("global_segment_size", 4 << 30)), int(settings.get("local_buffer_size", 1 << 30))
         devices = settings.get("device_name") or ""
