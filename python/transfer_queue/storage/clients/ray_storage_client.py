@@ -22,7 +22,7 @@ KEEPER, CLUSTER = "keeper", "ray_address"
 class Keeper:
     """An actor. An object ends with the process that put it, so a writer has the keeper on its node put it again.
 
-    The first keeper also knows all keys, and starts the others.
+    The first keeper also knows all keys, and starts the others. Ray restarts one that dies, empty.
     """
 
     def __init__(self) -> None:
@@ -33,12 +33,12 @@ class Keeper:
         """`None` if it is this one."""
         import ray
 
-        from headrace._ray.actors import on_node
+        from headrace._ray.actors import kept_on
 
         if node == ray.get_runtime_context().get_node_id():
             return None
         if node not in self._others:
-            self._others.setdefault(node, _keeper_class().options(scheduling_strategy=on_node(node)).remote())
+            self._others.setdefault(node, _keeper_class().options(**kept_on(node)).remote())
         return self._others[node]
 
     def adopt(self, values: list[Any]) -> list[Any]:
@@ -68,7 +68,11 @@ def start_keeper(name: str) -> Any:
     require_package("ray", "RayStore", "ray", "ray")
     import ray
 
-    keeper = _keeper_class().options(name=name, namespace="transfer_queue", get_if_exists=True).remote()
+    from headrace._ray.actors import kept_on
+
+    # Ray would choose any node, and all values would be lost with that one.
+    here = kept_on(ray.get_runtime_context().get_node_id())
+    keeper = _keeper_class().options(name=name, namespace="transfer_queue", get_if_exists=True, **here).remote()
     ray.get(keeper.find.remote([]), timeout=600)
     return keeper
 
@@ -95,15 +99,22 @@ class RayStore(BlobStore):
         except ValueError as error:
             raise UnavailableError("RayStore's actor has ended, and its values with it; call init() anew") from error
         with _using_ray("connect"):
-            node = ray.get_runtime_context().get_node_id()
-            self._nearest = ray.get(self._keeper.keeper_on.remote(node)) or self._keeper
+            self._nearest = self._find_nearest(ray)
+
+    def _find_nearest(self, ray: Any) -> Any:
+        return ray.get(self._keeper.keeper_on.remote(ray.get_runtime_context().get_node_id())) or self._keeper
 
     def write(self, keys: list[str], blobs: list[Blob]) -> None:
         with _using_ray("write") as ray:
             values = [numpy.empty(size_of(blob), numpy.uint8) for blob in blobs]
             for blob, value in zip(blobs, values, strict=True):
                 gather(blob, value)
-            references = ray.get(self._nearest.adopt.remote(values))
+            try:
+                references = ray.get(self._nearest.adopt.remote(values))
+            except ray.exceptions.RayActorError:
+                # The other keepers end with the first, and its successor starts new ones.
+                self._nearest = self._find_nearest(ray)
+                references = ray.get(self._nearest.adopt.remote(values))
             ray.get(self._keeper.keep.remote(keys, references))
 
     def read(self, keys: list[str], sizes: list[int | None]) -> list[Any]:
