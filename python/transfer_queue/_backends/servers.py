@@ -53,6 +53,12 @@ def reach(host: str, port: int) -> str | None:
         return None
 
 
+def await_answer(host: str, port: int, answers: Callable[[], bool]) -> None:
+    """Or the server's end. The libraries keep the GIL as they disconnect, so a silent one would freeze the process."""
+    while reach(host, port) and not answers():
+        time.sleep(0.5)
+
+
 def free_port(host: str) -> int:
     with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
         return int(listener.getsockname()[1])

@@ -15,7 +15,7 @@ import transfer_queue as tq
 from peers.backends.deployments import NAME, Backend, present, servers_of, settings
 from support.batches import batch
 from support.child import exit_code, fork, say, wait_for_test
-from support.waiting import wait_until
+from support.waiting import PATIENCE, in_background, wait_until
 from transfer_queue import _config, interface
 from transfer_queue._backends.servers import free_port
 from transfer_queue.storage.bootstrap import StorageBootstrapProvider
@@ -53,6 +53,40 @@ def test_a_dead_server_is_an_error_and_close_leaves_nothing():
     tq.close()
     assert server_folders() == []
     assert [child for child in psutil.Process().children(recursive=True) if not is_gone(child)] == []
+
+
+@with_servers
+def test_close_ends_a_paused_server_without_freezing_the_process(processes, monkeypatch):
+    # Mooncake would otherwise give up by itself.
+    monkeypatch.setenv("MC_RPC_TIMEOUT_MS", "3600000")
+    conf = settings(timeout=2)
+
+    def work():
+        sys.modules["ray"] = None
+        tq.init(conf)
+        [server] = servers_of()
+        server.suspend()
+        tq.close()
+        return is_gone(server)
+
+    assert processes.call(work).hear() is True
+
+
+def test_close_during_reads_gives_the_readers_an_error():
+    tq.init(settings())
+    tq.kv_put("a", "train", {"x": bytes(4 << 20)})
+    client, reads = tq.get_client(), []
+    meta = client.kv_retrieve_meta("a", "train")
+
+    def read():
+        while True:
+            reads.append(len(client.get_data(meta)["x"][0]))
+
+    readers = [in_background(read) for _ in range(3)]
+    wait_until(lambda: len(reads) > 10)
+    tq.close()
+    assert [isinstance(reader.exception(PATIENCE), headrace.Error) for reader in readers] == [True] * 3
+    assert set(reads) == {4 << 20}
 
 
 @with_servers

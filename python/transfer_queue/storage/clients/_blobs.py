@@ -1,5 +1,6 @@
 """The key-value client of the built-in backends. It turns values into bytes, so that a backend keeps only those."""
 
+import atexit
 import os
 import pickle
 import sys
@@ -14,6 +15,7 @@ from headrace import Error, InvalidInputError, UnavailableError, _native
 from headrace._codec import pickling
 
 from ..._backends.background import in_thread
+from ..._backends.occupancy import Occupancy
 from ..._backends.relay import Relay
 from .base import StorageKVClient
 
@@ -79,6 +81,7 @@ class BlobClient(StorageKVClient):
         self._settings = plain_settings(config)
         self._timeout = timeout_of(self._settings)
         self._stores: dict[int, BlobStore | Relay] = {}
+        self._occupancies: dict[int, Occupancy] = {}
         self._connection()
 
     def put(self, keys: list[str], values: list[Any]) -> list[int]:
@@ -109,34 +112,42 @@ class BlobClient(StorageKVClient):
             self._ask("delete", keys[run])
 
     def close(self) -> None:
-        if store := self._stores.pop(os.getpid(), None):
-            futures.wait([in_thread(store.close)], self._timeout)
-        _inherited.extend(self._stores.values())
-        self._stores = _CLOSED
+        stores, self._stores = self._stores, _CLOSED
+        _inherited.extend(store for process, store in stores.items() if process != os.getpid())
+        if isinstance(store := stores.get(os.getpid()), Relay):
+            store.close()
+        elif store is not None:
+            closing, process = in_thread(self._occupancy().close_when_empty, store.close), os.getpid()
+            if not futures.wait([closing], self._timeout).done:
+                # A thread that comes back from a library while Python exits aborts the process.
+                atexit.register(lambda: process == os.getpid() and futures.wait([closing], _TIMEOUT_SECONDS))
+
+    def _occupancy(self) -> Occupancy:
+        """A forked child has none of its parent's calls."""
+        return self._occupancies.setdefault(os.getpid(), Occupancy(self.store_class.name))
 
     def _connection(self) -> BlobStore | Relay:
         """A forked child makes its own, and leaves its parent's alone."""
         global _has_opened
-        if self._stores is _CLOSED:
+        if (stores := self._stores) is _CLOSED:
             raise UnavailableError(f"the {self.store_class.name} client has been closed")
-        if os.getpid() not in self._stores:
-            _inherited.extend(self._stores.values())
+        if os.getpid() not in stores:
+            _inherited.extend(stores.values())
             if self.store_class.can_open_here():
                 _has_opened = True
                 # Loading the backend's library is part of this, and can be slow.
                 store: Any = self._wait(in_thread(self.store_class, self._settings), self._timeout + _TIMEOUT_SECONDS)
             else:
                 store = Relay(self.store_class, self._settings)
-            if self._stores.setdefault(os.getpid(), store) is not store:
+            if stores.setdefault(os.getpid(), store) is not store:
                 store.close()
-        return self._stores[os.getpid()]
+        return stores[os.getpid()]
 
     def _ask(self, request: str, *arguments: Any) -> Any:
         store = self._connection()
         is_starting = isinstance(store, Relay) and not store.has_answered
-        return self._wait(
-            in_thread(getattr(store, request), *arguments), self._timeout + is_starting * _TIMEOUT_SECONDS
-        )
+        call = in_thread(self._occupancy().call, getattr(store, request), *arguments)
+        return self._wait(call, self._timeout + is_starting * _TIMEOUT_SECONDS)
 
     def _wait(self, future: futures.Future[Any], seconds: float) -> Any:
         if not futures.wait([future], seconds).done:

@@ -14,7 +14,7 @@ from headrace import StoreFullError, UnavailableError
 from headrace._ray.addresses import join_address
 
 from ..._backends.relay import IS_GUEST
-from ..._backends.servers import reach, require_package, split_address
+from ..._backends.servers import await_answer, reach, require_package, split_address
 from ...utils.logging_utils import get_logger
 from ._blobs import Blob, BlobClient, BlobStore, gather, size_of
 from .base import StorageClientFactory
@@ -146,6 +146,7 @@ class MooncakeStore(BlobStore):
         self._check("clear", [code for code in self.store.batch_remove(keys, force=True) if code not in _GONE])
 
     def close(self) -> None:
+        await_answer(*split_address(self._master, "the master"), lambda: self.store.batch_is_exist(["any"])[0] >= 0)
         self.store.close()
 
     @contextlib.contextmanager

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from headrace import StoreFullError, UnavailableError
+from headrace._ray.addresses import join_address
 
-from ..._backends.servers import is_own_address, node_address, reach, require_package
+from ..._backends.servers import await_answer, is_own_address, node_address, reach, require_package
 from ...utils.logging_utils import get_logger
 from ._blobs import Blob, BlobClient, BlobStore, gather, size_of, timeout_of
 from .base import StorageClientFactory
@@ -55,7 +56,7 @@ class YuanrongStore(BlobStore):
             logger.warning("enable_yr_npu_transport has no effect; NPU tensors pass through host memory")
 
         library = importlib.import_module("yr.datasystem")
-        self._worker = f"{host}:{port}"
+        self._address, self._worker = (host, port), join_address(host, port)
         with self._translated("connect"):
             # A full worker says so only when the request runs out of time, which has to come before our own deadline.
             patience = max(int(timeout_of(settings) * 500), 500)
@@ -88,7 +89,15 @@ class YuanrongStore(BlobStore):
                 raise RuntimeError(f"it kept {len(kept)} of the values")
 
     def close(self) -> None:
+        await_answer(*self._address, self._answers)
         del self.store
+
+    def _answers(self) -> bool:
+        try:
+            self.store.get_buffers(["any"])
+        except RuntimeError as error:
+            return "not found" in str(error).lower()
+        return True
 
     @contextlib.contextmanager
     def _translated(self, action: str) -> Iterator[None]:
