@@ -67,7 +67,9 @@ class Event:
     def query(self):
         if self._is_broken:
             raise RuntimeError("simulated device error")
-        return self.stream.done >= self.position
+        # Work counts as done from its start, so another thread has to wait for its end.
+        with self._gpu.lock:
+            return self.stream.done >= self.position
 
     def synchronize(self):
         self._gpu.check_thread()
