@@ -28,7 +28,26 @@ impl Ledger {
         settings.fetch_timeout_ms = request.fetch_timeout_ms.unwrap_or(settings.fetch_timeout_ms);
         settings.reserved_rows = request.reserved_rows.unwrap_or(settings.reserved_rows);
         settings.rows_max = request.rows_max.unwrap_or(settings.rows_max);
+        if request.is_polling == Some(true) && settings.sampler.kind() != SamplerKind::Hosted {
+            self.end_waiting_fetches();
+        }
         Ok(())
+    }
+
+    /// A poll may reach a restarted controller before its settings do.
+    fn end_waiting_fetches(&mut self) {
+        let queues = self.partitions.values().flat_map(|it| it.tasks.values()).flat_map(|it| &it.queues);
+        let waiters = queues.filter(|it| it.rule.is_for_fetches).flat_map(|it| it.waiters.values());
+        for ticket in Vec::from_iter(waiters.map(|waiter| waiter.ticket)) {
+            self.answer_poll(ticket);
+        }
+    }
+
+    fn answer_poll(&mut self, ticket: Ticket) {
+        if self.is_waiting(ticket) {
+            self.release(ticket, false);
+            self.shared.desk.answer(ticket, Described::default());
+        }
     }
 
     /// A new governor starts from the default settings.
@@ -83,9 +102,8 @@ impl Ledger {
         let (name, task, rule) = (fetch.partition.clone(), fetch.task.clone(), Rule::of_fetch(&fetch));
         let want = Want::Fetch { fetch, asked_at: None, is_scheduled: false };
         self.enqueue(&name, task, rule, Waiter { ticket, timeout_ms, want })?;
-        if is_polling && !is_hosted && self.is_waiting(ticket) {
-            self.release(ticket, false);
-            self.shared.desk.answer(ticket, Described::default());
+        if is_polling && !is_hosted {
+            self.answer_poll(ticket);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Fetches and takes of one task share its rows.
 
-use headrace_protocol::messages::{Configure, Fetch, Sampler, SamplerKind};
+use headrace_protocol::messages::{Configure, Described, Fetch, Sampler, SamplerKind};
 
 use crate::support::*;
 
@@ -30,4 +30,13 @@ fn each_row_goes_to_one_fetch_or_take() {
         had.sort_unstable();
         assert!(fetched > 0 && had.into_iter().eq(0..120));
     });
+}
+
+#[test]
+fn a_poll_that_came_before_the_settings_gets_its_empty_answer() {
+    let (mut bench, partition, task, fields) = (Bench::new(), TRAIN.into(), TASK.into(), strings(&["x"]));
+    let early = bench.send(1, Fetch { partition, task, fields, row_count: 2, ..Fetch::default() });
+    assert!(bench.reply::<Described>(early).is_none());
+    bench.ask(Configure { is_polling: Some(true), ..Configure::default() }).unwrap();
+    assert!(bench.reply::<Described>(early).unwrap().unwrap().rows.ids.is_empty());
 }
