@@ -27,7 +27,7 @@ use crate::stripes::Load;
 /// The most TCP transfers that one client runs with one unit at a time.
 const BULK_CONNECTIONS_MAX: usize = 8;
 /// Parts of one read that are asked for together, so that the disk works while this side copies.
-const LOADS_AT_ONCE: usize = 4;
+const LOADS_AT_ONCE: usize = 8;
 /// For this long after a failure, puts try all other units first.
 const SUSPICION: Duration = Duration::from_secs(300);
 
@@ -142,10 +142,10 @@ impl Unit {
     /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
     pub async fn read(&self, slices: Slices, targets: Vec<Piece>, length: u64) -> Result<bool> {
         let again = if self.disk_capacity > 0 { slices.clone() } else { Slices::default() };
-        let mut outcomes = vec![self.read_at_once(slices, targets, length).await?];
+        let mut outcomes = vec![self.read_at_once(slices, targets, length, length).await?];
         if let Some((_, targets)) = outcomes.pop_if(|(pinned, _)| pinned.is_too_large) {
             let parts = stream::iter(in_parts(&again, targets));
-            let reads = parts.map(|(slices, targets, length)| self.read_at_once(slices, targets, length));
+            let reads = parts.map(|(slices, targets, part)| self.read_at_once(slices, targets, part, length));
             outcomes = reads.buffer_unordered(LOADS_AT_ONCE).try_collect().await?;
         }
         let damages = || outcomes.iter().filter_map(|(pinned, _)| pinned.damage.as_ref());
@@ -168,7 +168,13 @@ impl Unit {
     }
 
     /// Gives `targets` back if there was nothing to put in them.
-    async fn read_at_once(&self, slices: Slices, mut targets: Vec<Piece>, length: u64) -> Result<(Pinned, Vec<Piece>)> {
+    async fn read_at_once(
+        &self,
+        slices: Slices,
+        mut targets: Vec<Piece>,
+        length: u64,
+        whole: u64,
+    ) -> Result<(Pinned, Vec<Piece>)> {
         let (control, path) = self.connect().await?;
         match path {
             Path::Shared(arena) => {
@@ -179,7 +185,7 @@ impl Unit {
                 let copy = move |_: &_| {
                     let _pinned_until_copied = hold;
                     arena.observe_page_epoch(pinned.page_epoch);
-                    arena.read(pinned.extents.iter(), &mut targets)
+                    arena.read_part(pinned.extents.iter(), &mut targets, whole)
                 };
                 runtime::copy(length, copy).await??;
                 Ok(Default::default())

@@ -64,12 +64,22 @@ impl Arena {
             !cancel.load(Relaxed)
         };
         // SAFETY: the sources are borrowed slices, and the targets are in the mapping, which no slice points into.
-        unsafe { copy::run(&moves, prepare) };
+        unsafe { copy::run(&moves, 0, prepare) };
         if cancel.load(Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 
     /// Copies `extents`, end to end, into `targets`.
     pub fn read<T: AsMut<[u8]>>(&self, extents: impl Iterator<Item = Range<u64>>, targets: &mut [T]) -> io::Result<()> {
+        self.read_part(extents, targets, 0)
+    }
+
+    /// As [`read`](Self::read), for part of a result of `whole` bytes.
+    pub fn read_part<T: AsMut<[u8]>>(
+        &self,
+        extents: impl Iterator<Item = Range<u64>>,
+        targets: &mut [T],
+        whole: u64,
+    ) -> io::Result<()> {
         let targets =
             targets.iter_mut().map(T::as_mut).map(|bytes| Span { start: bytes.as_mut_ptr(), length: bytes.len() });
         let moves = copy::plan(self.spans(extents)?.into_iter(), targets).ok_or_else(length_mismatch)?;
@@ -78,7 +88,7 @@ impl Arena {
             true
         };
         // SAFETY: the targets are exclusively borrowed slices, and the sources are in the mapping.
-        unsafe { copy::run(&moves, prepare) };
+        unsafe { copy::run(&moves, whole as usize, prepare) };
         Ok(())
     }
 

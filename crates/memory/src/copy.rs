@@ -3,12 +3,16 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use crate::streaming;
+
 /// Small enough that a thread on a busy core does not hold the others up.
 const MOVE_BYTES_MAX: usize = 2 << 20;
 /// Starting a thread costs about as much as copying half a mebibyte.
 const BYTES_PER_THREAD_MIN: usize = 4 << 20;
 /// More would only compete for memory bandwidth.
 const THREADS_MAX: usize = 8;
+/// This much would have left the caches by the time that it is read.
+const UNCACHED_BYTES_MIN: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Span {
@@ -51,16 +55,17 @@ pub unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, length: usize) {
     let whole = |start| std::iter::once(Span { start, length });
     let moves = plan(whole(from.cast_mut()), whole(to)).expect("the lengths are equal");
     // SAFETY: the caller's promise.
-    unsafe { run(&moves, |_| true) }
+    unsafe { run(&moves, 0, |_| true) }
 }
 
 /// Carries out the moves. `prepare` is called with each one first, on the thread that copies it, and
-/// returns whether to go on.
+/// returns whether to go on. If they are part of a larger copy, `whole` is its length.
 ///
 /// # Safety
 /// Each move's source must be readable and its target writable, and no target may overlap a source.
-pub unsafe fn run(moves: &[Move], prepare: impl Fn(&Move) -> bool + Sync) {
+pub unsafe fn run(moves: &[Move], whole: usize, prepare: impl Fn(&Move) -> bool + Sync) {
     let total: usize = moves.iter().map(|step| step.length).sum();
+    let copy = if total.max(whole) < UNCACHED_BYTES_MIN { std::ptr::copy_nonoverlapping } else { streaming::copy };
     let threads = match total / BYTES_PER_THREAD_MIN {
         0 | 1 => 1,
         wanted => wanted.min(THREADS_MAX).min(thread::available_parallelism().map_or(1, usize::from)),
@@ -75,7 +80,7 @@ pub unsafe fn run(moves: &[Move], prepare: impl Fn(&Move) -> bool + Sync) {
                     return;
                 }
                 // SAFETY: the caller's promise.
-                unsafe { std::ptr::copy_nonoverlapping(step.from, step.to, step.length) };
+                unsafe { copy(step.from, step.to, step.length) };
             }
         }
     };

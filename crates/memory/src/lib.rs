@@ -9,6 +9,7 @@ pub mod host;
 mod mapping;
 mod pool;
 mod release;
+mod streaming;
 
 pub use arena::{Arena, BLOCK_BYTES};
 pub use buffer::{Buffer, Filling, Piece};
