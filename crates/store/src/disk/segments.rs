@@ -54,8 +54,8 @@ struct Segment {
 
 #[derive(Clone, Default)]
 struct Folder {
-    /// The segment that is being added to.
-    open: Option<u64>,
+    /// Segments that can be added to, and have no write under way. File systems extend a file one write at a time.
+    open: Vec<u64>,
     /// Why the last write failed.
     failure: Option<String>,
     is_resting: bool,
@@ -115,11 +115,11 @@ impl Segments {
         let folder = turns.find(|&folder| self.is_usable(&self.folders[folder])).expect("there is room");
         self.folders[folder].writes += 1;
         let fits = |number: &u64| self.by_number.get(number).is_some_and(|it| it.end + padded <= SEGMENT_BYTES);
-        let number = self.folders[folder].open.filter(fits).unwrap_or_else(|| {
+        let number = std::iter::from_fn(|| self.folders[folder].open.pop()).find(fits).unwrap_or_else(|| {
             self.last_number += 1;
             self.last_number
         });
-        (self.last_folder, self.folders[folder].open) = (folder, Some(number));
+        self.last_folder = folder;
 
         let segment = self.by_number.entry(number).or_insert_with(|| Segment { folder, ..Segment::default() });
         let place = Place { segment: SegmentId { folder, number }, offset: segment.end };
@@ -155,11 +155,12 @@ impl Segments {
     }
 
     /// Returns whether that is news.
-    pub fn note_write(&mut self, folder: usize, failure: Option<String>) -> bool {
-        let folder = &mut self.folders[folder];
+    pub fn note_write(&mut self, segment: SegmentId, failure: Option<String>) -> bool {
+        let folder = &mut self.folders[segment.folder];
         folder.writes -= 1;
-        if failure.is_some() {
-            (folder.open, folder.is_resting) = (None, true);
+        match failure {
+            Some(_) => (folder.open, folder.is_resting) = (Vec::new(), true),
+            None => folder.open.push(segment.number),
         }
         std::mem::replace(&mut folder.failure, failure).is_some() != folder.failure.is_some()
     }

@@ -58,7 +58,7 @@ impl Store {
             Ok(_) => disk.counts.disk_written += length,
             Err(_) => disk.counts.disk_failures += 1,
         }
-        let is_news = disk.segments.note_write(place.segment.folder, checksums.err());
+        let is_news = disk.segments.note_write(place.segment, checksums.err());
         self.unpin(pin);
         // If that was the last hope of the writer at the front, those behind it may now overtake.
         self.has_new_room = true;
