@@ -1,19 +1,16 @@
 //! Tags between dicts and their encoding. What that cannot hold is pickled, and is opaque to the servers.
 
-use std::collections::HashMap;
+mod decoding;
 
 use headrace_protocol::limits::check_batch;
-use headrace_protocol::tag::{self, Reader, Token, Writer, check_depth};
+use headrace_protocol::tag::{self, Token, Writer, check_depth};
 use headrace_protocol::{Blobs, BlobsBuilder};
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyCFunction, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString};
 
+pub use self::decoding::{by_key, decode};
 use crate::hooks::{Fallible, pickler, wrong_type};
 use crate::rows::Rows;
-
-/// Entry names repeat from row to row, so one string serves them all.
-const SHARED_NAMES_MAX: usize = 256;
 
 /// One encoded tag for each row.
 #[pyclass(frozen, module = "headrace._native")]
@@ -154,73 +151,5 @@ impl<'py> Encoder<'py> {
         let pickled = pickler(py)?.dumps.bind(py).call1((value,))?;
         let payload = [stand_in.writer.as_bytes(), pickled.cast::<PyBytes>().map_err(PyErr::from)?.as_bytes()].concat();
         Ok(self.writer.push(Token::Opaque(&payload))?)
-    }
-}
-
-pub fn decode<'py>(py: Python<'py>, tags: &Blobs) -> Fallible<Vec<Bound<'py, PyAny>>> {
-    let mut decoder = Decoder { py, names: HashMap::new() };
-    let decoded = tags.iter()?.enumerate().map(|(row, tag)| {
-        let mut reader = Reader::new(tag);
-        let decoded = decoder.value(reader.token()?, &mut reader, 0);
-        decoded.map_err(|failure| failure.unreadable(py, format_args!("the tag of row {row}")))
-    });
-    decoded.collect()
-}
-
-/// `{key: tag}`.
-pub fn by_key<'py>(py: Python<'py>, keys: &Blobs, tags: &Blobs) -> Fallible<Bound<'py, PyDict>> {
-    let dict = PyDict::new(py);
-    keys.keys()?.into_iter().zip(decode(py, tags)?).try_for_each(|(key, tag)| dict.set_item(key, tag))?;
-    Ok(dict)
-}
-
-struct Decoder<'py, 'a> {
-    py: Python<'py>,
-    names: HashMap<&'a str, Bound<'py, PyAny>>,
-}
-
-impl<'py, 'a> Decoder<'py, 'a> {
-    fn value(&mut self, token: Token<'a>, reader: &mut Reader<'a>, depth: usize) -> Fallible<Bound<'py, PyAny>> {
-        let py = self.py;
-        Ok(match token {
-            Token::Null => py.None().into_bound(py),
-            Token::Bool(flag) => flag.into_bound_py_any(py)?,
-            Token::Int(number) => number.into_bound_py_any(py)?,
-            Token::Float(number) => number.into_bound_py_any(py)?,
-            Token::Text(text) => text.into_bound_py_any(py)?,
-            Token::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
-            Token::Opaque(payload) => {
-                let mut payload = Reader::new(payload);
-                payload.token()?;
-                pickler(py)?.loads.bind(py).call1((PyBytes::new(py, payload.rest()),))?
-            }
-            Token::List(items) => {
-                check_depth(depth)?;
-                let items = (0..items).map(|_| self.value(reader.token()?, reader, depth + 1));
-                items.collect::<Fallible<Vec<_>>>()?.into_bound_py_any(py)?
-            }
-            Token::Map(entries) => {
-                check_depth(depth)?;
-                let dict = PyDict::new(py);
-                for _ in 0..entries {
-                    let name = self.name(reader, depth + 1)?;
-                    dict.set_item(name, self.value(reader.token()?, reader, depth + 1)?)?;
-                }
-                dict.into_any()
-            }
-        })
-    }
-
-    fn name(&mut self, reader: &mut Reader<'a>, depth: usize) -> Fallible<Bound<'py, PyAny>> {
-        let token = reader.token()?;
-        let Token::Text(text) = token else { return self.value(token, reader, depth) };
-        if let Some(name) = self.names.get(text) {
-            return Ok(name.clone());
-        }
-        let name = PyString::new(self.py, text).into_any();
-        if self.names.len() < SHARED_NAMES_MAX {
-            self.names.insert(text, name.clone());
-        }
-        Ok(name)
     }
 }

@@ -1,4 +1,5 @@
 import datetime
+import random
 import types
 
 import torch
@@ -43,3 +44,15 @@ def test_entries_keep_their_types(partition):
     }
     partition.put(keys=["a"], tags=[tag])
     assert_identical(partition.list(), {"a": tag})
+
+
+def test_tags_that_are_alike_come_back_apart_and_in_their_own_order(partition):
+    values = [0, -0.0, 0.0, False, 1, True, 300, "a", "ab", b"a", None, [1], {"n": 1}, {1, 2}]
+    dice = random.Random(0)
+    names = [dice.choice(["xy", "xy", "xy", "yx", "x", "", ["x", 1], ["x", True], ["x", "yy"]]) for _ in range(600)]
+    tags = [{name: dice.choice(values) for name in row} for row in names]
+    partition.put(keys=[str(row) for row in range(len(tags))], tags=tags)
+    listed = list(partition.list().values())
+    assert repr(listed) == repr(tags)
+    mutable = [it for tag in listed for it in (tag, *tag.values()) if isinstance(it, list | dict | set)]
+    assert len(set(map(id, mutable))) == len(mutable)
