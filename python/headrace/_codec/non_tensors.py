@@ -1,12 +1,14 @@
 """tensordict's wrappers for values that are no tensors."""
 
 import functools
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 # `NonTensorData` keeps a value of these types as it is.
 _KEPT_TYPES = frozenset({str, bytes, int, float, bool, list, dict})
+_MANY_ROWS = 256
 
 
 def is_non_tensor(value: object) -> bool:
@@ -28,8 +30,16 @@ def rows_of(column: Any) -> list[Any]:
 def stack(rows: Sequence[Any]) -> Any:
     from tensordict import NonTensorData, NonTensorStack
 
-    wrap = _quick_wrapper()
-    return NonTensorStack(*[wrap(row) if type(row) in _KEPT_TYPES else NonTensorData(row) for row in rows])
+    # Each row is five containers. Collections on the way would age them, and so bring on a collection of the whole
+    # process, which with torch loaded takes longer than the get.
+    wrap, pauses_collector = _quick_wrapper(), len(rows) >= _MANY_ROWS and gc.isenabled()
+    try:
+        if pauses_collector:
+            gc.disable()
+        return NonTensorStack(*[wrap(row) if type(row) in _KEPT_TYPES else NonTensorData(row) for row in rows])
+    finally:
+        if pauses_collector:
+            gc.enable()
 
 
 @functools.cache

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack
@@ -113,3 +115,13 @@ def test_a_stack_that_is_built_quickly_is_what_tensordict_builds():
     quick.tensordicts[0].lock_()
     for untouched in (quick.tensordicts[1], non_tensors.stack([b"b"]).tensordicts[0]):
         assert (untouched.data, untouched.is_locked) == (b"b", False)
+
+
+@pytest.mark.parametrize("is_enabled", [False, True])
+def test_a_large_stack_leaves_the_garbage_collector_as_it_was(is_enabled):
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        assert non_tensors.stack(range(1000)).tolist() == list(range(1000))
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
