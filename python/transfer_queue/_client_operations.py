@@ -63,14 +63,11 @@ class Operations:
         )
         # Callers look for the built-in type's name in the text.
         try:
-            meta = self.issue(partition, (yield request))
+            return self.issue(partition, (yield request))
         except DeadlineError as error:
             raise DeadlineError(f"TimeoutError: {error}") from None
         except InvalidInputError as error:
             raise InvalidInputError(f"ValueError: {error}") from None
-        # Fetched rows count as ready even if no field was asked for.
-        meta.production_status = numpy.ones(len(meta), numpy.int8)
-        return meta
 
     def hints(self, config: dict[str, Any]) -> tuple[int | None, int | None, str | None, int | None]:
         """What the built-in samplers read of a `sampling_config`."""

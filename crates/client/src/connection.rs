@@ -243,6 +243,13 @@ impl Hold {
         self.request = UNTRACKED;
     }
 
+    /// For a release that nobody waits for. It goes with the next request, which saves waking the server for it.
+    pub fn release_later(self) {
+        let release = Release { request: self.request, has_failed: self.has_failed };
+        _ = self.connection.shared.outbox.queue(UNTRACKED, &Request::from(release));
+        self.forget();
+    }
+
     /// Of a reservation.
     pub fn note_filled(&self) {
         self.connection.tell(Filled { request: self.request });

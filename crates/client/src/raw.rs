@@ -137,6 +137,12 @@ impl Lease {
         }
     }
 
+    /// Of a fetch, whose rows count as consumed already: the caller has got them, so they stay so.
+    pub fn confirm_fetch(self) {
+        self.note_delivery();
+        self.end().into_iter().for_each(Hold::release_later);
+    }
+
     /// Does nothing if the lease was already acknowledged or released.
     pub fn acknowledge(&self) -> Call<()> {
         let hold = self.end();

@@ -83,9 +83,13 @@ impl Rows {
     #[pyo3(signature = (tags = None))]
     fn origins<'py>(&self, py: Python<'py>, tags: Option<&Tags>) -> Fallible<Vec<Bound<'py, PyBytes>>> {
         let rows = self.rows.ids_with_issuers().zip(tags.map_or(&self.issued_tags, |tags| &tags.0).iter()?);
-        let origin =
-            |((id, issuer), tag): ((u64, u64), &[u8])| [&issuer.to_le_bytes(), &id.to_le_bytes(), tag].concat();
-        Ok(rows.map(|row| PyBytes::new(py, &origin(row))).collect())
+        let mut origin = Vec::new();
+        let origins = rows.map(|((id, issuer), tag)| {
+            origin.clear();
+            [&issuer.to_le_bytes(), &id.to_le_bytes(), tag].into_iter().for_each(|part| origin.extend_from_slice(part));
+            PyBytes::new(py, &origin)
+        });
+        Ok(origins.collect())
     }
 
     fn __len__(&self) -> usize {

@@ -113,9 +113,11 @@ impl Sampling {
             config,
             is_patient,
         };
-        Ok(Call::new(raw::fetch(&self.0, request), |py, (described, lease)| {
+        Ok(Call::new(raw::fetch(&self.0, request), |py, (mut described, lease)| {
+            // Fetched rows count as ready even if no field was asked for.
+            described.is_ready.fill(true);
             let presented = present(py, described)?;
-            lease.note_delivery();
+            lease.confirm_fetch();
             Ok(presented)
         }))
     }
