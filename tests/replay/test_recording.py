@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from support.batches import batch, fetch
 from support.child import exit_code, fork, say
 from support.deployments import MIB, deploy
 from support.traces import counts, records, replay
+from support.waiting import wait_until
 
 
 def exercise(address, name="train", rounds=1):
@@ -212,3 +214,14 @@ def test_a_trace_of_format_version_1_still_replays():
     assert (report["requests"], report["trace"]["workers"], report["trace"]["filled_in_puts"]) == (21, 2, 0)
     assert counts(report) == {"put": 4, "get": 2, "take": 2, "clear": 3, "query": 10}
     assert report["bytes"] == (6 + 3 + 3 + 8) + (64 + 64)
+
+
+def test_lines_reach_the_file_while_a_process_idles_and_when_it_exits(address, trace, processes):
+    def work():
+        sys.train = headrace.connect(address).partition("train")
+        sys.train.put({"x": [1]})
+        wait_until(lambda: trace.stat().st_size)
+        sys.train.seal()
+
+    assert processes.call(work).wait() == 0
+    assert [call["operation"] for call in records(trace)] == ["put", "seal"]

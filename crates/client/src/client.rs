@@ -105,6 +105,7 @@ impl Client {
 
     /// Fails the calls in flight and all later ones, on every clone. Unacknowledged batches are offered again.
     pub fn close(&self) {
+        self.0.recorder.iter().for_each(Recorder::flush);
         self.0.is_closed.store(true, SeqCst);
         let attempt = std::mem::take(&mut *self.0.session.get().lock().unwrap());
         attempt.get().into_iter().flatten().for_each(|session| session.fail(&closed()));

@@ -50,6 +50,17 @@ fn generation() -> u64 {
     GENERATION.load(Ordering::Relaxed)
 }
 
+/// Whether this process was forked from one that had used Headrace.
+pub fn is_child() -> bool {
+    generation() > 0
+}
+
+/// Has `handler` called when the process exits normally. Forked children inherit it.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: it is a safe function, and the C library runs it before this library could be unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
 /// A value that only the process which made it can use or drop. A forked child leaks it.
 pub struct Uninherited<T> {
     value: ManuallyDrop<T>,

@@ -31,10 +31,10 @@ impl TraceFile {
         !self.has_failed.load(Relaxed)
     }
 
-    pub fn append(&self, record: Record) {
+    pub fn append(&self, records: Vec<Record>) {
         let Some(file) = self.file.as_ref().filter(|_| self.is_usable()) else { return };
-        let record = Record { worker: self.worker, number: self.records.fetch_add(1, Relaxed), ..record };
-        if let Err(cause) = write_at_once(file, &record)
+        let numbered = |record| Record { worker: self.worker, number: self.records.fetch_add(1, Relaxed), ..record };
+        if let Err(cause) = write_at_once(file, records.into_iter().map(numbered))
             && !self.has_failed.swap(true, Relaxed)
         {
             warn(&self.path, &cause);
@@ -57,13 +57,14 @@ fn open_for_appending(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// One system call keeps the record apart from other processes' records. Nothing is buffered, because workers often
-/// end by a signal or by `_exit`.
-fn write_at_once(mut file: &File, record: &Record) -> io::Result<()> {
-    let mut line = Vec::with_capacity(512);
-    serde_json::to_writer(&mut line, record)?;
-    line.push(b'\n');
-    if file.write(&line)? < line.len() {
+/// One system call keeps the records apart from other processes' records.
+fn write_at_once(mut file: &File, records: impl Iterator<Item = Record>) -> io::Result<()> {
+    let mut lines = Vec::with_capacity(1024);
+    for record in records {
+        serde_json::to_writer(&mut lines, &record)?;
+        lines.push(b'\n');
+    }
+    if file.write(&lines)? < lines.len() {
         return Err(io::Error::other("there is no room for more"));
     }
     Ok(())

@@ -2,9 +2,11 @@
 
 mod file;
 mod summary;
+mod writer;
 
 use std::any::Any;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use headrace_memory::fork::PerProcess;
@@ -18,12 +20,12 @@ use self::summary::Digester;
 pub struct Recorder {
     path: PathBuf,
     /// A forked child is a worker of its own.
-    file: PerProcess<TraceFile>,
+    file: PerProcess<Arc<TraceFile>>,
 }
 
 /// A call that is under way. If it is cancelled, nothing is recorded.
 pub struct Span<'a> {
-    file: &'a TraceFile,
+    file: &'a Arc<TraceFile>,
     record: Record,
     started: Instant,
     /// Whether a put describes its rows only because the trace needs their ids.
@@ -36,9 +38,14 @@ impl Recorder {
         Some(Self { path: std::path::absolute(&path).unwrap_or(path), file: PerProcess::new() })
     }
 
+    pub fn flush(&self) {
+        writer::flush();
+    }
+
     /// `None` for a request that is not recorded. `incarnation` is the controller's.
     pub fn begin(&self, incarnation: u64, request: &mut dyn Any) -> Option<Span<'_>> {
-        let Ok(file) = self.file.get_or_try_make(|| Ok::<_, std::convert::Infallible>(TraceFile::open(&self.path)));
+        let Ok(file) =
+            self.file.get_or_try_make(|| Ok::<_, std::convert::Infallible>(TraceFile::open(&self.path).into()));
         if !file.is_usable() {
             return None;
         }
@@ -67,6 +74,6 @@ impl Span<'_> {
             }
             Err(error) => self.record.error = Some(format!("{:?}", error.kind())),
         }
-        self.file.append(self.record);
+        writer::write(self.file, self.record);
     }
 }
