@@ -10,11 +10,15 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo test test-peers test-pythons lint build fetch
+.PHONY: demo bench test test-peers test-wheel test-pythons lint build fetch
 .NOTPARALLEL:
 
 demo: $(VENV)/has-demo build
 	$(BIN)/python examples/grpo
+
+# Runs beside TransferQueue, and draws a chart. OPTIONS=--help tells more.
+bench: $(VENV)/has-bench build
+	PYTHONPATH=tests $(BIN)/python benchmarks/versus $(OPTIONS)
 
 test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
 	cargo test --locked --workspace --exclude headrace-python
@@ -26,6 +30,12 @@ test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
 test-peers: $(VENV)/has-peers build
 	$(BIN)/python tests/peers/run.py
 	$(BIN)/python -m pytest tests/peers
+
+# Builds the wheel into dist/, installs it outside the checkout, and uses it there.
+test-wheel: $(VENV)/has-test
+	rm -rf dist
+	$(BIN)/maturin build --release --locked --interpreter $(PYO3_PYTHON) --out dist
+	$(BIN)/python tests/wheel/install.py dist/*.whl
 
 # Installs the package as a user would, with neither torch nor NumPy, on each of PYTHONS.
 test-pythons:
@@ -42,7 +52,7 @@ lint: $(VENV)/has-test
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
-# Downloads all that `test` and `test-peers` need, so that they can then run with no network.
+# Downloads all that `test`, `test-wheel` and `test-peers` need, so that they can then run with no network.
 fetch: $(VENV)/has-build $(VENV)/has-test $(VENV)/has-peers $(NEWEST_TENSORDICT)
 	cargo fetch --locked
 	$(BIN)/python tests/peers/run.py --fetch
