@@ -176,3 +176,35 @@ def test_an_asynchronous_client_is_built_from_the_configuration(server):
 def test_a_client_needs_a_server_info(info, error):
     with pytest.raises(error, match="controller_info"):
         tq.TransferQueueClient("worker", info)
+
+
+def test_a_step_through_the_asynchronous_methods(client, tmp_path):
+    async def step():
+        meta = await client.async_kv_retrieve_meta(["a", "b"], "train", create=True)
+        assert await client.async_kv_retrieve_keys(meta.global_indexes[::-1], "train") == ["b", "a"]
+        assert not await client.async_check_production_status(["x"], "train")
+        meta = await client.async_put(batch(x=[1, 2]), meta)
+        assert await client.async_check_production_status(["x"], "train")
+        assert (await client.async_get_production_status(["x"], "train"))[1].tolist() == [[1], [1]]
+        meta.update_custom_meta([{"n": 1}, {"n": 2}])
+        await client.async_set_custom_meta(meta)
+
+        first = await client.async_get_meta(["x"], 1, "train", task_name="update")
+        assert (await client.async_get_consumption_status("update", "train"))[1].tolist() == [1, 0]
+        await client.async_save_storage_checkpoint(tmp_path)
+        await client.async_save_controller_checkpoint(tmp_path / "books")
+        await client.async_get_meta(["x"], 1, "train", task_name="update")
+        assert await client.async_check_consumption_status("update", "train")
+        assert await client.async_reset_consumption("train", "update")
+        assert not await client.async_check_consumption_status("update", "train")
+
+        await client.async_clear_samples(first)
+        assert await client.async_kv_list("train") == {"train": {"b": {"n": 2}}}
+        await client.async_clear_partition("train")
+        assert await client.async_get_partition_list() == []
+        await client.async_load_storage_checkpoint(tmp_path)
+        await client.async_load_controller_checkpoint(tmp_path / "books")
+        rest = await client.async_get_meta(["x"], 1, "train", task_name="update")
+        assert ((await client.async_get_data(rest))["x"].tolist(), rest.custom_meta) == ([2], [{"n": 2}])
+
+    asyncio.run(step())
