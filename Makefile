@@ -27,8 +27,9 @@ test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
 
 # Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace, and compares the two.
 # Also runs DeepSpeed on the swap handle, and the real storage backends.
+# SUITES keeps only those of its files whose names contain one of the given words.
 test-peers: $(VENV)/has-peers build
-	$(BIN)/python tests/peers/run.py
+	$(BIN)/python tests/peers/run.py $(SUITES)
 	$(BIN)/python -m pytest tests/peers
 
 # Builds the wheel into dist/, installs it outside the checkout, and uses it there.

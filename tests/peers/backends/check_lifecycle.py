@@ -1,6 +1,5 @@
 """Who starts a backend's servers, who stops them, and what is said when they are not there."""
 
-import contextlib
 import signal
 import socket
 import sys
@@ -12,7 +11,7 @@ import pytest
 
 import headrace
 import transfer_queue as tq
-from peers.backends.deployments import NAME, Backend, present, servers_of, settings
+from peers.backends.deployments import NAME, Backend, is_gone, present, servers_of, settings
 from support.batches import batch
 from support.child import exit_code, fork, say, wait_for_test
 from support.waiting import PATIENCE, in_background, wait_until
@@ -28,12 +27,6 @@ with_servers = pytest.mark.skipif(NAME == "RayStore", reason="it has no servers 
 def closed_afterwards():
     yield
     tq.close()
-
-
-def is_gone(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def server_folders():

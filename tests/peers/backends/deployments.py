@@ -1,5 +1,6 @@
 """A small deployment on the backend under test, and a look into that backend through its own API."""
 
+import contextlib
 import os
 
 import psutil
@@ -62,3 +63,9 @@ def present(client, keys):
     else:
         found = store.store.exist(keys)
     return [key for key, is_there in zip(keys, found, strict=True) if is_there]
+
+
+def is_gone(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
