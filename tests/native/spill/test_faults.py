@@ -64,7 +64,7 @@ def test_a_truncated_or_missing_file_costs_only_what_was_in_it(engine, partition
     with pytest.raises(headrace.CorruptDataError, match='"k20"'):
         partition.get(["k0", "k20"])
     assert are_intact(partition, ["k0", "k79"], LENGTH)
-    file.unlink()
+    find_on_disk(folder, value_of("k0", LENGTH))[0].unlink()
     with pytest.raises(headrace.CorruptDataError, match="No such file"):
         partition.get(["k0"])
 
