@@ -231,10 +231,11 @@ impl Unit {
         _ = self.barrier.subscribe().wait_for(|&reached| reached >= barrier).await;
     }
 
-    /// A store is not full while its disk is making room. Returns once that has ended, or is stuck.
+    /// A store is not full while its disk can make room. Returns once that has ended, or is stuck.
     async fn outwait_spilling(&self) {
         let (mut last_written, mut since) = (0, Instant::now());
-        while let Some(written) = self.change(|it| it.store.is_making_room().then(|| it.store.usage().disk_written)) {
+        while let Some(written) = self.change(|it| it.store.may_yet_make_room().then(|| it.store.usage().disk_written))
+        {
             if written != last_written {
                 (last_written, since) = (written, Instant::now());
             } else if since.elapsed() > TICK * SILENT_TICKS_MAX {

@@ -176,13 +176,24 @@ fn with_memory_and_disk_full_writers_are_told_why_and_readers_are_served() {
         unit.put([500, 500]);
         unit.work_until_idle();
     }
-    assert!(!unit.store.is_making_room());
+    assert!(!unit.store.may_yet_make_room());
     let refusal = unit.store.refuse(*unit.writers.keys().next().unwrap()).unwrap();
     assert!(refusal.kind() == ErrorKind::StoreFull && refusal.to_string().contains("disk budget of 4.0 KiB"));
     let reader = unit.read(unit.cells[0]);
     assert!(unit.readers[&reader].1.is_none());
     unit.work_until_idle();
     assert!(unit.readers[&reader].1.is_some());
+}
+
+#[test]
+fn memory_that_is_still_being_filled_will_become_room() {
+    let mut unit = Unit::new(1 << 30, None);
+    let slow = unit.ticket();
+    assert!(unit.store.reserve(slow, BUDGET, &[1, BUDGET]).unwrap().is_some());
+    unit.put([1, 1]);
+    assert!(!unit.store.is_making_room() && unit.store.may_yet_make_room());
+    unit.store.release(slow);
+    assert!(!unit.store.may_yet_make_room());
 }
 
 #[test]

@@ -121,3 +121,18 @@ def test_a_checkpoint_carries_spilled_cells_through_a_small_memory(embed, client
     address, loaded = embed(memory=2 * MIB)
     headrace.connect(address).load_checkpoint(tmp_path / "saved")
     assert are_intact(loaded, numbered(400), 100_000)
+
+
+def test_puts_that_will_not_wait_are_not_refused_while_the_disk_has_room(transport, embed):
+    address, _ = embed(memory=2 * MIB)
+    frames = np.ones((100, 100_000), np.uint8)
+
+    def put_and_remove(writer):
+        with headrace.connect(address) as client:
+            own = client.partition(str(writer))
+            for _ in range(25):
+                own.put({"x": frames}, numbered(100), timeout=0)
+                assert len(own.list()) == 100
+                own.remove()
+
+    in_threads(4, put_and_remove)

@@ -5,7 +5,7 @@ use headrace_protocol::{Extents, Slice};
 use super::segments::Place;
 use super::spans::{SPAN_BYTES_MAX, Span};
 use crate::Store;
-use crate::store::Pin;
+use crate::store::{Holding, Pin};
 
 pub const BATCH_BYTES_MAX: u64 = 4 << 20;
 const BATCH_SPANS_MAX: usize = 4096;
@@ -29,6 +29,14 @@ impl Store {
         self.disk
             .as_ref()
             .is_some_and(|disk| disk.spilling_bytes > 0 || (!disk.backlog.is_empty() && disk.segments.can_take_more()))
+    }
+
+    /// Whether it is making room, or can once the writers that have room have filled it.
+    pub fn may_yet_make_room(&self) -> bool {
+        let is_being_filled = |holding: &Holding| matches!(holding, Holding::Reservation(id) if self.allocations.get(id).is_some_and(|it| !it.is_filled));
+        self.is_making_room()
+            || self.disk.as_ref().is_some_and(|disk| disk.segments.can_take_more())
+                && self.holdings.values().any(is_being_filled)
     }
 
     /// `checksums` are those of the spans, or why the write failed. Returns whether the folder's health has changed.
