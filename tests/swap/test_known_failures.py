@@ -6,6 +6,7 @@ import mmap
 import os
 import resource
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -17,6 +18,7 @@ from numpy.testing import assert_array_equal
 
 from headrace import InvalidInputError
 from headrace.swap import TransferError, aio_handle
+from support.processes import run_command
 from support.waiting import wait_until
 
 
@@ -49,6 +51,36 @@ def test_a_failed_write_raises_once_the_others_have_ended(handle, path):
     assert caught.value.errno == errno.ENOSPC
     assert path.read_bytes() == data.tobytes()
     assert handle.wait() == 0
+
+
+@pytest.fixture
+def mount_ext4(processes, tmp_path):
+    """Makes a file system of 16 MiB, which ends with the one process that has it mounted."""
+
+    def mount(*options):
+        script = 'truncate -s 16M "$0.img" && mkdir "$0" && mkfs.ext4 -q "$0.img" && mount -o "$1" "$0.img" "$0"'
+        arguments = [str(tmp_path / "ext4"), ",".join(["loop", *options])]
+        command = ["unshare", "-m", "sh", "-c", f"{script} && echo mounted && exec sleep 600", *arguments]
+        holder = processes.start(*command, stderr=subprocess.DEVNULL)
+        if not holder.stdout.readline():
+            pytest.skip("this host allows no loop mount")
+        return Path(f"/proc/{holder.pid}/root{arguments[0]}")
+
+    return mount
+
+
+def test_a_write_that_does_not_fit_leaves_the_room_that_there_was(handle, mount_ext4):
+    path, data = mount_ext4() / "swap", noise(8 << 20)
+    assert handle.sync_pwrite(data[:4096], path) == 1
+    with pytest.raises(TransferError, match="No space left"):
+        handle.sync_pwrite(noise(32 << 20), path)
+    assert (path.read_bytes(), path.stat().st_blocks * 512) == (data[:4096].tobytes(), 4096)
+    assert handle.sync_pwrite(data, path.with_name("other")) == 1
+
+
+def test_a_file_system_that_only_accepts_the_flag_for_direct_io_is_reported(mount_ext4):
+    folder = mount_ext4("data=journal")
+    assert "does not offer it" in run_command("doctor", str(folder)).stdout
 
 
 def test_a_file_that_cannot_grow_is_an_error_and_not_a_short_file(fallback, processes, path):

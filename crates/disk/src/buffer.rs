@@ -46,7 +46,7 @@ impl AlignedBuffer {
     }
 
     /// Gives a forked child zeros. Sharing the pages with it would split the huge ones at the next write.
-    pub(crate) fn wipe_on_fork(&mut self) {
+    pub fn wipe_on_fork(&mut self) {
         // SAFETY: the range is the mapping, whose contents stay as they are in this process.
         _ = unsafe { mm::madvise(self.mapping.cast(), self.mapped_bytes, Advice::LinuxWipeOnFork) };
     }

@@ -114,9 +114,15 @@ fn path_for_writing(fd: BorrowedFd<'_>) -> io::Result<PathBuf> {
 }
 
 fn make_direct(fd: &OwnedFd) -> Result<(), String> {
-    // Kernels before 6.1 leave these at zero.
-    if let Ok(status) = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
+    // Kernels before 6.1, and some file systems, do not tell.
+    if let Ok(status) = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
+        && status.stx_mask & StatxFlags::DIOALIGN.bits() != 0
+    {
         let needed = status.stx_dio_offset_align.max(status.stx_dio_mem_align);
+        // Such a file may accept the flag, and go through the page cache all the same.
+        if needed == 0 {
+            return Err("the file system does not offer it for this file".into());
+        }
         if needed as usize > ALIGNMENT {
             return Err(format!("the file system needs an alignment of {needed} bytes"));
         }

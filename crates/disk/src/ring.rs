@@ -10,6 +10,8 @@ use crate::Settings;
 use crate::operation::Operation;
 use crate::plan::{Memory, Plan};
 
+const RETRY_PAUSE: Duration = Duration::from_millis(1);
+
 /// Fails where a seccomp filter, a sysctl or the kernel's age rules io_uring out.
 pub fn open(queue_depth: usize) -> io::Result<IoUring> {
     let ring = IoUring::builder().dontfork().build(queue_depth as u32)?;
@@ -85,10 +87,13 @@ impl<'a> Flight<'_, 'a> {
 
     /// Submits what is queued, and waits for `answers`. It may return early.
     fn enter(&mut self, answers: usize) -> io::Result<()> {
-        match self.ring.submit_and_wait(answers) {
-            Err(cause) if !matches!(cause.raw_os_error(), Some(libc::EINTR | libc::EAGAIN | libc::EBUSY)) => Err(cause),
-            _ => Ok(()),
+        let Err(cause) = self.ring.submit_and_wait(answers) else { return Ok(()) };
+        match cause.raw_os_error() {
+            Some(libc::EINTR) => {}
+            Some(libc::EAGAIN | libc::EBUSY) => std::thread::sleep(RETRY_PAUSE),
+            _ => return Err(cause),
         }
+        Ok(())
     }
 
     /// Stops after one that needed a copy, so that its buffer goes back to the device before the next copy.
@@ -123,7 +128,7 @@ impl Drop for Flight<'_, '_> {
             }
             if self.enter(1).is_err() {
                 // Answers arrive without the call too.
-                std::thread::sleep(Duration::from_millis(1));
+                std::thread::sleep(RETRY_PAUSE);
             }
         }
     }

@@ -4,8 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate, fstat, fstatfs};
 use rustix::io::{Errno, retry_on_intr};
+use rustix::process::geteuid;
 
 use crate::plan::Span;
 use crate::{File, Write};
@@ -24,6 +25,7 @@ pub fn extend_files(writes: &[Write<'_>]) -> io::Result<()> {
         for adjacent in of_file.chunk_by(|a, b| end_of(a) == b.offset) {
             let (start, end) = (adjacent[0].offset.max(length), end_of(adjacent[adjacent.len() - 1]));
             if start < end {
+                check_room_on_ext4(file, end - start)?;
                 // Running out of space halfway would otherwise leave the file longer.
                 allocate(file, FallocateFlags::KEEP_SIZE, start, end - start).inspect_err(|_| {
                     // What it did get would keep the disk full.
@@ -38,6 +40,18 @@ pub fn extend_files(writes: &[Write<'_>]) -> io::Result<()> {
     }
     // Unlike truncation, this cannot cut off what another writer has added meanwhile.
     new_lengths.into_iter().try_for_each(|(file, length)| allocate(file, FallocateFlags::empty(), length - 1, 1))
+}
+
+/// ext4 ignores a hole punched past a file's end, so it would keep what a failed allocation got. Truncating frees that,
+/// but could cut off what another writer adds.
+fn check_room_on_ext4(file: &File, bytes: u64) -> io::Result<()> {
+    let Some(system) = fstatfs(file).ok().filter(|system| system.f_type == libc::EXT4_SUPER_MAGIC) else {
+        return Ok(());
+    };
+    let status = fstat(file)?;
+    let free_blocks = if geteuid().is_root() { system.f_bfree } else { system.f_bavail };
+    let held_past_end = (status.st_blocks as u64 * 512).saturating_sub(status.st_size as u64);
+    if bytes > free_blocks * system.f_bsize as u64 + held_past_end { Err(Errno::NOSPC.into()) } else { Ok(()) }
 }
 
 fn allocate(file: &File, flags: FallocateFlags, offset: u64, length: u64) -> io::Result<()> {

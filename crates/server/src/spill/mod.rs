@@ -74,8 +74,16 @@ fn work(unit: &Unit, folders: &Folders, mut io: SegmentIo, prefers_loads: bool) 
                 unit.change(|state| state.store.finish_load(load, outcome));
             }
             Job::Cleanup(cleanup) => {
-                let has_worked = segment::clean(folders.paths(), &cleanup).is_ok();
-                unit.change(|state| state.store.finish_cleanup(cleanup, has_worked));
+                let outcome = segment::clean(folders.paths(), &cleanup);
+                // Holes that cannot be punched go with their file. Nothing makes up for a file that stays.
+                if let Err(cause) = &outcome
+                    && cleanup.holes.is_none()
+                    && cause.kind() != io::ErrorKind::NotFound
+                {
+                    let folder = &folders.paths()[cleanup.segment.folder];
+                    tracing::warn!("cannot remove a file from {folder:?}: {cause}; it no longer counts as held");
+                }
+                unit.change(|state| state.store.finish_cleanup(cleanup, outcome.is_ok()));
             }
         }
     }

@@ -14,7 +14,7 @@ use headrace_protocol::limits::LOAD_BYTES_MAX;
 use headrace_protocol::messages::Damage;
 use headrace_store::{BATCH_BYTES_MAX, Cleanup, DISK_BLOCK_BYTES, SPAN_BYTES_MAX, SegmentId, SpanRead, Spill};
 use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 
 /// Enough for a whole load whose ends fall within spans.
 const BUFFER_BYTES: u64 = LOAD_BYTES_MAX + 3 * SPAN_BYTES_MAX;
@@ -98,7 +98,10 @@ pub struct SegmentIo {
 impl SegmentIo {
     pub fn new() -> io::Result<Self> {
         let settings = Settings { queue_depth: 32, threads: 1, overlap: true, ..Settings::default() };
-        Ok(Self { engine: Engine::new(settings)?, buffer: AlignedBuffer::new(BUFFER_BYTES as usize)? })
+        let mut buffer = AlignedBuffer::new(BUFFER_BYTES as usize)?;
+        // An embedded server's process may fork during a read.
+        buffer.wipe_on_fork();
+        Ok(Self { engine: Engine::new(settings)?, buffer })
     }
 
     /// Returns the checksum of each span.
@@ -180,8 +183,8 @@ impl SegmentIo {
 pub fn clean(folders: &[PathBuf], cleanup: &Cleanup) -> io::Result<()> {
     let path = path_of(folders, cleanup.segment);
     let Some(holes) = &cleanup.holes else { return std::fs::remove_file(path) };
-    let (file, flags) = (std::fs::File::options().write(true).open(path)?, FallocateFlags::PUNCH_HOLE);
-    let punch =
-        |hole: &Range<u64>| fallocate(&file, flags | FallocateFlags::KEEP_SIZE, hole.start, hole.end - hole.start);
+    let file = std::fs::File::options().write(true).open(path)?;
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    let punch = |hole: &Range<u64>| retry_on_intr(|| fallocate(&file, flags, hole.start, hole.end - hole.start));
     Ok(holes.iter().try_for_each(punch)?)
 }
