@@ -1,8 +1,6 @@
 """Headrace across a Ray cluster. Unlike `headrace` itself, this imports Ray."""
 
 import contextlib
-import os
-import secrets
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +11,7 @@ from . import _native
 from ._client import Client
 from ._errors import InvalidInputError, UnavailableError
 from ._ray.actors import START_SECONDS_MAX, ActorEndedError, answer, find_actor, has_restarted, kept_on, pause
-from ._ray.addresses import Contact, Node, lasting_port
+from ._ray.addresses import Contact, Node, default_token, lasting_port
 from ._ray.fleet import Fleet
 from ._ray.forks import has_inherited_ray, require_own_ray
 from ._ray.hosting import Host, host_unit
@@ -148,7 +146,7 @@ def start(
     own, port = nodes.own(), lasting_port()
     nodes.require_eligible()
     if token is None:
-        token = os.environ.get("HEADRACE_TOKEN") or secrets.token_hex(32)
+        token = default_token()
     if isinstance(metrics, str) and metrics.endswith(":0"):
         metrics = f"{metrics.removesuffix(':0')}:{lasting_port()}"
     contact = Contact(own.address(port), token)

@@ -1,7 +1,6 @@
 """A deployment on Ray: a named controller actor, and a storage unit actor on every eligible node."""
 
 import contextlib
-import secrets
 import time
 from typing import Any
 
@@ -9,7 +8,7 @@ import ray
 from omegaconf import OmegaConf
 
 from headrace._ray.actors import START_SECONDS_MAX, ActorEndedError, answer, find_actor, kept_on, pause
-from headrace._ray.addresses import Contact, lasting_port
+from headrace._ray.addresses import Contact, default_token, lasting_port
 from headrace._ray.fleet import Fleet
 from headrace._ray.forks import has_inherited_ray, require_own_ray
 from headrace._ray.nodes import Nodes
@@ -23,6 +22,7 @@ from ._server_info import address_of, describe_server
 from .controller import TransferQueueController
 from .storage.simple_storage import SimpleStorageUnit
 from .utils.enum_utils import Role
+from .utils.logging_utils import get_logger
 
 CONTROLLER_NAME = "TransferQueueController"
 NAMESPACE = "transfer_queue"
@@ -64,7 +64,7 @@ def _start(config: Any) -> Deployment | None:
     if has_units:
         nodes.require_eligible()
     own, port = nodes.own(), lasting_port()
-    contact = Contact(own.address(port), secrets.token_hex(32))
+    contact = Contact(own.address(port), default_token())
     try:
         actor_class = TransferQueueController.options(name=CONTROLLER_NAME, namespace=NAMESPACE, **kept_on(own.id))
         controller = actor_class.remote(
@@ -92,6 +92,7 @@ def _start(config: Any) -> Deployment | None:
         else:
             storage = starting.start(config, cleanup)
         answer(lambda: controller.store_config.remote(config), _WHOM, deadline)
+        get_logger(__name__).info("to watch this deployment, run: headrace top %s", contact.address)
         return _noted(Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_unlisted))
 
 

@@ -3,6 +3,7 @@
 import importlib.resources
 import json
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from support.batches import batch, fetch
 from support.child import exit_code, fork
 from support.metrics import scrape
 from support.offload import check_offload, spilled_bytes
+from support.processes import run_command
 from support.waiting import PATIENCE, wait_until
 from transfer_queue import interface
 from transfer_queue.controller import TransferQueueController
@@ -88,6 +90,18 @@ def test_one_unit_serves_the_node_and_leaves_both_cpus_to_workers_that_attach():
     assert (config.enable, list(config.backend.SimpleStorage.zmq_info)) == (True, ["TransferQueueStorageUnit#0"])
     assert ray.get([ray.remote(num_cpus=2)(work).remote(key) for key in "ab"], timeout=PATIENCE) == [None, None]
     assert list(tq.kv_batch_get(["a", "b"], "train")["x"]) == ["a", "b"]
+
+
+def test_top_reaches_the_deployment_from_elsewhere_by_the_logged_address_and_the_token(monkeypatch, caplog):
+    monkeypatch.setenv("TQ_LOGGING_LEVEL", "INFO")
+    monkeypatch.setenv("HEADRACE_TOKEN", "open sesame")
+    tq.init()
+    tq.kv_put("a", "train", {"x": 1})
+    [address] = re.findall(r"headrace top (\S+)", caplog.text)
+    assert "sesame" not in caplog.text
+    monkeypatch.setenv("HEADRACE_TRANSPORT", "tcp")
+    report = run_command("top", address, "--once", "--interval", "0.05")
+    assert (report.returncode, "train" in report.stdout, "silent" in report.stdout) == (0, True, False)
 
 
 def test_actors_serve_tensors_without_importing_torch():

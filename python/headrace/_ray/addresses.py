@@ -1,6 +1,7 @@
 """Where the servers of a deployment are reached. It is settled before they start, and holds through restarts."""
 
 import errno
+import os
 import secrets
 import socket
 from dataclasses import dataclass, field
@@ -48,6 +49,11 @@ class Node:
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def default_token() -> str:
+    """Not the user's token file, which other nodes may not share."""
+    return os.environ.get("HEADRACE_TOKEN") or secrets.token_hex(32)
 
 
 def lasting_port() -> int:
