@@ -8,7 +8,7 @@ Device: TypeAlias = "torch.device | str | int | None"
 
 
 class TakeOptions(TypedDict, total=False):
-    """The keywords of `take` and `stream`. They combine freely."""
+    """The keywords of `take` and `stream`."""
 
     timeout: float
     """Seconds to wait for a batch before a `DeadlineError` that says what was missing. The default is 600."""

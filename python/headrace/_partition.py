@@ -11,9 +11,10 @@ from ._device import open_device
 from ._device.landing import land
 from ._native import PUT_TIMEOUT, Rows
 from ._operations import Columns, Group, Groups, Tag, Tags, Where, only
+from ._prefetching import Prefetcher, check_prefetch
 from ._running import Opening, Steps, run, run_async
 from ._stream import Stream
-from ._taking import Prefetcher, Request, check_prefetch
+from ._taking import Request
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

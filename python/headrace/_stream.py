@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from ._batch import Batch
 from ._errors import DrainedError
+from ._prefetching import Prefetcher
 from ._running import Steps, run, run_async
-from ._taking import Prefetcher
 
 
 class Loop:

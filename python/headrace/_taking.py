@@ -1,20 +1,13 @@
-"""Makes batches of takes, one at a time or with some running ahead."""
+"""Makes a batch of a take."""
 
-import contextlib
-import itertools
-import select
-import time
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from . import _native
 from ._batch import Batch
 from ._device import Staging, open_device
 from ._device.landing import Landed, land
-from ._device.prefetching import Lander
-from ._errors import DeadlineError, DrainedError, Error, InvalidInputError
-from ._running import Blocking, Steps
+from ._running import Steps
 
 # What the native take gives, and where there is a device, its columns there.
 Taken = tuple[Any, Landed | None]
@@ -71,135 +64,3 @@ class Request:
 
 def _snapshot(value: Any) -> object:
     return {name: _snapshot(part) for name, part in value.items()} if isinstance(value, Mapping) else repr(value)
-
-
-def check_prefetch(depth: int) -> int:
-    if not isinstance(depth, int) or not 0 <= depth <= 1024:
-        raise InvalidInputError(f"`prefetch` must be a number of batches from 0 to 1024, not {depth!r}")
-    return depth
-
-
-class _Ahead(Protocol):
-    def has_rows(self) -> bool: ...
-
-    def collect(self) -> Steps[Taken]: ...
-
-    def cancel(self) -> None: ...
-
-
-class Prefetcher:
-    """Takes that run in the background, until it is closed. Their rows count as delivered once they are collected."""
-
-    def __init__(self, request: Request, staging: Staging | None, depth: int) -> None:
-        self._ahead: deque[tuple[_Ahead, object]] = deque()
-        self._request = request
-        self._staging = staging
-        self._depth = depth
-        self._start: Callable[[_native.Call], _Ahead] | None = None
-
-    def take(self) -> Steps[Batch]:
-        taken = None
-        try:
-            if self._is_outdated():
-                self._cancel()
-            taken = yield from (self._oldest() if self._ahead else self._request.fetch(self._staging))
-            while len(self._ahead) < self._depth:
-                self._start = self._start or (_Collector() if self._staging is None else Lander(self._staging)).start
-                where = self._request.current_filter()
-                self._ahead.append((self._start(self._request.call(self._staging)), where))
-            return self._request.deliver(taken)
-        except BaseException:
-            # The traceback would otherwise keep the rows from other consumers.
-            self._cancel()
-            if taken is not None:
-                taken[0][0].release()
-            raise
-
-    def close(self) -> None:
-        self._depth = 0
-        self._cancel()
-
-    def _is_outdated(self) -> bool:
-        """A take with an old filter may wait or find the task drained, while rows that pass the new one are ready."""
-        if not self._ahead:
-            return False
-        oldest, where = self._ahead[0]
-        return where != self._request.current_filter() and not oldest.has_rows()
-
-    def _oldest(self) -> Steps[Taken]:
-        started, (oldest, _) = time.monotonic(), self._ahead[0]
-        try:
-            taken = yield from oldest.collect()
-        except DeadlineError:
-            self._cancel()
-        else:
-            if self._ahead:
-                self._ahead.popleft()
-            return taken
-        # Time that passed while the consumer was busy does not count.
-        timeout = self._request.options.get("timeout", _native.TAKE_TIMEOUT)
-        remaining = max(timeout - (time.monotonic() - started), 0)
-        try:
-            return (yield from self._request.fetch(self._staging, timeout=remaining))
-        except DeadlineError as error:
-            raise DeadlineError(f"no batch came in {timeout:g} s; in the last part of that, {error}") from None
-
-    def _cancel(self) -> None:
-        while self._ahead:
-            self._ahead.pop()[0].cancel()
-        # Its mailbox has the numbers of those takes, and perhaps a thread that was waiting for one.
-        self._start = None
-
-
-class _Collector:
-    """Runs takes whose columns stay on the host, which needs no thread of Python's."""
-
-    def __init__(self) -> None:
-        self.mailbox = _native.Mailbox()
-        self._numbers = itertools.count()
-        self._ended: set[int] = set()
-
-    def start(self, call: _native.Call) -> "_Started":
-        number = next(self._numbers)
-        call.start(self.mailbox, number)
-        return _Started(self, call, number)
-
-    def has_ended(self, number: int) -> bool:
-        self._ended.update(self.mailbox.drain())
-        return number in self._ended
-
-    def wait_for(self, number: int) -> None:
-        poller = select.poll()
-        poller.register(self.mailbox.fileno(), select.POLLIN)
-        while number not in self._ended:
-            poller.poll()
-            self._ended.update(self.mailbox.drain())
-        self._ended.remove(number)
-
-
-class _Started:
-    def __init__(self, collector: _Collector, call: _native.Call, number: int) -> None:
-        self._collector = collector
-        self._call = call
-        self._number = number
-        self._is_cancelled = False
-        self._taken: Any = None
-
-    def has_rows(self) -> bool:
-        if self._taken is None and self._collector.has_ended(self._number):
-            with contextlib.suppress(Error):
-                self._taken = self._call.result()
-        return self._taken is not None
-
-    def collect(self) -> Steps[Taken]:
-        yield Blocking(lambda: self._collector.wait_for(self._number))
-        if self._is_cancelled:
-            raise DrainedError("the stream was closed")
-        return self._taken or self._call.result(), None
-
-    def cancel(self) -> None:
-        self._is_cancelled = True
-        self._call.cancel()
-        self._taken = None
-        # Whoever is waiting for it then learns that it has ended.
-        _native.post(self._collector.mailbox, self._number)

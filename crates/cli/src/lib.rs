@@ -1,13 +1,15 @@
 //! The `headrace` command. It is a library too, so that the Python package can carry it.
 #![forbid(unsafe_code)]
 
+mod logging;
 mod serve;
 mod status;
 
 use std::ffi::OsString;
 
 use clap::Parser;
-use tracing_subscriber::filter::LevelFilter;
+
+pub use self::logging::log_to_stderr;
 
 /// The data plane for RL post-training.
 #[derive(Parser)]
@@ -23,18 +25,6 @@ enum Command {
     Replay(headrace_replay::Command),
     #[command(flatten)]
     Disk(headrace_disk_bench::Command),
-}
-
-/// Has the servers in this process write their warnings to stderr, and if `is_verbose` their other news.
-pub fn log_to_stderr(is_verbose: bool) {
-    // Whoever sets the periodic log's interval wants to see it.
-    let is_verbose = is_verbose || std::env::var_os("TQ_PERF_LOG_FLUSH_INTERVAL").is_some();
-    let level = if is_verbose { LevelFilter::INFO } else { LevelFilter::WARN };
-    _ = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(level)
-        .log_internal_errors(false)
-        .try_init();
 }
 
 /// Runs a command line, whose first word is the program, and returns the exit code.

@@ -10,7 +10,7 @@ use headrace_protocol::{Blobs, BlobsBuilder, Result, ensure, error};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFrozenSet, PyIterator, PySet, PyString};
 
-use crate::hooks::{Fallible, wrong_type};
+use crate::errors::{Fallible, wrong_type};
 
 pub type Any<'a, 'py> = &'a Bound<'py, PyAny>;
 

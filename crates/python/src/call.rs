@@ -10,7 +10,7 @@ use headrace_protocol::{Error, Result, error};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
-use crate::hooks::Fallible;
+use crate::errors::Fallible;
 use crate::loans::{self, Outstanding};
 use crate::mailbox::Mailbox;
 

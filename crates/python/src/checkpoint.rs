@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 
 use crate::call::Call;
 use crate::encode::Columns;
-use crate::hooks::Fallible;
+use crate::errors::Fallible;
 use crate::tags::Tags;
 
 #[derive(FromPyObject)]

@@ -11,7 +11,7 @@ use crate::call::{Call, object};
 use crate::checkpoint::Load;
 use crate::decode::Column;
 use crate::encode::Columns;
-use crate::hooks::{Fallible, wrong_type};
+use crate::errors::{Fallible, wrong_type};
 use crate::rows::Rows;
 use crate::staging::Reader;
 use crate::tags::{self, Tags, encode_filter};

@@ -9,8 +9,9 @@ use headrace_protocol::{CellInfo, Cells, Format, Kind, Layout, error};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
-use crate::hooks::{Fallible, pickler};
+use crate::errors::Fallible;
 use crate::memory::Memory;
+use crate::pickler::pickler;
 
 /// Kind, dtype, layout, the first row's shape, and the axes on which other rows differ from it.
 type Block<'a> = (i32, &'a str, i32, &'a [u64], Vec<usize>);

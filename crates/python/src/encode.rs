@@ -8,8 +8,9 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
-use crate::hooks::{Fallible, pickler};
+use crate::errors::Fallible;
 use crate::loans::{Loans, Outstanding};
+use crate::pickler::pickler;
 
 /// How far a value is searched before it is left to the general pickler.
 const PLAIN_DEPTH_MAX: usize = 32;

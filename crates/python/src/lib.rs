@@ -6,11 +6,12 @@ mod checkpoint;
 mod client;
 mod decode;
 mod encode;
-mod hooks;
+mod errors;
 mod loans;
 mod mailbox;
 mod memory;
 mod metrics;
+mod pickler;
 mod rows;
 mod sampling;
 mod server;
@@ -32,9 +33,10 @@ mod _native {
         client::{Client, connect},
         decode::Column,
         encode::Columns,
-        hooks::{install_errors, install_pickler},
+        errors::install_errors,
         mailbox::Mailbox,
         memory::Memory,
+        pickler::install_pickler,
         rows::Rows,
         sampling::{Sampling, balance, first_groups},
         server::{Server, run_command},

@@ -1,7 +1,7 @@
 use pyo3::prelude::*;
 
 use crate::arguments::{Any, text};
-use crate::hooks::Fallible;
+use crate::errors::Fallible;
 
 #[pyclass(frozen, module = "headrace._native")]
 pub struct Exporter(headrace_observe::Exporter);

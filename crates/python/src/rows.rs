@@ -12,7 +12,7 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 
 use crate::arguments::{Any, check_ordered, count, items, text};
-use crate::hooks::Fallible;
+use crate::errors::Fallible;
 use crate::tags::{self, Tags};
 
 #[pyclass(frozen, module = "headrace._native")]

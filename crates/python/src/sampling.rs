@@ -14,7 +14,7 @@ use pyo3::types::PyByteArray;
 use crate::arguments::{Any, count, millis, name, names};
 use crate::call::{Call, object};
 use crate::client::Client;
-use crate::hooks::Fallible;
+use crate::errors::Fallible;
 use crate::rows::Rows;
 use crate::tags::{self, Tags};
 

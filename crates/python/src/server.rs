@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use crate::arguments::{count, seconds, text};
-use crate::hooks::{Fallible, wrong_type};
+use crate::errors::{Fallible, wrong_type};
 
 #[pyclass(frozen, module = "headrace._native")]
 pub struct Server(headrace_server::Server);

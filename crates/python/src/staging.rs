@@ -12,7 +12,7 @@ use pyo3::sync::MutexExt;
 use pyo3::types::PyList;
 
 use crate::call::Call;
-use crate::hooks::Fallible;
+use crate::errors::Fallible;
 use crate::loans;
 use crate::mailbox::Mailbox;
 use crate::memory::Memory;

@@ -12,7 +12,7 @@ use crate::arguments::{Any, count, millis, name, names, text};
 use crate::call::{Call, object};
 use crate::client::Client;
 use crate::decode::Column;
-use crate::hooks::{Fallible, wrong_type};
+use crate::errors::{Fallible, wrong_type};
 use crate::rows::{self, Rows};
 use crate::staging::Reader;
 use crate::tags::{self, encode_filter};

@@ -9,7 +9,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyCFunction, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString};
 
 pub use self::decoding::{by_key, decode};
-use crate::hooks::{Fallible, pickler, wrong_type};
+use crate::errors::{Fallible, wrong_type};
+use crate::pickler::pickler;
 use crate::rows::Rows;
 
 /// One encoded tag for each row.

@@ -5,7 +5,7 @@ use headrace_protocol::messages::{Publish, Voided, WrittenColumn};
 use headrace_protocol::{Cells, CellsBuilder, Format, Layout};
 
 use crate::call::{Call, object};
-use crate::hooks::Fallible;
+use crate::errors::Fallible;
 use crate::rows::Rows;
 use crate::tags::{self, Tags};
 

@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use rustix::io::Errno;
 
 use super::worker::{Transfer, Worker};
-use crate::hooks::Fallible;
+use crate::errors::Fallible;
 use crate::memory::Memory;
 
 /// Each holds a file open, and a process often may have only 1024.

@@ -8,7 +8,8 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
-use crate::hooks::{Fallible, pickler};
+use crate::errors::Fallible;
+use crate::pickler::pickler;
 
 /// Entry names repeat from row to row, so one string serves them all.
 const SHARED_NAMES_MAX: usize = 256;

@@ -1,4 +1,4 @@
-//! What the Python package lends to this module: its exception classes and its pickler.
+//! Errors, and how they become the Python package's exceptions.
 
 use std::fmt::Display;
 
@@ -10,36 +10,10 @@ use pyo3::types::PyType;
 
 /// The base class, and then one for each error code.
 static ERRORS: PyOnceLock<Vec<Py<PyType>>> = PyOnceLock::new();
-static PICKLER: PyOnceLock<Pickler> = PyOnceLock::new();
-
-pub struct Pickler {
-    /// Takes any object.
-    pub dumps: Py<PyAny>,
-    /// Takes built-in values only, and is faster.
-    pub dumps_plain: Py<PyAny>,
-    pub loads: Py<PyAny>,
-    /// Gives the built-in scalar that an object in a tag compares as, or `None`.
-    pub stand_in: Py<PyAny>,
-}
 
 #[pyfunction]
 pub fn install_errors(py: Python<'_>, classes: Vec<Py<PyType>>) {
     _ = ERRORS.set(py, classes);
-}
-
-#[pyfunction]
-pub fn install_pickler(
-    py: Python<'_>,
-    dumps: Py<PyAny>,
-    dumps_plain: Py<PyAny>,
-    loads: Py<PyAny>,
-    stand_in: Py<PyAny>,
-) {
-    _ = PICKLER.set(py, Pickler { dumps, dumps_plain, loads, stand_in });
-}
-
-pub fn pickler(py: Python<'_>) -> PyResult<&'static Pickler> {
-    PICKLER.get(py).ok_or_else(|| PyRuntimeError::new_err("import headrace before its extension module"))
 }
 
 fn exception(py: Python<'_>, code: usize, message: String) -> PyErr {
