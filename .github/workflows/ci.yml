@@ -27,3 +27,21 @@ jobs:
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: make fetch
       - run: make test test-wheel test-peers
+
+  pythons:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: |
+            3.10
+            3.11
+            3.12
+            3.13
+      - name: Install the oldest Rust that is supported
+        run: |
+          rustup toolchain install 1.90.0 --profile minimal
+          rustup default 1.90.0
+      - run: make test-pythons
