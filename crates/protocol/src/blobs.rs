@@ -12,6 +12,11 @@ pub struct Blobs {
 }
 
 impl Blobs {
+    /// Unlike collecting, this allocates once.
+    pub fn joining(blobs: &[&[u8]]) -> Self {
+        Self { lengths: blobs.iter().map(|blob| blob.len() as u32).collect(), data: blobs.concat().into() }
+    }
+
     pub fn len(&self) -> usize {
         self.lengths.len()
     }

@@ -6,7 +6,7 @@ use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::{
     Clear, Groups, List, ListGroups, ListedPartition, Listing, Publish, Published, Resolve, Resolved,
 };
-use headrace_protocol::{BlobsBuilder, Result, RowId, ensure};
+use headrace_protocol::{Blobs, Result, RowId, ensure};
 
 use super::{Filter, Picked, list_rows};
 use crate::Ledger;
@@ -62,13 +62,10 @@ impl Ledger {
     pub(crate) fn list(&self, request: &List) -> Result<Listing> {
         let filter = Filter::parse(&request.filter)?;
         let list = |partition: &Partition| {
-            let (mut keys, mut tags) = (BlobsBuilder::default(), BlobsBuilder::default());
             let passing = partition.table.rows.values().filter(|row| filter.passes(row.tag()));
-            for (key, row) in passing.filter_map(|row| Some((row.key.as_ref()?, row))) {
-                keys.push(key.as_bytes());
-                tags.push(row.tag());
-            }
-            ListedPartition { name: partition.name.clone(), keys: keys.finish(), tags: tags.finish() }
+            let (keys, tags): (Vec<_>, Vec<_>) =
+                passing.filter_map(|row| Some((row.key.as_ref()?.as_bytes(), row.tag()))).unzip();
+            ListedPartition { name: partition.name.clone(), keys: Blobs::joining(&keys), tags: Blobs::joining(&tags) }
         };
         let partitions = match &request.partition {
             Some(name) => self.existing(name).into_iter().map(list).collect(),
