@@ -29,6 +29,7 @@ mod filter;
 mod gather;
 mod partition;
 mod placement;
+mod polling;
 mod put;
 #[doc(hidden)]
 pub mod raw;

@@ -17,6 +17,8 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
+use crate::polling::eagerly;
+
 /// How long the background thread keeps driving after the last asynchronous call, in case another follows.
 const LINGER: Duration = Duration::from_millis(20);
 /// A longer copy would hold up the process's other calls, so it gets a thread.
@@ -153,7 +155,7 @@ impl<T: Send + 'static> Call<T> {
         if Handle::try_current().is_ok() {
             return thread::spawn(|| self.wait()).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         }
-        Engine::get()?.0.runtime.block_on(run_here(&mut self))
+        Engine::get()?.0.runtime.block_on(eagerly(run_here(&mut self)))
     }
 
     pub(crate) fn new(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
@@ -192,7 +194,7 @@ pub fn map<T: Send + 'static, U: Send + 'static>(
 /// Blocks for at most `slice`. If the call has not ended by then, it goes on in the background, so that it does not
 /// stall while its caller waits for the GIL.
 pub fn wait_for<T: Send + 'static>(call: &mut Call<T>, slice: Duration) -> Result<Option<T>> {
-    match Engine::get()?.0.runtime.block_on(async { tokio::time::timeout(slice, run_here(call)).await }) {
+    match Engine::get()?.0.runtime.block_on(async { tokio::time::timeout(slice, eagerly(run_here(call))).await }) {
         Ok(ended) => ended.map(Some),
         Err(_) => call.move_to_background().map(|_| None),
     }
