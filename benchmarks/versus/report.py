@@ -53,7 +53,7 @@ def draw(theirs: Figures, ours: Figures, path: Path) -> None:
     bars = axes.barh([LABELS[name] for name in names], [ratio - 1 for ratio in ratios], left=1, color="#2a6fb0")
     notes = [f"{show(name, theirs[name])} → {show(name, ours[name])}" for name in names]
     axes.bar_label(bars, [f"{ratio:.1f}  ({note})" for ratio, note in zip(ratios, notes, strict=True)], padding=4)
-    axes.set(xscale="log", xlim=(min(1, *ratios), 12 * max(ratios)), ylim=(len(names) - 0.4, -0.6))
+    axes.set(xscale="log", xlim=(min(1, *ratios), 25 * max(ratios)), ylim=(len(names) - 0.4, -0.6))
     axes.set_title("How many times better Headrace does than TransferQueue, on one host", loc="right")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
