@@ -3,14 +3,18 @@
 import asyncio
 import json
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 import transfer_queue as tq
+from headrace import UnavailableError
 from support.batches import batch, fetch, objects
 from support.plug_ins import MemoryManager, make_folder
+from transfer_queue._backends.servers import Server
 from transfer_queue.metadata import extract_field_schema
 from transfer_queue.storage import StorageManagerFactory
 from transfer_queue.storage.bootstrap import StorageBootstrapProvider
@@ -154,3 +158,13 @@ def test_a_missing_package_is_named_and_init_works_afterwards(server, monkeypatc
     with pytest.raises(ImportError, match=f"pip install {package}"):
         start_on(name, {})
     assert start_on("Memory").get_partition_list() == []
+
+
+def test_a_server_that_lacks_a_system_library_says_to_install_it(tmp_path):
+    program = tmp_path / "server"
+    program.write_bytes(Path(shutil.which("true")).read_bytes().replace(b"libc.so.6", b"libQ.so.6"))
+    program.chmod(0o700)
+    with pytest.raises(UnavailableError, match=r"Install the system package that has libQ\.so\.6,"):
+        Server("server", [str(program)])
+    with pytest.raises(UnavailableError, match="Check its addresses"):
+        Server("server", [shutil.which("false")])

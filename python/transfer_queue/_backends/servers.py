@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -77,6 +78,12 @@ def node_address() -> str:
     return str(ray.util.get_node_ip_address()) if ray is not None and ray.is_initialized() else "127.0.0.1"
 
 
+def _remedy_for(output: str) -> str:
+    if missing := re.search(r"(\S+): cannot open shared object file", output):
+        return f"Install the system package that has {missing[1]}, on every host"
+    return "Check its addresses and ports in the configuration, or start it yourself and set auto_init to false"
+
+
 class Server:
     """Runs in a temporary folder, which holds its log."""
 
@@ -103,10 +110,7 @@ class Server:
             with (self.folder / "log").open("rb") as log:
                 if problem := self._await_start(is_ready):
                     output = log.read()[-_LOG_TAIL_BYTES:].decode(errors="replace")
-                    raise UnavailableError(
-                        f"{name} {problem}. Check its addresses and ports in the configuration, or start it yourself "
-                        f"and set auto_init to false. Its output ends:\n{output}"
-                    )
+                    raise UnavailableError(f"{name} {problem}. {_remedy_for(output)}. Its output ends:\n{output}")
         except BaseException:
             self.close()
             raise
