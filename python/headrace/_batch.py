@@ -6,14 +6,14 @@ from ._device.landing import Landed
 from ._errors import Error
 from ._native import PUT_TIMEOUT
 from ._operations import Columns, Group, Tag, Tags, only
-from ._running import run, run_async
+from ._running import Steps, run, run_async
 
 
 class Batch:
     """Rows that a task has taken. No other consumer of that task gets them while this one holds them.
 
     They are offered again if the `with` block raises, if the batch is released or garbage collected, if its lease
-    runs out, or if the process dies.
+    runs out, or if the process dies. From then on it can no longer be written to, cleared or acknowledged.
 
     Attributes:
         keys: Each row's key, or `None` where it has none.
@@ -30,12 +30,17 @@ class Batch:
         self.keys: list[str | None] = taken[2][0]
         self.groups: list[Group | None] = taken[2][1]
         self.tags: list[Tag] = taken[2][2]
+        self._was_given_up = False
         try:
-            self.data: dict[str, Any] = decode_columns(taken[3]) if landed is None else self._receive(landed)
+            self.data: dict[str, Any] = self._decode(taken[3]) if landed is None else self._receive(landed)
         except BaseException:
             # The traceback would otherwise keep the lease alive.
             self.release()
             raise
+
+    def _decode(self, columns: Any) -> dict[str, Any]:
+        self._lease.note_delivery()
+        return decode_columns(columns)
 
     def _receive(self, landed: Landed) -> dict[str, Any]:
         """A row that cannot be rebuilt is a failed attempt. A device's error is not."""
@@ -67,7 +72,7 @@ class Batch:
         await run_async(only(self._client.clear(self._partition, self._rows)))
 
     def acknowledge(self) -> None:
-        """Mark the rows as done for this task, as a clean exit from `with` does."""
+        """Mark the rows as done for this task, as a clean exit from `with` does. It raises if they were taken back."""
         self._lease.acknowledge().wait()
 
     async def acknowledge_async(self) -> None:
@@ -75,7 +80,13 @@ class Batch:
 
     def release(self) -> None:
         """Have the rows offered again, unless they were acknowledged. It never waits."""
+        self._was_given_up = True
         self._lease.release()
+
+    def _finish(self) -> Steps[None]:
+        """The end of a block or a loop's body. A consumer that has released the batch knows that it is not done."""
+        if not self._was_given_up:
+            yield self._lease.acknowledge()
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -85,7 +96,7 @@ class Batch:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
-            self.acknowledge()
+            run(self._finish())
         else:
             self.release()
 
@@ -94,7 +105,7 @@ class Batch:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
-            await self.acknowledge_async()
+            await run_async(self._finish())
         else:
             self.release()
 

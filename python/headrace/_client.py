@@ -2,6 +2,7 @@ import os
 from typing import Any
 
 from . import _native
+from ._consumers import batches_in_hand
 from ._errors import InvalidInputError
 from ._operations import only
 from ._partition import Partition
@@ -13,7 +14,8 @@ ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 class Client:
     """A connection to a deployment, for any thread, event loop or forked child. Made by `connect`.
 
-    If the connection breaks, the calls in flight fail and the next call connects again.
+    If the connection breaks, the calls in flight fail and the next call connects again. If the controller has
+    restarted meanwhile, calls fail until some client loads a checkpoint.
     """
 
     def __init__(self, native: _native.Client, address: str) -> None:
@@ -24,15 +26,20 @@ class Client:
         """A handle on a partition, which comes into being with its first row."""
         return Partition(self._native, name)
 
-    def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
+    def save_checkpoint(self, path: str | os.PathLike[str], *, repeat_batch: bool = False) -> None:
         """Write all partitions, as they are at one moment, to one file. Writers and consumers may go on meanwhile.
 
-        The file appears whole or not at all. Rows that are taken but not acknowledged are saved as not yet taken.
+        The file appears whole or not at all. In the body of a loop over one of this client's streams, that loop's
+        batch is saved as done, unless `repeat_batch` says that the work on it is not. Other rows that are taken but
+        not acknowledged are saved as not yet taken.
         """
-        self._native.save_checkpoint(path).wait()
+        self._save(path, repeat_batch).wait()
 
-    async def save_checkpoint_async(self, path: str | os.PathLike[str]) -> None:
-        await run_async(only(self._native.save_checkpoint(path)))
+    async def save_checkpoint_async(self, path: str | os.PathLike[str], *, repeat_batch: bool = False) -> None:
+        await run_async(only(self._save(path, repeat_batch)))
+
+    def _save(self, path: str | os.PathLike[str], repeat_batch: bool) -> _native.Call:
+        return self._native.save_checkpoint(path, True, [] if repeat_batch else batches_in_hand(self._native))
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Replace all partitions with those of a checkpoint. If that fails, nothing has changed.

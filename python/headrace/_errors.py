@@ -22,7 +22,10 @@ class StoreFullError(Error, MemoryError):
 
 
 class UnavailableError(Error, ConnectionError):
-    """A server is gone or silent, or data was lost with it. The next call connects again."""
+    """A server is gone or silent, or data was lost with it. The next call connects again.
+
+    After a restart of the controller, calls raise it until a checkpoint is loaded.
+    """
 
 
 class CorruptDataError(Error, OSError):
@@ -38,7 +41,14 @@ class DeadlineError(Error, TimeoutError):
 
 
 class DrainedError(Error, EOFError):
-    """The partition is sealed, and the task has had all of its rows."""
+    """The partition is sealed, and the task has had all of the rows that it can get."""
+
+    rows_left_over: int = 0
+    """How many stored rows the task has not finished. The message says why."""
+
+
+class LeftoverWarning(UserWarning):
+    """A stream has ended without some of the stored rows."""
 
 
 # In the order of the error codes.
@@ -54,5 +64,5 @@ _CLASSES = [
     DrainedError,
 ]
 _native.install_errors(_CLASSES)
-for _class in _CLASSES:
+for _class in [*_CLASSES, LeftoverWarning]:
     _class.__module__ = "headrace"

@@ -32,7 +32,7 @@ class TakeOptions(TypedDict, total=False):
     max_tokens: int | None
     """As many rows as fit in this budget, and at most `rows`. A row or group that exceeds it comes alone."""
     token_field: str | None
-    """A row's tokens are its size on this field's ragged axis. The default is the first field."""
+    """A row's tokens are its size on this field's ragged axis. The default is the longest of the fields."""
     token_tag: str | None
     """A row's tokens are this tag entry."""
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from . import _native, _operations
 from ._batch import Batch
 from ._codec.decoding import decode_columns
+from ._consumers import Asker, current_consumer
 from ._device import open_device
 from ._device.landing import land
 from ._native import PUT_TIMEOUT, Rows
@@ -126,15 +127,16 @@ class Partition:
         Use the batch in a `with` block: it is acknowledged on a clean exit, and offered again otherwise. The last
         batch of a sealed partition may be short, and after it comes `DrainedError`.
         """
-        return run(self._take(task, fields, rows, options))
+        return run(self._take(task, fields, rows, options, current_consumer()))
 
     def take_async(
         self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]
     ) -> Opening[Batch]:
         """`take`, for `await` or `async with`."""
+        consumer = current_consumer()
 
         async def take() -> Batch:
-            return await run_async(self._take(task, fields, rows, options))
+            return await run_async(self._take(task, fields, rows, options, consumer))
 
         return Opening(take())
 
@@ -150,7 +152,8 @@ class Partition:
         """One `take` after another, until the partition is sealed and drained.
 
         A batch is acknowledged when the next is asked for. If the loop is left early, the batch in hand is offered
-        again. `where` is read anew for each batch, so a bound in it can be moved along.
+        again. `where` is read anew for each batch, so a bound in it can be moved along. If the stream
+        ends without some of the stored rows, a `LeftoverWarning` says why.
 
         `prefetch` batches are taken, and landed on the `device`, while this one is in use. The default is one if there
         is a device and no `lease`, and otherwise none.
@@ -263,9 +266,11 @@ class Partition:
     def _set_aside(self, task: str) -> Steps[builtins.list[Row]]:
         return [*map(Row, *(yield self._streaming.set_aside(task, False)))]
 
-    def _take(self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any]) -> Steps[Batch]:
+    def _take(
+        self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any], consumer: int
+    ) -> Steps[Batch]:
         request = self._request(task, fields, rows, options)
-        return request.take(request.open_device())
+        return request.take(request.open_device(), Asker(consumer))
 
     def _request(self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any]) -> Request:
         return Request(self._client, self._name, task, fields, rows, options)

@@ -10,11 +10,14 @@ from typing import Any, Protocol
 
 from . import _native
 from ._batch import Batch
+from ._consumers import Asker
 from ._device import Staging
 from ._device.prefetching import Lander
 from ._errors import DeadlineError, DrainedError, Error, InvalidInputError
 from ._running import Blocking, Steps
 from ._taking import Request, Taken
+
+_loop_numbers = itertools.count(1)
 
 
 def check_prefetch(depth: int) -> int:
@@ -39,18 +42,25 @@ class Prefetcher:
         self._request = request
         self._staging = staging
         self._depth = depth
+        self._number = next(_loop_numbers)
         self._start: Callable[[_native.Call], _Ahead] | None = None
 
-    def take(self) -> Steps[Batch]:
-        taken = None
+    @property
+    def client(self) -> _native.Client:
+        return self._request.client
+
+    def take(self, consumer: int) -> Steps[Batch]:
+        taken, asker = None, Asker(consumer, self._number)
         try:
             if self._is_outdated():
                 self._cancel()
-            taken = yield from (self._oldest() if self._ahead else self._request.fetch(self._staging))
+            taken = yield from (self._oldest(asker) if self._ahead else self._request.fetch(self._staging, asker))
             while len(self._ahead) < self._depth:
                 self._start = self._start or (_Collector() if self._staging is None else Lander(self._staging)).start
                 where = self._request.current_filter()
-                self._ahead.append((self._start(self._request.call(self._staging)), where))
+                self._ahead.append(
+                    (self._start(self._request.call(self._staging, asker._replace(is_prefetch=True))), where)
+                )
             return self._request.deliver(taken)
         except BaseException:
             # The traceback would otherwise keep the rows from other consumers.
@@ -70,21 +80,28 @@ class Prefetcher:
         oldest, where = self._ahead[0]
         return where != self._request.current_filter() and not oldest.has_rows()
 
-    def _oldest(self) -> Steps[Taken]:
-        started, (oldest, _) = time.monotonic(), self._ahead[0]
+    def _oldest(self, asker: Asker) -> Steps[Taken]:
+        started, (oldest, where) = time.monotonic(), self._ahead[0]
         try:
             taken = yield from oldest.collect()
-        except DeadlineError:
+        except (DeadlineError, DrainedError):
+            # Only a take that the consumer waits for can tell that the stream has ended.
+            if not self._ahead:
+                raise
             self._cancel()
         else:
             if self._ahead:
                 self._ahead.popleft()
-            return taken
+            if where == self._request.current_filter() or self._request.is_fit(taken):
+                return taken
+            self._cancel()
+            taken[0][0].release()
+            del taken
         # Time that passed while the consumer was busy does not count.
         timeout = self._request.options.get("timeout", _native.TAKE_TIMEOUT)
         remaining = max(timeout - (time.monotonic() - started), 0)
         try:
-            return (yield from self._request.fetch(self._staging, timeout=remaining))
+            return (yield from self._request.fetch(self._staging, asker, timeout=remaining))
         except DeadlineError as error:
             raise DeadlineError(f"no batch came in {timeout:g} s; in the last part of that, {error}") from None
 

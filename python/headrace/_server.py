@@ -67,6 +67,7 @@ class Server:
 def serve(
     memory: int | str | None = None,
     *,
+    controller_memory: int | str | None = None,
     spill_dir: Folders | None = None,
     disk: int | str | None = None,
     listen: str | None = None,
@@ -79,6 +80,7 @@ def serve(
 
     Args:
         memory: The byte budget, such as "4GiB". The default is half of the memory that the process may use.
+        controller_memory: The byte budget for keys, tags and bookkeeping. The default follows `memory`.
         spill_dir: A folder, or one on each of several disks, to which cells move when memory runs short.
         disk: The byte budget of those folders together. The default is 90% of their free space.
         listen: "host:port". The default is a free port on loopback.
@@ -92,6 +94,7 @@ def serve(
         listen=listen,
         advertise=advertise,
         memory=memory,
+        controller_memory=controller_memory,
         spill_dir=spill_dir,
         disk=disk,
         keep_warm=keep_warm,
@@ -107,6 +110,7 @@ def serve(
 def serve_async(
     memory: int | str | None = None,
     *,
+    controller_memory: int | str | None = None,
     spill_dir: Folders | None = None,
     disk: int | str | None = None,
     listen: str | None = None,
@@ -121,6 +125,7 @@ def serve_async(
         # It takes about a millisecond, and on another thread a cancelled start would leave a server behind.
         return serve(
             memory,
+            controller_memory=controller_memory,
             spill_dir=spill_dir,
             disk=disk,
             listen=listen,

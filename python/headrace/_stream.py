@@ -4,11 +4,14 @@ These are classes because generators would not do. One that has raised `Deadline
 that has a name outlives a failed loop and would acknowledge its batch, and an asynchronous one is closed late.
 """
 
+import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from ._batch import Batch
-from ._errors import DrainedError
+from ._consumers import Step, begin_step, current_consumer
+from ._errors import DrainedError, LeftoverWarning
 from ._prefetching import Prefetcher
 from ._running import Steps, run, run_async
 
@@ -19,6 +22,7 @@ class Loop:
     def __init__(self, takes: Prefetcher) -> None:
         self._takes: Prefetcher | None = takes
         self._in_hand: Batch | None = None
+        self._step = Step(takes.client)
 
     def __iter__(self) -> "Loop":
         return self
@@ -31,36 +35,49 @@ class Loop:
     def __aiter__(self) -> "Loop":
         return self
 
-    async def __anext__(self) -> Batch:
-        if (batch := await run_async(self._advance())) is None:
-            raise StopAsyncIteration
-        return batch
+    def __anext__(self) -> Coroutine[Any, Any, Batch]:
+        # No coroutine function, since that might run in another task than the loop's body.
+        return _next_batch(self._advance())
 
     def close(self) -> None:
         # Takes that run ahead end first, or one of them would get the batch.
         takes, batch, self._takes, self._in_hand = self._takes, self._in_hand, None, None
+        self._step.is_over = True
         if takes is not None:
             takes.close()
         if batch is not None:
-            batch.release()
+            batch._lease.release()
 
     def __del__(self) -> None:
         self.close()
 
     def _advance(self) -> Steps[Batch | None]:
+        self._step.is_over = True
+        self._step = begin_step(self._step.client)
+        return self._exchange_batch(self._step, current_consumer())
+
+    def _exchange_batch(self, step: Step, consumer: int) -> Steps[Batch | None]:
         if self._in_hand is not None:
-            acknowledgement, self._in_hand = self._in_hand._lease.acknowledge(), None
-            yield acknowledgement
-        is_drained = False
+            finishing, self._in_hand = self._in_hand._finish(), None
+            yield from finishing
         if self._takes is not None:
             try:
-                self._in_hand = yield from self._takes.take()
-            except DrainedError:
-                is_drained = True
+                self._in_hand = yield from self._takes.take(consumer)
+                step.rows = self._in_hand._rows
+            except DrainedError as end:
+                self.close()
+                if end.rows_left_over:
+                    warnings.warn(str(end), LeftoverWarning, stacklevel=4)
         # It may have been closed during the wait.
-        if is_drained or self._takes is None:
+        if self._takes is None:
             self.close()
         return self._in_hand
+
+
+async def _next_batch(steps: Steps[Batch | None]) -> Batch:
+    if (batch := await run_async(steps)) is None:
+        raise StopAsyncIteration
+    return batch
 
 
 class Stream:
@@ -83,8 +100,8 @@ class Stream:
     def __aiter__(self) -> Loop:
         return self.__iter__()
 
-    async def __anext__(self) -> Batch:
-        return await anext(self._current)
+    def __anext__(self) -> Coroutine[Any, Any, Batch]:
+        return self._current.__anext__()
 
     def close(self) -> None:
         """End the stream, and have the batches in hand offered again."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from . import _native
 from ._batch import Batch
+from ._consumers import Asker
 from ._device import Staging, open_device
 from ._device.landing import Landed, land
 from ._running import Steps
@@ -25,7 +26,7 @@ class Request:
         rows: int | None,
         options: Mapping[str, Any],
     ) -> None:
-        self._client = client
+        self.client = client
         self._partition = partition
         self._streaming = _native.Streaming(client, partition)
         names = fields if isinstance(fields, str) or not isinstance(fields, Iterable) else [*fields]
@@ -34,20 +35,25 @@ class Request:
         self._device = self.options.pop("device", None)
 
     def check(self) -> None:
-        self.call(None)
+        self.call(None, Asker(0))
 
     def open_device(self) -> Staging | None:
         return open_device(self._device)
 
-    def call(self, staging: Staging | None, **overrides: Any) -> _native.Call:
-        return self._streaming.take(*self._arguments, self.options | overrides, staging is not None)
+    def call(self, staging: Staging | None, asker: Asker, **overrides: Any) -> _native.Call:
+        return self._streaming.take(*self._arguments, self.options | overrides, staging is not None, asker)
 
     def current_filter(self) -> object:
         """Equal to an earlier one unless the caller has changed `where` since."""
         return _snapshot(self.options.get("where"))
 
-    def fetch(self, staging: Staging | None, **overrides: Any) -> Steps[Taken]:
-        taken = yield self.call(staging, **overrides)
+    def is_fit(self, taken: Taken) -> bool:
+        """Whether the rows pass `where` as it is now. A share is not its rank's to judge, since it was cut for all."""
+        is_share = self.options.get("ranks") is not None or self.options.get("replicas") is not None
+        return is_share or taken[0][1].all_pass(self.options.get("where"))
+
+    def fetch(self, staging: Staging | None, asker: Asker, **overrides: Any) -> Steps[Taken]:
+        taken = yield self.call(staging, asker, **overrides)
         try:
             return taken, None if staging is None else (yield from land(staging, *taken[3:]))
         except BaseException:
@@ -56,10 +62,10 @@ class Request:
             raise
 
     def deliver(self, taken: Taken) -> Batch:
-        return Batch(self._client, self._partition, *taken)
+        return Batch(self.client, self._partition, *taken)
 
-    def take(self, staging: Staging | None) -> Steps[Batch]:
-        return self.deliver((yield from self.fetch(staging)))
+    def take(self, staging: Staging | None, asker: Asker) -> Steps[Batch]:
+        return self.deliver((yield from self.fetch(staging, asker)))
 
 
 def _snapshot(value: Any) -> object:

@@ -28,10 +28,10 @@ _known: dict[str, Contact] = {}
 
 
 class _Controller:
-    def __init__(self, contact: Contact, listening: dict[str, Any], metrics: str | None) -> None:
+    def __init__(self, contact: Contact, settings: dict[str, Any], metrics: str | None) -> None:
         def start() -> _native.Server:
             with contextlib.ExitStack() as cleanup:
-                server = _native.Server("controller", token=contact.token, **listening)
+                server = _native.Server("controller", token=contact.token, **settings)
                 cleanup.callback(server.stop)
                 self._exporter = None if metrics is None else _native.Exporter(contact.address, contact.token, metrics)
                 cleanup.pop_all()
@@ -118,6 +118,7 @@ def start(
     name: str = _DEFAULT_NAME,
     *,
     memory: int | str | None = None,
+    controller_memory: int | str | None = None,
     spill_dir: Folders | None = None,
     disk: int | str | None = None,
     keep_warm: float | None = None,
@@ -134,6 +135,7 @@ def start(
     Args:
         name: What `connect` finds it by, from any job of the cluster.
         memory: Each unit's byte budget. This, `spill_dir`, `disk` and `keep_warm` are those of `headrace.serve`.
+        controller_memory: The byte budget for keys, tags and bookkeeping. The default follows the units'.
         required_node_resource: Only nodes that have this Ray resource are eligible.
         advertise: `{a node's address in Ray: the host at which to reach its servers}`, where the two differ.
         metrics: "host:port" of this node at which to serve Prometheus metrics.
@@ -154,7 +156,9 @@ def start(
 
     try:
         actor_class = _ControllerActor.options(name=_actor_name(name), namespace=_NAMESPACE, **kept_on(own.id))
-        controller = actor_class.remote(contact, own.listening(port), metrics)
+        controller = actor_class.remote(
+            contact, {**own.listening(port), "controller_memory": controller_memory}, metrics
+        )
     except ValueError:
         if find_actor(_actor_name(name), _NAMESPACE) is None:
             raise
@@ -177,8 +181,8 @@ def start(
 def connect(name: str = _DEFAULT_NAME, *, timeout: float = START_SECONDS_MAX) -> Client:
     """Connect to a deployment of this Ray cluster, waiting for up to `timeout` if it is starting or restarting.
 
-    The client does not use Ray, and lasts through restarts. A forked child reaches only a deployment that its parent
-    has started or connected to, and does not wait.
+    The client does not use Ray. After a restart of the controller, it works again once a checkpoint is loaded. A forked
+    child reaches only a deployment that its parent has started or connected to, and does not wait.
     """
     deadline = _deadline(timeout)
     _check_name(name)

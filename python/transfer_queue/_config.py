@@ -40,6 +40,10 @@ def _check(config: Any) -> None:
         raise ValueError(f"metrics.port must be a number from 0 to 65535, not {port!r}")
 
 
+def controller_settings(config: Any) -> dict[str, Any]:
+    return {"controller_memory": config.controller.get("controller_memory")}
+
+
 def unit_settings(block: Any) -> dict[str, Any]:
     """The settings of a server, from a `backend.SimpleStorage` block that may lack any key."""
     settings, offload = {"memory": block.get("memory")}, block.get("ssd_offload") or {}

@@ -103,7 +103,8 @@ def _govern(deployment: Deployment) -> Deployment:
 
 def _embed(config: Any) -> Deployment:
     with contextlib.ExitStack() as cleanup:
-        native = _native.Server("all", **_config.unit_settings(config.backend[_config.BACKEND]))
+        settings = _config.unit_settings(config.backend[_config.BACKEND]) | _config.controller_settings(config)
+        native = _native.Server("all", **settings)
         server = cleanup.enter_context(headrace.Server(native, None))
         deployment = _govern(_at(server.address, config))
         if deployment.stop is not None:

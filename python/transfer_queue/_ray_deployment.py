@@ -67,9 +67,8 @@ def _start(config: Any) -> Deployment | None:
     contact = Contact(own.address(port), default_token())
     try:
         actor_class = TransferQueueController.options(name=CONTROLLER_NAME, namespace=NAMESPACE, **kept_on(own.id))
-        controller = actor_class.remote(
-            sampler=sampler, polling_mode=config.controller.polling_mode, _place=(contact, own.listening(port))
-        )
+        place = contact, {**own.listening(port), **_config.controller_settings(config)}
+        controller = actor_class.remote(sampler=sampler, polling_mode=config.controller.polling_mode, _place=place)
     except ValueError:
         if find_actor(CONTROLLER_NAME, NAMESPACE) is None:
             raise

@@ -23,6 +23,7 @@ class SamplerHost:
     def __init__(self, sampling: _native.Sampling, sampler: BaseSampler) -> None:
         self._sampling = sampling
         self._sampler = sampler
+        self._earlier_state: bytes | None = None
         # A subclass may have skipped the base constructor.
         vars(sampler).setdefault("_states", {})
         threading.Thread(target=self._listen, name="headrace-sampler-host", daemon=True).start()
@@ -66,8 +67,20 @@ class SamplerHost:
         return {"state": dumps(self._sampler.save_checkpoint())}
 
     def _load(self, state: bytes) -> dict[str, Any]:
+        self._earlier_state = None
+        # A sampler may be unable to save before its first use.
+        with contextlib.suppress(Exception):
+            self._earlier_state = self._save()["state"]
         self._sampler.load_checkpoint(pickle.loads(state))
         return {}
+
+    def undo_load(self) -> None:
+        """For a load that has failed, here or in the controller, and so must have changed nothing."""
+        try:
+            if self._earlier_state is not None:
+                self._sampler.load_checkpoint(pickle.loads(self._earlier_state))
+        except Exception:
+            logger.warning("the sampler cannot go back to the state that it had before the load", exc_info=True)
 
 
 class _Worker:
@@ -80,5 +93,8 @@ class _Worker:
         while (question := self.questions.get()) is not None:
             answer = host.prepare_answer(*question)
             self.is_busy = False
-            with contextlib.suppress(Error):  # it came too late, or the controller is gone
+            try:
                 answer.wait()
+            except Error:  # it came too late or was refused, or the controller is gone
+                if question[1] == "load":
+                    host.undo_load()

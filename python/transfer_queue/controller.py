@@ -25,7 +25,7 @@ class _Controller:
         polling_mode: bool = False,
         _place: tuple[Contact, dict[str, Any]] | None = None,
     ) -> None:
-        """`init` gives `_place`, the contact and the listening settings at which Ray restarts it."""
+        """`init` gives `_place`, the contact and the server's settings with which Ray restarts it."""
         self._settings: dict[str, Any] = {"sampler": sampler_from(sampler), "config": None, "metrics_port": None}
         self._polling_mode = polling_mode
         self._exporter: _native.Exporter | None = None
@@ -38,11 +38,11 @@ class _Controller:
         # Here, since the stand-ins for Ray that some hand-wired callers use have no key-value store.
         from ._keepsakes import Keepsakes
 
-        contact, listening = _place
+        contact, settings = _place
         self._keepsakes = Keepsakes(contact.address)
         self._settings |= self._keepsakes.recall(*self._settings)
         self._host = Host(
-            lambda: self._govern(_native.Server("controller", token=contact.token, **listening), contact.token)
+            lambda: self._govern(_native.Server("controller", token=contact.token, **settings), contact.token)
         )
 
     def _govern(self, server: _native.Server, secret: str) -> _native.Server:

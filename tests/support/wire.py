@@ -5,7 +5,7 @@ import struct
 
 from support.waiting import PATIENCE
 
-VERSION = 1
+VERSION = 2
 # The magic, the version, the message's length and the request's id.
 HEADER = struct.Struct("<2sHIQ")
 SERVICES = {"controller": 0, "unit": 1, "bulk": 2, "link": 3}
@@ -19,10 +19,13 @@ REQUESTS = {
     "List": 14,
     "Clear": 15,
     "Acknowledge": 18,
+    "ListSetAside": 22,
+    "ListLost": 26,
     "Write": 42,
     "Read": 43,
     "Measure": 44,
     "Fetch": 61,
+    "Commit": 84,
 }
 FAILURE, DONE, CHALLENGE, WELCOME = 1, 2, 3, 4
 

@@ -20,6 +20,9 @@ pub struct Arguments {
     /// The storage unit's byte budget, such as 4GiB [default: half of the memory limit]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     memory: Option<u64>,
+    /// The controller's byte budget, for keys and tags [default: as much as the units have, up to a quarter of the memory limit]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse, conflicts_with = "join")]
+    controller_memory: Option<u64>,
     /// Spill to this folder when memory runs short; repeat it for several disks
     #[arg(long, value_name = "FOLDER")]
     spill_dir: Vec<PathBuf>,
@@ -44,8 +47,19 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { listen, advertise, memory, spill_dir, disk, metrics, join, wait, controller_only, keep_warm } =
-        arguments;
+    let Arguments {
+        listen,
+        advertise,
+        memory,
+        controller_memory,
+        spill_dir,
+        disk,
+        metrics,
+        join,
+        wait,
+        controller_only,
+        keep_warm,
+    } = arguments;
     let defaults = Config::default();
     let (role, default_listen) = match join {
         Some(controller) => (Role::Unit { controller }, defaults.listen.as_str()),
@@ -54,7 +68,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let listen = listen.unwrap_or_else(|| default_listen.to_owned());
     let spill = SpillConfig { folders: spill_dir, budget: disk, eager_bytes: None };
     let (keep_warm, patience) = (Duration::from_secs(keep_warm), wait.map(Duration::from_secs));
-    let config = Config { role, listen, advertise, memory, spill, keep_warm, patience, ..defaults };
+    let config = Config { role, listen, advertise, memory, controller_memory, spill, keep_warm, patience, ..defaults };
 
     log_to_stderr(true);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

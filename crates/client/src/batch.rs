@@ -1,5 +1,8 @@
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+
 use headrace_protocol::messages::{RowList, Rows};
-use headrace_protocol::{ErrorKind, Result};
+use headrace_protocol::{Error, ErrorKind, Result};
 
 use crate::raw::{Gathered, Lease, run_here};
 use crate::{Call, Data, Partition, Put, Row, Take};
@@ -30,14 +33,14 @@ impl Batch {
         &self.data
     }
 
-    /// Writes more columns or tags to these rows.
+    /// Writes more columns or tags to these rows. Like a clear, it is refused once they have been taken back.
     pub fn put(&self, put: Put) -> Call<()> {
-        self.partition.put_rows(put, Some(self.handle.clone()))
+        self.partition.put_rows(put, Some((self.handle.clone(), self.lease.id())))
     }
 
     /// Removes these rows, for all tasks.
     pub fn clear(&self) -> Call<()> {
-        self.partition.clear_rows(self.handle.clone())
+        self.partition.clear_rows(self.handle.clone(), Some(self.lease.id()))
     }
 
     /// Marks the rows as done, so that this task is not offered them again.
@@ -48,23 +51,38 @@ impl Batch {
 
 /// One take after another, until the partition is [sealed](Partition::seal) and drained.
 ///
-/// As an iterator it blocks. Acknowledge each batch before asking for the next: the stream does not end while one is
-/// held, since its rows could still come back.
+/// As an iterator it blocks. It does not end while another consumer holds a batch, whose rows could still come back.
 pub struct Stream {
-    pub(crate) partition: Partition,
-    pub(crate) take: Take,
+    partition: Partition,
+    take: Take,
+    left_over: Arc<Mutex<Option<Error>>>,
 }
 
 impl Stream {
+    pub(crate) fn new(partition: Partition, take: Take) -> Self {
+        Self { partition, take: take.in_new_stream(), left_over: Arc::default() }
+    }
+
     /// The next batch, or `None` at the end.
     pub fn next_batch(&self) -> Call<Option<Batch>> {
-        let mut taking = self.partition.take(self.take.clone());
+        let (mut taking, left_over) = (self.partition.take(self.take.clone()), Arc::clone(&self.left_over));
         Call::new(async move {
             match run_here(&mut taking).await {
-                Err(error) if error.kind() == ErrorKind::Drained => Ok(None),
+                Err(end) if end.kind() == ErrorKind::Drained => {
+                    let end = (end.rows_left_over() > 0).then_some(end);
+                    end.iter().for_each(|end| _ = writeln!(io::stderr(), "headrace: {end}"));
+                    *left_over.lock().unwrap() = end;
+                    Ok(None)
+                }
                 taken => taken.map(Some),
             }
         })
+    }
+
+    /// If it has ended without some of the stored rows, says [how many](Error::rows_left_over) and why. So does
+    /// a line on stderr.
+    pub fn left_over(&self) -> Option<Error> {
+        self.left_over.lock().unwrap().clone()
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use headrace_net::random;
 use headrace_protocol::messages::{
-    BeginLoad, Books, Chunk, Commit, Cut, CutMade, Page, Stage, TurnPage, WrittenColumn,
+    BeginLoad, Books, Chunk, Commit, Cut, CutMade, LeaseId, Page, Stage, TurnPage, WrittenColumn,
 };
 use headrace_protocol::{Error, ErrorKind, Result, error};
 
@@ -27,18 +27,20 @@ async fn on_disk<F: Send + 'static, T: Send + 'static>(
     worked.map_err(|cause| error!(Unavailable, "file I/O failed: {cause}"))?
 }
 
-/// Without cells, the checkpoint holds only keys, tags and what tasks have had.
-pub fn save_checkpoint(client: &Client, path: PathBuf, with_cells: bool) -> Call<()> {
+/// Without cells, the checkpoint holds only keys, tags and what tasks have had. The `finished` batches are saved as
+/// acknowledged.
+pub fn save_checkpoint(client: &Client, path: PathBuf, with_cells: bool, finished: Vec<LeaseId>) -> Call<()> {
     client.call(move |session| async move {
         let place = format!("cannot save checkpoint {path:?}");
-        save(&session, path, with_cells).await.map_err(|error| error.context(place))
+        save(&session, path, Cut { with_cells, finished }).await.map_err(|error| error.context(place))
     })
 }
 
-async fn save(session: &Session, path: PathBuf, with_cells: bool) -> Result<()> {
+async fn save(session: &Session, path: PathBuf, request: Cut) -> Result<()> {
+    let has_cells = request.with_cells;
     let (_, writer) = on_disk(path, |path| Writer::create(path)).await?;
-    let (CutMade { books, page_count }, cut) = session.controller.hold(Cut { with_cells }).await?;
-    let contents = Contents { has_cells: with_cells, chunk_count: page_count };
+    let (CutMade { books, page_count }, cut) = session.controller.hold(request).await?;
+    let contents = Contents { has_cells, chunk_count: page_count };
     let (mut writer, ()) =
         on_disk(writer, move |writer| writer.begin(&contents).and_then(|()| writer.message(&books))).await?;
     for _ in 0..page_count {
@@ -62,7 +64,7 @@ fn write_chunk(writer: &mut Writer, chunk: Chunk, columns: &[Gathered]) -> Resul
 }
 
 pub fn load_checkpoint(client: &Client, path: PathBuf) -> Call<()> {
-    client.call(|session| async move {
+    client.call_any_run(|session| async move {
         let place = format!("cannot load checkpoint {path:?}");
         load(session, path).await.map_err(|error| error.context(place))
     })
@@ -90,7 +92,7 @@ pub struct Load {
 
 impl Load {
     pub fn begin(client: &Client) -> Call<Self> {
-        client.call(Self::open)
+        client.call_any_run(Self::open)
     }
 
     /// `parts` are the bytes of the cells, column after column.
@@ -106,7 +108,7 @@ impl Load {
     pub fn commit(&self, books: Books, keep_cells: bool) -> Call<()> {
         let Self { session, staging } = self.clone();
         let commit = Commit { load: staging.request, books, issuer: u64::from_ne_bytes(random()).max(1), keep_cells };
-        Call::new(async move { session.controller.ask(commit).await.map(|_| drop(staging)) })
+        Call::new(async move { session.controller.hold(commit).await.map(|_| drop(staging)) })
     }
 
     async fn open(session: Arc<Session>) -> Result<Self> {

@@ -1,10 +1,11 @@
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use headrace_memory::fork::PerProcess;
 use headrace_net::{Dialer, Token};
-use headrace_protocol::{Error, Result, error};
+use headrace_protocol::messages::CheckResumed;
+use headrace_protocol::{Error, Result, ensure, error};
 use tokio::sync::OnceCell;
 
 use crate::session::{LastRetrier, Session};
@@ -40,7 +41,7 @@ impl Options {
 /// A connection to a deployment. Clones share it, and any thread can use it.
 ///
 /// If the connection breaks, the calls in flight fail and the next call connects again. So does the first call in a
-/// forked child.
+/// forked child. If the controller has restarted meanwhile, calls fail until some client loads a checkpoint.
 #[derive(Clone)]
 pub struct Client(Arc<Inner>);
 
@@ -50,6 +51,8 @@ struct Inner {
     /// Calls that find no session share one attempt to open it, and its failure.
     session: PerProcess<Mutex<Arc<Attempt>>>,
     last_retrier: PerProcess<LastRetrier>,
+    /// The incarnation of the controller whose state the caller has been working on.
+    known_run: AtomicU64,
     is_closed: AtomicBool,
     recorder: Option<Recorder>,
 }
@@ -77,11 +80,12 @@ impl Client {
                 dialer,
                 session: PerProcess::new(),
                 last_retrier: PerProcess::new(),
+                known_run: 0.into(),
                 is_closed: false.into(),
                 recorder,
             };
             let client = Self(Arc::new(inner));
-            client.session().await?;
+            client.0.known_run.store(client.any_session().await?.incarnation, SeqCst);
             Ok(client)
         })
     }
@@ -95,7 +99,7 @@ impl Client {
     ///
     /// The file appears whole or not at all. Rows that are taken but not acknowledged are saved as not yet taken.
     pub fn save_checkpoint(&self, path: impl Into<PathBuf>) -> Call<()> {
-        raw::save_checkpoint(self, path.into(), true)
+        raw::save_checkpoint(self, path.into(), true, Vec::new())
     }
 
     /// Replaces all partitions with those of a checkpoint. If that fails, nothing has changed.
@@ -119,6 +123,16 @@ impl Client {
     {
         let client = self.clone();
         Call::new(async move { work(client.session().await?).await })
+    }
+
+    /// As [`call`](Self::call), even if the controller has restarted and lost its state.
+    pub(crate) fn call_any_run<T, F>(&self, work: impl FnOnce(Arc<Session>) -> F + Send + 'static) -> Call<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        let client = self.clone();
+        Call::new(async move { work(client.any_session().await?).await })
     }
 
     /// As [`call`](Self::call), for a request that belongs in a trace.
@@ -145,6 +159,20 @@ impl Client {
     }
 
     async fn session(&self) -> Result<Arc<Session>> {
+        let session = self.any_session().await?;
+        if session.incarnation != self.0.known_run.load(SeqCst) {
+            ensure!(
+                session.controller.ask(CheckResumed {}).await?.has_loaded_checkpoint,
+                Unavailable,
+                "{} has restarted, and lost all that was stored; load a checkpoint, or connect anew to start empty",
+                session.controller.name()
+            );
+            self.0.known_run.store(session.incarnation, SeqCst);
+        }
+        Ok(session)
+    }
+
+    async fn any_session(&self) -> Result<Arc<Session>> {
         let Inner { address, dialer, session, last_retrier, is_closed, .. } = &*self.0;
         let attempt = {
             let mut slot = session.get().lock().unwrap();

@@ -73,7 +73,12 @@ impl Connection {
     }
 
     pub async fn ask<Q: Query>(&self, query: Q) -> Result<Q::Answer> {
-        self.exchange(query.into(), drop).await?.into_result()
+        self.ask_borrowed::<Q>(&query.into()).await
+    }
+
+    /// As [`ask`](Self::ask), and leaves the request, which is a `Q`, to the caller.
+    pub async fn ask_borrowed<Q: Query>(&self, request: &Request) -> Result<Q::Answer> {
+        self.exchange(request, drop).await?.into_result()
     }
 
     /// Fails only if the connection does, and does not retry.
@@ -93,25 +98,25 @@ impl Connection {
     /// For a request that makes the server keep something. It is let go of if this fails or is cancelled.
     pub async fn hold<Q: Query>(self: &Arc<Self>, query: Q) -> Result<(Q::Answer, Hold)> {
         let mut hold = Hold { connection: Arc::clone(self), request: UNTRACKED, has_failed: false };
-        Ok((self.exchange(query.into(), |id| hold.request = id).await?.into_result()?, hold))
+        Ok((self.exchange(&query.into(), |id| hold.request = id).await?.into_result()?, hold))
     }
 
     /// `note_id` is called once the request is on its way.
-    async fn exchange(&self, request: Request, note_id: impl FnOnce(u64)) -> Result<Reply> {
+    async fn exchange(&self, request: &Request, note_id: impl FnOnce(u64)) -> Result<Reply> {
         let is_change = |_: &&Retrier| request.body.as_ref().is_some_and(RequestBody::is_change);
         let Some(retrier) = self.retrier.as_deref().filter(is_change) else {
-            let pending = self.shared.send(&request)?;
+            let pending = self.shared.send(request)?;
             note_id(pending.id);
             return pending.answer().await;
         };
         let mut change = retrier.begin().await;
         retrier.take_heard().into_iter().try_for_each(|it| self.shared.outbox.queue(UNTRACKED, &Request::from(it)))?;
-        let pending = self.shared.send(&request)?;
+        let pending = self.shared.send(request)?;
         change.request = pending.id;
         note_id(pending.id);
         match pending.answer().await {
             Ok(reply) => Ok(reply),
-            Err(loss) => match change.retry(&request).await.map(|reply| (reply.failure(), reply)) {
+            Err(loss) => match change.retry(request).await.map(|reply| (reply.failure(), reply)) {
                 Ok((Some(failure), _)) if failure.kind() == ErrorKind::Unavailable => {
                     Err(error!(Unavailable, "{loss}; on a second attempt: {failure}"))
                 }

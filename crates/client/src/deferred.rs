@@ -1,7 +1,7 @@
 //! Tensor columns that are read later, part by part, into memory of the caller's choice.
 //!
-//! The controller frees no cell until they are dropped. So the parts make up one consistent read, whatever is written
-//! meanwhile, and the caller must not sit on them.
+//! The controller frees none of their cells until they are dropped. So the parts make up one consistent read, whatever
+//! is written meanwhile.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,7 +64,7 @@ impl Keeping {
 impl Deferred {
     fn new(keeping: &Arc<Keeping>, column: &LocatedColumn) -> Self {
         let mut end = 0usize;
-        let cells = gather::slices(column).map(|(_, unit, slice)| {
+        let cells = column.slices().map(|(_, unit, slice)| {
             end = end.saturating_add(slice.length as usize);
             (end, unit, slice)
         });

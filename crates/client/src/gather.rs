@@ -107,14 +107,6 @@ fn check(column: &LocatedColumn, rows: usize) -> Result<()> {
     Ok(())
 }
 
-/// The row, the unit and the slice of each cell that has bytes.
-pub(crate) fn slices(column: &LocatedColumn) -> impl Iterator<Item = (usize, UnitId, Slice)> {
-    let LocatedColumn { cells, units, allocations, offsets, .. } = column;
-    cells.iter().enumerate().filter(|(_, cell)| cell.length > 0).map(|(row, cell)| {
-        (row, units[row], Slice { allocation: allocations[row], offset: offsets[row], length: cell.length })
-    })
-}
-
 /// Makes the column's buffer, and adds its cells to the shares of their units.
 fn plan(column: &LocatedColumn, shares: &mut BTreeMap<UnitId, Share>) -> Result<(Filling, Vec<usize>)> {
     let LocatedColumn { field, cells, .. } = column;
@@ -130,7 +122,7 @@ fn plan(column: &LocatedColumn, shares: &mut BTreeMap<UnitId, Share>) -> Result<
     let mut filling = Filling::new(end as usize)
         .map_err(|cause| error!(StoreFull, "cannot allocate {} for field {field:?}: {cause}", size::display(end)))?;
 
-    for (row, unit, slice) in slices(column) {
+    for (row, unit, slice) in column.slices() {
         let target = filling.piece(starts[row]..starts[row] + slice.length as usize);
         shares.entry(unit).or_default().add(slice, target);
     }

@@ -27,6 +27,7 @@ mod data;
 mod deferred;
 mod filter;
 mod gather;
+mod lease;
 mod partition;
 mod placement;
 mod polling;

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use headrace_protocol::Result;
 use headrace_protocol::messages::{
-    self, Clear, Fields, Follow, Lifetime, List, ListGroups, ListLost, ListSetAside, Query, Resolve, Rows, Seal,
-    SetLifetime,
+    self, Clear, Fields, Follow, LeaseId, Lifetime, List, ListGroups, ListLost, ListSetAside, Query, Resolve, Rows,
+    Seal, SetLifetime,
 };
 
 use crate::raw::{self, whole_millis};
@@ -63,7 +63,7 @@ impl Partition {
 
     /// Removes rows and frees their space. Unknown keys are ignored.
     pub fn clear(&self, keys: impl IntoIterator<Item: AsRef<str>>) -> Call<()> {
-        encode_keys(keys).map_or_else(Call::failed, |keys| self.clear_rows(Rows::by_key(keys)))
+        encode_keys(keys).map_or_else(Call::failed, |keys| self.clear_rows(Rows::by_key(keys), None))
     }
 
     /// Removes the rows that pass. The filter must have a condition.
@@ -91,7 +91,7 @@ impl Partition {
 
     /// Repeats a take until the partition is sealed and drained.
     pub fn stream(&self, take: Take) -> Stream {
-        Stream { partition: self.clone(), take }
+        Stream::new(self.clone(), take)
     }
 
     /// Declares that no more rows will come. Columns and tags can still be written.
@@ -144,14 +144,14 @@ impl Partition {
         })
     }
 
-    pub(crate) fn put_rows(&self, put: Put, batch: Option<Rows>) -> Call<()> {
+    pub(crate) fn put_rows(&self, put: Put, batch: Option<(Rows, LeaseId)>) -> Call<()> {
         put.encode(&self.name, batch).map_or_else(Call::failed, |(publish, parts, timeout)| {
             raw::put(&self.client, publish, parts, timeout).map(|_| Ok(()))
         })
     }
 
-    pub(crate) fn clear_rows(&self, rows: Rows) -> Call<()> {
-        self.tell(Ok(Clear { rows: Some(rows), ..self.clearing() }))
+    pub(crate) fn clear_rows(&self, rows: Rows, lease: Option<LeaseId>) -> Call<()> {
+        self.tell(Ok(Clear { rows: Some(rows), lease, ..self.clearing() }))
     }
 
     fn clearing(&self) -> Clear {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_net::{SILENT_TICKS_MAX, TICK, random};
-use headrace_protocol::messages::{Query, Stripe, Striped, WrittenColumn};
+use headrace_protocol::messages::{Crowded, Query, Stripe, Striped, WrittenColumn};
 use headrace_protocol::{Error, ErrorKind, Result, ensure, error, size};
 
 use crate::connection::Hold;
@@ -36,6 +36,8 @@ struct Placing<'a> {
     started: Instant,
     timeout: Duration,
     is_spread: bool,
+    /// For the controller, which can then tell a take that will never be served.
+    crowded: Option<Crowded>,
 }
 
 impl Session {
@@ -49,8 +51,9 @@ impl Session {
         let given: u64 = parts.iter().map(|part| part.len() as u64).sum();
         let length = WrittenColumn::total_bytes(request.columns());
         ensure!(given == length, InvalidInput, "the columns have {given} bytes where their shapes call for {length}");
+        let started = Instant::now();
         if length == 0 {
-            return self.controller.ask(request).await;
+            return self.ask_with_room(request, started, timeout).await;
         }
         let mut units = self.recent_units().await?;
         if length > room_in(&units) {
@@ -64,14 +67,15 @@ impl Session {
             ensure!(length <= room_in(&units), StoreFull, "no room for {needed}: all budgets together are {room}");
         }
 
-        let placing = Placing { session: self, turn: self.next_turn(), started: Instant::now(), timeout, is_spread };
+        let placing =
+            Placing { session: self, turn: self.next_turn(), started, timeout, is_spread, crowded: request.crowded() };
         let placed =
             if has_disks && loads.len() > 1 { placing.in_turn(loads).await? } else { placing.at_once(loads).await? };
         let (stripes, spaces): (Vec<_>, Vec<_>) = placed.into_iter().unzip();
         request.set_stripes(stripes);
         // A caller who cancelled during the copy may already have changed the source, so that must be noticed first.
         notice_cancellation().await;
-        let answer = self.controller.ask(request).await?;
+        let answer = self.ask_with_room(request, started, timeout).await?;
         spaces.into_iter().for_each(Hold::forget);
         Ok(answer)
     }
@@ -159,6 +163,9 @@ impl Placing<'_> {
                 Ok(reservation) => return Ok(reservation),
                 Err(refusal) => refusal,
             };
+            if refusal.kind() == ErrorKind::StoreFull && could_fit {
+                self.crowded.iter().for_each(|crowded| self.session.controller.tell(crowded.clone()));
+            }
             let left = timeout.saturating_sub(self.started.elapsed());
             // Another round would wait out the same silence again.
             let met_silence = refusal.kind() == ErrorKind::Unavailable && round.elapsed() >= TICK * SILENT_TICKS_MAX;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use headrace_protocol::messages::{Publish, Rows, WrittenColumn};
+use headrace_protocol::messages::{LeaseId, Publish, Rows, WrittenColumn};
 use headrace_protocol::tag::Writer;
 use headrace_protocol::{Blobs, BlobsBuilder, Result, ensure};
 
@@ -53,9 +53,14 @@ impl Put {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// `batch` names the rows of a batch.
-    pub(crate) fn encode(self, partition: &str, batch: Option<Rows>) -> Result<(Publish, Vec<Bytes>, Duration)> {
+    /// `batch` names the rows of a batch, and its lease.
+    pub(crate) fn encode(
+        self,
+        partition: &str,
+        batch: Option<(Rows, LeaseId)>,
+    ) -> Result<(Publish, Vec<Bytes>, Duration)> {
         ensure!(batch.is_none() || self.keys.is_none(), InvalidInput, "a put into a batch takes no keys");
+        let (batch, lease) = batch.unzip();
         let rows = self.keys.transpose()?.map(Rows::by_key).or(batch);
         let tags = self.tags.as_deref().map(encode_tags).transpose()?;
         let (mut columns, mut all_parts) = (Vec::new(), Vec::new());
@@ -65,7 +70,7 @@ impl Put {
             all_parts.extend(parts);
         }
         Ok((
-            Publish::new(partition, rows, tags, self.groups.transpose()?, columns)?,
+            Publish { lease, ..Publish::new(partition, rows, tags, self.groups.transpose()?, columns)? },
             all_parts,
             self.timeout.unwrap_or(PUT_TIMEOUT),
         ))

@@ -10,17 +10,17 @@ use headrace_memory::fork::Uninherited;
 use headrace_net::Token;
 use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::messages::{
-    Acknowledge, Described, Fetch, Fields, Publish, Published, Query, Resolve, Resolved, RowList, Summarize, Summary,
+    Described, Done, Fetch, Fields, Publish, Published, Query, Resolve, Resolved, Retag, RowList, Summarize, Summary,
     Take, Taken, Usage,
 };
 use headrace_protocol::{ErrorKind, Result, UnitId};
 
 pub use crate::checkpoint::{Load, load_checkpoint, save_checkpoint};
-use crate::connection::Hold;
 use crate::deferred::gather_kept;
 pub use crate::deferred::{Deferred, Tensors};
 use crate::gather::gather;
 pub use crate::gather::{Gathered, is_uniform};
+pub use crate::lease::{Fetched, Lease};
 pub use crate::runtime::{Task, map, run_here, spawn, wait_for};
 use crate::session::Session;
 pub use crate::unit::whole_millis;
@@ -36,6 +36,17 @@ pub fn ask<Q: Query<Answer: Send> + Send + 'static>(client: &Client, query: Q) -
     client.recorded_call(query, |session, query| async move { session.controller.ask(query).await })
 }
 
+/// As [`ask`], for those who watch a deployment, and go on through its restarts.
+pub fn inspect<Q: Query<Answer: Send> + Send + 'static>(client: &Client, query: Q) -> Call<Q::Answer> {
+    client.call_any_run(|session| async move { session.controller.ask(query).await })
+}
+
+pub fn retag(client: &Client, request: Retag) -> Call<Done> {
+    client.recorded_call(request, |session, request| async move {
+        session.ask_with_room(request, Instant::now(), PUT_TIMEOUT).await
+    })
+}
+
 /// As [`ask`], for a request that may be kept waiting. Cancelling the call withdraws it.
 pub fn await_answer<Q: Query<Answer: Send> + Send + 'static>(client: &Client, query: Q) -> Call<Q::Answer> {
     client.recorded_call(query, |session, query| async move {
@@ -45,11 +56,10 @@ pub fn await_answer<Q: Query<Answer: Send> + Send + 'static>(client: &Client, qu
     })
 }
 
-/// The rows are offered again if the lease is dropped before their [delivery](Lease::note_delivery).
-pub fn fetch(client: &Client, request: Fetch) -> Call<(Described, Lease)> {
+pub fn fetch(client: &Client, request: Fetch) -> Call<(Described, Fetched)> {
     client.recorded_call(request, |session, request| async move {
         let (described, hold) = session.controller.hold(request).await?;
-        Ok((described, Lease::new(hold)))
+        Ok((described, Fetched(Uninherited::new(Mutex::new(Some(hold))))))
     })
 }
 
@@ -94,11 +104,12 @@ pub fn take(client: &Client, request: Take) -> Call<(RowList, Vec<Gathered>, Lea
 }
 
 pub fn take_with(client: &Client, request: Take, tensors: Tensors) -> Call<(RowList, Vec<Gathered>, Lease)> {
+    let holder = client.clone();
     client.recorded_call(request, move |session, mut request| async move {
         request.check()?;
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
         loop {
-            let (Taken { rows, columns }, hold) = session.controller.hold(request.clone()).await?;
+            let (Taken { rows, columns, lease }, hold) = session.controller.hold(request.clone()).await?;
             // A lease keeps rows from other consumers, but not their cells from writers.
             let needs_keeping = columns.iter().any(|column| tensors.defers(column));
             let gathered = if needs_keeping { None } else { gather(&session, columns, rows.ids.len()).await? };
@@ -116,57 +127,15 @@ pub fn take_with(client: &Client, request: Take, tensors: Tensors) -> Call<(RowL
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
                 }
-                columns => return Ok((rows, columns?, Lease::new(hold))),
+                columns => return Ok((rows, columns?, Lease::new(lease, holder, hold))),
             }
         }
     })
 }
 
-/// Keeps taken rows from other consumers. They are offered again if it is dropped. A forked child cannot end it.
-pub struct Lease(Uninherited<Mutex<Option<Hold>>>);
-
-impl Lease {
-    fn new(hold: Hold) -> Self {
-        Self(Uninherited::new(Mutex::new(Some(hold))))
-    }
-
-    /// The consumer has got the rows. Only from now on does a release count as an attempt that failed.
-    pub fn note_delivery(&self) {
-        if let Some(hold) = self.0.get() {
-            hold.lock().unwrap().iter_mut().for_each(|hold| hold.has_failed = true);
-        }
-    }
-
-    /// Of a fetch, whose rows count as consumed already: the caller has got them, so they stay so.
-    pub fn confirm_fetch(self) {
-        self.note_delivery();
-        self.end().into_iter().for_each(Hold::release_later);
-    }
-
-    /// Does nothing if the lease was already acknowledged or released.
-    pub fn acknowledge(&self) -> Call<()> {
-        let hold = self.end();
-        Call::new(async move {
-            let Some(hold) = hold else { return Ok(()) };
-            let acknowledged = hold.connection.ask(Acknowledge { request: hold.request }).await;
-            acknowledged.map_err(|error| error.context("cannot acknowledge the batch"))?;
-            hold.forget();
-            Ok(())
-        })
-    }
-
-    pub fn release(&self) {
-        drop(self.end());
-    }
-
-    fn end(&self) -> Option<Hold> {
-        self.0.get()?.lock().unwrap().take()
-    }
-}
-
 /// Has unattached units, each given by its address and token, join the client's controller.
 pub fn introduce(client: &Client, units: Vec<(String, String)>) -> Call<()> {
-    client.call(|session| async move {
+    client.call_any_run(|session| async move {
         let introductions = units.iter().map(async |(address, token)| {
             let introduced = session.introduce(address, Token::new(token)?).await;
             introduced.map_err(|error| error.context(format_args!("the storage unit at {}", address.escape_debug())))
@@ -184,12 +153,12 @@ pub struct UnitStatus {
 }
 
 pub fn status(client: &Client) -> Call<(Summary, Vec<UnitStatus>)> {
-    client.call(|session| async move {
+    client.call_any_run(|session| async move {
         let summary = session.controller.ask(Summarize {}).await?;
         Ok((summary, session.measure_units().await?))
     })
 }
 
 pub fn measure_units(client: &Client) -> Call<Vec<UnitStatus>> {
-    client.call(|session| async move { session.measure_units().await })
+    client.call_any_run(|session| async move { session.measure_units().await })
 }

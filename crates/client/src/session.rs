@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::{OptionFuture, join_all};
 use headrace_net::{Dialed, Dialer, Token, random};
 use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
-use headrace_protocol::messages::{Directory, Done, Identify, Introduce, Reply, Request, Service};
+use headrace_protocol::messages::{AwaitRoom, Directory, Done, Identify, Introduce, Query, Reply, Request, Service};
 use headrace_protocol::{Error, Result, UnitId, error};
 
 use crate::connection::Connection;
 use crate::raw::UnitStatus;
 use crate::retry::Retrier;
-use crate::unit::Unit;
+use crate::unit::{Unit, whole_millis};
 
 /// How soon puts notice that a unit has joined or left.
 const DIRECTORY_AGE_MAX: Duration = Duration::from_secs(1);
@@ -70,6 +70,18 @@ impl Session {
     pub fn fail(&self, error: &Error) {
         self.controller.fail(error.clone());
         std::mem::take(&mut *self.directory.lock().unwrap()).units.values().for_each(|unit| unit.fail(error));
+    }
+
+    /// For a change that takes some of the controller's own budget. It waits for that until `timeout` after `started`.
+    pub async fn ask_with_room<Q: Query>(&self, query: Q, started: Instant, timeout: Duration) -> Result<Q::Answer> {
+        let request = query.into();
+        loop {
+            let outcome = self.controller.ask_borrowed::<Q>(&request).await;
+            let wanted = outcome.as_ref().err().and_then(Error::awaited_room);
+            let Some((bytes, left)) = wanted.zip(timeout.checked_sub(started.elapsed())) else { return outcome };
+            drop(outcome);
+            self.controller.hold(AwaitRoom { bytes, timeout_ms: whole_millis(left) }).await?.1.forget();
+        }
     }
 
     /// Has the unattached unit at `address`, whose token is `token`, join this controller.

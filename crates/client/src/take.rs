@@ -1,3 +1,4 @@
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use headrace_protocol::Result;
@@ -7,6 +8,16 @@ use crate::Filter;
 use crate::raw::{TAKE_TIMEOUT, whole_millis};
 
 const SOLE_SEAT: Seat = Seat { rank: 0, ranks: 1, replica: 0, replicas: 1 };
+
+fn new_consumer() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Relaxed) + 1
+}
+
+thread_local! {
+    /// Of the takes that belong to no stream.
+    static THREAD_CONSUMER: u64 = new_consumer();
+}
 
 /// A request for rows that a task has not had yet. Its options combine freely.
 #[derive(Clone)]
@@ -32,7 +43,7 @@ impl Take {
         self.set(|take| take.tokens_max = Some(max_tokens))
     }
 
-    /// Counts a row's tokens as its size on this field's ragged axis. The default is the first field.
+    /// Counts a row's tokens as its size on this field's ragged axis. The default is the longest of the fields.
     pub fn token_field(self, field: &str) -> Self {
         self.set(|take| take.token_field = Some(field.into()))
     }
@@ -98,8 +109,13 @@ impl Take {
         self.set(|take| take.seat = Some(Seat { replica, replicas, ..take.seat.unwrap_or(SOLE_SEAT) }))
     }
 
+    pub(crate) fn in_new_stream(self) -> Self {
+        self.set(|take| take.stream = new_consumer())
+    }
+
     pub(crate) fn encode(self, partition: &str) -> Result<messages::Take> {
-        Ok(messages::Take { partition: partition.into(), filter: self.filter.encode()?, ..self.request })
+        let consumer = if self.request.stream == 0 { THREAD_CONSUMER.with(|&it| it) } else { self.request.stream };
+        Ok(messages::Take { partition: partition.into(), filter: self.filter.encode()?, consumer, ..self.request })
     }
 
     fn of_any_size(task: &str, fields: impl IntoIterator<Item: Into<String>>) -> Self {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use headrace_protocol::messages::Reply;
-use headrace_protocol::{Error, Result, RowId, Ticket, ensure};
+use headrace_protocol::messages::{self, Commit, Reply};
+use headrace_protocol::{Result, RowId, Ticket, ensure};
 
 use crate::checkpoint::{Cut, Staging};
-use crate::consume::Lease;
+use crate::readers::Reading;
 
 /// What a request waits for, or holds.
 pub enum Claim {
@@ -20,23 +20,25 @@ pub enum Claim {
     Observing {
         partition: String,
     },
-    Lease(Lease),
+    /// By its number.
+    Lease(u64),
     /// Rows that a fetch has consumed. They are offered again if the fetch turns out to have been cancelled.
     Fetched {
         partition: String,
         task: String,
         rows: Vec<RowId>,
     },
-    /// A lease that was taken away, with what to tell its holder.
-    Revoked(Error),
+    Reading(Reading),
+    /// Waits for room in the controller's budget.
+    AwaitingRoom,
     /// The sampler's host, waiting for a question.
     Consulting,
     /// A cut that waits for the hosted sampler's state.
-    CutPending {
-        with_cells: bool,
-    },
+    CutPending(messages::Cut),
     Cut(Cut),
     Staging(Staging),
+    /// A load that waits for the hosted sampler to accept its state.
+    CommitPending(Commit),
 }
 
 #[derive(Default)]

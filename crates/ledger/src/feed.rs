@@ -14,6 +14,8 @@ use crate::shared::Shared;
 
 /// A cursor is too old once this many keys have been cleared since it was given out.
 const CLEARED_KEYS_MAX: usize = 1 << 18;
+/// Or keys of this size together.
+const CLEARED_BYTES_MAX: usize = 32 << 20;
 
 pub enum Observer {
     /// Has been told of the feed up to `position`.
@@ -38,6 +40,7 @@ pub struct Feed {
     written: BTreeMap<u64, RowId>,
     positions: HashMap<RowId, u64>,
     cleared: VecDeque<(u64, Arc<str>)>,
+    cleared_bytes: usize,
 }
 
 impl Feed {
@@ -54,10 +57,13 @@ impl Feed {
         for (row, key) in rows.iter().filter_map(|row| Some((row, table.rows.get(row)?.key.clone()?))) {
             self.position += 1;
             self.positions.remove(row).into_iter().for_each(|old| _ = self.written.remove(&old));
-            if self.cleared.len() == CLEARED_KEYS_MAX {
-                self.floor = self.cleared.pop_front().map_or(0, |(position, _)| position);
-            }
+            self.cleared_bytes += key.len();
             self.cleared.push_back((self.position, key));
+            while (self.cleared.len() > CLEARED_KEYS_MAX || self.cleared_bytes > CLEARED_BYTES_MAX)
+                && let Some((position, forgotten)) = self.cleared.pop_front()
+            {
+                (self.floor, self.cleared_bytes) = (position, self.cleared_bytes - forgotten.len());
+            }
         }
     }
 
@@ -140,7 +146,7 @@ impl Partition {
         let feed = feed.ok_or_else(|| too_old(format!("partition {:?} is not the one it came from", self.name)))?;
         ensure!(since <= feed.position, InvalidInput, "that is not a cursor");
         if since < feed.floor {
-            return Err(too_old(format!("more than {CLEARED_KEYS_MAX} keys have been cleared since")));
+            return Err(too_old(format!("more than {} keys have been cleared since", feed.cleared.len())));
         }
         let cleared = feed.cleared.range(feed.cleared.partition_point(|&(position, _)| position <= since)..);
         let written = feed.written.range(since + 1..).map(|(_, &row)| row);

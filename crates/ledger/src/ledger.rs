@@ -4,15 +4,18 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use headrace_protocol::limits::check_name;
-use headrace_protocol::messages::{Done, Orders, Reply, Report, RequestBody, Summary};
+use headrace_protocol::messages::{Done, Orders, Reply, Report, RequestBody, Resumed, Summary};
 use headrace_protocol::{Error, Result, Ticket, UnitId, error};
 use indexmap::IndexMap;
 
+use crate::budget::{Allowance, Budget};
+use crate::checkpoint::Cut;
+use crate::consume::{Leases, State};
 use crate::desk::Claim;
 use crate::partition::Partition;
 use crate::rows::Table;
 use crate::shared::Shared;
-use crate::statistics::{Census, Roles};
+use crate::statistics::Roles;
 
 /// Stands in for a partition that does not exist.
 static EMPTY_TABLE: LazyLock<Table> = LazyLock::new(Table::default);
@@ -31,10 +34,10 @@ pub fn in_partition(name: &str) -> impl Fn(Error) -> Error {
 }
 
 impl Ledger {
-    /// `issuer` tells this ledger's row ids from any other's, so it should be random.
-    pub fn new(issuer: u64) -> Self {
+    /// `issuer` tells this ledger's row ids from any other's, so it should be random. `allowance` is for its own memory.
+    pub fn new(issuer: u64, allowance: Allowance) -> Self {
         let mut shared = Shared::default();
-        shared.history.issuer = issuer;
+        (shared.history.issuer, shared.leases, shared.budget) = (issuer, Leases::new(issuer), Budget::new(allowance));
         Self { partitions: IndexMap::new(), shared, expiring: BTreeSet::new(), roles: Roles::default() }
     }
 
@@ -51,8 +54,12 @@ impl Ledger {
             Publish(publish) => Some(self.publish_for(ticket.connection, &publish).into()),
             Resolve(resolve) => {
                 let resolved = self.resolve(&resolve);
-                if resolve.keeps_cells && resolved.is_ok() {
-                    self.keep_cells(ticket, Default::default());
+                if let (Ok(resolved), true) = (&resolved, resolve.keeps_cells) {
+                    self.shared.desk.open(
+                        ticket,
+                        Claim::Reading(self.shared.units.hold_cells(&resolved.columns)),
+                        None,
+                    );
                 }
                 Some(resolved.into())
             }
@@ -64,9 +71,17 @@ impl Ledger {
                 self.release(earlier(release.request), release.has_failed);
                 None
             }
+            AwaitRoom(request) => {
+                self.await_room(ticket, &request);
+                None
+            }
+            Crowded(put) => {
+                self.note_crowded(put);
+                None
+            }
 
             Take(take) => later(self.take(ticket, take)),
-            Acknowledge(lease) => done(self.acknowledge(earlier(lease.request))),
+            Acknowledge(request) => done(self.acknowledge(request.lease)),
             Seal(seal) => done(self.seal(&seal.partition)),
             SetLifetime(request) => done(self.set_lifetime(request)),
             ListSetAside(request) => Some(self.list_set_aside(&request).into()),
@@ -87,11 +102,14 @@ impl Ledger {
             Consult(_) => later(self.consult(ticket)),
             Verdict(verdict) => done(self.hear_verdict(verdict)),
 
-            Cut(cut) => later(self.cut(ticket, cut.with_cells)),
+            Cut(cut) => later(self.cut(ticket, cut)),
             TurnPage(request) => Some(self.turn_page(earlier(request.cut)).into()),
             BeginLoad(_) => done(self.begin_load(ticket)),
             Stage(stage) => done(self.stage(earlier(stage.load), stage)),
-            Commit(commit) => done(self.commit(earlier(commit.load), commit).map(|()| self.retake_census())),
+            Commit(commit) => later(self.request_commit(ticket, commit)),
+            CheckResumed(_) => {
+                Some(Resumed { has_loaded_checkpoint: self.shared.history.has_loaded_checkpoint }.into())
+            }
             _ => Some(error!(InvalidInput, "a controller does not take that request").into()),
         }
     }
@@ -100,7 +118,8 @@ impl Ledger {
     pub fn disconnect(&mut self, connection: u64) {
         // All end before any is served, or the rows of one could go to another.
         let tickets = self.shared.desk.tickets_of(connection).into_iter();
-        let mut affected: BTreeSet<_> = tickets.filter_map(|ticket| self.end_claim(ticket, true)).collect();
+        let mut affected: BTreeSet<_> =
+            tickets.filter_map(|ticket| self.end_claim(ticket, Some(State::Disconnected))).collect();
         for (name, partition) in &mut self.partitions {
             if partition.tasks.values_mut().fold(false, |any, task| task.lose_consumer(connection) | any) {
                 affected.insert(name.clone());
@@ -137,9 +156,10 @@ impl Ledger {
         self.shared.units.hear(unit, report);
     }
 
-    /// From now on the unit is told which of its cells are about to be taken.
-    pub fn note_disk(&mut self, unit: UnitId) {
-        self.shared.units.note_disk(unit);
+    /// A unit with a disk is told which of its cells are about to be taken.
+    pub fn note_budgets(&mut self, unit: UnitId, memory: u64, disk: u64) {
+        self.shared.units.note_budgets(unit, memory, disk);
+        self.shared.budget.follow_units(self.shared.units.total_budgets());
     }
 
     /// The unit's cells stay on the books as lost: reading one fails, and takes pass over its row.
@@ -157,11 +177,13 @@ impl Ledger {
     /// A lost unit will not come back.
     pub fn forget_unit(&mut self, unit: UnitId) {
         self.shared.units.forget(unit);
+        self.shared.budget.follow_units(self.shared.units.total_budgets());
     }
 
     /// The replies to waiting requests that have come due since the last call.
     pub fn drain_replies(&mut self) -> Vec<(Ticket, Reply)> {
         self.ask_host();
+        self.announce_room();
         std::mem::take(&mut self.shared.desk.replies)
     }
 
@@ -213,7 +235,11 @@ impl Ledger {
             Some(Claim::Observing { partition }) => {
                 self.partitions.get(partition).and_then(|partition| partition.last_word(ticket, &self.shared))
             }
-            Some(Claim::Lease(_)) => return self.revoke(ticket),
+            Some(Claim::AwaitingRoom) => Some(Done {}.into()),
+            Some(&Claim::Lease(number)) => {
+                let lease_ms = self.shared.leases.get(number).and_then(|lease| lease.terms.lease_ms).unwrap_or(0);
+                return self.end_and_settle(ticket, Some(State::TimedOut { lease_ms }));
+            }
             _ => return,
         };
         self.shared.desk.replies.extend(reply.map(|reply| (ticket, reply)));
@@ -221,11 +247,15 @@ impl Ledger {
     }
 
     pub(crate) fn release(&mut self, ticket: Ticket, has_failed: bool) {
-        self.end_claim(ticket, has_failed).into_iter().for_each(|partition| self.settle(&partition));
+        self.end_and_settle(ticket, has_failed.then_some(State::Released));
     }
 
-    /// Returns the partition that has to be settled.
-    fn end_claim(&mut self, ticket: Ticket, has_failed: bool) -> Option<String> {
+    fn end_and_settle(&mut self, ticket: Ticket, failure: Option<State>) {
+        self.end_claim(ticket, failure).into_iter().for_each(|partition| self.settle(&partition));
+    }
+
+    /// `failure` is `None` if the client never got what it asked for. Returns the partition that has to be settled.
+    fn end_claim(&mut self, ticket: Ticket, failure: Option<State>) -> Option<String> {
         match self.shared.desk.close(ticket)? {
             Claim::Waiting { partition, task, serial } => {
                 self.partitions.get_mut(&partition)?.tasks.get_mut(&task)?.dequeue(serial);
@@ -235,32 +265,33 @@ impl Ledger {
                 self.partitions.get_mut(&partition)?.observers.remove(&ticket);
                 Some(partition)
             }
-            Claim::Lease(lease) => {
-                self.partitions.get_mut(&lease.partition)?.give_back(&lease, has_failed, &mut self.shared);
+            Claim::Lease(number) => {
+                let lease = self.shared.leases.end(number, failure.unwrap_or(State::Released))?;
+                self.partitions.get_mut(&lease.partition)?.give_back(&lease, failure.is_some(), &mut self.shared);
                 Some(lease.partition)
             }
             // For a fetch, a failure is as final as a success.
-            Claim::Fetched { .. } if has_failed => None,
+            Claim::Fetched { .. } if failure.is_some() => None,
             Claim::Fetched { partition, task, rows } => {
                 let Partition { tasks, table, version, .. } = self.partitions.get_mut(&partition)?;
                 tasks.get_mut(&task)?.unconsume(&rows, table);
                 *version = self.shared.serial();
                 Some(partition)
             }
-            Claim::Cut(cut) => {
-                self.shared.units.end_cut(cut.number);
+            Claim::Cut(Cut { reading, .. }) | Claim::Reading(reading) => {
+                self.shared.units.end_reading(reading);
+                None
+            }
+            Claim::AwaitingRoom => {
+                self.shared.budget.waiters.remove(&ticket);
                 None
             }
             Claim::Staging(staging) => {
                 staging.discard(&mut self.shared.units);
                 None
             }
-            Claim::Revoked(_) | Claim::Consulting | Claim::CutPending { .. } => None,
+            Claim::Consulting | Claim::CutPending(_) | Claim::CommitPending(_) => None,
         }
-    }
-
-    fn retake_census(&mut self) {
-        self.partitions.values_mut().for_each(|it| it.census = Census::of(&it.table, &self.shared.units));
     }
 
     fn expiry_of(&self, name: &str) -> Option<u64> {

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod balance;
+mod budget;
 mod checkpoint;
 mod consume;
 mod desk;
@@ -13,6 +14,7 @@ mod ledger;
 mod lifetime;
 mod losses;
 mod partition;
+mod readers;
 mod rows;
 mod sampling;
 mod shared;
@@ -20,5 +22,7 @@ mod statistics;
 mod units;
 
 pub use balance::balance;
+pub use budget::Allowance;
 pub use ledger::Ledger;
+pub use rows::Filter;
 pub use sampling::first_groups;

@@ -14,10 +14,8 @@ impl Ledger {
         lifetime.tasks.iter().try_for_each(|task| check_name("task", task))?;
         ensure!(lifetime.time_to_live_ms != Some(0), InvalidInput, "`ttl` must be more than 0");
         let (partition, shared) = self.establish(&name)?;
-        let first = lifetime.tasks.first().and_then(|task| partition.tasks.get(task));
-        let candidates: Vec<_> = first.into_iter().flat_map(|task| &task.marks.acknowledged).collect();
         partition.lifetime = lifetime;
-        partition.clear_finished(&candidates, shared);
+        partition.clear_all_finished(shared);
         self.track_expiry(&name);
         self.settle(&name);
         Ok(())
@@ -32,6 +30,12 @@ impl Ledger {
 }
 
 impl Partition {
+    pub fn clear_all_finished(&mut self, shared: &mut Shared) {
+        let first = self.lifetime.tasks.first().and_then(|task| self.tasks.get(task));
+        let candidates: Vec<_> = first.into_iter().flat_map(|task| &task.marks.acknowledged).collect();
+        self.clear_finished(&candidates, shared);
+    }
+
     /// Clears those of the rows that all of the lifetime's tasks have acknowledged.
     pub fn clear_finished(&mut self, rows: &[RowId], shared: &mut Shared) {
         let marks = self.lifetime.tasks.iter().map(|task| Some(&self.tasks.get(task)?.marks.acknowledged));

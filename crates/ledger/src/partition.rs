@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use headrace_protocol::messages::{Lifetime, PartitionSummary};
+use headrace_protocol::messages::{Fields, Lifetime, PartitionSummary, WrittenColumn};
 use headrace_protocol::{RowId, Ticket};
 
-use crate::consume::{Lease, Task};
+use crate::consume::{Lease, Stalled, Task};
 use crate::feed::{Feed, Observer};
 use crate::rows::Table;
 use crate::sampling::Samples;
@@ -14,6 +14,8 @@ use crate::statistics::{Authors, Census};
 
 /// Every put updates every queue, so those that nobody has asked for lately are dropped, and rebuilt on demand.
 const IDLE_QUEUES_MAX: usize = 64;
+/// What a partition takes of the controller's budget, beside its table.
+pub const PARTITION_BYTES: u64 = 2048;
 
 #[derive(Default)]
 pub struct Partition {
@@ -33,6 +35,8 @@ pub struct Partition {
     pub version: u64,
     pub census: Census,
     pub authors: Authors,
+    /// What the controller's budget counts for it.
+    charged: u64,
 }
 
 impl Partition {
@@ -61,6 +65,17 @@ impl Partition {
         self.reconsider(rows, were_labelled, shared);
     }
 
+    /// To be called with columns that a task has written to rows that it holds.
+    pub fn note_writer(&mut self, task: &str, columns: &[WrittenColumn]) {
+        let Some(inputs) = self.tasks.get(task).and_then(Task::inputs) else { return };
+        for column in columns {
+            let writers = &mut self.table.fields[&column.field].writers;
+            if writers.get(task).is_none_or(|known| known.names != inputs) {
+                writers.insert(task.into(), Fields { names: inputs.to_vec() });
+            }
+        }
+    }
+
     /// To be called with rows whose readiness may have changed, or with `were_labelled` their tags or groups.
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
         self.tasks.values_mut().for_each(|task| task.reconsider(rows, were_labelled, &self.table));
@@ -84,23 +99,29 @@ impl Partition {
     /// Ends its existence. Those who wait stay: their rows may yet come, in a new partition of the same name.
     pub fn wipe(&mut self, shared: &mut Shared) {
         let (tasks, observers) = (std::mem::take(&mut self.tasks), std::mem::take(&mut self.observers));
-        let old = std::mem::replace(self, Self { tasks, observers, version: shared.serial(), ..Self::new(&self.name) });
+        let old = std::mem::replace(
+            self,
+            Self { tasks, observers, version: shared.serial(), charged: self.charged, ..Self::new(&self.name) },
+        );
         shared.row_count -= old.table.rows.len() as u64;
         old.table.discard(&mut shared.units);
         self.tasks.retain(|_, task| task.has_waiters());
         self.tasks.values_mut().for_each(|task| task.start_over(&self.table));
     }
 
-    pub fn acknowledge(&mut self, lease: &Lease, connection: u64, shared: &mut Shared) {
+    pub fn acknowledge(&mut self, lease: &Lease, shared: &mut Shared) {
         let Some(task) = self.tasks.get_mut(&lease.task) else { return };
-        task.acknowledge(lease, connection, &self.table);
+        task.acknowledge(lease, &self.table);
         task.tally.note_acknowledged(shared.desk.now_ms);
         self.version = shared.serial();
         self.clear_finished(&lease.rows, shared);
     }
 
     pub fn give_back(&mut self, lease: &Lease, has_failed: bool, shared: &mut Shared) {
-        self.tasks.get_mut(&lease.task).into_iter().for_each(|task| task.give_back(lease, has_failed, &self.table));
+        self.tasks
+            .get_mut(&lease.task)
+            .into_iter()
+            .for_each(|task| task.give_back(lease, has_failed, &self.table, &mut shared.leases));
         self.version = shared.serial();
     }
 
@@ -108,7 +129,9 @@ impl Partition {
         // Serving can let go of rows that only a lease has spared.
         loop {
             self.clear_expired(shared);
-            let served = self.tasks.values_mut().map(|task| task.serve_one(&self.table, &mut self.samples, shared));
+            let stalled = Stalled::of(&self.table, &self.tasks);
+            let served =
+                self.tasks.values_mut().map(|task| task.serve_one(&self.table, &stalled, &mut self.samples, shared));
             if !served.fold(false, |any, is_served| any | is_served) {
                 break;
             }
@@ -116,6 +139,8 @@ impl Partition {
         }
         self.tasks.values_mut().for_each(|task| task.tally.note_waiters(task.has_waiters(), shared.desk.now_ms));
         self.notify_observers(shared);
+        let footprint = if self.exists { PARTITION_BYTES + self.table.footprint } else { 0 };
+        shared.budget.used = shared.budget.used + footprint - std::mem::replace(&mut self.charged, footprint);
     }
 
     pub fn drop_idle_queues(&mut self) {

@@ -2,17 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use headrace_protocol::messages::Sampler;
+use headrace_protocol::messages::{LeaseId, Sampler};
 use headrace_protocol::{Result, RowId, ensure};
 
-use crate::desk::Desk;
+use crate::budget::Budget;
+use crate::consume::{Lease, Leases};
+use crate::desk::{Claim, Desk};
 use crate::sampling::Host;
 use crate::units::Units;
+
+/// How many of a writer's newest claims are searched for the lease that a put by key belongs to.
+const CLAIMS_SEARCHED_MAX: usize = 16;
 
 #[derive(Default)]
 pub struct Shared {
     pub desk: Desk,
+    pub leases: Leases,
     pub units: Units,
+    pub budget: Budget,
     pub history: History,
     pub settings: Settings,
     pub host: Host,
@@ -25,6 +32,17 @@ impl Shared {
     pub fn serial(&mut self) -> u64 {
         self.last_serial += 1;
         self.last_serial
+    }
+
+    /// The open lease that a put names, or else one by which its connection holds the put's first row.
+    pub fn lease_behind(&self, connection: u64, named: Option<LeaseId>, first_row: RowId) -> Option<&Lease> {
+        if let Some(id) = named {
+            return self.leases.get(id.number);
+        }
+        self.desk.claims_of(connection).rev().take(CLAIMS_SEARCHED_MAX).find_map(|claim| match claim {
+            Claim::Lease(number) => self.leases.get(*number).filter(|lease| lease.rows.contains(&first_row)),
+            _ => None,
+        })
     }
 }
 
@@ -71,6 +89,7 @@ pub struct History {
     pub issuer: u64,
     /// The issuers whose rows were loaded from a checkpoint, each with its `next_row` when that was made.
     pub ancestors: BTreeMap<u64, RowId>,
+    pub has_loaded_checkpoint: bool,
 }
 
 impl History {

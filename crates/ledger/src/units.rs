@@ -1,10 +1,11 @@
 //! The live storage units, and the orders that are due to them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
-use headrace_protocol::messages::{Orders, Publish, Report, Stripe};
+use headrace_protocol::messages::{LocatedColumn, Orders, Publish, Report, Stripe};
 use headrace_protocol::{AllocationId, RangeSet, Result, Slice, Slices, UnitId, ensure, error};
 
+use crate::readers::{Readers, Reading};
 use crate::rows::Cell;
 
 #[derive(Default)]
@@ -15,16 +16,13 @@ pub struct Units {
     /// Those that are lost, with the frees that wait for their return.
     away: BTreeMap<UnitId, Slices>,
     with_disks: BTreeSet<UnitId>,
+    /// The budgets for memory and for disk.
+    budgets: BTreeMap<UnitId, [u64; 2]>,
     /// Cells that a reader has found damaged. They are not offered, but can be asked for, in case the disk recovers.
     damaged: BTreeSet<(UnitId, Slice)>,
     due: BTreeMap<UnitId, Due>,
     last_id: UnitId,
-    last_cut: u64,
-    open_cuts: BTreeSet<u64>,
-    /// For each unit, the last allocation that an open cut may name.
-    held_up_to: BTreeMap<UnitId, AllocationId>,
-    /// Frees, each with the last cut that it has to wait for.
-    held: VecDeque<(u64, UnitId, Slice)>,
+    readers: Readers,
 }
 
 #[derive(Default)]
@@ -53,8 +51,14 @@ impl Units {
         self.last_id
     }
 
-    pub fn note_disk(&mut self, unit: UnitId) {
-        self.with_disks.insert(unit);
+    pub fn note_budgets(&mut self, unit: UnitId, memory: u64, disk: u64) {
+        self.with_disks.extend((disk > 0).then_some(unit));
+        self.budgets.insert(unit, [memory, disk]);
+    }
+
+    /// For memory and for disk, of all units together. `None` if there are no units.
+    pub fn total_budgets(&self) -> Option<[u64; 2]> {
+        self.budgets.values().copied().reduce(|total, next| [0, 1].map(|tier| total[tier].saturating_add(next[tier])))
     }
 
     pub fn have_disks(&self) -> bool {
@@ -73,6 +77,7 @@ impl Units {
         self.settled.remove(&unit);
         self.away.remove(&unit);
         self.with_disks.remove(&unit);
+        self.budgets.remove(&unit);
         self.due.remove(&unit);
     }
 
@@ -111,9 +116,7 @@ impl Units {
 
     pub fn free(&mut self, cell: &Cell) {
         self.damaged.remove(&(cell.unit, cell.slice));
-        if self.held_up_to.get(&cell.unit).is_some_and(|&last| cell.slice.allocation <= last) {
-            self.held.push_back((self.last_cut, cell.unit, cell.slice));
-        } else {
+        if !self.readers.withhold((cell.unit, cell.slice)) {
             self.order_free(cell.unit, cell.slice);
         }
     }
@@ -124,28 +127,18 @@ impl Units {
         }
     }
 
-    /// Keeps the cells that are stored now from being freed, until [`end_cut`](Self::end_cut) gets the number.
-    pub fn begin_cut(&mut self) -> u64 {
-        self.last_cut += 1;
-        self.open_cuts.insert(self.last_cut);
-        let last = self.settled.iter().filter_map(|(&unit, settled)| Some((unit, settled.runs().next_back()?.end - 1)));
-        self.held_up_to = last.collect();
-        self.last_cut
+    /// Keeps them from being freed, until the reading is [ended](Self::end_reading).
+    pub fn hold_cells(&mut self, columns: &[LocatedColumn]) -> Reading {
+        self.readers.hold_cells(columns)
     }
 
-    /// Later cuts do not delay a free, so cuts that keep overlapping cannot hold space for ever.
-    pub fn end_cut(&mut self, number: u64) {
-        self.open_cuts.remove(&number);
-        let oldest = self.open_cuts.first().copied().unwrap_or(u64::MAX);
-        let due = self.held.partition_point(|&(cut, _, _)| cut < oldest);
-        self.held
-            .drain(..due)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|(_, unit, slice)| self.order_free(unit, slice));
-        if self.open_cuts.is_empty() {
-            (self.held_up_to, self.held) = Default::default();
-        }
+    /// As [`hold_cells`](Self::hold_cells), for all that are stored now.
+    pub fn hold_everything(&mut self) -> Reading {
+        self.readers.hold_allocations(self.settled.clone())
+    }
+
+    pub fn end_reading(&mut self, reading: Reading) {
+        self.readers.end(reading).into_iter().for_each(|(unit, slice)| self.order_free(unit, slice));
     }
 
     fn order_free(&mut self, unit: UnitId, slice: Slice) {

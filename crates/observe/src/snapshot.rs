@@ -18,7 +18,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(client: &Client) -> Result<Self> {
-        let mut controller = patiently(raw::ask(client, Inspect {}))?;
+        let mut controller = patiently(raw::inspect(client, Inspect {}))?;
         controller.partitions.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(Self { controller, units: patiently(raw::measure_units(client))? })
     }

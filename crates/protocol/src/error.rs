@@ -15,7 +15,8 @@ pub enum ErrorKind {
     NotFound = 2,
     /// There is no room. Nothing changed; clear rows and try again.
     StoreFull = 3,
-    /// A server is gone or silent, or data was lost with it. The next call reconnects.
+    /// A server is gone or silent, or data was lost with it. The next call reconnects. After a restart of the
+    /// controller, calls fail until a checkpoint is loaded.
     Unavailable = 4,
     /// Stored data is damaged.
     CorruptData = 5,
@@ -32,12 +33,30 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    amount: u64,
 }
 
 impl Error {
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), amount: 0 }
+    }
+
+    /// Sets the figure that [`rows_left_over`](Self::rows_left_over) or [`awaited_room`](Self::awaited_room) gives.
+    #[doc(hidden)]
+    pub fn with_amount(self, amount: u64) -> Self {
+        Self { amount, ..self }
+    }
+
+    /// At the end of a stream, how many stored rows its task has not finished. The message says why.
+    pub fn rows_left_over(&self) -> u64 {
+        if self.kind == ErrorKind::Drained { self.amount } else { 0 }
+    }
+
+    /// The bytes of the controller's budget that have to be free for the refused change to fit, if waiting can help.
+    #[doc(hidden)]
+    pub fn awaited_room(&self) -> Option<u64> {
+        (self.kind == ErrorKind::StoreFull && self.amount > 0).then_some(self.amount)
     }
 
     /// What kind of failure this is.
@@ -48,7 +67,7 @@ impl Error {
     /// Says where the failure happened, in front of the cause.
     #[doc(hidden)]
     pub fn context(self, place: impl Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message))
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
 
@@ -88,7 +107,7 @@ impl From<std::io::Error> for Error {
 #[doc(hidden)]
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { code: error.kind as u32, message: error.message }
+        Self { code: error.kind as u32, message: error.message, amount: error.amount }
     }
 }
 
@@ -98,7 +117,7 @@ impl From<Failure> for Error {
         use ErrorKind::*;
         let kinds = [InvalidInput, NotFound, StoreFull, Unavailable, CorruptData, Authentication, Deadline, Drained];
         let kind = kinds.into_iter().find(|kind| *kind as u32 == failure.code);
-        Self::new(kind.unwrap_or(Unavailable), failure.message)
+        Self::new(kind.unwrap_or(Unavailable), failure.message).with_amount(failure.amount)
     }
 }
 

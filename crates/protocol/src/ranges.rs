@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::AllocationId;
 
 /// Bytes of one allocation, counted from the allocation's start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slice {
     pub allocation: AllocationId,
     pub offset: u64,

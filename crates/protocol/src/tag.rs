@@ -1,7 +1,8 @@
 //! Tags are MessagePack maps, so that the controller can merge them without running any client's code.
 //!
 //! A value that MessagePack cannot hold is an extension of type 0. It holds one scalar, which stands in for the value
-//! where the controller compares, and then bytes that only clients interpret.
+//! where the controller compares, and then bytes that only clients interpret. What stands in for an integer of more than
+//! 64 bits is itself such an extension, which holds the integer in two's complement, least significant byte first.
 
 use indexmap::IndexMap;
 use rmp::encode::{self, ByteBuf};
@@ -192,7 +193,8 @@ fn assemble(entries: IndexMap<&[u8], &[u8]>) -> Result<Box<[u8]>> {
     Ok(tag.into())
 }
 
-/// The first token of a value, or the scalar that stands in for it. `None` for an opaque value that has none.
+/// The first token of a value, or the scalar that stands in for it. `None` for an opaque value that has none, and
+/// [`Token::Opaque`] for a large integer.
 pub fn comparable(value: &[u8]) -> Option<Token<'_>> {
     match Reader::new(value).token().ok()? {
         Token::Opaque(payload) => Reader::new(payload).token().ok().filter(|token| *token != Token::Null),

@@ -53,9 +53,10 @@ impl Client {
     ) -> Fallible<Call> {
         let (partition, timeout) = (name("partition", partition)?, seconds("timeout", timeout)?);
         groups.into_iter().try_for_each(|groups| arguments::check_ordered("groups", groups))?;
+        let lease = rows.and_then(|rows| rows.lease);
         let (rows, tags) = (rows.map(Rows::message), tags.map(|tags| tags.0.clone()));
         let (groups, (columns, (parts, loans))) = (groups.map(arguments::groups).transpose()?, columns.finish());
-        let publish = Publish { describe, ..Publish::new(&partition, rows, tags, groups, columns)? };
+        let publish = Publish { describe, lease, ..Publish::new(&partition, rows, tags, groups, columns)? };
         let call = Call::new(raw::put(&self.0, publish, parts, timeout), |py, published| {
             object(py, (tags::decode(py, &published.rows.tags)?, published.fields, Rows::of(&published.rows)))
         });
@@ -97,7 +98,13 @@ impl Client {
     #[pyo3(signature = (partition, rows, filter = None, groups = None))]
     fn clear(&self, partition: Any, rows: Option<&Rows>, filter: Option<Any>, groups: Option<Any>) -> Fallible<Call> {
         let (partition, groups) = (name("partition", partition)?, groups.map(arguments::groups).transpose()?);
-        let request = Clear { partition, rows: rows.map(Rows::message), filter: encode_filter(filter)?, groups };
+        let request = Clear {
+            partition,
+            rows: rows.map(Rows::message),
+            filter: encode_filter(filter)?,
+            groups,
+            lease: rows.and_then(|rows| rows.lease),
+        };
         Ok(Call::void(raw::ask(&self.0, request)))
     }
 
@@ -105,9 +112,11 @@ impl Client {
         Ok(Call::void(raw::ask(&self.0, messages::Drop { partition: name("partition", partition)? })))
     }
 
-    #[pyo3(signature = (file, with_cells = true))]
-    fn save_checkpoint(&self, file: Any, with_cells: bool) -> Fallible<Call> {
-        Ok(Call::void(raw::save_checkpoint(&self.0, path(file)?, with_cells)))
+    /// `finished` are the rows of batches that are to be saved as acknowledged.
+    #[pyo3(signature = (file, with_cells = true, finished = Vec::new()))]
+    fn save_checkpoint(&self, file: Any, with_cells: bool, finished: Vec<PyRef<'_, Rows>>) -> Fallible<Call> {
+        let finished = finished.iter().filter_map(|rows| rows.lease).collect();
+        Ok(Call::void(raw::save_checkpoint(&self.0, path(file)?, with_cells, finished)))
     }
 
     fn load_checkpoint(&self, file: Any) -> Fallible<Call> {
@@ -125,13 +134,13 @@ impl Client {
 
     /// The addresses of the units that the controller has now.
     fn units(&self) -> Call {
-        Call::new(raw::ask(&self.0, Directory {}), |py, directory| {
+        Call::new(raw::inspect(&self.0, Directory {}), |py, directory| {
             object(py, Vec::from_iter(directory.contacts.into_values().map(|contact| contact.address)))
         })
     }
 
     fn ping(&self) -> Call {
-        Call::void(raw::ask(&self.0, Directory {}))
+        Call::void(raw::inspect(&self.0, Directory {}))
     }
 
     fn close(&self) {

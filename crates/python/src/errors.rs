@@ -70,7 +70,13 @@ impl From<PyErr> for Failure {
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Headrace(error) => Python::attach(|py| exception(py, error.kind() as usize, error.to_string())),
+            Failure::Headrace(error) => Python::attach(|py| {
+                let raised = exception(py, error.kind() as usize, error.to_string());
+                if error.rows_left_over() > 0 {
+                    _ = raised.value(py).setattr("rows_left_over", error.rows_left_over());
+                }
+                raised
+            }),
             Failure::Python(error) => error,
         }
     }

@@ -2,8 +2,9 @@
 //!
 //! A `BatchMeta` keeps an *origin* for each row: the issuer and the id, 8 bytes each, and then the tag as it was issued.
 
+use headrace_ledger::Filter;
 use headrace_protocol::limits::check_batch;
-use headrace_protocol::messages::{self, RowList};
+use headrace_protocol::messages::{self, LeaseId, RowList};
 use headrace_protocol::tag::{self, Token};
 use headrace_protocol::{Blobs, BlobsBuilder, RowId};
 use pyo3::IntoPyObjectExt;
@@ -13,18 +14,24 @@ use pyo3::types::PyBytes;
 
 use crate::arguments::{Any, check_ordered, count, items, text};
 use crate::errors::Fallible;
-use crate::tags::{self, Tags};
+use crate::tags::{self, Tags, encode_filter};
 
 #[pyclass(frozen, module = "headrace._native")]
 pub struct Rows {
     rows: messages::Rows,
     /// One for each row, or none.
     issued_tags: Blobs,
+    /// If they are a batch's.
+    pub lease: Option<LeaseId>,
 }
 
 impl Rows {
     pub fn of(list: &RowList) -> Self {
-        Self { rows: list.handle(), issued_tags: list.tags.clone() }
+        Self { rows: list.handle(), issued_tags: list.tags.clone(), lease: None }
+    }
+
+    pub fn leased(list: &RowList, lease: LeaseId) -> Self {
+        Self { lease: Some(lease), ..Self::of(list) }
     }
 
     pub fn message(&self) -> messages::Rows {
@@ -54,7 +61,7 @@ impl Rows {
         for (row, key) in items("keys", "a list of strings", keys)?.enumerate() {
             builder.push_key(text(format_args!("the key of row {row}"), &key?)?)?;
         }
-        Ok(Self { rows: messages::Rows::by_key(builder.finish()), issued_tags: Blobs::default() })
+        Ok(Self { rows: messages::Rows::by_key(builder.finish()), issued_tags: Blobs::default(), lease: None })
     }
 
     /// An id with no origin is taken on trust.
@@ -71,7 +78,7 @@ impl Rows {
             rows.issuers.push(issuer);
             issued_tags.push(tag);
         }
-        Ok(Self { rows, issued_tags: issued_tags.finish() })
+        Ok(Self { rows, issued_tags: issued_tags.finish(), lease: None })
     }
 
     #[getter]
@@ -90,6 +97,12 @@ impl Rows {
             PyBytes::new(py, &origin)
         });
         Ok(origins.collect())
+    }
+
+    /// Whether the tags that they were issued with all pass a `where`.
+    fn all_pass(&self, filter: Option<Any>) -> Fallible<bool> {
+        let filter = Filter::parse(&encode_filter(filter)?)?;
+        Ok(self.issued_tags.iter()?.all(|tag| filter.passes(tag)))
     }
 
     fn __len__(&self) -> usize {

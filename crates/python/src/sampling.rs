@@ -113,11 +113,11 @@ impl Sampling {
             config,
             is_patient,
         };
-        Ok(Call::new(raw::fetch(&self.0, request), |py, (mut described, lease)| {
+        Ok(Call::new(raw::fetch(&self.0, request), |py, (mut described, fetched)| {
             // Fetched rows count as ready even if no field was asked for.
             described.is_ready.fill(true);
             let presented = present(py, described)?;
-            lease.confirm_fetch();
+            fetched.confirm();
             Ok(presented)
         }))
     }
@@ -144,7 +144,7 @@ impl Sampling {
 
     fn retag(&self, partition: Any, rows: &Rows, tags: &Tags) -> Fallible<Call> {
         let request = Retag { partition: name("partition", partition)?, rows: rows.message(), tags: tags.0.clone() };
-        Ok(Call::void(raw::ask(&self.0, request)))
+        Ok(Call::void(raw::retag(&self.0, request)))
     }
 
     /// Gives the ids, the marks of each field and of each task by name, and whether all marks are set.

@@ -44,6 +44,7 @@ impl Server {
                 "join" => config.role = Role::Unit { controller: text("`join`", &value)?.into() },
                 "wait" => config.patience = Some(seconds("`wait`", &value)?),
                 "memory" => config.memory = Some(bytes("`memory`", &value)?),
+                "controller_memory" => config.controller_memory = Some(bytes("`controller_memory`", &value)?),
                 "spill_dir" => config.spill.folders = folders(&value)?,
                 "disk" => config.spill.budget = Some(bytes("`disk`", &value)?),
                 "eager_bytes" => config.spill.eager_bytes = Some(bytes("`threshold_bytes`", &value)?),

@@ -24,6 +24,10 @@ pub struct Streaming {
     partition: String,
 }
 
+/// The consumer, its loop, and whether it is a prefetch.
+#[derive(FromPyObject)]
+struct Asker(u64, u64, bool);
+
 #[pymethods]
 impl Streaming {
     #[new]
@@ -33,7 +37,7 @@ impl Streaming {
 
     /// Gives the lease, the rows, their keys, groups and tags, their columns, and a reader.
     ///
-    /// With `defers`, the reader has the tensors, and it is for the caller to note the delivery.
+    /// With `defers`, the reader has the tensors. It is for the caller to note the delivery.
     fn take(
         &self,
         task: Any,
@@ -41,13 +45,18 @@ impl Streaming {
         rows: Option<Any>,
         options: &Bound<'_, PyDict>,
         defers: bool,
+        asker: Asker,
     ) -> Fallible<Call> {
+        let Asker(consumer, stream, is_prefetch) = asker;
         let mut take = Take {
             partition: self.partition.clone(),
             task: name("task", task)?,
             fields: names("field", fields)?,
             row_count: rows.map(|rows| count("`rows`", rows)).transpose()?,
             timeout_ms: whole_millis(TAKE_TIMEOUT),
+            consumer,
+            stream,
+            is_prefetch,
             ..Take::default()
         };
         apply_options(&mut take, options)?;
@@ -56,11 +65,12 @@ impl Streaming {
         Ok(Call::new(raw::take_with(&self.client, take, tensors), move |py, (list, mut columns, lease)| {
             let described = rows::present(py, &list);
             // Tags that cannot be rebuilt are the rows' own fault, so that attempt counts.
-            if !defers || described.is_err() {
+            if described.is_err() {
                 lease.note_delivery();
             }
             let reader = defers.then(|| Reader::out_of(&mut columns));
-            object(py, (Lease(lease), Rows::of(&list), described?, Column::all(columns), reader))
+            let rows = Rows::leased(&list, lease.id());
+            object(py, (Lease(lease), rows, described?, Column::all(columns), reader))
         }))
     }
 

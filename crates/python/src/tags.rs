@@ -5,6 +5,7 @@ mod decoding;
 use headrace_protocol::limits::check_batch;
 use headrace_protocol::tag::{self, Token, Writer, check_depth};
 use headrace_protocol::{Blobs, BlobsBuilder};
+use num_bigint::BigInt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyCFunction, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString};
 
@@ -146,8 +147,15 @@ impl<'py> Encoder<'py> {
 
     fn opaque(&mut self, value: &Bound<'py, PyAny>) -> Fallible<()> {
         let (py, mut stand_in) = (value.py(), Self { writer: Writer::default(), simplify: None });
-        if !stand_in.scalar(&pickler(py)?.stand_in.bind(py).call1((value,))?)? {
-            stand_in.writer.push(Token::Null)?;
+        let compared = pickler(py)?.stand_in.bind(py).call1((value,))?;
+        if !stand_in.scalar(&compared)? {
+            let digits = compared
+                .cast_exact::<PyInt>()
+                .ok()
+                .map(|it| it.extract::<BigInt>())
+                .transpose()?
+                .map(|it| it.to_signed_bytes_le());
+            stand_in.writer.push(digits.as_deref().map_or(Token::Null, Token::Opaque))?;
         }
         let pickled = pickler(py)?.dumps.bind(py).call1((value,))?;
         let payload = [stand_in.writer.as_bytes(), pickled.cast::<PyBytes>().map_err(PyErr::from)?.as_bytes()].concat();

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use headrace_ledger::Allowance;
 use headrace_memory::host;
 use headrace_protocol::{Result, ensure, size};
 use headrace_store::{DISK_BLOCK_BYTES, DiskSettings};
@@ -9,6 +10,8 @@ use crate::spill::Folders;
 
 /// The default budget is one part in this many of the memory that the process may use.
 const DEFAULT_MEMORY_SHARE: u64 = 2;
+/// By default the controller takes no more than one part in this many.
+const CONTROLLER_MEMORY_SHARE: u64 = 4;
 /// The default disk budget leaves one part in this many of the free space to others.
 const SPARED_DISK_SHARE: u64 = 10;
 
@@ -60,6 +63,8 @@ pub struct Config {
     pub advertise: Option<String>,
     /// The unit's byte budget.
     pub memory: Option<u64>,
+    /// The controller's byte budget, for keys, tags and bookkeeping.
+    pub controller_memory: Option<u64>,
     pub spill: SpillConfig,
     /// How long space that is no longer needed stays faulted in.
     pub keep_warm: Duration,
@@ -76,6 +81,7 @@ impl Default for Config {
             listen: "127.0.0.1:0".into(),
             advertise: None,
             memory: None,
+            controller_memory: None,
             spill: SpillConfig::default(),
             keep_warm: Duration::from_secs(15 * 60),
             patience: None,
@@ -90,16 +96,21 @@ impl Config {
     }
 
     pub(crate) fn budget(&self) -> Result<u64> {
-        let limit = host::memory_limit();
-        let budget = self.memory.unwrap_or(limit / DEFAULT_MEMORY_SHARE);
-        ensure!(budget > 0, InvalidInput, "`memory` must be more than 0");
-        ensure!(
-            budget <= limit,
-            InvalidInput,
-            "`memory` is {}, but this process may use only {}",
-            size::display(budget),
-            size::display(limit)
-        );
-        Ok(budget)
+        check_memory("memory", self.memory.unwrap_or_else(|| host::memory_limit() / DEFAULT_MEMORY_SHARE))
     }
+
+    pub(crate) fn allowance(&self) -> Result<Allowance> {
+        match self.controller_memory {
+            Some(bytes) => check_memory("controller_memory", bytes).map(Allowance::Exactly),
+            None => Ok(Allowance::LikeUnits { most: host::memory_limit() / CONTROLLER_MEMORY_SHARE }),
+        }
+    }
+}
+
+fn check_memory(name: &str, bytes: u64) -> Result<u64> {
+    let limit = host::memory_limit();
+    ensure!(bytes > 0, InvalidInput, "`{name}` must be more than 0");
+    let [given, usable] = [bytes, limit].map(size::display);
+    ensure!(bytes <= limit, InvalidInput, "`{name}` is {given}, but this process may use only {usable}");
+    Ok(bytes)
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use headrace_ledger::Ledger;
+use headrace_ledger::{Allowance, Ledger};
 use headrace_net::{Outbox, Socket, random};
 use headrace_protocol::messages::{
-    Contact, Done, Identify, Orders, Release, Reply, Report, Request, RequestBody, Retry, Statistics, Units,
+    Contact, Done, Effect, Identify, Orders, Release, Reply, Report, Request, RequestBody, Retry, Statistics, Units,
 };
 use headrace_protocol::{Result, Ticket, UnitId, error, frame};
 use tokio::sync::Notify;
@@ -59,24 +59,26 @@ impl State {
                 self.ledger.handle(Ticket { request: 0, ..ticket }, RequestBody::Release(withdrawal));
                 Err(unserved())
             }
-            (ticket, Recalled::NeverArrived) => match frame::decode::<Request>(&retry.change)?.body {
-                // A fetch may have to wait, on a connection that is gone.
-                Some(fetch @ RequestBody::Fetch(_)) => {
-                    self.retries.admit(ticket, &fetch);
-                    Err(unserved())
+            (ticket, Recalled::NeverArrived) => {
+                let change = frame::decode::<Request>(&retry.change)?.body.ok_or_else(unserved)?;
+                match change.effect() {
+                    Effect::Change => self.carry_out(ticket, change).ok_or_else(unserved),
+                    // If it turns up after all, it is passed over.
+                    Effect::BoundChange => {
+                        self.retries.admit(ticket, &change);
+                        Err(unserved())
+                    }
+                    Effect::Passing => Err(unserved()),
                 }
-                change => {
-                    change.filter(RequestBody::is_change).and_then(|it| self.carry_out(ticket, it)).ok_or_else(unserved)
-                }
-            },
+            }
         }
     }
 }
 
 impl Controller {
-    pub fn new() -> Result<Arc<Self>> {
+    pub fn new(allowance: Allowance) -> Result<Arc<Self>> {
         let meter = Meter::start("controller")?;
-        let ledger = Ledger::new(u64::from_ne_bytes(random()).max(1));
+        let ledger = Ledger::new(u64::from_ne_bytes(random()).max(1), allowance);
         let state = Mutex::new(State {
             ledger,
             clients: Clients::metered(&meter),
@@ -109,9 +111,7 @@ impl Controller {
     ) -> UnitId {
         self.change(|state| {
             let unit = state.ledger.join_unit();
-            if contact.disk_capacity > 0 {
-                state.ledger.note_disk(unit);
-            }
+            state.ledger.note_budgets(unit, contact.capacity, contact.disk_capacity);
             state.units.insert(unit, Member { contact, orders, successors, is_present: true });
             unit
         })

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use headrace_ledger::Allowance;
 use headrace_net::{Outbox, Socket, TICK};
 use headrace_protocol::Result;
 use headrace_protocol::messages::{Done, Reply};
@@ -24,12 +25,12 @@ pub struct LedgerThread {
 
 impl LedgerThread {
     /// The thread runs until the returned runtime is dropped.
-    pub fn start() -> Result<(Self, Runtime)> {
+    pub fn start(allowance: Allowance) -> Result<(Self, Runtime)> {
         let runtime =
             Builder::new_multi_thread().worker_threads(1).thread_name("headrace-ledger").enable_all().build()?;
         let controller = {
             let _there = runtime.enter();
-            Controller::new()?
+            Controller::new(allowance)?
         };
         Ok((Self { controller, handle: runtime.handle().clone(), clients: Mutex::default() }, runtime))
     }

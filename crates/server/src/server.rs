@@ -115,7 +115,8 @@ fn run(config: &Config, started: impl FnOnce(SocketAddr, SocketAddr), mut stop: 
     // Held here because a runtime cannot be dropped from within another.
     let bulk_runtime = Arc::default();
     let has_controller = matches!(config.role, Role::AllInOne | Role::Controller);
-    let (ledger, _ledger_runtime) = has_controller.then(LedgerThread::start).transpose()?.unzip();
+    let (ledger, _ledger_runtime) =
+        has_controller.then(|| LedgerThread::start(config.allowance()?)).transpose()?.unzip();
     Builder::new_current_thread().enable_all().build()?.block_on(async {
         let parts = tokio::select! {
         _ = stop.wait_for(|&stop| stop) => return Ok(()),

@@ -14,6 +14,8 @@ const FILTER: &[u8] = b"\x81\xa1n\x81\xa2>=\x01";
 /// `{"n": {"in": [1, 2.5, "a"]}}`
 const CHOICE: &[u8] = b"\x81\xa1n\x81\xa2in\x93\x01\xca\x40\x20\x00\x00\xa1a";
 const ROWS: u64 = 4;
+/// As the frames target starts its ledger.
+const ISSUER: u64 = 1;
 /// The id of the put that every script starts with. The next request gets the next.
 const PUT: u64 = 2;
 
@@ -54,7 +56,7 @@ fn keys() -> Rows {
 }
 
 fn ids() -> Rows {
-    Rows::by_id((0..ROWS).collect(), 1)
+    Rows::by_id((0..ROWS).collect(), ISSUER)
 }
 
 fn tags() -> Blobs {
@@ -109,17 +111,20 @@ fn takes() -> Vec<Script> {
     ];
     let script = |take: Take| {
         let seat = take.seat.map(|seat| Seat { rank: 1, ..seat });
-        (stocked().ask(take.clone()).ask_as(1, Take { seat, ..take.clone() }).ask(Acknowledge { request: PUT + 1 }))
+        (stocked()
             .ask(take.clone())
-            .ask(put(
-                None,
-                "x",
-                vec![Stripe { first_row: 0, unit: 2, allocation: 1 }, Stripe { first_row: 2, unit: 2, allocation: 2 }],
-            ))
-            .ask(Release { request: PUT + 4, has_failed: true })
-            .ask(ListSetAside { partition: "p".into(), task: "t".into(), retry: true })
-            .ask(Seal { partition: "p".into() })
-            .ask_as(2, take)
+            .ask_as(1, Take { seat, ..take.clone() })
+            .ask(Acknowledge { lease: LeaseId { run: ISSUER, number: 1 } }))
+        .ask(take.clone())
+        .ask(put(
+            None,
+            "x",
+            vec![Stripe { first_row: 0, unit: 2, allocation: 1 }, Stripe { first_row: 2, unit: 2, allocation: 2 }],
+        ))
+        .ask(Release { request: PUT + 4, has_failed: true })
+        .ask(ListSetAside { partition: "p".into(), task: "t".into(), retry: true })
+        .ask(Seal { partition: "p".into() })
+        .ask_as(2, take)
     };
     kinds.map(script).into()
 }
@@ -137,7 +142,7 @@ fn fetches() -> Vec<Script> {
             .ask(Verdict { number: 1, sampled: vec![0, 1], consumed: vec![0, 1], ..Verdict::default() })
             .ask_as(2, Fetch { rank: Some(1), timeout_ms: Some(9), ..fetch })
             .ask(Survey { partition: "p".into(), fields: x, tasks: all, is_brief: false })
-            .ask_as(3, Cut { with_cells: true })
+            .ask_as(3, Cut { with_cells: true, finished: Vec::new() })
             .ask(Reset { partition: "p".into(), task: Some("t".into()) })
             .ask(Create { partition: "q".into() })
     };
@@ -158,7 +163,13 @@ fn row_requests() -> Vec<Script> {
             .ask(Describe { partition: p(), rows: Some(ids()), fields, lenient: false })
             .ask(Retag { partition: p(), rows: ids(), tags: tags() })
             .ask(List { partition: Some(p()), filter: CHOICE.into() })
-            .ask(Clear { partition: p(), rows: Some(keys()), filter: FILTER.into(), groups: Some(groups()) }),
+            .ask(Clear {
+                partition: p(),
+                rows: Some(keys()),
+                filter: FILTER.into(),
+                groups: Some(groups()),
+                lease: None,
+            }),
         (stocked().ask(Follow { partition: p(), cursor: None, filter: FILTER.into(), timeout_ms: 9 }))
             .ask(Follow { partition: p(), cursor: Some("1.1".into()), filter: vec![], timeout_ms: 9 })
             .ask(Watch { partition: p(), seen: Some(1), timeout_ms: 9 })
@@ -187,10 +198,14 @@ fn load(keep_cells: bool) -> Script {
         ..PartitionBooks::default()
     };
     let books = Books { next_row: ROWS, issuers: [(1, ROWS)].into(), partitions: vec![partition], sampler_state: None };
-    (stocked().ask(BeginLoad {}).ask(Cut { with_cells: true }).ask(TurnPage { cut: PUT + 2 }).ask_unit(reserve()))
-        .ask(Stage { load: PUT + 1, chunk, stripes })
-        .ask(Commit { load: PUT + 1, books, issuer: 2, keep_cells })
-        .ask(take())
+    (stocked()
+        .ask(BeginLoad {})
+        .ask(Cut { with_cells: true, finished: Vec::new() })
+        .ask(TurnPage { cut: PUT + 2 })
+        .ask_unit(reserve()))
+    .ask(Stage { load: PUT + 1, chunk, stripes })
+    .ask(Commit { load: PUT + 1, books, issuer: 2, keep_cells })
+    .ask(take())
 }
 
 fn unit_requests() -> Script {

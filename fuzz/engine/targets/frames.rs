@@ -4,7 +4,7 @@
 
 use headrace_fuzz_engine::mutation;
 use headrace_fuzz_engine::script::{self, Cue, Event};
-use headrace_ledger::Ledger;
+use headrace_ledger::{Allowance, Ledger};
 use headrace_protocol::messages::*;
 use headrace_protocol::{Ticket, UnitId, error, frame};
 use headrace_store::{DiskSettings, Job, Located, Store};
@@ -24,9 +24,9 @@ struct Deployment {
 
 impl Deployment {
     fn new() -> Self {
-        let mut ledger = Ledger::new(ISSUER);
+        let mut ledger = Ledger::new(ISSUER, Allowance::Exactly(1 << 30));
         let unit = ledger.join_unit();
-        ledger.note_disk(unit);
+        ledger.note_budgets(unit, 1 << 20, 1 << 20);
         // A second one, so that puts can be striped. Nobody obeys its orders.
         ledger.join_unit();
         let store =

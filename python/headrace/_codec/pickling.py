@@ -164,7 +164,9 @@ def _stand_in(value: Any) -> Any:
     if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
         value = value.item()
     if isinstance(value, int):
-        return int(value) if value.bit_length() < 64 else float(value) if value.bit_length() < 1024 else None
+        return int(value)
+    if isinstance(value, bytes):
+        return bytes(memoryview(value))
     return float(value) if isinstance(value, float) else str.__str__(value) if isinstance(value, str) else None
 
 

@@ -101,7 +101,8 @@ def test_a_batch_cannot_touch_another_runs_rows_of_the_same_ids(client, partitio
     client.load_checkpoint(path)
     with pytest.raises(headrace.NotFoundError):
         stale.put({"x": ["stale"]})
-    stale.clear()
+    with pytest.raises(headrace.NotFoundError):
+        stale.clear()
     stale.release()
     assert partition.get(["key"]) == {"x": ["theirs"]}
     assert take_keys(partition, 1) == ["key"]

@@ -52,7 +52,7 @@ def test_rows_that_the_task_has_had(train):
     train.put(keys=numbered(9))
     take_keys(train, 2)
     train.take("task", [], 3, max_attempts=1).release()
-    with train.take("task", [], 4):
+    with in_background(train.take, "task", [], 4).result(PATIENCE):
         train.seal()
         assert_explains(train, ["2 were consumed", "3 were set aside", "4 are held", "it is sealed"])
 

@@ -3,14 +3,14 @@
 use std::any::Any;
 
 use headrace_protocol::messages::{
-    self, Clear, Create, Describe, Described, Fetch, Follow, List, ListGroups, ListSetAside, Publish, Published, Reset,
-    Resolve, Resolved, Retag, RowList, Rows, Seal, SetLifetime, Survey, Take, Watch,
+    self, Clear, Create, Describe, Described, Fetch, Follow, List, ListGroups, ListLost, ListSetAside, Publish,
+    Published, Reset, Resolve, Resolved, Retag, RowList, Rows, Seal, SetLifetime, Survey, Take, Watch,
 };
 use headrace_protocol::{Blobs, Cells};
 use headrace_trace::{Column, NUMBER_BITS, Operation, Record};
 use siphasher::sip::SipHasher13;
 
-use crate::raw::{Gathered, Lease};
+use crate::raw::{Fetched, Gathered, Lease};
 
 /// Keyed with the controller's incarnation, which all of its clients know and the trace does not hold. So equal keys
 /// get equal digests in every process, and a reader of the trace cannot test a guess.
@@ -88,7 +88,8 @@ pub fn of_request(request: &dyn Any, digester: &Digester) -> Option<Record> {
         list: ListGroups => on(Operation::ListGroups, &list.partition),
         list: ListSetAside => on(Operation::ListSetAside, &list.partition),
     }
-    None
+    let lost = request.downcast_ref::<ListLost>()?;
+    lost.clear.then(|| on(Operation::ClearWhere, &lost.partition))
 }
 
 /// Adds the rows and the sizes that only the answer tells.
@@ -100,7 +101,7 @@ pub fn add_answer(record: &mut Record, answer: &dyn Any) {
         record.columns = read(columns);
     } else if let Some((rows, columns, _)) = answer.downcast_ref::<(RowList, Vec<Gathered>, Lease)>() {
         (record.ids, record.columns) = (rows.ids.clone(), read(columns));
-    } else if let Some((described, _)) = answer.downcast_ref::<(Described, Lease)>() {
+    } else if let Some((described, _)) = answer.downcast_ref::<(Described, Fetched)>() {
         record.ids.clone_from(&described.rows.ids);
     } else if let Some(Described { rows, .. }) = answer.downcast_ref() {
         (record.ids, record.keys) = (rows.ids.clone(), Vec::new());

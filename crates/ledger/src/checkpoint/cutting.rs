@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use headrace_protocol::messages::{Books, Chunk, CutMade, Page, PartitionBooks};
+use headrace_protocol::messages::{self, Books, Chunk, CutMade, Page, PartitionBooks};
 use headrace_protocol::{Result, RowId, Ticket, error};
 
 use crate::Ledger;
+use crate::consume::Leases;
 use crate::desk::Claim;
 use crate::ledger::in_partition;
 use crate::partition::Partition;
+use crate::readers::Reading;
 use crate::rows::{Picked, list_rows};
 use crate::sampling::Item;
 use crate::shared::Shared;
@@ -19,23 +21,26 @@ const PAGE_BYTES: u64 = 32 << 20;
 const DESCRIPTION_BYTES: u64 = 256;
 
 pub struct Cut {
-    pub number: u64,
+    pub reading: Reading,
     pages: VecDeque<Page>,
 }
 
 impl Ledger {
-    pub(crate) fn cut(&mut self, ticket: Ticket, with_cells: bool) -> Result<()> {
+    pub(crate) fn cut(&mut self, ticket: Ticket, request: messages::Cut) -> Result<()> {
         // The host answers in turn, so no batch is sampled between the saving of its state and the cut.
         if self.shared.host.connection.is_some() {
-            self.shared.desk.open(ticket, Claim::CutPending { with_cells }, None);
+            self.shared.desk.open(ticket, Claim::CutPending(request), None);
             self.shared.host.schedule(Item::SaveState(ticket));
         } else {
-            self.make_cut(ticket, with_cells, None);
+            self.make_cut(ticket, &request, self.shared.host.unclaimed_state.clone());
         }
         Ok(())
     }
 
-    pub(crate) fn make_cut(&mut self, ticket: Ticket, with_cells: bool, sampler_state: Option<Vec<u8>>) {
+    pub(crate) fn make_cut(&mut self, ticket: Ticket, request: &messages::Cut, sampler_state: Option<Vec<u8>>) {
+        let (with_cells, leases) = (request.with_cells, &self.shared.leases);
+        let finished: Vec<_> =
+            request.finished.iter().filter(|&&id| leases.check(id).is_ok()).map(|id| id.number).collect();
         let existing = || self.partitions.values().filter(|partition| partition.exists);
         let pages = existing()
             .map(|partition| pages(partition, with_cells, &self.shared).map_err(in_partition(&partition.name)));
@@ -45,16 +50,16 @@ impl Ledger {
         };
         let (mut issuers, next_row) = (self.shared.history.ancestors.clone(), self.shared.history.next_row);
         issuers.insert(self.shared.history.issuer, next_row);
-        let books = Books { next_row, issuers, partitions: existing().map(books).collect(), sampler_state };
+        let books = Books {
+            next_row,
+            issuers,
+            partitions: existing().map(|it| books(it, &finished, leases)).collect(),
+            sampler_state,
+        };
 
         self.shared.desk.answer(ticket, CutMade { books, page_count: pages.len() as u64 });
-        self.keep_cells(ticket, pages);
-    }
-
-    /// Frees none of the stored cells until the ticket is released.
-    pub(crate) fn keep_cells(&mut self, ticket: Ticket, pages: VecDeque<Page>) {
-        let number = self.shared.units.begin_cut();
-        self.shared.desk.open(ticket, Claim::Cut(Cut { number, pages }), None);
+        let reading = if with_cells { self.shared.units.hold_everything() } else { Reading::Cells(Vec::new()) };
+        self.shared.desk.open(ticket, Claim::Cut(Cut { reading, pages }), None);
     }
 
     pub(crate) fn turn_page(&mut self, ticket: Ticket) -> Result<Page> {
@@ -66,13 +71,12 @@ impl Ledger {
     }
 }
 
-fn books(partition: &Partition) -> PartitionBooks {
+fn books(partition: &Partition, finished: &[u64], leases: &Leases) -> PartitionBooks {
     let Partition { name, table, tasks, samples, lifetime, .. } = partition;
-    let tasks = tasks.iter().filter(|(_, task)| !task.marks.is_empty());
     PartitionBooks {
         name: name.clone(),
         fields: table.fields.iter().map(|(name, field)| field.books(name)).collect(),
-        tasks: tasks.map(|(name, task)| task.marks.books(name)).collect(),
+        tasks: tasks.iter().filter_map(|(task_name, task)| task.books(name, task_name, finished, leases)).collect(),
         samples: samples.books(),
         reserved_start: table.reserved.start,
         reserved_end: table.reserved.end,

@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, HashSet};
 
 use headrace_protocol::limits::{FIELDS_PER_PARTITION_MAX, ROWS_PER_CALL_MAX, check_name};
-use headrace_protocol::messages::{Books, Chunk, Commit, PartitionBooks, Publish, Rows, SamplerKind, Stage};
-use headrace_protocol::{Error, Result, Ticket, ensure, error};
+use headrace_protocol::messages::{Books, Chunk, Commit, Done, PartitionBooks, Publish, Rows, SamplerKind, Stage};
+use headrace_protocol::{Error, Result, Ticket, ensure, error, size};
 
+use super::integers::make_exact;
 use crate::Ledger;
 use crate::desk::Claim;
 use crate::partition::Partition;
 use crate::rows::{Row, Table};
 use crate::sampling::{Item, Samples};
 use crate::shared::Shared;
+use crate::statistics::Census;
 use crate::units::Units;
 
 /// Leaves the counter room that no run can use up.
@@ -20,6 +22,8 @@ const NEXT_ROW_MAX: u64 = 1 << 62;
 #[derive(Default)]
 pub struct Staging {
     tables: BTreeMap<String, Table>,
+    /// Of all the tables.
+    footprint: u64,
 }
 
 fn ended() -> Error {
@@ -35,11 +39,12 @@ impl Staging {
         let Chunk { partition, rows, put_positions, put_sizes, columns } = chunk;
         rows.check()?;
         ensure!([put_positions.len(), put_sizes.len()] == [rows.ids.len(); 2], CorruptData, "a chunk is malformed");
-        let (by_id, tags, groups) = (Rows::by_id(rows.ids.clone(), 0), rows.tags.clone(), rows.groups.clone());
+        let (by_id, tags, groups) = (Rows::by_id(rows.ids.clone(), 0), make_exact(&rows.tags)?, rows.groups.clone());
         let publish = Publish { stripes, ..Publish::new(&partition, Some(by_id), Some(tags), Some(groups), columns)? };
         publish.check()?;
 
         let table = self.tables.entry(partition).or_default();
+        self.footprint -= table.footprint;
         for (((&id, key), position), size) in
             rows.ids.iter().zip(rows.optional_keys()?).zip(put_positions).zip(put_sizes)
         {
@@ -50,6 +55,14 @@ impl Staging {
         shared.units.check_sealable(&publish)?;
         shared.units.seal(&publish);
         table.apply(plan, shared);
+        self.footprint += table.footprint;
+        let capacity = shared.budget.capacity;
+        ensure!(
+            self.footprint <= capacity,
+            StoreFull,
+            "its keys, tags and bookkeeping exceed the controller's {}; raise `controller_memory`",
+            size::display(capacity)
+        );
         Ok(())
     }
 
@@ -86,17 +99,33 @@ impl Ledger {
         Ok(())
     }
 
-    pub(crate) fn commit(&mut self, ticket: Ticket, Commit { books, issuer, keep_cells, .. }: Commit) -> Result<()> {
-        let Staging { mut tables } = self.with_staging(ticket, |staging, shared| staging.check(&books, shared))?;
+    /// A hosted sampler gets its state first, so that nothing has changed if it refuses that.
+    pub(crate) fn request_commit(&mut self, ticket: Ticket, commit: Commit) -> Result<()> {
+        match commit.books.sampler_state.clone().filter(|_| self.shared.host.connection.is_some()) {
+            Some(state) => {
+                self.shared.desk.open(ticket, Claim::CommitPending(commit), None);
+                self.shared.host.schedule(Item::LoadState(Some(ticket), state));
+            }
+            None => {
+                self.commit(ticket.connection, commit)?;
+                self.shared.desk.answer(ticket, Done {});
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn commit(&mut self, connection: u64, Commit { load, books, issuer, keep_cells }: Commit) -> Result<()> {
+        let ticket = Ticket { connection, request: load };
+        let Staging { mut tables, .. } = self.with_staging(ticket, |staging, shared| staging.check(&books, shared))?;
         if keep_cells {
             self.hand_over_cells(&mut tables, &books);
         }
         let leases =
             self.shared.desk.claims().filter(|(_, claim)| matches!(claim, Claim::Lease(_) | Claim::Fetched { .. }));
         for ticket in leases.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
-            let reason = error!(NotFound, "its lease ended when a checkpoint was loaded");
-            self.shared.desk.open(ticket, Claim::Revoked(reason), None);
+            self.shared.desk.close(ticket);
         }
+        self.shared.leases.outdate_all();
         for partition in self.partitions.values_mut() {
             // Otherwise a hosted sampler would keep batches of rows that are gone.
             if partition.exists && books.sampler_state.is_none() {
@@ -106,9 +135,9 @@ impl Ledger {
         }
 
         let history = &mut self.shared.history;
-        (history.issuer, history.ancestors) = (issuer, books.issuers);
+        (history.issuer, history.ancestors, history.has_loaded_checkpoint) = (issuer, books.issuers, true);
         history.next_row = history.next_row.max(books.next_row);
-        books.sampler_state.into_iter().for_each(|state| self.shared.host.schedule(Item::LoadState(state)));
+        self.shared.host.note_load(books.sampler_state);
         for books in books.partitions {
             let table = tables.remove(&books.name).unwrap_or_default();
             let next_row = self.shared.history.next_row;
@@ -167,7 +196,7 @@ impl Partition {
         shared.history.next_row += books.reserved_end - books.reserved_start;
         (table.reserved, table.is_sealed) = (start..shared.history.next_row, books.is_sealed);
         shared.row_count += table.rows.len() as u64;
-        for task in books.tasks {
+        for task in &books.tasks {
             self.tasks.entry(task.name.clone()).or_default().marks.restore(task, &table);
         }
         // Rows that are held for a rank which this sampler does not have would never be fetched.
@@ -181,6 +210,12 @@ impl Partition {
             marks.leased.extend(held);
         }
         self.tasks.values_mut().for_each(|task| task.rebuild_queues(&table));
-        self.table = table;
+        books
+            .tasks
+            .iter()
+            .for_each(|task| self.tasks.entry(task.name.clone()).or_default().restore_draws(task, &table));
+        (self.census, self.table) = (Census::of(&table, &shared.units), table);
+        // A batch that was saved as acknowledged may have been the last use of its rows.
+        self.clear_all_finished(shared);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use headrace_protocol::limits::{CELLS_PER_CALL_MAX, ROWS_PER_CALL_MAX};
 use headrace_protocol::messages::Take;
-use headrace_protocol::{Result, RowId, error};
+use headrace_protocol::{Result, RowId, error, quote_some};
 
 use super::selection::Parcel;
 use crate::balance;
@@ -99,15 +99,21 @@ fn tokens_of_row(take: &Take, id: RowId, table: &Table) -> Result<u64> {
         let refusal = || error!(InvalidInput, "the tag of {} has no count of tokens in {entry:?}", name());
         return tokens.map(|count| count.ceil() as u64).ok_or_else(refusal);
     }
-    let Some(field_name) = take.token_field.as_ref().or(take.fields.first()) else { return Ok(1) };
-    let cell = table.field(field_name).and_then(|(index, field)| Some((&row.cell(index)?.form, field.ragged_axis())));
-    match cell.filter(|(form, _)| form.format.has_shape()) {
-        Some((form, axis)) => Ok(form.shape.get(axis as usize).or(form.shape.first()).copied().unwrap_or(1)),
+    let named = take.token_field.as_ref().map_or(&take.fields[..], std::slice::from_ref);
+    let sizes = named.iter().filter_map(|name| {
+        let (index, field) = table.field(name)?;
+        let shape = row.cell(index).filter(|cell| cell.form.format.has_shape()).map(|cell| &cell.form.shape)?;
+        shape.get(field.ragged_axis() as usize).or(shape.first()).copied()
+    });
+    // The longest, so that the budget holds whichever of them has the tokens.
+    match sizes.max() {
+        Some(tokens) => Ok(tokens),
         // Nobody asked for tokens to be counted; ranks then get equal numbers of rows.
         None if take.tokens_max.is_none() && take.token_field.is_none() => Ok(1),
         None => Err(error!(
             InvalidInput,
-            "field {field_name:?} of {} is no tensor, so it has no tokens; give `token_field` or `token_tag`",
+            "tokens cannot be counted in {} of {}: that takes a tensor with a dimension; give `token_field` or `token_tag`",
+            quote_some(named),
             name()
         )),
     }

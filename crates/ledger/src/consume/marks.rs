@@ -7,7 +7,7 @@ use roaring::RoaringTreemap;
 use crate::rows::Table;
 
 /// What one task has had of the stored rows. A row is in at most one of the three sets.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Marks {
     /// Held by a consumer, or kept for one.
     pub leased: RoaringTreemap,
@@ -42,6 +42,12 @@ impl Marks {
     /// How many of the rows failed in their last delivery.
     pub fn count_failed(&self, rows: &[RowId]) -> u64 {
         rows.iter().filter(|row| self.failures.contains_key(row)).count() as u64
+    }
+
+    /// How many of the leased rows would be offered again after an acknowledgement.
+    pub fn leased_with_uses_left(&self, uses_max: u64) -> u64 {
+        let leased = self.leased.iter().take_while(|_| uses_max > 1);
+        leased.filter(|row| self.uses.get(row).unwrap_or(&0) + 1 < uses_max).count() as u64
     }
 
     /// Ends a lease in success.
@@ -103,16 +109,18 @@ impl Marks {
             set_aside,
             uses: self.uses.clone(),
             failures: self.failures.clone(),
+            deliveries: self.deliveries,
+            draws: Vec::new(),
         }
     }
 
     /// Marks of rows that the table lacks are dropped.
-    pub fn restore(&mut self, books: TaskBooks, table: &Table) {
-        let acknowledged = RoaringTreemap::from_iter(books.acknowledged) & &table.ids;
-        let set_aside = (RoaringTreemap::from_iter(books.set_aside) & &table.ids) - &acknowledged;
-        let [uses, failures] = [books.uses, books.failures].map(|counts| {
+    pub fn restore(&mut self, books: &TaskBooks, table: &Table) {
+        let acknowledged = RoaringTreemap::from_iter(&books.acknowledged) & &table.ids;
+        let set_aside = (RoaringTreemap::from_iter(&books.set_aside) & &table.ids) - &acknowledged;
+        let [uses, failures] = [books.uses.clone(), books.failures.clone()].map(|counts| {
             counts.into_iter().filter(|&(row, count)| table.ids.contains(row) && count < u64::MAX).collect()
         });
-        *self = Self { acknowledged, set_aside, uses, failures, ..Self::default() };
+        *self = Self { acknowledged, set_aside, uses, failures, deliveries: books.deliveries, ..Self::default() };
     }
 }

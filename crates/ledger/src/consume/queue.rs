@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headrace_protocol::messages::{Fetch, Order, Take};
+use headrace_protocol::messages::{DrawBooks, Fetch, Order, Take};
 use headrace_protocol::{Result, RowId, Ticket};
 use roaring::RoaringTreemap;
 
@@ -26,6 +26,11 @@ impl Rule {
     pub fn of_take(take: &Take) -> Result<Self> {
         let (filter, order) = (Filter::parse(&take.filter)?, take.order.clone());
         Ok(Self { fields: sorted(&take.fields), filter, group_size: take.group_size, order, is_for_fetches: false })
+    }
+
+    pub fn of_draws(books: &DrawBooks) -> Result<Self> {
+        let (filter, order) = (Filter::parse(&books.filter)?, books.order.clone());
+        Ok(Self { fields: sorted(&books.fields), filter, group_size: books.group_size, order, is_for_fetches: false })
     }
 
     pub fn of_fetch(fetch: &Fetch) -> Self {
@@ -82,7 +87,7 @@ pub struct Queue {
     pub last_serial: u64,
     pub changes: u64,
     /// The row that last kept a stream from ending. It is tried first the next time.
-    awaited: Option<RowId>,
+    pub(super) awaited: Option<RowId>,
 }
 
 impl Queue {
@@ -132,21 +137,9 @@ impl Queue {
         }
     }
 
-    /// Whether no more rows are to be expected: the partition is sealed, and each row that lacks a field would be
-    /// passed over anyway.
-    pub fn is_final(&mut self, marks: &Marks, table: &Table) -> bool {
-        if !table.is_sealed {
-            return false;
-        }
-        let is_wanted = |id: &RowId| !marks.is_done_with(*id) && self.rule.filter.passes(table.rows[id].tag());
-        let has_whole_group = |id: &RowId| {
-            let members = table.rows[id].group.as_ref().into_iter().flat_map(|group| &table.groups[group]);
-            self.rule.group_size.is_none_or(|size| members.filter(|id| is_wanted(id)).nth(size as usize - 1).is_some())
-        };
-        let is_awaited = |id: &RowId| is_wanted(id) && has_whole_group(id);
-        let is_unready = |&id: &RowId| table.ids.contains(id) && !self.ready.contains(id) && !marks.has(id);
-        self.awaited = (self.awaited.filter(|id| is_unready(id) && is_awaited(id)))
-            .or_else(|| marks.unmarked(&table.ids - &self.ready).iter().find(is_awaited));
-        self.awaited.is_none()
+    /// How many of the ready rows could be delivered, and how many fail the filter or have no group.
+    pub fn count_backlog(&mut self, table: &Table) -> (u64, u64) {
+        let passing = self.selection.as_mut().map_or(self.ready.len(), |selection| selection.count_passing(table));
+        (passing, self.ready.len() - passing)
     }
 }

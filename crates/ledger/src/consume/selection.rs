@@ -8,11 +8,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use headrace_protocol::RowId;
+use headrace_protocol::messages::DrawBooks;
 use roaring::RoaringTreemap;
 use smallvec::{SmallVec, smallvec};
 
+use super::lottery::Lottery;
 use super::queue::Rule;
-use crate::rows::{Group, Scalar, Table};
+use crate::rows::{Group, Row, Scalar, Table};
 
 /// What is delivered whole: one row, or one group.
 pub type Parcel = SmallVec<[RowId; 2]>;
@@ -22,6 +24,16 @@ enum Rank {
     Ascending(Scalar<'static>),
     Descending(Reverse<Scalar<'static>>),
     Last,
+}
+
+impl Rank {
+    fn of_turn(turn: f64) -> Self {
+        Scalar::from_float(turn).filter(|_| turn.is_finite()).map_or(Self::Last, Self::Ascending)
+    }
+
+    fn turn(&self) -> f64 {
+        if let Self::Ascending(turn) = self { turn.as_float() } else { None }.unwrap_or(f64::INFINITY)
+    }
 }
 
 /// Parcels of equal rank are in the order in which their last rows arrived.
@@ -36,50 +48,30 @@ enum Place {
 pub struct Selection {
     rule: Rule,
     unexamined: RoaringTreemap,
+    /// Those of the unexamined rows that are known to pass.
+    screened: RoaringTreemap,
     places: HashMap<RowId, Place>,
     parcels: BTreeMap<Position, Parcel>,
     /// The rows of each group that are too few for a parcel.
     loose: HashMap<Group, Parcel>,
     lottery: Lottery,
-}
-
-/// Each parcel waits an exponential time that is shorter for a heavier one. Such a wait has no memory, so the next
-/// to end is a weighted draw among all that are waiting, whenever they came.
-struct Lottery {
-    state: u64,
-    /// When the wait of the last delivered parcel ended.
-    clock: f64,
-    /// Whether a wait was drawn that is too short to show on the clock, which very light parcels have run up.
-    is_blurred: bool,
-}
-
-/// The clock, in mean waits, up to which a float still tells waits apart.
-const CLOCK_MAX: f64 = 1e10;
-
-impl Lottery {
-    fn draw(&mut self, weight: f64) -> f64 {
-        // SplitMix64, spelled out because a seed has to give the same order in every version.
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        let uniform = (((mixed ^ (mixed >> 31)) >> 11) + 1) as f64 / (1u64 << 53) as f64;
-        self.is_blurred |= self.clock * weight > CLOCK_MAX;
-        self.clock - uniform.ln() / weight
-    }
+    /// By their last row, the turns of drawn parcels that may yet be saved as not taken.
+    delivered: BTreeMap<RowId, (f64, Parcel)>,
+    delivered_after_sweep: usize,
 }
 
 impl Selection {
-    /// The task's `deliveries` so far vary the draws. A moving filter would otherwise repeat the same ones at each step.
+    /// `deliveries` are the task's so far.
     pub fn new(rule: Rule, unexamined: RoaringTreemap, deliveries: u64) -> Self {
-        let state = rule.order.seed.unwrap_or(0) ^ deliveries.wrapping_mul(0xd6e8_feb8_6659_fd93);
-        let lottery = Lottery { state, clock: 0.0, is_blurred: false };
-        let (places, parcels, loose) = Default::default();
-        Self { rule, unexamined, places, parcels, loose, lottery }
+        let lottery = Lottery::new(rule.order.seed.unwrap_or(0), deliveries);
+        let (screened, places, parcels, loose, delivered) = Default::default();
+        Self { rule, unexamined, screened, places, parcels, loose, lottery, delivered, delivered_after_sweep: 0 }
     }
 
     /// For a row that has become ready, or whose tag or group has changed.
     pub fn add(&mut self, row: RowId) {
         self.remove(row);
+        self.delivered.remove(&row);
         self.unexamined.insert(row);
     }
 
@@ -95,6 +87,15 @@ impl Selection {
             self.unexamined.insert(other);
         }
         self.unexamined.remove(row);
+        self.screened.remove(row);
+    }
+
+    /// It draws nothing and looks at no row twice, so those who watch change no order and cost little.
+    pub fn count_passing(&mut self, table: &Table) -> u64 {
+        for id in &self.unexamined - &self.screened {
+            _ = if self.passes(&table.rows[&id]) { self.screened.insert(id) } else { self.unexamined.remove(id) };
+        }
+        self.places.len() as u64 + self.unexamined.len()
     }
 
     /// No more rows than this can be delivered.
@@ -127,11 +128,50 @@ impl Selection {
         })
     }
 
-    /// To be called with rows that are about to be delivered.
-    pub fn note_delivery(&mut self, rows: &[RowId]) {
+    /// To be called with rows that are about to be delivered, and those that are leased already.
+    pub fn note_delivery(&mut self, rows: &[RowId], leased: &RoaringTreemap) {
+        if self.delivered.len() > 2 * self.delivered_after_sweep {
+            self.delivered.retain(|&row, _| leased.contains(row));
+            self.delivered_after_sweep = self.delivered.len();
+        }
         for row in rows.iter().take_while(|_| self.rule.order.seed.is_some()) {
-            if let Some(Place::Parcel((Rank::Ascending(time), _), _)) = self.places.get(row) {
-                self.lottery.clock = time.as_float().map_or(self.lottery.clock, |time| time.max(self.lottery.clock));
+            if let Some(Place::Parcel(position @ (rank, last), _)) = self.places.get(row)
+                && last == row
+            {
+                self.lottery.clock = Some(rank.turn())
+                    .filter(|turn| turn.is_finite())
+                    .map_or(self.lottery.clock, |turn| turn.max(self.lottery.clock));
+                self.delivered.insert(*row, (rank.turn(), self.parcels[position].clone()));
+            }
+        }
+    }
+
+    /// `None` unless it is seeded. Delivered rows that are `unfinished` keep their turns.
+    pub fn books(&self, unfinished: &RoaringTreemap) -> Option<DrawBooks> {
+        let Rule { fields, filter, group_size, order, .. } = self.rule.order.seed.map(|_| self.rule.clone())?;
+        let delivered =
+            self.delivered.values().filter(|(_, parcel)| parcel.iter().all(|&row| unfinished.contains(row)));
+        let waiting = self.parcels.iter().map(|((rank, _), parcel)| (rank.turn(), parcel));
+        let (turns, parcels): (_, Vec<_>) = delivered.map(|(turn, parcel)| (*turn, parcel)).chain(waiting).unzip();
+        let (Lottery { generator, clock, .. }, filter) = (&self.lottery, filter.encoded().to_vec());
+        let rows = parcels.into_iter().flatten().copied().collect();
+        Some(DrawBooks { fields, filter, group_size, order, generator: *generator, clock: *clock, rows, turns })
+    }
+
+    /// For a new selection. Turns of rows that are no longer fit for them are dropped.
+    pub fn restore(&mut self, books: &DrawBooks, table: &Table) {
+        (self.lottery.generator, self.lottery.clock) = (books.generator, books.clock);
+        for (parcel, &turn) in
+            books.rows.chunks_exact(self.rule.group_size.unwrap_or(1).max(1) as usize).zip(&books.turns)
+        {
+            let is_fit = |id: &RowId| {
+                self.unexamined.contains(*id)
+                    && self.passes(&table.rows[id])
+                    && table.rows[id].group == table.rows[&parcel[0]].group
+            };
+            if parcel.is_sorted_by(|a, b| a < b) && parcel.iter().all(is_fit) {
+                parcel.iter().for_each(|&row| _ = self.unexamined.remove(row));
+                self.place(Rank::of_turn(turn), parcel.into(), table);
             }
         }
     }
@@ -149,32 +189,42 @@ impl Selection {
         if std::mem::take(&mut self.lottery.is_blurred) {
             self.lottery.clock = 0.0;
             for parcel in std::mem::take(&mut self.parcels).into_values() {
-                let group = self.rule.group_size.and_then(|_| table.rows[&parcel[0]].group.clone());
-                self.wrap(parcel, group, table);
+                self.wrap(parcel, table);
             }
         }
     }
 
+    fn passes(&self, row: &Row) -> bool {
+        self.rule.filter.passes(row.tag()) && (self.rule.group_size.is_none() || row.group.is_some())
+    }
+
     fn examine(&mut self, id: RowId, table: &Table) {
         let row = &table.rows[&id];
-        if !self.rule.filter.passes(row.tag()) {
+        if !self.screened.remove(id) && !self.passes(row) {
             return;
         }
-        let Some(group_size) = self.rule.group_size else { return self.wrap(smallvec![id], None, table) };
-        let Some(group) = row.group.clone() else { return };
+        let Some((group_size, group)) = self.rule.group_size.and_then(|size| Some((size, row.group.clone()?))) else {
+            return self.wrap(smallvec![id], table);
+        };
         let mut members = self.loose.remove(&group).unwrap_or_default();
         members.push(id);
         if members.len() as u64 == group_size {
             members.sort_unstable();
-            self.wrap(members, Some(group), table);
+            self.wrap(members, table);
         } else {
             self.places.insert(id, Place::Loose(group.clone()));
             self.loose.insert(group, members);
         }
     }
 
-    fn wrap(&mut self, parcel: Parcel, group: Option<Group>, table: &Table) {
-        let position = (self.rank(&parcel, table), parcel[parcel.len() - 1]);
+    fn wrap(&mut self, parcel: Parcel, table: &Table) {
+        let rank = self.rank(&parcel, table);
+        self.place(rank, parcel, table);
+    }
+
+    fn place(&mut self, rank: Rank, parcel: Parcel, table: &Table) {
+        let group = self.rule.group_size.and_then(|_| table.rows[&parcel[0]].group.clone());
+        let position = (rank, parcel[parcel.len() - 1]);
         self.places.extend(parcel.iter().map(|&row| (row, Place::Parcel(position.clone(), group.clone()))));
         self.parcels.insert(position, parcel);
     }
@@ -192,8 +242,7 @@ impl Selection {
             }
         } else if order.seed.is_some() {
             let weights = |name| values(name).filter_map(|value| value.as_float()).filter(|&weight| weight > 0.0).sum();
-            let time = self.lottery.draw(order.weight_tag.as_deref().map_or(1.0, weights));
-            Scalar::from_float(time).filter(|_| time.is_finite()).map(Rank::Ascending)
+            Some(Rank::of_turn(self.lottery.draw(order.weight_tag.as_deref().map_or(1.0, weights))))
         } else {
             None
         };

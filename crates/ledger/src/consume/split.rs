@@ -3,10 +3,16 @@
 //! The first process to ask has a round cut for all ranks. Each process then gets its rank's shares in order, and a
 //! share is done when all replicas of the rank have acknowledged it. So no process has to count steps.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::RowId;
 use headrace_protocol::messages::Seat;
+
+use super::leases::Holder;
+use super::round::{Round, Share};
+
+/// No more rounds are cut while a process has not begun this many.
+pub const LEAD_MAX: usize = 16;
 
 /// A take's rows, budget of tokens and group size.
 pub type Size = [Option<u64>; 3];
@@ -14,61 +20,54 @@ pub type Size = [Option<u64>; 3];
 pub struct Split {
     /// Of the last take.
     pub size: Size,
+    ranks: u64,
     replicas: u64,
     /// Sorted.
     pub fields: Vec<String>,
-    /// By rank, oldest first.
-    shares: Vec<VecDeque<Share>>,
-    share_count: usize,
+    /// By number, so oldest first.
+    rounds: BTreeMap<u64, Round>,
+    /// By rank and then replica: no round before this one is open to the process.
+    next_rounds: Vec<u64>,
+    /// Likewise, the connection and the loop that last asked.
+    askers: Vec<(u64, u64)>,
     /// The live connections that have claimed a share since there last were none.
     claimants: BTreeSet<u64>,
 }
 
-pub struct Share {
-    pub round: u64,
-    pub rows: Vec<RowId>,
-    /// By replica.
-    progress: Vec<Progress>,
-    /// By replica.
-    failures: Vec<u64>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Progress {
-    Open,
-    Held,
-    Done {
-        connection: u64,
-    },
-    /// Done, by a process that has since gone.
-    Orphaned,
-    /// Refused to the replica, since it could not have the rows that the others had.
-    Skipped,
+fn index_of(seat: Seat) -> usize {
+    (seat.rank * seat.replicas + seat.replica) as usize
 }
 
 impl Split {
-    pub fn new(seat: Seat, size: Size, fields: &[String]) -> Self {
-        let shares = (0..seat.ranks).map(|_| VecDeque::new()).collect();
+    pub fn new(Seat { ranks, replicas, .. }: Seat, size: Size, fields: &[String]) -> Self {
+        let ((rounds, claimants), next_rounds) = (Default::default(), vec![0; (ranks * replicas) as usize]);
         Self {
             size,
-            replicas: seat.replicas,
+
+            ranks,
+            replicas,
             fields: fields.to_vec(),
-            shares,
-            share_count: 0,
-            claimants: BTreeSet::new(),
+            rounds,
+            askers: vec![(0, 0); next_rounds.len()],
+            next_rounds,
+            claimants,
         }
     }
 
     pub fn fits(&self, seat: Seat, fields: &[String]) -> bool {
-        (self.shares.len() as u64, self.replicas, &self.fields[..]) == (seat.ranks, seat.replicas, fields)
+        (self.ranks, self.replicas, &self.fields[..]) == (seat.ranks, seat.replicas, fields)
     }
 
     pub fn describe(&self) -> String {
-        format!("{} ranks of {} replicas, with fields {:?}", self.shares.len(), self.replicas, self.fields)
+        format!("{} ranks of {} replicas, with fields {:?}", self.ranks, self.replicas, self.fields)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.share_count == 0
+        self.rounds.is_empty()
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.rounds.values().rev().flat_map(Round::unsettled_shares).next().is_none()
     }
 
     /// Whether shares are kept for a job whose processes have all gone.
@@ -77,58 +76,70 @@ impl Split {
     }
 
     pub fn is_held(&self) -> bool {
-        self.shares.iter().flatten().any(|share| share.progress.contains(&Progress::Held))
+        self.rounds.values().any(Round::is_held)
     }
 
-    pub fn is_held_by(&self, seat: Seat) -> bool {
-        self.shares[seat.rank as usize].iter().any(|share| share.progress[seat.replica as usize] == Progress::Held)
+    pub fn is_held_by_another(&self, seat: Seat, holder: Holder) -> bool {
+        self.rounds.values().filter_map(|round| round.holder(seat)).any(|other| other != holder)
     }
 
-    pub fn add_round(&mut self, round: u64, rows_by_rank: Vec<Vec<RowId>>) {
+    /// The rank and the replica of a process that is too far behind for another round to be cut.
+    pub fn laggard(&self) -> Option<(usize, usize)> {
+        self.rounds.values().nth_back(LEAD_MAX - 1)?.laggard()
+    }
+
+    /// To be called with the connection and the loop of each take.
+    pub fn note_asker(&mut self, seat: Seat, asker: (u64, u64)) {
+        if std::mem::replace(&mut self.askers[index_of(seat)], asker) != asker {
+            self.rounds.values_mut().for_each(|round| round.note_restart(seat));
+            self.next_rounds[index_of(seat)] = 0;
+        }
+    }
+
+    pub fn add_round(&mut self, number: u64, rows_by_rank: Vec<Vec<RowId>>, uses: u64) {
         if self.is_empty() {
             self.claimants.clear();
         }
-        let replicas = self.replicas as usize;
-        for (shares, rows) in self.shares.iter_mut().zip(rows_by_rank) {
-            shares.push_back(Share {
-                round,
-                rows,
-                progress: vec![Progress::Open; replicas],
-                failures: vec![0; replicas],
-            });
-            self.share_count += 1;
-        }
+        self.rounds.insert(number, Round::new(rows_by_rank, self.replicas as usize, uses));
     }
 
-    /// Hands a process the oldest share that it has not had. Also says whether another replica has had it.
-    pub fn claim(&mut self, seat: Seat, connection: u64) -> Option<(&mut Share, bool)> {
-        let (shares, replica) = (&mut self.shares[seat.rank as usize], seat.replica as usize);
-        let share = shares.iter_mut().find(|share| share.progress[replica] == Progress::Open)?;
-        let was_seen = share.progress.iter().any(|progress| *progress != Progress::Open);
-        share.progress[replica] = Progress::Held;
-        self.claimants.insert(connection);
-        Some((share, was_seen))
+    /// Hands a process the oldest share that it has not had, with its round. Also says whether another replica has.
+    pub fn claim(&mut self, seat: Seat, holder: Holder, lease: u64) -> Option<(u64, &mut Share, bool)> {
+        let next = &mut self.next_rounds[index_of(seat)];
+        let (&number, round) = self.rounds.range_mut(*next..).find(|(_, round)| round.is_open_to(seat))?;
+        let was_seen = round.share(seat).was_seen();
+        *next = number;
+        round.begin(seat, holder, lease);
+        self.claimants.insert(holder.0);
+        Some((number, round.share(seat), was_seen))
     }
 
-    /// Returns the share if all replicas are now through with it.
-    pub fn acknowledge(&mut self, seat: Seat, round: u64, connection: u64) -> Option<Share> {
-        self.finish(seat, round, Progress::Done { connection })
+    /// Returns the share's rows if all replicas are now through with it, and whether all of them have had it.
+    pub fn finish(&mut self, seat: Seat, number: u64, connection: u64) -> Option<(Vec<RowId>, bool)> {
+        let round = self.rounds.get_mut(&number)?;
+        let outcome = round.finish(seat, connection).map(|rows| (rows, !round.share(seat).was_refused));
+        self.review(number);
+        outcome
     }
 
-    /// Lets a process go on without a share. Returns the share if all replicas are now through with it.
-    pub fn skip(&mut self, seat: Seat, round: u64) -> Option<Share> {
-        self.finish(seat, round, Progress::Skipped)
+    /// Has a process go on without the share that it has just claimed. Returns the rows if they are no longer held.
+    pub fn refuse(&mut self, seat: Seat, number: u64, connection: u64) -> Option<Vec<RowId>> {
+        self.rounds.get_mut(&number)?.forget_lease(seat);
+        self.finish(seat, number, connection).map(|(rows, _)| rows)
     }
 
-    /// Offers a share to its process again. Returns it if this is an attempt that has failed: replicas that fail
-    /// together count once.
-    pub fn give_back(&mut self, seat: Seat, round: u64, has_failed: bool) -> Option<&mut Share> {
-        let (shares, index) = self.find(seat, round)?;
-        let (replica, attempts) = (seat.replica as usize, shares[index].attempts());
-        shares[index].progress[replica] = Progress::Open;
-        shares[index].failures[replica] += u64::from(has_failed);
-        reopen_orphans(shares);
-        Some(&mut shares[index]).filter(|share| share.attempts() > attempts)
+    /// Offers a share to its process again. Returns it if this is an attempt on its rows that has failed.
+    pub fn give_back(&mut self, seat: Seat, number: u64, has_failed: bool) -> Option<&mut Share> {
+        let is_attempt = self.rounds.get_mut(&number)?.give_back(seat, has_failed);
+        let next = &mut self.next_rounds[index_of(seat)];
+        *next = number.min(*next);
+        self.review(number);
+        Some(self.rounds.get_mut(&number).filter(|_| is_attempt)?.share(seat))
+    }
+
+    /// The process has been told that the stream has ended.
+    pub fn note_end(&mut self, seat: Seat) {
+        self.rounds.values_mut().for_each(|round| round.note_end(seat));
     }
 
     /// Returns whether the connection had a part in the split.
@@ -136,49 +147,34 @@ impl Split {
         if !self.claimants.remove(&connection) {
             return false;
         }
-        for shares in self.shares.iter_mut().take_while(|_| self.replicas > 1) {
-            replace_progress(shares.iter_mut(), Progress::Done { connection }, Progress::Orphaned);
-            reopen_orphans(shares);
-        }
+        self.rounds.values_mut().for_each(|round| round.lose_consumer(connection));
+        self.rounds.retain(|_, round| !round.is_over());
+        self.next_rounds.fill(0);
         true
     }
 
+    /// What processes have had up to the round of the newest of these leases: the rows, how often they are to be used,
+    /// and the number of later rounds.
+    pub fn progress_up_to(&self, leases: &[u64]) -> (Vec<RowId>, u64, usize) {
+        let newest = self.rounds.iter().rev().find(|(_, round)| leases.iter().any(|&lease| round.has_lease(lease)));
+        let Some((&last, newest)) = newest else { return (Vec::new(), 1, self.rounds.len()) };
+        let shares = self.rounds.range(..=last).flat_map(|(_, round)| round.unsettled_shares());
+        let rows = shares.filter(|share| share.was_seen() && !share.was_refused).flat_map(|share| &share.rows);
+        (rows.copied().collect(), newest.uses, self.rounds.range(last + 1..).count())
+    }
+
+    /// Drops all rounds, and returns the rows that were held for them.
     pub fn drain(&mut self) -> Vec<RowId> {
-        self.share_count = 0;
-        self.shares.iter_mut().flat_map(std::mem::take).flat_map(|share| share.rows).collect()
+        let rounds = std::mem::take(&mut self.rounds);
+        rounds.values().flat_map(Round::unsettled_shares).flat_map(|share| &share.rows).copied().collect()
     }
 
-    fn find(&mut self, seat: Seat, round: u64) -> Option<(&mut VecDeque<Share>, usize)> {
-        let shares = self.shares.get_mut(seat.rank as usize)?;
-        let index = shares.binary_search_by_key(&round, |share| share.round).ok()?;
-        Some((shares, index))
-    }
-
-    fn finish(&mut self, seat: Seat, round: u64, outcome: Progress) -> Option<Share> {
-        let (shares, index) = self.find(seat, round)?;
-        shares[index].progress[seat.replica as usize] = outcome;
-        if shares[index].progress.iter().any(|progress| matches!(progress, Progress::Open | Progress::Held)) {
-            return None;
+    fn review(&mut self, number: u64) {
+        let round = &self.rounds[&number];
+        if round.is_over() {
+            self.rounds.remove(&number);
+        } else if round.is_disturbed() {
+            self.next_rounds.iter_mut().for_each(|next| *next = number.min(*next));
         }
-        shares.remove(index).inspect(|_| self.share_count -= 1)
     }
-}
-
-impl Share {
-    pub fn was_skipped(&self) -> bool {
-        self.progress.contains(&Progress::Skipped)
-    }
-
-    fn attempts(&self) -> u64 {
-        self.failures.iter().copied().max().unwrap_or(0)
-    }
-}
-
-/// When a job restarts after one replica has failed, all of them have to go on from the same share.
-fn reopen_orphans(shares: &mut VecDeque<Share>) {
-    replace_progress(shares.iter_mut().skip_while(|share| share.attempts() == 0), Progress::Orphaned, Progress::Open);
-}
-
-fn replace_progress<'a>(shares: impl Iterator<Item = &'a mut Share>, old: Progress, new: Progress) {
-    shares.flat_map(|share| &mut share.progress).filter(|progress| **progress == old).for_each(|it| *it = new);
 }

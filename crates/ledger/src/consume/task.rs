@@ -1,11 +1,13 @@
 //! Keeps one task's marks, queues and split in step.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use headrace_protocol::messages::Seat;
 use headrace_protocol::{Result, RowId, error};
 
+use super::leases::{Holder, Lease, Leases, State};
 use super::marks::Marks;
 use super::queue::{Queue, Rule, Waiter, Want};
-use super::serving::Lease;
 use super::split::{Size, Split};
 use crate::rows::Table;
 use crate::statistics::Tally;
@@ -18,6 +20,8 @@ pub struct Task {
     pub marks: Marks,
     pub queues: Vec<Queue>,
     pub split: Option<Split>,
+    /// The requests by which each consumer holds batches, apart from shares.
+    pub holders: BTreeMap<Holder, BTreeSet<u64>>,
     pub tally: Tally,
 }
 
@@ -27,11 +31,22 @@ impl Task {
     }
 
     pub fn is_unused(&self) -> bool {
-        self.marks.is_empty() && self.queues.is_empty() && self.split.as_ref().is_none_or(Split::is_empty)
+        self.marks.is_empty()
+            && self.queues.is_empty()
+            && self.holders.is_empty()
+            && self.split.as_ref().is_none_or(Split::is_empty)
     }
 
     /// Returns whether that took a new queue.
     pub fn enqueue(&mut self, rule: Rule, serial: u64, waiter: Waiter, table: &Table) -> bool {
+        let (index, is_new) = self.queue_for(rule, table);
+        self.queues[index].waiters.insert(serial, waiter);
+        self.queues[index].last_serial = serial;
+        is_new
+    }
+
+    /// Its index, and whether it is new.
+    pub(super) fn queue_for(&mut self, rule: Rule, table: &Table) -> (usize, bool) {
         let known = self.queues.iter().position(|queue| queue.rule == rule);
         if known.is_none() {
             let mut idle: Vec<_> = self.idle_queue_serials().collect();
@@ -39,10 +54,12 @@ impl Task {
             idle.iter().rev().nth(IDLE_QUEUES_MAX).into_iter().for_each(|&serial| self.drop_idle_queues(serial));
             self.queues.push(Queue::new(rule, &self.marks, table));
         }
-        let index = known.unwrap_or(self.queues.len() - 1);
-        self.queues[index].waiters.insert(serial, waiter);
-        self.queues[index].last_serial = serial;
-        known.is_none()
+        (known.unwrap_or(self.queues.len() - 1), known.is_none())
+    }
+
+    /// The fields that it last asked for.
+    pub fn inputs(&self) -> Option<&[String]> {
+        self.queues.iter().max_by_key(|queue| queue.last_serial).map(|queue| &queue.rule.fields[..])
     }
 
     pub fn queue_of(&mut self, serial: u64) -> Option<&mut Queue> {
@@ -102,7 +119,7 @@ impl Task {
     /// Keeps ready rows from all other consumers of the task.
     pub fn hold(&mut self, rows: &[RowId]) {
         self.marks.leased.extend(rows);
-        self.marks.deliveries += 1;
+        self.marks.deliveries = self.marks.deliveries.saturating_add(1);
         self.withdraw(rows);
     }
 
@@ -125,7 +142,7 @@ impl Task {
 
     /// Keeps only the waiters.
     pub fn start_over(&mut self, table: &Table) {
-        (self.marks, self.tally.consumed_rows, self.tally.redelivered_rows) = Default::default();
+        (self.marks, self.holders, self.tally.consumed_rows, self.tally.redelivered_rows) = Default::default();
         self.split.iter_mut().for_each(|split| _ = split.drain());
         self.rebuild_queues(table);
     }
@@ -134,17 +151,21 @@ impl Task {
         self.queues.iter_mut().for_each(|queue| queue.rebuild(&self.marks, table));
     }
 
-    pub fn acknowledge(&mut self, lease: &Lease, connection: u64, table: &Table) {
-        let Some((seat, round)) = lease.share else { return self.succeed(&lease.rows, lease, table) };
-        match self.split.as_mut().and_then(|split| split.acknowledge(seat, round, connection)) {
-            Some(share) if share.was_skipped() => self.let_go(&share.rows, table),
-            Some(share) => self.succeed(&share.rows, lease, table),
+    pub fn acknowledge(&mut self, lease: &Lease, table: &Table) {
+        let Some((seat, round)) = lease.share else {
+            self.drop_holder(lease);
+            return self.succeed(&lease.rows, lease, table);
+        };
+        match self.split.as_mut().and_then(|split| split.finish(seat, round, lease.holder.0)) {
+            Some((rows, true)) => self.succeed(&rows, lease, table),
+            Some((rows, false)) => self.let_go(&rows, table),
             None => {}
         }
     }
 
-    pub fn give_back(&mut self, lease: &Lease, has_failed: bool, table: &Table) {
+    pub fn give_back(&mut self, lease: &Lease, has_failed: bool, table: &Table, leases: &mut Leases) {
         let Some((seat, round)) = lease.share else {
+            self.drop_holder(lease);
             if has_failed {
                 self.marks.fail(&lease.rows, lease.terms.attempts_max);
             }
@@ -153,7 +174,11 @@ impl Task {
         if let Some(share) = self.split.as_mut().and_then(|split| split.give_back(seat, round, has_failed)) {
             self.marks.fail(&share.rows, lease.terms.attempts_max);
             // After a retry they may be leased again, and then not to this share.
-            share.rows.retain(|&row| !self.marks.set_aside.contains(row));
+            let is_set_aside = |row| self.marks.set_aside.contains(row);
+            share.rows.retain(|&row| !is_set_aside(row));
+            for number in share.leases() {
+                leases.get_mut(number).into_iter().for_each(|peer| peer.end_rows(is_set_aside, State::SetAside));
+            }
         }
     }
 
@@ -167,6 +192,12 @@ impl Task {
         self.marks.succeed(rows, lease.terms.uses.unwrap_or(1));
         self.tally.consumed_rows += held - self.marks.leased.len();
         self.reconsider(rows, false, table);
+    }
+
+    fn drop_holder(&mut self, Lease { holder, ticket, .. }: &Lease) {
+        if self.holders.get_mut(holder).is_some_and(|held| held.remove(&ticket.request) && held.is_empty()) {
+            self.holders.remove(holder);
+        }
     }
 
     fn has_seated_waiters(&self) -> bool {

@@ -1,7 +1,7 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use headrace_protocol::messages::FieldBooks;
+use headrace_protocol::messages::{FieldBooks, Fields};
 use headrace_protocol::{Format, Layout, RowId};
 use roaring::RoaringTreemap;
 
@@ -14,6 +14,8 @@ pub struct Field {
     pub ready: RoaringTreemap,
     /// Of the cell that was written last, even if it is gone.
     pub last_form: Option<Arc<Form>>,
+    /// The tasks that have written it to rows that they held, each with the fields that it takes.
+    pub writers: BTreeMap<String, Fields>,
     /// How many stored cells have each shape, and a form for the next one to share.
     census: HashMap<Shape, (u64, Arc<Form>)>,
     was_put_nested: bool,
@@ -90,10 +92,17 @@ impl Field {
 
     pub fn books(&self, name: &str) -> FieldBooks {
         let (declared_axis, observed_axis) = (self.declared_axis, self.observed_axis);
-        FieldBooks { name: name.into(), declared_axis, observed_axis, is_nested: self.was_put_nested }
+        FieldBooks {
+            name: name.into(),
+            declared_axis,
+            observed_axis,
+            is_nested: self.was_put_nested,
+            writers: self.writers.clone(),
+        }
     }
 
     pub fn restore(&mut self, books: &FieldBooks) {
+        self.writers.clone_from(&books.writers);
         self.observed_axis = books.observed_axis.or(self.observed_axis);
         (self.declared_axis, self.was_put_nested) = (books.declared_axis, books.is_nested);
     }

@@ -6,23 +6,9 @@ use std::mem::discriminant;
 
 use headrace_protocol::tag::{self, Reader, Token};
 use headrace_protocol::{Result, ensure, error};
+use num_bigint::BigInt;
 
-/// Integers, floats and booleans compare by value, exactly. It is never NaN.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub struct Number {
-    nearest: f64,
-    /// What a large integer loses as a float.
-    remainder: i16,
-}
-
-impl Eq for Number {}
-
-#[expect(clippy::derive_ord_xor_partial_ord, reason = "without NaN, the derived order is total")]
-impl Ord for Number {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.partial_cmp(other).unwrap_or(Ordering::Equal)
-    }
-}
+use super::number::Number;
 
 /// A value in a tag that can be compared.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,11 +26,11 @@ impl<'a> Scalar<'a> {
     }
 
     pub fn from_float(nearest: f64) -> Option<Self> {
-        (!nearest.is_nan()).then_some(Self::Number(Number { nearest, remainder: 0 }))
+        Number::from_float(nearest).map(Self::Number)
     }
 
     pub fn as_float(&self) -> Option<f64> {
-        if let Self::Number(number) = self { Some(number.nearest) } else { None }
+        if let Self::Number(number) = self { Some(number.nearest()) } else { None }
     }
 
     pub fn into_owned(self) -> Scalar<'static> {
@@ -61,13 +47,11 @@ impl<'a> Scalar<'a> {
             Token::Null => Some(Self::Null),
             Token::Bool(flag) => Self::from_float(flag.into()),
             Token::Float(number) => Self::from_float(number),
-            Token::Int(number) => {
-                let nearest = number as f64;
-                Some(Self::Number(Number { nearest, remainder: (i128::from(number) - nearest as i128) as i16 }))
-            }
+            Token::Int(number) => Some(Self::Number(Number::from_integer(number))),
+            Token::Opaque(digits) => Some(Self::Number(Number::from_large(BigInt::from_signed_bytes_le(digits)))),
             Token::Text(text) => Some(Self::Text(text.into())),
             Token::Bytes(bytes) => Some(Self::Bytes(bytes.into())),
-            Token::Opaque(_) | Token::List(_) | Token::Map(_) => None,
+            Token::List(_) | Token::Map(_) => None,
         }
     }
 }
@@ -87,8 +71,17 @@ enum Test {
 }
 
 /// A tag passes if each named entry passes its tests. A missing entry passes only `!=` and `not in`.
-#[derive(Clone, Default, PartialEq)]
-pub struct Filter(Vec<(String, Test)>);
+#[derive(Clone, Default)]
+pub struct Filter {
+    tests: Vec<(String, Test)>,
+    encoded: Vec<u8>,
+}
+
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        self.tests == other.tests
+    }
+}
 
 impl Filter {
     pub fn parse(encoded: &[u8]) -> Result<Self> {
@@ -103,15 +96,19 @@ impl Filter {
                 tests.push((name.to_owned(), test));
             }
         }
-        Ok(Self(tests))
+        Ok(Self { tests, encoded: encoded.into() })
+    }
+
+    pub fn encoded(&self) -> &[u8] {
+        &self.encoded
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.tests.is_empty()
     }
 
     pub fn passes(&self, tag: &[u8]) -> bool {
-        self.0.iter().all(|(name, test)| test.passes(Scalar::in_tag(tag, name)))
+        self.tests.iter().all(|(name, test)| test.passes(Scalar::in_tag(tag, name)))
     }
 }
 

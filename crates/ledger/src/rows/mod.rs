@@ -2,6 +2,7 @@
 
 mod field;
 mod filter;
+mod number;
 mod reading;
 mod requests;
 mod row;

@@ -11,12 +11,12 @@ use headrace_protocol::{Blobs, Result, RowId, ensure};
 use super::{Filter, Picked, list_rows};
 use crate::Ledger;
 use crate::ledger::in_partition;
-use crate::partition::Partition;
+use crate::partition::{PARTITION_BYTES, Partition};
 use crate::sampling::Item;
 
 impl Ledger {
-    pub(crate) fn publish(&mut self, publish: &Publish) -> Result<Published> {
-        let mut published = self.write_rows(publish)?;
+    pub(crate) fn publish(&mut self, connection: u64, publish: &Publish) -> Result<Published> {
+        let mut published = self.write_rows(connection, publish)?;
         if publish.collects_voided
             && let Some(Partition { table, .. }) = self.partitions.get_mut(&publish.partition)
         {
@@ -26,21 +26,28 @@ impl Ledger {
     }
 
     /// Applies all of a put, or none of it.
-    fn write_rows(&mut self, publish: &Publish) -> Result<Published> {
+    fn write_rows(&mut self, connection: u64, publish: &Publish) -> Result<Published> {
         publish.check()?;
         let name = &publish.partition;
+        publish.lease.into_iter().try_for_each(|lease| self.shared.leases.check_change(lease, &publish.rows.ids))?;
         self.shared.units.check_sealable(publish)?;
         if publish.row_count == 0 {
             return Ok(Published::default());
         }
         let plan = self.table(name).plan(publish, &self.shared.history).map_err(in_partition(name))?;
         self.shared.settings.check_room(self.shared.row_count, plan.new_rows)?;
+        let growth = self.table(name).growth(&plan) + if self.existing(name).is_ok() { 0 } else { PARTITION_BYTES };
+        self.shared.budget.check_growth(growth, plan.new_rows > 0)?;
+        let may_be_held = plan.new_rows == 0 && !publish.columns.is_empty();
 
         let (partition, shared) = self.establish(name)?;
         shared.row_count += plan.new_rows;
         shared.units.seal(publish);
         let ids = partition.table.apply(plan, shared);
         partition.note_written(&ids, !publish.tags.is_empty() || !publish.groups.is_empty(), shared);
+        if may_be_held && let Some(lease) = shared.lease_behind(connection, publish.lease, ids[0]) {
+            partition.note_writer(&lease.task, &publish.columns);
+        }
         let mut published = Published::default();
         if publish.describe {
             published.rows = list_rows(&partition.table, &ids, shared);
@@ -89,6 +96,8 @@ impl Ledger {
     }
 
     pub(crate) fn clear(&mut self, request: &Clear) -> Result<()> {
+        let named = request.rows.as_ref().map_or(&[][..], |rows| &rows.ids);
+        request.lease.into_iter().try_for_each(|lease| self.shared.leases.check_change(lease, named))?;
         let (table, filter) = (self.table(&request.partition), Filter::parse(&request.filter)?);
         let groups: Option<HashSet<_>> =
             request.groups.as_ref().map(|it| it.iter().map(Iterator::collect)).transpose()?;

@@ -10,6 +10,21 @@ pub type Shape = SmallVec<[u64; 2]>;
 /// A label, encoded like a value in a tag.
 pub type Group = Arc<[u8]>;
 
+/// What a row takes of the controller's memory, with its entries in the indexes; and what a key, a label or a tag adds
+/// beside its own bytes.
+pub const ROW_BYTES: u64 = 176;
+const PART_BYTES: u64 = 40;
+/// A cell that a backend keeps has a form of its own.
+const FORM_BYTES: u64 = 160;
+
+pub fn part_bytes(part: Option<&[u8]>) -> u64 {
+    part.filter(|part| !part.is_empty() && *part != tag::EMPTY).map_or(0, |part| PART_BYTES + part.len() as u64)
+}
+
+pub fn cell_bytes(format: &Format) -> u64 {
+    size_of::<Cell>() as u64 + if format.is_elsewhere() { FORM_BYTES + format.dtype.len() as u64 } else { 0 }
+}
+
 /// Shared by the cells of a field that are alike.
 pub struct Form {
     pub format: Arc<Format>,
@@ -52,6 +67,13 @@ impl Row {
     /// For a message about this row, whose id is `id`.
     pub fn name(&self, id: RowId) -> String {
         self.key.as_ref().map_or_else(|| format!("row {id}"), |key| format!("key {key:?}"))
+    }
+
+    /// What it takes of the controller's budget.
+    pub fn footprint(&self) -> u64 {
+        let parts = [self.key.as_deref().map(str::as_bytes), self.group.as_deref(), self.tag.as_deref()];
+        let cells = self.cells.iter().map(|cell| cell_bytes(&cell.form.format));
+        ROW_BYTES + parts.into_iter().map(part_bytes).chain(cells).sum::<u64>()
     }
 
     pub fn take_cells(&mut self) -> Vec<Cell> {

@@ -5,19 +5,22 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use headrace_protocol::limits::FIELDS_PER_PARTITION_MAX;
-use headrace_protocol::messages::{FieldBooks, Publish, Rows, Stripe, WrittenColumn};
+use headrace_protocol::messages::{Crowded, FieldBooks, Publish, Rows, Stripe, WrittenColumn};
 use headrace_protocol::{Result, RowId, Slice, ensure, error, quote_some, tag};
 use indexmap::IndexMap;
 use roaring::RoaringTreemap;
 
 use super::field::Field;
-use super::row::{Cell, FieldIndex, Group, Row};
+use super::row::{Cell, FieldIndex, Group, ROW_BYTES, Row, cell_bytes, part_bytes};
 use super::voided::VoidedCells;
+use crate::budget::Budget;
 use crate::shared::{History, Shared};
 use crate::units::Units;
 
 /// More than any store holds, and little enough that sums of lengths cannot overflow.
 const BYTES_MAX: u64 = 1 << 60;
+/// What a field takes of the controller's budget, beside its name.
+const FIELD_BYTES: u64 = 512;
 
 #[derive(Default)]
 pub struct Table {
@@ -32,6 +35,10 @@ pub struct Table {
     pub reserved: Range<RowId>,
     pub is_sealed: bool,
     pub bytes: u64,
+    /// What it takes of the controller's budget.
+    pub footprint: u64,
+    /// The last put that found no room in the units, unless rows have come or gone since.
+    pub crowded: Option<Crowded>,
     pub(super) voided: VoidedCells,
     ids_by_key: HashMap<Arc<str>, RowId>,
 }
@@ -48,6 +55,37 @@ pub struct Plan<'a> {
 }
 
 impl Table {
+    /// By how much a plan would raise the footprint.
+    pub fn growth(&self, Plan { new_rows, publish, keys, groups, targets, merged_tags }: &Plan<'_>) -> u64 {
+        let (mut added, mut replaced) = (new_rows * ROW_BYTES, 0);
+        let stored = || targets.iter().map(|target| target.map(|id| &*self.rows[&id]));
+        added += keys
+            .iter()
+            .zip(targets)
+            .filter(|(_, id)| id.is_none())
+            .map(|(key, _)| part_bytes(Some(key.as_bytes())))
+            .sum::<u64>();
+        for (tag, row) in merged_tags.iter().zip(stored()) {
+            (added, replaced) = (added + part_bytes(Some(tag)), replaced + part_bytes(row.map(Row::tag)));
+        }
+        for (label, row) in groups.iter().zip(stored()).filter(|(label, _)| !label.is_empty()) {
+            (added, replaced) =
+                (added + part_bytes(Some(label)), replaced + part_bytes(row.and_then(|it| it.group.as_deref())));
+        }
+        let rows: Vec<_> = stored().flatten().take_while(|_| !publish.columns.is_empty()).collect();
+        for WrittenColumn { field, cells, .. } in &publish.columns {
+            added += cells.iter().map(|cell| cell_bytes(&cells.formats()[cell.format])).sum::<u64>();
+            match self.field(field) {
+                Some((index, _)) => {
+                    replaced +=
+                        rows.iter().filter_map(|row| row.cell(index)).map(|it| cell_bytes(&it.form.format)).sum::<u64>()
+                }
+                None => added += FIELD_BYTES + field.len() as u64,
+            }
+        }
+        added.saturating_sub(replaced)
+    }
+
     pub fn field(&self, name: &str) -> Option<(FieldIndex, &Field)> {
         self.fields.get_full(name).map(|(index, _, field)| (index as FieldIndex, field))
     }
@@ -138,6 +176,7 @@ impl Table {
             })
         });
         let ids: Vec<_> = ids.collect();
+        self.crowded.take_if(|_| new_rows > 0);
 
         let mut offsets = vec![0; publish.stripes.len()];
         let columns =
@@ -148,6 +187,7 @@ impl Table {
         let mut merged_tags = merged_tags.into_iter();
         for id in &ids {
             let row = self.rows.get_mut(id).expect("the row was found or created");
+            self.footprint -= row.footprint();
             let cells = columns.iter_mut().map(|cells| cells.next().expect("each column has a cell for each row"));
             row.store(cells, |replaced| {
                 self.fields[replaced.field as usize].retire(&replaced.form);
@@ -156,6 +196,7 @@ impl Table {
                 self.voided.note(*id, replaced, false);
             });
             merged_tags.next().into_iter().for_each(|merged| row.set_tag(merged));
+            self.footprint += row.footprint();
         }
         ids.iter().zip(groups).filter(|(_, label)| !label.is_empty()).for_each(|(&id, label)| self.regroup(id, label));
         ids
@@ -163,8 +204,22 @@ impl Table {
 
     /// Adds a row that has no cells. Returns whether its id and its key were both new.
     pub fn insert(&mut self, id: RowId, row: Row) -> bool {
+        self.footprint += row.footprint();
         let is_key_new = row.key.clone().is_none_or(|key| self.ids_by_key.insert(key, id).is_none());
         self.ids.insert(id) && self.rows.insert(id, Box::new(row)).is_none() && is_key_new
+    }
+
+    /// Replaces the whole tags of rows that exist, unless the budget refuses their growth.
+    pub fn retag(&mut self, tags: Vec<(RowId, Box<[u8]>)>, budget: &Budget) -> Result<()> {
+        let added: u64 = tags.iter().map(|(_, tag)| part_bytes(Some(tag))).sum();
+        let replaced = tags.iter().map(|(id, _)| part_bytes(Some(self.rows[id].tag()))).sum();
+        budget.check_growth(added.saturating_sub(replaced), false)?;
+        for (id, tag) in tags {
+            let row = self.rows.get_mut(&id).expect("the row exists");
+            self.footprint = self.footprint + part_bytes(Some(&tag)) - part_bytes(Some(row.tag()));
+            row.set_tag(tag);
+        }
+        Ok(())
     }
 
     /// Returns how many rows there were to remove.
@@ -172,6 +227,7 @@ impl Table {
         let before = self.rows.len();
         for &id in ids {
             let Some(row) = self.rows.remove(&id) else { continue };
+            (self.footprint, self.crowded) = (self.footprint - row.footprint(), None);
             self.ids.remove(id);
             row.key.iter().for_each(|key| _ = self.ids_by_key.remove(key));
             row.group.iter().for_each(|group| self.leave_group(id, group));
@@ -199,6 +255,7 @@ impl Table {
         let adopted = cells.into_iter().filter_map(|cell| {
             let index = self.field_index(from.fields.get_index(cell.field as usize)?.0);
             self.bytes += cell.slice.length;
+            self.footprint += cell_bytes(&cell.form.format);
             let form = self.fields[index].add(id, &cell.form.format, &cell.form.shape);
             Some(Cell { field: index as FieldIndex, form, ..cell })
         });
@@ -211,6 +268,7 @@ impl Table {
         let mut staged = std::mem::take(&mut self.fields);
         let mut indexes = vec![0; staged.len()];
         let names: Vec<_> = staged.keys().cloned().collect();
+        self.footprint -= names.iter().map(|name| FIELD_BYTES + name.len() as u64).sum::<u64>();
         books.iter().for_each(|field| _ = self.field_index(&field.name));
         for (index, name) in indexes.iter_mut().zip(names) {
             *index = self.field_index(&name);
@@ -225,7 +283,10 @@ impl Table {
 
     /// Creates the field if need be.
     fn field_index(&mut self, name: &str) -> usize {
-        self.fields.get_index_of(name).unwrap_or_else(|| self.fields.insert_full(name.into(), Field::default()).0)
+        self.fields.get_index_of(name).unwrap_or_else(|| {
+            self.footprint += FIELD_BYTES + name.len() as u64;
+            self.fields.insert_full(name.into(), Field::default()).0
+        })
     }
 
     /// The first of `count` consecutive ids. Samplers find a put's groups by adjacency.
@@ -241,6 +302,7 @@ impl Table {
     fn regroup(&mut self, id: RowId, label: &[u8]) {
         let group = self.groups.get_key_value(label).map_or_else(|| label.into(), |(group, _)| Arc::clone(group));
         let previous = self.rows.get_mut(&id).and_then(|row| row.group.replace(Arc::clone(&group)));
+        self.footprint = self.footprint + part_bytes(Some(label)) - part_bytes(previous.as_deref());
         previous.iter().for_each(|previous| self.leave_group(id, previous));
         self.groups.entry(group).or_default().insert(id);
     }

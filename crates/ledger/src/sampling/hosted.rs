@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use headrace_protocol::messages::{Described, Question, Topic, Verdict};
+use headrace_protocol::messages::{Described, Done, Question, Topic, Verdict};
 use headrace_protocol::{Error, Result, Ticket, ensure, error};
 
 use super::built_in::note_fetched;
@@ -16,7 +16,8 @@ pub enum Item {
     Sample(Ticket),
     Forget(String),
     SaveState(Ticket),
-    LoadState(Vec<u8>),
+    /// With the load that waits for it, unless that was before the sampler came.
+    LoadState(Option<Ticket>, Vec<u8>),
 }
 
 #[derive(Default)]
@@ -26,10 +27,15 @@ pub struct Host {
     consulting: Option<Ticket>,
     agenda: VecDeque<Item>,
     asked: Option<Asked>,
+    /// From a checkpoint that was loaded while no sampler was hosted. The next one gets it.
+    pub unclaimed_state: Option<Vec<u8>>,
+    /// Why the sampler could not take that state. It would choose wrong rows without it.
+    pub state_failure: Option<Error>,
 }
 
 struct Asked {
     number: u64,
+    topic: Topic,
     /// Of whoever waits for the answer.
     ticket: Option<Ticket>,
     /// The partition and the task, if the sampler may cache its choice for a rank.
@@ -46,6 +52,16 @@ impl Host {
         if self.connection.is_some() {
             self.agenda.push_back(item);
         }
+    }
+
+    pub fn attach(&mut self, connection: u64) {
+        self.connection = Some(connection);
+        self.unclaimed_state.take().into_iter().for_each(|state| self.schedule(Item::LoadState(None, state)));
+    }
+
+    /// A sampler that is hosted has had the state already.
+    pub fn note_load(&mut self, state: Option<Vec<u8>>) {
+        (self.unclaimed_state, self.state_failure) = (state.filter(|_| self.connection.is_none()), None);
     }
 
     pub fn deadline(&self) -> Option<u64> {
@@ -76,6 +92,12 @@ impl Ledger {
             && matches!(self.shared.desk.get(host), Some(Claim::Consulting))
             && let Some(item) = self.shared.host.agenda.pop_front()
         {
+            if let (Item::Sample(ticket) | Item::SaveState(ticket), Some(failure)) =
+                (&item, &self.shared.host.state_failure)
+            {
+                self.refuse(*ticket, failure.clone());
+                continue;
+            }
             let mut question = Question { number: self.shared.serial(), ..Question::default() };
             let (topic, ticket) = match item {
                 Item::Sample(ticket) if self.present(ticket, &mut question).is_none() => continue,
@@ -85,15 +107,16 @@ impl Ledger {
                     question.fetch.partition = partition;
                     (Topic::Forget, None)
                 }
-                Item::LoadState(state) => {
+                Item::LoadState(Some(ticket), _) if self.shared.desk.get(ticket).is_none() => continue,
+                Item::LoadState(ticket, state) => {
                     question.state = state;
-                    (Topic::LoadState, None)
+                    (Topic::LoadState, ticket)
                 }
             };
             let deadline_ms = self.shared.desk.deadline_in(self.shared.settings.sampler.call_time_max_ms);
             let fetch = &question.fetch;
             let cached_in = fetch.rank.map(|_| (fetch.partition.clone(), fetch.task.clone()));
-            self.shared.host.asked = Some(Asked { number: question.number, ticket, cached_in, deadline_ms });
+            self.shared.host.asked = Some(Asked { number: question.number, topic, ticket, cached_in, deadline_ms });
             self.shared.desk.answer(host, Question { topic: topic.into(), ..question });
         }
     }
@@ -101,10 +124,15 @@ impl Ledger {
     pub(crate) fn hear_verdict(&mut self, verdict: Verdict) -> Result<()> {
         let asked = self.shared.host.asked.take_if(|asked| asked.number == verdict.number);
         let asked = asked.ok_or_else(|| error!(Deadline, "the sampler answered too late"))?;
+        if asked.topic == Topic::LoadState {
+            let failure =
+                verdict.failure.map(|cause| error!(InvalidInput, "the sampler failed to load its state: {cause}"));
+            return self.finish_load(asked.ticket, failure);
+        }
         let Some(ticket) = asked.ticket else { return Ok(()) };
         match (verdict.failure.as_ref(), self.shared.desk.get(ticket)) {
             (Some(failure), _) => self.refuse(ticket, error!(InvalidInput, "the sampler failed: {failure}")),
-            (None, Some(&Claim::CutPending { with_cells })) => self.make_cut(ticket, with_cells, Some(verdict.state)),
+            (None, Some(Claim::CutPending(request))) => self.make_cut(ticket, &request.clone(), Some(verdict.state)),
             (None, Some(_)) => _ = self.carry_out(ticket, verdict),
             // The fetch was cancelled, but its rank will get these rows when it asks again, so no other may.
             (None, None) => {
@@ -119,12 +147,27 @@ impl Ledger {
         Ok(())
     }
 
+    /// An error tells the host that the load has not happened, so that it goes back to the state that it had.
+    fn finish_load(&mut self, ticket: Option<Ticket>, failure: Option<Error>) -> Result<()> {
+        let Some(ticket) = ticket else {
+            self.shared.host.state_failure = failure;
+            return Ok(());
+        };
+        let Some(Claim::CommitPending(commit)) = self.shared.desk.close(ticket) else {
+            return Err(error!(NotFound, "the load has ended"));
+        };
+        let outcome = failure.map_or_else(|| self.commit(ticket.connection, commit), Err);
+        self.shared.desk.answer(ticket, outcome.clone().map(|()| Done {}));
+        outcome
+    }
+
     pub(crate) fn expire_question(&mut self) {
         let (now_ms, limit_ms) = (self.shared.desk.now_ms, self.shared.settings.sampler.call_time_max_ms);
-        if let Some(ticket) =
-            self.shared.host.asked.take_if(|asked| asked.deadline_ms <= now_ms).and_then(|it| it.ticket)
-        {
-            self.refuse(ticket, error!(Deadline, "the sampler gave no answer in {} s", limit_ms as f64 / 1000.0));
+        let Some(asked) = self.shared.host.asked.take_if(|asked| asked.deadline_ms <= now_ms) else { return };
+        let silence = error!(Deadline, "the sampler gave no answer in {} s", limit_ms as f64 / 1000.0);
+        match (asked.topic, asked.ticket) {
+            (Topic::LoadState, ticket) => _ = self.finish_load(ticket, Some(silence.context("cannot load its state"))),
+            (_, ticket) => ticket.into_iter().for_each(|ticket| self.refuse(ticket, silence.clone())),
         }
     }
 
@@ -139,8 +182,10 @@ impl Ledger {
 
     /// Fails a request, if it is still one that waits on the host.
     fn refuse(&mut self, ticket: Ticket, refusal: Error) {
-        let waits_on_host = matches!(self.shared.desk.get(ticket), Some(Claim::CutPending { .. } | Claim::Consulting))
-            || self.is_fetching(ticket);
+        let waits_on_host = matches!(
+            self.shared.desk.get(ticket),
+            Some(Claim::CutPending(_) | Claim::CommitPending(_) | Claim::Consulting)
+        ) || self.is_fetching(ticket);
         if waits_on_host {
             self.release(ticket, false);
             self.shared.desk.answer(ticket, refusal);

@@ -72,7 +72,8 @@ impl Ledger {
             return Ok(());
         }
         self.shared.host.connection.into_iter().for_each(|host| self.lose_host(host));
-        (self.shared.settings.sampler, self.shared.host.connection) = (sampler, is_hosted.then_some(connection));
+        self.shared.settings.sampler = sampler;
+        is_hosted.then(|| self.shared.host.attach(connection));
         for Partition { samples, tasks, table, .. } in self.partitions.values_mut() {
             for (task, rows) in std::mem::take(samples).promises() {
                 tasks.get_mut(task).into_iter().for_each(|task| task.marks.unlease(rows));
@@ -92,6 +93,8 @@ impl Ledger {
             return Err(no_host());
         }
         built_in::check(&sampler, &fetch)?;
+        // Once another sampler has chosen rows, a saved state no longer fits them.
+        self.shared.host.unclaimed_state = None;
         if built_in::is_futile(&sampler, &fetch) {
             ensure!(is_polling, InvalidInput, "the sampler chose no rows");
             self.shared.desk.answer(ticket, Described::default());
@@ -130,11 +133,8 @@ impl Ledger {
         let ids = self.table(&request.partition).look_up(&request.rows, &self.shared.history)?;
         let tags = request.tags.iter()?.map(|tag| tag::merge(tag::EMPTY, tag)).collect::<Result<Vec<_>>>()?;
         let Some(partition) = self.partitions.get_mut(&request.partition) else { return Ok(()) };
-        for (id, tag) in ids.iter().zip(tags) {
-            if let Some(row) = id.and_then(|id| partition.table.rows.get_mut(&id)) {
-                row.set_tag(tag);
-            }
-        }
+        let known = ids.iter().zip(tags).filter_map(|(id, tag)| Some(((*id)?, tag)));
+        partition.table.retag(known.collect(), &self.shared.budget)?;
         partition.note_written(&ids.into_iter().flatten().collect::<Vec<_>>(), true, &mut self.shared);
         self.settle(&request.partition);
         Ok(())

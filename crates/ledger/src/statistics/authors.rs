@@ -3,15 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use headrace_protocol::Result;
 use headrace_protocol::messages::{Consumer, Publish, Published};
-use headrace_protocol::{Result, RowId};
 
 use crate::Ledger;
-use crate::desk::Claim;
 use crate::partition::Partition;
-
-/// How many of a writer's newest claims are searched for the lease that a put belongs to.
-const CLAIMS_SEARCHED_MAX: usize = 16;
 
 /// The task that each connection last asked for rows.
 #[derive(Default)]
@@ -37,9 +33,9 @@ pub struct Authors {
 
 impl Ledger {
     pub(crate) fn publish_for(&mut self, connection: u64, publish: &Publish) -> Result<Published> {
-        let author = self.author(connection, publish.rows.ids.first());
+        let author = self.author(connection, publish);
         let created_before = self.partitions.get(&publish.partition).map_or(0, Partition::created_rows);
-        let published = self.publish(publish)?;
+        let published = self.publish(connection, publish)?;
         let Some(partition) = self.partitions.get_mut(&publish.partition).filter(|_| publish.row_count > 0) else {
             return Ok(published);
         };
@@ -58,13 +54,9 @@ impl Ledger {
     }
 
     /// One connection may serve several tasks, so a lease on the written rows says more than its last request.
-    fn author(&self, connection: u64, first_row: Option<&RowId>) -> Option<Arc<Consumer>> {
+    fn author(&self, connection: u64, publish: &Publish) -> Option<Arc<Consumer>> {
         let role = self.roles.0.get(&connection)?;
-        let mut claims = self.shared.desk.claims_of(connection).rev().take(CLAIMS_SEARCHED_MAX);
-        let holder = claims.find_map(|claim| match claim {
-            Claim::Lease(lease) if first_row.is_some() && lease.rows.first() == first_row => Some(lease),
-            _ => None,
-        });
+        let holder = publish.rows.ids.first().and_then(|&row| self.shared.lease_behind(connection, publish.lease, row));
         Some(match holder {
             Some(lease) if lease.task != role.task || lease.partition != role.partition => {
                 Arc::new(Consumer { partition: lease.partition.clone(), task: lease.task.clone() })

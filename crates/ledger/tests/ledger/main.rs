@@ -1,11 +1,14 @@
 //! The ledger, driven through its requests alone.
 
+mod budget;
 mod explanations;
 mod filters;
 mod leases;
+mod lockstep;
 mod malformed;
 mod model;
 mod pipeline;
+mod resuming;
 mod samplers;
 mod statistics;
 mod support;

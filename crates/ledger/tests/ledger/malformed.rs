@@ -15,6 +15,8 @@ fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
     let [a, b, c] = [(); 3].map(|()| extreme(dice));
     let [maybe_a, maybe_b, maybe_c] = [a, b, c].map(|number| dice.maybe(50, |_| number));
     let (earlier, rows) = (bench.fresh_number().saturating_sub(dice.below(12)), Rows::by_id(vec![a, b], 0));
+    let lease = bench.leases.values().last().copied().filter(|_| dice.percent(80));
+    let lease = lease.unwrap_or(LeaseId { run: a, number: b });
     let (rule, fields) = (Rule::random(dice, &["x", "y"], a), strings(&["x"]));
     let tag = Tag::from([("tokens".into(), a as i64), ("score".into(), b as i64)]);
     let entries = vec![Entry { tag, group: Some(c as i64), length: 1, key: None }; 2];
@@ -33,9 +35,12 @@ fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
             let wish = Wish::random(dice, TRAIN, TASK, Rule { group_size: None, ..rule.clone() });
             Take { seat, terms, group_size: rule.group_size, tokens_max: maybe_b, timeout_ms: c, ..wish.take() }.into()
         }
-        9 => Acknowledge { request: earlier }.into(),
+        9 => Acknowledge { lease }.into(),
         10 => Release { request: earlier, has_failed: true }.into(),
-        11 => Clear { partition, rows: Some(rows), filter: rule.filter(), groups: None }.into(),
+        11 => {
+            Clear { partition, rows: Some(rows), filter: rule.filter(), groups: None, lease: dice.maybe(50, |_| lease) }
+                .into()
+        }
         12 => SetLifetime { partition, lifetime: Lifetime { tasks: vec![task], time_to_live_ms: maybe_a } }.into(),
         13 => Follow { partition, cursor: maybe_a.map(|it| format!("a.{it}")), filter: rule.filter(), timeout_ms: b }
             .into(),
@@ -68,7 +73,7 @@ fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
             ListSetAside { partition, task, retry: true }.into(),
             Verdict { number: earlier, sampled: vec![a], consumed: vec![b], ..Verdict::default() }.into(),
             Consult {}.into(),
-            Cut { with_cells: true }.into(),
+            Cut { with_cells: true, finished: vec![lease] }.into(),
         ]),
     }
 }
@@ -90,7 +95,7 @@ fn the_ledger_still_serves_after_arbitrary_requests() {
         for _ in 0..100 {
             send_damaged(random_request(&mut dice, &mut bench), &mut dice, &mut bench);
             bench.pass_time(dice.below(2));
-            let ticket = dice.percent(4).then(|| bench.send(0, Cut { with_cells: true }));
+            let ticket = dice.percent(4).then(|| bench.send(0, Cut { with_cells: true, finished: Vec::new() }));
             if let Some(Ok(CutMade { books, page_count })) = ticket.and_then(|ticket| bench.reply(ticket)) {
                 let pages = (0..page_count).map(|_| bench.ask(TurnPage { cut: ticket.unwrap().request }).unwrap());
                 let pages = pages.collect();

@@ -109,11 +109,9 @@ impl Run {
     }
 
     fn save_and_load(&mut self, teams: &mut [Team]) {
-        let (cut, saved) = self.bench.save().unwrap();
+        let (cut, saved) = self.bench.save(&[]).unwrap();
         self.bench.release(cut, false);
-        let (stages, commit) = self.bench.begin_load(saved);
-        stages.into_iter().for_each(|stage| _ = self.bench.ask(stage).unwrap());
-        self.bench.ask(commit).unwrap();
+        self.bench.load(saved);
         teams.iter_mut().for_each(|team| self.restart(team));
     }
 

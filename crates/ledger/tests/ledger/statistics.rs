@@ -4,11 +4,11 @@ use headrace_protocol::messages::{Drop, PartitionStatistics, Publish, Rows, Take
 
 use crate::support::*;
 
-fn train(bench: &Bench) -> PartitionStatistics {
+fn train(bench: &mut Bench) -> PartitionStatistics {
     bench.ledger.statistics().partitions.into_iter().find(|it| it.name == TRAIN).unwrap()
 }
 
-fn task(bench: &Bench) -> TaskStatistics {
+fn task(bench: &mut Bench) -> TaskStatistics {
     train(bench).tasks[TASK].clone()
 }
 
@@ -18,13 +18,13 @@ fn a_wait_is_timed_while_it_lasts_and_not_after() {
     bench.send(1, Take { timeout_ms: 60_000, ..take(2) });
     bench.pass_time(7000);
     bench.put(&keyed(&["a"]), &["x"]);
-    let told = task(&bench);
+    let told = task(&mut bench);
     assert_eq!((told.waiting, told.starved_ms, told.backlog, told.wanted_rows), (1, 7000, 1, 2));
 
     bench.pass_time(1000);
     bench.put(&keyed(&["b"]), &["x"]);
     bench.pass_time(500);
-    let told = task(&bench);
+    let told = task(&mut bench);
     assert_eq!((told.waiting, told.starved_ms, told.total_wait_ms, told.silent_ms), (0, 0, 8000, 500));
 }
 
@@ -36,9 +36,9 @@ fn a_consumer_that_polls_in_vain_waits_until_it_stops_asking() {
         bench.ask(take(1)).unwrap_err();
         bench.pass_time(1000);
     }
-    assert_eq!((task(&bench).waiting, task(&bench).starved_ms), (1, 5000));
+    assert_eq!((task(&mut bench).waiting, task(&mut bench).starved_ms), (1, 5000));
     bench.pass_time(60_000);
-    assert_eq!((task(&bench).waiting, task(&bench).total_wait_ms), (0, 6000));
+    assert_eq!((task(&mut bench).waiting, task(&mut bench).total_wait_ms), (0, 6000));
 }
 
 #[test]
@@ -49,9 +49,9 @@ fn only_rows_that_a_consumer_failed_on_count_as_redelivered() {
         let (ticket, _) = bench.hold(1, take(2));
         bench.release(ticket, has_failed);
     }
-    assert_eq!(task(&bench).redelivered_rows, 0);
+    assert_eq!(task(&mut bench).redelivered_rows, 0);
     bench.consume(take(3)).unwrap();
-    assert_eq!((task(&bench).redelivered_rows, task(&bench).consumed_rows), (2, 3));
+    assert_eq!((task(&mut bench).redelivered_rows, task(&mut bench).consumed_rows), (2, 3));
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_field_belongs_to_the_task_that_holds_its_rows_even_on_a_shared_connection()
     bench.send(1, Take { task: "other".into(), timeout_ms: 1000, ..take(3) });
     let put = bench.place(Publish { rows: Rows::by_id(vec![0], 0), ..publish(TRAIN, &keyed(&["a"]), &["y"]) });
     bench.hold(1, put).1.unwrap();
-    let told = train(&bench);
+    let told = train(&mut bench);
     assert_eq!(told.fields["y"].writer.as_ref().unwrap().task, TASK);
     assert_eq!((&told.fields["x"].writer, &told.source, told.created_rows), (&None, &None, 2));
 }

@@ -9,6 +9,12 @@ pub fn write(page: &mut Exposition, snapshot: &Snapshot) {
     let controller = &snapshot.controller;
     page.gauge("headrace_clients", "Connections to the controller").set(&[], controller.clients);
     page.counter("headrace_units_lost_total", "Storage units that have left or died").set(&[], controller.units_lost);
+    let budget: [Metric<Statistics>; 3] = [
+        ("headrace_controller_used_bytes", "Keys, tags and bookkeeping", |it| it.used),
+        ("headrace_controller_capacity_bytes", "The budget for keys, tags and bookkeeping", |it| it.capacity),
+        ("headrace_controller_waiting_writers", "Puts that wait for room in that budget", |it| it.waiting_writers),
+    ];
+    budget.into_iter().for_each(|(name, help, read)| page.gauge(name, help).set(&[], read(controller)));
     write_partitions(page, controller);
     write_tasks(page, controller);
     write_units(page, snapshot);
@@ -42,7 +48,7 @@ fn write_tasks(page: &mut Exposition, controller: &Statistics) {
         }
     };
     let gauges: [Metric<TaskStatistics>; 4] = [
-        ("headrace_task_backlog_rows", "Rows that have the task's fields, and that it has not had", |it| it.backlog),
+        ("headrace_task_backlog_rows", "Rows that are ready for the task, and pass its filter", |it| it.backlog),
         ("headrace_task_leased_rows", "Rows that its consumers hold", |it| it.leased),
         ("headrace_task_set_aside_rows", "Rows that it has failed on too often", |it| it.set_aside),
         ("headrace_task_waiting_requests", "Its requests that wait for rows", |it| it.waiting),

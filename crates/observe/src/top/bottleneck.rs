@@ -118,7 +118,16 @@ fn blame_storage(window: Window<'_>) -> Option<(Culprit<'_>, String)> {
         return Some((Culprit::SilentUnit(id), format!("It does not answer: {cause}.")));
     }
     let writers: u64 = window.now.usages().map(|(_, usage)| usage.waiting_writers).sum();
-    let largest = window.now.controller.partitions.iter().max_by_key(|it| it.bytes).filter(|_| writers > 0)?;
+    let controller = &window.now.controller;
+    if controller.waiting_writers > 0 {
+        let [used, capacity] = [controller.used, controller.capacity].map(size::display);
+        let writers = controller.waiting_writers;
+        let reason = format!(
+            "Puts wait for room in the controller: {writers}. Keys, tags and bookkeeping take {used} of its {capacity}."
+        );
+        return Some((Culprit::FullStore, reason));
+    }
+    let largest = controller.partitions.iter().max_by_key(|it| it.bytes).filter(|_| writers > 0)?;
     let unfinished = |stage: &Stage<'_>| largest.rows.saturating_sub(stage.task.acknowledged);
     let keeper = match stages_of(largest).max_by_key(unfinished) {
         Some(stage) if unfinished(&stage) > 0 => {
@@ -173,7 +182,7 @@ fn lack_of<'a>(window: Window<'a>, stage: Stage<'a>) -> (Culprit<'a>, Option<&'a
     let partition = books.name.as_str();
     let rows_with = |field: &&String| books.fields.get(*field).map_or(0, |field| field.rows);
     let scarcest = counts.fields.iter().min_by_key(rows_with).filter(|field| rows_with(field) < books.rows);
-    let has_enough = counts.waiting > 0 && counts.backlog >= counts.wanted_rows.max(1);
+    let has_enough = counts.waiting > 0 && counts.backlog + counts.passed_over >= counts.wanted_rows.max(1);
     match scarcest {
         Some(_) if books.lost_cells > 0 => (Culprit::LostCells { partition }, None),
         Some(field) => (Culprit::Field { partition, field }, books.fields.get(field).and_then(|it| it.writer.as_ref())),
@@ -216,7 +225,10 @@ fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> Stri
             )
         }
         Culprit::Selection { .. } => {
-            format!("{} rows have its fields, but its filter, groups or sampler make no batch of them.", task.backlog)
+            format!(
+                "{} rows have its fields, but its filter, groups or sampler make no batch of them.",
+                task.backlog + task.passed_over
+            )
         }
         Culprit::SilentUnit(_) | Culprit::FullStore => unreachable!("no task's wait leads to storage"),
     }

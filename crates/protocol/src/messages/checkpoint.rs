@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Lifetime, LocatedColumn, RowList, WrittenColumn};
+use super::{Fields, LeaseId, Lifetime, LocatedColumn, Order, RowList, WrittenColumn};
 
 /// All that the controller knows, apart from the rows.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -52,6 +52,9 @@ pub struct FieldBooks {
     pub observed_axis: Option<u32>,
     #[prost(bool, tag = "4")]
     pub is_nested: bool,
+    /// The tasks that have written it to rows that they held, each with the fields that it takes.
+    #[prost(btree_map = "string, message", tag = "5")]
+    pub writers: BTreeMap<String, Fields>,
 }
 
 /// Leases are not stored, so their rows are offered again.
@@ -68,6 +71,35 @@ pub struct TaskBooks {
     pub uses: BTreeMap<u64, u64>,
     #[prost(btree_map = "uint64, uint64", tag = "5")]
     pub failures: BTreeMap<u64, u64>,
+    /// How many batches it has had.
+    #[prost(uint64, tag = "6")]
+    pub deliveries: u64,
+    #[prost(message, repeated, tag = "7")]
+    pub draws: Vec<DrawBooks>,
+}
+
+/// Where a seeded order has got to.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct DrawBooks {
+    /// These four are those of the takes that use it.
+    #[prost(string, repeated, tag = "1")]
+    pub fields: Vec<String>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub filter: Vec<u8>,
+    #[prost(uint64, optional, tag = "3")]
+    pub group_size: Option<u64>,
+    #[prost(message, required, tag = "4")]
+    pub order: Order,
+    #[prost(fixed64, tag = "5")]
+    pub generator: u64,
+    #[prost(double, tag = "6")]
+    pub clock: f64,
+    /// The rows that have drawn their turn, group after group.
+    #[prost(uint64, repeated, tag = "7")]
+    pub rows: Vec<u64>,
+    /// One for each group, or for each row if there are none. The lowest comes first.
+    #[prost(double, repeated, tag = "8")]
+    pub turns: Vec<f64>,
 }
 
 /// A batch that a built-in sampler has cached.
@@ -107,6 +139,9 @@ pub struct Chunk {
 pub struct Cut {
     #[prost(bool, tag = "1")]
     pub with_cells: bool,
+    /// Batches that are saved as acknowledged, with what all ranks have had up to them.
+    #[prost(message, repeated, tag = "2")]
+    pub finished: Vec<LeaseId>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -163,4 +198,14 @@ pub struct Commit {
     /// Rows that are stored already keep their cells. For a checkpoint that has none.
     #[prost(bool, tag = "4")]
     pub keep_cells: bool,
+}
+
+/// From a client that finds the controller restarted.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct CheckResumed {}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Resumed {
+    #[prost(bool, tag = "1")]
+    pub has_loaded_checkpoint: bool,
 }

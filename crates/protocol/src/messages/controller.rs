@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::{Contact, RowList, Rows, Stripe};
+use super::{Contact, LeaseId, RowList, Rows, Stripe};
 use crate::limits::{KEY_BYTES_MAX, check_batch, check_name};
 use crate::tag::{Reader, Token};
-use crate::{Blobs, Cells, Result, ensure};
+use crate::{Blobs, Cells, Result, Slice, UnitId, ensure};
 
 /// Asks for the live units.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -58,6 +58,9 @@ pub struct Publish {
     /// One label for each row, or none. An empty one leaves the row's group as it is.
     #[prost(message, required, tag = "9")]
     pub groups: Blobs,
+    /// Of a put through a batch, which is refused if the batch has lost its rows.
+    #[prost(message, optional, tag = "10")]
+    pub lease: Option<LeaseId>,
     /// Asks for the partition's [`Voided`] cells. A put of no rows does only that.
     #[prost(bool, tag = "20")]
     pub collects_voided: bool,
@@ -214,6 +217,15 @@ pub struct LocatedColumn {
     pub offsets: Vec<u64>,
 }
 
+impl LocatedColumn {
+    /// The row, the unit and the slice of each cell that has bytes. The lists must be of one length.
+    pub fn slices(&self) -> impl Iterator<Item = (usize, UnitId, Slice)> {
+        self.cells.lengths().iter().enumerate().filter(|(_, length)| **length > 0).map(|(row, &length)| {
+            (row, self.units[row], Slice { allocation: self.allocations[row], offset: self.offsets[row], length })
+        })
+    }
+}
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Resolved {
     #[prost(message, repeated, tag = "1")]
@@ -265,6 +277,9 @@ pub struct Clear {
     pub filter: Vec<u8>,
     #[prost(message, optional, tag = "4")]
     pub groups: Option<Blobs>,
+    /// As in a [`Publish`].
+    #[prost(message, optional, tag = "5")]
+    pub lease: Option<LeaseId>,
 }
 
 /// Removes a partition with all that is known about it.

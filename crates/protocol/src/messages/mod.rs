@@ -2,8 +2,10 @@
 
 mod checkpoint;
 mod controller;
+mod effect;
 mod handshake;
 mod retry;
+mod room;
 mod rows;
 mod sampling;
 mod statistics;
@@ -13,8 +15,10 @@ mod unit;
 
 pub use checkpoint::*;
 pub use controller::*;
+pub use effect::*;
 pub use handshake::*;
 pub use retry::*;
+pub use room::*;
 pub use rows::*;
 pub use sampling::*;
 pub use statistics::*;
@@ -48,6 +52,8 @@ pub struct Failure {
     pub code: u32,
     #[prost(string, tag = "2")]
     pub message: String,
+    #[prost(uint64, tag = "3")]
+    pub amount: u64,
 }
 
 /// Declares a message that holds one of several others, with conversions both ways.
@@ -87,7 +93,7 @@ macro_rules! envelope {
 }
 
 envelope!(Request(RequestBody = "RequestBody",
-    "1,2,3,4,5,6,7,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,40,41,42,43,44,45,46,60,61,62,63,64,65,66,67,68,69,70,80,81,82,83,84") {
+    "1,2,3,4,5,6,7,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,40,41,42,43,44,45,46,60,61,62,63,64,65,66,67,68,69,70,80,81,82,83,84,85") {
     Hello = "1",
     Proof = "2",
     Ping = "3",
@@ -113,6 +119,8 @@ envelope!(Request(RequestBody = "RequestBody",
     Inspect = "25",
     ListLost = "26",
     Blame = "27",
+    AwaitRoom = "28",
+    Crowded = "29",
     Reserve = "40",
     Pin = "41",
     Write = "42",
@@ -136,10 +144,11 @@ envelope!(Request(RequestBody = "RequestBody",
     BeginLoad = "82",
     Stage = "83",
     Commit = "84",
+    CheckResumed = "85",
 });
 
 envelope!(Reply(ReplyBody = "ReplyBody",
-    "1,2,3,4,10,11,12,13,14,15,16,17,18,19,40,41,42,60,61,62,63,64,80,81") {
+    "1,2,3,4,10,11,12,13,14,15,16,17,18,19,40,41,42,60,61,62,63,64,80,81,82") {
     Failure = "1",
     Done = "2",
     Challenge = "3",
@@ -164,6 +173,7 @@ envelope!(Reply(ReplyBody = "ReplyBody",
     Question = "64",
     CutMade = "80",
     Page = "81",
+    Resumed = "82",
 });
 
 impl Reply {
@@ -227,6 +237,7 @@ queries! {
     ListSetAside => RowList,
     ListLost => RowList,
     Blame => Done,
+    AwaitRoom => Done,
     ListGroups => Groups,
     Follow => Changes,
     Inspect => Statistics,
@@ -246,4 +257,5 @@ queries! {
     BeginLoad => Done,
     Stage => Done,
     Commit => Done,
+    CheckResumed => Resumed,
 }

@@ -1,7 +1,5 @@
 //! How a TCP client finds out what became of a change whose reply it did not get.
 
-use super::RequestBody;
-
 /// The first request of a connection. No change is sent before it is answered.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Identify {
@@ -31,24 +29,4 @@ pub struct Retry {
     /// The request, encoded.
     #[prost(bytes = "vec", tag = "3")]
     pub change: Vec<u8>,
-}
-
-impl RequestBody {
-    /// Whether it leaves a mark that outlasts its connection.
-    pub fn is_change(&self) -> bool {
-        use RequestBody::*;
-        matches!(
-            self,
-            Publish(_)
-                | Clear(_)
-                | Drop(_)
-                | Acknowledge(_)
-                | Seal(_)
-                | SetLifetime(_)
-                | Retag(_)
-                | Reset(_)
-                | Create(_)
-                | Fetch(_)
-        )
-    }
 }

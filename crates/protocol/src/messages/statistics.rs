@@ -32,6 +32,14 @@ pub struct Statistics {
     pub units_lost: u64,
     #[prost(uint64, tag = "8")]
     pub clients: u64,
+    /// Of the controller's budget for keys, tags and what else it knows of rows.
+    #[prost(uint64, tag = "9")]
+    pub used: u64,
+    #[prost(uint64, tag = "10")]
+    pub capacity: u64,
+    /// Puts that wait for room in that budget.
+    #[prost(uint64, tag = "11")]
+    pub waiting_writers: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -114,7 +122,7 @@ pub struct TaskStatistics {
     pub leased: u64,
     #[prost(uint64, tag = "3")]
     pub set_aside: u64,
-    /// Rows that have `fields` and that it has not had, whether or not they pass its filter.
+    /// Rows that have `fields` and that it has not had, apart from those that it passes over.
     #[prost(uint64, tag = "4")]
     pub backlog: u64,
     /// Of its oldest waiting request, or else of its last one.
@@ -140,4 +148,7 @@ pub struct TaskStatistics {
     /// Delivered again after a consumer had failed on them.
     #[prost(uint64, tag = "12")]
     pub redelivered_rows: u64,
+    /// Rows that would be in the backlog, but fail its filter or have no group.
+    #[prost(uint64, tag = "13")]
+    pub passed_over: u64,
 }

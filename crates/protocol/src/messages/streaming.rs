@@ -29,7 +29,7 @@ pub struct Take {
     /// For each rank.
     #[prost(uint64, optional, tag = "9")]
     pub tokens_max: Option<u64>,
-    /// A row's tokens are its size on this field's ragged axis. The default is the first of `fields`.
+    /// A row's tokens are its size on this field's ragged axis. By default, the greatest in any of `fields`.
     #[prost(string, optional, tag = "10")]
     pub token_field: Option<String>,
     /// A row's tokens are this entry of its tag.
@@ -39,6 +39,16 @@ pub struct Take {
     pub seat: Option<Seat>,
     #[prost(message, required, tag = "13")]
     pub terms: Terms,
+    /// Tells the connection's consumers apart. The end of a stream does not wait for a consumer that waits for it.
+    #[prost(uint64, tag = "14")]
+    pub consumer: u64,
+    /// Its consumer is still at work on earlier batches. It does not wait for the end of a stream, but is told
+    /// `Drained` as soon as that is near, upon which the consumer asks again.
+    #[prost(bool, tag = "15")]
+    pub is_prefetch: bool,
+    /// Tells the connection's loops over streams apart; 0 outside of any. A rank that begins another has restarted.
+    #[prost(uint64, tag = "16")]
+    pub stream: u64,
 }
 
 /// The default is arrival.
@@ -157,14 +167,26 @@ pub struct Taken {
     pub rows: RowList,
     #[prost(message, repeated, tag = "2")]
     pub columns: Vec<LocatedColumn>,
+    #[prost(message, required, tag = "3")]
+    pub lease: LeaseId,
 }
 
-/// Ends a lease in success.
+/// Names a lease on any connection, also after it has ended.
+#[derive(Copy, Clone, PartialEq, prost::Message)]
+pub struct LeaseId {
+    /// Drawn when the controller starts.
+    #[prost(fixed64, tag = "1")]
+    pub run: u64,
+    /// Counts up from 1.
+    #[prost(uint64, tag = "2")]
+    pub number: u64,
+}
+
+/// Ends a lease in success. It can be repeated, and fails if the lease has ended in any other way.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Acknowledge {
-    /// The request that took the rows.
-    #[prost(uint64, tag = "1")]
-    pub request: u64,
+    #[prost(message, required, tag = "1")]
+    pub lease: LeaseId,
 }
 
 /// Ends the adding of rows to a partition.

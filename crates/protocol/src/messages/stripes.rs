@@ -1,6 +1,6 @@
 //! Where the cells of a put lie.
 
-use super::{Publish, Stage, WrittenColumn};
+use super::{Crowded, Publish, Stage, WrittenColumn};
 use crate::{Result, ensure};
 
 /// The cells of the rows from one up to the next stripe's first, column after column without gaps.
@@ -18,6 +18,8 @@ pub struct Stripe {
 pub trait Striped {
     fn columns(&self) -> &[WrittenColumn];
     fn set_stripes(&mut self, stripes: Vec<Stripe>);
+    /// What to tell the controller if there is no room.
+    fn crowded(&self) -> Option<Crowded>;
 }
 
 impl Striped for Publish {
@@ -28,6 +30,10 @@ impl Striped for Publish {
     fn set_stripes(&mut self, stripes: Vec<Stripe>) {
         self.stripes = stripes;
     }
+
+    fn crowded(&self) -> Option<Crowded> {
+        Some(Crowded { partition: self.partition.clone(), rows: self.row_count, bytes: self.total_bytes() })
+    }
 }
 
 impl Striped for Stage {
@@ -37,6 +43,10 @@ impl Striped for Stage {
 
     fn set_stripes(&mut self, stripes: Vec<Stripe>) {
         self.stripes = stripes;
+    }
+
+    fn crowded(&self) -> Option<Crowded> {
+        None
     }
 }
 

@@ -8,7 +8,7 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
     use RequestBody::*;
     let (operation, rows) = match request {
         Ping(_) | Release(_) | Directory(_) | Inspect(_) | Measure(_) => return None,
-        Identify(_) | Heard(_) | Filled(_) => return None,
+        Identify(_) | Heard(_) | Filled(_) | Crowded(_) | AwaitRoom(_) | CheckResumed(_) => return None,
         Publish(publish) => ("NOTIFY_DATA_UPDATE", publish.row_count as usize),
         Resolve(resolve) if resolve.rows.ids.is_empty() => ("KV_RETRIEVE_META", resolve.rows.len()),
         Resolve(resolve) => ("RESOLVE", resolve.rows.len()),
@@ -28,7 +28,9 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
         Cut(_) | TurnPage(_) | BeginLoad(_) | Stage(_) | Commit(_) => ("CHECKPOINT", 0),
         Reserve(_) => ("PUT_DATA", 0),
         Pin(_) => ("GET_DATA", 0),
-        _ => ("OTHER", 0),
+        Seal(_) | SetLifetime(_) | ListSetAside(_) | ListGroups(_) | ListLost(_) | Blame(_) => ("OTHER", 0),
+        Configure(_) | Govern(_) | Create(_) | Retry(_) => ("OTHER", 0),
+        Hello(_) | Proof(_) | Join(_) | Introduce(_) | Write(_) | Read(_) => ("OTHER", 0),
     };
     Some((operation, rows as u64))
 }

@@ -46,18 +46,6 @@ impl World {
         let ids = |bin: Vec<usize>| bin.into_iter().flat_map(|at| &parcels[at]).map(|row| row.id).collect();
         Draft { shares: bins.into_iter().map(ids).collect(), is_full, is_determined }
     }
-
-    /// Whether the partition is sealed, and no row that lacks a field is worth waiting for.
-    pub fn is_final(&self, wish: &Wish) -> bool {
-        let wanted =
-            || self.rows_of(wish.partition).filter(|row| row.is_open_to(wish.task) && wish.rule.passes(&row.tag));
-        let can_be_whole = |row: &Row| {
-            let members = wanted().filter(|other| row.group.is_some() && other.group == row.group);
-            wish.rule.group_size.is_none_or(|size| members.count() as u64 >= size)
-        };
-        let is_unready = |row: &Row| !self.has_fields(row, &wish.rule.fields) && !self.is_held(row, wish.task);
-        self.store.sealed.contains(wish.partition) && !wanted().any(|row| is_unready(row) && can_be_whole(row))
-    }
 }
 
 /// The positions of each rank's parcels, and whether waiting could add none.

@@ -2,9 +2,9 @@
 
 use headrace_protocol::{ErrorKind, Ticket};
 
-use super::state::{Row, Stage, Store, located_bytes};
+use super::state::{Claim, Row, Stage, Store, located_bytes};
 use super::{PARTITIONS, World};
-use crate::support::{Saved, kind};
+use crate::support::{Saved, Wish, kind};
 
 pub struct Checkpoint {
     open_cut: Option<Ticket>,
@@ -31,7 +31,8 @@ impl World {
     }
 
     fn cut(&mut self) {
-        let outcome = kind(self.bench.save());
+        let in_hand = self.random_claim().filter(|claim| self.dice.percent(60) && claim.stage != Stage::Waiting);
+        let outcome = kind(self.bench.save(in_hand.as_ref().map(|claim| claim.ticket).as_slice()));
         if self.store.rows.iter().flat_map(|row| row.cells.values().flatten()).any(|byte| byte.0 != self.bench.unit) {
             return assert_eq!(outcome.err(), Some(ErrorKind::Unavailable));
         }
@@ -41,7 +42,26 @@ impl World {
                 assert!(page.chunk.rows.ids.iter().map(|&id| &self.row(id).unwrap().cells[&field]).eq(&cells));
             }
         }
-        self.checkpoint = Some(Checkpoint { open_cut: Some(ticket), saved, store: self.store.clone() });
+        let running = self.store.clone();
+        in_hand.iter().for_each(|claim| self.count_as_finished(claim));
+        let store = std::mem::replace(&mut self.store, running);
+        self.checkpoint = Some(Checkpoint { open_cut: Some(ticket), saved, store });
+    }
+
+    fn count_as_finished(&mut self, Claim { ticket, wish, stage, .. }: &Claim) {
+        match stage {
+            Stage::Leased(rows) if wish.seat.is_none() => self.succeed(rows, wish),
+            Stage::Leased(_) | Stage::Ended(_, Ok(())) => {
+                let own = self.shares.iter().find(|it| it.replicas.iter().any(|it| it.last_take == Some(*ticket)));
+                let shares = || self.shares_of(wish.topic());
+                let earlier = shares().filter(|it| own.is_some_and(|own| it.round <= own.round));
+                let had = earlier.filter(|it| it.was_seen() && !it.is_settled && !it.was_refused);
+                let rows: Vec<_> = had.flat_map(|share| share.rows.clone()).collect();
+                let terms = own.map_or(wish.terms, |own| own.wish.terms);
+                self.succeed(&rows, &Wish { terms, ..wish.clone() });
+            }
+            _ => {}
+        }
     }
 
     fn load(&mut self, Checkpoint { saved, store, .. }: Checkpoint) {
@@ -55,8 +75,13 @@ impl World {
         }
         self.bench.ask(commit).unwrap();
         self.shares.clear();
-        for claim in self.claims.iter_mut().filter(|claim| matches!(claim.stage, Stage::Leased(_))) {
-            (claim.stage, claim.deadline_ms) = (Stage::Revoked(ErrorKind::NotFound), None);
+        for claim in &mut self.claims {
+            if let Stage::Leased(rows) | Stage::Ended(rows, _) = claim.stage.clone() {
+                (claim.stage, claim.deadline_ms) = (Stage::Ended(rows, Err(ErrorKind::NotFound)), None);
+            }
+        }
+        for partition in PARTITIONS {
+            self.clear_finished(partition, &self.rows_of(partition).map(|row| row.id).collect::<Vec<_>>());
         }
         self.followers.iter_mut().zip(PARTITIONS).for_each(|(follower, partition)| follower.note_removal(partition));
     }

@@ -3,7 +3,8 @@
 use headrace_protocol::messages::{Fetch, Seat};
 use headrace_protocol::{ErrorKind, RowId, Ticket};
 
-use super::state::{Claim, Progress, Stage};
+use super::rounds::Progress;
+use super::state::{Claim, Stage};
 use super::{FIELDS, TASKS, TIDY, World};
 use crate::support::{Name, Rule, Wish, kind, strings};
 
@@ -24,9 +25,17 @@ impl World {
             wish.seat =
                 Some(Seat { rank: self.dice.below(ranks), ranks, replica: self.dice.below(replicas), replicas });
         }
+        (wish.consumer, wish.stream, wish.is_prefetch) =
+            (self.dice.below(2), self.dice.below(8) / 7, self.dice.percent(15));
         let ticket = self.bench.send(self.dice.one_to(CONNECTIONS), wish.take());
         if !self.admit(&wish) {
             return self.expect_refusal(ticket, ErrorKind::InvalidInput);
+        }
+        if let Some(Seat { rank, replica, .. }) = wish.seat {
+            let asker = (ticket.connection, wish.stream);
+            if self.askers.insert((wish.topic(), rank, replica), asker) != Some(asker) {
+                self.change_done_turns(&wish, |replica| replica.has_restarted = true);
+            }
         }
         let is_impatient = wish.timeout_ms == 0;
         self.wait(ticket, wish, false);
@@ -54,54 +63,40 @@ impl World {
 
     pub fn acknowledge(&mut self) {
         let Some(Claim { ticket, wish, stage, .. }) = self.random_claim() else { return };
-        let outcome = kind(self.bench.acknowledge(ticket));
         let rows = match stage {
-            Stage::Waiting => return assert_eq!(outcome, Err(ErrorKind::NotFound)),
+            Stage::Waiting => return,
             Stage::Leased(rows) => rows,
-            Stage::Revoked(reason) => {
-                self.bench.release(ticket, false);
-                self.claims.retain(|claim| claim.ticket != ticket);
-                return assert_eq!(outcome, Err(reason));
-            }
+            Stage::Ended(_, outcome) => return assert_eq!(kind(self.bench.acknowledge(ticket)), outcome),
         };
-        assert_eq!((outcome, kind(self.bench.acknowledge(ticket))), (Ok(()), Err(ErrorKind::NotFound)));
-        self.claims.retain(|claim| claim.ticket != ticket);
+        assert_eq!([(); 2].map(|()| self.bench.acknowledge(ticket)), [Ok(()), Ok(())]);
+        self.close(ticket, Ok(()));
         if wish.seat.is_none() {
             self.succeed(&rows, &wish);
         } else if let Some(index) = self.share_held_by(ticket) {
-            self.finish_share(index, &wish, Progress::Done(Some(ticket.connection)));
+            self.finish_share(index, &wish, ticket.connection);
         }
         self.clear_finished(wish.partition, &rows);
-    }
-
-    pub fn finish_share(&mut self, index: usize, wish: &Wish, outcome: Progress) {
-        let share = &mut self.shares[index];
-        share.replicas[wish.seat.unwrap().replica as usize].progress = outcome;
-        if !share.any(|progress| matches!(progress, Progress::Open | Progress::Held(_))) {
-            let share = self.shares.remove(index);
-            if !share.any(|progress| progress == Progress::Skipped) {
-                self.succeed(&share.rows, wish);
-            }
-        }
     }
 
     pub fn release(&mut self) {
         let (Some(claim), has_failed) = (self.random_claim(), self.dice.percent(70)) else { return };
         self.bench.release(claim.ticket, has_failed);
-        self.end(claim.ticket, has_failed);
+        self.end(claim.ticket, has_failed, ErrorKind::NotFound);
     }
 
     pub fn disconnect(&mut self) {
         let connection = self.dice.one_to(CONNECTIONS);
         self.bench.disconnect(connection);
-        while let Some(claim) = self.claims.iter().find(|claim| claim.ticket.connection == connection) {
-            self.end(claim.ticket, true);
+        while let Some(claim) =
+            self.claims.iter().find(|it| it.ticket.connection == connection && !matches!(it.stage, Stage::Ended(..)))
+        {
+            self.end(claim.ticket, true, ErrorKind::Unavailable);
         }
         self.claimants.retain(|claimant| claimant.2 != connection);
         let replicas = self.shares.iter_mut().flat_map(|share| &mut share.replicas);
         let done = replicas.filter(|replica| replica.progress == Progress::Done(Some(connection)));
         done.for_each(|replica| replica.progress = Progress::Done(None));
-        self.reopen_orphans();
+        self.realign();
     }
 
     pub fn pass_time(&mut self) {
@@ -113,8 +108,7 @@ impl World {
             if claim.stage == Stage::Waiting {
                 self.expect_refusal(claim.ticket, ErrorKind::Deadline);
             } else {
-                self.end(claim.ticket, true);
-                self.claims.push(Claim { deadline_ms: None, stage: Stage::Revoked(ErrorKind::Deadline), ..claim });
+                self.end(claim.ticket, true, ErrorKind::Deadline);
             }
             self.settle(partition);
         }
@@ -129,7 +123,16 @@ impl World {
 
     fn wait(&mut self, ticket: Ticket, wish: Wish, is_fetch: bool) {
         let (partition, deadline_ms) = (wish.partition, Some(self.bench.now_ms + wish.timeout_ms));
-        self.claims.push(Claim { ticket, wish, is_fetch, deadline_ms, stage: Stage::Waiting });
+        self.inputs.insert(wish.topic(), wish.rule.fields.clone());
+        self.claims.push(Claim {
+            ticket,
+            wish,
+            is_fetch,
+            deadline_ms,
+            stage: Stage::Waiting,
+            set_aside: Vec::new(),
+            is_void: false,
+        });
         self.settle(partition);
     }
 
@@ -153,50 +156,39 @@ impl World {
         !is_busy
     }
 
-    /// Seldom one that waits.
-    fn random_claim(&mut self) -> Option<Claim> {
-        let may_wait = self.dice.percent(20);
-        let claims: Vec<_> = self.claims.iter().filter(|claim| may_wait || claim.stage != Stage::Waiting).collect();
+    /// Seldom one that waits, or has ended.
+    pub fn random_claim(&mut self) -> Option<Claim> {
+        let is_any = self.dice.percent(25);
+        let claims: Vec<_> =
+            self.claims.iter().filter(|claim| is_any || matches!(claim.stage, Stage::Leased(_))).collect();
         (!claims.is_empty()).then(|| self.dice.pick(&claims).clone())
     }
 
-    fn share_held_by(&self, ticket: Ticket) -> Option<usize> {
-        self.shares.iter().position(|share| share.any(|progress| progress == Progress::Held(ticket)))
+    /// Notes how a lease has ended, and forgets a wait.
+    fn close(&mut self, ticket: Ticket, outcome: Result<(), ErrorKind>) -> Claim {
+        let index = self.claims.iter().position(|it| it.ticket == ticket).unwrap();
+        let claim = self.claims[index].clone();
+        match &claim.stage {
+            Stage::Waiting => _ = self.claims.remove(index),
+            Stage::Leased(rows) => {
+                self.claims[index] =
+                    Claim { stage: Stage::Ended(rows.clone(), outcome), deadline_ms: None, ..claim.clone() }
+            }
+            Stage::Ended(..) => {}
+        }
+        claim
     }
 
-    fn end(&mut self, ticket: Ticket, has_failed: bool) {
-        let Claim { wish, stage, .. } =
-            self.claims.remove(self.claims.iter().position(|it| it.ticket == ticket).unwrap());
+    fn end(&mut self, ticket: Ticket, has_failed: bool, refusal: ErrorKind) {
+        let Claim { wish, stage, .. } = self.close(ticket, Err(refusal));
         match (wish.seat, self.share_held_by(ticket), stage) {
             (None, _, Stage::Leased(rows)) if has_failed => self.fail(&rows, &wish),
-            (Some(seat), Some(index), _) => {
-                let attempts = self.shares[index].attempts();
-                let replica = &mut self.shares[index].replicas[seat.replica as usize];
-                (replica.progress, replica.failures) = (Progress::Open, replica.failures + u64::from(has_failed));
-                if self.shares[index].attempts() > attempts {
-                    let mut rows = self.shares[index].rows.clone();
-                    self.fail(&rows, &wish);
-                    rows.retain(|&id| self.row(id).is_none_or(|row| row.is_open_to(wish.task)));
-                    self.shares[index].rows = rows;
-                }
-                self.reopen_orphans();
-            }
+            (_, Some(index), _) => self.give_back_share(index, &wish, has_failed),
             _ => {}
         }
     }
 
-    /// From a share that has failed onwards, the successor of a process that has gone has to do its shares again.
-    fn reopen_orphans(&mut self) {
-        let mut failed = Vec::new();
-        for share in &mut self.shares {
-            let rank = (share.wish.topic(), share.rank);
-            failed.extend((share.attempts() > 0).then_some(rank));
-            let orphans = share.replicas.iter_mut().filter(|replica| replica.progress == Progress::Done(None));
-            orphans.filter(|_| failed.contains(&rank)).for_each(|replica| replica.progress = Progress::Open);
-        }
-    }
-
-    fn succeed(&mut self, rows: &[RowId], wish: &Wish) {
+    pub fn succeed(&mut self, rows: &[RowId], wish: &Wish) {
         self.change_marks(rows, wish.task, |mark| {
             assert!(!mark.is_done && !mark.is_set_aside, "acknowledged twice");
             (mark.uses, mark.failures) = (mark.uses + 1, 0);
@@ -204,7 +196,7 @@ impl World {
         });
     }
 
-    fn fail(&mut self, rows: &[RowId], wish: &Wish) {
+    pub fn fail(&mut self, rows: &[RowId], wish: &Wish) {
         self.change_marks(rows, wish.task, |mark| {
             mark.is_set_aside = wish.terms.attempts_max.is_some_and(|limit| mark.failures + 1 >= limit);
             mark.failures = if mark.is_set_aside { 0 } else { mark.failures + 1 };

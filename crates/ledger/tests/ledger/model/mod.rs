@@ -1,21 +1,26 @@
 //! Runs random requests on the ledger and on a model that keeps plain lists and rescans them for every answer.
 
+mod batches;
 mod batching;
 mod checkpoints;
+mod ending;
 mod follower;
 mod leases;
+mod rounds;
 mod rows;
 mod serving;
 mod state;
 mod statistics;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use headrace_protocol::Ticket;
 use headrace_protocol::messages::Configure;
 
 use crate::support::{Bench, Dice, Name, Rule, for_each_seed};
 use follower::Follower;
-use state::{Byte, Claim, Share, Store};
+use rounds::Share;
+use state::{Byte, Claim, Store};
 
 const SEEDS: u64 = 150;
 const STEPS: usize = 300;
@@ -41,7 +46,13 @@ struct World {
     /// The partition, task and connection of each process that has had a share since there last were none.
     claimants: BTreeSet<(Name, Name, u64)>,
     /// Of each task's last take by a rank.
-    sizes: std::collections::BTreeMap<(Name, Name), String>,
+    sizes: BTreeMap<(Name, Name), String>,
+    /// The fields of each task's last request.
+    inputs: BTreeMap<(Name, Name), Vec<Name>>,
+    /// By task, rank and replica, the connection and the loop that last asked.
+    askers: BTreeMap<((Name, Name), u64, u64), (u64, u64)>,
+    /// Those that have their cells kept.
+    readers: Vec<(Ticket, Vec<Byte>)>,
     /// What the live unit holds, going by the orders that it was given.
     space: BTreeSet<Byte>,
     checkpoint: Option<checkpoints::Checkpoint>,
@@ -53,7 +64,7 @@ impl World {
         let mut bench = Bench::new();
         bench.ask(Configure { rows_max: Some(ROWS_MAX as u64), ..Configure::default() }).unwrap();
         let rules = (0..dice.one_to(4)).map(|_| Rule::random(&mut dice, &FIELDS, GROUP_SIZE)).collect();
-        let (store, claims, shares, claimants, sizes, space) = Default::default();
+        let (store, claims, shares, claimants, sizes, inputs, askers, readers, space) = Default::default();
         let followers = PARTITIONS.map(|partition| Follower::new(partition, &mut bench));
         Self {
             dice,
@@ -65,6 +76,9 @@ impl World {
             shares,
             claimants,
             sizes,
+            inputs,
+            askers,
+            readers,
             space,
             checkpoint: None,
             followers,
@@ -73,7 +87,7 @@ impl World {
 
     fn step(&mut self) {
         let partition = self.dice.pick(&PARTITIONS);
-        match self.dice.below(200) {
+        match self.dice.below(225) {
             0..45 => self.put(partition),
             45..53 => self.get(partition),
             53..61 => self.clear(partition),
@@ -89,7 +103,10 @@ impl World {
             173..177 => self.list_set_aside(partition),
             177..178 => self.replace_unit(),
             178..182 => self.go_on_with_checkpoint(),
-            _ => self.pass_time(),
+            182..200 => self.pass_time(),
+            200..218 => self.put_through_batch(),
+            218..221 => self.clear_through_batch(),
+            _ => self.end_read(),
         }
         PARTITIONS.into_iter().for_each(|partition| self.settle(partition));
     }
@@ -117,5 +134,7 @@ fn the_ledger_agrees_with_a_naive_model() {
             world.step();
             world.check();
         }
+        PARTITIONS.into_iter().for_each(|partition| world.remove_partition(partition));
+        assert_eq!(world.bench.ledger.statistics().used, 0, "the controller's budget is not given back");
     });
 }

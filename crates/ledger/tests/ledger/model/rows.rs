@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use headrace_protocol::messages::{self, *};
 use headrace_protocol::{ErrorKind, RowId};
 
-use super::state::Byte;
-use super::state::{Row, located_bytes, stored_bytes};
+use super::state::{Byte, Row, Stage, located_bytes, stored_bytes};
 use super::{FIELDS, GROUP_SIZE, PARTITIONS, ROWS_MAX, TASKS, TIDY, World};
 use crate::support::{Entry, Name, Tag, decode_tag, encode_group, kind, publish, strings};
 use headrace_protocol::messages::Stripe;
 
+const READER: u64 = 98;
 const KEYS: [u64; 12] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11];
 
 impl World {
@@ -64,13 +64,17 @@ impl World {
 
     pub fn get(&mut self, partition: Name) {
         let (keys, fields) = (self.random_keys(), self.dice.maybe(60, |dice| dice.some(&FIELDS, 0, 3)));
-        let resolved = self.bench.ask(Resolve {
-            partition: partition.into(),
-            rows: Rows::by_key(keys.iter().collect()),
-            fields: fields.as_deref().map(|names| Fields { names: strings(names) }),
-            lenient: false,
-            keeps_cells: false,
-        });
+        let keeps_cells = self.dice.percent(40);
+        let (ticket, resolved) = self.bench.hold(
+            READER,
+            Resolve {
+                partition: partition.into(),
+                rows: Rows::by_key(keys.iter().collect()),
+                fields: fields.as_deref().map(|names| Fields { names: strings(names) }),
+                lenient: false,
+                keeps_cells,
+            },
+        );
         let expected = || {
             let rows = keys.iter().map(|key| self.row(self.find(partition, key)?));
             let rows: Vec<_> = rows.collect::<Option<_>>().ok_or(ErrorKind::NotFound)?;
@@ -82,7 +86,18 @@ impl World {
                 None => Ok(stored_bytes(&rows, &fields)),
             }
         };
-        assert_eq!(kind(resolved).map(|resolved| located_bytes(&resolved.columns)), expected());
+        let expected = expected();
+        assert_eq!(kind(resolved).map(|resolved| located_bytes(&resolved.columns)), expected);
+        if let (Ok(columns), true) = (expected, keeps_cells) {
+            self.readers.push((ticket, columns.into_iter().flat_map(|(_, cells)| cells.concat()).collect()));
+        }
+    }
+
+    pub fn end_read(&mut self) {
+        if !self.readers.is_empty() {
+            let (ticket, _) = self.readers.remove(self.dice.below(self.readers.len() as u64) as usize);
+            self.bench.release(ticket, false);
+        }
     }
 
     /// By key, by id or by group, and perhaps with a filter too.
@@ -114,7 +129,10 @@ impl World {
         self.store.rows.retain(|row| row.partition != partition);
         self.store.sealed.remove(partition);
         self.store.lifetimes.remove(partition);
+        self.store.writers.retain(|key, _| key.0 != partition);
         self.shares.retain(|share| share.wish.partition != partition);
+        let served = self.claims.iter_mut().filter(|it| it.wish.partition == partition && it.stage != Stage::Waiting);
+        served.for_each(|claim| claim.is_void = true);
         self.followers.iter_mut().for_each(|follower| follower.note_removal(partition));
     }
 
@@ -160,8 +178,7 @@ impl World {
     }
 
     pub fn replace_unit(&mut self) {
-        if self.dice.percent(40) && self.claims.iter().all(|claim| !matches!(claim.stage, super::state::Stage::Waiting))
-        {
+        if self.dice.percent(40) && self.claims.iter().all(|claim| !matches!(claim.stage, Stage::Waiting)) {
             self.bench.ledger.lose_unit(self.bench.unit);
             return self.bench.ledger.regain_unit(self.bench.unit);
         }
@@ -169,7 +186,7 @@ impl World {
         self.space.clear();
     }
 
-    /// The unit holds the bytes of the stored cells and of an open cut, and no others once that has ended.
+    /// The unit holds the bytes of the stored cells, of open reads and of an open cut, and no others.
     pub fn check_space(&mut self) {
         for (unit, orders) in self.bench.ledger.drain_orders() {
             self.space.retain(|(_, allocation, _)| !orders.abort.contains(allocation));
@@ -180,9 +197,10 @@ impl World {
         let cut = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.rows_of_open_cut());
         let rows = self.store.rows.iter().chain(cut.unwrap_or_default());
         let bytes = rows.flat_map(|row| row.cells.values().flatten().copied());
-        let needed: BTreeSet<_> = bytes.filter(|byte| byte.0 == self.bench.unit).collect();
+        let read = self.readers.iter().flat_map(|(_, bytes)| bytes).copied();
+        let needed: BTreeSet<_> = bytes.chain(read).filter(|byte| byte.0 == self.bench.unit).collect();
         assert!(self.space.is_superset(&needed), "space that is in use was freed");
-        assert!(cut.is_some() || self.space.len() == needed.len(), "space was not freed");
+        assert!(self.space.len() == needed.len(), "space was not freed");
     }
 
     pub fn check_listing(&mut self, partition: Name) -> Vec<(String, Tag)> {

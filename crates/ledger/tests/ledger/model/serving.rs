@@ -6,7 +6,8 @@ use headrace_protocol::messages::{Described, Taken};
 use headrace_protocol::{ErrorKind, RowId, Ticket};
 
 use super::batching::Draft;
-use super::state::{Claim, Progress, Replica, Share, Stage, located_bytes, stored_bytes};
+use super::rounds::{Progress, Replica, Share};
+use super::state::{Claim, Stage, located_bytes, stored_bytes};
 use super::{TASKS, World};
 use crate::support::{Name, Wish, decode_tag, kind};
 
@@ -58,17 +59,15 @@ impl World {
         is_full
     }
 
-    fn try_take(&mut self, claim @ Claim { ticket, wish, .. }: &Claim, is_its_turn: bool) -> bool {
+    fn try_take(&mut self, claim @ Claim { wish, .. }: &Claim, is_its_turn: bool) -> bool {
         let Draft { shares, is_full, is_determined } = self.draft(wish);
-        if !is_full && !self.is_final(wish) {
+        let is_held_up =
+            wish.seat.is_some() && !self.store.sealed.contains(wish.partition) && self.has_laggard(wish.topic());
+        if is_held_up || (!is_full && self.awaits_rows(wish, |row| self.is_doubtful(row, wish))) {
             return false;
         }
         if shares.iter().all(Vec::is_empty) {
-            let has_ended = !self.may_get_rows_back(wish);
-            if has_ended {
-                self.expect_refusal(*ticket, ErrorKind::Drained);
-            }
-            return has_ended;
+            return !self.awaits_rows(wish, |row| self.is_stranded(row, &wish.rule.fields)) && self.try_end(claim);
         }
         if !is_its_turn {
             return false;
@@ -84,10 +83,19 @@ impl World {
         if self.shares_of(wish.topic()).next().is_none() {
             self.claimants.retain(|&(partition, task, _)| (partition, task) != wish.topic());
         }
+        let round = self.bench.fresh_number();
         for (rank, rows) in (0..).zip(shares) {
             wish.check_batch(&self.groups_and_tokens(wish, &rows));
             let replicas = vec![Replica::default(); seat.replicas as usize];
-            self.shares.push(Share { wish: wish.clone(), rank, rows, replicas });
+            self.shares.push(Share {
+                wish: wish.clone(),
+                round,
+                rank,
+                rows,
+                replicas,
+                is_settled: false,
+                was_refused: false,
+            });
         }
         self.try_share(claim)
     }
@@ -99,26 +107,22 @@ impl World {
         let is_intact = |&id: &RowId| self.row(id).is_some_and(|row| self.has_fields(row, &wish.rule.fields));
         let intact: Vec<_> = self.shares[index].rows.iter().copied().filter(is_intact).collect();
         let share = &mut self.shares[index];
-        if intact != share.rows && share.any(|progress| progress != Progress::Open) {
-            self.finish_share(index, wish, Progress::Skipped);
+        let is_refused = intact != share.rows && share.was_seen();
+        share.was_refused = is_refused || (share.was_refused && share.was_seen());
+        self.begin_share(index, wish, *ticket);
+        if is_refused {
+            self.shares[index].replicas[seat.replica as usize].last_take = None;
+            self.finish_share(index, wish, ticket.connection);
             self.expect_refusal(*ticket, ErrorKind::NotFound);
         } else {
-            (share.rows, share.replicas[seat.replica as usize].progress) = (intact.clone(), Progress::Held(*ticket));
+            self.shares[index].rows.clone_from(&intact);
             self.expect_delivery(claim, Some(&intact));
         }
         true
     }
 
-    fn may_get_rows_back(&self, wish: &Wish) -> bool {
-        if wish.seat.is_none() {
-            return self.rows_of(wish.partition).any(|row| self.is_held(row, wish.task));
-        }
-        let mut shares = self.shares_of(wish.topic());
-        shares.any(|share| wish.terms.uses > Some(1) || matches!(share.progress_of(wish), Some(Progress::Held(_))))
-    }
-
     fn expect_delivery(&mut self, Claim { ticket, wish, .. }: &Claim, expected: Option<&Vec<RowId>>) -> Vec<RowId> {
-        let Some(Ok(Taken { rows: listed, columns })) = self.bench.reply(*ticket) else {
+        let Some(Ok(Taken { rows: listed, columns, .. })) = self.bench.reply(*ticket) else {
             panic!("{wish:?} was not served with {expected:?}");
         };
         assert!(expected.is_none_or(|ids| *ids == listed.ids), "{wish:?} got {:?}, not {expected:?}", listed.ids);

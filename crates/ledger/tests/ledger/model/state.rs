@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use headrace_protocol::messages::{LocatedColumn, Seat};
+use headrace_protocol::messages::LocatedColumn;
 use headrace_protocol::{ErrorKind, RowId, Ticket};
 
 use super::World;
+use super::rounds::Share;
 use crate::support::{Name, Tag, Wish};
 
 /// Unit, allocation and offset.
@@ -20,6 +21,8 @@ pub struct Store {
     pub sealed: BTreeSet<Name>,
     /// The tasks, and the time to live.
     pub lifetimes: BTreeMap<Name, (Vec<Name>, Option<u64>)>,
+    /// By partition, field and the task that has written it through a batch: the fields that this task takes.
+    pub writers: BTreeMap<(Name, Name, Name), Vec<Name>>,
 }
 
 #[derive(Clone, Default)]
@@ -49,37 +52,18 @@ pub struct Claim {
     pub is_fetch: bool,
     pub deadline_ms: Option<u64>,
     pub stage: Stage,
+    /// Its rows that another replica has had set aside.
+    pub set_aside: Vec<RowId>,
+    /// Its partition has been removed since it was served.
+    pub is_void: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
     Waiting,
     Leased(Vec<RowId>),
-    Revoked(ErrorKind),
-}
-
-pub struct Share {
-    /// Of the take that had it cut.
-    pub wish: Wish,
-    pub rank: u64,
-    pub rows: Vec<RowId>,
-    pub replicas: Vec<Replica>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Replica {
-    pub progress: Progress,
-    pub failures: u64,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Progress {
-    #[default]
-    Open,
-    Held(Ticket),
-    /// By a connection, unless that has gone.
-    Done(Option<u64>),
-    Skipped,
+    /// With what a change through it gives.
+    Ended(Vec<RowId>, Result<(), ErrorKind>),
 }
 
 impl Row {
@@ -92,7 +76,11 @@ impl Row {
     }
 
     pub fn tokens(&self, wish: &Wish) -> u64 {
-        if wish.counts_by_tag { self.tag["tokens"] as u64 } else { self.cells[wish.rule.fields[0]].len() as u64 }
+        if wish.counts_by_tag {
+            self.tag["tokens"] as u64
+        } else {
+            wish.rule.fields.iter().map(|&field| self.cells[field].len() as u64).max().unwrap()
+        }
     }
 }
 
@@ -103,22 +91,6 @@ impl Wish {
 
     pub fn ranks(&self) -> usize {
         self.seat.map_or(1, |seat| seat.ranks as usize)
-    }
-}
-
-impl Share {
-    pub fn attempts(&self) -> u64 {
-        self.replicas.iter().map(|replica| replica.failures).max().unwrap()
-    }
-
-    pub fn any(&self, test: impl Fn(Progress) -> bool) -> bool {
-        self.replicas.iter().any(|replica| test(replica.progress))
-    }
-
-    /// `None` if it is for another task or rank.
-    pub fn progress_of(&self, wish: &Wish) -> Option<Progress> {
-        let Seat { rank, replica, .. } = wish.seat?;
-        (self.wish.topic() == wish.topic() && self.rank == rank).then(|| self.replicas[replica as usize].progress)
     }
 }
 
@@ -147,7 +119,7 @@ impl World {
     pub fn is_held(&self, row: &Row, task: Name) -> bool {
         let mut plain = self.claims.iter().filter(|claim| claim.wish.task == task && claim.wish.seat.is_none());
         plain.any(|claim| matches!(&claim.stage, Stage::Leased(rows) if rows.contains(&row.id)))
-            || self.shares_of((row.partition, task)).any(|share| share.rows.contains(&row.id))
+            || self.shares_of((row.partition, task)).any(|share| !share.is_settled && share.rows.contains(&row.id))
     }
 
     pub fn change_marks(&mut self, ids: &[RowId], task: Name, change: impl Fn(&mut Mark)) {

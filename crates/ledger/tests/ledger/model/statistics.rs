@@ -3,7 +3,7 @@
 use super::{PARTITIONS, World};
 
 impl World {
-    pub fn check_statistics(&self) {
+    pub fn check_statistics(&mut self) {
         let statistics = self.bench.ledger.statistics();
         for partition in PARTITIONS {
             let told = statistics.partitions.iter().find(|it| it.name == partition).cloned().unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use headrace_ledger::Ledger;
+use headrace_ledger::{Allowance, Ledger};
 use headrace_protocol::messages::*;
 use headrace_protocol::{Error, Result, RowId, Ticket};
 
@@ -16,6 +16,8 @@ pub struct Bench {
     pub unit: u32,
     pub now_ms: u64,
     pub inbox: BTreeMap<Ticket, Reply>,
+    /// Of each take that was served.
+    pub leases: BTreeMap<Ticket, LeaseId>,
     last_number: u64,
 }
 
@@ -27,8 +29,20 @@ pub struct Saved {
 
 impl Bench {
     pub fn new() -> Self {
-        let mut ledger = Ledger::new(u64::MAX);
-        Self { unit: ledger.join_unit(), ledger, now_ms: 0, inbox: BTreeMap::new(), last_number: 0 }
+        Self::with_budget(u64::MAX)
+    }
+
+    /// For the controller's own memory.
+    pub fn with_budget(bytes: u64) -> Self {
+        let mut ledger = Ledger::new(u64::MAX, Allowance::Exactly(bytes));
+        Self {
+            unit: ledger.join_unit(),
+            ledger,
+            now_ms: 0,
+            inbox: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            last_number: 0,
+        }
     }
 
     /// For a request, an allocation, a connection or an issuer.
@@ -82,8 +96,8 @@ impl Bench {
         self.acknowledge(ticket).map(|()| ids)
     }
 
-    pub fn acknowledge(&mut self, Ticket { connection, request }: Ticket) -> Result<()> {
-        self.hold(connection, Acknowledge { request }).1.map(|Done {}| ())
+    pub fn acknowledge(&mut self, ticket: Ticket) -> Result<()> {
+        self.hold(ticket.connection, Acknowledge { lease: self.leases[&ticket] }).1.map(|Done {}| ())
     }
 
     pub fn release(&mut self, Ticket { connection, request }: Ticket, has_failed: bool) {
@@ -121,12 +135,19 @@ impl Bench {
         self.ask(ListSetAside { partition: partition.into(), task: task.into(), retry }).unwrap().ids
     }
 
-    /// The cut stays open until its ticket is released.
-    pub fn save(&mut self) -> Result<(Ticket, Saved)> {
-        let (ticket, made) = self.hold(DRIVER, Cut { with_cells: true });
+    /// The cut stays open until its ticket is released. The batches of the `finished` takes count as acknowledged.
+    pub fn save(&mut self, finished: &[Ticket]) -> Result<(Ticket, Saved)> {
+        let finished = finished.iter().map(|ticket| self.leases[ticket]).collect();
+        let (ticket, made) = self.hold(DRIVER, Cut { with_cells: true, finished });
         let CutMade { books, page_count } = made?;
         let pages = (0..page_count).map(|_| self.ask(TurnPage { cut: ticket.request }).unwrap()).collect();
         Ok((ticket, Saved { books, pages }))
+    }
+
+    pub fn load(&mut self, saved: Saved) {
+        let (stages, commit) = self.begin_load(saved);
+        stages.into_iter().for_each(|stage| _ = self.ask(stage).unwrap());
+        self.ask(commit).unwrap();
     }
 
     /// Begins a load, and returns the requests that make it up.
@@ -141,7 +162,13 @@ impl Bench {
     }
 
     fn collect_replies(&mut self) -> usize {
-        let replies = self.ledger.drain_replies().into_iter();
-        replies.map(|(ticket, reply)| assert!(self.inbox.insert(ticket, reply).is_none(), "answered twice")).count()
+        let replies = self.ledger.drain_replies();
+        for (ticket, reply) in &replies {
+            self.leases.extend(Taken::try_from(reply.clone()).ok().map(|taken| (*ticket, taken.lease)));
+        }
+        replies
+            .into_iter()
+            .map(|(ticket, reply)| assert!(self.inbox.insert(ticket, reply).is_none(), "answered twice"))
+            .count()
     }
 }

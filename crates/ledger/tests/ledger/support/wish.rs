@@ -23,11 +23,14 @@ pub struct Wish {
     pub rule: Rule,
     pub rows: Option<u64>,
     pub tokens_max: Option<u64>,
-    /// By the entry `tokens`, and not by the first field.
+    /// By the entry `tokens`, and not by the longest field.
     pub counts_by_tag: bool,
     pub seat: Option<Seat>,
     pub terms: Terms,
     pub timeout_ms: u64,
+    pub consumer: u64,
+    pub stream: u64,
+    pub is_prefetch: bool,
 }
 
 impl Rule {
@@ -75,7 +78,20 @@ impl Wish {
             uses: dice.maybe(30, |dice| dice.one_to(3)),
         };
         let (counts_by_tag, timeout_ms) = (rule.fields.is_empty() || dice.percent(40), dice.pick(&[0, 15, 60, 200]));
-        Self { partition, task, rule, rows, tokens_max, counts_by_tag, seat: None, terms, timeout_ms }
+        Self {
+            partition,
+            task,
+            rule,
+            rows,
+            tokens_max,
+            counts_by_tag,
+            seat: None,
+            terms,
+            timeout_ms,
+            consumer: 0,
+            stream: 0,
+            is_prefetch: false,
+        }
     }
 
     pub fn take(&self) -> Take {
@@ -93,6 +109,9 @@ impl Wish {
             token_tag: self.counts_by_tag.then(|| "tokens".into()),
             seat: self.seat,
             terms: self.terms,
+            consumer: self.consumer,
+            stream: self.stream,
+            is_prefetch: self.is_prefetch,
         }
     }
 

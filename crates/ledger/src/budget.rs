@@ -1,0 +1,95 @@
+//! The controller's own memory: keys, tags and whatever else it knows of rows.
+
+use std::collections::BTreeMap;
+
+use headrace_protocol::messages::{AwaitRoom, Done};
+use headrace_protocol::{Result, Ticket, error, size};
+
+use crate::Ledger;
+use crate::desk::Claim;
+
+/// The least that follows from the units' budgets.
+const DERIVED_BYTES_MIN: u64 = 64 << 20;
+/// Of the units' disk budgets, one part in this many counts.
+const DISK_SHARE: u64 = 100;
+/// New rows leave one part in this many, so that later stages can add their columns and get rows cleared.
+const SPARED_SHARE: u64 = 8;
+
+#[derive(Clone, Copy)]
+pub enum Allowance {
+    Exactly(u64),
+    /// As much as the units have, up to this.
+    LikeUnits {
+        most: u64,
+    },
+}
+
+pub struct Budget {
+    allowance: Allowance,
+    pub capacity: u64,
+    pub used: u64,
+    /// With the bytes that each waits for.
+    pub waiters: BTreeMap<Ticket, u64>,
+    /// No waiter is content with this much.
+    free_when_checked: u64,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        let (allowance, waiters) = (Allowance::Exactly(u64::MAX), BTreeMap::new());
+        Self { allowance, capacity: u64::MAX, used: 0, waiters, free_when_checked: 0 }
+    }
+}
+
+impl Budget {
+    pub fn new(allowance: Allowance) -> Self {
+        let mut budget = Self { allowance, ..Self::default() };
+        budget.follow_units(None);
+        budget
+    }
+
+    /// `budgets` are those of all units together, for memory and for disk.
+    pub fn follow_units(&mut self, budgets: Option<[u64; 2]>) {
+        self.capacity = match (self.allowance, budgets) {
+            (Allowance::Exactly(bytes) | Allowance::LikeUnits { most: bytes }, None)
+            | (Allowance::Exactly(bytes), _) => bytes,
+            (Allowance::LikeUnits { most }, Some([memory, disk])) => {
+                memory.saturating_add(disk / DISK_SHARE).max(DERIVED_BYTES_MIN).min(most)
+            }
+        };
+    }
+
+    pub fn check_growth(&self, growth: u64, adds_rows: bool) -> Result<()> {
+        let needed = growth.saturating_add(if adds_rows { self.capacity / SPARED_SHARE } else { 0 });
+        if growth == 0 || needed <= self.free() {
+            return Ok(());
+        }
+        let [growth, used, capacity] = [growth, self.used, self.capacity].map(size::display);
+        let refusal = error!(
+            StoreFull,
+            "no room in the controller for {growth} of keys, tags and bookkeeping: {used} of its {capacity} are in use; \
+             clear rows, put large values in fields and not in tags, or raise `controller_memory`"
+        );
+        Err(refusal.with_amount(if needed <= self.capacity { needed } else { 0 }))
+    }
+
+    fn free(&self) -> u64 {
+        self.capacity.saturating_sub(self.used)
+    }
+}
+
+impl Ledger {
+    pub(crate) fn await_room(&mut self, ticket: Ticket, request: &AwaitRoom) {
+        self.shared.desk.open(ticket, Claim::AwaitingRoom, Some(request.timeout_ms));
+        self.shared.budget.waiters.insert(ticket, request.bytes);
+        self.shared.budget.free_when_checked = 0;
+    }
+
+    pub(crate) fn announce_room(&mut self) {
+        let (budget, desk) = (&mut self.shared.budget, &mut self.shared.desk);
+        let free = budget.free();
+        if free > std::mem::replace(&mut budget.free_when_checked, free) {
+            budget.waiters.retain(|&ticket, bytes| (*bytes <= free).then(|| desk.answer(ticket, Done {})).is_none());
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Says why a waiter has not been served.
+
+use std::collections::HashSet;
+
+use headrace_protocol::{Error, Ticket, error};
+use roaring::RoaringTreemap;
+
+use super::queue::{Queue, Waiter, Want};
+use super::split::{LEAD_MAX, Split};
+use crate::Ledger;
+use crate::desk::Claim;
+use crate::partition::Partition;
+use crate::rows::{Table, show_group};
+
+/// Of fields, of groups and of tasks.
+const NAMES_SHOWN_MAX: usize = 8;
+
+impl Ledger {
+    pub(crate) fn explain_wait(&mut self, ticket: Ticket) -> Option<Error> {
+        let Some(Claim::Waiting { partition: name, task: task_name, serial }) = self.shared.desk.get(ticket) else {
+            return None;
+        };
+        let Partition { exists, table, tasks, .. } = self.partitions.get_mut(name)?;
+        let others = tasks.iter().filter(|(other, task)| *other != task_name && !task.marks.set_aside.is_empty());
+        let others = others.map(|(other, task)| format!("task {other:?} has set {} aside", task.marks.set_aside.len()));
+        let set_aside_by_others: Vec<_> = others.take(NAMES_SHOWN_MAX).collect();
+        let task = tasks.get_mut(task_name)?;
+        let laggard = task.split.as_ref().filter(|_| !table.is_sealed).and_then(Split::laggard);
+        let had = task.marks.summarize(task_name);
+        let unmarked = task.marks.unmarked(table.ids.clone());
+        let queue = task.queue_of(*serial)?;
+        let Waiter { want, timeout_ms, .. } = &queue.waiters[serial];
+        let (wanted, seconds) = (describe_want(want), *timeout_ms as f64 / 1000.0);
+        let is_with_sampler = matches!(want, Want::Fetch { is_scheduled: true, .. });
+        let ahead = if queue.rule.is_for_fetches { 0 } else { queue.waiters.range(..serial).count() as u64 };
+
+        let mut reasons = vec![match exists {
+            true => format!("{} of its {} rows are ready", queue.ready.len(), table.rows.len()),
+            false => "nothing has been put in it".into(),
+        }];
+        let counts = [
+            (had.acknowledged, "were consumed by the task"),
+            (had.leased, "are held by its consumers"),
+            (had.set_aside, "were set aside"),
+            (ahead, "earlier takes are ahead of this one"),
+        ];
+        reasons.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
+        reasons.extend(explain_rows(queue, unmarked, table));
+        reasons.extend(set_aside_by_others);
+        reasons.extend(
+            laggard.map(|(rank, replica)| format!("rank {rank} (replica {replica}) is {LEAD_MAX} batches behind")),
+        );
+        reasons.extend(table.crowded.as_ref().map(|_| "puts to it find no room".into()));
+        reasons.extend(is_with_sampler.then(|| "the sampler has not answered".into()));
+        reasons.extend(table.is_sealed.then(|| "it is sealed".into()));
+        let reasons = reasons.join("; ");
+        Some(error!(Deadline, "task {task_name:?} waited {seconds} s for {wanted} of partition {name:?}: {reasons}"))
+    }
+}
+
+fn describe_want(want: &Want) -> String {
+    let take = match want {
+        Want::Take(take) => take,
+        Want::Fetch { fetch, .. } => return format!("{} rows", fetch.row_count),
+    };
+    let amount =
+        take.tokens_max.map_or_else(|| format!("{} rows", take.row_count.unwrap_or(0)), |it| format!("{it} tokens"));
+    if take.ranks() > 1 { format!("{} times {amount}", take.ranks()) } else { amount }
+}
+
+fn explain_rows(queue: &mut Queue, unmarked: RoaringTreemap, table: &Table) -> Vec<String> {
+    let lacking = queue.rule.fields.iter().flat_map(|name| {
+        let (ready, lost) = table.fields.get(name).map_or((0, 0), |field| (field.ready.len(), field.lost_cells()));
+        let lacking = table.rows.len() as u64 - ready - lost;
+        let lost =
+            (lost > 0).then(|| format!("{lost} have lost field {name:?} to a storage failure (see `list_lost`)"));
+        (lacking > 0).then(|| format!("{lacking} lack field {name:?}")).into_iter().chain(lost)
+    });
+    let mut reasons: Vec<_> = lacking.take(NAMES_SHOWN_MAX).collect();
+    let Some(selection) = &mut queue.selection else { return reasons };
+
+    let (passed, mut incomplete) = selection.survey(table);
+    if queue.rule.group_size.is_some() {
+        let mut named: HashSet<_> = incomplete.iter().map(|(label, _)| label.clone()).collect();
+        let unready = (unmarked - &queue.ready).into_iter().map(|id| &table.rows[&id]);
+        let labels = unready.filter(|row| queue.rule.filter.passes(row.tag())).filter_map(|row| row.group.clone());
+        incomplete.extend(labels.filter(|label| named.insert(label.clone())).map(|label| (label, 0)));
+    }
+    let passed_over = queue.ready.len() - passed;
+    if passed_over > 0 {
+        reasons.push(match (queue.rule.filter.is_empty(), queue.rule.group_size) {
+            (true, _) => format!("{passed_over} have no group"),
+            (false, None) => format!("the filter passed over {passed_over}"),
+            (false, Some(_)) => format!("the filter passed over {passed_over}, counting those with no group"),
+        });
+    }
+    if let (Some(size), false) = (queue.rule.group_size, incomplete.is_empty()) {
+        let shown = incomplete.iter().take(NAMES_SHOWN_MAX);
+        let shown: Vec<_> =
+            shown.map(|(label, count)| format!("{} has {count} of {size}", show_group(label))).collect();
+        let groups = if incomplete.len() == 1 { "group is" } else { "groups are" };
+        reasons.push(format!("{} {groups} incomplete ({})", incomplete.len(), shown.join(", ")));
+    }
+    reasons
+}

@@ -1,0 +1,153 @@
+//! Every lease, and what became of it. One that has ended takes a bit or so, and can be asked about for ever.
+
+use std::collections::BTreeMap;
+
+use headrace_protocol::messages::{LeaseId, Seat, Take, Terms};
+use headrace_protocol::{Result, RowId, Ticket, ensure, error};
+use roaring::RoaringTreemap;
+
+/// A connection, and one of its consumers.
+pub type Holder = (u64, u64);
+
+/// Of a lease, and of each row in it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Held,
+    Acknowledged,
+    Released,
+    TimedOut {
+        lease_ms: u64,
+    },
+    Disconnected,
+    /// Another replica has used up the row's attempts.
+    SetAside,
+}
+
+pub struct Lease {
+    /// The request that took the rows.
+    pub ticket: Ticket,
+    pub holder: Holder,
+    pub partition: String,
+    pub task: String,
+    pub rows: Vec<RowId>,
+    states: Vec<State>,
+    /// The holder's seat and the share's round, if the batch was split.
+    pub share: Option<(Seat, u64)>,
+    pub terms: Terms,
+}
+
+#[derive(Default)]
+pub struct Leases {
+    run: u64,
+    last_number: u64,
+    /// Those up to this number are from before the last checkpoint was loaded.
+    last_outdated: u64,
+    open: BTreeMap<u64, Lease>,
+    /// By how they ended. Those that are in none of these were acknowledged, as nearly all are.
+    failed: BTreeMap<State, RoaringTreemap>,
+    /// The rows of acknowledged leases that had already left them in another way.
+    exceptions: BTreeMap<u64, Vec<(RowId, State)>>,
+}
+
+impl State {
+    fn check(self) -> Result<()> {
+        Err(match self {
+            Self::Held | Self::Acknowledged => return Ok(()),
+            Self::Released => {
+                error!(NotFound, "it was released, or its stream's loop has ended, so its rows were offered again")
+            }
+            Self::TimedOut { lease_ms } => error!(
+                Deadline,
+                "its lease of {} s has run out, and its rows were taken back",
+                lease_ms as f64 / 1000.0
+            ),
+            Self::Disconnected => {
+                error!(Unavailable, "its lease ended with its connection, and its rows were taken back")
+            }
+            Self::SetAside => error!(NotFound, "some of its rows were set aside when another replica failed on them"),
+        })
+    }
+}
+
+impl Lease {
+    pub fn new(ticket: Ticket, take: &Take, rows: Vec<RowId>, share: Option<(Seat, u64)>) -> Self {
+        let (partition, task, holder) = (take.partition.clone(), take.task.clone(), (ticket.connection, take.consumer));
+        Self { ticket, holder, partition, task, states: vec![State::Held; rows.len()], rows, share, terms: take.terms }
+    }
+
+    /// Ends its hold on some of its rows.
+    pub fn end_rows(&mut self, is_among: impl Fn(RowId) -> bool, outcome: State) {
+        let held = self.rows.iter().zip(&mut self.states).filter(|(_, state)| **state == State::Held);
+        held.filter(|(row, _)| is_among(**row)).for_each(|(_, state)| *state = outcome);
+    }
+
+    fn ended_rows(&self) -> impl Iterator<Item = (RowId, State)> {
+        self.rows.iter().copied().zip(self.states.iter().copied()).filter(|&(_, state)| state != State::Held)
+    }
+}
+
+impl Leases {
+    /// `run` tells this ledger's leases from any other's.
+    pub fn new(run: u64) -> Self {
+        Self { run, ..Self::default() }
+    }
+
+    /// The number that the next lease gets.
+    pub fn next_number(&self) -> u64 {
+        self.last_number + 1
+    }
+
+    pub fn grant(&mut self, lease: Lease) -> LeaseId {
+        self.last_number += 1;
+        self.open.insert(self.last_number, lease);
+        LeaseId { run: self.run, number: self.last_number }
+    }
+
+    pub fn get(&self, number: u64) -> Option<&Lease> {
+        self.open.get(&number)
+    }
+
+    pub fn get_mut(&mut self, number: u64) -> Option<&mut Lease> {
+        self.open.get_mut(&number)
+    }
+
+    pub fn end(&mut self, number: u64, outcome: State) -> Option<Lease> {
+        let lease = self.open.remove(&number)?;
+        if outcome == State::Acknowledged {
+            let ended: Vec<_> = lease.ended_rows().collect();
+            self.exceptions.extend((!ended.is_empty()).then_some((number, ended)));
+        } else {
+            self.failed.entry(outcome).or_default().insert(number);
+        }
+        Some(lease)
+    }
+
+    /// For when a checkpoint is loaded.
+    pub fn outdate_all(&mut self) {
+        *self = Self { last_number: self.last_number, last_outdated: self.last_number, ..Self::new(self.run) };
+    }
+
+    /// Fails unless the lease is open, or was acknowledged.
+    pub fn check(&self, LeaseId { run, number }: LeaseId) -> Result<()> {
+        ensure!(run == self.run, Unavailable, "its lease ended when the controller restarted");
+        if self.open.contains_key(&number) {
+            return Ok(());
+        }
+        ensure!((1..=self.last_number).contains(&number), InvalidInput, "there is no such lease");
+        ensure!(number > self.last_outdated, NotFound, "its lease ended when a checkpoint was loaded");
+        self.failed.iter().find(|(_, numbers)| numbers.contains(number)).map_or(Ok(()), |(outcome, _)| outcome.check())
+    }
+
+    /// Fails unless these rows may be changed through the lease.
+    pub fn check_change(&self, id: LeaseId, rows: &[RowId]) -> Result<()> {
+        self.check_rows(id, rows).map_err(|error| error.context("the batch can no longer be changed"))
+    }
+
+    fn check_rows(&self, id: LeaseId, rows: &[RowId]) -> Result<()> {
+        self.check(id)?;
+        let open = self.get(id.number).into_iter().flat_map(Lease::ended_rows);
+        let ended: BTreeMap<_, _> =
+            open.chain(self.exceptions.get(&id.number).into_iter().flatten().copied()).collect();
+        rows.iter().filter_map(|row| ended.get(row)).try_for_each(|state| state.check())
+    }
+}

@@ -1,0 +1,67 @@
+//! The controller's own memory.
+
+use headrace_protocol::ErrorKind;
+use headrace_protocol::messages::{AwaitRoom, Clear, Done, Publish, Retag, Rows};
+use headrace_protocol::tag::Token;
+
+use crate::support::*;
+
+const BUDGET: u64 = 40_000;
+const KEYS: [Name; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
+
+fn padding(bytes: u64) -> Vec<u8> {
+    encode(&[Token::Map(1), Token::Text("padding"), Token::Bytes(&vec![0; bytes as usize])])
+}
+
+fn used(bench: &mut Bench) -> u64 {
+    bench.ledger.statistics().used
+}
+
+#[test]
+fn it_is_never_exceeded_and_depends_only_on_what_is_stored() {
+    for_each_seed(40, |mut dice| {
+        let (mut bench, mut refusals) = (Bench::with_budget(BUDGET), 0);
+        for _ in 0..200 {
+            let (keys, before) = (dice.some(&KEYS, 1, 3), used(&mut bench));
+            let tags = keys.iter().map(|_| padding(dice.below(BUDGET / 3))).collect();
+            let (partition, rows) = (TRAIN.into(), Rows::by_key(keys.iter().collect()));
+            let outcome = match dice.below(6) {
+                0 => bench.ask(Clear { partition, rows: Some(rows), ..Clear::default() }).map(drop),
+                1 => bench.ask(Retag { partition, rows, tags }).map(drop),
+                _ => {
+                    let group = dice.maybe(50, |dice| dice.below(1000) as i64);
+                    let entries: Vec<_> = keyed(&keys).into_iter().map(|entry| Entry { group, ..entry }).collect();
+                    let publish =
+                        bench.place(Publish { tags, ..publish(TRAIN, &entries, &dice.some(&["x", "y"], 0, 2)) });
+                    bench.ask(publish).map(drop)
+                }
+            };
+            if let Err(refusal) = outcome {
+                assert_eq!((refusal.kind(), used(&mut bench)), (ErrorKind::StoreFull, before));
+                refusals += 1;
+            }
+            assert!(used(&mut bench) <= BUDGET);
+        }
+        let mut loaded = Bench::with_budget(BUDGET);
+        loaded.load(bench.save(&[]).unwrap().1);
+        assert_eq!(used(&mut loaded), used(&mut bench));
+        assert!(refusals > 0);
+    });
+}
+
+#[test]
+fn a_refused_put_is_told_when_there_is_room_and_stored_rows_still_get_their_columns() {
+    let mut bench = Bench::with_budget(BUDGET);
+    let put = |bench: &mut Bench, key| {
+        bench.ask(Publish { tags: [padding(5000)].into_iter().collect(), ..publish(TRAIN, &keyed(&[key]), &[]) })
+    };
+    let (key, refusal) = KEYS.into_iter().find_map(|key| Some((key, put(&mut bench, key).err()?))).unwrap();
+    bench.put(&keyed(&["a", "b"]), &["x"]);
+
+    let waiting = bench.send(1, AwaitRoom { bytes: refusal.awaited_room().unwrap(), timeout_ms: 100 });
+    assert!(bench.reply::<Done>(waiting).is_none());
+    let rows = Some(Rows::by_key(["a"].iter().collect()));
+    bench.ask(Clear { partition: TRAIN.into(), rows, ..Clear::default() }).unwrap();
+    assert!(bench.reply::<Done>(waiting).is_some());
+    put(&mut bench, key).unwrap();
+}

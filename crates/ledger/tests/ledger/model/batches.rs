@@ -1,0 +1,50 @@
+//! The steps that change rows through a batch, whatever has become of its lease.
+
+use headrace_protocol::messages::{Clear, Publish, Rows};
+use headrace_protocol::{ErrorKind, RowId};
+
+use super::state::{Claim, Stage};
+use super::{FIELDS, World};
+use crate::support::{Entry, kind, publish};
+
+impl World {
+    pub fn put_through_batch(&mut self) {
+        let Some((claim, ids, allowed)) = self.random_batch() else { return };
+        let (partition, task) = claim.wish.topic();
+        let (entry, field) = (Entry { length: self.dice.below(4), ..Entry::default() }, self.dice.pick(&FIELDS));
+        let (rows, lease) = (Rows::by_id(ids.clone(), 0), Some(self.bench.leases[&claim.ticket]));
+        let publish =
+            self.bench.place(Publish { rows, lease, ..publish(partition, &vec![entry; ids.len()], &[field]) });
+        let expected = allowed.and(ids.iter().try_for_each(|&id| self.row(id).map(drop).ok_or(ErrorKind::NotFound)));
+
+        let cells = self.occupy(&publish.columns, &publish.stripes);
+        assert_eq!(kind(self.bench.ask(publish.clone())).map(drop), expected, "{claim:?}");
+        self.bench.abandon(&publish.stripes);
+        if expected.is_ok() {
+            self.lay_out(&ids, cells);
+            if matches!(claim.stage, Stage::Leased(_)) && !ids.is_empty() {
+                self.store.writers.insert((partition, field, task), self.inputs[&(partition, task)].clone());
+            }
+        }
+    }
+
+    pub fn clear_through_batch(&mut self) {
+        let Some((claim, ids, allowed)) = self.random_batch() else { return };
+        let (rows, lease) = (Some(Rows::by_id(ids.clone(), 0)), Some(self.bench.leases[&claim.ticket]));
+        let clear = Clear { partition: claim.wish.partition.into(), rows, lease, ..Clear::default() };
+        assert_eq!(kind(self.bench.ask(clear)).map(drop), allowed, "{claim:?}");
+        self.store.rows.retain(|row| allowed.is_err() || !ids.contains(&row.id));
+    }
+
+    /// With its rows, and whether they may be changed through it.
+    fn random_batch(&mut self) -> Option<(Claim, Vec<RowId>, Result<(), ErrorKind>)> {
+        let claim = self.random_claim()?;
+        let (ids, outcome) = match claim.stage.clone() {
+            Stage::Waiting => return None,
+            Stage::Leased(ids) => (ids, Ok(())),
+            Stage::Ended(ids, outcome) => (ids, outcome),
+        };
+        let allowed = outcome.and(if claim.set_aside.is_empty() { Ok(()) } else { Err(ErrorKind::NotFound) });
+        Some((claim, ids, allowed))
+    }
+}
