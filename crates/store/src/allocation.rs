@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use headrace_protocol::Ticket;
@@ -12,10 +12,8 @@ pub struct Allocation {
     pub writer: Option<Ticket>,
     /// Its bytes are final.
     pub is_filled: bool,
-    /// The serial numbers of the pins on it.
-    pub pins: BTreeSet<u64>,
-    /// Extents that were given up, each with the last pin that may still be using it. Later pins do not delay them.
-    draining: VecDeque<(u64, Range<u64>)>,
+    /// How many pins are on any part of it.
+    pub pins: usize,
 }
 
 pub fn length_of(range: &Range<u64>) -> u64 {
@@ -24,15 +22,14 @@ pub fn length_of(range: &Range<u64>) -> u64 {
 
 impl Allocation {
     pub fn new(extents: Vec<Range<u64>>, writer: Ticket) -> Self {
-        let (parts, pins, draining) = Default::default();
         let length = extents.iter().map(length_of).sum();
-        let mut allocation = Self { length, parts, writer: Some(writer), is_filled: false, pins, draining };
+        let mut allocation = Self { length, parts: BTreeMap::new(), writer: Some(writer), is_filled: false, pins: 0 };
         allocation.place(0, extents);
         allocation
     }
 
-    pub fn has_no_memory(&self) -> bool {
-        self.parts.is_empty() && self.pins.is_empty()
+    pub fn is_unused(&self) -> bool {
+        self.parts.is_empty() && self.pins == 0
     }
 
     /// Counted from its start.
@@ -71,22 +68,16 @@ impl Allocation {
         self.last_part_in(range).is_some()
     }
 
-    /// Gives up the memory of whatever of `range` has any.
-    pub fn vacate(&mut self, range: &Range<u64>) {
+    /// Takes whatever of `range` is in memory out of it, and hands `vacated` the extents.
+    pub fn vacate(&mut self, range: &Range<u64>, mut vacated: impl FnMut(Range<u64>)) {
         while let Some((offset, extent)) = self.last_part_in(range) {
             let start = extent.start + range.start.saturating_sub(offset);
             let end = extent.start + (range.end - offset).min(length_of(&extent));
             self.parts.remove(&offset);
             let rests = [(offset, extent.start..start), (range.end, end..extent.end)];
             self.parts.extend(rests.into_iter().filter(|(_, rest)| !rest.is_empty()));
-            self.draining.push_back((self.pins.last().copied().unwrap_or(0), start..end));
+            vacated(start..end);
         }
-    }
-
-    /// An extent that was given up, and that no pin can be using any more.
-    pub fn pop_drained(&mut self) -> Option<Range<u64>> {
-        let is_drained = |(last_pin, _): &(u64, _)| self.pins.first().is_none_or(|oldest| oldest > last_pin);
-        self.draining.front().is_some_and(is_drained).then(|| self.draining.pop_front())?.map(|(_, extent)| extent)
     }
 
     fn last_part_in(&self, range: &Range<u64>) -> Option<(u64, Range<u64>)> {

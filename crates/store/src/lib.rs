@@ -7,6 +7,7 @@
 mod allocation;
 mod allocator;
 mod disk;
+mod pins;
 mod store;
 
 pub use disk::{

@@ -8,6 +8,7 @@ use headrace_protocol::{AllocationId, Error, Extents, Result, Slice, Slices, Tic
 use crate::allocation::{Allocation, length_of};
 use crate::allocator::Allocator;
 use crate::disk::{CellRuns, Disk, DiskSettings, STAGING_BYTES};
+use crate::pins::Pins;
 
 #[derive(Debug, PartialEq)]
 pub struct Reservation {
@@ -26,12 +27,14 @@ pub enum Located {
     Damaged(Damage),
 }
 
-/// Keeps the memory that allocations have now from being reused.
+/// Keeps the extents that are being copied from being reused, and their allocations from being forgotten.
 pub(crate) struct Pin {
     serial: u64,
     allocations: Vec<AllocationId>,
     /// Its own memory, for bytes from disk.
     pub staging: Vec<Range<u64>>,
+    /// The connection whose share that memory counts against.
+    pub staged_for: Option<u64>,
 }
 
 /// What a ticket holds.
@@ -60,6 +63,7 @@ pub struct Store {
     pub(crate) allocator: Allocator,
     pub(crate) allocations: HashMap<AllocationId, Allocation>,
     pub(crate) holdings: BTreeMap<Ticket, Holding>,
+    pins: Pins,
     pub(crate) disk: Option<Disk>,
     /// Those that wait for room, oldest first.
     writers: BTreeMap<u64, Writer>,
@@ -79,6 +83,7 @@ impl Store {
             allocator: Allocator::new(budget + disk.map_or(0, |_| STAGING_BYTES), block_bytes),
             allocations: HashMap::new(),
             holdings: BTreeMap::new(),
+            pins: Pins::default(),
             disk: disk.map(Disk::new),
             writers: BTreeMap::new(),
             waiting_bytes: 0,
@@ -168,7 +173,7 @@ impl Store {
             allocation.is_some_and(|allocation| allocation.locate(slice.range(), |extent| extents.push(extent)))
         };
         if slices.iter().all(is_in_memory) {
-            let pin = self.add_pin(slices.iter().map(|slice| slice.allocation).collect());
+            let pin = self.add_pin(slices.iter().map(|slice| slice.allocation).collect(), extents.clone());
             self.holdings.insert(ticket, Holding::Pin(pin));
             return Ok(Some(Located::Here(extents)));
         }
@@ -177,7 +182,7 @@ impl Store {
             None => Some(Located::Stale),
             Some((bytes, _)) if bytes > LOAD_BYTES_MAX => Some(Located::TooLarge),
             Some((_, disk)) => {
-                disk.readers.insert(serial, (ticket, slices));
+                disk.readers.add(ticket, serial, slices);
                 self.holdings.insert(ticket, Holding::Load { serial });
                 None
             }
@@ -189,7 +194,7 @@ impl Store {
         self.check_unused(ticket)?;
         let allocation = self.allocations.get(&id).filter(|it| it.writer.is_some() && !it.is_filled);
         let extents = allocation.map(all_extents).ok_or_else(|| error!(Unavailable, "the reservation has ended"))?;
-        let pin = self.add_pin(vec![id]);
+        let pin = self.add_pin(vec![id], extents.clone());
         self.holdings.insert(ticket, Holding::Pin(pin));
         Ok(extents)
     }
@@ -213,7 +218,7 @@ impl Store {
                 self.waiting_bytes -= self.writers.remove(&serial)?.length;
                 self.has_new_room |= self.disk.is_some();
             }
-            Holding::Load { serial } => _ = self.disk.as_mut()?.readers.remove(&serial),
+            Holding::Load { serial } => _ = self.disk.as_mut()?.readers.remove(ticket, serial),
         }
         None
     }
@@ -234,7 +239,7 @@ impl Store {
         let aborted = orders.abort.iter().map(|&allocation| Slice::new(allocation, 0..u64::MAX));
         for slice in aborted.chain(orders.free.iter()) {
             self.disk.iter_mut().for_each(|disk| disk.free(slice));
-            self.change(slice.allocation, |allocation| allocation.vacate(&slice.range()));
+            self.vacate(slice);
         }
         self.expect_reads(&orders.read_ahead);
     }
@@ -254,32 +259,60 @@ impl Store {
         self.allocator.used_bytes() - self.staged_bytes
     }
 
-    pub(crate) fn add_pin(&mut self, mut allocations: Vec<AllocationId>) -> Pin {
+    pub(crate) fn free_bytes(&self) -> u64 {
+        self.allocator.capacity() - self.allocator.used_bytes()
+    }
+
+    /// The extents must lie in the allocations.
+    pub(crate) fn add_pin(&mut self, mut allocations: Vec<AllocationId>, extents: Extents) -> Pin {
         let serial = self.serial();
         allocations.sort_unstable();
         allocations.dedup();
-        allocations.iter().for_each(|&id| self.change(id, |allocation| _ = allocation.pins.insert(serial)));
-        Pin { serial, allocations, staging: Vec::new() }
+        allocations.iter().for_each(|id| self.allocations.get_mut(id).expect("it was just located").pins += 1);
+        self.pins.add(serial, extents);
+        Pin { serial, allocations, staging: Vec::new(), staged_for: None }
     }
 
-    pub(crate) fn unpin(&mut self, Pin { serial, allocations, staging }: Pin) {
-        allocations.into_iter().for_each(|id| self.change(id, |allocation| _ = allocation.pins.remove(&serial)));
-        for extent in staging {
-            self.staged_bytes -= length_of(&extent);
+    pub(crate) fn unpin(&mut self, Pin { serial, allocations, staging, staged_for }: Pin) {
+        let staged_bytes = staging.iter().map(length_of).sum();
+        self.staged_bytes -= staged_bytes;
+        if let Some((disk, connection)) = self.disk.as_mut().zip(staged_for) {
+            disk.readers.note_released(connection, staged_bytes);
+        }
+        let mut free = |extent| {
             self.allocator.free(extent);
             self.has_new_room = true;
+        };
+        self.pins.remove(serial, &mut free);
+        staging.into_iter().for_each(free);
+        for id in allocations {
+            let allocation = self.allocations.get_mut(&id).expect("it is pinned");
+            allocation.pins -= 1;
+            if allocation.is_unused() {
+                self.forget_unless_spilled(id);
+            }
         }
     }
 
-    /// Changes an allocation, and takes back the space which that lets go of.
-    pub(crate) fn change(&mut self, id: AllocationId, change: impl FnOnce(&mut Allocation)) {
-        let Some(allocation) = self.allocations.get_mut(&id) else { return };
-        change(allocation);
-        while let Some(extent) = allocation.pop_drained() {
+    /// Gives up the memory of whatever of the slice has any. What a pin holds comes free when that ends.
+    pub(crate) fn vacate(&mut self, slice: Slice) {
+        let Some(allocation) = self.allocations.get_mut(&slice.allocation) else { return };
+        let is_pinned = allocation.pins > 0;
+        let mut free = |extent| {
             self.allocator.free(extent);
             self.has_new_room = true;
+        };
+        allocation.vacate(
+            &slice.range(),
+            |extent| if is_pinned { self.pins.give_up(extent, &mut free) } else { free(extent) },
+        );
+        if allocation.is_unused() {
+            self.forget_unless_spilled(slice.allocation);
         }
-        if allocation.has_no_memory() && !self.disk.as_ref().is_some_and(|disk| disk.holds_any_of(id)) {
+    }
+
+    fn forget_unless_spilled(&mut self, id: AllocationId) {
+        if !self.disk.as_ref().is_some_and(|disk| disk.holds_any_of(id)) {
             self.allocations.remove(&id);
             self.disk.iter_mut().for_each(|disk| disk.backlog.forget(id));
         }

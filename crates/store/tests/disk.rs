@@ -1,15 +1,17 @@
 //! Plays the disk's workers on a store, in any order, with an arena and files in which each byte says whose it is.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 
 use headrace_protocol::messages::{Damage, Orders};
-use headrace_protocol::{ErrorKind, Extents, Slice, Slices, Ticket};
+use headrace_protocol::{ErrorKind, Extents, RangeSet, Slice, Slices, Ticket};
 use headrace_store::{DISK_BLOCK_BYTES, DiskSettings, Job, Located, Reservation, SegmentId, Store};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 const BUDGET: u64 = 8000;
+const CONNECTIONS: u64 = 3;
 
 /// An allocation and an offset in it.
 type Byte = (u64, u64);
@@ -20,6 +22,7 @@ struct Unit {
     files: BTreeMap<SegmentId, BTreeMap<u64, Byte>>,
     jobs: Vec<Job>,
     cells: Vec<Slice>,
+    span_ends: BTreeSet<Byte>,
     /// With the lengths of their cells.
     writers: HashMap<Ticket, [u64; 2]>,
     readers: BTreeMap<Ticket, (Slice, Option<Extents>)>,
@@ -30,8 +33,8 @@ struct Unit {
 impl Unit {
     fn new(disk_budget: u64, eager_bytes: Option<u64>) -> Self {
         let store = Store::new(BUDGET, 512, Some(DiskSettings { folders: 2, budget: disk_budget, eager_bytes }));
-        let (arena, files, jobs, cells, writers, readers) = Default::default();
-        Self { store, arena, files, jobs, cells, writers, readers, last_request: 0, writes: 0 }
+        let (arena, files, jobs, cells, span_ends, writers, readers) = Default::default();
+        Self { store, arena, files, jobs, cells, span_ends, writers, readers, last_request: 0, writes: 0 }
     }
 
     fn ticket(&mut self) -> Ticket {
@@ -61,6 +64,7 @@ impl Unit {
 
     fn read(&mut self, cell: Slice) -> Ticket {
         let ticket = self.ticket();
+        let ticket = Ticket { connection: ticket.request % CONNECTIONS, ..ticket };
         self.readers.insert(ticket, (cell, None));
         self.store.pin(ticket, Slices::from_iter([cell])).unwrap().into_iter().for_each(|it| self.answer(ticket, it));
         ticket
@@ -86,6 +90,7 @@ impl Unit {
             Job::Spill(spill) => {
                 let bytes = spill.extents.iter().flatten().map(|byte| self.arena[&byte]);
                 self.files.entry(spill.place.segment).or_default().extend((spill.place.offset..).zip(bytes));
+                self.span_ends.extend(spill.spans.iter().map(|span| (span.allocation, span.range().end)));
                 let checksums = if fails { Err("it broke".into()) } else { Ok(vec![0; spill.spans.len()]) };
                 self.store.finish_spill(spill, checksums);
                 self.writes += 1;
@@ -121,6 +126,47 @@ impl Unit {
         }
         let usage = self.store.usage();
         assert!(usage.disk_used <= usage.disk_capacity);
+    }
+
+    /// Memory is in use only for live cells, readers and jobs. Asking where the cells are must change nothing.
+    fn check_memory(&mut self) {
+        let mut used = Vec::new();
+        for cell in self.cells.clone() {
+            self.find_in_memory(cell, &mut used);
+        }
+        used.extend(self.readers.values().flat_map(|(_, extents)| extents).flat_map(Extents::iter));
+        for job in &self.jobs {
+            match job {
+                Job::Spill(spill) => used.extend(spill.extents.iter()),
+                // It also holds what its reader wants from memory, which a job does not show.
+                Job::Load(_) => return,
+                Job::Cleanup(_) => {}
+            }
+        }
+        let mut union = RangeSet::default();
+        for extent in used {
+            union.subtract(&extent);
+            union.insert(extent);
+        }
+        assert_eq!(self.store.usage().used, union.runs().map(|run| run.end - run.start).sum::<u64>());
+    }
+
+    /// A cell goes to disk, and is read ahead, in spans that end anywhere.
+    fn find_in_memory(&mut self, cell: Slice, found: &mut Vec<Range<u64>>) {
+        let ends = self.span_ends.range((cell.allocation, cell.offset + 1)..(cell.allocation, cell.range().end));
+        let (ticket, mut start) = (Ticket { connection: CONNECTIONS, request: 0 }, cell.offset);
+        for end in ends.map(|&(_, end)| end).chain([cell.range().end]) {
+            let part = Slices::from_iter([Slice::new(cell.allocation, std::mem::replace(&mut start, end)..end)]);
+            if let Some(Located::Here(extents)) = self.store.pin(ticket, part).unwrap() {
+                found.extend(extents.iter());
+            }
+            self.store.release(ticket);
+        }
+    }
+
+    fn disconnect_all(&mut self) {
+        self.readers.clear();
+        (0..CONNECTIONS).for_each(|connection| _ = self.store.disconnect(connection));
     }
 
     fn work_until_idle(&mut self) {
@@ -163,8 +209,7 @@ fn what_was_read_ahead_needs_no_disk_and_yields_to_writers() {
     let [cold, warm] = [0, 1].map(|index| unit.read(unit.cells[index]));
     assert!(unit.readers[&cold].1.is_none() && unit.readers[&warm].1.is_some());
 
-    unit.readers.clear();
-    unit.store.disconnect(1);
+    unit.disconnect_all();
     unit.put([BUDGET - 1, 1]);
     assert!(unit.writers.is_empty());
 }
@@ -222,6 +267,25 @@ fn a_folder_that_hangs_leaves_workers_to_the_other() {
 }
 
 #[test]
+fn a_paused_reader_lets_the_rest_of_its_put_be_spilled() {
+    let mut unit = Unit::new(1 << 30, None);
+    unit.put([BUDGET - 10, 10]);
+    unit.read(unit.cells[1]);
+    unit.put([BUDGET - 11, 1]);
+    unit.work_until_idle();
+    assert!(unit.writers.is_empty());
+}
+
+#[test]
+fn a_write_that_hangs_holds_only_what_it_writes() {
+    let mut unit = Unit::new(1 << 30, Some(1000));
+    unit.put([1000, 500]);
+    assert!(unit.start_job(false));
+    unit.free(1);
+    assert_eq!(unit.store.usage().used, 1000);
+}
+
+#[test]
 fn a_reservation_has_to_tell_its_cells() {
     let refusal = Unit::new(1 << 30, None).store.reserve(Ticket { connection: 1, request: 1 }, 10, &[]).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
@@ -256,14 +320,14 @@ proptest! {
                 _ => unit.store.retry_failed_folders(),
             }
             unit.settle();
+            unit.check_memory();
         }
 
         unit.cells.clone().into_iter().for_each(|cell| _ = unit.read(cell));
         unit.work_until_idle();
         prop_assert!(unit.readers.values().all(|(_, extents)| extents.is_some()));
 
-        unit.readers.clear();
-        unit.store.disconnect(1);
+        unit.disconnect_all();
         (0..unit.cells.len()).for_each(|_| unit.free(0));
         unit.work_until_idle();
         let usage = unit.store.usage();

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use headrace_protocol::messages::Orders;
 use headrace_protocol::{ErrorKind, Extents, Slice, Slices, Ticket};
 use headrace_store::{Located, Store};
@@ -76,6 +78,37 @@ fn later_readers_do_not_delay_a_free() {
 }
 
 #[test]
+fn a_reader_holds_only_the_part_of_a_put_that_it_reads() {
+    let mut store = Store::new(CAPACITY, 16, None);
+    let (allocation, _) = put(&mut store, CAPACITY).unwrap();
+    pin(&mut store, ticket(1, 1), slices(allocation, 40, 10)).unwrap();
+    free(&mut store, slices(allocation, 0, CAPACITY));
+    assert!(put(&mut store, CAPACITY - 10).is_some());
+    assert!(put(&mut store, 1).is_none());
+}
+
+/// Work that grew with readers times cells would not end.
+#[test]
+fn many_readers_and_many_scattered_slices_are_held_exactly() {
+    const CELLS: u64 = 30_000;
+    let mut store = Store::new(3 * CELLS, 16, None);
+    let (allocation, _) = put(&mut store, 3 * CELLS).unwrap();
+    let scattered =
+        |first| (0..CELLS).map(move |turn| Slice { allocation, offset: turn * 7 % CELLS * 3 + first, length: 1 });
+    pin(&mut store, ticket(1, 0), scattered(0).collect()).unwrap();
+    for (request, (read, unread)) in (0..).zip(scattered(1).zip(scattered(2))) {
+        pin(&mut store, ticket(2, request), Slices::from_iter([read])).unwrap();
+        free(&mut store, Slices::from_iter([unread]));
+    }
+    free(&mut store, scattered(0).chain(scattered(1)).collect());
+    assert_eq!(store.usage().used, 2 * CELLS);
+    store.disconnect(2);
+    assert_eq!(store.usage().used, CELLS);
+    store.disconnect(1);
+    assert_eq!(store.usage().used, 0);
+}
+
+#[test]
 fn waiters_are_served_oldest_first_among_those_that_fit() {
     let mut store = Store::new(CAPACITY, 16, None);
     let (allocation, _) = put(&mut store, CAPACITY).unwrap();
@@ -94,11 +127,13 @@ proptest! {
 
     /// Each byte is written with its allocation and offset, so a reader can tell whose it is.
     #[test]
-    fn a_pinned_byte_is_never_another_cells(steps in prop::collection::vec((0..4, 1..20u64, any::<Index>()), 0..200)) {
+    fn exactly_the_live_and_the_pinned_bytes_are_kept(
+        steps in prop::collection::vec((0..4, 1..20u64, any::<Index>(), prop::collection::vec(any::<[Index; 3]>(), 0..4)), 0..200),
+    ) {
         let mut store = Store::new(CAPACITY, 16, None);
         let mut arena = [(0, 0); CAPACITY as usize];
         let (mut cells, mut freed, mut pins) = (Vec::<Slice>::new(), Vec::new(), Vec::new());
-        for (request, (action, length, index)) in (1..).zip(steps) {
+        for (request, (action, length, index, parts)) in (1..).zip(steps) {
             match action {
                 0 => if let Some((allocation, extents)) = put(&mut store, 2 * length) {
                     extents.iter().flatten().zip(0..).for_each(|(byte, offset)| arena[byte as usize] = (allocation, offset));
@@ -110,16 +145,25 @@ proptest! {
                     freed.push(cell);
                 }
                 2 if !cells.is_empty() => {
-                    let cell = *index.get(&cells);
-                    pins.push((request, cell, pin(&mut store, ticket(1, request), [cell].into_iter().collect()).unwrap()));
+                    let parts = parts.iter().map(|[cell, from, to]| {
+                        let cell = cell.get(&cells);
+                        let [from, to] = [from, to].map(|it| cell.offset + it.index(cell.length as usize + 1) as u64);
+                        Slice::new(cell.allocation, from.min(to)..from.max(to))
+                    });
+                    let wanted: Slices = parts.chain([*index.get(&cells)]).collect();
+                    pins.push((request, wanted.clone(), pin(&mut store, ticket(1, request), wanted).unwrap()));
                 }
                 3 if !pins.is_empty() => _ = store.release(ticket(1, pins.swap_remove(index.index(pins.len())).0)),
                 _ => {}
             }
-            for (_, cell, extents) in &pins {
+            let bytes_of = |slice: Slice| slice.range().map(move |offset| (slice.allocation, offset));
+            let mut kept = BTreeSet::from_iter(cells.iter().copied().flat_map(bytes_of));
+            for (_, wanted, extents) in &pins {
                 let read: Vec<_> = extents.iter().flatten().map(|byte| arena[byte as usize]).collect();
-                prop_assert_eq!(read, cell.range().map(|offset| (cell.allocation, offset)).collect::<Vec<_>>());
+                prop_assert_eq!(&read, &wanted.iter().flat_map(bytes_of).collect::<Vec<_>>());
+                kept.extend(read);
             }
+            prop_assert_eq!(store.usage().used, kept.len() as u64);
         }
         for cell in freed {
             prop_assert_eq!(pin(&mut store, ticket(2, 0), [cell].into_iter().collect()), None);

@@ -93,17 +93,28 @@ impl Store {
         self.loaded.push((ticket, located));
     }
 
+    pub(super) fn next_reader(&self) -> Option<(Ticket, u64, &Slices)> {
+        self.disk.as_ref()?.readers.next(self.free_bytes())
+    }
+
     pub(super) fn next_load(&mut self) -> Option<Load> {
         loop {
-            let (&serial, (ticket, slices)) = self.disk.as_ref()?.readers.first_key_value()?;
+            let (ticket, serial, slices) = self.next_reader()?;
             // More may have been spilled or freed while it waited.
-            let (ticket, refusal) = match self.bytes_to_load(slices) {
-                None => (*ticket, Located::Stale),
-                Some(bytes) if bytes > LOAD_BYTES_MAX => (*ticket, Located::TooLarge),
-                Some(bytes) if bytes > self.allocator.capacity() - self.allocator.used_bytes() => return None,
-                Some(_) => {
-                    let (ticket, slices) = self.disk_mut().readers.remove(&serial)?;
-                    let (reads, pin, extents) = self.stage(&slices);
+            let refusal = match self.bytes_to_load(slices) {
+                None => Located::Stale,
+                Some(bytes) if bytes > LOAD_BYTES_MAX => Located::TooLarge,
+                Some(bytes) if bytes > self.free_bytes() => {
+                    self.drop_read_ahead().then_some(())?;
+                    while bytes > self.free_bytes() && self.drop_read_ahead() {}
+                    continue;
+                }
+                Some(bytes) => {
+                    let readers = &mut self.disk_mut().readers;
+                    let slices = readers.remove(ticket, serial)?;
+                    readers.note_staged(ticket.connection, bytes);
+                    let (reads, mut pin, extents) = self.stage(&slices);
+                    pin.staged_for = Some(ticket.connection);
                     return Some(Load { reads, pin, reader: Some(Reader { ticket, serial, slices, extents }) });
                 }
             };
@@ -127,7 +138,7 @@ impl Store {
 
     /// Only one is under way at a time, so no span is brought back twice, and workers stay free for readers.
     pub(super) fn next_read_ahead(&mut self) -> Option<Load> {
-        if self.disk.as_ref()?.is_reading_ahead || !self.disk_mut().readers.is_empty() {
+        if self.disk.as_ref()?.is_reading_ahead || self.next_reader().is_some() {
             return None;
         }
         let (share, mut spans, mut bytes) = (self.budget / FREE_SHARE, Vec::new(), 0);
@@ -161,7 +172,7 @@ impl Store {
     pub(crate) fn drop_read_ahead(&mut self) -> bool {
         let Some(slice) = self.disk.as_mut().and_then(|disk| disk.read_ahead.pop_front()) else { return false };
         self.disk_mut().read_ahead_bytes -= slice.length;
-        self.change(slice.allocation, |allocation| allocation.vacate(&slice.range()));
+        self.vacate(slice);
         true
     }
 
@@ -180,21 +191,26 @@ impl Store {
     fn stage(&mut self, slices: &Slices) -> (Vec<SpanRead>, Pin, Extents) {
         let mut parts = Vec::new();
         slices.iter().for_each(|slice| _ = self.walk(slice, |part| parts.push(part)));
-        let mut pin = self.add_pin(slices.iter().map(|slice| slice.allocation).collect());
-        let (mut reads, mut all) = (Vec::new(), Extents::default());
+        let (mut reads, mut staging, mut in_memory, mut all) =
+            (Vec::new(), Vec::new(), Extents::default(), Extents::default());
         for part in parts {
             match part {
-                Part::InMemory(extent) => all.push(extent),
+                Part::InMemory(extent) => {
+                    in_memory.push(extent.clone());
+                    all.push(extent);
+                }
                 Part::OnDisk { slice, span, wanted } => {
                     let extents = self.allocator.allocate(length_of(&wanted)).expect("there is room");
                     self.staged_bytes += length_of(&wanted);
                     extents.iter().for_each(|extent| all.push(extent.clone()));
-                    pin.staging.extend(extents.iter().cloned());
+                    staging.extend(extents.iter().cloned());
                     let place = self.disk_mut().segments.place_of(span.position);
                     reads.push(SpanRead { slice, place, checksum: span.checksum, wanted, extents });
                 }
             }
         }
+        let mut pin = self.add_pin(slices.iter().map(|slice| slice.allocation).collect(), in_memory);
+        pin.staging = staging;
         (reads, pin, all)
     }
 

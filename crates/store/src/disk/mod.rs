@@ -5,15 +5,15 @@
 
 mod backlog;
 mod loading;
+mod readers;
 mod segments;
 mod spans;
 mod spilling;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use headrace_protocol::limits::LOAD_BYTES_MAX;
+use headrace_protocol::Slice;
 use headrace_protocol::messages::Usage;
-use headrace_protocol::{Slice, Slices, Ticket};
 pub use loading::{Load, SpanRead};
 pub use segments::{Cleanup, DISK_BLOCK_BYTES, Place, SegmentId};
 pub use spans::SPAN_BYTES_MAX;
@@ -21,12 +21,11 @@ pub use spilling::{BATCH_BYTES_MAX, Spill};
 
 use self::backlog::Backlog;
 pub use self::backlog::CellRuns;
+use self::readers::Readers;
+pub use self::readers::STAGING_BYTES;
 use self::segments::Segments;
 use self::spans::Spans;
 use crate::Store;
-
-/// Memory beyond the budget that writers never get, so that spilled cells can be read when memory and disk are full.
-pub const STAGING_BYTES: u64 = 8 * LOAD_BYTES_MAX;
 
 #[derive(Clone, Copy)]
 pub struct DiskSettings {
@@ -50,8 +49,8 @@ pub struct Disk {
     spans: Spans,
     /// Of the spills that are under way.
     spilling_bytes: u64,
-    /// Pins that wait for their bytes, oldest first.
-    pub readers: BTreeMap<u64, (Ticket, Slices)>,
+    /// Pins that wait for their bytes.
+    pub readers: Readers,
     /// What the controller last expected to be read.
     expected: VecDeque<Slice>,
     /// What was read ahead, oldest first. It is on disk too, so its memory can be had at once.
@@ -69,7 +68,7 @@ impl Disk {
             segments: Segments::new(folders, budget),
             spans: Spans::default(),
             spilling_bytes: 0,
-            readers: BTreeMap::new(),
+            readers: Readers::default(),
             expected: VecDeque::new(),
             read_ahead: VecDeque::new(),
             read_ahead_bytes: 0,
@@ -109,7 +108,10 @@ impl Store {
     /// If not, there is surely none.
     pub fn may_have_job(&self) -> bool {
         self.disk.as_ref().is_some_and(|disk| {
-            !disk.readers.is_empty() || !disk.expected.is_empty() || disk.segments.has_cleanup() || self.wants_spill()
+            self.next_reader().is_some()
+                || !disk.expected.is_empty()
+                || disk.segments.has_cleanup()
+                || self.wants_spill()
         })
     }
 

@@ -1,7 +1,8 @@
 //! Decides when to write what to disk.
 
-use headrace_protocol::{Extents, Slice};
+use headrace_protocol::{Extents, Slice, Slices};
 
+use super::STAGING_BYTES;
 use super::segments::Place;
 use super::spans::{SPAN_BYTES_MAX, Span};
 use crate::Store;
@@ -43,16 +44,15 @@ impl Store {
     pub fn finish_spill(&mut self, spill: Spill, checksums: Result<Vec<u32>, String>) -> bool {
         let Spill { place, spans, length, pin, .. } = spill;
         let disk = self.disk.as_mut().expect("only a store with a disk has jobs");
-        let mut position = place.position();
+        let (mut position, mut written) = (place.position(), Slices::default());
         for (index, slice) in spans.into_iter().enumerate() {
             let Slice { allocation: id, offset, length } = slice;
-            let allocation = self.allocations.get_mut(&id).expect("it is pinned");
-            match (allocation.locate(slice.range(), drop), &checksums) {
+            match (self.allocations[&id].locate(slice.range(), drop), &checksums) {
                 (true, Ok(checksums)) => {
                     let starts_cell = disk.backlog.cell_around(id, offset).start == offset;
                     let span = Span { position, checksum: checksums[index], length: length as u32, starts_cell };
                     disk.spans.insert(id, offset, span);
-                    allocation.vacate(&slice.range());
+                    written.push(slice);
                 }
                 (is_live, _) => {
                     disk.segments.free(position..position + length);
@@ -68,6 +68,7 @@ impl Store {
         }
         let is_news = disk.segments.note_write(place.segment, checksums.err());
         self.unpin(pin);
+        written.iter().for_each(|slice| self.vacate(slice));
         // If that was the last hope of the writer at the front, those behind it may now overtake.
         self.has_new_room = true;
         is_news
@@ -95,12 +96,14 @@ impl Store {
         }
         disk.spilling_bytes += length;
         let place = disk.segments.append(length);
-        let pin = self.add_pin(spans.iter().map(|slice| slice.allocation).collect());
+        let pin = self.add_pin(spans.iter().map(|slice| slice.allocation).collect(), extents.clone());
         Some(Spill { place, spans, extents, length, pin })
     }
 
     fn is_short_of_memory(&self) -> bool {
         let leaving = self.disk.as_ref().map_or(0, |disk| disk.spilling_bytes);
-        (self.stored_bytes() + self.waiting_bytes).saturating_sub(leaving) > self.budget - self.budget / FREE_SHARE
+        // What readers hold beyond the memory that is set aside for them is missing from the budget.
+        let taken = self.stored_bytes() + self.staged_bytes.saturating_sub(STAGING_BYTES);
+        (taken + self.waiting_bytes).saturating_sub(leaving) > self.budget - self.budget / FREE_SHARE
     }
 }
