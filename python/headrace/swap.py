@@ -1,5 +1,6 @@
 """Moves tensors and arrays to and from raw files at the speed of the drive, with the API of DeepSpeed's `async_io`."""
 
+import multiprocessing.util
 import os
 import weakref
 
@@ -11,6 +12,9 @@ from ._swap.buffers import Buffer
 from ._swap.transfers import Request, TransferError, Transfers
 
 __all__ = ["TransferError", "aio_handle", "aio_read", "aio_write"]
+
+_TIMEOUT_SECONDS = 60.0
+_Settings = tuple[int, int, bool, bool, int, float]
 
 
 class aio_handle:
@@ -25,6 +29,7 @@ class aio_handle:
         single_submit: One system call for each request.
         overlap_events: Replace each request as it ends, rather than send them in waves.
         intra_op_parallelism: How many threads share a transfer.
+        timeout: A call raises `DeadlineError` once the disk has made no progress for this many seconds.
     """
 
     def __init__(
@@ -34,15 +39,18 @@ class aio_handle:
         single_submit: bool = False,
         overlap_events: bool = False,
         intra_op_parallelism: int = 1,
+        timeout: float = _TIMEOUT_SECONDS,
     ) -> None:
         self._block_size = arguments.count("block_size", block_size)
         self._queue_depth = arguments.count("queue_depth", queue_depth)
         self._single_submit = arguments.switch("single_submit", single_submit)
         self._overlap_events = arguments.switch("overlap_events", overlap_events)
         self._threads = arguments.count("intra_op_parallelism", intra_op_parallelism)
+        self._timeout = timeout
+        self._at_child_exit: multiprocessing.util.Finalize[None] | None = None
         self._started = self._start()
 
-    def __reduce__(self) -> tuple[type["aio_handle"], tuple[int, int, bool, bool, int]]:
+    def __reduce__(self) -> tuple[type["aio_handle"], _Settings]:
         """A copy has the same settings, and nothing pending."""
         return type(self), self._settings()
 
@@ -58,12 +66,14 @@ class aio_handle:
             raise InvalidInputError("give `filename` or `fd`, not both")
         file = filename if fd is None else fd
         place = arguments.count("fd", file, bits=31) if isinstance(file, int) else arguments.path(file)
-        return self._run(Request(buffer, place, arguments.count("file_offset", file_offset), is_write=True), True)
+        request = Request(buffer, place, arguments.count("file_offset", file_offset), is_write=True)
+        return self._transfers().run(request, True)
 
     def wait(self) -> int:
         """Finishes the transfers since the last wait, and returns their number.
 
-        If any failed, raises the first `TransferError` once all have ended. An interrupt leaves them pending.
+        If any failed, raises the first `TransferError` once all have ended. An interrupt or a `DeadlineError` leaves
+        them pending.
         """
         return self._transfers().wait()
 
@@ -86,7 +96,7 @@ class aio_handle:
     ) -> int:
         """`async_pread` or `sync_pread`. With `validate`, the transfer fails unless a second read gives the same."""
         request = _request(buffer, filename, file_offset, validate, is_write=False)
-        return self._run(request, arguments.asynchronous(async_, keywords))
+        return self._transfers().run(request, arguments.asynchronous(async_, keywords))
 
     def pwrite(
         self,
@@ -99,25 +109,25 @@ class aio_handle:
     ) -> int:
         """`async_pwrite` or `sync_pwrite`. With `validate`, the transfer fails unless the bytes read back."""
         request = _request(buffer, filename, file_offset, validate, is_write=True)
-        return self._run(request, arguments.asynchronous(async_, keywords))
+        return self._transfers().run(request, arguments.asynchronous(async_, keywords))
 
     def read(self, buffer: Buffer, filename: Path, validate: bool, file_offset: int = 0) -> int:
         """Reads all of the file from the offset on, which must be the size of the buffer. Returns 0 when it is done."""
-        request = _request(buffer, filename, file_offset, validate, is_write=False)
-        transfers = self._transfers()
-        transfers.settle()
-        end = request.offset + buffers.size_of(buffer)
-        if os.path.isfile(request.place) and (size := os.path.getsize(request.place)) != end:
-            raise InvalidInputError(f"{request.place!r} has {size} bytes, not {end}; `sync_pread` reads a part")
-        transfers.run_apart(request)
+        self._transfers().run_apart(_request(buffer, filename, file_offset, validate, is_write=False))
         return 0
 
     def write(self, buffer: Buffer, filename: Path, validate: bool, file_offset: int | None = None) -> int:
         """Makes the buffer the whole file, or with an offset only that part of it. Returns 0 when it is done."""
-        request = _request(buffer, filename, 0 if file_offset is None else file_offset, validate, is_write=True)
-        self._transfers().run_apart(request)
-        if file_offset is None and os.path.getsize(request.place) > buffer.nbytes:
-            os.truncate(request.place, buffer.nbytes)
+        self._transfers().run_apart(
+            _request(
+                buffer,
+                filename,
+                0 if file_offset is None else file_offset,
+                validate,
+                is_write=True,
+                is_whole=file_offset is None,
+            )
+        )
         return 0
 
     def new_cpu_locked_tensor(self, num_elem: int, example_tenosr: Buffer) -> Buffer:
@@ -158,8 +168,15 @@ class aio_handle:
         """What DeepSpeed's callers pad to. Transfers need no alignment."""
         return 512 * self._threads
 
-    def _settings(self) -> tuple[int, int, bool, bool, int]:
-        return self._block_size, self._queue_depth, self._single_submit, self._overlap_events, self._threads
+    def _settings(self) -> _Settings:
+        return (
+            self._block_size,
+            self._queue_depth,
+            self._single_submit,
+            self._overlap_events,
+            self._threads,
+            self._timeout,
+        )
 
     def _start(self) -> Transfers:
         transfers = Transfers(_native.SwapQueue(*self._settings()))
@@ -169,14 +186,11 @@ class aio_handle:
 
     def _transfers(self) -> Transfers:
         if self._started.process != os.getpid():
-            self._started = self._start()
+            self._started, self._at_child_exit = self._start(), None
+        # A process of `multiprocessing` skips `atexit`. It runs these, but forgets those from before its start.
+        if not (self._at_child_exit and self._at_child_exit.still_active()):
+            self._at_child_exit = multiprocessing.util.Finalize(self, self._started.close, exitpriority=0)
         return self._started
-
-    def _run(self, request: Request, is_async: bool) -> int:
-        transfers = self._transfers()
-        with transfers.lock:
-            transfers.submit(request, is_async)
-            return 0 if is_async else transfers.wait()
 
 
 def aio_read(
@@ -187,9 +201,12 @@ def aio_read(
     single_submit: bool,
     overlap_events: bool,
     validate: bool,
+    timeout: float = _TIMEOUT_SECONDS,
 ) -> int:
     """`aio_handle.read`, on a handle of its own."""
-    return aio_handle(block_size, queue_depth, single_submit, overlap_events).read(buffer, filename, validate)
+    handle = aio_handle(block_size, queue_depth, single_submit, overlap_events, timeout=timeout)
+    handle._transfers().run_alone(_request(buffer, filename, 0, validate, is_write=False))
+    return 0
 
 
 def aio_write(
@@ -200,11 +217,16 @@ def aio_write(
     single_submit: bool,
     overlap_events: bool,
     validate: bool,
+    timeout: float = _TIMEOUT_SECONDS,
 ) -> int:
     """`aio_handle.write`, on a handle of its own."""
-    return aio_handle(block_size, queue_depth, single_submit, overlap_events).write(buffer, filename, validate)
+    handle = aio_handle(block_size, queue_depth, single_submit, overlap_events, timeout=timeout)
+    handle._transfers().run_alone(_request(buffer, filename, 0, validate, is_write=True, is_whole=True))
+    return 0
 
 
-def _request(buffer: Buffer, filename: Path, file_offset: int, validate: bool, *, is_write: bool) -> Request:
+def _request(
+    buffer: Buffer, filename: Path, file_offset: int, validate: bool, *, is_write: bool, is_whole: bool = False
+) -> Request:
     offset = arguments.count("file_offset", file_offset)
-    return Request(buffer, arguments.path(filename), offset, is_write, arguments.switch("validate", validate))
+    return Request(buffer, arguments.path(filename), offset, is_write, arguments.switch("validate", validate), is_whole)

@@ -3,7 +3,9 @@
 import errno
 import gc
 import mmap
+import multiprocessing
 import os
+import pickle
 import resource
 import signal
 import subprocess
@@ -57,8 +59,9 @@ def test_a_failed_write_raises_once_the_others_have_ended(handle, path):
 def mount_ext4(processes, tmp_path):
     """Makes a file system of 16 MiB, which ends with the one process that has it mounted."""
 
-    def mount(*options):
-        script = 'truncate -s 16M "$0.img" && mkdir "$0" && mkfs.ext4 -q "$0.img" && mount -o "$1" "$0.img" "$0"'
+    def mount(*options, room="32M"):
+        script = f'mkdir "$0.tmp" && mount -t tmpfs -o size={room} none "$0.tmp" && ln -s "$0.tmp/image" "$0.img" && '
+        script += 'truncate -s 16M "$0.img" && mkdir "$0" && mkfs.ext4 -q "$0.img" && mount -o "$1" "$0.img" "$0"'
         arguments = [str(tmp_path / "ext4"), ",".join(["loop", *options])]
         command = ["unshare", "-m", "sh", "-c", f"{script} && echo mounted && exec sleep 600", *arguments]
         holder = processes.start(*command, stderr=subprocess.DEVNULL)
@@ -76,6 +79,12 @@ def test_a_write_that_does_not_fit_leaves_the_room_that_there_was(handle, mount_
         handle.sync_pwrite(noise(32 << 20), path)
     assert (path.read_bytes(), path.stat().st_blocks * 512) == (data[:4096].tobytes(), 4096)
     assert handle.sync_pwrite(data, path.with_name("other")) == 1
+
+
+def test_a_write_that_the_device_fails_is_an_error(handle, mount_ext4):
+    # The image is sparse, and what holds it is smaller than it.
+    with pytest.raises(TransferError, match=r"No space left|Input/output error"):
+        handle.sync_pwrite(noise(8 << 20), mount_ext4(room="4M") / "swap")
 
 
 def test_a_file_system_that_only_accepts_the_flag_for_direct_io_is_reported(mount_ext4):
@@ -133,6 +142,33 @@ def test_an_exit_finishes_pending_writes(fallback, processes, path):
 
     assert processes.call(write_and_leave).wait() == 0
     assert path.read_bytes() == b"\7" * (2 << 20)
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_process_of_multiprocessing_finishes_pending_writes(processes, path, method):
+    def write_in_a_child():
+        handle = aio_handle(block_size=4096, queue_depth=1)
+        code = "import sys; sys.leaked = handle; handle.async_pwrite(data, path)"
+        names = {"handle": handle, "data": numpy.full(8 << 20, 7, numpy.uint8), "path": path}
+        process = multiprocessing.get_context(method).Process(target=exec, args=(code, names))
+        process.start()
+        process.join()
+        return process.exitcode
+
+    assert processes.call(write_in_a_child).hear() == 0
+    assert path.read_bytes().count(7) == 8 << 20
+
+
+def test_a_whole_read_does_not_return_what_a_failed_write_has_left(handle):
+    handle.async_pwrite(noise(10), "/dev/full")
+    with pytest.raises(TransferError, match="a pending transfer failed: No space left"):
+        handle.read(noise(10), "/dev/full", False)
+    with pytest.raises(TransferError, match="No space left"):
+        handle.wait()
+
+
+def test_a_handle_that_was_pickled_with_five_settings_opens():
+    assert pickle.loads(b"cheadrace.swap\naio_handle\n(I512\nI3\nI01\nI00\nI4\ntR.").get_queue_depth() == 3
 
 
 def test_offsets_past_32_bits_do_not_wrap(handle, path):

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use clap::value_parser;
-use headrace_disk::{Access, Settings};
+use headrace_disk::{Access, Progress, Settings};
 use headrace_protocol::{Result, error, size};
 use serde_json::json;
 
 use crate::rig::{Rig, Timing, WORKERS_MAX};
+use crate::watch::Watch;
 use crate::worker::Worker;
 
 #[derive(clap::Args)]
@@ -65,6 +66,8 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    pub watch: Watch,
 }
 
 fn mapped_folder(text: &str) -> Result<PathBuf> {
@@ -72,7 +75,7 @@ fn mapped_folder(text: &str) -> Result<PathBuf> {
     parts.map(|(folder, _)| folder.into()).ok_or_else(|| error!(InvalidInput, "write it like /nvme0:0"))
 }
 
-pub fn run(arguments: &Arguments) -> Result<String> {
+pub fn run(arguments: &Arguments, progress: &Progress) -> Result<String> {
     let settings = Settings {
         block_bytes: arguments.block_size as usize,
         queue_depth: arguments.queue_depth,
@@ -84,7 +87,7 @@ pub fn run(arguments: &Arguments) -> Result<String> {
         Some(folder) => &vec![folder.clone(); arguments.multi_process.into()],
         None => &arguments.folder_to_device_mapping,
     };
-    let mut rig = Rig::new(folders, arguments.io_size, arguments.unpinned, settings)?;
+    let mut rig = Rig::new(folders, arguments.io_size, arguments.unpinned, settings, progress)?;
     rig.warn_of_fallbacks();
     let timing = measure(&mut rig, arguments)?;
 

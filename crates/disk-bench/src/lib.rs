@@ -5,6 +5,7 @@ mod bench;
 mod grid;
 mod rig;
 mod tune;
+mod watch;
 mod worker;
 
 use std::io::{self, Write};
@@ -22,8 +23,8 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<()> {
         let report = match self {
-            Self::IoBench(arguments) => bench::run(&arguments),
-            Self::IoTune(arguments) => tune::run(&arguments),
+            Self::IoBench(arguments) => arguments.watch.run(move |progress| bench::run(&arguments, progress)),
+            Self::IoTune(arguments) => arguments.watch.run(move |progress| tune::run(&arguments, progress)),
         };
         match writeln!(io::stdout(), "{}", report?) {
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),

@@ -3,7 +3,7 @@ use std::sync::RwLock;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use headrace_disk::{Access, Engine, Settings};
+use headrace_disk::{Access, Engine, Progress, Settings};
 use headrace_memory::host;
 use headrace_protocol::{Error, ErrorKind, Result, ensure, error, size};
 
@@ -40,7 +40,13 @@ pub struct Rig {
 
 impl Rig {
     /// One worker for each folder.
-    pub fn new(folders: &[PathBuf], bytes_each: u64, is_unpinned: bool, settings: Settings) -> Result<Self> {
+    pub fn new(
+        folders: &[PathBuf],
+        bytes_each: u64,
+        is_unpinned: bool,
+        settings: Settings,
+        progress: &Progress,
+    ) -> Result<Self> {
         let count = folders.len();
         ensure!(count <= WORKERS_MAX, InvalidInput, "{count} workers are more than the limit of {WORKERS_MAX}");
         ensure!(bytes_each > 0, InvalidInput, "--io-size must be at least one byte");
@@ -54,7 +60,7 @@ impl Rig {
         );
         let mut rig = Self { workers: Vec::new(), engines: start_engines(count, settings)?, bytes_each };
         for (index, folder) in folders.iter().enumerate() {
-            let worker = Worker::new(index, folder, bytes_each as usize, is_unpinned);
+            let worker = Worker::new(index, folder, bytes_each as usize, is_unpinned, progress);
             rig.workers.push(worker.map_err(|cause| failure(folder, &cause))?);
         }
         Ok(rig)

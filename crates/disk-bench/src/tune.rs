@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use clap::value_parser;
-use headrace_disk::{Access, Settings};
+use headrace_disk::{Access, Progress, Settings};
 use headrace_protocol::{Result, size};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
 use crate::grid;
 use crate::rig::{Rig, Timing};
+use crate::watch::Watch;
 
 /// The best of many single measurements is mostly the luckiest, so the leaders are measured afresh, in turns.
 const FINALISTS_MAX: usize = 4;
@@ -41,6 +42,8 @@ pub struct Arguments {
     /// Print the configuration on one line, and no summary
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    pub watch: Watch,
 }
 
 struct Candidate {
@@ -76,9 +79,9 @@ impl Candidate {
     }
 }
 
-pub fn run(arguments: &Arguments) -> Result<String> {
+pub fn run(arguments: &Arguments, disk_progress: &Progress) -> Result<String> {
     let mut candidates = Vec::from_iter(grid::load(arguments.sweep_config.as_deref())?.into_iter().map(Candidate::new));
-    let mut rig = Rig::new(&arguments.nvme_dir, arguments.io_size, false, Settings::default())?;
+    let mut rig = Rig::new(&arguments.nvme_dir, arguments.io_size, false, Settings::default(), disk_progress)?;
     rig.warn_of_fallbacks();
     // The first write allocates the files, and is slower than any that follows.
     rig.round(Access::Write, &mut Timing::default())?;

@@ -2,10 +2,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use headrace_disk::{Access, AlignedBuffer, Engine, File, Read, Write};
+use headrace_disk::{Access, AlignedBuffer, Engine, File, Progress, Read, Write};
 
 /// Where in a page torch's allocator starts a large tensor.
 const UNPINNED_SKEW_BYTES: usize = 64;
+/// Work on the buffer counts as progress in steps of this size, so that a huge one is not taken for a stuck disk.
+const STEP_BYTES: usize = 16 << 20;
 
 /// One buffer, and the file that it goes to and comes from.
 pub struct Worker {
@@ -15,33 +17,47 @@ pub struct Worker {
     skew: usize,
     /// Stands for the contents, which no other worker or round has.
     seed: u64,
+    progress: Progress,
 }
 
 impl Worker {
-    pub fn new(index: usize, folder: &Path, bytes: usize, is_unpinned: bool) -> io::Result<Self> {
+    pub fn new(index: usize, folder: &Path, bytes: usize, is_unpinned: bool, progress: &Progress) -> io::Result<Self> {
         let skew = if is_unpinned { UNPINNED_SKEW_BYTES } else { 0 };
-        let (file, buffer) = (nameless_file(folder)?, AlignedBuffer::new(skew + bytes)?);
-        let mut worker = Self { folder: folder.to_owned(), file, buffer, skew, seed: (index as u64) << 32 };
+        let (file, buffer) = (nameless_file(folder, progress)?, AlignedBuffer::new(skew + bytes)?);
+        let mut worker = Self {
+            folder: folder.to_owned(),
+            file,
+            buffer,
+            skew,
+            seed: (index as u64) << 32,
+            progress: progress.clone(),
+        };
         worker.change_contents();
         Ok(worker)
     }
 
     pub fn change_file(&mut self) -> io::Result<()> {
-        self.file = nameless_file(&self.folder)?;
+        self.file = nameless_file(&self.folder, &self.progress)?;
         Ok(())
     }
 
     pub fn change_contents(&mut self) {
         self.seed += 1;
-        let (whole, rest) = self.buffer[self.skew..].as_chunks_mut();
         let mut words = words(self.seed);
-        whole.iter_mut().zip(&mut words).for_each(|(chunk, word)| *chunk = word);
-        rest.iter_mut().zip(words.flatten()).for_each(|(byte, value)| *byte = value);
+        for step in self.buffer[self.skew..].chunks_mut(STEP_BYTES) {
+            let (whole, rest) = step.as_chunks_mut();
+            whole.iter_mut().zip(&mut words).for_each(|(chunk, word)| *chunk = word);
+            rest.iter_mut().zip(words.by_ref().flatten()).for_each(|(byte, value)| *byte = value);
+            self.progress.note();
+        }
     }
 
     /// So that a read which does nothing cannot pass validation.
     pub fn erase_buffer(&mut self) {
-        self.buffer.fill(0);
+        for step in self.buffer.chunks_mut(STEP_BYTES) {
+            step.fill(0);
+            self.progress.note();
+        }
     }
 
     pub fn transfer(&mut self, engine: &mut Engine, access: Access) -> io::Result<Duration> {
@@ -58,7 +74,8 @@ impl Worker {
         if access == Access::Write {
             return self.file.verify(0, bytes);
         }
-        match bytes.chunks(8).zip(words(self.seed)).position(|(chunk, word)| chunk != &word[..chunk.len()]) {
+        let chunks = bytes.chunks(STEP_BYTES).inspect(|_| self.progress.note()).flat_map(|step| step.chunks(8));
+        match chunks.zip(words(self.seed)).position(|(chunk, word)| chunk != &word[..chunk.len()]) {
             Some(index) => {
                 Err(io::Error::new(io::ErrorKind::InvalidData, format!("validation failed near byte {}", index * 8)))
             }
@@ -68,11 +85,11 @@ impl Worker {
 }
 
 /// It is removed at once, so nothing is left however the process ends.
-fn nameless_file(folder: &Path) -> io::Result<File> {
+fn nameless_file(folder: &Path, progress: &Progress) -> io::Result<File> {
     // The temporary file's own error would name that file, and unescaped.
     std::fs::read_dir(folder)?;
     let named = tempfile::Builder::new().prefix(".headrace-io-").tempfile_in(folder).map_err(|cause| cause.kind())?;
-    File::open(named.path(), Access::Write)
+    Ok(File::open(named.path(), Access::Write)?.reporting_to(progress))
 }
 
 /// Bytes that a drive can neither compress nor deduplicate.

@@ -70,6 +70,7 @@ impl Engine {
     pub fn read(&mut self, reads: &mut [Read<'_>]) -> io::Result<()> {
         let mut plan = Plan::new(self.settings.block_bytes);
         for Read { file, offset, target } in reads {
+            file.progress.step()?;
             check_range(*offset, target.len())?;
             plan.add_read(Span { file, offset: *offset, memory: Memory::Target(target) });
         }
@@ -82,15 +83,19 @@ impl Engine {
         let mut plan = Plan::new(self.settings.block_bytes);
         let mut fragments = Vec::new();
         for &Write { file, offset, source } in writes {
+            file.progress.step()?;
             check_range(offset, source.len())?;
             let [head, middle, tail] = Span { file, offset, memory: Memory::Source(source) }.split_at_alignment();
             plan.add(middle);
             fragments.extend([head, tail]);
         }
         writing::extend_files(writes)?;
+        // That may have taken long.
+        writes.iter().try_for_each(|write| write.file.progress.step())?;
         self.run(plan)?;
         // Afterwards, since a cached page can be larger than the alignment and so overlap a direct write.
-        writing::write_fragments(fragments)
+        writing::write_fragments(fragments)?;
+        writing::write_back_buffered(writes)
     }
 
     fn run<'a>(&'a mut self, plan: Plan<'a>) -> io::Result<()> {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
-use crate::ALIGNMENT;
 use crate::fallbacks::{self, Fallbacks};
+use crate::{ALIGNMENT, Progress};
 
 const VERIFY_STEP_BYTES: usize = 1 << 20;
 
@@ -23,6 +23,7 @@ pub enum Access {
 pub struct File {
     fd: OwnedFd,
     direct_refusal: Option<String>,
+    pub(crate) progress: Progress,
 }
 
 impl File {
@@ -48,12 +49,17 @@ impl File {
             fs::fcntl_setfl(&fd, OFlags::empty())?;
             fallbacks::report_buffered(path, refusal);
         }
-        Ok(Self { fd, direct_refusal })
+        Ok(Self { fd, direct_refusal, progress: Progress::default() })
     }
 
     /// Opens for writing the file that `fd` writes to. The flags and the position of `fd` stay as they are.
     pub fn reopen_for_writing(fd: BorrowedFd<'_>) -> io::Result<Self> {
         Self::open(&path_for_writing(fd)?, Access::Write)
+    }
+
+    /// Has each request on this file noted in `progress` when it ends.
+    pub fn reporting_to(self, progress: &Progress) -> Self {
+        Self { progress: progress.clone(), ..self }
     }
 
     /// Why this file goes through the page cache, if it does.
@@ -65,6 +71,15 @@ impl File {
         Ok(fs::fstat(&self.fd)?.st_size as u64)
     }
 
+    /// Cuts off whatever lies past `length`.
+    pub fn shorten_to(&self, length: u64) -> io::Result<()> {
+        if self.length()? > length {
+            self.progress.step()?;
+            fs::ftruncate(&self.fd, length)?;
+        }
+        Ok(())
+    }
+
     /// Compares the file with `expected` through plain reads, which share no code with the engine. A difference is
     /// `InvalidData`.
     pub fn verify(&self, offset: u64, expected: &[u8]) -> io::Result<()> {
@@ -73,6 +88,7 @@ impl File {
         for (expected, start) in expected.chunks(VERIFY_STEP_BYTES).zip((offset..).step_by(VERIFY_STEP_BYTES)) {
             let found = &mut found[..expected.len()];
             twin.read_exact_at(found, start)?;
+            self.progress.step()?;
             if found != expected {
                 let place = start + found.iter().zip(expected).take_while(|(a, b)| a == b).count() as u64;
                 return Err(io::Error::new(io::ErrorKind::InvalidData, format!("validation failed at byte {place}")));

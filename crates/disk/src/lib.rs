@@ -7,8 +7,10 @@ mod buffer;
 mod engine;
 mod fallbacks;
 mod file;
+mod forks;
 mod operation;
 mod plan;
+mod progress;
 mod ring;
 mod settings;
 mod writing;
@@ -17,6 +19,7 @@ pub use buffer::AlignedBuffer;
 pub use engine::{Engine, Read, Write};
 pub use fallbacks::Fallbacks;
 pub use file::{Access, File};
+pub use progress::{Progress, Silence};
 pub use settings::Settings;
 
 /// A transfer whose address, offset and length are multiples of this goes to the device with no copy.

@@ -4,12 +4,16 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{FallocateFlags, fallocate, fstat, fstatfs};
+use rustix::fs::{FallocateFlags, fallocate, fdatasync, fstat, fstatfs};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::geteuid;
 
 use crate::plan::Span;
 use crate::{File, Write};
+
+/// Long calls are made in steps, so that their progress shows.
+const ALLOCATION_STEP_BYTES: u64 = 1 << 30;
+const WRITE_BACK_STEP_BYTES: u64 = 16 << 20;
 
 /// Gives each file its space and its new length. A full disk then shows before any byte changes, and ext4, which
 /// takes direct writes that extend a file one at a time, sees none.
@@ -55,11 +59,20 @@ fn check_room_on_ext4(file: &File, bytes: u64) -> io::Result<()> {
 }
 
 fn allocate(file: &File, flags: FallocateFlags, offset: u64, length: u64) -> io::Result<()> {
-    match retry_on_intr(|| fallocate(file, flags, offset, length)) {
-        Err(cause @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG | Errno::IO)) => Err(cause.into()),
-        // Not every file system can, and the writes do without.
-        _ => Ok(()),
+    for (offset, length) in steps(offset, length, ALLOCATION_STEP_BYTES) {
+        match retry_on_intr(|| fallocate(file, flags, offset, length)) {
+            Ok(()) => file.progress.note(),
+            Err(cause @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG | Errno::IO)) => return Err(cause.into()),
+            // Not every file system can, and the writes do without.
+            Err(_) => break,
+        }
     }
+    Ok(())
+}
+
+/// The offset and the length of each.
+fn steps(offset: u64, length: u64, step: u64) -> impl Iterator<Item = (u64, u64)> {
+    (0..length).step_by(step as usize).map(move |done| (offset + done, step.min(length - done)))
 }
 
 /// Writes the unaligned ends through the page cache. There the kernel merges them with their neighbours under its own
@@ -69,22 +82,39 @@ pub fn write_fragments(mut fragments: Vec<Span<'_>>) -> io::Result<()> {
     fragments.sort_by_key(|fragment| fragment.file.as_fd().as_raw_fd());
     for of_file in fragments.chunk_by(|a, b| std::ptr::eq(a.file, b.file)) {
         let twin = of_file[0].file.buffered_twin()?;
-        of_file.iter().try_for_each(|fragment| twin.write_all_at(fragment.bytes(), fragment.offset))?;
-        write_back(&twin)?;
+        for fragment in of_file {
+            fragment.file.progress.step()?;
+            twin.write_all_at(fragment.bytes(), fragment.offset)?;
+        }
+        write_back(&twin, 0, 0)?;
     }
     Ok(())
 }
 
-/// Waits for the device, so that its errors are seen as they are for a direct write.
-fn write_back(file: &std::fs::File) -> io::Result<()> {
+/// A write through the page cache succeeds before the device has seen it.
+pub fn write_back_buffered(writes: &[Write<'_>]) -> io::Result<()> {
+    for Write { file, offset, source } in writes.iter().filter(|write| write.file.direct_refusal().is_some()) {
+        for (offset, length) in steps(*offset, source.len() as u64, WRITE_BACK_STEP_BYTES) {
+            write_back(file, offset, length)?;
+            file.progress.step()?;
+        }
+    }
+    Ok(())
+}
+
+/// Waits for the device, so that its errors are seen as they are for a direct write. A length of 0 reaches to the end.
+fn write_back(file: impl AsFd, offset: u64, length: u64) -> io::Result<()> {
     let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
     // SAFETY: the call takes no pointers, and the descriptor is open.
-    if unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } == 0 {
+    if unsafe { libc::sync_file_range(file.as_fd().as_raw_fd(), offset as i64, length as i64, flags) } == 0 {
         return Ok(());
     }
-    // Some sandboxes lack the call.
-    match io::Error::last_os_error() {
-        cause if matches!(cause.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => file.sync_data(),
-        cause => Err(cause),
+    let cause = io::Error::last_os_error();
+    match cause.raw_os_error() {
+        // A character device has no cache.
+        Some(libc::ESPIPE) => Ok(()),
+        // Some sandboxes lack the call.
+        Some(libc::ENOSYS | libc::EPERM) => Ok(fdatasync(file)?),
+        _ => Err(cause),
     }
 }

@@ -1,5 +1,6 @@
 //! The native half of `headrace.swap`.
 
+mod errands;
 mod locked;
 mod queue;
 mod worker;

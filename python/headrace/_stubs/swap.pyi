@@ -14,9 +14,19 @@ class LockedPages:
 
 class SwapQueue:
     def __init__(
-        self, block_bytes: int, queue_depth: int, single_submit: bool, overlap: bool, threads: int
+        self, block_bytes: int, queue_depth: int, single_submit: bool, overlap: bool, threads: int, timeout: float
     ) -> None: ...
+    def size_of(self, path: str) -> int | None: ...
+    def abandon(self) -> None: ...
+    def is_stuck(self) -> bool: ...
     def submit(
-        self, token: object, memory: Memory, place: str | int, offset: int, is_write: bool, validate: bool
+        self,
+        token: object,
+        memory: Memory,
+        place: str | int,
+        offset: int,
+        is_write: bool,
+        validate: bool,
+        truncate: bool,
     ) -> tuple[int, str] | None: ...
     def wait(self, ended: deque[tuple[Any, tuple[int, str] | None]]) -> None: ...

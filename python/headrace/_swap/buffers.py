@@ -31,19 +31,21 @@ def source_of(buffer: Buffer, is_async: bool) -> Memory:
     return _memory(staged)
 
 
-def target_of(buffer: Buffer) -> tuple[Memory, Landing | None]:
+def target_of(buffer: Buffer, is_async: bool) -> tuple[Memory, Landing | None]:
     """Where to read to, and what is left to do afterwards."""
     is_tensor = _check(buffer)
     if not is_tensor and not buffer.flags.writeable:
         raise InvalidInputError("cannot read into a read-only array")
-    if _lies_in_order(buffer, is_tensor):
+    # Holding a storage does not stop `resize_` from freeing its bytes under the read.
+    may_move = is_async and is_tensor and buffer.untyped_storage().resizable() and not is_pinned(buffer)
+    if _lies_in_order(buffer, is_tensor) and not may_move:
         return _memory(buffer), None
     if any(size > 1 and stride == 0 for size, stride in zip(buffer.shape, _strides(buffer), strict=True)):
         raise InvalidInputError("cannot read into a buffer whose elements share memory")
     staged = _staging_for(buffer)
     # The caller may point its tensor at other memory before the wait, as ZeRO does with parameters.
     view = buffer.detach() if is_tensor else buffer.view()
-    return _memory(staged), lambda: _copy(staged, view, is_tensor)
+    return _memory(staged), lambda: _copy(staged, view, _check(view))
 
 
 def size_of(buffer: Buffer) -> int:

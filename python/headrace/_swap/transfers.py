@@ -4,11 +4,15 @@ import os
 import threading
 import warnings
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
-from .._errors import Error
+from .._errors import DeadlineError, Error, InvalidInputError
 from .._native import SwapQueue
 from . import buffers
+
+T = TypeVar("T")
 
 
 class TransferError(OSError, Error):
@@ -25,6 +29,8 @@ class Request:
     offset: int
     is_write: bool
     validate: bool = False
+    is_whole: bool = False
+    """Whether the file is to end where the buffer does."""
 
 
 class Transfers:
@@ -32,29 +38,100 @@ class Transfers:
         self.process = os.getpid()
         self._queue = queue
         # Held over a blocking call, so that no other thread's wait takes its outcome.
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
+        self._last_stall: DeadlineError | None = None
+        self._is_abandoned = False
         self._unlanded: deque[tuple[tuple[str | int, buffers.Landing | None], tuple[int, str] | None]] = deque()
         # One for each transfer that has ended since the last wait.
         self._outcomes: list[Exception | None] = []
 
-    def submit(self, request: Request, is_async: bool = False) -> None:
-        if request.is_write:
-            memory, landing = buffers.source_of(request.buffer, is_async), None
-        else:
-            memory, landing = buffers.target_of(request.buffer)
-        place = request.place
-        with self.lock:
-            failure = self._queue.submit(
-                (place, landing), memory, place, request.offset, request.is_write, request.validate
-            )
-        if failure:
-            raise TransferError(*failure, place)
+    def run(self, request: Request, is_async: bool) -> int:
+        def run() -> int:
+            self._submit(request, is_async)
+            return 0 if is_async else self._wait()
+
+        return self._in_turn(run)
 
     def wait(self) -> int:
         """The number of transfers since the last wait."""
-        with self.lock:
+        return self._in_turn(self._wait)
+
+    def run_apart(self, request: Request) -> None:
+        """Runs it after the pending transfers, whose outcomes are kept for the next wait."""
+
+        def run() -> Exception | None:
+            if not request.is_write:
+                self._check_whole_read(request)
+            self._submit(request, is_async=False)
             self.settle()
-            outcomes, self._outcomes = self._outcomes, []
+            return self._outcomes.pop()
+
+        if (error := self._in_turn(run)) is not None:
+            raise error
+
+    def settle(self) -> None:
+        """Finishes the pending transfers, and keeps their outcomes for the next wait. The caller has the lock."""
+        self._queue.wait(self._unlanded)
+        while self._unlanded:
+            # It is removed last, so that a landing which is interrupted is made again.
+            (place, landing), failure = self._unlanded[0]
+            self._outcomes.append(TransferError(*failure, place) if failure else _land(landing))
+            self._unlanded.popleft()
+
+    def run_alone(self, request: Request) -> None:
+        """For a handle of one call, on which nobody can wait again."""
+        try:
+            self.run_apart(request)
+        except DeadlineError:
+            self._abandon()
+            raise
+
+    def close(self) -> None:
+        """For a handle that is gone, so that no caller is left to raise to."""
+        if self._is_abandoned or self.process != os.getpid():
+            return
+        try:
+            if self._last_stall and self._queue.is_stuck():
+                raise DeadlineError(*self._last_stall.args)
+            self.wait()
+        except DeadlineError as error:
+            self._abandon()
+            warnings.warn(f"a swap handle gave up on its transfers: {error}", RuntimeWarning, stacklevel=1)
+        except Exception as error:
+            warnings.warn(f"a swap transfer that nobody waited for failed: {error}", RuntimeWarning, stacklevel=1)
+
+    def _abandon(self) -> None:
+        self._is_abandoned = True
+        self._queue.abandon()
+
+    def _in_turn(self, call: Callable[[], T]) -> T:
+        """Threads that are in line behind a stall share its error, or each would wait out the timeout in turn."""
+        known_stall = self._last_stall
+        with self._lock:
+            if self._last_stall and self._last_stall is not known_stall:
+                raise DeadlineError(*self._last_stall.args)
+            try:
+                return call()
+            except DeadlineError as error:
+                # Not the error itself, whose traceback would keep the handle alive.
+                self._last_stall = DeadlineError(*error.args)
+                raise
+
+    def _submit(self, request: Request, is_async: bool) -> None:
+        if request.is_write:
+            memory, landing = buffers.source_of(request.buffer, is_async), None
+        else:
+            memory, landing = buffers.target_of(request.buffer, is_async)
+        place = request.place
+        failure = self._queue.submit(
+            (place, landing), memory, place, request.offset, request.is_write, request.validate, request.is_whole
+        )
+        if failure:
+            raise TransferError(*failure, place)
+
+    def _wait(self) -> int:
+        self.settle()
+        outcomes, self._outcomes = self._outcomes, []
         errors = [error for error in outcomes if error is not None]
         if not errors:
             return len(outcomes)
@@ -63,33 +140,15 @@ class Transfers:
             first.strerror = f"{first.strerror} (the first of {len(errors)} failures among {len(outcomes)} transfers)"
         raise first
 
-    def run_apart(self, request: Request) -> None:
-        """Runs it after the pending transfers, whose outcomes are kept for the next wait."""
-        with self.lock:
-            self.submit(request)
-            self.settle()
-            error = self._outcomes.pop()
-        if error is not None:
-            raise error
-
-    def settle(self) -> None:
-        """Finishes the pending transfers, and keeps their outcomes for the next wait."""
-        with self.lock:
-            self._queue.wait(self._unlanded)
-            while self._unlanded:
-                # It is removed last, so that a landing which is interrupted is made again.
-                (place, landing), failure = self._unlanded[0]
-                self._outcomes.append(TransferError(*failure, place) if failure else _land(landing))
-                self._unlanded.popleft()
-
-    def close(self) -> None:
-        """For a handle that is gone, so that no caller is left to raise to."""
-        if self.process != os.getpid():
-            return
-        try:
-            self.wait()
-        except Exception as error:
-            warnings.warn(f"a swap transfer that nobody waited for failed: {error}", RuntimeWarning, stacklevel=1)
+    def _check_whole_read(self, request: Request) -> None:
+        self.settle()
+        for error in self._outcomes:
+            # What a failed write has left must not pass for the file's contents.
+            if isinstance(error, TransferError) and error.filename == request.place:
+                raise TransferError(error.errno, f"a pending transfer failed: {error.strerror}", request.place)
+        end, size = request.offset + buffers.size_of(request.buffer), self._queue.size_of(str(request.place))
+        if size not in (None, end):
+            raise InvalidInputError(f"{request.place!r} has {size} bytes, not {end}; `sync_pread` reads a part")
 
 
 def _land(landing: buffers.Landing | None) -> Exception | None:

@@ -1,18 +1,21 @@
 use std::collections::VecDeque;
+use std::fmt;
 use std::io;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use headrace_disk::{Access, Engine, File, Settings};
+use headrace_disk::{Access, Engine, File, Progress, Settings, Silence};
 use headrace_memory::fork::Uninherited;
 use headrace_protocol::error;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use rustix::io::Errno;
 
+use super::errands::Errands;
 use super::worker::{Transfer, Worker};
+use crate::arguments;
 use crate::errors::Fallible;
 use crate::memory::Memory;
 
@@ -21,10 +24,27 @@ const UNFINISHED_MAX: usize = 64;
 /// A wait looks for Ctrl-C this often.
 const WAIT_STEP: Duration = Duration::from_millis(50);
 
-#[derive(FromPyObject)]
+#[derive(Clone, FromPyObject)]
 enum Place {
     Descriptor(u32),
     Path(PathBuf),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Descriptor(number) => write!(formatter, "descriptor {number}"),
+            Self::Path(path) => write!(formatter, "{path:?}"),
+        }
+    }
+}
+
+/// A transfer whose outcome has not been taken.
+struct Loan {
+    _memory: Py<Memory>,
+    /// The caller's name for it.
+    token: Py<PyAny>,
+    place: Place,
 }
 
 /// An `errno` and a message.
@@ -34,8 +54,13 @@ type Failure = (i32, String);
 #[pyclass(frozen, module = "headrace._native")]
 pub struct SwapQueue {
     worker: Uninherited<Worker>,
-    /// The memory of each transfer whose outcome has not been taken, and the caller's name for it.
-    loans: Mutex<VecDeque<(Py<Memory>, Py<PyAny>)>>,
+    /// Taken out while in use, and not put back by a wait that fails, since the thread may be stuck.
+    errands: Uninherited<Mutex<Option<Errands>>>,
+    loans: Mutex<VecDeque<Loan>>,
+    progress: Progress,
+    /// That of the last wait that ran out of time.
+    silence: Mutex<Silence>,
+    timeout: Duration,
 }
 
 #[pymethods]
@@ -47,15 +72,34 @@ impl SwapQueue {
         single_submit: bool,
         overlap: bool,
         threads: usize,
+        timeout: &Bound<'_, PyAny>,
     ) -> Fallible<Self> {
+        let timeout = arguments::seconds("`timeout`", timeout)?;
+        if timeout.is_zero() {
+            return Err(error!(InvalidInput, "`timeout` must be more than 0 seconds").into());
+        }
         headrace_cli::log_to_stderr(false);
         let settings = Settings { block_bytes, queue_depth, threads, single_submit, overlap };
         let engine = Engine::new(settings).map_err(|cause| error!(InvalidInput, "{cause}"))?;
-        let worker = Worker::start(engine).map_err(|cause| error!(Unavailable, "cannot start a thread: {cause}"))?;
-        Ok(Self { worker: Uninherited::new(worker), loans: Mutex::default() })
+        let progress = Progress::default();
+        Ok(Self {
+            worker: Uninherited::new(Worker::start(engine, progress.clone()).map_err(no_thread)?),
+            errands: Uninherited::new(Mutex::default()),
+            loans: Mutex::default(),
+            silence: Mutex::new(Silence::new(&progress)),
+            progress,
+            timeout,
+        })
+    }
+
+    /// `None` unless the path names a regular file.
+    fn size_of(&self, py: Python<'_>, path: PathBuf) -> Fallible<Option<u64>> {
+        let place = Place::Path(path.clone());
+        self.run_errand(py, &place, move || path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()))
     }
 
     /// Opens the file and queues the transfer, or returns why the file cannot be opened.
+    #[expect(clippy::too_many_arguments, reason = "Python passes them one by one")]
     fn submit(
         &self,
         token: Bound<'_, PyAny>,
@@ -64,50 +108,111 @@ impl SwapQueue {
         offset: u64,
         is_write: bool,
         validate: bool,
-    ) -> PyResult<Option<Failure>> {
+        truncate: bool,
+    ) -> Fallible<Option<Failure>> {
         let py = token.py();
         let worker = self.wait_until_at_most(py, UNFINISHED_MAX - 1)?;
         let access = if is_write { Access::Write } else { Access::Read };
-        let file = match py.detach(|| open(&place, access)) {
-            Ok(file) => file,
+        let opened = place.clone();
+        let file = match self.run_errand(py, &place, move || open(&opened, access))? {
+            Ok(file) => file.reporting_to(&self.progress),
             Err(cause) => return Ok(Some(describe(&cause))),
         };
         let (address, length) = memory.get().span();
-        self.loans.lock().unwrap().push_back((memory, token.unbind()));
-        // SAFETY: the loan is kept until the outcome is taken, or until `drop` has waited for it. `Memory` is writable.
-        unsafe { worker.submit(Transfer { file, access, offset, address, length, validate }) };
+        self.loans.lock().unwrap().push_back(Loan { _memory: memory, token: token.unbind(), place });
+        // SAFETY: the loan is kept until the outcome is taken, or else `drop` hands it to the worker. `Memory` is writable.
+        unsafe { worker.submit(Transfer { file, access, offset, address, length, validate, truncate }) };
         Ok(None)
     }
 
     /// Waits for every transfer, and adds their tokens and failures to the deque `ended`, in order. They are not
     /// returned, since an interrupt can strike between a return and the use of its value.
-    fn wait(&self, ended: &Bound<'_, PyAny>) -> PyResult<()> {
+    fn wait(&self, ended: &Bound<'_, PyAny>) -> Fallible<()> {
         let outcomes = self.wait_until_at_most(ended.py(), 0)?.take_outcomes();
         // Dropped after the lock is, since a destructor can run any Python code.
         let loans = Vec::from_iter(self.loans.lock().unwrap().drain(..outcomes.len()));
         let failures = outcomes.iter().map(|outcome| outcome.as_ref().err().map(describe));
-        let pairs = Vec::from_iter(loans.iter().map(|(_, token)| token).zip(failures));
-        ended.call_method1("extend", (pairs,)).map(drop)
+        let pairs = Vec::from_iter(loans.iter().map(|loan| &loan.token).zip(failures));
+        Ok(ended.call_method1("extend", (pairs,)).map(drop)?)
+    }
+
+    /// Starts nothing further. What the kernel has been handed cannot be called back, so its memory is kept.
+    fn abandon(&self) {
+        self.progress.abandon();
+    }
+
+    /// Whether a wait has failed for lack of progress, and there has been none since.
+    fn is_stuck(&self) -> bool {
+        self.silence.lock().unwrap().after(Duration::ZERO) >= self.timeout
     }
 }
 
 impl SwapQueue {
-    fn wait_until_at_most(&self, py: Python<'_>, count: usize) -> PyResult<&Worker> {
-        let worker = self.worker.get().ok_or_else(|| PyRuntimeError::new_err("this queue is a parent process's"))?;
-        let mut is_reached = worker.wait_until_at_most(count, Duration::ZERO);
-        while !is_reached {
-            py.check_signals()?;
-            is_reached = py.detach(|| worker.wait_until_at_most(count, WAIT_STEP));
+    fn wait_until_at_most(&self, py: Python<'_>, count: usize) -> Fallible<&Worker> {
+        let worker = own(&self.worker)?;
+        if self.wait_for(py, |time| worker.wait_until_at_most(count, time).then_some(()))?.is_none() {
+            let (loans, ended) = (self.loans.lock().unwrap(), worker.ended_count());
+            // The last one may just have ended.
+            if let Some(Loan { place, .. }) = loans.get(ended) {
+                let (pending, stall) = (loans.len() - ended, self.describe_stall(place));
+                return Err(error!(Deadline, "{stall}. Transfers that still use their buffers: {pending}").into());
+            }
         }
         Ok(worker)
+    }
+
+    fn run_errand<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        place: &Place,
+        errand: impl FnOnce() -> T + Send + 'static,
+    ) -> Fallible<T> {
+        let slot = own(&self.errands)?;
+        let idle = slot.lock().unwrap().take();
+        let errands = idle.map_or_else(Errands::start, Ok).map_err(no_thread)?;
+        let result = self.wait_for(py, errands.send(errand))?;
+        let result = result.ok_or_else(|| error!(Deadline, "{}. It was not opened", self.describe_stall(place)))?;
+        *slot.lock().unwrap() = Some(errands);
+        Ok(result)
+    }
+
+    /// `attempt` waits up to the time that it is given. `None` once the disk has been silent for too long.
+    fn wait_for<T: Send>(&self, py: Python<'_>, attempt: impl Fn(Duration) -> Option<T> + Sync) -> PyResult<Option<T>> {
+        let (mut silence, mut result) = (Silence::new(&self.progress), attempt(Duration::ZERO));
+        while result.is_none() {
+            py.check_signals()?;
+            result = py.detach(|| attempt(WAIT_STEP));
+            if result.is_none() && silence.after(WAIT_STEP) >= self.timeout {
+                *self.silence.lock().unwrap() = silence;
+                break;
+            }
+        }
+        Ok(result)
+    }
+
+    fn describe_stall(&self, place: &Place) -> String {
+        let seconds = self.timeout.as_secs_f64();
+        format!("the disk has made no progress on {place} for {seconds} s; check it, or raise the handle's `timeout`")
     }
 }
 
 impl Drop for SwapQueue {
+    /// Loans are left only if the handle's last wait has failed or was interrupted.
     fn drop(&mut self) {
-        // The handle has already waited without the GIL, unless that was interrupted.
-        while self.worker.get().is_some_and(|worker| !worker.wait_until_at_most(0, WAIT_STEP)) {}
+        let loans = std::mem::take(self.loans.get_mut().unwrap());
+        if let Some(worker) = self.worker.get().filter(|_| !loans.is_empty()) {
+            self.abandon();
+            worker.keep_until_done(loans);
+        }
     }
+}
+
+fn own<T>(value: &Uninherited<T>) -> PyResult<&T> {
+    value.get().ok_or_else(|| PyRuntimeError::new_err("this queue is a parent process's"))
+}
+
+fn no_thread(cause: io::Error) -> headrace_protocol::Error {
+    error!(Unavailable, "cannot start a thread: {cause}")
 }
 
 fn open(place: &Place, access: Access) -> io::Result<File> {
