@@ -11,6 +11,7 @@ from headrace import _native
 from headrace._codec import containers, non_tensors, tensors
 from headrace._codec.decoding import decode_columns
 from headrace._codec.encoding import add_column
+from headrace._device.failures import raise_if_machine_failure
 
 
 def encode_batch(data: Any) -> _native.Columns:
@@ -83,6 +84,7 @@ def _cast_alike(field: str, rows: list[Any]) -> list[Any]:
         common = dtypes[0] if rows[0].dim() else torch.stack(rows).dtype
         cast = [row.to(common) for row in rows]
     except RuntimeError as error:
+        raise_if_machine_failure(error)
         raise refusal from error
     for before, after in zip(rows, cast, strict=True):
         # Python compares integers and floats exactly, which torch does not.

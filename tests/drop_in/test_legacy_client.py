@@ -8,7 +8,7 @@ import torch
 import transfer_queue as tq
 from support.batches import batch, fetch
 from support.equality import assert_identical
-from support.tensors import jagged, noise
+from support.tensors import forced, jagged, noise
 from transfer_queue.metadata import SampleMeta
 
 
@@ -50,3 +50,8 @@ def test_any_fetch_creates_the_partition_and_clear_removes_it(client):
     assert (fetch(client, 1), client.get_partition_list()) == ([], ["train"])
     asyncio.run(client.async_clear("train"))
     assert client.get_partition_list() == []
+
+
+def test_a_forced_ragged_axis_gives_the_rows_that_were_meant(client):
+    rows = noise(2, 4, 9)
+    assert_identical(client.get_data(client.put(batch(x=forced(rows)), partition_id="train"))["x"], rows)

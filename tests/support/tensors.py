@@ -36,6 +36,15 @@ def jagged(rows, axis=0):
     return _from_values(torch.cat(list(rows), dim=axis), [row.shape[axis] for row in rows], axis)
 
 
+def forced(rows):
+    """As verl leaves position ids. Torch joins rows of one shape on their first axis."""
+    import torch
+
+    nested = torch.nested.as_nested_tensor(list(rows), layout=torch.jagged)
+    nested._ragged_idx = 2
+    return nested
+
+
 def _from_values(values, lengths, axis):
     import torch
 

@@ -45,14 +45,20 @@ impl Failure {
     fn at(self, py: Python<'_>, place: impl Display, code: usize) -> Self {
         match self {
             Self::Headrace(error) => error.context(place).into(),
-            Self::Python(cause) if cause.is_instance_of::<PyException>(py) => {
+            Self::Python(cause) if cause.is_instance_of::<PyException>(py) && !is_machine_failure(py, &cause) => {
                 let wrapped = exception(py, code, format!("{place}: {cause}"));
                 wrapped.set_cause(py, Some(cause));
                 wrapped.into()
             }
-            interrupt => interrupt,
+            passed_on => passed_on,
         }
     }
+}
+
+/// Whether memory or a device failed, which is no fault of the value. Only Python knows torch's errors.
+fn is_machine_failure(py: Python<'_>, error: &PyErr) -> bool {
+    let ask = || py.import("headrace._device.failures")?.call_method1("is_machine_failure", (error.value(py),));
+    ask().and_then(|answer| answer.is_truthy()).unwrap_or(true)
 }
 
 impl From<Error> for Failure {

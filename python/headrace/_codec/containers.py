@@ -4,10 +4,12 @@ Their rows are pickled one by one, beside a description of the container, from w
 """
 
 import json
+import operator
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .._device.failures import raise_if_machine_failure
 from .._errors import InvalidInputError
 from . import arrays, non_tensors, tensors
 from .non_tensors import is_non_tensor
@@ -38,10 +40,36 @@ def entries(batch: Any) -> Iterable[tuple[str, Any]]:
         try:
             stacked[name] = batch.get(name, None)
         except RuntimeError as error:
+            # tensordict wraps torch's error.
+            raise_if_machine_failure(error.__cause__ or error.__context__ or error)
             raise InvalidInputError(f"entry {name!r} of a lazy stack cannot be stacked: {error}") from error
         if stacked[name] is None:
             raise InvalidInputError(f"only some parts of a lazy stack have entry {name!r}")
     return stacked.items()
+
+
+def relabel_jagged(batch: Any) -> Any:
+    """The `TensorDict` after `tensors.relabel` of its jagged entries. It is the same one if none has changed."""
+    if _is_lazy_stack(batch):
+        parts = [relabel_jagged(part) for part in batch.tensordicts]
+        is_same = all(map(operator.is_, parts, batch.tensordicts))
+        return batch if is_same else type(batch)(*parts, stack_dim=batch.stack_dim)
+    changed = {}
+    for name, entry in batch.items():
+        try:
+            if tensors.is_jagged(entry):
+                relabelled = tensors.relabel(entry)
+            else:
+                relabelled = relabel_jagged(entry) if is_tensordict(entry) and not is_non_tensor(entry) else entry
+        except ValueError as error:
+            raise InvalidInputError(f"field {name!r}: {error}") from None
+        if relabelled is not entry:
+            changed[name] = relabelled
+    if changed:
+        batch = batch.copy()
+        for name, entry in changed.items():
+            batch.set(name, entry)
+    return batch
 
 
 def _row_count(shape: Sequence[int]) -> int:
@@ -103,7 +131,7 @@ def _tensordict_rows(batch: Any, path: list[str], notes: Notes) -> list[Any]:
         notes[_note("names", path)] = list(batch.names)
     if _is_lazy_stack(batch) and batch.stack_dim == 0:
         # Its rows may differ in their entries and shapes.
-        return [row.detach() for row in batch.tensordicts]
+        return [relabel_jagged(row).detach() for row in batch.tensordicts]
     rows = [TensorDict({}, batch_size=row_size) for _ in range(count)]
     for name, column in entries(batch):
         if is_non_tensor(column):
@@ -156,7 +184,8 @@ def _join_sparse(rows: list[Any], layout: str, sparse_dimensions: int) -> Any:
     source = coordinates if sparse_dimensions == 2 else coordinates.to_dense()
     try:
         return source.to_sparse(layout=getattr(torch, layout))
-    except RuntimeError:  # its matrices must all have the same number of elements
+    except RuntimeError as error:  # its matrices must all have the same number of elements
+        raise_if_machine_failure(error)
         return rows
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import _native
+from .._device.failures import raise_if_machine_failure
 from .._errors import Error
 from . import arrays, containers, pickling, tensors
 
@@ -29,8 +30,7 @@ def decode_columns(
         except Error:
             raise
         except Exception as error:
-            if tensors.is_device_full(error):
-                raise
+            raise_if_machine_failure(error)
             raise Error(f"cannot rebuild field {column.field!r}: {type(error).__name__}: {error}") from error
     return decoded
 

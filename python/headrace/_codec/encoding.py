@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import _native
+from .._device.failures import raise_if_machine_failure
 from .._errors import Error, InvalidInputError
-from . import arrays, containers, non_tensors, pickling, tensors
+from . import arrays, containers, non_tensors, pickling, ragged, tensors
 
 # Kind, dtype, element size, shape, and the buffers that hold the bytes.
 Description = tuple[int, str, int, Sequence[int], list[Any]]
@@ -40,6 +41,7 @@ def add_column(encoded: _native.Columns, field: str, column: Any) -> None:
     try:
         _add(encoded, field, column)
     except Exception as error:
+        raise_if_machine_failure(error)
         cause = error.__cause__ if isinstance(error, Error) else error
         raise InvalidInputError(f"field {field[:1024]!r}: {error}") from cause
 
@@ -78,12 +80,13 @@ def _check_room(encoded: _native.Columns, shape: Sequence[int]) -> None:
 
 
 def _add_nested(encoded: _native.Columns, field: str, column: Any) -> None:
-    axis = tensors.ragged_axis(column)
-    if axis == 0 and (packed := tensors.describe_packed(column)):
-        encoded.add_jagged(field, *packed)
+    if not ragged.is_jagged(column):
+        return encoded.add_rows(field, _native.STRIDED, column.unbind(), _describe)
+    cut = ragged.find_cut(column)
+    if cut.axis == cut.ragged_axis == 0 and cut.lengths is None:
+        encoded.add_jagged(field, *tensors.describe_packed(column, cut.offsets))
     else:
-        layout = _native.STRIDED if axis is None else _native.JAGGED
-        encoded.add_rows(field, layout, tensors.nested_rows(column), _describe, axis)
+        encoded.add_rows(field, _native.JAGGED, tensors.cut_rows(column, cut), _describe, cut.ragged_axis)
 
 
 def _add_contained(encoded: _native.Columns, field: str, container: str, rows: Sequence[Any]) -> None:

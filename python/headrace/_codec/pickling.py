@@ -22,6 +22,7 @@ from typing import Any
 import cloudpickle
 
 from .. import _native
+from .._device.failures import raise_if_machine_failure
 from . import arrays, containers, tensors
 
 _PROTOCOL = 5
@@ -44,9 +45,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if arrays.is_plain(value):
             dtype, _, shape, memory = arrays.describe(value)
             return arrays.rebuild, (pickle.PickleBuffer(memory), dtype, shape)
-        if containers.is_tensordict(value) and value.device is not None and value.device.type != "cpu":
-            # Its entries come back on the host.
-            return value.copy().clear_device_().__reduce_ex__(_PROTOCOL)
+        if tensors.is_jagged(value):
+            return tensors.relabel(value).__reduce_ex__(_PROTOCOL)
+        if containers.is_tensordict(value):
+            if value.device is not None and value.device.type != "cpu":
+                # Its entries come back on the host.
+                return value.copy().clear_device_().__reduce_ex__(_PROTOCOL)
+            if value.is_consolidated() and any(map(tensors.is_jagged, value.values(True, True))):
+                # Its own pickle forgets their ragged axes. A copy is not consolidated.
+                return value.copy().__reduce_ex__(_PROTOCOL)
         if isinstance(value, type | FunctionType) and _is_named_in_main(value):
             return find_in_main, (_program(), value.__qualname__, _by_value(value))
         return super().reducer_override(value)
@@ -139,7 +146,8 @@ def _by_value(value: type | FunctionType) -> bytes | None:
         return _pickled_classes[value]
     try:
         pickled: bytes | None = _copy_from_main(value)
-    except Exception:  # it refers to something unpicklable; a reader with the same program needs no copy
+    except Exception as error:  # it refers to something unpicklable; a reader with the same program needs no copy
+        raise_if_machine_failure(error)
         pickled = None
     if isinstance(value, type):
         _pickled_classes[value] = pickled

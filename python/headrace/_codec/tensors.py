@@ -8,12 +8,13 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._device import to_host
+from .._device.failures import raise_if_machine_failure
 from .._device.staging import view_bytes
 from .._native import Column, Memory
+from . import ragged
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -81,15 +82,12 @@ def _dtype_name(dtype: object) -> str:
 
 def ragged_axis(nested: Any) -> int | None:
     """The axis of a row on which a jagged tensor is ragged. `None` for a strided nested tensor."""
-    index: int | None = getattr(nested, "_ragged_idx", None)
-    return None if index is None else index - 1
+    return ragged.find_cut(nested).ragged_axis if ragged.is_jagged(nested) else None
 
 
-def describe_packed(jagged: Any) -> tuple[str, int, Sequence[int], list[int], Memory] | None:
-    """As `describe`, with offsets, for a tensor that is ragged on its first axis. `None` if it has holes."""
-    if jagged._lengths is not None:
-        return None
-    values, offsets = jagged._values, jagged._offsets.tolist()
+def describe_packed(jagged: Any, offsets: list[int]) -> tuple[str, int, Sequence[int], list[int], Memory]:
+    """As `describe`, with offsets, for a tensor whose rows lie end to end on their first axis."""
+    values = jagged._values
     if offsets[0] != 0 or offsets[-1] != values.shape[0]:
         check_storage(values)
         values = values[offsets[0] : offsets[-1]]
@@ -98,13 +96,29 @@ def describe_packed(jagged: Any) -> tuple[str, int, Sequence[int], list[int], Me
 
 
 def nested_rows(nested: Any) -> Sequence["Tensor"]:
-    axis = ragged_axis(nested)
-    if axis is None:
-        return nested.unbind()  # type: ignore[no-any-return]
-    values, starts = nested._values, nested._offsets.tolist()
-    check_storage(values)
-    lengths = [end - start for start, end in pairwise(starts)] if nested._lengths is None else nested._lengths.tolist()
-    return [values.narrow(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+    return cut_rows(nested, ragged.find_cut(nested)) if ragged.is_jagged(nested) else nested.unbind()
+
+
+def cut_rows(jagged: Any, cut: ragged.Cut) -> list["Tensor"]:
+    check_storage(values := jagged._values)
+    return [values.narrow(cut.axis, start, length) for start, length in cut.spans()]
+
+
+def is_jagged(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor) and value.is_nested and ragged.is_jagged(value)
+
+
+def relabel(jagged: Any) -> Any:
+    """A tensor in which torch finds the rows that were meant. It is the same one if that holds already."""
+    from torch.nested._internal.nested_tensor import NestedTensor
+
+    cut = ragged.find_cut(jagged)
+    if cut.axis == jagged._ragged_idx - 1 and ragged.is_as_built(jagged):
+        return jagged
+    if cut.axis != cut.ragged_axis:
+        return pack(cut_rows(jagged, cut), axis=cut.ragged_axis)
+    return NestedTensor(jagged._values, jagged._offsets, lengths=jagged._lengths, _ragged_idx=cut.axis + 1)
 
 
 def rebuild(memory: Any, dtype: str, shape: Sequence[int]) -> "Tensor":
@@ -188,14 +202,8 @@ def strided(rows: list["Tensor"]) -> Any:
     try:
         return torch.nested.as_nested_tensor(rows, layout=torch.strided)
     except (RuntimeError, NotImplementedError) as error:  # not every dtype can be nested
-        if is_device_full(error):
-            raise
+        raise_if_machine_failure(error)
         return rows
-
-
-def is_device_full(error: Exception) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(error, torch.cuda.OutOfMemoryError)
 
 
 def pack(rows: list["Tensor"], *, prefer_dense: bool = False, axis: int = 0) -> Any:

@@ -12,14 +12,15 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from .._running import Blocking, Steps
-from .accelerator import Accelerator, find_device, is_on_device
+from .accelerator import Accelerator, find_device, is_on_device, kinds_off_default_stream
+from .failures import blame_device
 from .settings import Settings
 from .staging import Staging
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-__all__ = ["Staging", "is_on_device", "open_device", "to_host", "wait_for_producers"]
+__all__ = ["Staging", "is_on_device", "open_device", "to_host", "wait_for_current_streams", "wait_for_producers"]
 
 # For less, torch's own copy is quicker than setting up a staged one.
 _STAGED_BYTES_MIN = 256 << 10
@@ -56,17 +57,32 @@ def to_host(tensor: Tensor) -> Tensor:
     """A dense tensor's contiguous elements in host memory, once the work queued on the current stream is done."""
     is_staged = is_on_device(tensor) and tensor.nbytes >= _STAGED_BYTES_MIN
     staging = open_device(tensor.device) if is_staged else None
-    elements = _copyable(tensor)
-    copy = elements.cpu().contiguous() if staging is None else staging.download(elements.contiguous())
+    try:
+        elements = _copyable(tensor)
+        copy = elements.cpu().contiguous() if staging is None else staging.download(elements.contiguous())
+    except Exception as error:
+        if is_on_device(tensor):
+            blame_device(error)
+        raise
     return copy if copy.dtype is tensor.dtype else copy.view(tensor.dtype)
 
 
 def wait_for_producers(values: Iterable[Any]) -> Steps[None]:
     """Lets an event loop run while the kernels that compute these values do, which `to_host` would not."""
     for device in {value.device for value in values if is_on_device(value)}:
-        staging = open_device(device)
-        if staging is not None and not (event := staging.accelerator.current_stream().record_event()).query():
-            yield Blocking(functools.partial(staging.accelerator.wait_on_own_thread, event))
+        yield from _wait_for_stream(device)
+
+
+def wait_for_current_streams() -> Steps[None]:
+    """Before another thread, which is on the default stream, reads objects that may have tensors inside."""
+    for kind in kinds_off_default_stream():
+        yield from _wait_for_stream(kind)
+
+
+def _wait_for_stream(device: Any) -> Steps[None]:
+    staging = open_device(device)
+    if staging is not None and not (event := staging.accelerator.current_stream().record_event()).query():
+        yield Blocking(functools.partial(staging.accelerator.wait_on_own_thread, event))
 
 
 def _copyable(tensor: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InvalidInputError
+from .failures import raise_if_machine_failure
 
 if TYPE_CHECKING:
     import torch
@@ -32,6 +33,13 @@ def is_on_device(value: Any) -> bool:
     return is_tensor and not value.is_cpu and module_of(value.device.type) is not None
 
 
+def kinds_off_default_stream() -> list[str]:
+    """The kinds of device on which this thread has chosen a stream. It starts no driver."""
+    modules = {kind: module_of(kind) for kind in ("cuda", "xpu", "npu")}
+    started = {kind: module for kind, module in modules.items() if module is not None and module.is_initialized()}
+    return [kind for kind, module in started.items() if module.current_stream().stream_id != 0]
+
+
 def find_device(name: Any) -> torch.device | None:
     """With its index, which is the current device's if none is given. `None` for the CPU."""
     if name is None or (isinstance(name, str) and name == "cpu"):
@@ -42,6 +50,7 @@ def find_device(name: Any) -> torch.device | None:
         device = torch.device(name)
         return None if device.type == "cpu" else torch.device(device.type, _index_of(device))
     except (ImportError, RuntimeError, TypeError, ValueError, AssertionError) as error:
+        raise_if_machine_failure(error)
         raise InvalidInputError(f"cannot use device {name!r:.200}: {error}") from error
 
 

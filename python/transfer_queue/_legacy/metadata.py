@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy
 
+from headrace._device.failures import raise_if_machine_failure
+
 from .._batch_meta import BatchMeta
 from .._schema import Schema, describe_field, extract_field_schema, shapes_by_row
 from .samples import FieldMeta, ProductionStatus, SampleMeta
@@ -175,7 +177,8 @@ def _join_values(values: list[Any]) -> Any:
     if all(isinstance(value, torch.Tensor) for value in values):
         try:
             return torch.cat(values) if any(value.dim() for value in values) else torch.stack(values)
-        except RuntimeError:  # their shapes clash
+        except RuntimeError as error:  # their shapes clash
+            raise_if_machine_failure(error)
             return values
     if all(isinstance(value, (NonTensorData, NonTensorStack)) for value in values):
         return torch.stack(values)

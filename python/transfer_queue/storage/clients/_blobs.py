@@ -13,6 +13,7 @@ import numpy
 
 from headrace import Error, InvalidInputError, UnavailableError, _native
 from headrace._codec import pickling
+from headrace._device.failures import raise_if_machine_failure
 
 from ..._backends.background import in_thread
 from ..._backends.occupancy import Occupancy
@@ -199,6 +200,7 @@ def _encode(position: int, key: str, value: Any) -> Blob:
     try:
         kind, pieces = pickling.dump(value)
     except Exception as error:
+        raise_if_machine_failure(error)
         raise UnstorableValueError(f"the value {key!r} cannot be stored: {error}", position) from error
     return [*pieces, bytes([kind])]
 
@@ -208,6 +210,7 @@ def _decode(key: str, blob: Any) -> Any:
     try:
         return pickling.load_bundle(view[:-1]) if view[-1] == _native.BUNDLE else pickle.loads(view[:-1])
     except Exception as error:
+        raise_if_machine_failure(error)
         raise Error(f"cannot rebuild the value {key!r}: {type(error).__name__}: {error}") from error
 
 
