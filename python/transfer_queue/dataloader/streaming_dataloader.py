@@ -13,7 +13,8 @@ def _untouched(item: Any) -> Any:
 class StreamingDataLoader(DataLoader[Any]):
     """A loader that passes a `StreamingDataset`'s micro-batches through as they are.
 
-    `reset`, `step` and `get_buffer` act on the dataset in this process, not on the copies in workers.
+    It fetches in this process, whatever the arguments for workers say. A fetch consumes its rows, so those that a
+    worker had read ahead would be lost when a loop is left. Nor would `reset` and `step` reach a worker's dataset.
     """
 
     dataset: StreamingDataset
@@ -33,13 +34,8 @@ class StreamingDataLoader(DataLoader[Any]):
         super().__init__(
             dataset,
             batch_size=None,
-            num_workers=num_workers,
             collate_fn=collate_fn or _untouched,
             pin_memory=pin_memory,
-            worker_init_fn=worker_init_fn,
-            multiprocessing_context=multiprocessing_context,
-            prefetch_factor=prefetch_factor,
-            persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
         )
 

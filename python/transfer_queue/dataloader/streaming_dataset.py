@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 from tensordict import TensorDict
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, get_worker_info
 
+from headrace import DeadlineError
 from headrace._codec import tensors
+from headrace._codec.pickling import dumps
 
 from .._backends.relay import IS_GUEST
 from .._governor import number_from_environment
@@ -16,6 +18,7 @@ from ..metadata import BatchMeta
 
 # However fast rows arrive, an idle dataset asks no more often than this.
 _FETCH_PERIOD_MIN = 0.002
+_NO_ITEM = object()
 
 
 def default_fetch_batch_fn(
@@ -77,8 +80,11 @@ class StreamingDataset(IterableDataset[Any]):
     """Fetches batches for one data-parallel rank, and yields them as `(data, metadata)` micro-batches.
 
     `config` is what the creating `init` returned. The dataset makes its own client from it, so it works in loader
-    workers, with no Ray. Fetched batches stay in `buffer` until `step`.
+    workers, with no Ray; only a loader's first worker fetches. Fetched batches stay in `buffer` until `step`.
     """
+
+    # The rest of the batch that is being played, with which the next loop begins.
+    _unplayed: Iterator[Any] = iter(())
 
     def __init__(
         self,
@@ -115,30 +121,41 @@ class StreamingDataset(IterableDataset[Any]):
         self._tq_client: TransferQueueClient | None = None
 
     def __iter__(self) -> Iterator[Any]:
+        # Copies in several workers would ask for the same batch indexes. Nor can they share the batches out: a loader
+        # takes from its workers in turn, so one that waits for rows would hold back those that the others have.
+        if (worker := get_worker_info()) is not None and worker.id > 0:
+            return
         client = self._tq_client = self._tq_client or self._create_client()
         version = None
         while True:
-            if self.batch_index < len(self.buffer):
+            if (item := next(self._unplayed, _NO_ITEM)) is not _NO_ITEM:
+                yield item
+            elif self.batch_index < len(self.buffer):
                 data, meta = self.buffer[self.batch_index]
+                self._unplayed = iter(self.process_batch_fn(data, meta, micro_batch_size=self.micro_batch_size))
                 self.batch_index += 1
-                yield from self.process_batch_fn(data, meta, micro_batch_size=self.micro_batch_size)
             elif self.should_check_consumption_status and client.check_consumption_status(
                 self.task_name, self.partition_id
             ):
-                return
+                if not self._fetch_kept(client):
+                    return
             elif not self._fetch(client):
                 version = self._wait_for_change(client, version)
 
     def reset(self) -> None:
         """Play the buffered batches again."""
-        self.batch_index = 0
+        self.batch_index, self._unplayed = 0, iter(())
 
     def step(self, partition_id: str) -> None:
         """Drop the buffered batches, and go on to another partition."""
-        self.buffer, self.batch_index, self.partition_id = [], 0, partition_id
+        self.buffer, self.partition_id = [], partition_id
+        self.reset()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_tq_client": None}
+        # A generator cannot be pickled.
+        unplayed = list(self._unplayed)
+        self._unplayed = iter(unplayed)
+        return {**vars(self), "_tq_client": None, "_unplayed": iter(unplayed)}
 
     def _create_client(self) -> TransferQueueClient:
         client = TransferQueueClient(f"StreamingDataset_{os.getpid()}", self.config["controller"]["zmq_info"])
@@ -161,6 +178,24 @@ class StreamingDataset(IterableDataset[Any]):
         if data is not None:
             self.buffer.append((data, meta))
         return data is not None
+
+    def _fetch_kept(self, client: TransferQueueClient) -> bool:
+        """Rows count as consumed once any process of the rank has them, and the sampler keeps them for the others."""
+        # A user's function may wait for rows, or for other processes, so it is not called once all are consumed.
+        if self.fetch_batch_fn is not default_fetch_batch_fn:
+            return False
+        if self.config["controller"].get("polling_mode"):
+            return self._fetch(client)
+        operations, partition = client._operations, self.partition_id
+        config = {**self.sampling_config, "batch_index": self.batch_index, "partition_id": partition}
+        wanted = partition, self.task_name, self.data_fields, self.batch_size
+        try:
+            described = operations.sampling.fetch(*wanted, 0, operations.hints(config), dumps(config), False).wait()
+        except DeadlineError:
+            return False
+        if meta := operations.issue(partition, described):
+            self.buffer.append((client.get_data(meta), meta))
+        return bool(meta)
 
     def _wait_for_change(self, client: TransferQueueClient, version: int | None) -> int:
         """The wait is bounded, since a custom `fetch_batch_fn` may depend on more than the partition."""
