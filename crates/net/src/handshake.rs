@@ -1,22 +1,55 @@
 //! Both sides of opening a connection: choosing the transport, and proving to each other who they are.
 //!
-//! On a Unix socket the kernel vouches that the peer is the same user. On TCP each side signs the other's nonce.
+//! Each side signs both nonces with the token. Only on a Unix socket, and between processes of
+//! [one principal](crate::principal), does a badge do instead.
 
 use std::net::SocketAddr;
 
 use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
 use headrace_protocol::messages::{Challenge, Hello, Proof, Reply, Request, Service, Welcome};
-use headrace_protocol::{Error, Result, ensure, error};
+use headrace_protocol::{Error, ErrorKind, Result, ensure, error};
 use hmac::Mac;
 use prost::Message;
+use rustix::process::{Pid, geteuid};
 
 use crate::listener::{local_address, resolve};
-use crate::{Socket, Token, patiently, random};
+use crate::principal::{Badge, is_same_principal};
+use crate::{Socket, Token, host, patiently, random};
 
 const TRANSPORT_VARIABLE: &str = "HEADRACE_TRANSPORT";
+const CLIENT: &str = "client";
+const SERVER: &str = "server";
 
-fn transcript(hello: &Hello, challenge: &Challenge) -> Vec<u8> {
-    [hello.encode_length_delimited_to_vec(), challenge.encode_length_delimited_to_vec()].concat()
+/// What signatures and badges are for.
+///
+/// Anybody can take the name of a distant server's Unix socket, and pass the handshake on to that server. So over a
+/// Unix socket this also says where the name is valid: there, the server itself holds it.
+fn transcript(socket: &Socket, hello: &Hello, challenge: &Challenge) -> Vec<u8> {
+    let challenge = Challenge { badge: None, ..challenge.clone() };
+    let mut transcript = [hello.encode_length_delimited_to_vec(), challenge.encode_length_delimited_to_vec()].concat();
+    if socket.peer().is_none() {
+        transcript.extend(format!("local {:?} {:?}", host::boot_id(), host::namespace("net")).bytes());
+    }
+    transcript
+}
+
+fn hello(service: Service) -> Hello {
+    Hello { service: service.into(), nonce: random::<32>().into() }
+}
+
+fn sign(token: &Token, role: &str, transcript: &[u8]) -> Vec<u8> {
+    token.signer(role, transcript).finalize().into_bytes().to_vec()
+}
+
+fn is_signed(token: &Token, role: &str, transcript: &[u8], signature: &[u8]) -> bool {
+    token.signer(role, transcript).verify_slice(signature).is_ok()
+}
+
+/// The process at the other end of a Unix socket, if this one can see it. Other users have to come over TCP.
+fn local_peer(socket: &Socket) -> Result<Option<Pid>> {
+    let (user, pid) = socket.peer_credentials()?;
+    ensure!(user == geteuid(), Authentication, "the server runs as another user");
+    Ok(pid)
 }
 
 async fn exchange<T: TryFrom<Reply, Error = Error>>(socket: &Socket, request: impl Into<Request>) -> Result<T> {
@@ -27,7 +60,7 @@ async fn exchange<T: TryFrom<Reply, Error = Error>>(socket: &Socket, request: im
 /// Opens connections.
 #[derive(Clone, Debug)]
 pub struct Dialer {
-    /// If `None`, the user's token is looked up once TCP calls for one.
+    /// If `None`, the user's token is looked up for each connection.
     token: Option<Token>,
     tcp_only: bool,
 }
@@ -60,7 +93,7 @@ impl Dialer {
             let mut result = Err(error!(Unavailable, "the name has no address"));
             for candidate in resolve(address).await? {
                 result = self.dial_through_tcp(candidate, service, None).await;
-                if !result.as_ref().is_err_and(|error| error.kind() == headrace_protocol::ErrorKind::Unavailable) {
+                if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
                     break;
                 }
             }
@@ -82,7 +115,7 @@ impl Dialer {
 
     async fn dial_through_tcp(&self, address: SocketAddr, service: Service, known: Option<u64>) -> Result<Dialed> {
         let socket = Socket::connect(&address.into()).await?;
-        let hello = Hello { service: service.into(), nonce: random::<32>().into() };
+        let hello = hello(service);
         let challenge: Challenge = exchange(&socket, hello.clone()).await?;
         let incarnation = challenge.incarnation;
         ensure!(known.is_none_or(|known| known == incarnation), Unavailable, "another server has taken its address");
@@ -92,27 +125,47 @@ impl Dialer {
             return Ok(Dialed { socket, address, incarnation });
         }
 
-        let token = self.token()?;
-        let transcript = transcript(&hello, &challenge);
-        let signature = token.signer("client", &transcript).finalize().into_bytes().to_vec();
-        let welcome: Welcome = exchange(&socket, Proof { signature }).await?;
-        let is_genuine = token.signer("server", &transcript).verify_slice(&welcome.signature).is_ok();
-        ensure!(is_genuine, Authentication, "the server does not know the token");
+        self.prove_token(&socket, &transcript(&socket, &hello, &challenge)).await?;
         Ok(Dialed { socket, address, incarnation })
     }
 
-    /// `None` if the server is on another host, or runs as another user.
+    async fn prove_token(&self, socket: &Socket, transcript: &[u8]) -> Result<()> {
+        let token = self.token()?;
+        let proof = Proof { signature: sign(&token, CLIENT, transcript), badge: None };
+        let Welcome { signature } = exchange(socket, proof).await?;
+        ensure!(
+            is_signed(&token, SERVER, transcript, &signature),
+            Authentication,
+            "the server does not know the token"
+        );
+        Ok(())
+    }
+
+    /// `None` if the server is on another host, or either side does not accept the other. What listens here may be a
+    /// stranger, so the last word on that comes over TCP.
     async fn dial_local(&self, incarnation: u64, service: Service) -> Result<Option<Socket>> {
         if self.tcp_only || service == Service::Bulk {
             return Ok(None);
         }
-        match Socket::connect(&local_address(incarnation)).await {
-            Ok(socket) if socket.peer_is_this_user()? => {
-                exchange::<Welcome>(&socket, Hello { service: service.into(), nonce: Vec::new() }).await?;
-                Ok(Some(socket))
-            }
-            _ => Ok(None),
+        let Ok(socket) = Socket::connect(&local_address(incarnation)).await else { return Ok(None) };
+        match self.greet_locally(&socket, incarnation, service).await {
+            Err(refusal) if refusal.kind() == ErrorKind::Authentication => Ok(None),
+            greeted => greeted.map(|()| Some(socket)),
         }
+    }
+
+    async fn greet_locally(&self, socket: &Socket, incarnation: u64, service: Service) -> Result<()> {
+        let (server, hello) = (local_peer(socket)?, hello(service));
+        let challenge: Challenge = exchange(socket, hello.clone()).await?;
+        ensure!(challenge.incarnation == incarnation, Authentication, "another server has answered");
+        let transcript = transcript(socket, &hello, &challenge);
+        if !is_same_principal(server, challenge.badge, SERVER, &transcript)? {
+            return self.prove_token(socket, &transcript).await;
+        }
+        let badge = Badge::new(CLIENT, &transcript)?;
+        // A server with fewer privileges than this process cannot see its badge.
+        let signature = self.token().map(|token| sign(&token, CLIENT, &transcript)).unwrap_or_default();
+        exchange::<Welcome>(socket, Proof { signature, badge: badge.as_ref().map(Badge::descriptor) }).await.map(drop)
     }
 }
 
@@ -142,16 +195,19 @@ pub async fn admit(
 async fn authenticate(socket: &Socket, tokens: &[Token], incarnation: u64) -> Result<(Service, Welcome)> {
     let hello = Hello::try_from(socket.receive_frame::<Request>(HANDSHAKE_BYTES_MAX).await?)?;
     let service = Service::try_from(hello.service).map_err(|_| error!(InvalidInput, "no such service"))?;
-    if socket.peer().is_none() {
-        ensure!(socket.peer_is_this_user()?, Authentication, "the server runs as another user");
-        return Ok((service, Welcome::default()));
-    }
+    let client = if socket.peer().is_none() { local_peer(socket)? } else { None };
 
-    let challenge = Challenge { nonce: random::<32>().into(), incarnation };
-    let transcript = transcript(&hello, &challenge);
-    socket.send_frame(&Reply::from(challenge)).await?;
+    let challenge = Challenge { nonce: random::<32>().into(), incarnation, badge: None };
+    let transcript = transcript(socket, &hello, &challenge);
+    let badge = if client.is_some() { Badge::new(SERVER, &transcript)? } else { None };
+    socket.send_frame(&Reply::from(Challenge { badge: badge.as_ref().map(Badge::descriptor), ..challenge })).await?;
     let proof = Proof::try_from(socket.receive_frame::<Request>(HANDSHAKE_BYTES_MAX).await?)?;
-    let token = tokens.iter().find(|token| token.signer("client", &transcript).verify_slice(&proof.signature).is_ok());
-    let token = token.ok_or_else(|| error!(Authentication, "wrong token; set HEADRACE_TOKEN to the server's"))?;
-    Ok((service, Welcome { signature: token.signer("server", &transcript).finalize().into_bytes().to_vec() }))
+    drop(badge);
+
+    if let Some(token) = tokens.iter().find(|token| is_signed(token, CLIENT, &transcript, &proof.signature)) {
+        return Ok((service, Welcome { signature: sign(token, SERVER, &transcript) }));
+    }
+    let is_trusted = is_same_principal(client, proof.badge, CLIENT, &transcript)?;
+    ensure!(is_trusted, Authentication, "wrong token; set HEADRACE_TOKEN to the server's");
+    Ok((service, Welcome::default()))
 }

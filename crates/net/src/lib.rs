@@ -1,10 +1,12 @@
 //! Authenticated connections that carry frames, over Unix sockets and TCP alike.
 
 mod handshake;
+pub mod host;
 mod inbox;
 mod listener;
 mod outbox;
 mod patience;
+mod principal;
 mod socket;
 mod token;
 

@@ -12,6 +12,7 @@ use headrace_protocol::{Extents, Result};
 use prost::Message;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown};
+use rustix::process::{Pid, Uid};
 use socket2::{SockAddr, SockRef, TcpKeepalive, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -116,8 +117,21 @@ impl Socket {
         SockRef::from(self.fd.get_ref()).local_addr().ok()?.as_socket()
     }
 
-    pub(crate) fn peer_is_this_user(&self) -> io::Result<bool> {
-        Ok(net::sockopt::socket_peercred(self.fd.get_ref())?.uid == rustix::process::geteuid())
+    /// Of the process that connected or listened. Its id is `None` if it is outside this process's pid namespace.
+    pub(crate) fn peer_credentials(&self) -> io::Result<(Uid, Option<Pid>)> {
+        // Not rustix's call, whose result cannot hold the id 0 that the kernel gives for such a process.
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let mut length = size_of_val(&peer) as libc::socklen_t;
+        // SAFETY: the kernel writes at most `length` bytes to `peer`, and any bytes are a valid `ucred`.
+        let status = unsafe {
+            let fd = self.fd.as_raw_fd();
+            libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut length)
+        };
+        if status == 0 {
+            Ok((Uid::from_raw(peer.uid), Pid::from_raw(peer.pid)))
+        } else {
+            Err(io::Error::last_os_error())
+        }
     }
 
     /// Asks the kernel, so it is true even if nobody has been reading.

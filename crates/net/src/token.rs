@@ -19,7 +19,7 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// The secret that TCP peers share. It never crosses the network.
+/// The secret that a deployment's processes share. It never crosses the network.
 #[derive(Clone)]
 pub struct Token(String);
 

@@ -1,4 +1,4 @@
-//! Over TCP: `Hello`, `Challenge`, `Proof`, `Welcome`. Over a Unix socket: `Hello`, `Welcome`.
+//! Every connection opens with `Hello`, `Challenge`, `Proof` and `Welcome`.
 
 /// What a connection is for. One listener offers all that its process runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
@@ -29,12 +29,19 @@ pub struct Challenge {
     /// Drawn at random when the server starts. It also names the server's Unix socket.
     #[prost(fixed64, tag = "2")]
     pub incarnation: u64,
+    /// Over a Unix socket, the descriptor by which the server's process shows that it is the one that answers.
+    #[prost(int32, optional, tag = "3")]
+    pub badge: Option<i32>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Proof {
+    /// Empty if the client has no token, and relies on its badge.
     #[prost(bytes = "vec", tag = "1")]
     pub signature: Vec<u8>,
+    /// As the server's. It is shown only to a server whose own badge was good.
+    #[prost(int32, optional, tag = "2")]
+    pub badge: Option<i32>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

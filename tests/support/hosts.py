@@ -1,0 +1,70 @@
+"""Processes that run as if in another container or on another host, or where locks do nothing."""
+
+import ctypes
+import platform
+import shlex
+import shutil
+import struct
+import subprocess
+import sys
+import uuid
+
+import cloudpickle
+import pytest
+
+_FLOCK = {"x86_64": 73, "aarch64": 32}
+_OWN_PROCESSES = ["--pid", "--fork", "--kill-child", "--mount-proc"]
+# As for Docker's, which by default have no user namespace. Only root can make these.
+CONTAINERS = {
+    "mount": ["--mount"],
+    "pid": ["--pid", "--fork", "--kill-child"],
+    "mount-and-pid": _OWN_PROCESSES,
+    "user": ["--map-current-user"],
+    "all": ["--map-current-user", *_OWN_PROCESSES],
+}
+
+
+def _allowed(prefix):
+    tried = shutil.which("unshare") and subprocess.run([*prefix, "true"], capture_output=True, text=True)
+    if not tried or tried.returncode != 0:
+        pytest.skip(f"this host does not allow the namespaces or mounts: {tried.stderr if tried else 'no unshare'}")
+    return prefix
+
+
+def container(kind="all"):
+    """A command's prefix. It keeps the user id, the network and the files."""
+    return _allowed(["unshare", *CONTAINERS[kind]])
+
+
+def host(scratch, *, is_another_kernel=True, mounting=None, options=()):
+    """A command's prefix. The folder `mounting` is seen through FUSE, whose locks are local to each mount."""
+    steps = []
+    if is_another_kernel:
+        boot_id = scratch / f"boot-{uuid.uuid4()}"
+        boot_id.write_text(f"{uuid.uuid4()}\n")
+        steps.append(["mount", "--bind", str(boot_id), "/proc/sys/kernel/random/boot_id"])
+    if mounting:
+        if not shutil.which("bindfs"):
+            pytest.skip("bindfs is not installed")
+        mounting.mkdir(exist_ok=True)
+        steps.append(["bindfs", "--no-allow-other", str(mounting), str(mounting)])
+    script = " && ".join([*map(shlex.join, steps), 'exec "$@"'])
+    return _allowed(["unshare", "--map-root-user", *_OWN_PROCESSES, *options, "sh", "-c", script, "sh"])
+
+
+def call_in(processes, prefix, function):
+    """As `Processes.call`."""
+    pickled = cloudpickle.dumps(function).hex()
+    return processes.start(*prefix, sys.executable, "-c", "import support.child; support.child.main()", pickled)
+
+
+def disable_locks(errno=0):
+    """From now on `flock` does nothing, and gives this error or none, in this thread and in those that it starts."""
+    load_number, jump_if_equal, verdict, fail, allow = 0x20, 0x15, 0x06, 0x0005_0000, 0x7FFF_0000
+    steps = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, _FLOCK[platform.machine()])]
+    steps += [(verdict, 0, 0, fail | errno), (verdict, 0, 0, allow)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    no_new_privileges, set_seccomp, filter_mode, zero = 38, 22, ctypes.c_long(2), ctypes.c_long(0)
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(no_new_privileges, ctypes.c_long(1), zero, zero, zero) == 0
+    assert prctl(set_seccomp, filter_mode, struct.pack("HP", len(steps), ctypes.addressof(code)), zero, zero) == 0
