@@ -1,7 +1,6 @@
 //! A server's own folder within each spill folder.
 //!
-//! It holds a lock there for as long as it lives. The kernel lets go of that however the process ends, so a folder
-//! whose lock can be had is a dead server's.
+//! It holds a lock there for as long as it lives, on a file that says [who it is](super::owner).
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder};
@@ -12,8 +11,11 @@ use std::path::{Path, PathBuf};
 use headrace_memory::fork::PrivateFd;
 use headrace_net::random;
 use headrace_protocol::{Result, error};
-use rustix::fs::{FlockOperation, Mode, OFlags, flock, fstat, open, statvfs};
+use prost::Message;
+use rustix::fs::{FlockOperation, Mode, OFlags, fdatasync, flock, fstat, open, statvfs};
 use rustix::io::Errno;
+
+use super::owner::{Fate, Owner};
 
 const PREFIX: &str = "headrace-";
 const DIGITS: usize = 16;
@@ -24,7 +26,7 @@ const CLAIM_ATTEMPTS: usize = 16;
 #[derive(Default)]
 pub struct Folders {
     paths: Vec<PathBuf>,
-    locks: Vec<PrivateFd>,
+    locks: Vec<Lock>,
 }
 
 impl Folders {
@@ -56,29 +58,62 @@ impl Folders {
 
 impl Drop for Folders {
     fn drop(&mut self) {
-        self.paths.iter().for_each(|path| remove(path));
+        self.paths.iter().zip(self.locks.drain(..)).for_each(|(path, lock)| remove(path, lock));
     }
 }
 
-fn claim_in(parent: &Path) -> io::Result<(PathBuf, PrivateFd)> {
+fn claim_in(parent: &Path) -> io::Result<(PathBuf, Lock)> {
     // The process may change its working directory later.
     let parent = std::path::absolute(parent)?;
     fs::create_dir_all(&parent)?;
-    for entry in fs::read_dir(&parent)?.flatten().filter(is_a_servers) {
-        if let Ok(Some(_held)) = lock(&entry.path()) {
-            tracing::info!("removing {:?}, which a dead server has left", entry.path());
-            remove(&entry.path());
+    for folder in fs::read_dir(&parent)?.flatten().filter(is_a_servers).map(|entry| entry.path()) {
+        if let Err(cause) = remove_if_abandoned(&folder) {
+            tracing::debug!("leaving {folder:?}: {cause}");
         }
     }
     // A server that starts at the same moment may take the folder for a dead one's, until it is locked.
     for _ in 0..CLAIM_ATTEMPTS {
         let path = parent.join(format!("{PREFIX}{:0DIGITS$x}", u64::from_ne_bytes(random())));
         DirBuilder::new().mode(0o700).create(&path)?;
-        if let Some(lock) = lock(&path).inspect_err(|_| remove(&path))? {
-            return Ok((path, lock));
+        match occupy(&path) {
+            Ok(Some(lock)) => return Ok((path, lock)),
+            failed => {
+                _ = fs::remove_dir_all(&path);
+                failed?;
+            }
         }
     }
     Err(io::Error::other("something keeps removing new folders there"))
+}
+
+fn occupy(folder: &Path) -> io::Result<Option<Lock>> {
+    let Some(lock) = Lock::take(folder)? else { return Ok(None) };
+    let owner = Owner::this_process(folder, &lock.file, lock.excludes)?;
+    let record = owner.encode_to_vec();
+    if rustix::io::write(&lock.file, &record)? < record.len() {
+        return Err(io::ErrorKind::StorageFull.into());
+    }
+    if !owner.is_on_a_local_file_system() {
+        // The host that exports the folder has to see this before any cell is here.
+        fdatasync(&lock.file)?;
+    }
+    Ok((fstat(&lock.file)?.st_nlink > 0).then_some(lock))
+}
+
+fn remove_if_abandoned(folder: &Path) -> io::Result<()> {
+    // An empty one has nothing to lose, and nothing that names its owner.
+    if fs::remove_dir(folder).is_ok() {
+        return Ok(());
+    }
+    let Some(lock) = Lock::take(folder)? else { return Ok(()) };
+    match Owner::this_process(folder, &lock.file, lock.excludes)?.judge(&fs::read(folder.join(LOCK))?) {
+        Fate::Dead => {
+            tracing::info!("removing {folder:?}, which a dead server has left");
+            remove(folder, lock);
+        }
+        Fate::Unknown => tracing::info!("leaving {folder:?}, whose server may be running"),
+    }
+    Ok(())
 }
 
 fn is_a_servers(entry: &fs::DirEntry) -> bool {
@@ -88,21 +123,45 @@ fn is_a_servers(entry: &fs::DirEntry) -> bool {
     digits.len() == DIGITS && digits.bytes().all(|it| it.is_ascii_hexdigit()) && entry.metadata().is_ok_and(is_ours)
 }
 
-/// `None` if another has it, or the folder is gone. It is on a file, since NFS shares only those locks between hosts.
-fn lock(folder: &Path) -> io::Result<Option<PrivateFd>> {
-    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOFOLLOW;
-    let file = match PrivateFd::open(|| Ok(open(folder.join(LOCK), flags, Mode::RUSR | Mode::WUSR)?)) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-        opened => opened?,
-    };
-    match flock(&file, FlockOperation::NonBlockingLockExclusive) {
-        Err(Errno::WOULDBLOCK) => Ok(None),
-        locked => Ok(locked.and_then(|()| fstat(&file))?.st_nlink.gt(&0).then_some(file)),
+/// It is on a file, since NFS shares only those locks between hosts.
+struct Lock {
+    file: PrivateFd,
+    /// Whether it was seen to keep others out. Not every file system has locks.
+    excludes: bool,
+}
+
+impl Lock {
+    /// `None` if another has it, or the folder is gone.
+    fn take(folder: &Path) -> io::Result<Option<Self>> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        let open = || PrivateFd::open(|| Ok(open(folder.join(LOCK), flags, Mode::RUSR | Mode::WUSR)?));
+        let (file, rival) = match open().and_then(|file| Ok((file, open()?))) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        let try_lock = |file| flock(file, FlockOperation::NonBlockingLockExclusive);
+        let locked = try_lock(&file);
+        if locked == Err(Errno::WOULDBLOCK) || fstat(&file)?.st_nlink == 0 {
+            return Ok(None);
+        }
+        let excludes = locked.is_ok() && try_lock(&rival) == Err(Errno::WOULDBLOCK);
+        Ok(Some(Self { file, excludes }))
     }
 }
 
-fn remove(folder: &Path) {
-    if let Err(cause) = fs::remove_dir_all(folder)
+/// The lock's file goes last, so that a removal which is cut short can be finished.
+fn remove(folder: &Path, lock: Lock) {
+    let removal = || {
+        for entry in fs::read_dir(folder)?.flatten().filter(|entry| entry.file_name() != LOCK) {
+            let path = entry.path();
+            if entry.file_type()?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+        }
+        fs::remove_file(folder.join(LOCK))?;
+        // NFS keeps a name for a file as long as it is open.
+        drop(lock);
+        fs::remove_dir(folder)
+    };
+    if let Err(cause) = removal()
         && cause.kind() != io::ErrorKind::NotFound
     {
         tracing::warn!("cannot remove {folder:?}: {cause}");

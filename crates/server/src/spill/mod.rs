@@ -1,6 +1,7 @@
 //! The disk tier: threads that carry out the store's jobs on segment files.
 
 mod folder;
+mod owner;
 pub mod segment;
 
 use std::io;
