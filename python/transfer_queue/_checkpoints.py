@@ -2,23 +2,20 @@
 
 import contextlib
 import errno
-import fcntl
 import json
 import os
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headrace import CorruptDataError, InvalidInputError, _native
+from headrace import CorruptDataError, _native
 from headrace._running import Steps
 
+from ._checkpoint_folder import METADATA_FILE, recover, replacing
 from .utils.logging_utils import get_logger
 
 if TYPE_CHECKING:
     from .client import TransferQueueClient
 
-METADATA_FILE = "metadata.json"
 DATA_FILE = Path("simple_storage", "checkpoint.headrace")
 # With a storage backend, this takes its place, beside whatever the backend saves.
 RECEIPTS_FILE = "controller_state.headrace"
@@ -29,30 +26,19 @@ Location = str | os.PathLike[str]
 
 
 def save(client: "TransferQueueClient", location: Location, metadata: dict[str, Any] | None, with_values: bool) -> None:
-    """Whenever this stops, the previous checkpoint or the new one is whole, at `<folder>` or at `<folder>.old`."""
-    folder, draft, previous = _with_siblings(location)
+    """Whenever this stops, the previous checkpoint or the new one is whole, at `<folder>` or in `<folder>.old`."""
+    folder = Path(location).resolve()
     # What cannot be written fails before anything is.
     json.dumps(metadata)
-    if folder.exists() and not folder.is_dir():
+    if folder.is_file():
         raise NotADirectoryError(errno.ENOTDIR, "a checkpoint is a folder", str(folder))
-    if folder.exists() and any(folder.iterdir()) and not (folder / METADATA_FILE).exists():
-        raise FileExistsError(errno.EEXIST, "a save would replace this folder, which is no checkpoint", str(folder))
-    with _sole_draft(draft):
-        _recover(folder, previous)
-        try:
-            description = {"storage_saved": _fill(client, draft, with_values), "user_metadata": metadata or {}}
-            (draft / METADATA_FILE).write_text(json.dumps(description, indent=2), encoding="utf-8")
-            _sync(draft / METADATA_FILE, draft)
-            if folder.exists():
-                shutil.rmtree(previous, ignore_errors=True)
-                folder.rename(previous)
-            draft.rename(folder)
-        except BaseException:
-            _recover(folder, previous)
-            shutil.rmtree(draft, ignore_errors=True)
-            raise
-    _sync(folder.parent)
-    shutil.rmtree(previous, ignore_errors=True)
+    with contextlib.suppress(FileNotFoundError):
+        if (names := os.listdir(folder)) and METADATA_FILE not in names:
+            raise FileExistsError(errno.EEXIST, "a save would replace this folder, which is no checkpoint", str(folder))
+    with replacing(folder) as draft:
+        description = {"storage_saved": _fill(client, draft, with_values), "user_metadata": metadata or {}}
+        with (draft / METADATA_FILE).open("r+", encoding="utf-8") as file:
+            json.dump(description, file, indent=2)
 
 
 def _fill(client: "TransferQueueClient", draft: Path, with_values: bool) -> bool:
@@ -70,30 +56,9 @@ def _fill(client: "TransferQueueClient", draft: Path, with_values: bool) -> bool
     return with_values
 
 
-@contextlib.contextmanager
-def _sole_draft(draft: Path) -> Iterator[None]:
-    """Locks the draft against other saves, and empties it of what a crash has left."""
-    draft.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(draft, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = os.path.samestat(os.fstat(descriptor), draft.stat())
-        except OSError as error:
-            # Not every network file system has locks.
-            is_ours = not isinstance(error, BlockingIOError | FileNotFoundError)
-        if not is_ours:
-            raise InvalidInputError(f"another save is writing {str(draft)!r}")
-        for entry in draft.iterdir():
-            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def load(client: "TransferQueueClient", location: Location) -> None:
-    folder, _, previous = _with_siblings(location)
-    _recover(folder, previous)
+    folder = Path(location).resolve()
+    recover(folder)
     require(folder)
     try:
         description = json.loads(require(folder / METADATA_FILE).read_bytes())
@@ -137,22 +102,3 @@ def require(path: Path, remark: str = "") -> Path:
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, f"checkpoint not found {remark}".strip(), str(path))
     return path
-
-
-def _with_siblings(location: Location) -> tuple[Path, Path, Path]:
-    folder = Path(location).resolve()
-    return folder, folder.with_name(f"{folder.name}.tmp"), folder.with_name(f"{folder.name}.old")
-
-
-def _recover(folder: Path, previous: Path) -> None:
-    if previous.exists() and not folder.exists():
-        previous.rename(folder)
-
-
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -1,13 +1,16 @@
 //! The checkpoint file. `docs/checkpoints.md` describes its format.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+mod draft;
+
+use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use headrace_protocol::{Error, ErrorKind, Result, ensure, error};
 use prost::Message;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use self::draft::Draft;
 
 const MAGIC: &[u8; 8] = b"HEADRACE";
 const VERSION: u64 = 1;
@@ -35,11 +38,9 @@ fn damaged(how: impl std::fmt::Display) -> Error {
     error!(CorruptData, "the file is damaged: {how}")
 }
 
-/// Writes beside the target, and takes its place only when whole and on disk. Until then, a drop removes the draft.
+/// The target is untouched until `finish`.
 pub struct Writer {
-    file: BufWriter<File>,
-    target: PathBuf,
-    draft: Option<PathBuf>,
+    file: BufWriter<Draft>,
     /// Seeds the next section's checksum, so that sections cannot be swapped, or taken from another file.
     last_checksum: u64,
 }
@@ -47,11 +48,8 @@ pub struct Writer {
 impl Writer {
     pub fn create(target: &Path) -> Result<Self> {
         ensure!(!target.is_dir(), InvalidInput, "it is a folder, and a checkpoint is one file");
-        let mut draft = target.as_os_str().to_owned();
-        draft.push(".tmp");
-        let file = open_exclusively(draft.as_ref())?;
-        let file = BufWriter::with_capacity(BUFFER_BYTES, file);
-        Ok(Self { file, target: target.into(), draft: Some(draft.into()), last_checksum: 0 })
+        let draft = Draft::create(target).map_err(from_io)?;
+        Ok(Self { file: BufWriter::with_capacity(BUFFER_BYTES, draft), last_checksum: 0 })
     }
 
     pub fn begin(&mut self, contents: &Contents) -> Result<()> {
@@ -76,37 +74,8 @@ impl Writer {
     }
 
     pub fn finish(&mut self) -> Result<()> {
-        let mut publish = || {
-            self.file.flush()?;
-            self.file.get_ref().sync_all()?;
-            self.draft.iter().try_for_each(|draft| fs::rename(draft, &self.target))?;
-            self.draft = None;
-            let folder = self.target.parent().filter(|folder| !folder.as_os_str().is_empty());
-            File::open(folder.unwrap_or(Path::new(".")))?.sync_all()
-        };
-        publish().map_err(from_io)
+        self.file.flush().and_then(|()| self.file.get_mut().publish()).map_err(from_io)
     }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        self.draft.iter().for_each(|draft| _ = fs::remove_file(draft));
-        // A forked child may have the descriptor too.
-        _ = self.file.get_ref().unlock();
-    }
-}
-
-/// The draft's name is fixed, so that one left by a crash is reused. A lock keeps two saves from sharing it.
-fn open_exclusively(draft: &Path) -> Result<File> {
-    let file = OpenOptions::new().write(true).create(true).truncate(false).open(draft).map_err(from_io)?;
-    // Not every network file system has locks.
-    let is_locked_by_another = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-    let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
-    let is_still_the_draft =
-        fs::metadata(draft).map(identity).ok() == Some(file.metadata().map(identity).map_err(from_io)?);
-    ensure!(!is_locked_by_another && is_still_the_draft, InvalidInput, "another save is writing it");
-    file.set_len(0).map_err(from_io)?;
-    Ok(file)
 }
 
 pub struct Reader {

@@ -1,0 +1,81 @@
+"""Saves to one path where locks do nothing, and who may read what was saved."""
+
+import errno
+import os
+import resource
+import signal
+import stat
+
+import pytest
+
+import headrace
+from support.child import say, wait_for_test
+from support.deployments import MIB
+from support.hosts import disable_locks
+from support.waiting import PATIENCE, wait_until
+
+
+def draft_count(path):
+    return sum(1 for file in path.parent.rglob("*") if file.is_file() and file != path)
+
+
+@pytest.mark.parametrize("lock_error", [0, errno.ENOSYS], ids=["local", "absent"])
+def test_a_save_that_was_overtaken_fails_and_leaves_the_other_whole(processes, client, partition, path, lock_error):
+    def saver(address):
+        def save():
+            disable_locks(lock_error)
+            connection = headrace.connect(address)
+            say("connected")
+            wait_for_test()
+            try:
+                connection.save_checkpoint(path)
+            except headrace.Error as error:
+                return str(error)
+
+        child = processes.call(save)
+        assert child.hear() == "connected"
+        return child
+
+    servers = [processes.serve("--memory", "16M") for _ in range(2)]
+    for server, value in zip(servers, ["slow", "quick" * 1000], strict=True):
+        with headrace.connect(server.address) as writer:
+            writer.partition("train").put({"x": [value]}, ["a"])
+    slow, quick = (saver(server.address) for server in servers)
+
+    # Its save opens the draft, and then waits for the server.
+    servers[0].send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, servers[0].pid, os.WSTOPPED)
+    slow.resume()
+    wait_until(lambda: draft_count(path) == 1)
+    quick.resume()
+    assert quick.hear() is None
+    servers[0].send_signal(signal.SIGCONT)
+    outcome = slow.hear()
+
+    client.load_checkpoint(path)
+    assert partition.get(["a"]) == {"x": ["quick" * 1000]}
+    assert "another save" in outcome
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_the_drafts_of_killed_saves_do_not_pile_up(address, client, partition, processes, path):
+    def save_and_die():
+        disable_locks()
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        connection = headrace.connect(address)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
+        connection.save_checkpoint(path)
+
+    partition.put({"x": [b"x" * 4 * MIB]})
+    path.with_name(f"{path.name}.tmp").write_bytes(b"HEADRACE")
+    for _ in range(3):
+        assert processes.call(save_and_die).wait(PATIENCE) == -signal.SIGXFSZ
+        assert draft_count(path) == 1
+    client.save_checkpoint(path)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_checkpoint_is_for_its_owner_only(client, path):
+    client.save_checkpoint(path)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
