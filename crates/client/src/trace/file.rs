@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use headrace_net::random;
+use headrace_net::{host, random};
 use headrace_trace::{EXTENSION, MARKER, NUMBER_BITS, Record};
 
 pub struct TraceFile {
@@ -21,7 +21,8 @@ impl TraceFile {
     /// In a folder, each worker has a file of its own, since appends to one file can collide on a network file system.
     pub fn open(setting: &Path) -> Self {
         let worker = u64::from_le_bytes(random()) >> (u64::BITS - NUMBER_BITS);
-        let is_folder = setting.is_dir() || setting.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let is_folder =
+            setting.is_dir() || setting.as_os_str().as_encoded_bytes().ends_with(b"/") || is_new_and_shared(setting);
         let path = if is_folder { setting.join(format!("{worker}.{EXTENSION}")) } else { setting.to_owned() };
         let file = open_for_appending(&path).inspect_err(|cause| warn(&path, cause)).ok();
         Self { path, has_failed: file.is_none().into(), file, worker, records: 0.into() }
@@ -42,10 +43,19 @@ impl TraceFile {
     }
 }
 
+/// Whether nothing is at `path` yet, and other hosts may write there too.
+fn is_new_and_shared(path: &Path) -> bool {
+    let Ok(path) = std::path::absolute(path) else { return false };
+    // Another worker may have made the folder just now.
+    let nearest = path.ancestors().find(|place| place.exists());
+    nearest.is_some_and(|place| place.is_dir() && host::local_file_system(place).is_none())
+}
+
 fn open_for_appending(path: &Path) -> io::Result<File> {
     path.parent().map(fs::create_dir_all).transpose()?;
     // Opening a pipe or a device could block.
-    let file = File::options().read(true).append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file =
+        File::options().read(true).append(true).create(true).mode(0o600).custom_flags(libc::O_NONBLOCK).open(path)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
