@@ -12,10 +12,12 @@ import numpy
 import pytest
 import torch
 from tensordict import TensorDict
+from torch.utils.data import DataLoader
 
 import transfer_queue as tq
 from support.batches import batch, objects
 from support.equality import assert_identical
+from support.tensors import forced, noise
 from support.waiting import in_threads, wait_until
 
 
@@ -55,6 +57,27 @@ def test_the_ragged_axis_is_the_same_in_every_batch():
     for key, length in [("a", 2), ("b", 3)]:
         tq.kv_put(key, "train", {"positions": torch.zeros(4, length)})
     assert tq.kv_batch_get("a", "train")["positions"]._ragged_idx == 2
+
+
+def test_a_forced_ragged_axis_gives_the_rows_that_were_meant(client):
+    rows = [noise(4, 9), noise(4, 9, seed=1)]
+    client.put(batch(positions=forced(rows)), partition_id="train")
+    meta = client.get_meta(["positions"], 2, "train", task_name="update")
+    assert list(map(tuple, meta.get_shapes("positions"))) == [(4, 9)] * 2
+    read = client.get_data(meta)["positions"]
+    assert_identical((list(read.unbind()), read._ragged_idx), (rows, 2))
+    with pytest.raises(ValueError, match=r"'square'.*_ragged_idx"):
+        client.put(batch(square=forced([noise(4, 8)] * 2)), meta)
+
+
+class Exhausting:
+    def __reduce__(self):
+        raise torch.cuda.OutOfMemoryError("simulated")
+
+
+def test_a_lack_of_memory_in_a_put_surfaces_as_itself():
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        tq.kv_put("a", "train", {"x": Exhausting()})
 
 
 def test_the_source_and_the_result_are_the_callers_own():
@@ -170,7 +193,8 @@ def test_async_calls_work_from_a_new_loop_each_time():
 def test_a_loader_streams_all_rows(backend, client, workers):
     client.put(TensorDict({"x": torch.arange(8)}, batch_size=[8]), partition_id="train")
     dataset = tq.StreamingDataset(backend.config, 4, 2, ["x"], "train", "update", 0, True)
-    loader = tq.StreamingDataLoader(dataset, num_workers=workers, multiprocessing_context="fork" if workers else None)
+    method = "fork" if workers else None
+    loader = DataLoader(dataset, None, num_workers=workers, collate_fn=tuple, multiprocessing_context=method)
     assert [data["x"].tolist() for data, _ in loader] == [[0, 1], [2, 3], [4, 5], [6, 7]]
 
 
@@ -182,6 +206,13 @@ def test_a_lost_value_is_an_error_and_not_an_absent_field(backend):
         tq.kv_batch_get("a", "train")
     tq.kv_put("a", "train", {"x": torch.zeros(1)})
     assert tq.kv_batch_get("a", "train")["x"].values().tolist() == [0]
+
+
+def test_a_lost_object_is_not_taken_for_none(backend):
+    tq.kv_put("a", "train", {"x": "text"})
+    backend.evict()
+    with pytest.raises(ConnectionError, match="no longer has"):
+        tq.kv_batch_get("a", "train")
 
 
 def test_a_checkpoint_without_values_restores_the_rows(tmp_path):

@@ -35,6 +35,10 @@ class Stream:
         # For each other stream, how much of it is known to come before this one's next work.
         self.after = {}
 
+    @property
+    def stream_id(self):
+        return self._gpu._streams.index(self)
+
     def queue(self, work):
         with self._gpu.lock:
             self._pending.append(work)
@@ -142,6 +146,9 @@ class SimulatedDevice:
         # Torch's modes belong to one thread.
         if not torch.overrides._get_current_function_mode_stack():
             _Interceptor(self).__enter__()
+
+    def is_initialized(self):
+        return True
 
     def current_device(self):
         return 0

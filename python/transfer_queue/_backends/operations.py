@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+from collections import deque
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
 from headrace import Error, NotFoundError, UnavailableError, _native
 from headrace._codec import containers, non_tensors, tensors
+from headrace._device import wait_for_current_streams, wait_for_producers
 from headrace._native import Rows, Tags
 from headrace._operations import Where
 from headrace._running import Steps
@@ -34,6 +36,8 @@ class BackendOperations(Operations):
     def __init__(self, client: _native.Client, manager: StorageManager) -> None:
         super().__init__(client)
         self.manager = manager
+        # The controller hands a cell over only once, so one that could not be freed is kept for the next attempt.
+        self._unfreed: dict[int, BatchMeta] = {}
 
     def call(self, coroutine: Coroutine[Any, Any, Any]) -> Steps[Any]:
         return (yield as_call(self.client, coroutine))
@@ -80,6 +84,8 @@ class BackendOperations(Operations):
         """Stores the values, then publishes their receipts with the keys and tags. `rows` is `None` for new ones."""
         if data is None or not any(True for _ in containers.entries(data)):
             return (yield from self._publish(partition, rows, tags, [])), []
+        data = containers.relabel_jagged(data)
+        yield from _wait_for_kernels(data)
         if self.manager._names_values_by_index:
             return (yield from self._write_by_index(partition, rows, tags, data, parser, keys))
         size = data.batch_size[0]
@@ -235,15 +241,39 @@ class BackendOperations(Operations):
         return [(index, field, cell) for index, field, cell, was_cleared in voided if was_cleared or not in_place]
 
     def _free(self, partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Steps[None]:
-        for meta in receipts.handles_on(partition, cells):
-            yield from self.call(self.manager.clear_data(meta))
+        handles = deque(receipts.handles_on(partition, cells))
+        try:
+            while handles:
+                yield from self.call(self.manager.clear_data(handles[0]))
+                handles.popleft()
+        finally:
+            # By a later attempt, an index could name a value that a checkpoint has restored.
+            if not self.manager._names_values_by_index:
+                self._unfreed.update((id(meta), meta) for meta in handles)
+        if cells and self._unfreed:
+            yield from self._free_left_over()
+
+    def _free_left_over(self) -> Steps[None]:
+        """Now that the backend answers. A failure here is not one of the call at hand."""
+        with contextlib.suppress(Exception):
+            for key, meta in self._unfreed.copy().items():
+                yield from self.call(self.manager.clear_data(meta))
+                self._unfreed.pop(key, None)
 
     def _try_to_free(self, partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Steps[None]:
         """This must not change the outcome of a put."""
         try:
             yield from self._free(partition, cells)
         except Exception as error:
-            logger.warning("%d unused values stay in the backend: %s", len(cells), error)
+            logger.warning("%d unused values stay in the backend for now: %s", len(cells), error)
+
+
+def _wait_for_kernels(data: Any) -> Steps[None]:
+    """A manager reads the values on another thread, whose copies would not follow this one's streams."""
+    columns = [column for _, column in containers.entries(data)]
+    yield from wait_for_producers(columns)
+    if any(map(containers.is_tensordict, columns)) or any(map(non_tensors.is_non_tensor, columns)):
+        yield from wait_for_current_streams()
 
 
 def _cells_by_field(described: Any) -> dict[str, tuple[int, list[Any]]]:

@@ -14,6 +14,10 @@ from .._schema import describe_field, shapes_by_row
 # In a field's schema, for the manager that reads it.
 RAGGED_AXIS = "ragged_axis"
 ROW_DTYPES = "per_sample_dtypes"
+# For each row of objects, whether it is known not to be `None`, which is how a client may answer for a lost value.
+ROWS_NOT_NONE = "per_sample_is_not_none"
+# Starts such a row's receipt. It is no character of Base64.
+_NOT_NONE = "!"
 
 # The dtype's name, if it is a tensor; the shape; and the receipt.
 Cell = tuple[str | None, Sequence[int], str]
@@ -36,11 +40,13 @@ class Update(NamedTuple):
             if len(shapes) != len(self.indexes):
                 raise ValueError(f"field {field!r} has {len(shapes)} per_sample_shapes for {len(self.indexes)} rows")
             dtype = described.get("dtype") and str(described["dtype"]).removeprefix("torch.")
-            for index, shape in zip(self.indexes, shapes, strict=True):
+            are_not_none = described.get(ROWS_NOT_NONE) or [False] * len(shapes)
+            for index, shape, is_not_none in zip(self.indexes, shapes, are_not_none, strict=True):
                 # Entries that name no field belong to the row, so each of its cells carries them.
                 entries = self.entries.get(index, {}).items()
                 own = {name: entry for name, entry in entries if name == field or name not in self.schema}
-                yield index, field, (dtype, tuple(shape or ()), base64.b64encode(dumps(own)).decode() if own else "")
+                receipt = base64.b64encode(dumps(own)).decode() if own else ""
+                yield index, field, (dtype, tuple(shape or ()), _NOT_NONE + receipt if is_not_none else receipt)
 
 
 # Set during a client's put, which publishes the updates itself, in one step with its keys and tags.
@@ -61,7 +67,8 @@ def columns_of(updates: Sequence[Update], indexes: list[int], axes: Mapping[str,
 
 
 def entries_of(cell: Cell) -> dict[str, Any]:
-    return pickle.loads(base64.b64decode(cell[2])) if cell[2] else {}
+    receipt = cell[2].removeprefix(_NOT_NONE)
+    return pickle.loads(base64.b64decode(receipt)) if receipt else {}
 
 
 def enter(meta: BatchMeta, cells: Sequence[Cell | None]) -> None:
@@ -78,7 +85,8 @@ def describe(cells: Sequence[Cell], ragged_axis: int = 0) -> dict[str, Any]:
     dtypes = [getattr(torch, dtype) if dtype else None for dtype, _, _ in cells]
     shapes = [torch.Size(shape) if dtype else None for dtype, shape, _ in cells]
     field = describe_field(dtypes[0], shapes[0], shapes if len(set(shapes)) > 1 else None)
-    return {**field, RAGGED_AXIS: ragged_axis, ROW_DTYPES: dtypes}
+    are_not_none = [receipt.startswith(_NOT_NONE) for *_, receipt in cells]
+    return {**field, RAGGED_AXIS: ragged_axis, ROW_DTYPES: dtypes, ROWS_NOT_NONE: are_not_none}
 
 
 def handles_on(partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Iterator[BatchMeta]:

@@ -1,11 +1,14 @@
 import asyncio
+import pickle
 import threading
 
 import pytest
 import torch
 from tensordict import TensorDict
 
+import support.plug_ins  # noqa: F401
 import transfer_queue as tq
+from support.batches import batch, objects
 from support.equality import assert_identical
 from support.tensors import noise
 from support.waiting import PATIENCE
@@ -71,3 +74,40 @@ def test_transfer_queue_puts_from_the_device(address, gpu, monkeypatch):
     finally:
         tq.close()
     assert_identical([*rows], [*noise(3, 2000), noise(2000)])
+
+
+@pytest.mark.parametrize("name", ["dense", "jagged", "listed", "objects", "tag"])
+@pytest.mark.parametrize("error", [torch.cuda.OutOfMemoryError("full"), RuntimeError("a driver's own words")], ids=str)
+def test_a_failed_copy_surfaces_as_itself_and_stores_nothing(train, partition, simulated, name, error):
+    def fail():
+        raise failure
+
+    given, failure = columns(simulated.tensor), type(error)(*error.args)
+    arguments = {"columns": {}, "tags": given["objects"]} if name == "tag" else {"columns": {name: given[name]}}
+    simulated.on_copy = fail
+    with pytest.raises(RuntimeError) as raised:
+        train.put(keys=KEYS, **arguments)
+    assert (raised.value, partition.list()) == (failure, {})
+
+
+def test_a_device_that_is_too_full_to_start_is_not_called_absent(partition, simulated, monkeypatch):
+    def fail():
+        raise RuntimeError("CUDA error: out of memory")
+
+    monkeypatch.setattr(simulated, "current_device", fail)
+    with pytest.raises(RuntimeError, match="CUDA error") as raised:
+        partition.put({"x": simulated.tensor(noise(3, 2000))}, KEYS)
+    assert type(raised.value) is RuntimeError
+
+
+@pytest.mark.parametrize("wrap", [lambda row: row[None], lambda row: objects({"pixels": row})], ids=["dense", "object"])
+def test_a_backend_stores_what_the_stream_of_the_caller_computes(address, gpu, monkeypatch, tmp_path, wrap):
+    monkeypatch.setenv("HEADRACE_ADDRESS", address)
+    tq.init({"backend": {"storage_backend": "Files", "Files": {"parent": str(tmp_path)}}})
+    try:
+        with gpu.stream(gpu.Stream()):
+            tq.kv_batch_put(["a"], "backend", batch(x=wrap(gpu.tensor(noise(2000)))))
+        (row,) = map(pickle.loads, (path.read_bytes() for path in (tmp_path / "values").iterdir()))
+    finally:
+        tq.close()
+    assert_identical((row["pixels"] if isinstance(row, dict) else row).cpu(), noise(2000))

@@ -112,7 +112,19 @@ def test_a_paused_server_gives_an_error_and_work_resumes():
     assert tq.kv_batch_get("a", "train")["x"] == ["kept"]
 
 
-# Last, since Mooncake goes on offering the dead worker's segment for a while.
+def test_values_that_a_clear_could_not_reach_go_with_the_next(backend, monkeypatch):
+    def fail(*given):
+        raise headrace.UnavailableError("simulated")
+
+    tq.kv_batch_put(["a", "b"], "train", batch(x=[1, 2]))
+    with monkeypatch.context() as patch:
+        patch.setattr(backend.client, "clear", fail)
+        with pytest.raises(headrace.UnavailableError, match="simulated"):
+            tq.kv_clear("a", "train")
+    tq.kv_clear("b", "train")
+    wait_until(lambda: backend.count() == 0)
+
+
 def test_values_outlive_a_worker_that_attached_and_was_killed(processes):
     def work():
         tq.init()
@@ -129,3 +141,27 @@ def test_values_outlive_a_worker_that_attached_and_was_killed(processes):
         worker.hear()
         worker.crash()
     assert torch.equal(tq.kv_batch_get(list("abcdefgh"), "train")["x"].values(), torch.arange(8 << 15))
+
+
+@pytest.mark.skipif(NAME != "MooncakeStore", reason="only its clients can hold values")
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_worker_on_another_host_holds_values_only_if_told_to(backend, processes, is_pooled):
+    """Last, since Mooncake goes on offering a dead worker's segment for a while."""
+    block = {
+        **backend.client._settings,
+        "local_hostname": "127.0.0.2",
+        **({"pool_segments": True} if is_pooled else {}),
+    }
+
+    def work():
+        client = tq.storage.clients.StorageClientFactory.create("MooncakeStoreClient", block)
+        client.put(keys, [bytes(MIB)] * len(keys))
+
+    # With a second segment there is room for more than the first one's 64 MiB.
+    keys = [f"far-{is_pooled}-{number}" for number in range(80 if is_pooled else 32)]
+    worker = processes.call(work)
+    assert worker.hear() is None
+    worker.crash()
+    if not is_pooled:
+        assert backend.client.get(keys) == [bytes(MIB)] * len(keys)
+        backend.client.clear(keys)

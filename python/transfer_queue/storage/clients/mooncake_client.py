@@ -84,7 +84,9 @@ class MooncakeStore(BlobStore):
             logger.warning("use_gdr has no effect; GPU tensors pass through host memory")
         host, home = own_host(settings), settings.get(HOME_SEGMENT) or ""
         is_near_home = home.rpartition(":")[0].strip("[]") == host.strip("[]")
-        holds_values = not settings.get(IS_GUEST) and not (is_near_home and settings.get(HOME_PROCESS) == os.getpid())
+        is_home = is_near_home and settings.get(HOME_PROCESS) == os.getpid()
+        # A segment ends with its process and takes its values along, so one that can leave early lends none unasked.
+        holds_values = not settings.get(IS_GUEST) and not is_home and (not home or bool(settings.get("pool_segments")))
 
         if host.startswith("127.") and metadata_url(settings) != PEER_TO_PEER:
             # Mooncake would announce an outward address, and fail on a host that has none.
@@ -97,7 +99,6 @@ class MooncakeStore(BlobStore):
         self._placement, pins = library.ReplicateConfig(), settings.get("hard_pin")
         self._placement.with_hard_pin = not (settings.get("offload") or {}).get("enabled") if pins is None else pins
         if is_near_home:
-            # Any other segment ends with its process, and takes its values along.
             self._placement.preferred_segments = [home]
         self._master = join_address(*master_of(settings))
         self.store = library.MooncakeDistributedStore()

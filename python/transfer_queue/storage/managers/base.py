@@ -144,6 +144,9 @@ class KVStorageManager(StorageManager):
             return
         schema, indexes = extract_field_schema(data), metadata.global_indexes
         tokens = await self._put_cells(data, sorted(schema), indexes)
+        for field, column in _values.columns_of(data) if self._names_values_by_index else ():
+            if schema[field]["is_non_tensor"]:
+                schema[field][receipts.ROWS_NOT_NONE] = [row is not None for row in _values.rows_of(column)]
         entries: dict[int, dict[str, Any]] = {}
         if tokens:
             if len(tokens) != len(schema) * len(indexes):
@@ -172,9 +175,11 @@ class KVStorageManager(StorageManager):
         keys = self._generate_keys(metadata.field_names, metadata.global_indexes)
         shapes, dtypes, tokens = self._get_shape_type_custom_backend_meta_list(metadata)
         values = self.storage_client.get(keys=keys, shapes=shapes, dtypes=dtypes, custom_backend_meta=tokens)
-        for key, dtype, value in zip(keys, dtypes, values, strict=False):
-            if value is None and dtype is not None:
-                raise UnavailableError(f"{type(self.storage_client).__name__} no longer has the tensor {key!r}")
+        marks = (metadata.field_schema[field].get(receipts.ROWS_NOT_NONE) for field in metadata.field_names)
+        are_not_none = [mark for column in marks for mark in column or [False] * len(metadata)]
+        for key, dtype, is_not_none, value in zip(keys, dtypes, are_not_none, values, strict=False):
+            if value is None and (dtype is not None or is_not_none):
+                raise UnavailableError(f"{type(self.storage_client).__name__} no longer has the value {key!r}")
         return self._merge_tensors_to_tensordict(metadata, values)
 
     def _clear_cells(self, metadata: BatchMeta) -> None:
