@@ -3,6 +3,7 @@
 import gc
 import inspect
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -166,6 +167,26 @@ def test_an_exit_gives_up_and_says_so(fallback, processes, disk):
     # The kernel lets a process go only once FUSE has answered it.
     disk.resume()
     assert writer.wait(PATIENCE) == 0
+
+
+def test_an_interrupted_drop_gives_up_and_says_so(processes, disk):
+    path = disk.folder / "stuck"
+
+    def interrupt_in_mid_wait(number, frame):
+        if frame.f_code.co_name == "settle":
+            raise KeyboardInterrupt
+
+    def drop():
+        handle = aio_handle()
+        handle.async_pwrite(numpy.ones(PAGE, numpy.uint8), path)
+        signal.signal(signal.SIGALRM, interrupt_in_mid_wait)
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+        with warnings.catch_warnings(record=True) as caught:
+            del handle
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return [str(warning.message) for warning in caught]
+
+    assert processes.call(drop).hear() == ["a swap handle gave up on its transfers: it was interrupted"]
 
 
 def test_a_read_that_a_fork_overlaps_is_made_again(processes, disk):

@@ -94,9 +94,10 @@ class Transfers:
             if self._last_stall and self._queue.is_stuck():
                 raise DeadlineError(*self._last_stall.args)
             self.wait()
-        except DeadlineError as error:
+        except (DeadlineError, KeyboardInterrupt) as error:
             self._abandon()
-            warnings.warn(f"a swap handle gave up on its transfers: {error}", RuntimeWarning, stacklevel=1)
+            cause = str(error) or "it was interrupted"
+            warnings.warn(f"a swap handle gave up on its transfers: {cause}", RuntimeWarning, stacklevel=1)
         except Exception as error:
             warnings.warn(f"a swap transfer that nobody waited for failed: {error}", RuntimeWarning, stacklevel=1)
 
