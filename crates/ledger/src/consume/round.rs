@@ -201,12 +201,12 @@ impl Round {
         turn.has_ended = turn.is_done();
     }
 
-    pub fn lose_consumer(&mut self, connection: u64) {
+    /// If it was cut short, the whole job may restart, with those that had reached the end.
+    pub fn lose_consumer(&mut self, connection: u64, was_cut_short: bool) {
+        self.turns_mut().for_each(|turn| turn.has_ended &= !was_cut_short);
         let done = self.turns_mut().filter(|turn| turn.progress == Progress::Done { connection });
-        if done.map(|turn| turn.progress = Progress::Orphaned).count() > 0 {
-            self.is_disturbed = true;
-            self.realign();
-        }
+        self.is_disturbed |= done.map(|turn| turn.progress = Progress::Orphaned).count() > 0;
+        self.realign();
     }
 
     fn realign(&mut self) {

@@ -170,7 +170,10 @@ impl Task {
         if may_get_rows_back {
             return Ok(());
         }
-        take.seat.zip(self.split.as_mut()).into_iter().for_each(|(seat, split)| split.note_end(seat));
+        take.seat
+            .zip(self.split.as_mut())
+            .into_iter()
+            .for_each(|(seat, split)| split.note_end(seat, ticket.connection));
         Err(self.queues[index].explain_end(take, &self.marks, situation.table, situation.stalled))
     }
 

@@ -3,7 +3,7 @@
 //! The first process to ask has a round cut for all ranks. Each process then gets its rank's shares in order, and a
 //! share is done when all replicas of the rank have acknowledged it. So no process has to count steps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use headrace_protocol::RowId;
 use headrace_protocol::messages::Seat;
@@ -30,8 +30,9 @@ pub struct Split {
     next_rounds: Vec<u64>,
     /// Likewise, the connection and the loop that last asked.
     askers: Vec<(u64, u64)>,
-    /// The live connections that have claimed a share since there last were none.
-    claimants: BTreeSet<u64>,
+    /// The live connections that have claimed a share since there last were none, and whether each has since reached
+    /// the end of the stream.
+    claimants: BTreeMap<u64, bool>,
 }
 
 fn index_of(seat: Seat) -> usize {
@@ -43,7 +44,6 @@ impl Split {
         let ((rounds, claimants), next_rounds) = (Default::default(), vec![0; (ranks * replicas) as usize]);
         Self {
             size,
-
             ranks,
             replicas,
             fields: fields.to_vec(),
@@ -110,7 +110,7 @@ impl Split {
         let was_seen = round.share(seat).was_seen();
         *next = number;
         round.begin(seat, holder, lease);
-        self.claimants.insert(holder.0);
+        self.claimants.insert(holder.0, false);
         Some((number, round.share(seat), was_seen))
     }
 
@@ -138,16 +138,15 @@ impl Split {
     }
 
     /// The process has been told that the stream has ended.
-    pub fn note_end(&mut self, seat: Seat) {
+    pub fn note_end(&mut self, seat: Seat, connection: u64) {
+        self.claimants.entry(connection).and_modify(|has_ended| *has_ended = true);
         self.rounds.values_mut().for_each(|round| round.note_end(seat));
     }
 
     /// Returns whether the connection had a part in the split.
     pub fn lose_consumer(&mut self, connection: u64) -> bool {
-        if !self.claimants.remove(&connection) {
-            return false;
-        }
-        self.rounds.values_mut().for_each(|round| round.lose_consumer(connection));
+        let Some(has_ended) = self.claimants.remove(&connection) else { return false };
+        self.rounds.values_mut().for_each(|round| round.lose_consumer(connection, !has_ended));
         self.rounds.retain(|_, round| !round.is_over());
         self.next_rounds.fill(0);
         true

@@ -24,6 +24,8 @@ struct Job {
     /// The steps that a process may make before it has to wait for the others.
     steps_between_syncs: usize,
     acknowledged: BTreeSet<RowId>,
+    /// Since the last restart.
+    has_one_ended: bool,
 }
 
 impl Job {
@@ -46,14 +48,22 @@ impl Job {
                         process.held = Some(ticket);
                         process.steps.push(Some(taken.rows.ids));
                     }
-                    Err(ErrorKind::Drained) if begun_by_all >= count => process.steps.push(None),
-                    Err(refusal) => assert_eq!(refusal, ErrorKind::Drained),
+                    Err(refusal) => {
+                        assert_eq!(refusal, ErrorKind::Drained);
+                        process.steps.push(None);
+                        self.has_one_ended = true;
+                    }
                 }
             }
         }
     }
 
     fn restart(&mut self) {
+        // One that has had all its shares before another has begun looks like a job whose ranks run one by one.
+        if self.has_one_ended && self.processes.iter().any(|process| process.steps.is_empty()) {
+            return;
+        }
+        self.has_one_ended = false;
         let (count, indexes) = (self.processes.len() as u64, Vec::from_iter(0..self.processes.len()));
         for index in self.dice.some(&indexes, count, count) {
             self.bench.disconnect(self.processes[index].connection);
@@ -83,12 +93,11 @@ fn all_processes_make_the_same_steps_after_any_restart() {
         let processes = seats
             .map(|seat| Process { seat, connection: bench.fresh_number(), held: None, steps: Vec::new() })
             .collect();
-        let mut job =
-            Job { steps_between_syncs: dice.one_to(3) as usize, dice, bench, processes, acknowledged: BTreeSet::new() };
+        let (steps_between_syncs, acknowledged) = (dice.one_to(3) as usize, BTreeSet::new());
+        let mut job = Job { steps_between_syncs, dice, bench, processes, acknowledged, has_one_ended: false };
 
         for turn in 0..3000 {
-            let has_one_ended = job.processes.iter().any(|process| process.steps.last() == Some(&None));
-            if turn < 300 && !has_one_ended && job.dice.percent(4) {
+            if turn < 300 && job.dice.percent(4) {
                 job.restart();
             }
             let index = job.dice.below(ranks * replicas) as usize;

@@ -46,7 +46,8 @@ impl World {
             assert_eq!((end.kind(), end.rows_left_over()), (ErrorKind::Drained, left_over), "{end}");
         }
         self.claims.retain(|claim| claim.ticket != *ticket);
-        if !wish.is_prefetch {
+        if !wish.is_prefetch && wish.seat.is_some() {
+            self.claimants.entry((wish.partition, wish.task, ticket.connection)).and_modify(|it| *it = true);
             self.change_done_turns(wish, |replica| replica.has_ended = true);
         }
         true

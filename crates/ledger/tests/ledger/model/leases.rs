@@ -3,7 +3,7 @@
 use headrace_protocol::messages::{Fetch, Seat};
 use headrace_protocol::{ErrorKind, RowId, Ticket};
 
-use super::rounds::Progress;
+use super::rounds::{Progress, Share};
 use super::state::{Claim, Stage};
 use super::{FIELDS, TASKS, TIDY, World};
 use crate::support::{Name, Rule, Wish, kind, strings};
@@ -92,7 +92,12 @@ impl World {
         {
             self.end(claim.ticket, true, ErrorKind::Unavailable);
         }
-        self.claimants.retain(|claimant| claimant.2 != connection);
+        let was_cut_short = |share: &&mut Share| {
+            self.claimants.get(&(share.wish.partition, share.wish.task, connection)) == Some(&false)
+        };
+        let interrupted = self.shares.iter_mut().filter(was_cut_short).flat_map(|share| &mut share.replicas);
+        interrupted.for_each(|replica| replica.has_ended = false);
+        self.claimants.retain(|claimant, _| claimant.2 != connection);
         let replicas = self.shares.iter_mut().flat_map(|share| &mut share.replicas);
         let done = replicas.filter(|replica| replica.progress == Progress::Done(Some(connection)));
         done.for_each(|replica| replica.progress = Progress::Done(None));

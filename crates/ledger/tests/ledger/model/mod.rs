@@ -43,8 +43,9 @@ struct World {
     claims: Vec<Claim>,
     /// Oldest first.
     shares: Vec<Share>,
-    /// The partition, task and connection of each process that has had a share since there last were none.
-    claimants: BTreeSet<(Name, Name, u64)>,
+    /// The partition, task and connection of each process that has had a share since there last were none, and
+    /// whether it has since reached the end.
+    claimants: BTreeMap<(Name, Name, u64), bool>,
     /// Of each task's last take by a rank.
     sizes: BTreeMap<(Name, Name), String>,
     /// The fields of each task's last request.

@@ -28,7 +28,7 @@ impl World {
 
     /// Whether a process of a split job is still there.
     pub fn has_job(&self, topic: (Name, Name)) -> bool {
-        self.claimants.iter().any(|&(partition, task, _)| (partition, task) == topic)
+        self.claimants.keys().any(|&(partition, task, _)| (partition, task) == topic)
             || self.waiters(topic).any(|claim| claim.wish.seat.is_some())
     }
 
@@ -81,7 +81,7 @@ impl World {
             return true;
         };
         if self.shares_of(wish.topic()).next().is_none() {
-            self.claimants.retain(|&(partition, task, _)| (partition, task) != wish.topic());
+            self.claimants.retain(|&(partition, task, _), _| (partition, task) != wish.topic());
         }
         let round = self.bench.fresh_number();
         for (rank, rows) in (0..).zip(shares) {
@@ -103,7 +103,7 @@ impl World {
     fn try_share(&mut self, claim @ Claim { ticket, wish, .. }: &Claim) -> bool {
         let open = self.shares.iter().position(|share| share.progress_of(wish) == Some(Progress::Open));
         let Some((index, seat)) = open.zip(wish.seat) else { return false };
-        self.claimants.insert((wish.partition, wish.task, ticket.connection));
+        self.claimants.insert((wish.partition, wish.task, ticket.connection), false);
         let is_intact = |&id: &RowId| self.row(id).is_some_and(|row| self.has_fields(row, &wish.rule.fields));
         let intact: Vec<_> = self.shares[index].rows.iter().copied().filter(is_intact).collect();
         let share = &mut self.shares[index];
