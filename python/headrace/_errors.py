@@ -37,7 +37,7 @@ class AuthenticationError(Error, PermissionError):
 
 
 class DeadlineError(Error, TimeoutError):
-    """The wait ended before the rows came."""
+    """The rows did not come in time, a lease ran out, or a disk is stuck."""
 
 
 class DrainedError(Error, EOFError):

@@ -190,6 +190,35 @@ def test_a_custom_samplers_own_state_comes_back(start, folder):
     assert fetch(client, 1) == [1]
 
 
+def test_a_sampler_that_cannot_load_fails_the_load_and_nothing_changes(start, folder):
+    class Choosy(Rotating):
+        def load_checkpoint(self, state):
+            super().load_checkpoint(state)
+            if self.position == 1:
+                raise ValueError("an unfit state")
+
+    client = start(sampler=Choosy, polling_mode=True)
+    client.put(batch(x=[0, 1]), partition_id="train")
+    assert fetch(client, 1) == [0]
+    tq.save_checkpoint(folder)
+    client.put(batch(x=[2, 3]), partition_id="train")
+    assert fetch(client, 1) == [1]
+    with pytest.raises(headrace.Error, match="an unfit state"):
+        tq.load_checkpoint(folder)
+    assert fetch(client, 1) + fetch(client, 1) == [2, 3]
+
+
+def test_a_sampler_that_is_configured_after_the_load_gets_its_state(server, start, folder):
+    client = start(sampler=Rotating, polling_mode=True)
+    client.put(batch(x=[0, 1]), partition_id="train")
+    assert fetch(client, 1) == [0]
+    with headrace.connect(server.address) as native:
+        native.save_checkpoint(folder)
+        tq.close()
+        native.load_checkpoint(folder)
+        assert fetch(start(sampler=Rotating, polling_mode=True), 1) == [1]
+
+
 def test_a_sampler_that_cannot_save_fails_the_save(start, folder):
     start(sampler=type("Unsaveable", (Rotating,), {"save_checkpoint": lambda _: 1 / 0}))
     with pytest.raises(headrace.Error, match="ZeroDivisionError"):

@@ -27,6 +27,7 @@ from support.waiting import PATIENCE, wait_until
 from transfer_queue import interface
 from transfer_queue.controller import TransferQueueController
 from transfer_queue.storage.simple_storage import SimpleStorageUnit
+from transfer_queue.utils.common import get_placement_group
 from transfer_queue.utils.zmq_utils import ZMQServerInfo, process_zmq_server_info
 
 # Ray's own start takes minutes on a busy machine.
@@ -148,6 +149,14 @@ def test_a_resource_that_no_node_has_is_refused_and_nothing_starts():
     with pytest.raises(ValueError, match="'absent'"):
         tq.init({"backend": {"SimpleStorage": {"required_node_resource": "absent"}}})
     wait_until(lambda: not actor_names())
+
+
+def test_actors_and_placement_groups_that_never_start_are_an_error(monkeypatch):
+    monkeypatch.setattr("headrace._ray.actors.START_SECONDS_MAX", 0.2)
+    with pytest.raises(headrace.DeadlineError, match="no room for 3 actors of 1 CPUs"):
+        get_placement_group(3)
+    with pytest.raises(headrace.UnavailableError, match="did not answer in time"):
+        process_zmq_server_info({0: SimpleStorageUnit.options(num_cpus=3).remote(10)})
 
 
 def test_what_callers_reach_for_beyond_the_api(monkeypatch):

@@ -164,6 +164,27 @@ def test_a_filter_that_passes_nothing(address, train, connect):
     assert verdict(address, waiting=1)[0] == {"kind": "selection", "partition": "train", "task": "update"}
 
 
+def test_rows_that_a_tasks_filter_passes_over_are_not_its_backlog(address, train, connect):
+    update, fresh = connect().partition("train"), {"version": 2}
+    train.put({"x": [0] * 101}, tags=[{"version": 1}] * 100 + [fresh])
+    with update.take("update", ["x"], 1, where=fresh):
+        wait(connect().partition("train"), "evaluate", ["x"], rows=200)
+        wait_for_takes(address, 1)
+        report = top(address)
+    assert report["partitions"]["train"]["tasks"]["update"]["backlog"] == 0
+    assert report["bottleneck"]["kind"] == "producer"
+
+
+def test_a_full_controller_is_a_full_store():
+    with headrace.serve("16MiB", controller_memory="1MiB") as server, headrace.connect(server.address) as client:
+        train, tags = client.partition("train"), [{"text": "x" * 500_000}]
+        train.put(keys=["a"], tags=tags)
+        in_background(train.put, keys=["b"], tags=tags, timeout=PATIENCE)
+        found = wait_until(lambda: top(server.address)["bottleneck"])
+    assert found["kind"] == "full_store"
+    assert "room in the controller" in found["reason"]
+
+
 def test_a_full_store_names_the_task_that_keeps_the_rows(address, train):
     train.put({"x": [bytes(5 * MIB)] * 3})
     train.take("update", ["x"], 1).acknowledge()

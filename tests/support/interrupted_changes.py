@@ -1,6 +1,7 @@
 """Changes whose request or reply is lost on the way. Each function makes one, and checks that it is applied once."""
 
 import contextlib
+import tempfile
 from types import SimpleNamespace
 
 import pytest
@@ -22,11 +23,11 @@ def proxied():
     with (
         headrace.serve("16M") as server,
         Proxy(server.address) as proxy,
-        headrace.connect(proxy.address) as far,
+        headrace.connect(proxy.address) as client,
         headrace.connect(server.address) as near,
     ):
-        far, near = far.partition("train"), near.partition("train")
-        yield SimpleNamespace(address=server.address, proxy=proxy, far=far, near=near)
+        far, near = client.partition("train"), near.partition("train")
+        yield SimpleNamespace(address=server.address, proxy=proxy, client=client, far=far, near=near)
 
 
 def keyless_put(loses, tells):
@@ -95,4 +96,46 @@ def fetch(loses, tells):
             assert client.check_consumption_status("task", "train")
 
 
-CHANGES = [keyless_put, clear, acknowledgement, fetch]
+def retry(loses, tells):
+    def set_aside():
+        it.near.take("task", [], 1, max_attempts=1, timeout=PATIENCE).release()
+        wait_until(lambda: it.near.list_set_aside("task"))
+
+    with proxied() as it:
+        it.far.put(keys=["a"])
+        set_aside()
+        # If the retry has been applied by then, a second application would undo this failure.
+        fault = Fault("ListSetAside", loses, tells, meanwhile=set_aside if loses == "reply" else lambda: None)
+        with it.proxy.causing(fault):
+            it.far.retry("task")
+        if loses == "request":
+            set_aside()
+        it.proxy.deliver_late(fault)
+        assert [row.key for row in it.far.list_set_aside("task")] == ["a"]
+
+
+def clear_of_lost_rows(loses, tells):
+    with proxied() as it:
+        it.far.put(keys=["a"])
+        with it.proxy.causing(fault := Fault("ListLost", loses, tells)):
+            it.far.clear_lost()
+        it.proxy.deliver_late(fault)
+        assert list(it.far.list()) == ["a"]
+
+
+def load(loses, tells):
+    with proxied() as it, tempfile.TemporaryDirectory() as folder:
+        it.far.put({"x": [1]}, ["saved"])
+        it.client.save_checkpoint(f"{folder}/saved")
+        it.far.put({"x": [2]}, ["later"])
+        with it.proxy.causing(fault := Fault("Commit", loses, tells)):
+            if loses == "reply":
+                it.client.load_checkpoint(f"{folder}/saved")
+            else:
+                with pytest.raises(headrace.UnavailableError):
+                    it.client.load_checkpoint(f"{folder}/saved")
+        it.proxy.deliver_late(fault)
+        assert list(it.near.list()) == (["saved"] if loses == "reply" else ["saved", "later"])
+
+
+CHANGES = [keyless_put, clear, acknowledgement, fetch, retry, clear_of_lost_rows, load]

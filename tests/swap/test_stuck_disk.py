@@ -227,3 +227,11 @@ def test_the_commands_end(processes, disk, command):
     assert "the disk has made no progress for 1 s" in running.read_line()
     disk.resume()
     assert running.wait(PATIENCE) == 1
+
+
+def test_the_doctor_names_it(processes, disk):
+    running = processes.start(*COMMAND, "doctor", "--json", os.path.join(disk.folder, "hidden"))
+    while "the disk has not answered for 15 s" not in running.read_line():
+        pass
+    disk.resume()
+    assert running.wait(PATIENCE) == 1

@@ -56,6 +56,32 @@ fn options_shape_the_batches_of_a_stream() {
 }
 
 #[test]
+fn a_batch_that_was_taken_back_changes_nothing() {
+    over_each_transport(|_, train| {
+        stock(&train)?;
+        let take = || Take::new("task", ["ids"], 5).timeout(PATIENCE);
+        let stale = train.take(take().lease(Duration::from_millis(1))).wait()?;
+        let _successor = train.take(take()).wait()?;
+        let late = Put::new().tags((0..5).map(|_| Tag::new().with("n", 0)));
+        assert_eq!([kind(stale.put(late).wait()), kind(stale.clear().wait())], [Some(ErrorKind::Deadline); 2]);
+        assert_eq!(listed(&train, Filter::new().equal("n", 1))?, "a");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stream_ends_while_it_holds_its_own_batches_and_tells_what_is_left() {
+    over_each_transport(|_, train| {
+        stock(&train)?;
+        train.seal().wait()?;
+        let mut stream = train.stream(Take::new("task", ["ids"], 2).group_size(2).timeout(PATIENCE));
+        assert_eq!(stream.by_ref().collect::<Result<Vec<_>>>()?.len(), 2);
+        assert_eq!(stream.left_over().map(|end| end.rows_left_over()), Some(1));
+        Ok(())
+    });
+}
+
+#[test]
 fn filters_and_groups_list_and_clear() {
     over_each_transport(|_, train| {
         stock(&train)?;

@@ -22,7 +22,7 @@ pub enum ErrorKind {
     CorruptData = 5,
     /// The token is wrong, missing or unsafely kept.
     Authentication = 6,
-    /// The wait ended before the rows came.
+    /// The rows did not come in time, a lease ran out, or a disk is stuck.
     Deadline = 7,
     /// The partition is sealed, and the task has had all of its rows.
     Drained = 8,

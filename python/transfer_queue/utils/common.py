@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from headrace import DeadlineError
+
 _TRUE_WORDS = ("1", "true", "yes", "y", "on")
 
 
@@ -23,8 +25,15 @@ def get_placement_group(num_ray_actors: int, num_cpus_per_actor: float = 1) -> A
     """A Ray placement group with one bundle for each actor, spread over the nodes. It is ready on return."""
     import ray
 
+    from headrace._ray import actors
+
     group = ray.util.placement_group([{"CPU": num_cpus_per_actor} for _ in range(num_ray_actors)], strategy="SPREAD")
-    ray.get(group.ready())
+    if not group.wait(actors.START_SECONDS_MAX):
+        ray.util.remove_placement_group(group)
+        raise DeadlineError(
+            f"Ray has found no room for {num_ray_actors} actors of {num_cpus_per_actor:g} CPUs each "
+            f"in {actors.START_SECONDS_MAX:g} s"
+        )
     return group
 
 

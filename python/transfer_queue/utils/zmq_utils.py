@@ -1,5 +1,6 @@
 """Servers' addresses. The names are TransferQueue's; the transport is not ZeroMQ."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +15,11 @@ TQ_ZERO_COPY_SERIALIZATION = False
 
 def process_zmq_server_info(handlers: Any) -> Any:
     """The `ZMQServerInfo` of an actor, or a dict of them for a dict of actors."""
-    import ray
+    from headrace._ray import actors
 
-    if not isinstance(handlers, Mapping):
-        return ray.get(handlers.get_zmq_server_info.remote())
-    return dict(
-        zip(handlers, ray.get([actor.get_zmq_server_info.remote() for actor in handlers.values()]), strict=True)
-    )
+    deadline = time.monotonic() + actors.START_SECONDS_MAX
+
+    def ask(actor: Any) -> Any:
+        return actors.answer(actor.get_zmq_server_info.remote, repr(actor), deadline)
+
+    return {name: ask(actor) for name, actor in handlers.items()} if isinstance(handlers, Mapping) else ask(handlers)

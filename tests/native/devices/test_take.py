@@ -218,14 +218,15 @@ def test_a_prefetch_that_drained_an_old_filter_does_not_end_the_loop(address, pa
     assert keys == ["first", "second"]
 
 
-def test_a_batch_that_has_landed_is_kept_when_the_filter_moves(partition, simulated):
-    partition.put({"x": noise(2, 3)}, ["first", "second"], tags=[{"version": 1}] * 2)
-    where = {"version": 1}
+@pytest.mark.parametrize(("bound", "expected"), [(2, "second"), (3, "third")])
+def test_a_batch_that_has_landed_is_kept_only_if_it_passes_the_moved_filter(partition, simulated, bound, expected):
+    partition.put({"x": noise(3, 3)}, ["first", "second", "third"], tags=[{"version": n} for n in (1, 2, 3)])
+    where = {"version": {">=": 1}}
     stream = partition.stream("task", ["x"], 1, device="cuda", where=where, timeout=PATIENCE)
     next(stream)
     wait_until(lambda: simulated.async_copies == 2)
-    where["version"] = 2
-    assert next(stream).keys == ["second"]
+    where["version"][">="] = bound
+    assert next(stream).keys == [expected]
 
 
 def test_ranks_in_lockstep_do_not_prefetch_each_others_rows(partition, simulated):

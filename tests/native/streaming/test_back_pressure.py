@@ -5,7 +5,7 @@ import pytest
 
 import headrace
 from support.child import say
-from support.deployments import MIB, arenas
+from support.deployments import MIB, arenas, wait_for_takes
 from support.waiting import PATIENCE, in_background, wait_until
 
 BUDGET = 32 * MIB
@@ -34,6 +34,26 @@ def address():
 
 def test_a_put_into_a_full_store_is_refused_at_its_deadline(train):
     assert "budget" in str(fill(train))
+
+
+def test_a_take_that_can_never_fit_is_refused_without_waiting_for_its_timeout(address, train):
+    waiting = in_background(train.take, "task", ["blob"], 20, timeout=10 * PATIENCE)
+    wait_for_takes(address, 1)
+    fill(train)
+    with pytest.raises(headrace.StoreFullError, match="can never fit: 20 rows"):
+        waiting.result(10)
+    with pytest.raises(headrace.StoreFullError, match="can never fit"):
+        train.take("later", ["blob"], 20, timeout=10)
+    train.seal()
+    assert len(train.take("task", ["blob"], 20)) == BUDGET // ROW_BYTES
+
+
+def test_a_take_that_would_fit_waits_in_a_store_that_others_have_filled(client, train):
+    train.put({"blob": [bytes(ROW_BYTES)]})
+    fill(client.partition("other"))
+    fill(train)
+    with pytest.raises(headrace.DeadlineError, match="puts to it find no room"):
+        train.take("task", ["blob"], 4, timeout=0.01)
 
 
 def test_a_waiting_put_goes_in_once_a_batch_is_acknowledged(train):

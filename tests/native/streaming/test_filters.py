@@ -3,9 +3,9 @@ import enum
 import numpy as np
 import pytest
 
-from support.deployments import wait_for_takes
+from support.deployments import status, wait_for_takes
 from support.rows import assert_nothing_offered, drain, flatten, numbered, put_tagged, take_keys
-from support.waiting import PATIENCE, in_background
+from support.waiting import PATIENCE, in_background, wait_until
 
 
 class Status(enum.Enum):
@@ -119,3 +119,13 @@ def test_nan_counts_as_missing_and_bytes_compare_with_bytes(train):
     assert list(train.list({"v": {"!=": "b"}})) == ["k0", "k1"]
     assert list(train.list({"v": {">": b"a"}})) == ["k1"]
     assert train.list({"v": {">=": float("-inf")}}) == {}
+
+
+def test_a_prefetched_batch_is_not_delivered_once_it_is_too_stale(address, train):
+    put_tagged(train, [{"version": 1}, {"version": 1}, {"version": 2}])
+    fresh = {"version": {">=": 1}}
+    stream = train.stream("task", [], 1, where=fresh, prefetch=1, timeout=PATIENCE)
+    assert next(stream).keys == ["k0"]
+    wait_until(lambda: status(address)["partitions"]["train"]["tasks"]["task"]["leased"] == 2)
+    fresh["version"][">="] = 2
+    assert next(stream).keys == ["k2"]

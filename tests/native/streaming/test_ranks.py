@@ -127,3 +127,36 @@ def test_a_job_that_restarts_with_a_smaller_batch_gets_smaller_batches(address, 
     # By the time this is answered, the controller has seen the first connection close.
     status(address)
     assert [len(partition.take("task", ["x"], 1, rank=rank, ranks=2)) for rank in range(2)] == [1, 1]
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("others", ["hold", "have not asked"])
+def test_ranks_make_the_same_steps_after_a_restart_that_one_had_acknowledged_before(
+    address, partition, replicas, others
+):
+    seats = [{"rank": rank, "ranks": 2, "replica": n, "replicas": replicas} for rank in (0, 1) for n in range(replicas)]
+    partition.put(keys=numbered(8))
+    partition.seal()
+    with headrace.connect(address) as job:
+        train = job.partition("train")
+        first, *_held = (train.take("task", [], 1, **seat) for seat in seats[: None if others == "hold" else 1])
+        first.acknowledge()
+    # By the time this is answered, the controller has seen the connection close.
+    status(address)
+
+    streams = [partition.stream("task", [], 1, timeout=PATIENCE, **seat) for seat in seats]
+    steps = [[batch.keys for batch in step] for step in zip(*streams, strict=True)]
+    assert len(steps) == 4
+    assert all(step == [step[0]] * replicas + [step[-1]] * replicas for step in steps)
+    done = first.keys if replicas == 1 else []
+    assert sorted(done + flatten(step[0] + step[-1] for step in steps)) == numbered(8)
+
+
+def test_shares_do_not_pile_up_for_an_absent_rank(train):
+    train.put(keys=numbered(100))
+    for _ in range(16):
+        take_keys(train, 1, rank=0, ranks=2)
+    with pytest.raises(headrace.DeadlineError, match=r"rank 1 \(replica 0\) is 16 batches behind"):
+        train.take("task", [], 1, rank=0, ranks=2, timeout=0)
+    take_keys(train, 1, rank=1, ranks=2)
+    assert len(take_keys(train, 1, rank=0, ranks=2)) == 1

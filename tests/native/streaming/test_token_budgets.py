@@ -37,12 +37,26 @@ def test_groups_stay_whole_and_an_oversized_one_comes_alone(train):
     assert sizes(drain(train, None, ["ids"], max_tokens=10, group_size=2)) == [4, 2, 2]
 
 
-def test_tokens_come_from_the_first_field_or_a_named_field_or_a_tag(train):
+def test_tokens_come_from_the_longest_field_or_a_named_field_or_a_tag(train):
     put_lengths(train, [5] * 6, tags=[{"tokens": np.int64(3)}] * 6)
     train.put({"prompt": np.zeros((6, 2))}, numbered(6))
-    assert sizes(drain(train, None, ["prompt", "ids"], "first", max_tokens=10)) == [5, 1]
-    assert sizes(drain(train, None, ["prompt", "ids"], "named", max_tokens=10, token_field="ids")) == [2, 2, 2]
+    assert sizes(drain(train, None, ["prompt", "ids"], "longest", max_tokens=10)) == [2, 2, 2]
+    assert sizes(drain(train, None, ["prompt", "ids"], "named", max_tokens=10, token_field="prompt")) == [5, 1]
     assert sizes(drain(train, None, [], "tag", max_tokens=10, token_tag="tokens")) == [3, 3]
+
+
+@pytest.mark.parametrize("reward", [torch.ones(6), torch.ones(6, 1), [1.0] * 6], ids=["scalars", "one wide", "floats"])
+def test_the_budget_holds_whichever_field_comes_first(train, reward):
+    put_lengths(train, [5] * 6)
+    train.put({"reward": reward}, numbered(6))
+    assert sizes(drain(train, None, ["reward", "ids"], max_tokens=10)) == [2, 2, 2]
+
+
+@pytest.mark.parametrize("options", [{}, {"token_field": "reward"}])
+def test_a_budget_that_would_count_scalars_is_refused(train, options):
+    train.put({"reward": torch.ones(20)})
+    with pytest.raises(headrace.InvalidInputError, match="token"):
+        train.take("task", ["reward"], max_tokens=10, timeout=0, **options)
 
 
 def test_tokens_are_counted_on_the_ragged_axis(train):

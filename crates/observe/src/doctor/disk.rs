@@ -1,7 +1,9 @@
 //! Whether the disk engine can take its fast paths.
 
-use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{io, thread};
 
 use headrace_disk::{ALIGNMENT, Access, Engine, File, Read, Settings, Write};
 use headrace_net::random;
@@ -13,6 +15,7 @@ use super::Finding;
 
 /// The types of tmpfs and ramfs, as `statfs` gives them.
 const MEMORY_FILE_SYSTEMS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
+const PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn io_uring() -> Finding {
     let remedy = "unset HEADRACE_IO, set the sysctl kernel.io_uring_disabled to 0, and allow io_uring in the container's \
@@ -27,11 +30,20 @@ pub fn io_uring() -> Finding {
 /// A folder that cannot be used is broken only if the user has named it.
 pub fn direct_io(given: Option<&Path>) -> Finding {
     let folder = given.map_or_else(std::env::temp_dir, Path::to_owned);
-    let found = examine(&folder).map_err(|cause| format!("cannot write and read a file in {folder:?}: {cause}"));
+    let found =
+        examine_in_time(folder.clone()).map_err(|cause| format!("cannot write and read a file in {folder:?}: {cause}"));
     let remedy = "name a folder that exists, has room, and that this user may write to";
     found.unwrap_or_else(
         |cause| if given.is_some() { Finding::broken(cause, remedy) } else { Finding::warning(cause, remedy) },
     )
+}
+
+/// A thread that is stuck in the kernel cannot be called back, so it is left behind.
+fn examine_in_time(folder: PathBuf) -> io::Result<Finding> {
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().spawn(move || sender.send(examine(&folder)))?;
+    let silence = |_| io::Error::other(format!("the disk has not answered for {} s", PATIENCE.as_secs()));
+    receiver.recv_timeout(PATIENCE).map_err(silence)?
 }
 
 fn examine(folder: &Path) -> io::Result<Finding> {

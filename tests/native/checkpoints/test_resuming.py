@@ -1,0 +1,94 @@
+"""A run that resumes from a checkpoint, saved in its loop, trains on what the uninterrupted run does."""
+
+import asyncio
+
+import pytest
+
+import headrace
+from support.deployments import MIB
+from support.rows import drain, flatten, numbered
+from support.waiting import PATIENCE, in_background
+
+ORDERS = {
+    "oldest first": {},
+    "seeded": {"seed": 7},
+    "weighted": {"seed": 7, "weight_by": "weight"},
+    "reused": {"seed": 7, "uses": 2},
+    "groups": {"seed": 7, "group_size": 2},
+    "filtered": {"seed": 7, "where": {"weight": {">": 1}}},
+}
+
+
+@pytest.fixture(autouse=True)
+def sealed_rows(partition):
+    partition.put(
+        keys=numbered(24), tags=[{"weight": 1 + n % 5} for n in range(24)], groups=[n % 12 for n in range(24)]
+    )
+    partition.seal()
+
+
+@pytest.fixture
+def resume():
+    """Gives the partition as a checkpoint has it, in another deployment."""
+    with headrace.serve(16 * MIB) as server, headrace.connect(server.address) as client:
+        yield lambda path: client.load_checkpoint(path) or client.partition("train")
+
+
+# Which reused rows are back in time for a take that runs ahead is a race.
+@pytest.mark.parametrize(("order", "prefetch"), [(it, n) for it in ORDERS for n in (0, 2) if (it, n) != ("reused", 2)])
+def test_it_goes_on_with_the_next_batch(client, partition, resume, tmp_path, order, prefetch):
+    run = []
+    for batch in partition.stream("task", [], 2, prefetch=prefetch, timeout=PATIENCE, **ORDERS[order]):
+        run.append(batch.keys)
+        client.save_checkpoint(tmp_path / str(len(run)))
+    for step in range(1, len(run) + 1):
+        assert drain(resume(tmp_path / str(step)), 2, **ORDERS[order]) == run[step:]
+
+
+def test_the_same_in_an_asynchronous_loop(client, partition, resume, path):
+    async def train():
+        async for batch in partition.stream_async("task", [], 2):
+            await asyncio.wait_for(client.save_checkpoint_async(path), PATIENCE)
+            return batch.keys
+
+    assert asyncio.run(train()) + flatten(drain(resume(path), 2)) == numbered(24)
+
+
+def test_one_rank_saves_the_step_for_all(address, client, partition, resume, path):
+    with headrace.connect(address) as peer:
+        theirs = peer.partition("train").stream("task", [], 2, rank=1, ranks=2)
+        for batch in partition.stream("task", [], 2, rank=0, ranks=2):
+            done = batch.keys + in_background(next, theirs).result(PATIENCE).keys
+            client.save_checkpoint(path)
+            break
+    train = resume(path)
+    rest = [drain(train, 2, rank=rank, ranks=2) for rank in (0, 1)]
+    assert [len(batches) for batches in rest] == [5, 5]
+    assert sorted(done + flatten(flatten(rest))) == sorted(numbered(24))
+
+
+def test_the_running_deployment_still_offers_the_batch_again_if_the_loop_fails(client, partition, path):
+    for _ in partition.stream("task", [], 2):
+        client.save_checkpoint(path)
+        break
+    assert flatten(drain(partition, 2)) == numbered(24)
+
+
+def test_a_save_before_the_work_can_have_the_batch_repeated(client, partition, resume, path):
+    for _ in partition.stream("task", [], 2):
+        client.save_checkpoint(path, repeat_batch=True)
+        break
+    assert flatten(drain(resume(path), 2)) == numbered(24)
+
+
+def test_a_save_loses_no_batch_that_is_not_its_callers(client, partition, resume, path):
+    def save_after_a_failed_loop():
+        for _ in partition.stream("failed", [], 2):
+            break
+        client.save_checkpoint(path)
+
+    for _ in partition.stream("of another thread", [], 2):
+        in_background(save_after_a_failed_loop).result(PATIENCE)
+        break
+    train = resume(path)
+    assert [flatten(drain(train, 2, task=task)) for task in ("failed", "of another thread")] == [numbered(24)] * 2
