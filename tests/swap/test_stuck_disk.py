@@ -230,7 +230,7 @@ def test_the_commands_end(processes, disk, command):
 
 
 def test_the_doctor_names_it(processes, disk):
-    running = processes.start(*COMMAND, "doctor", "--json", os.path.join(disk.folder, "hidden"))
+    running = processes.start(*COMMAND, "doctor", "--json", Path(disk.folder, "hidden"))
     while "the disk has not answered for 15 s" not in running.read_line():
         pass
     disk.resume()
