@@ -8,9 +8,7 @@ from typing import Any
 import numpy
 
 from headrace import DeadlineError, InvalidInputError, NotFoundError, _native
-from headrace._codec.decoding import decode_columns
-from headrace._codec.encoding import encode_columns
-from headrace._codec.pickling import dumps
+from headrace._codec import decode_columns, dumps, encode_columns
 from headrace._native import PUT_TIMEOUT, Rows
 from headrace._operations import Where
 from headrace._running import Steps

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from headrace import Changes, NotFoundError, _native
-from headrace._codec.containers import is_tensordict
+from headrace._codec import is_tensordict
 from headrace._native import Rows
 from headrace._operations import Where
 from headrace._running import Steps

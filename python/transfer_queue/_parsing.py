@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from headrace import _native
-from headrace._codec import non_tensors, tensors
-from headrace._codec.encoding import encode_columns
+from headrace import _codec, _native
+from headrace._codec import encode_columns
 
 DataParser = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -27,8 +26,8 @@ def encode_parsed(columns: Iterable[tuple[str, Any]], size: int, parser: DataPar
 
 def _as_parser_input(column: Any) -> Any:
     """A copy, so that a parser which works in place leaves the caller's data alone."""
-    if non_tensors.is_non_tensor(column):
-        return non_tensors.rows_of(column)
+    if _codec.is_non_tensor(column):
+        return _codec.non_tensor_rows(column)
     if getattr(column, "is_nested", False):
-        return [row.clone() for row in tensors.nested_rows(column)]
+        return [row.clone() for row in _codec.nested_rows(column)]
     return list(column) if isinstance(column, list) else column.clone()

@@ -8,7 +8,7 @@ import threading
 from typing import Any
 
 from headrace import Error, _native
-from headrace._codec.pickling import dumps
+from headrace._codec import dumps
 
 from ._snapshot import PartitionView
 from .sampler import BaseSampler

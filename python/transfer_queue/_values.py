@@ -7,11 +7,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from headrace import _native
-from headrace._codec import containers, non_tensors, tensors
-from headrace._codec.decoding import decode_columns
-from headrace._codec.encoding import add_column
-from headrace._device.failures import raise_if_machine_failure
+from headrace import _codec, _native
+from headrace._codec import add_column, decode_columns
+from headrace._device import raise_if_machine_failure
 
 
 def encode_batch(data: Any) -> _native.Columns:
@@ -24,7 +22,7 @@ def encode_batch(data: Any) -> _native.Columns:
 def columns_of(data: Any) -> Iterable[tuple[str, Any]]:
     """A `TensorDict`'s columns. One `NonTensorData` that holds a value for each row is split."""
     non_tensor_data = sys.modules["tensordict"].NonTensorData
-    for field, column in containers.entries(data):
+    for field, column in _codec.entries(data):
         if type(column) is non_tensor_data and _has_rows(column.data, data.batch_size[0]):
             column = list(column.data)
         yield field, column
@@ -40,7 +38,7 @@ def encode_row(fields: Mapping[str, Any]) -> _native.Columns:
     for field, value in fields.items():
         if getattr(value, "is_nested", False) is True:
             raise ValueError(f"field {field!r} is a nested tensor; put it in a TensorDict of batch size 1")
-        if non_tensors.is_non_tensor(value):
+        if _codec.is_non_tensor(value):
             value = value.tolist()
         add_column(encoded, field, [value])
     return encoded
@@ -56,7 +54,7 @@ def batch_of(columns: dict[str, Any], size: int) -> Any:
     from tensordict import TensorDict
 
     for field, column in columns.items():
-        if not isinstance(column, torch.Tensor) and not containers.is_tensordict(column):
+        if not isinstance(column, torch.Tensor) and not _codec.is_tensordict(column):
             columns[field] = _pack(field, list(column))
     # The checked constructor asks each nested tensor for its shape, which costs more than the rest of a get.
     return TensorDict._new_unsafe(columns, batch_size=torch.Size([size]))
@@ -67,8 +65,8 @@ def _pack(field: str, rows: list[Any]) -> Any:
 
     packed = rows
     if all(isinstance(row, torch.Tensor) and not row.is_nested and row.dim() == rows[0].dim() for row in rows):
-        packed = tensors.pack(_cast_alike(field, rows))
-    return non_tensors.stack(rows) if isinstance(packed, list) else packed
+        packed = _codec.pack_tensors(_cast_alike(field, rows))
+    return _codec.stack_non_tensors(rows) if isinstance(packed, list) else packed
 
 
 def _cast_alike(field: str, rows: list[Any]) -> list[Any]:
@@ -124,8 +122,8 @@ def _simplify(value: Any) -> Any:
 
 
 def rows_of(column: Any) -> Sequence[Any]:
-    if non_tensors.is_non_tensor(column):
-        return non_tensors.rows_of(column)
+    if _codec.is_non_tensor(column):
+        return _codec.non_tensor_rows(column)
     if getattr(column, "is_nested", False):
-        return tensors.nested_rows(column)
+        return _codec.nested_rows(column)
     return [column[row] for row in range(len(column))]

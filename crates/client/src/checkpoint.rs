@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use headrace_net::random;
 use headrace_protocol::messages::{
-    BeginLoad, Books, Chunk, Commit, Cut, CutMade, LeaseId, Page, Stage, TurnPage, WrittenColumn,
+    BeginLoad, Chunk, Commit, Cut, CutMade, LeaseId, Page, SavedState, Stage, TurnPage, WrittenColumn,
 };
 use headrace_protocol::{Error, ErrorKind, Result, error};
 
@@ -39,10 +39,10 @@ pub fn save_checkpoint(client: &Client, path: PathBuf, with_cells: bool, finishe
 async fn save(session: &Session, path: PathBuf, request: Cut) -> Result<()> {
     let has_cells = request.with_cells;
     let (_, writer) = on_disk(path, |path| Writer::create(path)).await?;
-    let (CutMade { books, page_count }, cut) = session.controller.hold(request).await?;
+    let (CutMade { saved, page_count }, cut) = session.controller.hold(request).await?;
     let contents = Contents { has_cells, chunk_count: page_count };
     let (mut writer, ()) =
-        on_disk(writer, move |writer| writer.begin(&contents).and_then(|()| writer.message(&books))).await?;
+        on_disk(writer, move |writer| writer.begin(&contents).and_then(|()| writer.message(&saved))).await?;
     for _ in 0..page_count {
         let Page { chunk, columns } = session.controller.ask(TurnPage { cut: cut.request }).await?;
         let columns = gather(session, columns, chunk.rows.ids.len()).await?;
@@ -72,7 +72,7 @@ pub fn load_checkpoint(client: &Client, path: PathBuf) -> Call<()> {
 
 async fn load(session: Arc<Session>, path: PathBuf) -> Result<()> {
     let (_, (reader, contents)) = on_disk(path, |path| Reader::open(path)).await?;
-    let (mut reader, books) = on_disk(reader, Reader::message).await?;
+    let (mut reader, saved) = on_disk(reader, Reader::message).await?;
     let load = Load::open(session).await?;
     for _ in 0..contents.chunk_count {
         let (chunk, cells);
@@ -80,7 +80,7 @@ async fn load(session: Arc<Session>, path: PathBuf) -> Result<()> {
         run_here(&mut load.stage(chunk, vec![cells.into()])).await?;
     }
     reader.check_end()?;
-    run_here(&mut load.commit(books, !contents.has_cells)).await
+    run_here(&mut load.commit(saved, !contents.has_cells)).await
 }
 
 /// Rows on their way in from a checkpoint. Nobody sees them until the commit, and they are dropped with the last clone.
@@ -105,9 +105,9 @@ impl Load {
         })
     }
 
-    pub fn commit(&self, books: Books, keep_cells: bool) -> Call<()> {
+    pub fn commit(&self, saved: SavedState, keep_cells: bool) -> Call<()> {
         let Self { session, staging } = self.clone();
-        let commit = Commit { load: staging.request, books, issuer: u64::from_ne_bytes(random()).max(1), keep_cells };
+        let commit = Commit { load: staging.request, saved, issuer: u64::from_ne_bytes(random()).max(1), keep_cells };
         Call::new(async move { session.controller.hold(commit).await.map(|_| drop(staging)) })
     }
 

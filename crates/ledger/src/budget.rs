@@ -6,7 +6,7 @@ use headrace_protocol::messages::{AwaitRoom, Done};
 use headrace_protocol::{Result, Ticket, error, size};
 
 use crate::Ledger;
-use crate::desk::Claim;
+use crate::open_requests::Claim;
 
 /// The least that follows from the units' budgets.
 const DERIVED_BYTES_MIN: u64 = 64 << 20;
@@ -80,16 +80,18 @@ impl Budget {
 
 impl Ledger {
     pub(crate) fn await_room(&mut self, ticket: Ticket, request: &AwaitRoom) {
-        self.shared.desk.open(ticket, Claim::AwaitingRoom, Some(request.timeout_ms));
+        self.shared.open_requests.open(ticket, Claim::AwaitingRoom, Some(request.timeout_ms));
         self.shared.budget.waiters.insert(ticket, request.bytes);
         self.shared.budget.free_when_checked = 0;
     }
 
     pub(crate) fn announce_room(&mut self) {
-        let (budget, desk) = (&mut self.shared.budget, &mut self.shared.desk);
+        let (budget, open_requests) = (&mut self.shared.budget, &mut self.shared.open_requests);
         let free = budget.free();
         if free > std::mem::replace(&mut budget.free_when_checked, free) {
-            budget.waiters.retain(|&ticket, bytes| (*bytes <= free).then(|| desk.answer(ticket, Done {})).is_none());
+            budget
+                .waiters
+                .retain(|&ticket, bytes| (*bytes <= free).then(|| open_requests.answer(ticket, Done {})).is_none());
         }
     }
 }

@@ -7,7 +7,7 @@ use headrace_protocol::messages::{Changes, Follow, Reply, Version, Watch};
 use headrace_protocol::{Result, RowId, Ticket, ensure, error};
 
 use crate::Ledger;
-use crate::desk::Claim;
+use crate::open_requests::Claim;
 use crate::partition::Partition;
 use crate::rows::{Filter, Table, list_rows};
 use crate::shared::Shared;
@@ -84,7 +84,7 @@ impl Ledger {
             let keyed = table.rows.iter().filter(|(_, row)| row.key.is_some()).map(|(&id, _)| id);
             let everything =
                 feed.get_or_insert_with(|| Feed { name, ..Feed::default() }).report(keyed, &filter, table, shared);
-            shared.desk.answer(ticket, everything);
+            shared.open_requests.answer(ticket, everything);
             return Ok(());
         };
         let parsed = cursor.split_once('.').and_then(|(feed, position)| Some((feed.into(), position.parse().ok()?)));
@@ -99,7 +99,7 @@ impl Ledger {
     fn observe(&mut self, ticket: Ticket, name: &str, observer: Observer, timeout_ms: u64) -> Result<()> {
         let (partition, shared) = self.open(name)?;
         partition.observers.insert(ticket, observer);
-        shared.desk.open(ticket, Claim::Observing { partition: name.into() }, Some(timeout_ms));
+        shared.open_requests.open(ticket, Claim::Observing { partition: name.into() }, Some(timeout_ms));
         self.settle(name);
         if timeout_ms == 0 {
             self.expire(ticket);
@@ -112,7 +112,7 @@ impl Partition {
     pub fn notify_observers(&mut self, shared: &mut Shared) {
         let mut observers = std::mem::take(&mut self.observers);
         observers.retain(|&ticket, observer| {
-            self.news(observer, shared).map(|news| shared.desk.answer(ticket, news)).is_none()
+            self.news(observer, shared).map(|news| shared.open_requests.answer(ticket, news)).is_none()
         });
         self.observers = observers;
     }

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use crate::budget::{Allowance, Budget};
 use crate::checkpoint::Cut;
 use crate::consume::{Leases, State};
-use crate::desk::Claim;
+use crate::open_requests::Claim;
 use crate::partition::Partition;
 use crate::rows::Table;
 use crate::shared::Shared;
@@ -47,7 +47,7 @@ impl Ledger {
         let done = |result: Result<()>| Some(result.map(|()| Done {}).into());
         let later = |result: Result<()>| result.err().map(Reply::from);
         let earlier = |request| Ticket { request, ..ticket };
-        if let Err(reused) = self.shared.desk.check_unused(ticket) {
+        if let Err(reused) = self.shared.open_requests.check_unused(ticket) {
             return Some(reused.into());
         }
         match request {
@@ -55,7 +55,7 @@ impl Ledger {
             Resolve(resolve) => {
                 let resolved = self.resolve(&resolve);
                 if let (Ok(resolved), true) = (&resolved, resolve.keeps_cells) {
-                    self.shared.desk.open(
+                    self.shared.open_requests.open(
                         ticket,
                         Claim::Reading(self.shared.units.hold_cells(&resolved.columns)),
                         None,
@@ -117,7 +117,7 @@ impl Ledger {
     /// Ends all that the connection waits for or holds. Its leases count as failed.
     pub fn disconnect(&mut self, connection: u64) {
         // All end before any is served, or the rows of one could go to another.
-        let tickets = self.shared.desk.tickets_of(connection).into_iter();
+        let tickets = self.shared.open_requests.tickets_of(connection).into_iter();
         let mut affected: BTreeSet<_> =
             tickets.filter_map(|ticket| self.end_claim(ticket, Some(State::Disconnected))).collect();
         for (name, partition) in &mut self.partitions {
@@ -133,8 +133,8 @@ impl Ledger {
 
     /// Moves the time on, to milliseconds since any fixed moment.
     pub fn advance(&mut self, now_ms: u64) {
-        self.shared.desk.now_ms = now_ms;
-        while let Some(ticket) = self.shared.desk.pop_overdue() {
+        self.shared.open_requests.now_ms = now_ms;
+        while let Some(ticket) = self.shared.open_requests.pop_overdue() {
             self.expire(ticket);
         }
         self.expire_question();
@@ -145,7 +145,7 @@ impl Ledger {
     /// When [`advance`](Self::advance) has to be called next.
     pub fn next_deadline(&self) -> Option<u64> {
         let expiries = self.expiring.iter().filter_map(|name| self.expiry_of(name));
-        expiries.chain(self.shared.desk.next_deadline()).chain(self.shared.host.deadline()).min()
+        expiries.chain(self.shared.open_requests.next_deadline()).chain(self.shared.host.deadline()).min()
     }
 
     pub fn join_unit(&mut self) -> UnitId {
@@ -162,7 +162,7 @@ impl Ledger {
         self.shared.budget.follow_units(self.shared.units.total_budgets());
     }
 
-    /// The unit's cells stay on the books as lost: reading one fails, and takes pass over its row.
+    /// The unit's cells stay listed as lost: reading one fails, and takes pass over its row.
     pub fn lose_unit(&mut self, unit: UnitId) {
         self.shared.units.leave(unit);
         self.review_losses(unit);
@@ -184,7 +184,7 @@ impl Ledger {
     pub fn drain_replies(&mut self) -> Vec<(Ticket, Reply)> {
         self.ask_host();
         self.announce_room();
-        std::mem::take(&mut self.shared.desk.replies)
+        std::mem::take(&mut self.shared.open_requests.replies)
     }
 
     /// What the units have to be told since the last call.
@@ -230,7 +230,7 @@ impl Ledger {
 
     /// Ends a wait or a lease whose time is up.
     pub(crate) fn expire(&mut self, ticket: Ticket) {
-        let reply = match self.shared.desk.get(ticket) {
+        let reply = match self.shared.open_requests.get(ticket) {
             Some(Claim::Waiting { .. }) => self.explain_wait(ticket).map(Reply::from),
             Some(Claim::Observing { partition }) => {
                 self.partitions.get(partition).and_then(|partition| partition.last_word(ticket, &self.shared))
@@ -242,7 +242,7 @@ impl Ledger {
             }
             _ => return,
         };
-        self.shared.desk.replies.extend(reply.map(|reply| (ticket, reply)));
+        self.shared.open_requests.replies.extend(reply.map(|reply| (ticket, reply)));
         self.release(ticket, false);
     }
 
@@ -256,7 +256,7 @@ impl Ledger {
 
     /// `failure` is `None` if the client never got what it asked for. Returns the partition that has to be settled.
     fn end_claim(&mut self, ticket: Ticket, failure: Option<State>) -> Option<String> {
-        match self.shared.desk.close(ticket)? {
+        match self.shared.open_requests.close(ticket)? {
             Claim::Waiting { partition, task, serial } => {
                 self.partitions.get_mut(&partition)?.tasks.get_mut(&task)?.dequeue(serial);
                 Some(partition)
@@ -300,7 +300,7 @@ impl Ledger {
 
     fn summarize(&self) -> Summary {
         let partitions = self.partitions.values().filter(|partition| partition.exists).map(Partition::summarize);
-        let waiting = self.shared.desk.claims().filter(|(_, claim)| matches!(claim, Claim::Waiting { .. }));
+        let waiting = self.shared.open_requests.claims().filter(|(_, claim)| matches!(claim, Claim::Waiting { .. }));
         Summary { partitions: partitions.collect(), waiting_takes: waiting.count() as u64 }
     }
 }

@@ -52,7 +52,7 @@ impl Partition {
         // Ids ascend with age.
         for (&id, row) in &self.table.rows {
             let expiry = row.created_ms.saturating_add(time_to_live).saturating_add(1);
-            if expiry > shared.desk.now_ms {
+            if expiry > shared.open_requests.now_ms {
                 self.next_expiry_ms = Some(expiry);
                 break;
             }

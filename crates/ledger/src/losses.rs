@@ -38,7 +38,7 @@ impl Ledger {
         }
     }
 
-    /// It looks at every row, which spares the books an index that only a failing disk would need.
+    /// It looks at every row, which spares the ledger an index that only a failing disk would need.
     pub(crate) fn blame(&mut self, Blame { unit, damage }: &Blame) -> Result<()> {
         let starts: BTreeSet<_> = damage.slices.iter().map(|it| (it.allocation, it.offset, it.range().end)).collect();
         let is_damaged = |slice: Slice| {

@@ -112,7 +112,7 @@ impl Partition {
     pub fn acknowledge(&mut self, lease: &Lease, shared: &mut Shared) {
         let Some(task) = self.tasks.get_mut(&lease.task) else { return };
         task.acknowledge(lease, &self.table);
-        task.tally.note_acknowledged(shared.desk.now_ms);
+        task.tally.note_acknowledged(shared.open_requests.now_ms);
         self.version = shared.serial();
         self.clear_finished(&lease.rows, shared);
     }
@@ -137,7 +137,9 @@ impl Partition {
             }
             self.version = shared.serial();
         }
-        self.tasks.values_mut().for_each(|task| task.tally.note_waiters(task.has_waiters(), shared.desk.now_ms));
+        self.tasks
+            .values_mut()
+            .for_each(|task| task.tally.note_waiters(task.has_waiters(), shared.open_requests.now_ms));
         self.notify_observers(shared);
         let footprint = if self.exists { PARTITION_BYTES + self.table.footprint } else { 0 };
         shared.budget.used = shared.budget.used + footprint - std::mem::replace(&mut self.charged, footprint);

@@ -7,7 +7,7 @@ use headrace_protocol::{Result, RowId, ensure};
 
 use crate::budget::Budget;
 use crate::consume::{Lease, Leases};
-use crate::desk::{Claim, Desk};
+use crate::open_requests::{Claim, OpenRequests};
 use crate::sampling::Host;
 use crate::units::Units;
 
@@ -16,7 +16,7 @@ const CLAIMS_SEARCHED_MAX: usize = 16;
 
 #[derive(Default)]
 pub struct Shared {
-    pub desk: Desk,
+    pub open_requests: OpenRequests,
     pub leases: Leases,
     pub units: Units,
     pub budget: Budget,
@@ -39,7 +39,7 @@ impl Shared {
         if let Some(id) = named {
             return self.leases.get(id.number);
         }
-        self.desk.claims_of(connection).rev().take(CLAIMS_SEARCHED_MAX).find_map(|claim| match claim {
+        self.open_requests.claims_of(connection).rev().take(CLAIMS_SEARCHED_MAX).find_map(|claim| match claim {
             Claim::Lease(number) => self.leases.get(*number).filter(|lease| lease.rows.contains(&first_row)),
             _ => None,
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use headrace::raw;
-use headrace_protocol::messages::{Books, Chunk, FieldBooks, PartitionBooks, RowList, SampleBooks, TaskBooks};
+use headrace_protocol::messages::{Chunk, RowList, SavedField, SavedPartition, SavedSample, SavedState, SavedTask};
 use headrace_protocol::{RowId, error};
 use pyo3::prelude::*;
 
@@ -28,12 +28,12 @@ pub struct Partition {
 /// A built-in sampler's cached batch: task, batch index, rank, rows, and whether the rank has yet to fetch them.
 type Sample = (String, Option<i64>, i64, Vec<RowId>, bool);
 
-impl From<Partition> for PartitionBooks {
+impl From<Partition> for SavedPartition {
     fn from(Partition { name, fields, reserved, consumed, samples }: Partition) -> Self {
-        let fields = fields.into_iter().map(|(name, is_nested)| FieldBooks { name, is_nested, ..Default::default() });
+        let fields = fields.into_iter().map(|(name, is_nested)| SavedField { name, is_nested, ..Default::default() });
         let tasks =
-            consumed.into_iter().map(|(name, acknowledged)| TaskBooks { name, acknowledged, ..Default::default() });
-        let samples = samples.into_iter().map(|(cache_name, batch_index, rank, rows, is_promised)| SampleBooks {
+            consumed.into_iter().map(|(name, acknowledged)| SavedTask { name, acknowledged, ..Default::default() });
+        let samples = samples.into_iter().map(|(cache_name, batch_index, rank, rows, is_promised)| SavedSample {
             promised_to: is_promised.then(|| cache_name.clone()),
             cache_name,
             batch_index,
@@ -84,7 +84,9 @@ impl Load {
 
     fn commit(&self, next_row: RowId, partitions: Vec<Partition>, sampler_state: Option<Vec<u8>>) -> Fallible<Call> {
         let partitions = partitions.into_iter().map(Into::into).collect();
-        Ok(Call::void(self.open()?.commit(Books { next_row, partitions, sampler_state, ..Books::default() }, false)))
+        Ok(Call::void(
+            self.open()?.commit(SavedState { next_row, partitions, sampler_state, ..SavedState::default() }, false),
+        ))
     }
 
     /// Drops whatever was staged and not committed.

@@ -190,21 +190,21 @@ fn load(keep_cells: bool) -> Script {
     let (columns, stripes) = if keep_cells { Default::default() } else { (vec![column("x")], stripes(2)) };
     let chunk = Chunk { partition: "p".into(), rows, put_positions: vec![0, 1, 2, 3], put_sizes: vec![4; 4], columns };
     let (uses, failures) = ([(1, 1)].into(), [(2, 1)].into());
-    let partition = PartitionBooks {
+    let partition = SavedPartition {
         name: "p".into(),
-        fields: vec![FieldBooks { name: "x".into(), declared_axis: Some(0), observed_axis: Some(0), is_nested: true }],
-        tasks: vec![TaskBooks { name: "t".into(), acknowledged: vec![0], set_aside: vec![3], uses, failures }],
-        samples: vec![SampleBooks { rows: vec![1], promised_to: Some("t".into()), ..SampleBooks::default() }],
-        ..PartitionBooks::default()
+        fields: vec![SavedField { name: "x".into(), declared_axis: Some(0), observed_axis: Some(0), is_nested: true, ..SavedField::default() }],
+        tasks: vec![SavedTask { name: "t".into(), acknowledged: vec![0], set_aside: vec![3], uses, failures, ..SavedTask::default() }],
+        samples: vec![SavedSample { rows: vec![1], promised_to: Some("t".into()), ..SavedSample::default() }],
+        ..SavedPartition::default()
     };
-    let books = Books { next_row: ROWS, issuers: [(1, ROWS)].into(), partitions: vec![partition], sampler_state: None };
+    let saved = SavedState { next_row: ROWS, issuers: [(1, ROWS)].into(), partitions: vec![partition], sampler_state: None };
     (stocked()
         .ask(BeginLoad {})
         .ask(Cut { with_cells: true, finished: Vec::new() })
         .ask(TurnPage { cut: PUT + 2 })
         .ask_unit(reserve()))
     .ask(Stage { load: PUT + 1, chunk, stripes })
-    .ask(Commit { load: PUT + 1, books, issuer: 2, keep_cells })
+    .ask(Commit { load: PUT + 1, saved, issuer: 2, keep_cells })
     .ask(take())
 }
 

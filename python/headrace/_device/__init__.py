@@ -13,14 +13,22 @@ from typing import TYPE_CHECKING, Any
 
 from .._running import Blocking, Steps
 from .accelerator import Accelerator, find_device, is_on_device, kinds_off_default_stream
-from .failures import blame_device
+from .failures import blame_device, raise_if_machine_failure
 from .settings import Settings
 from .staging import Staging
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-__all__ = ["Staging", "is_on_device", "open_device", "to_host", "wait_for_current_streams", "wait_for_producers"]
+__all__ = [
+    "Staging",
+    "is_on_device",
+    "open_device",
+    "raise_if_machine_failure",
+    "to_host",
+    "wait_for_current_streams",
+    "wait_for_producers",
+]
 
 # For less, torch's own copy is quicker than setting up a staged one.
 _STAGED_BYTES_MIN = 256 << 10

@@ -6,8 +6,7 @@ from collections import deque
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
-from headrace import Error, NotFoundError, UnavailableError, _native
-from headrace._codec import containers, non_tensors, tensors
+from headrace import Error, NotFoundError, UnavailableError, _codec, _native
 from headrace._device import wait_for_current_streams, wait_for_producers
 from headrace._native import Rows, Tags
 from headrace._operations import Where
@@ -82,9 +81,9 @@ class BackendOperations(Operations):
         keys: list[str] | None = None,
     ) -> Steps[tuple[Any, list[Column]]]:
         """Stores the values, then publishes their receipts with the keys and tags. `rows` is `None` for new ones."""
-        if data is None or not any(True for _ in containers.entries(data)):
+        if data is None or not any(True for _ in _codec.entries(data)):
             return (yield from self._publish(partition, rows, tags, [])), []
-        data = containers.relabel_jagged(data)
+        data = _codec.relabel_jagged(data)
         yield from _wait_for_kernels(data)
         if self.manager._names_values_by_index:
             return (yield from self._write_by_index(partition, rows, tags, data, parser, keys))
@@ -146,7 +145,7 @@ class BackendOperations(Operations):
             await self.manager.put_data(data, meta, data_parser=parser)
 
         yield from self.call(put_data())
-        axes = {field: tensors.ragged_axis(column) for field, column in containers.entries(data) if _is_nested(column)}
+        axes = {field: _codec.ragged_axis(column) for field, column in _codec.entries(data) if _is_nested(column)}
         return receipts.columns_of(updates, meta.global_indexes, axes)
 
     def announce(self, partition: str, update: Update) -> Steps[None]:
@@ -170,7 +169,7 @@ class BackendOperations(Operations):
         return (yield from self._read(part.partition, part.rows, fields, is_lenient=False))[0]
 
     def read_rows(self, part: _handles.Part, fields: list[str]) -> Steps[Iterable[tuple[str, Any]]]:
-        return containers.entries((yield from self.read_part(part, fields)))
+        return _codec.entries((yield from self.read_part(part, fields)))
 
     def _read(
         self, partition: str, rows: Rows, fields: list[str] | None, *, is_lenient: bool
@@ -270,9 +269,9 @@ class BackendOperations(Operations):
 
 def _wait_for_kernels(data: Any) -> Steps[None]:
     """A manager reads the values on another thread, whose copies would not follow this one's streams."""
-    columns = [column for _, column in containers.entries(data)]
+    columns = [column for _, column in _codec.entries(data)]
     yield from wait_for_producers(columns)
-    if any(map(containers.is_tensordict, columns)) or any(map(non_tensors.is_non_tensor, columns)):
+    if any(map(_codec.is_tensordict, columns)) or any(map(_codec.is_non_tensor, columns)):
         yield from wait_for_current_streams()
 
 
@@ -294,8 +293,8 @@ def _batch_of_one(row: dict[str, Any]) -> Any:
             raise TypeError(f"a field name must be a string, not {type(field).__name__}")
         if _is_nested(value):
             raise ValueError(f"field {field!r} is a nested tensor; put it in a TensorDict of batch size 1")
-        value = value.tolist() if non_tensors.is_non_tensor(value) else value
-        columns[field] = value[None] if tensors.is_plain(value) else non_tensors.stack([value])
+        value = value.tolist() if _codec.is_non_tensor(value) else value
+        columns[field] = value[None] if _codec.is_plain_tensor(value) else _codec.stack_non_tensors([value])
     return TensorDict._new_unsafe(columns, batch_size=torch.Size([1]))
 
 

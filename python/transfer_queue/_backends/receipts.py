@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from headrace._codec.pickling import dumps
+from headrace._codec import dumps
 
 from .._batch_meta import BatchMeta
 from .._schema import describe_field, shapes_by_row

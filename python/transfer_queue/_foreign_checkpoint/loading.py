@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace import CorruptDataError, _native
-from headrace._codec.encoding import encode_columns
-from headrace._codec.pickling import dumps
+from headrace._codec import dumps, encode_columns
 from headrace._running import Steps
 
 from .._checkpoints import FOREIGN_FILES, require

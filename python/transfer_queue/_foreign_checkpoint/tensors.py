@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy
 import torch
 
-from headrace._codec import tensors
+from headrace import _codec
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 
@@ -76,4 +76,4 @@ def rebuild(
 
 
 def from_buffer(buffer: Any, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
-    return tensors.rebuild(buffer, str(dtype).removeprefix("torch."), shape).view(tuple(shape))
+    return _codec.rebuild(buffer, str(dtype).removeprefix("torch."), shape).view(tuple(shape))

@@ -7,14 +7,14 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-from headrace._codec import pickling
+from headrace import _codec
 
 
 class MsgpackEncoder:
     def encode(self, obj: object) -> list[bytes | memoryview]:
         """The buffers share memory with the tensors in `obj`."""
         kept_out: list[pickle.PickleBuffer] = []
-        pickled = pickling.dumps(obj, kept_out.append)
+        pickled = _codec.dumps(obj, kept_out.append)
         return [pickled, *(buffer.raw() for buffer in kept_out)]
 
 

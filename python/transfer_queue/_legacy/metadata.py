@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from headrace._device.failures import raise_if_machine_failure
+from headrace._device import raise_if_machine_failure
 
 from .._batch_meta import BatchMeta
 from .._schema import Schema, describe_field, extract_field_schema, shapes_by_row

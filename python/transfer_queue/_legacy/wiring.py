@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from headrace import _native
-from headrace._codec import tensors
+from headrace import _codec, _native
 from headrace._running import Steps
 
 from .. import _handles
@@ -47,7 +46,7 @@ class LegacyOperations(Operations):
         batch = yield from super().get_data(meta)
         for field, column in list(batch.items()):
             if getattr(column, "is_nested", False):
-                rows = tensors.nested_rows(column)
+                rows = _codec.nested_rows(column)
                 if all(row.shape == rows[0].shape for row in rows):
-                    batch[field] = tensors.pack(list(rows), prefer_dense=True)
+                    batch[field] = _codec.pack_tensors(list(rows), prefer_dense=True)
         return batch

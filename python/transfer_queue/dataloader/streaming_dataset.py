@@ -7,9 +7,8 @@ import torch
 from tensordict import TensorDict
 from torch.utils.data import IterableDataset, get_worker_info
 
-from headrace import DeadlineError
-from headrace._codec import tensors
-from headrace._codec.pickling import dumps
+from headrace import DeadlineError, _codec
+from headrace._codec import dumps
 
 from .._backends.relay import IS_GUEST
 from .._governor import number_from_environment
@@ -72,8 +71,8 @@ def _cut_column(column: Any, runs: list[slice]) -> list[Any]:
         return _cut(column, runs)
     if not (isinstance(column, torch.Tensor) and column.is_nested):
         return [column[run] for run in runs]
-    rows, axis = list(tensors.nested_rows(column)), tensors.ragged_axis(column)
-    return [tensors.strided(rows[run]) if axis is None else tensors.pack(rows[run], axis=axis) for run in runs]
+    rows, axis = list(_codec.nested_rows(column)), _codec.ragged_axis(column)
+    return [_codec.strided(rows[run]) if axis is None else _codec.pack_tensors(rows[run], axis=axis) for run in runs]
 
 
 class StreamingDataset(IterableDataset[Any]):

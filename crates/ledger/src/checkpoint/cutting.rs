@@ -1,14 +1,14 @@
-//! A cut is a copy of the books at one moment. Writers go on; the cells that it names are not freed while it is open.
+//! A cut is a copy of the ledger at one moment. Writers go on; the cells that it names are not freed while it is open.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use headrace_protocol::messages::{self, Books, Chunk, CutMade, Page, PartitionBooks};
+use headrace_protocol::messages::{self, Chunk, CutMade, Page, SavedPartition, SavedState};
 use headrace_protocol::{Result, RowId, Ticket, error};
 
 use crate::Ledger;
 use crate::consume::Leases;
-use crate::desk::Claim;
 use crate::ledger::in_partition;
+use crate::open_requests::Claim;
 use crate::partition::Partition;
 use crate::readers::Reading;
 use crate::rows::{Picked, list_rows};
@@ -29,7 +29,7 @@ impl Ledger {
     pub(crate) fn cut(&mut self, ticket: Ticket, request: messages::Cut) -> Result<()> {
         // The host answers in turn, so no batch is sampled between the saving of its state and the cut.
         if self.shared.host.connection.is_some() {
-            self.shared.desk.open(ticket, Claim::CutPending(request), None);
+            self.shared.open_requests.open(ticket, Claim::CutPending(request), None);
             self.shared.host.schedule(Item::SaveState(ticket));
         } else {
             self.make_cut(ticket, &request, self.shared.host.unclaimed_state.clone());
@@ -46,24 +46,24 @@ impl Ledger {
             .map(|partition| pages(partition, with_cells, &self.shared).map_err(in_partition(&partition.name)));
         let pages: VecDeque<_> = match pages.collect::<Result<Vec<_>>>() {
             Ok(pages) => pages.into_iter().flatten().collect(),
-            Err(lost) => return self.shared.desk.answer(ticket, lost),
+            Err(lost) => return self.shared.open_requests.answer(ticket, lost),
         };
         let (mut issuers, next_row) = (self.shared.history.ancestors.clone(), self.shared.history.next_row);
         issuers.insert(self.shared.history.issuer, next_row);
-        let books = Books {
+        let saved = SavedState {
             next_row,
             issuers,
-            partitions: existing().map(|it| books(it, &finished, leases)).collect(),
+            partitions: existing().map(|it| save(it, &finished, leases)).collect(),
             sampler_state,
         };
 
-        self.shared.desk.answer(ticket, CutMade { books, page_count: pages.len() as u64 });
+        self.shared.open_requests.answer(ticket, CutMade { saved, page_count: pages.len() as u64 });
         let reading = if with_cells { self.shared.units.hold_everything() } else { Reading::Cells(Vec::new()) };
-        self.shared.desk.open(ticket, Claim::Cut(Cut { reading, pages }), None);
+        self.shared.open_requests.open(ticket, Claim::Cut(Cut { reading, pages }), None);
     }
 
     pub(crate) fn turn_page(&mut self, ticket: Ticket) -> Result<Page> {
-        let page = match self.shared.desk.get_mut(ticket) {
+        let page = match self.shared.open_requests.get_mut(ticket) {
             Some(Claim::Cut(cut)) => cut.pages.pop_front(),
             _ => None,
         };
@@ -71,13 +71,13 @@ impl Ledger {
     }
 }
 
-fn books(partition: &Partition, finished: &[u64], leases: &Leases) -> PartitionBooks {
+fn save(partition: &Partition, finished: &[u64], leases: &Leases) -> SavedPartition {
     let Partition { name, table, tasks, samples, lifetime, .. } = partition;
-    PartitionBooks {
+    SavedPartition {
         name: name.clone(),
-        fields: table.fields.iter().map(|(name, field)| field.books(name)).collect(),
-        tasks: tasks.iter().filter_map(|(task_name, task)| task.books(name, task_name, finished, leases)).collect(),
-        samples: samples.books(),
+        fields: table.fields.iter().map(|(name, field)| field.save(name)).collect(),
+        tasks: tasks.iter().filter_map(|(task_name, task)| task.save(name, task_name, finished, leases)).collect(),
+        samples: samples.save(),
         reserved_start: table.reserved.start,
         reserved_end: table.reserved.end,
         is_sealed: table.is_sealed,

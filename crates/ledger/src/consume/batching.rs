@@ -1,4 +1,4 @@
-//! Decides how many parcels make a batch, and which rank gets which.
+//! Decides how many row groups make a batch, and which rank gets which.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -7,41 +7,43 @@ use headrace_protocol::limits::{CELLS_PER_CALL_MAX, ROWS_PER_CALL_MAX};
 use headrace_protocol::messages::Take;
 use headrace_protocol::{Result, RowId, error, quote_some};
 
-use super::selection::Parcel;
+use super::selection::RowGroup;
 use crate::balance;
 use crate::rows::{Scalar, Table};
 
-/// The parcels that a take could have now.
+/// The row groups that a take could have now.
 pub struct Draft {
-    parcels: Vec<Parcel>,
-    /// Each parcel's tokens, if there is a budget.
+    row_groups: Vec<RowGroup>,
+    /// Each row group's tokens, if there is a budget.
     tokens: Vec<f64>,
-    /// The positions of each rank's parcels, if there is a budget.
+    /// The positions of each rank's row groups, if there is a budget.
     bins: Vec<Vec<usize>>,
     /// Whether waiting could add nothing.
     pub is_full: bool,
 }
 
 impl Draft {
-    pub fn new(take: &Take, parcels: impl Iterator<Item = Parcel>, table: &Table) -> Result<Self> {
+    pub fn new(take: &Take, row_groups: impl Iterator<Item = RowGroup>, table: &Table) -> Result<Self> {
         let rows_max =
             take.row_count.unwrap_or(ROWS_PER_CALL_MAX.min(CELLS_PER_CALL_MAX / take.fields.len().max(1)) as u64);
         let (ranks, per_rank) = (take.ranks() as usize, (rows_max / take.group_size.unwrap_or(1)) as usize);
         let Some(budget) = take.tokens_max else {
-            let parcels: Vec<_> = parcels.take(ranks * per_rank).collect();
+            let row_groups: Vec<_> = row_groups.take(ranks * per_rank).collect();
             return Ok(Self {
-                is_full: parcels.len() == ranks * per_rank,
-                parcels,
+                is_full: row_groups.len() == ranks * per_rank,
+                row_groups,
                 tokens: Vec::new(),
                 bins: Vec::new(),
             });
         };
 
-        let mut draft = Self { parcels: Vec::new(), tokens: Vec::new(), bins: vec![Vec::new(); ranks], is_full: false };
-        // The ranks that have room, by their tokens and their parcels. Each parcel goes to the lightest.
+        let mut draft =
+            Self { row_groups: Vec::new(), tokens: Vec::new(), bins: vec![Vec::new(); ranks], is_full: false };
+        // The ranks that have room, by their tokens and their row groups. Each row group goes to the lightest.
         let mut open: BinaryHeap<_> = (0..ranks).map(|rank| Reverse((0u64, 0, rank))).collect();
-        for parcel in parcels {
-            let (tokens, Some(Reverse((held, count, rank)))) = (count_tokens(take, &parcel, table)?, open.pop()) else {
+        for row_group in row_groups {
+            let (tokens, Some(Reverse((held, count, rank)))) = (count_tokens(take, &row_group, table)?, open.pop())
+            else {
                 break;
             };
             let total = held.saturating_add(tokens);
@@ -50,8 +52,8 @@ impl Draft {
                 draft.is_full = true;
                 break;
             }
-            draft.bins[rank].push(draft.parcels.len());
-            draft.parcels.push(parcel);
+            draft.bins[rank].push(draft.row_groups.len());
+            draft.row_groups.push(row_group);
             draft.tokens.push(tokens as f64);
             open.extend((total < budget && count + 1 < per_rank).then_some(Reverse((total, count + 1, rank))));
             if open.is_empty() {
@@ -63,17 +65,17 @@ impl Draft {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.parcels.is_empty()
+        self.row_groups.is_empty()
     }
 
     /// The rows of each rank.
     pub fn into_shares(self, take: &Take, table: &Table) -> Result<Vec<Vec<RowId>>> {
-        let Self { parcels, tokens, bins, .. } = self;
+        let Self { row_groups, tokens, bins, .. } = self;
         let ranks = take.ranks() as usize;
         let bins = match take.tokens_max {
-            _ if ranks == 1 => vec![(0..parcels.len()).collect()],
+            _ if ranks == 1 => vec![(0..row_groups.len()).collect()],
             None => {
-                let tokens = parcels.iter().map(|parcel| Ok(count_tokens(take, parcel, table)? as f64));
+                let tokens = row_groups.iter().map(|row_group| Ok(count_tokens(take, row_group, table)? as f64));
                 balance(&tokens.collect::<Result<Vec<_>>>()?, ranks, true)
             }
             Some(budget) => {
@@ -83,12 +85,12 @@ impl Draft {
                 if heaviest(&balanced) < heaviest(&bins).min(budget as f64) { balanced } else { bins }
             }
         };
-        Ok(bins.iter().map(|bin| bin.iter().flat_map(|&position| &parcels[position]).copied().collect()).collect())
+        Ok(bins.iter().map(|bin| bin.iter().flat_map(|&position| &row_groups[position]).copied().collect()).collect())
     }
 }
 
-fn count_tokens(take: &Take, parcel: &Parcel, table: &Table) -> Result<u64> {
-    parcel.iter().try_fold(0u64, |total, &row| Ok(total.saturating_add(tokens_of_row(take, row, table)?)))
+fn count_tokens(take: &Take, row_group: &RowGroup, table: &Table) -> Result<u64> {
+    row_group.iter().try_fold(0u64, |total, &row| Ok(total.saturating_add(tokens_of_row(take, row, table)?)))
 }
 
 fn tokens_of_row(take: &Take, id: RowId, table: &Table) -> Result<u64> {

@@ -8,7 +8,7 @@ use roaring::RoaringTreemap;
 use super::queue::{Queue, Waiter, Want};
 use super::split::{LEAD_MAX, Split};
 use crate::Ledger;
-use crate::desk::Claim;
+use crate::open_requests::Claim;
 use crate::partition::Partition;
 use crate::rows::{Table, show_group};
 
@@ -17,7 +17,8 @@ const NAMES_SHOWN_MAX: usize = 8;
 
 impl Ledger {
     pub(crate) fn explain_wait(&mut self, ticket: Ticket) -> Option<Error> {
-        let Some(Claim::Waiting { partition: name, task: task_name, serial }) = self.shared.desk.get(ticket) else {
+        let Some(Claim::Waiting { partition: name, task: task_name, serial }) = self.shared.open_requests.get(ticket)
+        else {
             return None;
         };
         let Partition { exists, table, tasks, .. } = self.partitions.get_mut(name)?;

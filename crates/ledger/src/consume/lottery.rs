@@ -3,13 +3,13 @@
 /// The clock, in mean waits, up to which a float still tells waits apart.
 const CLOCK_MAX: f64 = 1e10;
 
-/// Each parcel waits an exponential time that is shorter for a heavier one. Such a wait has no memory, so the next
+/// Each row group waits an exponential time that is shorter for a heavier one. Such a wait has no memory, so the next
 /// to end is a weighted draw among all that are waiting, whenever they came.
 pub struct Lottery {
     pub generator: u64,
-    /// When the wait of the last delivered parcel ended.
+    /// When the wait of the last delivered row group ended.
     pub clock: f64,
-    /// Whether a wait was drawn that is too short to show on the clock, which very light parcels have run up.
+    /// Whether a wait was drawn that is too short to show on the clock, which very light row groups have run up.
     pub is_blurred: bool,
 }
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use headrace_protocol::RowId;
-use headrace_protocol::messages::{TaskBooks, TaskSummary};
+use headrace_protocol::messages::{SavedTask, TaskSummary};
 use roaring::RoaringTreemap;
 
 use crate::rows::Table;
@@ -101,9 +101,9 @@ impl Marks {
         TaskSummary { name: name.into(), acknowledged, leased, set_aside }
     }
 
-    pub fn books(&self, name: &str) -> TaskBooks {
+    pub fn save(&self, name: &str) -> SavedTask {
         let (acknowledged, set_aside) = (self.acknowledged.iter().collect(), self.set_aside.iter().collect());
-        TaskBooks {
+        SavedTask {
             name: name.into(),
             acknowledged,
             set_aside,
@@ -115,12 +115,12 @@ impl Marks {
     }
 
     /// Marks of rows that the table lacks are dropped.
-    pub fn restore(&mut self, books: &TaskBooks, table: &Table) {
-        let acknowledged = RoaringTreemap::from_iter(&books.acknowledged) & &table.ids;
-        let set_aside = (RoaringTreemap::from_iter(&books.set_aside) & &table.ids) - &acknowledged;
-        let [uses, failures] = [books.uses.clone(), books.failures.clone()].map(|counts| {
+    pub fn restore(&mut self, saved: &SavedTask, table: &Table) {
+        let acknowledged = RoaringTreemap::from_iter(&saved.acknowledged) & &table.ids;
+        let set_aside = (RoaringTreemap::from_iter(&saved.set_aside) & &table.ids) - &acknowledged;
+        let [uses, failures] = [saved.uses.clone(), saved.failures.clone()].map(|counts| {
             counts.into_iter().filter(|&(row, count)| table.ids.contains(row) && count < u64::MAX).collect()
         });
-        *self = Self { acknowledged, set_aside, uses, failures, deliveries: books.deliveries, ..Self::default() };
+        *self = Self { acknowledged, set_aside, uses, failures, deliveries: saved.deliveries, ..Self::default() };
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headrace_protocol::messages::{DrawBooks, Fetch, Order, Take};
+use headrace_protocol::messages::{Fetch, Order, SavedDraws, Take};
 use headrace_protocol::{Result, RowId, Ticket};
 use roaring::RoaringTreemap;
 
@@ -28,9 +28,9 @@ impl Rule {
         Ok(Self { fields: sorted(&take.fields), filter, group_size: take.group_size, order, is_for_fetches: false })
     }
 
-    pub fn of_draws(books: &DrawBooks) -> Result<Self> {
-        let (filter, order) = (Filter::parse(&books.filter)?, books.order.clone());
-        Ok(Self { fields: sorted(&books.fields), filter, group_size: books.group_size, order, is_for_fetches: false })
+    pub fn of_draws(saved: &SavedDraws) -> Result<Self> {
+        let (filter, order) = (Filter::parse(&saved.filter)?, saved.order.clone());
+        Ok(Self { fields: sorted(&saved.fields), filter, group_size: saved.group_size, order, is_for_fetches: false })
     }
 
     pub fn of_fetch(fetch: &Fetch) -> Self {
@@ -129,7 +129,7 @@ impl Queue {
             return;
         }
         let rows: Vec<_> = match &mut self.selection {
-            Some(selection) => selection.parcels(table).flatten().take(count).collect(),
+            Some(selection) => selection.row_groups(table).flatten().take(count).collect(),
             None => self.ready.iter().take(count).collect(),
         };
         for (index, _) in self.rule.fields.iter().filter_map(|name| table.field(name)) {

@@ -7,7 +7,7 @@ use headrace_protocol::{Result, Ticket, ensure};
 use super::leases::State;
 use super::queue::{Rule, Waiter, Want};
 use crate::Ledger;
-use crate::desk::Claim;
+use crate::open_requests::Claim;
 use crate::partition::Partition;
 use crate::rows::list_rows;
 
@@ -35,9 +35,9 @@ impl Ledger {
         let (partition, shared) = self.open(name)?;
         let serial = shared.serial();
         let claim = Claim::Waiting { partition: name.into(), task: task.clone(), serial };
-        shared.desk.open(waiter.ticket, claim, Some(waiter.timeout_ms));
+        shared.open_requests.open(waiter.ticket, claim, Some(waiter.timeout_ms));
         let task = partition.tasks.entry(task).or_default();
-        task.tally.note_request(waiter.want.rows_min(), shared.desk.now_ms);
+        task.tally.note_request(waiter.want.rows_min(), shared.open_requests.now_ms);
         if task.enqueue(rule, serial, waiter, &partition.table) {
             partition.drop_idle_queues();
         }
@@ -46,13 +46,13 @@ impl Ledger {
     }
 
     pub(crate) fn is_waiting(&self, ticket: Ticket) -> bool {
-        matches!(self.shared.desk.get(ticket), Some(Claim::Waiting { .. }))
+        matches!(self.shared.open_requests.get(ticket), Some(Claim::Waiting { .. }))
     }
 
     pub(crate) fn acknowledge(&mut self, id: LeaseId) -> Result<()> {
         self.shared.leases.check(id)?;
         if let Some(lease) = self.shared.leases.end(id.number, State::Acknowledged) {
-            self.shared.desk.close(lease.ticket);
+            self.shared.open_requests.close(lease.ticket);
             self.partitions
                 .get_mut(&lease.partition)
                 .into_iter()

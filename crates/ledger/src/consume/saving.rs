@@ -1,6 +1,6 @@
 //! A task in a checkpoint.
 
-use headrace_protocol::messages::TaskBooks;
+use headrace_protocol::messages::SavedTask;
 
 use super::leases::Leases;
 use super::queue::Rule;
@@ -9,7 +9,7 @@ use crate::rows::Table;
 
 impl Task {
     /// `finished` are the numbers of leases, of any task, that count as acknowledged. `None` if it has nothing to save.
-    pub fn books(&self, partition: &str, name: &str, finished: &[u64], leases: &Leases) -> Option<TaskBooks> {
+    pub fn save(&self, partition: &str, name: &str, finished: &[u64], leases: &Leases) -> Option<SavedTask> {
         let (mut marks, mut unfinished_batches) =
             (self.marks.clone(), self.holders.values().map(|held| held.len() as u64).sum::<u64>());
         let own = finished.iter().filter_map(|&number| leases.get(number));
@@ -24,14 +24,14 @@ impl Task {
         }
         marks.deliveries = marks.deliveries.saturating_sub(unfinished_batches);
         let draws: Vec<_> =
-            self.queues.iter().filter_map(|queue| queue.selection.as_ref()?.books(&marks.leased)).collect();
+            self.queues.iter().filter_map(|queue| queue.selection.as_ref()?.save(&marks.leased)).collect();
         (!marks.is_empty() || marks.deliveries > 0 || !draws.is_empty())
-            .then(|| TaskBooks { draws, ..marks.books(name) })
+            .then(|| SavedTask { draws, ..marks.save(name) })
     }
 
     /// To be called once the marks are restored, and the queues rebuilt.
-    pub fn restore_draws(&mut self, books: &TaskBooks, table: &Table) {
-        for draws in &books.draws {
+    pub fn restore_draws(&mut self, saved: &SavedTask, table: &Table) {
+        for draws in &saved.draws {
             let Ok(rule) = Rule::of_draws(draws) else { continue };
             let (index, _) = self.queue_for(rule, table);
             self.queues[index].selection.iter_mut().for_each(|selection| selection.restore(draws, table));

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use headrace_protocol::RowId;
-use headrace_protocol::messages::DrawBooks;
+use headrace_protocol::messages::SavedDraws;
 use roaring::RoaringTreemap;
 use smallvec::{SmallVec, smallvec};
 
@@ -17,7 +17,7 @@ use super::queue::Rule;
 use crate::rows::{Group, Row, Scalar, Table};
 
 /// What is delivered whole: one row, or one group.
-pub type Parcel = SmallVec<[RowId; 2]>;
+pub type RowGroup = SmallVec<[RowId; 2]>;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
@@ -36,12 +36,12 @@ impl Rank {
     }
 }
 
-/// Parcels of equal rank are in the order in which their last rows arrived.
+/// Row groups of equal rank are in the order in which their last rows arrived.
 type Position = (Rank, RowId);
 
 /// Where a row is that has passed the filter.
 enum Place {
-    Parcel(Position, Option<Group>),
+    RowGroup(Position, Option<Group>),
     Loose(Group),
 }
 
@@ -51,12 +51,12 @@ pub struct Selection {
     /// Those of the unexamined rows that are known to pass.
     screened: RoaringTreemap,
     places: HashMap<RowId, Place>,
-    parcels: BTreeMap<Position, Parcel>,
-    /// The rows of each group that are too few for a parcel.
-    loose: HashMap<Group, Parcel>,
+    row_groups: BTreeMap<Position, RowGroup>,
+    /// The rows of each group that are too few for a row group.
+    loose: HashMap<Group, RowGroup>,
     lottery: Lottery,
-    /// By their last row, the turns of drawn parcels that may yet be saved as not taken.
-    delivered: BTreeMap<RowId, (f64, Parcel)>,
+    /// By their last row, the turns of drawn row groups that may yet be saved as not taken.
+    delivered: BTreeMap<RowId, (f64, RowGroup)>,
     delivered_after_sweep: usize,
 }
 
@@ -64,8 +64,8 @@ impl Selection {
     /// `deliveries` are the task's so far.
     pub fn new(rule: Rule, unexamined: RoaringTreemap, deliveries: u64) -> Self {
         let lottery = Lottery::new(rule.order.seed.unwrap_or(0), deliveries);
-        let (screened, places, parcels, loose, delivered) = Default::default();
-        Self { rule, unexamined, screened, places, parcels, loose, lottery, delivered, delivered_after_sweep: 0 }
+        let (screened, places, row_groups, loose, delivered) = Default::default();
+        Self { rule, unexamined, screened, places, row_groups, loose, lottery, delivered, delivered_after_sweep: 0 }
     }
 
     /// For a row that has become ready, or whose tag or group has changed.
@@ -76,13 +76,13 @@ impl Selection {
     }
 
     pub fn remove(&mut self, row: RowId) {
-        // The rest of a broken parcel starts over, with the rows that could fill the gap.
-        let (parcel, group) = match self.places.remove(&row) {
-            Some(Place::Parcel(position, group)) => (self.parcels.remove(&position), group),
+        // The rest of a broken row group starts over, with the rows that could fill the gap.
+        let (row_group, group) = match self.places.remove(&row) {
+            Some(Place::RowGroup(position, group)) => (self.row_groups.remove(&position), group),
             Some(Place::Loose(group)) => (None, Some(group)),
             None => (None, None),
         };
-        for other in parcel.into_iter().chain(group.and_then(|group| self.loose.remove(&group))).flatten() {
+        for other in row_group.into_iter().chain(group.and_then(|group| self.loose.remove(&group))).flatten() {
             self.places.remove(&other);
             self.unexamined.insert(other);
         }
@@ -102,18 +102,18 @@ impl Selection {
     pub fn rows_max(&self) -> u64 {
         // Each unexamined row may be the one that completes a group.
         let (size, unexamined) = (self.rule.group_size.unwrap_or(1), self.unexamined.len());
-        (self.parcels.len() as u64 + unexamined).saturating_mul(size).min(self.places.len() as u64 + unexamined)
+        (self.row_groups.len() as u64 + unexamined).saturating_mul(size).min(self.places.len() as u64 + unexamined)
     }
 
     /// In order.
-    pub fn parcels<'a>(&'a mut self, table: &'a Table) -> impl Iterator<Item = Parcel> + 'a {
+    pub fn row_groups<'a>(&'a mut self, table: &'a Table) -> impl Iterator<Item = RowGroup> + 'a {
         if self.rule.order != Default::default() {
             self.examine_all(table);
         }
         let mut after = Unbounded;
         std::iter::from_fn(move || {
             loop {
-                let next = self.parcels.range((after.as_ref(), Unbounded)).next();
+                let next = self.row_groups.range((after.as_ref(), Unbounded)).next();
                 match self.unexamined.min() {
                     Some(row) if next.is_none_or(|((_, last), _)| row < *last) => {
                         self.unexamined.remove(row);
@@ -135,43 +135,44 @@ impl Selection {
             self.delivered_after_sweep = self.delivered.len();
         }
         for row in rows.iter().take_while(|_| self.rule.order.seed.is_some()) {
-            if let Some(Place::Parcel(position @ (rank, last), _)) = self.places.get(row)
+            if let Some(Place::RowGroup(position @ (rank, last), _)) = self.places.get(row)
                 && last == row
             {
                 self.lottery.clock = Some(rank.turn())
                     .filter(|turn| turn.is_finite())
                     .map_or(self.lottery.clock, |turn| turn.max(self.lottery.clock));
-                self.delivered.insert(*row, (rank.turn(), self.parcels[position].clone()));
+                self.delivered.insert(*row, (rank.turn(), self.row_groups[position].clone()));
             }
         }
     }
 
     /// `None` unless it is seeded. Delivered rows that are `unfinished` keep their turns.
-    pub fn books(&self, unfinished: &RoaringTreemap) -> Option<DrawBooks> {
+    pub fn save(&self, unfinished: &RoaringTreemap) -> Option<SavedDraws> {
         let Rule { fields, filter, group_size, order, .. } = self.rule.order.seed.map(|_| self.rule.clone())?;
         let delivered =
-            self.delivered.values().filter(|(_, parcel)| parcel.iter().all(|&row| unfinished.contains(row)));
-        let waiting = self.parcels.iter().map(|((rank, _), parcel)| (rank.turn(), parcel));
-        let (turns, parcels): (_, Vec<_>) = delivered.map(|(turn, parcel)| (*turn, parcel)).chain(waiting).unzip();
+            self.delivered.values().filter(|(_, row_group)| row_group.iter().all(|&row| unfinished.contains(row)));
+        let waiting = self.row_groups.iter().map(|((rank, _), row_group)| (rank.turn(), row_group));
+        let (turns, row_groups): (_, Vec<_>) =
+            delivered.map(|(turn, row_group)| (*turn, row_group)).chain(waiting).unzip();
         let (Lottery { generator, clock, .. }, filter) = (&self.lottery, filter.encoded().to_vec());
-        let rows = parcels.into_iter().flatten().copied().collect();
-        Some(DrawBooks { fields, filter, group_size, order, generator: *generator, clock: *clock, rows, turns })
+        let rows = row_groups.into_iter().flatten().copied().collect();
+        Some(SavedDraws { fields, filter, group_size, order, generator: *generator, clock: *clock, rows, turns })
     }
 
     /// For a new selection. Turns of rows that are no longer fit for them are dropped.
-    pub fn restore(&mut self, books: &DrawBooks, table: &Table) {
-        (self.lottery.generator, self.lottery.clock) = (books.generator, books.clock);
-        for (parcel, &turn) in
-            books.rows.chunks_exact(self.rule.group_size.unwrap_or(1).max(1) as usize).zip(&books.turns)
+    pub fn restore(&mut self, saved: &SavedDraws, table: &Table) {
+        (self.lottery.generator, self.lottery.clock) = (saved.generator, saved.clock);
+        for (row_group, &turn) in
+            saved.rows.chunks_exact(self.rule.group_size.unwrap_or(1).max(1) as usize).zip(&saved.turns)
         {
             let is_fit = |id: &RowId| {
                 self.unexamined.contains(*id)
                     && self.passes(&table.rows[id])
-                    && table.rows[id].group == table.rows[&parcel[0]].group
+                    && table.rows[id].group == table.rows[&row_group[0]].group
             };
-            if parcel.is_sorted_by(|a, b| a < b) && parcel.iter().all(is_fit) {
-                parcel.iter().for_each(|&row| _ = self.unexamined.remove(row));
-                self.place(Rank::of_turn(turn), parcel.into(), table);
+            if row_group.is_sorted_by(|a, b| a < b) && row_group.iter().all(is_fit) {
+                row_group.iter().for_each(|&row| _ = self.unexamined.remove(row));
+                self.place(Rank::of_turn(turn), row_group.into(), table);
             }
         }
     }
@@ -188,8 +189,8 @@ impl Selection {
         std::mem::take(&mut self.unexamined).into_iter().for_each(|row| self.examine(row, table));
         if std::mem::take(&mut self.lottery.is_blurred) {
             self.lottery.clock = 0.0;
-            for parcel in std::mem::take(&mut self.parcels).into_values() {
-                self.wrap(parcel, table);
+            for row_group in std::mem::take(&mut self.row_groups).into_values() {
+                self.wrap(row_group, table);
             }
         }
     }
@@ -217,22 +218,22 @@ impl Selection {
         }
     }
 
-    fn wrap(&mut self, parcel: Parcel, table: &Table) {
-        let rank = self.rank(&parcel, table);
-        self.place(rank, parcel, table);
+    fn wrap(&mut self, row_group: RowGroup, table: &Table) {
+        let rank = self.rank(&row_group, table);
+        self.place(rank, row_group, table);
     }
 
-    fn place(&mut self, rank: Rank, parcel: Parcel, table: &Table) {
-        let group = self.rule.group_size.and_then(|_| table.rows[&parcel[0]].group.clone());
-        let position = (rank, parcel[parcel.len() - 1]);
-        self.places.extend(parcel.iter().map(|&row| (row, Place::Parcel(position.clone(), group.clone()))));
-        self.parcels.insert(position, parcel);
+    fn place(&mut self, rank: Rank, row_group: RowGroup, table: &Table) {
+        let group = self.rule.group_size.and_then(|_| table.rows[&row_group[0]].group.clone());
+        let position = (rank, row_group[row_group.len() - 1]);
+        self.places.extend(row_group.iter().map(|&row| (row, Place::RowGroup(position.clone(), group.clone()))));
+        self.row_groups.insert(position, row_group);
     }
 
     /// A group ranks as its foremost row does, and weighs what its rows weigh together.
-    fn rank(&mut self, parcel: &Parcel, table: &Table) -> Rank {
+    fn rank(&mut self, row_group: &RowGroup, table: &Table) -> Rank {
         let order = &self.rule.order;
-        let values = |name| parcel.iter().filter_map(move |row| Scalar::in_tag(table.rows[row].tag(), name));
+        let values = |name| row_group.iter().filter_map(move |row| Scalar::in_tag(table.rows[row].tag(), name));
         let rank = if let Some(name) = &order.by_tag {
             let values = values(name).filter(|value| *value != Scalar::Null).map(Scalar::into_owned);
             if order.descending {

@@ -13,7 +13,7 @@ use super::ending::{Outlook, Stalled};
 use super::leases::Lease;
 use super::queue::{Queue, Want};
 use super::task::Task;
-use crate::desk::Claim;
+use crate::open_requests::Claim;
 use crate::rows::{Picked, Table, list_rows};
 use crate::sampling::Samples;
 use crate::shared::Shared;
@@ -71,7 +71,7 @@ impl Task {
                 && let Err(refusal) =
                     check_can_fit(&waiter.want, &self.queues[index], &self.marks, table, &shared.units)
             {
-                shared.desk.answer(ticket, refusal);
+                shared.open_requests.answer(ticket, refusal);
                 return true;
             }
             let Queue { waiters, rule, .. } = &mut self.queues[index];
@@ -191,7 +191,7 @@ impl Task {
 
 fn draft(queue: &mut Queue, take: &Take, table: &Table) -> Result<Draft> {
     match &mut queue.selection {
-        Some(selection) => Draft::new(take, selection.parcels(table), table),
+        Some(selection) => Draft::new(take, selection.row_groups(table), table),
         None => Draft::new(take, queue.ready.iter().map(|row| smallvec![row]), table),
     }
 }
@@ -199,11 +199,11 @@ fn draft(queue: &mut Queue, take: &Take, table: &Table) -> Result<Draft> {
 fn deliver(ticket: Ticket, take: &Take, outcome: Result<Lease>, table: &Table, shared: &mut Shared) {
     let lease = match outcome {
         Ok(lease) => lease,
-        Err(refusal) => return shared.desk.answer(ticket, refusal),
+        Err(refusal) => return shared.open_requests.answer(ticket, refusal),
     };
     let columns = Picked::new(table, &lease.rows).locate_all(&take.fields, &shared.units);
     let (rows, columns) = (list_rows(table, &lease.rows, shared), columns.expect("ready cells are not lost"));
     let lease = shared.leases.grant(lease);
-    shared.desk.answer(ticket, Taken { rows, columns, lease });
-    shared.desk.open(ticket, Claim::Lease(lease.number), take.terms.lease_ms);
+    shared.open_requests.answer(ticket, Taken { rows, columns, lease });
+    shared.open_requests.open(ticket, Claim::Lease(lease.number), take.terms.lease_ms);
 }

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use headrace_protocol::messages::{FieldBooks, Fields};
+use headrace_protocol::messages::{Fields, SavedField};
 use headrace_protocol::{Format, Layout, RowId};
 use roaring::RoaringTreemap;
 
@@ -90,9 +90,9 @@ impl Field {
         self.census.keys().next().filter(|_| self.census.len() == 1)
     }
 
-    pub fn books(&self, name: &str) -> FieldBooks {
+    pub fn save(&self, name: &str) -> SavedField {
         let (declared_axis, observed_axis) = (self.declared_axis, self.observed_axis);
-        FieldBooks {
+        SavedField {
             name: name.into(),
             declared_axis,
             observed_axis,
@@ -101,10 +101,10 @@ impl Field {
         }
     }
 
-    pub fn restore(&mut self, books: &FieldBooks) {
-        self.writers.clone_from(&books.writers);
-        self.observed_axis = books.observed_axis.or(self.observed_axis);
-        (self.declared_axis, self.was_put_nested) = (books.declared_axis, books.is_nested);
+    pub fn restore(&mut self, saved: &SavedField) {
+        self.writers.clone_from(&saved.writers);
+        self.observed_axis = saved.observed_axis.or(self.observed_axis);
+        (self.declared_axis, self.was_put_nested) = (saved.declared_axis, saved.is_nested);
     }
 
     fn observe(&mut self, shape: &[u64], is_alone: bool) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use headrace_protocol::limits::FIELDS_PER_PARTITION_MAX;
-use headrace_protocol::messages::{Crowded, FieldBooks, Publish, Rows, Stripe, WrittenColumn};
+use headrace_protocol::messages::{Crowded, Publish, Rows, SavedField, Stripe, WrittenColumn};
 use headrace_protocol::{Result, RowId, Slice, ensure, error, quote_some, tag};
 use indexmap::IndexMap;
 use roaring::RoaringTreemap;
@@ -170,7 +170,7 @@ impl Table {
         let ids = targets.into_iter().enumerate().map(|(position, target)| {
             target.unwrap_or_else(|| {
                 let (id, key) = (first + u64::from(created), keys.get(position).copied());
-                self.insert(id, Row::new(key, shared.desk.now_ms, created, new_rows as u32));
+                self.insert(id, Row::new(key, shared.open_requests.now_ms, created, new_rows as u32));
                 created += 1;
                 id
             })
@@ -263,18 +263,18 @@ impl Table {
         self.rows.get_mut(&id).expect("the row is here").store(adopted.into_iter(), |_| {});
     }
 
-    /// Puts the fields in the order of `books`, which is the order in which they were first written.
-    pub fn restore_fields(&mut self, books: &[FieldBooks]) {
+    /// Puts the fields in the order of `saved`, which is the order in which they were first written.
+    pub fn restore_fields(&mut self, saved: &[SavedField]) {
         let mut staged = std::mem::take(&mut self.fields);
         let mut indexes = vec![0; staged.len()];
         let names: Vec<_> = staged.keys().cloned().collect();
         self.footprint -= names.iter().map(|name| FIELD_BYTES + name.len() as u64).sum::<u64>();
-        books.iter().for_each(|field| _ = self.field_index(&field.name));
+        saved.iter().for_each(|field| _ = self.field_index(&field.name));
         for (index, name) in indexes.iter_mut().zip(names) {
             *index = self.field_index(&name);
             self.fields[*index] = staged.swap_remove(&name).unwrap_or_default();
         }
-        books.iter().for_each(|field| self.fields[&field.name].restore(field));
+        saved.iter().for_each(|field| self.fields[&field.name].restore(field));
         for row in self.rows.values_mut() {
             let cells = row.take_cells().into_iter();
             row.store(cells.map(|cell| Cell { field: indexes[cell.field as usize] as FieldIndex, ..cell }), |_| {});

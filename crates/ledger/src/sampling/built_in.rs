@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use headrace_protocol::messages::{Fetch, SampleBooks, Sampler, SamplerKind};
+use headrace_protocol::messages::{Fetch, Sampler, SamplerKind, SavedSample};
 use headrace_protocol::{Result, RowId, Ticket, ensure, error};
 
 use super::describe;
 use crate::balance;
 use crate::consume::{Task, Want};
-use crate::desk::Claim;
+use crate::open_requests::Claim;
 use crate::rows::{Scalar, Table};
 use crate::shared::Shared;
 
@@ -79,19 +79,19 @@ impl Samples {
         self.cache.values().filter_map(|sample| Some((sample.promised_to.as_ref()?, &sample.rows[..])))
     }
 
-    pub fn books(&self) -> Vec<SampleBooks> {
-        let books = self.cache.iter().map(|((cache_name, batch_index, rank), sample)| SampleBooks {
+    pub fn save(&self) -> Vec<SavedSample> {
+        let saved = self.cache.iter().map(|((cache_name, batch_index, rank), sample)| SavedSample {
             cache_name: cache_name.clone(),
             batch_index: *batch_index,
             rank: *rank,
             rows: sample.rows.clone(),
             promised_to: sample.promised_to.clone(),
         });
-        books.collect()
+        saved.collect()
     }
 
-    pub fn restore(books: Vec<SampleBooks>) -> Self {
-        let samples = books.into_iter().map(|SampleBooks { cache_name, batch_index, rank, rows, promised_to }| {
+    pub fn restore(saved: Vec<SavedSample>) -> Self {
+        let samples = saved.into_iter().map(|SavedSample { cache_name, batch_index, rank, rows, promised_to }| {
             ((cache_name, batch_index, rank), Sample { rows, promised_to })
         });
         Self { cache: samples.collect(), size_after_sweep: 0 }
@@ -145,7 +145,7 @@ pub fn is_futile(sampler: &Sampler, fetch: &Fetch) -> bool {
 /// For a batch that no sampler has cached. A cached one stays consumed, since its rank gets it by asking again.
 pub fn note_fetched(ticket: Ticket, fetch: &Fetch, rows: Vec<RowId>, shared: &mut Shared) {
     let (partition, task) = (fetch.partition.clone(), fetch.task.clone());
-    shared.desk.open(ticket, Claim::Fetched { partition, task, rows }, None);
+    shared.open_requests.open(ticket, Claim::Fetched { partition, task, rows }, None);
 }
 
 impl Task {
@@ -184,14 +184,14 @@ impl Task {
         match outcome {
             Ok((described, rows)) => {
                 self.consume(&rows);
-                shared.desk.answer(ticket, described);
+                shared.open_requests.answer(ticket, described);
                 let is_cached = sampler.kind() == SamplerKind::Balanced
                     || (sampler.kind() != SamplerKind::Sequential && fetch.rank.is_some());
                 if !is_cached {
                     note_fetched(ticket, fetch, rows, shared);
                 }
             }
-            Err(refusal) => shared.desk.answer(ticket, refusal),
+            Err(refusal) => shared.open_requests.answer(ticket, refusal),
         }
         true
     }

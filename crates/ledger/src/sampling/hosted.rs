@@ -9,7 +9,7 @@ use super::built_in::note_fetched;
 use super::describe;
 use crate::Ledger;
 use crate::consume::{Queue, Want};
-use crate::desk::Claim;
+use crate::open_requests::Claim;
 use crate::partition::Partition;
 
 pub enum Item {
@@ -82,14 +82,14 @@ impl Ledger {
     pub(crate) fn consult(&mut self, ticket: Ticket) -> Result<()> {
         ensure!(self.shared.host.connection == Some(ticket.connection), InvalidInput, "the sampler has been replaced");
         self.shared.host.consulting = Some(ticket);
-        self.shared.desk.open(ticket, Claim::Consulting, None);
+        self.shared.open_requests.open(ticket, Claim::Consulting, None);
         Ok(())
     }
 
     /// Puts the next question, if the host is ready for one.
     pub(crate) fn ask_host(&mut self) {
         while let (Some(host), None) = (self.shared.host.consulting, &self.shared.host.asked)
-            && matches!(self.shared.desk.get(host), Some(Claim::Consulting))
+            && matches!(self.shared.open_requests.get(host), Some(Claim::Consulting))
             && let Some(item) = self.shared.host.agenda.pop_front()
         {
             if let (Item::Sample(ticket) | Item::SaveState(ticket), Some(failure)) =
@@ -107,17 +107,17 @@ impl Ledger {
                     question.fetch.partition = partition;
                     (Topic::Forget, None)
                 }
-                Item::LoadState(Some(ticket), _) if self.shared.desk.get(ticket).is_none() => continue,
+                Item::LoadState(Some(ticket), _) if self.shared.open_requests.get(ticket).is_none() => continue,
                 Item::LoadState(ticket, state) => {
                     question.state = state;
                     (Topic::LoadState, ticket)
                 }
             };
-            let deadline_ms = self.shared.desk.deadline_in(self.shared.settings.sampler.call_time_max_ms);
+            let deadline_ms = self.shared.open_requests.deadline_in(self.shared.settings.sampler.call_time_max_ms);
             let fetch = &question.fetch;
             let cached_in = fetch.rank.map(|_| (fetch.partition.clone(), fetch.task.clone()));
             self.shared.host.asked = Some(Asked { number: question.number, topic, ticket, cached_in, deadline_ms });
-            self.shared.desk.answer(host, Question { topic: topic.into(), ..question });
+            self.shared.open_requests.answer(host, Question { topic: topic.into(), ..question });
         }
     }
 
@@ -130,7 +130,7 @@ impl Ledger {
             return self.finish_load(asked.ticket, failure);
         }
         let Some(ticket) = asked.ticket else { return Ok(()) };
-        match (verdict.failure.as_ref(), self.shared.desk.get(ticket)) {
+        match (verdict.failure.as_ref(), self.shared.open_requests.get(ticket)) {
             (Some(failure), _) => self.refuse(ticket, error!(InvalidInput, "the sampler failed: {failure}")),
             (None, Some(Claim::CutPending(request))) => self.make_cut(ticket, &request.clone(), Some(verdict.state)),
             (None, Some(_)) => _ = self.carry_out(ticket, verdict),
@@ -153,16 +153,16 @@ impl Ledger {
             self.shared.host.state_failure = failure;
             return Ok(());
         };
-        let Some(Claim::CommitPending(commit)) = self.shared.desk.close(ticket) else {
+        let Some(Claim::CommitPending(commit)) = self.shared.open_requests.close(ticket) else {
             return Err(error!(NotFound, "the load has ended"));
         };
         let outcome = failure.map_or_else(|| self.commit(ticket.connection, commit), Err);
-        self.shared.desk.answer(ticket, outcome.clone().map(|()| Done {}));
+        self.shared.open_requests.answer(ticket, outcome.clone().map(|()| Done {}));
         outcome
     }
 
     pub(crate) fn expire_question(&mut self) {
-        let (now_ms, limit_ms) = (self.shared.desk.now_ms, self.shared.settings.sampler.call_time_max_ms);
+        let (now_ms, limit_ms) = (self.shared.open_requests.now_ms, self.shared.settings.sampler.call_time_max_ms);
         let Some(asked) = self.shared.host.asked.take_if(|asked| asked.deadline_ms <= now_ms) else { return };
         let silence = error!(Deadline, "the sampler gave no answer in {} s", limit_ms as f64 / 1000.0);
         match (asked.topic, asked.ticket) {
@@ -175,7 +175,7 @@ impl Ledger {
     pub(crate) fn lose_host(&mut self, connection: u64) {
         if self.shared.host.connection == Some(connection) {
             self.shared.host = Host::default();
-            let tickets: Vec<_> = self.shared.desk.claims().map(|(ticket, _)| ticket).collect();
+            let tickets: Vec<_> = self.shared.open_requests.claims().map(|(ticket, _)| ticket).collect();
             tickets.into_iter().for_each(|ticket| self.refuse(ticket, no_host()));
         }
     }
@@ -183,24 +183,28 @@ impl Ledger {
     /// Fails a request, if it is still one that waits on the host.
     fn refuse(&mut self, ticket: Ticket, refusal: Error) {
         let waits_on_host = matches!(
-            self.shared.desk.get(ticket),
+            self.shared.open_requests.get(ticket),
             Some(Claim::CutPending(_) | Claim::CommitPending(_) | Claim::Consulting)
         ) || self.is_fetching(ticket);
         if waits_on_host {
             self.release(ticket, false);
-            self.shared.desk.answer(ticket, refusal);
+            self.shared.open_requests.answer(ticket, refusal);
         }
     }
 
     fn is_fetching(&mut self, ticket: Ticket) -> bool {
-        let Some(Claim::Waiting { partition, task, serial }) = self.shared.desk.get(ticket) else { return false };
+        let Some(Claim::Waiting { partition, task, serial }) = self.shared.open_requests.get(ticket) else {
+            return false;
+        };
         let queue = self.partitions.get_mut(partition).and_then(|it| it.tasks.get_mut(task)?.queue_of(*serial));
         queue.is_some_and(|queue| queue.rule.is_for_fetches)
     }
 
     /// Fills in a question about a fetch, if that is still waiting.
     fn present(&mut self, ticket: Ticket, question: &mut Question) -> Option<()> {
-        let Some(Claim::Waiting { partition, task, serial }) = self.shared.desk.get(ticket) else { return None };
+        let Some(Claim::Waiting { partition, task, serial }) = self.shared.open_requests.get(ticket) else {
+            return None;
+        };
         let Partition { tasks, table, .. } = self.partitions.get_mut(partition)?;
         let queue = tasks.get_mut(task)?.queue_of(*serial)?;
         let Want::Fetch { fetch, asked_at, .. } = &mut queue.waiters.get_mut(serial)?.want else { return None };
@@ -218,7 +222,9 @@ impl Ledger {
     }
 
     fn carry_out(&mut self, ticket: Ticket, verdict: Verdict) -> Option<()> {
-        let Some(Claim::Waiting { partition: name, task, serial }) = self.shared.desk.get(ticket) else { return None };
+        let Some(Claim::Waiting { partition: name, task, serial }) = self.shared.open_requests.get(ticket) else {
+            return None;
+        };
         let (name, Partition { tasks, table, version, .. }) = (name.clone(), self.partitions.get_mut(name)?);
         let task = tasks.get_mut(task)?;
         let Want::Fetch { fetch, is_scheduled, .. } = &mut task.queue_of(*serial)?.waiters.get_mut(serial)?.want else {
@@ -252,7 +258,7 @@ impl Ledger {
             }
         }
         self.release(ticket, false);
-        self.shared.desk.answer(ticket, reply);
+        self.shared.open_requests.answer(ticket, reply);
         if fetch.rank.is_none() && !consumed.is_empty() {
             note_fetched(ticket, &fetch, consumed, &mut self.shared);
         }

@@ -46,7 +46,7 @@ impl Ledger {
     fn answer_poll(&mut self, ticket: Ticket) {
         if self.is_waiting(ticket) {
             self.release(ticket, false);
-            self.shared.desk.answer(ticket, Described::default());
+            self.shared.open_requests.answer(ticket, Described::default());
         }
     }
 
@@ -97,7 +97,7 @@ impl Ledger {
         self.shared.host.unclaimed_state = None;
         if built_in::is_futile(&sampler, &fetch) {
             ensure!(is_polling, InvalidInput, "the sampler chose no rows");
-            self.shared.desk.answer(ticket, Described::default());
+            self.shared.open_requests.answer(ticket, Described::default());
             return Ok(());
         }
 

@@ -10,7 +10,7 @@ use crate::rows::Table;
 impl Ledger {
     /// Leaves out what only a server knows: its memory, its clients and the times of their requests.
     pub fn statistics(&mut self) -> Statistics {
-        let (now_ms, rows_max) = (self.shared.desk.now_ms, self.shared.settings.rows_max);
+        let (now_ms, rows_max) = (self.shared.open_requests.now_ms, self.shared.settings.rows_max);
         let shown = self.partitions.values_mut().filter(|it| it.exists || it.tasks.values().any(Task::has_waiters));
         let mut statistics = Statistics {
             uptime_ms: now_ms,

@@ -96,10 +96,10 @@ fn the_ledger_still_serves_after_arbitrary_requests() {
             send_damaged(random_request(&mut dice, &mut bench), &mut dice, &mut bench);
             bench.pass_time(dice.below(2));
             let ticket = dice.percent(4).then(|| bench.send(0, Cut { with_cells: true, finished: Vec::new() }));
-            if let Some(Ok(CutMade { books, page_count })) = ticket.and_then(|ticket| bench.reply(ticket)) {
+            if let Some(Ok(CutMade { saved, page_count })) = ticket.and_then(|ticket| bench.reply(ticket)) {
                 let pages = (0..page_count).map(|_| bench.ask(TurnPage { cut: ticket.unwrap().request }).unwrap());
                 let pages = pages.collect();
-                let (stages, commit) = bench.begin_load(Saved { books, pages });
+                let (stages, commit) = bench.begin_load(Saved { saved, pages });
                 let requests = stages.into_iter().map(Request::from).chain([commit.into()]);
                 requests.for_each(|request| send_damaged(request, &mut dice, &mut bench));
             }

@@ -12,7 +12,7 @@ const ALL_TASKS: &str = "all";
 
 pub fn write(page: &mut Exposition, snapshot: &Snapshot) {
     write_requests(page, &snapshot.controller);
-    write_books(page, &snapshot.controller);
+    write_partitions(page, &snapshot.controller);
     write_unit_rows(page, snapshot);
     write_unit_usage(page, snapshot);
     write_unit_requests(page, snapshot);
@@ -54,7 +54,7 @@ fn ratio(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
 }
 
-fn write_books(page: &mut Exposition, controller: &Statistics) {
+fn write_partitions(page: &mut Exposition, controller: &Statistics) {
     let partitions = || controller.partitions.iter().filter(|partition| partition.exists);
     let uptime = controller.uptime_ms as f64 / 1000.0;
     page.gauge("tq_controller_uptime_seconds", "Time since the controller started").set(&[], uptime);

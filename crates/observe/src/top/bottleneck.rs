@@ -160,14 +160,14 @@ fn trace<'a>(window: Window<'a>, mut stage: Stage<'a>) -> (Culprit<'a>, Stage<'a
 
 /// The rows that a straggler among the supplier's consumers keeps from the waiter, while the others wait for more.
 fn owed_rows(window: Window<'_>, waiter: Stage<'_>, supplier: Stage<'_>) -> u64 {
-    let (books, task) = (waiter.partition, supplier.task);
+    let (stored, task) = (waiter.partition, supplier.task);
     if std::ptr::eq(waiter.task, task) || !is_held_up(window, supplier) || !window.is_at_standstill(supplier) {
         return 0;
     }
     match lack_of(window, waiter).0 {
         // A fetch counts as acknowledged before its field is written.
-        Culprit::Field { field, .. } if supplier.partition.name == books.name => {
-            let written = books.fields.get(field).map_or(0, |it| it.rows);
+        Culprit::Field { field, .. } if supplier.partition.name == stored.name => {
+            let written = stored.fields.get(field).map_or(0, |it| it.rows);
             let owed = (task.acknowledged + task.leased + task.set_aside).saturating_sub(written);
             if waiter.task.backlog + owed >= waiter.task.wanted_rows { owed } else { 0 }
         }
@@ -178,22 +178,24 @@ fn owed_rows(window: Window<'_>, waiter: Stage<'_>, supplier: Stage<'_>) -> u64 
 
 /// What a waiting task lacks, and the task that supplies it, if one does.
 fn lack_of<'a>(window: Window<'a>, stage: Stage<'a>) -> (Culprit<'a>, Option<&'a Consumer>) {
-    let Stage { partition: books, name: task, task: counts } = stage;
-    let partition = books.name.as_str();
-    let rows_with = |field: &&String| books.fields.get(*field).map_or(0, |field| field.rows);
-    let scarcest = counts.fields.iter().min_by_key(rows_with).filter(|field| rows_with(field) < books.rows);
+    let Stage { partition: stored, name: task, task: counts } = stage;
+    let partition = stored.name.as_str();
+    let rows_with = |field: &&String| stored.fields.get(*field).map_or(0, |field| field.rows);
+    let scarcest = counts.fields.iter().min_by_key(rows_with).filter(|field| rows_with(field) < stored.rows);
     let has_enough = counts.waiting > 0 && counts.backlog + counts.passed_over >= counts.wanted_rows.max(1);
     match scarcest {
-        Some(_) if books.lost_cells > 0 => (Culprit::LostCells { partition }, None),
-        Some(field) => (Culprit::Field { partition, field }, books.fields.get(field).and_then(|it| it.writer.as_ref())),
-        None if has_enough && window.creation_rate(books) == 0.0 => (Culprit::Selection { partition, task }, None),
-        None if books.is_sealed => (Culprit::Task { partition, task }, None),
-        None => (Culprit::Producer { partition }, books.source.as_ref()),
+        Some(_) if stored.lost_cells > 0 => (Culprit::LostCells { partition }, None),
+        Some(field) => {
+            (Culprit::Field { partition, field }, stored.fields.get(field).and_then(|it| it.writer.as_ref()))
+        }
+        None if has_enough && window.creation_rate(stored) == 0.0 => (Culprit::Selection { partition, task }, None),
+        None if stored.is_sealed => (Culprit::Task { partition, task }, None),
+        None => (Culprit::Producer { partition }, stored.source.as_ref()),
     }
 }
 
 fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> String {
-    let Stage { partition: books, name, task } = nearest;
+    let Stage { partition: stored, name, task } = nearest;
     let need = format!("Task {name:?} needs {} rows and has {}.", task.wanted_rows, task.backlog);
     match culprit {
         Culprit::Task { partition, task } => match window.stage(partition, task) {
@@ -207,21 +209,21 @@ fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> Stri
             None => format!("It supplies what task {name:?} waits for, and has not asked for more rows."),
         },
         Culprit::Field { field, .. } => {
-            let lacking = books.rows - books.fields.get(field).map_or(0, |it| it.rows);
+            let lacking = stored.rows - stored.fields.get(field).map_or(0, |it| it.rows);
             let holder =
-                stages_of(books).filter(|it| it.name != name && it.task.leased > 0).max_by_key(|it| it.task.leased);
+                stages_of(stored).filter(|it| it.name != name && it.task.leased > 0).max_by_key(|it| it.task.leased);
             let hint = holder.map(|it| format!(" Task {:?} holds {} rows.", it.name, it.task.leased));
-            format!("{lacking} of {} rows lack that field. {need}{}", books.rows, hint.unwrap_or_default())
+            format!("{lacking} of {} rows lack that field. {need}{}", stored.rows, hint.unwrap_or_default())
         }
-        Culprit::Producer { .. } if !books.exists => format!("Nothing has been put in that partition. {need}"),
-        Culprit::Producer { .. } => match window.creation_rate(books) {
+        Culprit::Producer { .. } if !stored.exists => format!("Nothing has been put in that partition. {need}"),
+        Culprit::Producer { .. } => match window.creation_rate(stored) {
             0.0 => format!("It has added no rows in {}. {need}", duration(window.seconds())),
             rate => format!("It adds {} rows/s, and the tasks could take more.", figure(rate)),
         },
         Culprit::LostCells { .. } => {
             format!(
                 "{} cells were lost with their storage unit; write them again or clear their rows.",
-                books.lost_cells
+                stored.lost_cells
             )
         }
         Culprit::Selection { .. } => {

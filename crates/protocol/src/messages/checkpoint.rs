@@ -1,6 +1,6 @@
 //! Saving and loading checkpoints.
 //!
-//! [`Books`], [`Chunk`] and the messages within them are stored in checkpoint files, so a field's number and meaning
+//! [`SavedState`], [`Chunk`] and the messages within them are stored in checkpoint files, so a field's number and meaning
 //! never change.
 
 use std::collections::BTreeMap;
@@ -9,29 +9,29 @@ use super::{Fields, LeaseId, Lifetime, LocatedColumn, Order, RowList, WrittenCol
 
 /// All that the controller knows, apart from the rows.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Books {
+pub struct SavedState {
     #[prost(uint64, tag = "1")]
     pub next_row: u64,
     /// For each issuer, the ids below which its handles name these very rows.
     #[prost(btree_map = "fixed64, uint64", tag = "2")]
     pub issuers: BTreeMap<u64, u64>,
     #[prost(message, repeated, tag = "3")]
-    pub partitions: Vec<PartitionBooks>,
+    pub partitions: Vec<SavedPartition>,
     /// A hosted sampler's.
     #[prost(bytes = "vec", optional, tag = "4")]
     pub sampler_state: Option<Vec<u8>>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct PartitionBooks {
+pub struct SavedPartition {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, repeated, tag = "2")]
-    pub fields: Vec<FieldBooks>,
+    pub fields: Vec<SavedField>,
     #[prost(message, repeated, tag = "3")]
-    pub tasks: Vec<TaskBooks>,
+    pub tasks: Vec<SavedTask>,
     #[prost(message, repeated, tag = "4")]
-    pub samples: Vec<SampleBooks>,
+    pub samples: Vec<SavedSample>,
     #[prost(uint64, tag = "5")]
     pub reserved_start: u64,
     #[prost(uint64, tag = "6")]
@@ -43,7 +43,7 @@ pub struct PartitionBooks {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct FieldBooks {
+pub struct SavedField {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(uint32, optional, tag = "2")]
@@ -59,7 +59,7 @@ pub struct FieldBooks {
 
 /// Leases are not stored, so their rows are offered again.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct TaskBooks {
+pub struct SavedTask {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(uint64, repeated, tag = "2")]
@@ -75,12 +75,12 @@ pub struct TaskBooks {
     #[prost(uint64, tag = "6")]
     pub deliveries: u64,
     #[prost(message, repeated, tag = "7")]
-    pub draws: Vec<DrawBooks>,
+    pub draws: Vec<SavedDraws>,
 }
 
 /// Where a seeded order has got to.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct DrawBooks {
+pub struct SavedDraws {
     /// These four are those of the takes that use it.
     #[prost(string, repeated, tag = "1")]
     pub fields: Vec<String>,
@@ -104,7 +104,7 @@ pub struct DrawBooks {
 
 /// A batch that a built-in sampler has cached.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct SampleBooks {
+pub struct SavedSample {
     #[prost(string, tag = "1")]
     pub cache_name: String,
     #[prost(sint64, optional, tag = "2")]
@@ -147,7 +147,7 @@ pub struct Cut {
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct CutMade {
     #[prost(message, required, tag = "1")]
-    pub books: Books,
+    pub saved: SavedState,
     #[prost(uint64, tag = "2")]
     pub page_count: u64,
 }
@@ -185,13 +185,13 @@ pub struct Stage {
     pub stripes: Vec<super::Stripe>,
 }
 
-/// Replaces all state with the staged rows and these books.
+/// Replaces all state with the staged rows and this state.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Commit {
     #[prost(uint64, tag = "1")]
     pub load: u64,
     #[prost(message, required, tag = "2")]
-    pub books: Books,
+    pub saved: SavedState,
     /// Drawn at random by the client, since the ledger is deterministic.
     #[prost(fixed64, tag = "3")]
     pub issuer: u64,

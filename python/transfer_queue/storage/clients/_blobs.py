@@ -11,9 +11,8 @@ from typing import Any, ClassVar
 
 import numpy
 
-from headrace import Error, InvalidInputError, UnavailableError, _native
-from headrace._codec import pickling
-from headrace._device.failures import raise_if_machine_failure
+from headrace import Error, InvalidInputError, UnavailableError, _codec, _native
+from headrace._device import raise_if_machine_failure
 
 from ..._backends.background import in_thread
 from ..._backends.occupancy import Occupancy
@@ -198,7 +197,7 @@ def _requests(sizes: Iterable[int]) -> Iterator[slice]:
 def _encode(position: int, key: str, value: Any) -> Blob:
     """The kind comes last, which keeps a bundle's parts aligned."""
     try:
-        kind, pieces = pickling.dump(value)
+        kind, pieces = _codec.dump_cell(value)
     except Exception as error:
         raise_if_machine_failure(error)
         raise UnstorableValueError(f"the value {key!r} cannot be stored: {error}", position) from error
@@ -208,7 +207,7 @@ def _encode(position: int, key: str, value: Any) -> Blob:
 def _decode(key: str, blob: Any) -> Any:
     view: Any = memoryview(blob)
     try:
-        return pickling.load_bundle(view[:-1]) if view[-1] == _native.BUNDLE else pickle.loads(view[:-1])
+        return _codec.load_bundle(view[:-1]) if view[-1] == _native.BUNDLE else pickle.loads(view[:-1])
     except Exception as error:
         raise_if_machine_failure(error)
         raise Error(f"cannot rebuild the value {key!r}: {type(error).__name__}: {error}") from error

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from concurrent import futures
 from typing import Any, ClassVar, NamedTuple
 
-from headrace import InvalidInputError, NotFoundError, UnavailableError
-from headrace._codec import containers, non_tensors, tensors
+from headrace import InvalidInputError, NotFoundError, UnavailableError, _codec
 
 from ... import _values
 from ..._backends.background import in_thread
@@ -84,7 +83,7 @@ class VersionedManager(KVStorageManager):
     def _join_rows(rows: list[Any], ragged_axis: int) -> Any:
         bare = [row.row if type(row) is Contained else row for row in rows]
         if all(type(row) is Contained for row in rows):
-            return containers.join(list({row.container: None for row in rows}), bare)
+            return _codec.join_rows(list({row.container: None for row in rows}), bare)
         return KVStorageManager._join_rows(bare, ragged_axis)
 
 
@@ -93,17 +92,17 @@ def _rows_of(field: str, column: Any) -> Sequence[Any]:
     import torch
 
     try:
-        if isinstance(column, torch.Tensor) and (column.is_nested or tensors.has_plain_memory(column)):
+        if isinstance(column, torch.Tensor) and (column.is_nested or _codec.has_plain_memory(column)):
             if not column.is_nested:
-                tensors.check_storage(column)
+                _codec.check_storage(column)
                 return column.detach().as_subclass(torch.Tensor).cpu().unbind()
-            return [row.detach() for row in tensors.nested_rows(column)]
+            return [row.detach() for row in _codec.nested_rows(column)]
         if isinstance(column, torch.Tensor):
-            container, rows = containers.split_tensor(column)
-        elif containers.is_tensordict(column) and not non_tensors.is_non_tensor(column):
-            container, rows = containers.split_tensordict(column)
+            container, rows = _codec.split_tensor(column)
+        elif _codec.is_tensordict(column) and not _codec.is_non_tensor(column):
+            container, rows = _codec.split_tensordict(column)
         else:
-            return [row.detach() if tensors.is_plain(row) else row for row in _values.rows_of(column)]
+            return [row.detach() if _codec.is_plain_tensor(row) else row for row in _values.rows_of(column)]
     except ValueError as error:
         raise InvalidInputError(f"field {field!r}: {error}") from error
     return [Contained(container, row) for row in rows]

@@ -8,8 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from headrace import UnavailableError, _native
-from headrace._codec import tensors
+from headrace import UnavailableError, _codec, _native
 from headrace._running import run_async
 
 from ... import _values
@@ -222,4 +221,4 @@ class KVStorageManager(StorageManager):
     @staticmethod
     def _join_rows(rows: list[Any], ragged_axis: int) -> Any:
         """What stays a list is packed by the usual rules."""
-        return tensors.pack(rows, axis=ragged_axis) if all(map(tensors.is_plain, rows)) else rows
+        return _codec.pack_tensors(rows, axis=ragged_axis) if all(map(_codec.is_plain_tensor, rows)) else rows

@@ -7,7 +7,7 @@ use super::World;
 use super::state::Row;
 use crate::support::Wish;
 
-type Parcel<'a> = Vec<&'a Row>;
+type RowGroup<'a> = Vec<&'a Row>;
 
 pub struct Draft {
     /// By rank.
@@ -25,32 +25,33 @@ impl World {
     }
 
     pub fn draft(&self, wish: &Wish) -> Draft {
-        let (rows, size) = (self.eligible(wish), wish.rule.parcel_size());
-        let (mut parcels, mut is_determined) = (Vec::<Parcel>::new(), wish.rule.order.seed.is_none());
+        let (rows, size) = (self.eligible(wish), wish.rule.rows_per_group());
+        let (mut row_groups, mut is_determined) = (Vec::<RowGroup>::new(), wish.rule.order.seed.is_none());
         for (position, &row) in rows.iter().enumerate() {
             if wish.rule.group_size.is_none() {
-                parcels.push(vec![row]);
+                row_groups.push(vec![row]);
             } else if row.group.is_some() {
-                let so_far: Parcel = rows[..=position].iter().copied().filter(|it| it.group == row.group).collect();
+                let so_far: RowGroup = rows[..=position].iter().copied().filter(|it| it.group == row.group).collect();
                 is_determined &= so_far.len() <= size;
-                parcels.extend(so_far.len().is_multiple_of(size).then(|| so_far[so_far.len() - size..].to_vec()));
+                row_groups.extend(so_far.len().is_multiple_of(size).then(|| so_far[so_far.len() - size..].to_vec()));
             }
         }
         if let Some(name) = &wish.rule.order.by_tag {
             let sign = if wish.rule.order.descending { -1 } else { 1 };
             let rank = |row: &&Row| row.tag.get(name).map_or(i64::MAX, |value| sign * value);
-            parcels.sort_by_key(|parcel| parcel.iter().map(rank).min());
+            row_groups.sort_by_key(|row_group| row_group.iter().map(rank).min());
         }
-        let tokens: Vec<u64> = parcels.iter().map(|parcel| parcel.iter().map(|row| row.tokens(wish)).sum()).collect();
+        let tokens: Vec<u64> =
+            row_groups.iter().map(|row_group| row_group.iter().map(|row| row.tokens(wish)).sum()).collect();
         let (bins, is_full) = fill(wish, &tokens);
-        let ids = |bin: Vec<usize>| bin.into_iter().flat_map(|at| &parcels[at]).map(|row| row.id).collect();
+        let ids = |bin: Vec<usize>| bin.into_iter().flat_map(|at| &row_groups[at]).map(|row| row.id).collect();
         Draft { shares: bins.into_iter().map(ids).collect(), is_full, is_determined }
     }
 }
 
-/// The positions of each rank's parcels, and whether waiting could add none.
+/// The positions of each rank's row groups, and whether waiting could add none.
 fn fill(wish: &Wish, tokens: &[u64]) -> (Vec<Vec<usize>>, bool) {
-    let most = wish.rows.map_or(usize::MAX, |rows| rows as usize / wish.rule.parcel_size());
+    let most = wish.rows.map_or(usize::MAX, |rows| rows as usize / wish.rule.rows_per_group());
     let budget = wish.tokens_max.unwrap_or(u64::MAX);
     let load = |bin: &Vec<usize>| bin.iter().map(|&position| tokens[position]).sum::<u64>();
     let has_room = |bin: &Vec<usize>| bin.len() < most && load(bin) < budget;

@@ -32,6 +32,9 @@ const GROUP_SIZE: u64 = 2;
 const TIDY: Name = "tidy";
 const PARTITIONS: [Name; 2] = ["loose", TIDY];
 
+/// A partition and its task, a rank and a replica.
+type Process = ((Name, Name), u64, u64);
+
 struct World {
     dice: Dice,
     bench: Bench,
@@ -50,8 +53,8 @@ struct World {
     sizes: BTreeMap<(Name, Name), String>,
     /// The fields of each task's last request.
     inputs: BTreeMap<(Name, Name), Vec<Name>>,
-    /// By task, rank and replica, the connection and the loop that last asked.
-    askers: BTreeMap<((Name, Name), u64, u64), (u64, u64)>,
+    /// The connection and the loop that last asked.
+    askers: BTreeMap<Process, (u64, u64)>,
     /// Those that have their cells kept.
     readers: Vec<(Ticket, Vec<Byte>)>,
     /// What the live unit holds, going by the orders that it was given.

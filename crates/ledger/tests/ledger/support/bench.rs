@@ -23,7 +23,7 @@ pub struct Bench {
 
 #[derive(Clone)]
 pub struct Saved {
-    pub books: Books,
+    pub saved: SavedState,
     pub pages: Vec<Page>,
 }
 
@@ -139,9 +139,9 @@ impl Bench {
     pub fn save(&mut self, finished: &[Ticket]) -> Result<(Ticket, Saved)> {
         let finished = finished.iter().map(|ticket| self.leases[ticket]).collect();
         let (ticket, made) = self.hold(DRIVER, Cut { with_cells: true, finished });
-        let CutMade { books, page_count } = made?;
+        let CutMade { saved, page_count } = made?;
         let pages = (0..page_count).map(|_| self.ask(TurnPage { cut: ticket.request }).unwrap()).collect();
-        Ok((ticket, Saved { books, pages }))
+        Ok((ticket, Saved { saved, pages }))
     }
 
     pub fn load(&mut self, saved: Saved) {
@@ -151,14 +151,14 @@ impl Bench {
     }
 
     /// Begins a load, and returns the requests that make it up.
-    pub fn begin_load(&mut self, Saved { books, pages }: Saved) -> (Vec<Stage>, Commit) {
+    pub fn begin_load(&mut self, Saved { saved, pages }: Saved) -> (Vec<Stage>, Commit) {
         let load = self.hold(DRIVER, BeginLoad {}).0.request;
         let stages = pages.into_iter().map(|Page { chunk, columns }| {
             let written = |it: LocatedColumn| WrittenColumn { field: it.field, cells: it.cells, ragged_axis: None };
             let chunk = Chunk { columns: columns.into_iter().map(written).collect(), ..chunk };
             Stage { load, stripes: self.stripe(&chunk.columns), chunk }
         });
-        (stages.collect(), Commit { load, books, issuer: self.fresh_number(), keep_cells: false })
+        (stages.collect(), Commit { load, saved, issuer: self.fresh_number(), keep_cells: false })
     }
 
     fn collect_replies(&mut self) -> usize {

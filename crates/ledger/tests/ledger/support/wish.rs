@@ -63,7 +63,7 @@ impl Rule {
     }
 
     /// How many rows are delivered together.
-    pub fn parcel_size(&self) -> usize {
+    pub fn rows_per_group(&self) -> usize {
         self.group_size.unwrap_or(1) as usize
     }
 }
@@ -71,7 +71,7 @@ impl Rule {
 impl Wish {
     pub fn random(dice: &mut Dice, partition: Name, task: Name, rule: Rule) -> Self {
         let tokens_max = dice.maybe(35, |dice| dice.one_to(9));
-        let rows = (tokens_max.is_none() || dice.percent(50)).then(|| dice.one_to(3) * rule.parcel_size() as u64);
+        let rows = (tokens_max.is_none() || dice.percent(50)).then(|| dice.one_to(3) * rule.rows_per_group() as u64);
         let terms = Terms {
             lease_ms: dice.maybe(40, |dice| 10 + dice.below(60)),
             attempts_max: dice.maybe(40, |dice| dice.one_to(3)),
@@ -117,9 +117,9 @@ impl Wish {
 
     /// Checks one rank's batch, given each row's group and tokens.
     pub fn check_batch(&self, rows: &[(Option<i64>, u64)]) {
-        let size = self.rule.parcel_size();
-        let is_whole = |parcel: &[(Option<i64>, u64)]| {
-            parcel.len() == size && parcel.iter().all(|(group, _)| group.is_some() && *group == parcel[0].0)
+        let size = self.rule.rows_per_group();
+        let is_whole = |row_group: &[(Option<i64>, u64)]| {
+            row_group.len() == size && row_group.iter().all(|(group, _)| group.is_some() && *group == row_group[0].0)
         };
         assert!(self.rule.group_size.is_none() || rows.chunks(size).all(is_whole), "broken groups: {rows:?}");
         assert!(self.rows.is_none_or(|most| rows.len() as u64 <= most), "too many rows: {rows:?}");

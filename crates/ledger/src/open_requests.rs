@@ -42,14 +42,14 @@ pub enum Claim {
 }
 
 #[derive(Default)]
-pub struct Desk {
+pub struct OpenRequests {
     pub now_ms: u64,
     pub replies: Vec<(Ticket, Reply)>,
     claims: BTreeMap<Ticket, (Claim, Option<u64>)>,
     deadlines: BTreeSet<(u64, Ticket)>,
 }
 
-impl Desk {
+impl OpenRequests {
     pub fn check_unused(&self, ticket: Ticket) -> Result<()> {
         ensure!(!self.claims.contains_key(&ticket), InvalidInput, "request {} is still open", ticket.request);
         Ok(())
