@@ -5,6 +5,7 @@ use io_uring::IoUring;
 
 use crate::operation::Operation;
 use crate::plan::{Memory, Plan, Span, check_range};
+use crate::writing::Write;
 use crate::{AlignedBuffer, Fallbacks, File, Settings, fallbacks, ring, writing};
 
 /// The bounce buffers of one ring, together.
@@ -18,12 +19,6 @@ pub struct Read<'a> {
     pub file: &'a File,
     pub offset: u64,
     pub target: &'a mut [u8],
-}
-
-pub struct Write<'a> {
-    pub file: &'a File,
-    pub offset: u64,
-    pub source: &'a [u8],
 }
 
 /// Runs batches of transfers of any length, offset and alignment.

@@ -16,11 +16,12 @@ mod settings;
 mod writing;
 
 pub use buffer::AlignedBuffer;
-pub use engine::{Engine, Read, Write};
+pub use engine::{Engine, Read};
 pub use fallbacks::Fallbacks;
 pub use file::{Access, File};
 pub use progress::{Progress, Silence};
 pub use settings::Settings;
+pub use writing::Write;
 
 /// A transfer whose address, offset and length are multiples of this goes to the device with no copy.
 pub const ALIGNMENT: usize = 4096;

@@ -8,8 +8,14 @@ use rustix::fs::{FallocateFlags, fallocate, fdatasync, fstat, fstatfs};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::geteuid;
 
+use crate::File;
 use crate::plan::Span;
-use crate::{File, Write};
+
+pub struct Write<'a> {
+    pub file: &'a File,
+    pub offset: u64,
+    pub source: &'a [u8],
+}
 
 /// Long calls are made in steps, so that their progress shows.
 const ALLOCATION_STEP_BYTES: u64 = 1 << 30;

@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headrace_protocol::messages::{AwaitRoom, Done};
 use headrace_protocol::{Result, Ticket, error, size};
-
-use crate::Ledger;
-use crate::open_requests::Claim;
 
 /// The least that follows from the units' budgets.
 const DERIVED_BYTES_MIN: u64 = 64 << 20;
@@ -73,25 +69,20 @@ impl Budget {
         Err(refusal.with_amount(if needed <= self.capacity { needed } else { 0 }))
     }
 
+    pub fn add_waiter(&mut self, ticket: Ticket, bytes: u64) {
+        self.waiters.insert(ticket, bytes);
+        self.free_when_checked = 0;
+    }
+
+    /// Removes the waiters for whom there is room now, and hands each to `admit`.
+    pub fn admit_waiters(&mut self, mut admit: impl FnMut(Ticket)) {
+        let free = self.free();
+        if free > std::mem::replace(&mut self.free_when_checked, free) {
+            self.waiters.retain(|&ticket, bytes| (*bytes <= free).then(|| admit(ticket)).is_none());
+        }
+    }
+
     fn free(&self) -> u64 {
         self.capacity.saturating_sub(self.used)
-    }
-}
-
-impl Ledger {
-    pub(crate) fn await_room(&mut self, ticket: Ticket, request: &AwaitRoom) {
-        self.shared.open_requests.open(ticket, Claim::AwaitingRoom, Some(request.timeout_ms));
-        self.shared.budget.waiters.insert(ticket, request.bytes);
-        self.shared.budget.free_when_checked = 0;
-    }
-
-    pub(crate) fn announce_room(&mut self) {
-        let (budget, open_requests) = (&mut self.shared.budget, &mut self.shared.open_requests);
-        let free = budget.free();
-        if free > std::mem::replace(&mut budget.free_when_checked, free) {
-            budget
-                .waiters
-                .retain(|&ticket, bytes| (*bytes <= free).then(|| open_requests.answer(ticket, Done {})).is_none());
-        }
     }
 }

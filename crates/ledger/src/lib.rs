@@ -2,23 +2,28 @@
 //!
 //! [`Ledger`] is a deterministic state machine with no I/O and no clock. Requests and the time go in through its
 //! methods. What they cause elsewhere comes out of [`Ledger::drain_replies`] and [`Ledger::drain_orders`].
+//!
+//! From the top, each layer uses only those after it: `events`, `requests`, `ledger`, `partition`, `sampling`, `shared`,
+//! `consume`, `rows`, `units`.
 #![forbid(unsafe_code)]
 
+mod authors;
 mod balance;
 mod budget;
-mod checkpoint;
+mod cell;
 mod consume;
-mod feed;
+mod events;
+mod history;
 mod ledger;
-mod lifetime;
-mod losses;
 mod open_requests;
 mod partition;
 mod readers;
+mod requests;
 mod rows;
+mod sampler_host;
 mod sampling;
+mod settings;
 mod shared;
-mod statistics;
 mod units;
 
 pub use balance::balance;

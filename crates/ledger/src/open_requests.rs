@@ -1,12 +1,12 @@
 //! The requests that are still open, their deadlines, and the replies that are due.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use headrace_protocol::messages::{self, Commit, Reply};
+use headrace_protocol::messages::{Commit, Cut, Page, Reply};
 use headrace_protocol::{Result, RowId, Ticket, ensure};
 
-use crate::checkpoint::{Cut, Staging};
 use crate::readers::Reading;
+use crate::rows::Staging;
 
 /// What a request waits for, or holds.
 pub enum Claim {
@@ -34,8 +34,12 @@ pub enum Claim {
     /// The sampler's host, waiting for a question.
     Consulting,
     /// A cut that waits for the hosted sampler's state.
-    CutPending(messages::Cut),
-    Cut(Cut),
+    CutPending(Cut),
+    /// A copy of the ledger at one moment. The cells that it names are not freed while it is open.
+    Cut {
+        reading: Reading,
+        pages: VecDeque<Page>,
+    },
     Staging(Staging),
     /// A load that waits for the hosted sampler to accept its state.
     CommitPending(Commit),

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use headrace_protocol::messages::{LocatedColumn, Orders, Publish, Report, Stripe};
 use headrace_protocol::{AllocationId, RangeSet, Result, Slice, Slices, UnitId, ensure, error};
 
+use crate::cell::Cell;
 use crate::readers::{Readers, Reading};
-use crate::rows::Cell;
 
 #[derive(Default)]
 pub struct Units {

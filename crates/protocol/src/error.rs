@@ -1,7 +1,5 @@
 use std::fmt::{self, Debug, Display};
 
-use crate::messages::Failure;
-
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, by what the caller can do about it.
@@ -102,6 +100,17 @@ impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::new(ErrorKind::Unavailable, error.to_string())
     }
+}
+
+/// An [`Error`] on the wire.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Failure {
+    #[prost(uint32, tag = "1")]
+    pub code: u32,
+    #[prost(string, tag = "2")]
+    pub message: String,
+    #[prost(uint64, tag = "3")]
+    pub amount: u64,
 }
 
 #[doc(hidden)]

@@ -65,3 +65,18 @@ pub fn check_request_bytes(length: usize) -> Result<()> {
     );
     Ok(())
 }
+
+pub(crate) fn check_distinct<T, I>(what: &str, items: I) -> Result<()>
+where
+    T: Copy + Eq + std::hash::Hash + std::fmt::Debug,
+    I: IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+{
+    let mut items = items.into_iter();
+    if items.len() > 1 {
+        let mut seen = std::collections::HashSet::with_capacity(items.len());
+        if let Some(repeated) = items.find(|&item| !seen.insert(item)) {
+            return Err(crate::error!(InvalidInput, "{what} {repeated:?} is repeated"));
+        }
+    }
+    Ok(())
+}

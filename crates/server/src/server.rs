@@ -17,9 +17,9 @@ use tokio::sync::watch;
 
 use crate::accept::Services;
 use crate::introduction::Introductions;
-use crate::janitor::Janitor;
 use crate::ledger_thread::LedgerThread;
 use crate::link::{self, Joining, Link};
+use crate::page_warmer::PageWarmer;
 use crate::spill::Workers;
 use crate::unit::Unit;
 use crate::{Config, Role};
@@ -122,8 +122,15 @@ fn run(config: &Config, started: impl FnOnce(SocketAddr, SocketAddr), mut stop: 
         _ = stop.wait_for(|&stop| stop) => return Ok(()),
         parts = Parts::start(config, ledger, Arc::clone(&bulk_runtime)) => parts?,
         };
-        let Parts { bound, address, listeners: [tcp, local], services, link, janitor: _janitor, workers: _workers } =
-            parts;
+        let Parts {
+            bound,
+            address,
+            listeners: [tcp, local],
+            services,
+            link,
+            page_warmer: _page_warmer,
+            workers: _workers,
+        } = parts;
         started(bound, address);
         tokio::select! {
             _ = stop.wait_for(|&stop| stop) => Ok(()),
@@ -141,7 +148,7 @@ struct Parts {
     listeners: [Listener; 2],
     services: Arc<Services>,
     link: Link,
-    janitor: Option<Janitor>,
+    page_warmer: Option<PageWarmer>,
     workers: Option<Workers>,
 }
 
@@ -194,11 +201,11 @@ impl Parts {
             }
             (Role::AllInOne | Role::Controller, _) => (None, Box::pin(pending())),
         };
-        let janitor = unit.as_ref().map(|unit| Janitor::start(unit, config.keep_warm)).transpose()?;
+        let page_warmer = unit.as_ref().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
         let workers = unit.as_ref().zip(folders).map(|(unit, folders)| Workers::start(unit, folders)).transpose()?;
         let (tokens, last_connection) = (Mutex::new(vec![token]), 0.into());
         let services = Services { ledger, unit, introductions, tokens, incarnation, last_connection, bulk_runtime };
-        Ok(Self { bound, address, listeners, services: Arc::new(services), link, janitor, workers })
+        Ok(Self { bound, address, listeners, services: Arc::new(services), link, page_warmer, workers })
     }
 }
 

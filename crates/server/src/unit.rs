@@ -12,7 +12,7 @@ use headrace_store::{DiskSettings, Job, Located, Reservation, Store};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{oneshot, watch};
 
-use crate::janitor::Demand;
+use crate::demand::Demand;
 use crate::session::{Clients, Handler, Meter, resident_bytes, unknown_request};
 
 const BARRIER_TIME_MAX: Duration = Duration::from_secs(1);

@@ -7,11 +7,12 @@
 mod allocation;
 mod allocator;
 mod disk;
+mod jobs;
 mod pins;
+mod requests;
 mod store;
 
-pub use disk::{
-    BATCH_BYTES_MAX, Cleanup, DISK_BLOCK_BYTES, DiskSettings, Job, Load, Place, SPAN_BYTES_MAX, SegmentId, SpanRead,
-    Spill,
-};
-pub use store::{Located, Reservation, Store};
+pub use disk::{Cleanup, DISK_BLOCK_BYTES, DiskSettings, Place, SPAN_BYTES_MAX, SegmentId};
+pub use jobs::{BATCH_BYTES_MAX, Job, Load, SpanRead, Spill};
+pub use requests::Reservation;
+pub use store::{Located, Store};

@@ -1,20 +1,15 @@
+//! A store's state: its memory, its allocations and who holds them.
+
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use headrace_protocol::limits::LOAD_BYTES_MAX;
-use headrace_protocol::messages::{Damage, Orders, Usage};
-use headrace_protocol::{AllocationId, Error, Extents, Result, Slice, Slices, Ticket, ensure, error, size};
+use headrace_protocol::messages::{Damage, Usage};
+use headrace_protocol::{AllocationId, Extents, Result, Slice, Ticket};
 
 use crate::allocation::{Allocation, length_of};
 use crate::allocator::Allocator;
 use crate::disk::{CellRuns, Disk, DiskSettings, STAGING_BYTES};
 use crate::pins::Pins;
-
-#[derive(Debug, PartialEq)]
-pub struct Reservation {
-    pub allocation: AllocationId,
-    pub extents: Extents,
-}
 
 /// The answer to a reader. Only the first comes with a pin.
 #[derive(Debug, PartialEq)]
@@ -51,13 +46,13 @@ pub(crate) enum Holding {
     },
 }
 
-struct Writer {
-    ticket: Ticket,
-    length: u64,
-    cells: Option<CellRuns>,
+pub(crate) struct Writer {
+    pub ticket: Ticket,
+    pub length: u64,
+    pub cells: Option<CellRuns>,
 }
 
-/// Only the controller's [`Orders`] free an allocation, since only the controller knows whether it was published.
+/// Only the controller's orders free an allocation, since only the controller knows whether it was published.
 pub struct Store {
     pub(crate) budget: u64,
     pub(crate) allocator: Allocator,
@@ -66,13 +61,13 @@ pub struct Store {
     pins: Pins,
     pub(crate) disk: Option<Disk>,
     /// Those that wait for room, oldest first.
-    writers: BTreeMap<u64, Writer>,
+    pub(crate) writers: BTreeMap<u64, Writer>,
     pub(crate) waiting_bytes: u64,
     /// Of all pins' own memory.
     pub(crate) staged_bytes: u64,
     pub(crate) has_new_room: bool,
     pub(crate) loaded: Vec<(Ticket, Result<Located>)>,
-    last_allocation: AllocationId,
+    pub(crate) last_allocation: AllocationId,
     last_serial: u64,
 }
 
@@ -106,144 +101,6 @@ impl Store {
         Usage { used, resident, waiting_writers: self.writers.len() as u64, ..rest }
     }
 
-    /// `None` if there is no room yet. The ticket then waits for [`grant_waiting`](Self::grant_waiting).
-    pub fn reserve(&mut self, ticket: Ticket, length: u64, cell_runs: &[u64]) -> Result<Option<Reservation>> {
-        self.check_unused(ticket)?;
-        ensure!(length > 0, InvalidInput, "a reservation needs at least one byte");
-        if length > self.budget {
-            return Err(self.full(length));
-        }
-        let cells = self.disk.as_ref().map(|_| CellRuns::new(cell_runs, length)).transpose()?;
-        let mut writer = Writer { ticket, length, cells };
-        let may_go = self.writers.is_empty() || !self.is_making_room();
-        let reservation = may_go.then(|| self.allocate(&mut writer)).flatten();
-        if reservation.is_none() {
-            let serial = self.serial();
-            self.writers.insert(serial, writer);
-            self.waiting_bytes += length;
-            self.holdings.insert(ticket, Holding::Wait { serial });
-        }
-        Ok(reservation)
-    }
-
-    /// Serves the oldest waiters that now fit. Unless the disk is making room for it, a large one does not hold up a
-    /// small one, which may be the very put that lets a consumer finish and make room.
-    pub fn grant_waiting(&mut self) -> Vec<(Ticket, Reservation)> {
-        let mut granted = Vec::new();
-        if std::mem::take(&mut self.has_new_room) {
-            let (mut writers, in_turn, mut may_go) = (std::mem::take(&mut self.writers), self.is_making_room(), true);
-            writers.retain(|_, writer| {
-                let reservation = may_go.then(|| self.allocate(writer)).flatten();
-                let goes_on_waiting = reservation.is_none();
-                may_go &= !(goes_on_waiting && in_turn);
-                self.waiting_bytes -= if goes_on_waiting { 0 } else { writer.length };
-                granted.extend(reservation.map(|reservation| (writer.ticket, reservation)));
-                goes_on_waiting
-            });
-            self.writers = writers;
-        }
-        granted
-    }
-
-    /// The answers to readers that had to wait for the disk.
-    pub fn drain_loaded(&mut self) -> Vec<(Ticket, Result<Located>)> {
-        std::mem::take(&mut self.loaded)
-    }
-
-    /// Ends a wait, if the ticket is still waiting, and says why it was in vain.
-    pub fn refuse(&mut self, ticket: Ticket) -> Option<Error> {
-        let refusal = match self.holdings.get(&ticket)? {
-            Holding::Wait { serial } => self.full(self.writers[serial].length),
-            Holding::Load { .. } => error!(
-                Unavailable,
-                "spilled cells were not read in time: the disk is stuck, or stalled readers hold the memory for them"
-            ),
-            _ => return None,
-        };
-        self.release(ticket);
-        Some(refusal)
-    }
-
-    /// `None` if the disk has to be read first. The ticket then waits for [`drain_loaded`](Self::drain_loaded).
-    pub fn pin(&mut self, ticket: Ticket, slices: Slices) -> Result<Option<Located>> {
-        self.check_unused(ticket)?;
-        let mut extents = Extents::default();
-        let is_in_memory = |slice: Slice| {
-            let allocation = self.allocations.get(&slice.allocation);
-            allocation.is_some_and(|allocation| allocation.locate(slice.range(), |extent| extents.push(extent)))
-        };
-        if slices.iter().all(is_in_memory) {
-            let pin = self.add_pin(slices.iter().map(|slice| slice.allocation).collect(), extents.clone());
-            self.holdings.insert(ticket, Holding::Pin(pin));
-            return Ok(Some(Located::Here(extents)));
-        }
-        let serial = self.serial();
-        Ok(match self.bytes_to_load(&slices).zip(self.disk.as_mut()) {
-            None => Some(Located::Stale),
-            Some((bytes, _)) if bytes > LOAD_BYTES_MAX => Some(Located::TooLarge),
-            Some((_, disk)) => {
-                disk.readers.add(ticket, serial, slices);
-                self.holdings.insert(ticket, Holding::Load { serial });
-                None
-            }
-        })
-    }
-
-    /// Pins a whole reservation for a writer on another connection, which may outlast the one that reserved it.
-    pub fn pin_reservation(&mut self, ticket: Ticket, id: AllocationId) -> Result<Extents> {
-        self.check_unused(ticket)?;
-        let allocation = self.allocations.get(&id).filter(|it| it.writer.is_some() && !it.is_filled);
-        let extents = allocation.map(all_extents).ok_or_else(|| error!(Unavailable, "the reservation has ended"))?;
-        let pin = self.add_pin(vec![id], extents.clone());
-        self.holdings.insert(ticket, Holding::Pin(pin));
-        Ok(extents)
-    }
-
-    /// Lets a reservation be spilled before it is published, so that a put can be larger than memory.
-    pub fn note_filled(&mut self, ticket: Ticket) {
-        if let Some(&Holding::Reservation(id)) = self.holdings.get(&ticket) {
-            self.fill(id);
-        }
-    }
-
-    /// Ends whatever the ticket holds. Returns an abandoned reservation, which the controller has to settle.
-    pub fn release(&mut self, ticket: Ticket) -> Option<AllocationId> {
-        match self.holdings.remove(&ticket)? {
-            Holding::Reservation(id) => {
-                self.allocations.get_mut(&id)?.writer = None;
-                return Some(id);
-            }
-            Holding::Pin(pin) => self.unpin(pin),
-            Holding::Wait { serial } => {
-                self.waiting_bytes -= self.writers.remove(&serial)?.length;
-                self.has_new_room |= self.disk.is_some();
-            }
-            Holding::Load { serial } => _ = self.disk.as_mut()?.readers.remove(ticket, serial),
-        }
-        None
-    }
-
-    /// [`release`](Self::release) for all of a connection's tickets.
-    pub fn disconnect(&mut self, connection: u64) -> Vec<AllocationId> {
-        let tickets: Vec<_> = self.holdings.range(Ticket::all_of(connection)).map(|(&ticket, _)| ticket).collect();
-        tickets.into_iter().filter_map(|ticket| self.release(ticket)).collect()
-    }
-
-    pub fn obey(&mut self, orders: &Orders) {
-        for &id in &orders.seal {
-            if let Some(writer) = self.allocations.get_mut(&id).and_then(|allocation| allocation.writer.take()) {
-                self.holdings.remove(&writer);
-            }
-            self.fill(id);
-        }
-        let aborted = orders.abort.iter().map(|&allocation| Slice::new(allocation, 0..u64::MAX));
-        for slice in aborted.chain(orders.free.iter()) {
-            self.disk.iter_mut().for_each(|disk| disk.free(slice));
-            self.vacate(slice);
-        }
-        self.expect_reads(&orders.read_ahead);
-    }
-
     /// Counts more free space as warm, and returns it for the caller to fault in.
     pub fn warm_up(&mut self, length: u64) -> Option<Range<u64>> {
         self.allocator.warm_up(length)
@@ -255,6 +112,10 @@ impl Store {
     }
 
     /// What counts against the budget.
+    pub(crate) fn disk_mut(&mut self) -> &mut Disk {
+        self.disk.as_mut().expect("only a store with a disk has jobs")
+    }
+
     pub(crate) fn stored_bytes(&self) -> u64 {
         self.allocator.used_bytes() - self.staged_bytes
     }
@@ -311,58 +172,15 @@ impl Store {
         }
     }
 
-    fn forget_unless_spilled(&mut self, id: AllocationId) {
+    pub(crate) fn forget_unless_spilled(&mut self, id: AllocationId) {
         if !self.disk.as_ref().is_some_and(|disk| disk.holds_any_of(id)) {
             self.allocations.remove(&id);
             self.disk.iter_mut().for_each(|disk| disk.backlog.forget(id));
         }
     }
 
-    fn serial(&mut self) -> u64 {
+    pub(crate) fn serial(&mut self) -> u64 {
         self.last_serial += 1;
         self.last_serial
     }
-
-    fn check_unused(&self, ticket: Ticket) -> Result<()> {
-        ensure!(!self.holdings.contains_key(&ticket), InvalidInput, "request {} is still open", ticket.request);
-        Ok(())
-    }
-
-    fn allocate(&mut self, Writer { ticket, length, cells }: &mut Writer) -> Option<Reservation> {
-        while self.stored_bytes() + *length > self.budget {
-            self.drop_read_ahead().then_some(())?;
-        }
-        let allocation = Allocation::new(self.allocator.allocate(*length)?, *ticket);
-        self.last_allocation += 1;
-        let id = self.last_allocation;
-        self.disk.iter_mut().zip(cells.take()).for_each(|(disk, cells)| disk.backlog.describe(id, cells));
-        let extents = all_extents(&allocation);
-        self.allocations.insert(id, allocation);
-        self.holdings.insert(*ticket, Holding::Reservation(id));
-        Some(Reservation { allocation: id, extents })
-    }
-
-    fn fill(&mut self, id: AllocationId) {
-        if let Some(allocation) = self.allocations.get_mut(&id).filter(|allocation| !allocation.is_filled) {
-            allocation.is_filled = true;
-            if let Some(disk) = &mut self.disk {
-                allocation.ranges_in_memory().for_each(|range| disk.backlog.add(Slice::new(id, range)));
-            }
-        }
-    }
-
-    fn full(&self, length: u64) -> Error {
-        let [needed, used, budget] = [length, self.stored_bytes(), self.budget].map(size::display);
-        let disk = self.disk.as_ref().map_or(String::new(), |disk| format!(", and {}", disk.segments.describe()));
-        error!(
-            StoreFull,
-            "no room for {needed}: {used} of the budget of {budget} is in use{disk}; clear rows or raise `memory`"
-        )
-    }
-}
-
-fn all_extents(allocation: &Allocation) -> Extents {
-    let mut extents = Extents::default();
-    allocation.locate(0..allocation.length, |extent| extents.push(extent));
-    extents
 }

@@ -1,62 +1,59 @@
 //! Says why a waiter has not been served.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use headrace_protocol::{Error, Ticket, error};
+use headrace_protocol::{Error, error};
 use roaring::RoaringTreemap;
 
 use super::queue::{Queue, Waiter, Want};
 use super::split::{LEAD_MAX, Split};
-use crate::Ledger;
-use crate::open_requests::Claim;
-use crate::partition::Partition;
+use super::task::Task;
 use crate::rows::{Table, show_group};
 
 /// Of fields, of groups and of tasks.
 const NAMES_SHOWN_MAX: usize = 8;
 
-impl Ledger {
-    pub(crate) fn explain_wait(&mut self, ticket: Ticket) -> Option<Error> {
-        let Some(Claim::Waiting { partition: name, task: task_name, serial }) = self.shared.open_requests.get(ticket)
-        else {
-            return None;
-        };
-        let Partition { exists, table, tasks, .. } = self.partitions.get_mut(name)?;
-        let others = tasks.iter().filter(|(other, task)| *other != task_name && !task.marks.set_aside.is_empty());
-        let others = others.map(|(other, task)| format!("task {other:?} has set {} aside", task.marks.set_aside.len()));
-        let set_aside_by_others: Vec<_> = others.take(NAMES_SHOWN_MAX).collect();
-        let task = tasks.get_mut(task_name)?;
-        let laggard = task.split.as_ref().filter(|_| !table.is_sealed).and_then(Split::laggard);
-        let had = task.marks.summarize(task_name);
-        let unmarked = task.marks.unmarked(table.ids.clone());
-        let queue = task.queue_of(*serial)?;
-        let Waiter { want, timeout_ms, .. } = &queue.waiters[serial];
-        let (wanted, seconds) = (describe_want(want), *timeout_ms as f64 / 1000.0);
-        let is_with_sampler = matches!(want, Want::Fetch { is_scheduled: true, .. });
-        let ahead = if queue.rule.is_for_fetches { 0 } else { queue.waiters.range(..serial).count() as u64 };
+pub fn explain_wait(
+    name: &str,
+    exists: bool,
+    table: &Table,
+    tasks: &mut BTreeMap<String, Task>,
+    task_name: &str,
+    serial: u64,
+) -> Option<Error> {
+    let others = tasks.iter().filter(|(other, task)| *other != task_name && !task.marks.set_aside.is_empty());
+    let others = others.map(|(other, task)| format!("task {other:?} has set {} aside", task.marks.set_aside.len()));
+    let set_aside_by_others: Vec<_> = others.take(NAMES_SHOWN_MAX).collect();
+    let task = tasks.get_mut(task_name)?;
+    let laggard = task.split.as_ref().filter(|_| !table.is_sealed).and_then(Split::laggard);
+    let had = task.marks.summarize(task_name);
+    let unmarked = task.marks.unmarked(table.ids.clone());
+    let queue = task.queue_of(serial)?;
+    let Waiter { want, timeout_ms, .. } = &queue.waiters[&serial];
+    let (wanted, seconds) = (describe_want(want), *timeout_ms as f64 / 1000.0);
+    let is_with_sampler = matches!(want, Want::Fetch { is_scheduled: true, .. });
+    let ahead = if queue.rule.is_for_fetches { 0 } else { queue.waiters.range(..serial).count() as u64 };
 
-        let mut reasons = vec![match exists {
-            true => format!("{} of its {} rows are ready", queue.ready.len(), table.rows.len()),
-            false => "nothing has been put in it".into(),
-        }];
-        let counts = [
-            (had.acknowledged, "were consumed by the task"),
-            (had.leased, "are held by its consumers"),
-            (had.set_aside, "were set aside"),
-            (ahead, "earlier takes are ahead of this one"),
-        ];
-        reasons.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
-        reasons.extend(explain_rows(queue, unmarked, table));
-        reasons.extend(set_aside_by_others);
-        reasons.extend(
-            laggard.map(|(rank, replica)| format!("rank {rank} (replica {replica}) is {LEAD_MAX} batches behind")),
-        );
-        reasons.extend(table.crowded.as_ref().map(|_| "puts to it find no room".into()));
-        reasons.extend(is_with_sampler.then(|| "the sampler has not answered".into()));
-        reasons.extend(table.is_sealed.then(|| "it is sealed".into()));
-        let reasons = reasons.join("; ");
-        Some(error!(Deadline, "task {task_name:?} waited {seconds} s for {wanted} of partition {name:?}: {reasons}"))
-    }
+    let mut reasons = vec![match exists {
+        true => format!("{} of its {} rows are ready", queue.ready.len(), table.rows.len()),
+        false => "nothing has been put in it".into(),
+    }];
+    let counts = [
+        (had.acknowledged, "were consumed by the task"),
+        (had.leased, "are held by its consumers"),
+        (had.set_aside, "were set aside"),
+        (ahead, "earlier takes are ahead of this one"),
+    ];
+    reasons.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
+    reasons.extend(explain_rows(queue, unmarked, table));
+    reasons.extend(set_aside_by_others);
+    reasons
+        .extend(laggard.map(|(rank, replica)| format!("rank {rank} (replica {replica}) is {LEAD_MAX} batches behind")));
+    reasons.extend(table.crowded.as_ref().map(|_| "puts to it find no room".into()));
+    reasons.extend(is_with_sampler.then(|| "the sampler has not answered".into()));
+    reasons.extend(table.is_sealed.then(|| "it is sealed".into()));
+    let reasons = reasons.join("; ");
+    Some(error!(Deadline, "task {task_name:?} waited {seconds} s for {wanted} of partition {name:?}: {reasons}"))
 }
 
 fn describe_want(want: &Want) -> String {

@@ -1,4 +1,4 @@
-//! What each task has had of a partition, what is ready for it, and who gets it next.
+//! What each task has had of a partition, and what is ready for it.
 
 mod batching;
 mod crowding;
@@ -8,15 +8,19 @@ mod leases;
 mod lottery;
 mod marks;
 mod queue;
-mod requests;
 mod round;
+mod rule;
 mod saving;
 mod selection;
-mod serving;
 mod split;
+mod tally;
 mod task;
 
-pub use ending::Stalled;
+pub use batching::Draft;
+pub use crowding::check_can_fit;
+pub use ending::{Outlook, Stalled};
+pub use explaining::explain_wait;
 pub use leases::{Lease, Leases, State};
-pub use queue::{Queue, Rule, Waiter, Want};
+pub use queue::{Queue, Waiter, Want};
+pub use rule::Rule;
 pub use task::Task;

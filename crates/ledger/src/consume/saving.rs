@@ -3,7 +3,7 @@
 use headrace_protocol::messages::SavedTask;
 
 use super::leases::Leases;
-use super::queue::Rule;
+use super::rule::Rule;
 use super::task::Task;
 use crate::rows::Table;
 

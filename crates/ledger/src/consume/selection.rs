@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 use smallvec::{SmallVec, smallvec};
 
 use super::lottery::Lottery;
-use super::queue::Rule;
+use super::rule::Rule;
 use crate::rows::{Group, Row, Scalar, Table};
 
 /// What is delivered whole: one row, or one group.

@@ -7,10 +7,11 @@ use headrace_protocol::{Result, RowId, error};
 
 use super::leases::{Holder, Lease, Leases, State};
 use super::marks::Marks;
-use super::queue::{Queue, Rule, Waiter, Want};
+use super::queue::{Queue, Waiter, Want};
+use super::rule::Rule;
 use super::split::{Size, Split};
+use super::tally::Tally;
 use crate::rows::Table;
-use crate::statistics::Tally;
 
 /// A bound on staleness makes a new rule at each step, and the old ones are not asked for again.
 const IDLE_QUEUES_MAX: usize = 4;

@@ -5,7 +5,7 @@ use headrace_protocol::messages::{Fields, SavedField};
 use headrace_protocol::{Format, Layout, RowId};
 use roaring::RoaringTreemap;
 
-use super::row::{Form, Shape};
+use crate::cell::{Form, Shape};
 
 /// What is known of one column of a table.
 #[derive(Default)]

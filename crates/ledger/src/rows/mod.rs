@@ -1,15 +1,23 @@
 //! A partition's rows, cells and tags.
 
+mod census;
+mod feed;
 mod field;
 mod filter;
+mod integers;
 mod number;
+mod paging;
 mod reading;
-mod requests;
 mod row;
+mod staging;
 mod table;
 mod voided;
 
+pub use census::Census;
+pub use feed::{Feed, too_old};
 pub use filter::{Filter, Scalar};
+pub use paging::pages;
 pub use reading::{Picked, list_rows, show_group};
-pub use row::{Cell, FieldIndex, Group, Row};
+pub use row::{Group, Row};
+pub use staging::Staging;
 pub use table::Table;

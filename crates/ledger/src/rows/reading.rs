@@ -6,9 +6,10 @@ use headrace_protocol::tag::{self, Token};
 use headrace_protocol::{CellsBuilder, Result, RowId, ensure, error};
 use indexmap::IndexSet;
 
-use super::row::{FieldIndex, Row};
+use super::row::Row;
 use super::table::Table;
-use crate::shared::Shared;
+use crate::cell::FieldIndex;
+use crate::history::History;
 use crate::units::Units;
 
 /// Some rows of a table, in the order that a request named them.
@@ -92,7 +93,7 @@ impl<'a> Picked<'a> {
 }
 
 /// An id that is only reserved is listed as a row with nothing in it.
-pub fn list_rows(table: &Table, ids: &[RowId], shared: &Shared) -> RowList {
+pub fn list_rows(table: &Table, ids: &[RowId], history: &History) -> RowList {
     let vacant = Row::default();
     let rows: Vec<_> = ids.iter().map(|id| table.rows.get(id).map_or(&vacant, |row| row)).collect();
     RowList {
@@ -101,7 +102,7 @@ pub fn list_rows(table: &Table, ids: &[RowId], shared: &Shared) -> RowList {
         keys: rows.iter().map(|row| row.key.as_deref().unwrap_or_default()).collect(),
         tags: rows.iter().map(|row| row.tag()).collect(),
         groups: rows.iter().map(|row| row.group.as_deref().unwrap_or_default()).collect(),
-        issuer: shared.history.issuer,
+        issuer: history.issuer,
     }
 }
 

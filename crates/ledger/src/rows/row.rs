@@ -1,12 +1,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_protocol::{Format, RowId, Slice, UnitId, tag};
-use smallvec::SmallVec;
+use headrace_protocol::{Format, RowId, tag};
 
-/// A field's position in its table.
-pub type FieldIndex = u32;
-pub type Shape = SmallVec<[u64; 2]>;
+use crate::cell::{Cell, FieldIndex};
+
 /// A label, encoded like a value in a tag.
 pub type Group = Arc<[u8]>;
 
@@ -23,20 +21,6 @@ pub fn part_bytes(part: Option<&[u8]>) -> u64 {
 
 pub fn cell_bytes(format: &Format) -> u64 {
     size_of::<Cell>() as u64 + if format.is_elsewhere() { FORM_BYTES + format.dtype.len() as u64 } else { 0 }
-}
-
-/// Shared by the cells of a field that are alike.
-pub struct Form {
-    pub format: Arc<Format>,
-    pub shape: Shape,
-}
-
-pub struct Cell {
-    pub field: FieldIndex,
-    /// 0 if the cell has no bytes.
-    pub unit: UnitId,
-    pub slice: Slice,
-    pub form: Arc<Form>,
 }
 
 #[derive(Default)]

@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use headrace_protocol::limits::FIELDS_PER_PARTITION_MAX;
 use headrace_protocol::messages::{Crowded, Publish, Rows, SavedField, Stripe, WrittenColumn};
-use headrace_protocol::{Result, RowId, Slice, ensure, error, quote_some, tag};
+use headrace_protocol::{Result, RowId, Slice, UnitId, ensure, error, quote_some, tag};
 use indexmap::IndexMap;
 use roaring::RoaringTreemap;
 
 use super::field::Field;
-use super::row::{Cell, FieldIndex, Group, ROW_BYTES, Row, cell_bytes, part_bytes};
+use super::row::{Group, ROW_BYTES, Row, cell_bytes, part_bytes};
 use super::voided::VoidedCells;
 use crate::budget::Budget;
-use crate::shared::{History, Shared};
+use crate::cell::{Cell, FieldIndex};
+use crate::history::History;
 use crate::units::Units;
 
 /// More than any store holds, and little enough that sums of lengths cannot overflow.
@@ -39,7 +40,7 @@ pub struct Table {
     pub footprint: u64,
     /// The last put that found no room in the units, unless rows have come or gone since.
     pub crowded: Option<Crowded>,
-    pub(super) voided: VoidedCells,
+    pub voided: VoidedCells,
     ids_by_key: HashMap<Arc<str>, RowId>,
 }
 
@@ -164,13 +165,13 @@ impl Table {
     }
 
     /// Returns the ids of the rows, in the order of the put.
-    pub fn apply(&mut self, plan: Plan<'_>, shared: &mut Shared) -> Vec<RowId> {
+    pub fn apply(&mut self, plan: Plan<'_>, history: &mut History, units: &mut Units, now_ms: u64) -> Vec<RowId> {
         let Plan { new_rows, publish, keys, groups, targets, merged_tags } = plan;
-        let (first, mut created) = (self.claim_ids(new_rows, &mut shared.history), 0);
+        let (first, mut created) = (self.claim_ids(new_rows, history), 0);
         let ids = targets.into_iter().enumerate().map(|(position, target)| {
             target.unwrap_or_else(|| {
                 let (id, key) = (first + u64::from(created), keys.get(position).copied());
-                self.insert(id, Row::new(key, shared.open_requests.now_ms, created, new_rows as u32));
+                self.insert(id, Row::new(key, now_ms, created, new_rows as u32));
                 created += 1;
                 id
             })
@@ -192,7 +193,7 @@ impl Table {
             row.store(cells, |replaced| {
                 self.fields[replaced.field as usize].retire(&replaced.form);
                 self.bytes -= replaced.slice.length;
-                shared.units.free(replaced);
+                units.free(replaced);
                 self.voided.note(*id, replaced, false);
             });
             merged_tags.next().into_iter().for_each(|merged| row.set_tag(merged));
@@ -261,6 +262,20 @@ impl Table {
         });
         let adopted: Vec<_> = adopted.collect();
         self.rows.get_mut(&id).expect("the row is here").store(adopted.into_iter(), |_| {});
+    }
+
+    /// Takes lost cells out of the ready sets, and puts regained ones back. Returns the rows for which that is news.
+    pub fn note_losses(&mut self, units: &Units, only: Option<UnitId>) -> Vec<RowId> {
+        let mut changed = Vec::new();
+        for (&id, row) in &self.rows {
+            let changes = row.cells().iter().filter(|cell| only.map_or(cell.unit != 0, |unit| unit == cell.unit));
+            let changes = changes.filter(|cell| {
+                let ready = &mut self.fields[cell.field as usize].ready;
+                if units.is_lost_or_damaged(cell) { ready.remove(id) } else { ready.insert(id) }
+            });
+            changed.extend((changes.count() > 0).then_some(id));
+        }
+        changed
     }
 
     /// Puts the fields in the order of `saved`, which is the order in which they were first written.

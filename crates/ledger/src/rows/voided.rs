@@ -7,7 +7,7 @@ use headrace_protocol::messages::{Published, Voided};
 use indexmap::IndexMap;
 
 use super::field::Field;
-use super::row::{Cell, FieldIndex, Form};
+use crate::cell::{Cell, FieldIndex, Form};
 
 /// Well below the limit of a frame.
 const REPLY_BYTES_MAX: usize = 4 << 20;

@@ -4,7 +4,8 @@ use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::{Described, FieldSchema};
 use headrace_protocol::{Cells, CellsBuilder, Format, Kind, Result, RowId, ensure, quote_some};
 
-use crate::rows::{FieldIndex, Table, list_rows};
+use crate::cell::FieldIndex;
+use crate::rows::{Table, list_rows};
 use crate::shared::Shared;
 
 /// Fields that have no cells are left out. With `must_exist`, an id that names no row is an error.
@@ -43,7 +44,7 @@ pub fn describe(
         Some(schema)
     });
     let (is_ready, fields) = (ids.iter().map(is_ready).collect(), schemas.collect());
-    Ok(Described { rows: list_rows(table, ids, shared), is_ready, fields })
+    Ok(Described { rows: list_rows(table, ids, &shared.history), is_ready, fields })
 }
 
 fn cells_elsewhere(table: &Table, ids: &[RowId], field: FieldIndex) -> Cells {

@@ -2,9 +2,6 @@
 
 mod built_in;
 mod describing;
-mod hosted;
-mod requests;
 
-pub use built_in::{Samples, first_groups};
+pub use built_in::{Samples, check, first_groups, is_futile, note_fetched};
 pub use describing::describe;
-pub use hosted::{Host, Item};

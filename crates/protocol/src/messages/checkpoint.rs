@@ -5,7 +5,20 @@
 
 use std::collections::BTreeMap;
 
-use super::{Fields, LeaseId, Lifetime, LocatedColumn, Order, RowList, WrittenColumn};
+use super::{Crowded, Fields, LeaseId, Lifetime, LocatedColumn, Order, RowList, Stripe, Striped, WrittenColumn};
+
+macro_rules! checkpoint_table {
+    ($($others:tt)*) => {
+        tables! { $($others)* requests {
+            Cut = 80 => CutMade, Passing;
+            TurnPage = 81 => Page, Passing;
+            BeginLoad = 82 => Done, Passing;
+            Stage = 83 => Done, Passing;
+            Commit = 84 => Done, BoundChange;
+            CheckResumed = 85 => Resumed, Passing;
+        } replies { CutMade = 80, Page = 81, Resumed = 82 } }
+    };
+}
 
 /// All that the controller knows, apart from the rows.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -182,7 +195,7 @@ pub struct Stage {
     pub chunk: Chunk,
     /// Where the cells lie, as in a publish.
     #[prost(message, repeated, tag = "3")]
-    pub stripes: Vec<super::Stripe>,
+    pub stripes: Vec<Stripe>,
 }
 
 /// Replaces all state with the staged rows and this state.
@@ -198,6 +211,20 @@ pub struct Commit {
     /// Rows that are stored already keep their cells. For a checkpoint that has none.
     #[prost(bool, tag = "4")]
     pub keep_cells: bool,
+}
+
+impl Striped for Stage {
+    fn columns(&self) -> &[WrittenColumn] {
+        &self.chunk.columns
+    }
+
+    fn set_stripes(&mut self, stripes: Vec<Stripe>) {
+        self.stripes = stripes;
+    }
+
+    fn crowded(&self) -> Option<Crowded> {
+        None
+    }
 }
 
 /// From a client that finds the controller restarted.

@@ -1,5 +1,14 @@
 //! Every connection opens with `Hello`, `Challenge`, `Proof` and `Welcome`.
 
+macro_rules! handshake_table {
+    ($($others:tt)*) => {
+        tables! { $($others)* requests {
+            Hello = 1, Passing;
+            Proof = 2 => Welcome, Passing;
+        } replies { Challenge = 3, Welcome = 4 } }
+    };
+}
+
 /// What a connection is for. One listener offers all that its process runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
 pub enum Service {

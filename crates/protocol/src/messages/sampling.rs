@@ -3,6 +3,24 @@
 use super::{Fields, RowList, Rows};
 use crate::{Blobs, Cells, Format};
 
+macro_rules! sampling_table {
+    ($($others:tt)*) => {
+        tables! { $($others)* requests {
+            Configure = 60 => Done, Change if |it| it.sampler.is_none_or(|sampler| sampler.kind() != SamplerKind::Hosted);
+            Fetch = 61 => Described, BoundChange;
+            Describe = 62 => Described, Passing;
+            Retag = 63 => Done, Change;
+            Survey = 64 => Progress, Passing;
+            Reset = 65 => Done, Change;
+            Create = 66 => Created, Change;
+            Watch = 67 => Version, Passing;
+            Consult = 68 => Question, Passing;
+            Verdict = 69 => Done, Passing;
+            Govern = 70 => Created, Passing;
+        } replies { Described = 60, Progress = 61, Created = 62, Version = 63, Question = 64 } }
+    };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub enum SamplerKind {
     Sequential = 0,

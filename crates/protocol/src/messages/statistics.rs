@@ -2,6 +2,15 @@
 
 use std::collections::BTreeMap;
 
+macro_rules! statistics_table {
+    ($($others:tt)*) => {
+        tables! { $($others)* requests {
+            Summarize = 19 => Summary, Passing;
+            Inspect = 25 => Statistics, Passing;
+        } replies { Summary = 15, Statistics = 19 } }
+    };
+}
+
 /// The upper bounds of [`OperationStatistics::buckets`], in microseconds.
 pub const BUCKET_BOUNDS_MICROS: [u64; 16] =
     [10, 25, 50, 100, 250, 500, 1_000, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 5_000_000];
@@ -151,4 +160,45 @@ pub struct TaskStatistics {
     /// Rows that would be in the backlog, but fail its filter or have no group.
     #[prost(uint64, tag = "13")]
     pub passed_over: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Summarize {}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct TaskSummary {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Of the rows now stored.
+    #[prost(uint64, tag = "2")]
+    pub acknowledged: u64,
+    #[prost(uint64, tag = "3")]
+    pub leased: u64,
+    #[prost(uint64, tag = "4")]
+    pub set_aside: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PartitionSummary {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint64, tag = "2")]
+    pub rows: u64,
+    #[prost(uint64, tag = "3")]
+    pub bytes: u64,
+    /// How many rows have each field.
+    #[prost(btree_map = "string, uint64", tag = "4")]
+    pub fields: BTreeMap<String, u64>,
+    #[prost(message, repeated, tag = "5")]
+    pub tasks: Vec<TaskSummary>,
+    #[prost(bool, tag = "6")]
+    pub is_sealed: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Summary {
+    #[prost(message, repeated, tag = "1")]
+    pub partitions: Vec<PartitionSummary>,
+    #[prost(uint64, tag = "2")]
+    pub waiting_takes: u64,
 }

@@ -1,9 +1,23 @@
 //! Between a client and the controller: taking rows, and following what happens to them.
 
-use super::controller::check_distinct;
-use super::{LocatedColumn, RowList};
-use crate::limits::{CONSUMERS_PER_SPLIT_MAX, check_batch, check_name};
+use super::{LeaseId, LocatedColumn, RowList};
+use crate::limits::{CONSUMERS_PER_SPLIT_MAX, check_batch, check_distinct, check_name};
 use crate::{Blobs, Result, ensure};
+
+macro_rules! streaming_table {
+    ($($others:tt)*) => {
+        tables! { $($others)* requests {
+            Take = 17 => Taken, Passing;
+            Acknowledge = 18 => Done, Change;
+            Seal = 20 => Done, Change;
+            SetLifetime = 21 => Done, Change;
+            ListSetAside = 22 => RowList, Change if |it| it.retry;
+            ListGroups = 23 => Groups, Passing;
+            Follow = 24 => Changes, Passing;
+            ListLost = 26 => RowList, Change if |it| it.clear;
+        } replies { Taken = 14, Groups = 17, Changes = 18 } }
+    };
+}
 
 /// Waits for rows that have all of `fields` and that `task` has not had, and leases them to the connection.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -169,17 +183,6 @@ pub struct Taken {
     pub columns: Vec<LocatedColumn>,
     #[prost(message, required, tag = "3")]
     pub lease: LeaseId,
-}
-
-/// Names a lease on any connection, also after it has ended.
-#[derive(Copy, Clone, PartialEq, prost::Message)]
-pub struct LeaseId {
-    /// Drawn when the controller starts.
-    #[prost(fixed64, tag = "1")]
-    pub run: u64,
-    /// Counts up from 1.
-    #[prost(uint64, tag = "2")]
-    pub number: u64,
 }
 
 /// Ends a lease in success. It can be repeated, and fails if the lease has ended in any other way.

@@ -5,6 +5,23 @@ use std::collections::BTreeMap;
 use super::OperationStatistics;
 use crate::{Extents, Slices};
 
+macro_rules! unit_table {
+    ($($others:tt)*) => {
+        tables! { $($others)* requests {
+            Join = 10 => Done, Passing;
+            Directory = 11 => Units, Passing;
+            Blame = 27 => Done, Change;
+            Reserve = 40 => Reserved, Passing;
+            Pin = 41 => Pinned, Passing;
+            Write = 42 => Done, Passing;
+            Read = 43 => Pinned, Passing;
+            Measure = 44 => Usage, Passing;
+            Introduce = 45, Passing;
+            Filled = 46, Passing;
+        } replies { Units = 10, Reserved = 40, Pinned = 41, Usage = 42 } }
+    };
+}
+
 /// Asks for space, which belongs to the connection until the controller seals it or the client releases it.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Reserve {
@@ -228,4 +245,14 @@ pub struct Orders {
     /// Cells that are about to be taken.
     #[prost(message, required, tag = "5")]
     pub read_ahead: Slices,
+}
+
+/// Asks for the live units.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Directory {}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Units {
+    #[prost(btree_map = "uint32, message", tag = "1")]
+    pub contacts: std::collections::BTreeMap<u32, Contact>,
 }

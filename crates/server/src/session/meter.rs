@@ -28,9 +28,10 @@ struct Arrival {
 impl Meter {
     /// Also starts its periodic log, on the current runtime. `server` is what that calls the server.
     pub fn start(server: &'static str) -> Result<Arc<Self>> {
-        let meter = Arc::default();
+        let meter = Arc::<Self>::default();
         if let Some(period) = periodic_log::period()? {
-            tokio::spawn(periodic_log::run(server, Arc::downgrade(&meter), period));
+            let meter = Arc::downgrade(&meter);
+            tokio::spawn(periodic_log::run(server, move || Some(meter.upgrade()?.read()), period));
         }
         Ok(meter)
     }

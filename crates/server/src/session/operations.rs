@@ -28,9 +28,7 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
         Cut(_) | TurnPage(_) | BeginLoad(_) | Stage(_) | Commit(_) => ("CHECKPOINT", 0),
         Reserve(_) => ("PUT_DATA", 0),
         Pin(_) => ("GET_DATA", 0),
-        Seal(_) | SetLifetime(_) | ListSetAside(_) | ListGroups(_) | ListLost(_) | Blame(_) => ("OTHER", 0),
-        Configure(_) | Govern(_) | Create(_) | Retry(_) => ("OTHER", 0),
-        Hello(_) | Proof(_) | Join(_) | Introduce(_) | Write(_) | Read(_) => ("OTHER", 0),
+        _ => ("OTHER", 0),
     };
     Some((operation, rows as u64))
 }

@@ -2,13 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use headrace_protocol::messages::OperationStatistics;
 use headrace_protocol::{Result, error};
-
-use super::Meter;
 
 const VARIABLE: &str = "TQ_PERF_LOG_FLUSH_INTERVAL";
 const DEFAULT_PERIOD: Duration = Duration::from_secs(300);
@@ -21,11 +18,12 @@ pub fn period() -> Result<Option<Duration>> {
     Ok((!period.is_zero()).then_some(period))
 }
 
-pub async fn run(server: &str, meter: Weak<Meter>, period: Duration) {
+/// Ends once `read` gives `None`.
+pub async fn run(server: &str, read: impl Fn() -> Option<BTreeMap<String, OperationStatistics>>, period: Duration) {
     let (mut before, mut since) = (BTreeMap::new(), Instant::now());
     loop {
         tokio::time::sleep(period).await;
-        let Some(now) = meter.upgrade().map(|meter| meter.read()) else { return };
+        let Some(now) = read() else { return };
         let seconds = std::mem::replace(&mut since, Instant::now()).elapsed().as_secs_f64();
         let parts: Vec<_> = now.iter().filter_map(|(name, it)| describe(name, before.get(name), it, seconds)).collect();
         if !parts.is_empty() {

@@ -28,7 +28,7 @@ pub struct Place {
 }
 
 impl Place {
-    pub(super) fn position(&self) -> u64 {
+    pub fn position(&self) -> u64 {
         self.segment.number * SEGMENT_BYTES + self.offset
     }
 }

@@ -1,0 +1,11 @@
+//! One partition: its table, its tasks and those who wait on it.
+
+mod lifetime;
+mod observers;
+mod report;
+mod saving;
+mod serving;
+mod settling;
+mod state;
+
+pub use state::{Observer, PARTITION_BYTES, Partition};

@@ -1,0 +1,43 @@
+//! What follows from a change: rows whose lifetime is over are cleared, and those who wait are served.
+
+use super::{PARTITION_BYTES, Partition};
+use crate::consume::{Lease, Stalled};
+use crate::shared::Shared;
+
+impl Partition {
+    pub fn acknowledge(&mut self, lease: &Lease, shared: &mut Shared) {
+        let Some(task) = self.tasks.get_mut(&lease.task) else { return };
+        task.acknowledge(lease, &self.table);
+        task.tally.note_acknowledged(shared.open_requests.now_ms);
+        self.version = shared.serial();
+        self.clear_finished(&lease.rows, shared);
+    }
+
+    pub fn give_back(&mut self, lease: &Lease, has_failed: bool, shared: &mut Shared) {
+        self.tasks
+            .get_mut(&lease.task)
+            .into_iter()
+            .for_each(|task| task.give_back(lease, has_failed, &self.table, &mut shared.leases));
+        self.version = shared.serial();
+    }
+
+    pub fn settle(&mut self, shared: &mut Shared) {
+        // Serving can let go of rows that only a lease has spared.
+        loop {
+            self.clear_expired(shared);
+            let stalled = Stalled::of(&self.table, &self.tasks);
+            let served =
+                self.tasks.values_mut().map(|task| task.serve_one(&self.table, &stalled, &mut self.samples, shared));
+            if !served.fold(false, |any, is_served| any | is_served) {
+                break;
+            }
+            self.version = shared.serial();
+        }
+        self.tasks
+            .values_mut()
+            .for_each(|task| task.tally.note_waiters(task.has_waiters(), shared.open_requests.now_ms));
+        self.notify_observers(shared);
+        let footprint = if self.exists { PARTITION_BYTES + self.table.footprint } else { 0 };
+        shared.budget.used = shared.budget.used + footprint - std::mem::replace(&mut self.charged, footprint);
+    }
+}

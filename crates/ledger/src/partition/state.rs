@@ -1,0 +1,131 @@
+//! Keeps a partition's table, tasks and feed in step.
+
+use std::collections::BTreeMap;
+
+use headrace_protocol::messages::{Fields, Lifetime, WrittenColumn};
+use headrace_protocol::{RowId, Ticket};
+
+use crate::authors::Authors;
+use crate::consume::Task;
+use crate::rows::{Census, Feed, Filter, Table};
+use crate::sampling::Samples;
+use crate::shared::Shared;
+
+/// Every put updates every queue, so those that nobody has asked for lately are dropped, and rebuilt on demand.
+const IDLE_QUEUES_MAX: usize = 64;
+/// What a partition takes of the controller's budget, beside its table.
+pub const PARTITION_BYTES: u64 = 2048;
+
+pub enum Observer {
+    /// Has been told of the feed up to `position`.
+    Follower {
+        feed: String,
+        position: u64,
+        filter: Filter,
+    },
+    Watcher {
+        seen: Option<u64>,
+    },
+}
+
+#[derive(Default)]
+pub struct Partition {
+    pub name: String,
+    /// If not, it is here only because somebody waits for it.
+    pub exists: bool,
+    pub table: Table,
+    pub tasks: BTreeMap<String, Task>,
+    pub samples: Samples,
+    pub lifetime: Lifetime,
+    /// When the next row's time to live ends.
+    pub next_expiry_ms: Option<u64>,
+    /// Kept from the first time that somebody asks for changes.
+    pub feed: Option<Feed>,
+    pub observers: BTreeMap<Ticket, Observer>,
+    /// Changes with the rows, and with what tasks have had of them.
+    pub version: u64,
+    pub census: Census,
+    pub authors: Authors,
+    /// What the controller's budget counts for it.
+    pub(super) charged: u64,
+}
+
+impl Partition {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    pub fn bring_into_being(&mut self, shared: &mut Shared) {
+        let start = shared.history.next_row;
+        shared.history.next_row += shared.settings.reserved_rows;
+        (self.exists, self.table.reserved, self.version) = (true, start..shared.history.next_row, shared.serial());
+    }
+
+    pub fn is_unused(&self) -> bool {
+        !self.exists && self.feed.is_none() && self.observers.is_empty() && !self.tasks.values().any(Task::has_waiters)
+    }
+
+    pub fn created_rows(&self) -> u64 {
+        self.table.rows.len() as u64 + self.census.removed_rows
+    }
+
+    /// To be called with rows that were written.
+    pub fn note_written(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
+        self.feed.iter_mut().for_each(|feed| feed.note_written(rows, &self.table));
+        self.census.note_written(rows, &self.table, &shared.units);
+        self.reconsider(rows, were_labelled, shared);
+    }
+
+    /// To be called with columns that a task has written to rows that it holds.
+    pub fn note_writer(&mut self, task: &str, columns: &[WrittenColumn]) {
+        let Some(inputs) = self.tasks.get(task).and_then(Task::inputs) else { return };
+        for column in columns {
+            let writers = &mut self.table.fields[&column.field].writers;
+            if writers.get(task).is_none_or(|known| known.names != inputs) {
+                writers.insert(task.into(), Fields { names: inputs.to_vec() });
+            }
+        }
+    }
+
+    /// To be called with rows whose readiness may have changed, or with `were_labelled` their tags or groups.
+    pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
+        self.tasks.values_mut().for_each(|task| task.reconsider(rows, were_labelled, &self.table));
+        self.version = shared.serial();
+    }
+
+    pub fn remove_rows(&mut self, rows: &[RowId], shared: &mut Shared) {
+        if rows.is_empty() {
+            return;
+        }
+        self.feed.iter_mut().for_each(|feed| feed.note_cleared(rows, &self.table));
+        let count = self.table.remove(rows, &mut shared.units);
+        shared.row_count -= count;
+        self.census.note_removed(rows, count);
+        self.tasks.values_mut().for_each(|task| task.forget(rows));
+        self.tasks.retain(|_, task| !task.is_unused());
+        self.samples.sweep(&self.table);
+        self.version = shared.serial();
+    }
+
+    /// Ends its existence. Those who wait stay: their rows may yet come, in a new partition of the same name.
+    pub fn wipe(&mut self, shared: &mut Shared) {
+        let (tasks, observers) = (std::mem::take(&mut self.tasks), std::mem::take(&mut self.observers));
+        let old = std::mem::replace(
+            self,
+            Self { tasks, observers, version: shared.serial(), charged: self.charged, ..Self::new(&self.name) },
+        );
+        shared.row_count -= old.table.rows.len() as u64;
+        old.table.discard(&mut shared.units);
+        self.tasks.retain(|_, task| task.has_waiters());
+        self.tasks.values_mut().for_each(|task| task.start_over(&self.table));
+    }
+
+    pub fn drop_idle_queues(&mut self) {
+        let mut serials: Vec<_> = self.tasks.values().flat_map(Task::idle_queue_serials).collect();
+        if let Some(excess) = serials.len().checked_sub(IDLE_QUEUES_MAX + 1) {
+            let (_, &mut newest_dropped, _) = serials.select_nth_unstable(excess);
+            self.tasks.values_mut().for_each(|task| task.drop_idle_queues(newest_dropped));
+            self.tasks.retain(|_, task| !task.is_unused());
+        }
+    }
+}

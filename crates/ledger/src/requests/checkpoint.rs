@@ -1,0 +1,184 @@
+//! The ledger's part in checkpoints. A client does the reading and writing, of cells and of files.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::ControlFlow::{Break, Continue};
+
+use headrace_protocol::messages::{Commit, Cut, CutMade, Done, Page, RequestBody, Resumed, SavedState, Stage};
+use headrace_protocol::{Result, Ticket, error};
+
+use super::routing::{Routed, done, later, reply};
+use crate::ledger::{Ledger, in_partition};
+use crate::open_requests::Claim;
+use crate::readers::Reading;
+use crate::rows::{Staging, Table, pages};
+use crate::sampler_host::Item;
+use crate::shared::Shared;
+
+impl Ledger {
+    pub(super) fn route_checkpoint(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
+        use RequestBody::*;
+        Break(match request {
+            Cut(cut) => {
+                self.cut(ticket, cut);
+                None
+            }
+            TurnPage(request) => reply(self.turn_page(Ticket { request: request.cut, ..ticket })),
+            BeginLoad(_) => {
+                self.shared.open_requests.open(ticket, Claim::Staging(Staging::default()), None);
+                reply(Done {})
+            }
+            Stage(stage) => done(self.stage(Ticket { request: stage.load, ..ticket }, stage)),
+            Commit(commit) => later(self.request_commit(ticket, commit)),
+            CheckResumed(_) => reply(Resumed { has_loaded_checkpoint: self.shared.history.has_loaded_checkpoint }),
+            other => return Continue(other),
+        })
+    }
+
+    fn cut(&mut self, ticket: Ticket, request: Cut) {
+        // The host answers in turn, so no batch is sampled between the saving of its state and the cut.
+        if self.shared.host.connection.is_some() {
+            self.shared.open_requests.open(ticket, Claim::CutPending(request), None);
+            self.shared.host.schedule(Item::SaveState(ticket));
+        } else {
+            self.make_cut(ticket, &request, self.shared.host.unclaimed_state.clone());
+        }
+    }
+
+    pub(super) fn make_cut(&mut self, ticket: Ticket, request: &Cut, sampler_state: Option<Vec<u8>>) {
+        let (with_cells, leases) = (request.with_cells, &self.shared.leases);
+        let finished: Vec<_> =
+            request.finished.iter().filter(|&&id| leases.check(id).is_ok()).map(|id| id.number).collect();
+        let existing = || self.partitions.values().filter(|partition| partition.exists);
+        let pages = existing().map(|partition| {
+            pages(&partition.name, &partition.table, with_cells, &self.shared.history, &self.shared.units)
+                .map_err(in_partition(&partition.name))
+        });
+        let pages: VecDeque<_> = match pages.collect::<Result<Vec<_>>>() {
+            Ok(pages) => pages.into_iter().flatten().collect(),
+            Err(lost) => return self.shared.open_requests.answer(ticket, lost),
+        };
+        let (mut issuers, next_row) = (self.shared.history.ancestors.clone(), self.shared.history.next_row);
+        issuers.insert(self.shared.history.issuer, next_row);
+        let saved = SavedState {
+            next_row,
+            issuers,
+            partitions: existing().map(|it| it.save(&finished, leases)).collect(),
+            sampler_state,
+        };
+
+        self.shared.open_requests.answer(ticket, CutMade { saved, page_count: pages.len() as u64 });
+        let reading = if with_cells { self.shared.units.hold_everything() } else { Reading::Cells(Vec::new()) };
+        self.shared.open_requests.open(ticket, Claim::Cut { reading, pages }, None);
+    }
+
+    fn turn_page(&mut self, ticket: Ticket) -> Result<Page> {
+        let page = match self.shared.open_requests.get_mut(ticket) {
+            Some(Claim::Cut { pages, .. }) => pages.pop_front(),
+            _ => None,
+        };
+        page.ok_or_else(|| error!(NotFound, "the cut has ended"))
+    }
+
+    fn stage(&mut self, ticket: Ticket, stage: Stage) -> Result<()> {
+        let staging = self.with_staging(ticket, |staging, shared| {
+            staging.add(stage, &mut shared.history, &mut shared.units, shared.open_requests.now_ms)?;
+            staging.check_fits(shared.budget.capacity)
+        })?;
+        self.shared.open_requests.open(ticket, Claim::Staging(staging), None);
+        Ok(())
+    }
+
+    /// A hosted sampler gets its state first, so that nothing has changed if it refuses that.
+    fn request_commit(&mut self, ticket: Ticket, commit: Commit) -> Result<()> {
+        match commit.saved.sampler_state.clone().filter(|_| self.shared.host.connection.is_some()) {
+            Some(state) => {
+                self.shared.open_requests.open(ticket, Claim::CommitPending(commit), None);
+                self.shared.host.schedule(Item::LoadState(Some(ticket), state));
+            }
+            None => {
+                self.commit(ticket.connection, commit)?;
+                self.shared.open_requests.answer(ticket, Done {});
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn commit(&mut self, connection: u64, Commit { load, saved, issuer, keep_cells }: Commit) -> Result<()> {
+        let ticket = Ticket { connection, request: load };
+        let Staging { mut tables, .. } =
+            self.with_staging(ticket, |staging, shared| staging.check(&saved, &shared.settings, &shared.units))?;
+        if keep_cells {
+            self.hand_over_cells(&mut tables, &saved);
+        }
+        let leases = self
+            .shared
+            .open_requests
+            .claims()
+            .filter(|(_, claim)| matches!(claim, Claim::Lease(_) | Claim::Fetched { .. }));
+        for ticket in leases.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
+            self.shared.open_requests.close(ticket);
+        }
+        self.shared.leases.outdate_all();
+        for partition in self.partitions.values_mut() {
+            // Otherwise a hosted sampler would keep batches of rows that are gone.
+            if partition.exists && saved.sampler_state.is_none() {
+                self.shared.host.schedule(Item::Forget(partition.name.clone()));
+            }
+            partition.wipe(&mut self.shared);
+        }
+
+        let history = &mut self.shared.history;
+        (history.issuer, history.ancestors, history.has_loaded_checkpoint) = (issuer, saved.issuers, true);
+        history.next_row = history.next_row.max(saved.next_row);
+        self.shared.host.note_load(saved.sampler_state);
+        for saved in saved.partitions {
+            let table = tables.remove(&saved.name).unwrap_or_default();
+            let next_row = self.shared.history.next_row;
+            let (partition, shared) = self.establish(&saved.name)?;
+            // The saved state says how many ids it reserves.
+            shared.history.next_row = next_row;
+            partition.restore(table, saved, shared);
+        }
+        for name in self.partitions.keys().cloned().collect::<Vec<_>>() {
+            self.track_expiry(&name);
+            self.settle(&name);
+        }
+        Ok(())
+    }
+
+    /// Takes the staging out of the open requests. If `step` fails, the load ends.
+    fn with_staging(
+        &mut self,
+        ticket: Ticket,
+        step: impl FnOnce(&mut Staging, &mut Shared) -> Result<()>,
+    ) -> Result<Staging> {
+        let Some(Claim::Staging(staging)) = self.shared.open_requests.get_mut(ticket) else {
+            return Err(error!(NotFound, "the load has ended"));
+        };
+        let mut staging = std::mem::take(staging);
+        self.shared.open_requests.close(ticket);
+        match step(&mut staging, &mut self.shared) {
+            Ok(()) => Ok(staging),
+            Err(failure) => {
+                staging.discard(&mut self.shared.units);
+                Err(failure)
+            }
+        }
+    }
+
+    /// A stored row with a staged row's id is the same row only if one issuer vouches for both.
+    fn hand_over_cells(&mut self, tables: &mut BTreeMap<String, Table>, saved: &SavedState) {
+        let history = &self.shared.history;
+        let is_same =
+            |id| saved.issuers.iter().any(|(&issuer, &end)| id < end && issuer != 0 && history.accepts(issuer, id));
+        for (name, table) in tables {
+            let Some(stored) = self.partitions.get_mut(name) else { continue };
+            let bare = table.rows.iter().filter(|(id, row)| row.cells().is_empty() && is_same(**id));
+            bare.map(|(&id, _)| id)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|id| table.adopt_cells(id, &mut stored.table));
+            table.note_losses(&self.shared.units, None);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Reading and removing rows.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ops::ControlFlow::{Break, Continue};
+
+use headrace_protocol::limits::check_batch;
+use headrace_protocol::messages::{Blame, Clear, List, ListedPartition, Listing, RequestBody, Resolve, Resolved};
+use headrace_protocol::{Blobs, Result, RowId, Slice, Ticket, ensure, error};
+
+use super::routing::{Routed, done, reply};
+use crate::ledger::{Ledger, in_partition};
+use crate::open_requests::Claim;
+use crate::partition::Partition;
+use crate::rows::{Filter, Picked};
+use crate::sampler_host::Item;
+
+/// An error names no more damaged cells than this.
+const NAMED_MAX: usize = 64;
+
+impl Ledger {
+    pub(super) fn route_rows(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
+        use RequestBody::*;
+        Break(match request {
+            Resolve(resolve) => reply(self.resolve(ticket, &resolve).map_err(in_partition(&resolve.partition))),
+            List(list) => reply(self.list(&list)),
+            Clear(clear) => done(self.clear(&clear)),
+            Drop(request) => done(self.remove_partition(&request.partition)),
+            Blame(blame) => done(self.blame(&blame)),
+            other => return Continue(other),
+        })
+    }
+
+    fn resolve(&mut self, ticket: Ticket, request: &Resolve) -> Result<Resolved> {
+        check_batch(request.rows.len(), 0)?;
+        let table = self.table(&request.partition);
+        let ids = table.require(&request.rows, &self.shared.history)?;
+        let resolved = Picked::new(table, &ids).resolve(request, &self.shared.units)?;
+        if request.keeps_cells {
+            let reading = self.shared.units.hold_cells(&resolved.columns);
+            self.shared.open_requests.open(ticket, Claim::Reading(reading), None);
+        }
+        Ok(resolved)
+    }
+
+    fn list(&self, request: &List) -> Result<Listing> {
+        let filter = Filter::parse(&request.filter)?;
+        let list = |partition: &Partition| {
+            let passing = partition.table.rows.values().filter(|row| filter.passes(row.tag()));
+            let (keys, tags): (Vec<_>, Vec<_>) =
+                passing.filter_map(|row| Some((row.key.as_ref()?.as_bytes(), row.tag()))).unzip();
+            ListedPartition { name: partition.name.clone(), keys: Blobs::joining(&keys), tags: Blobs::joining(&tags) }
+        };
+        let partitions = match &request.partition {
+            Some(name) => self.existing(name).into_iter().map(list).collect(),
+            None => self.partitions.values().filter(|partition| partition.exists).map(list).collect(),
+        };
+        Ok(Listing { partitions })
+    }
+
+    fn clear(&mut self, request: &Clear) -> Result<()> {
+        let named = request.rows.as_ref().map_or(&[][..], |rows| &rows.ids);
+        request.lease.into_iter().try_for_each(|lease| self.shared.leases.check_change(lease, named))?;
+        let (table, filter) = (self.table(&request.partition), Filter::parse(&request.filter)?);
+        let groups: Option<HashSet<_>> =
+            request.groups.as_ref().map(|it| it.iter().map(Iterator::collect)).transpose()?;
+        let mut ids: Vec<RowId> = match (&request.rows, &groups) {
+            (Some(rows), _) => {
+                check_batch(rows.len(), 0)?;
+                table.look_up(rows, &self.shared.history)?.into_iter().flatten().collect()
+            }
+            (None, Some(groups)) => {
+                groups.iter().filter_map(|&label| table.groups.get(label)).flatten().copied().collect()
+            }
+            (None, None) => {
+                ensure!(!filter.is_empty(), InvalidInput, "a clear needs keys, groups or a `where` with a condition");
+                table.ids.iter().collect()
+            }
+        };
+        if !filter.is_empty() || groups.is_some() {
+            let is_among =
+                |group: Option<&[u8]>| groups.as_ref().is_none_or(|all| group.is_some_and(|it| all.contains(it)));
+            ids.retain(|id| filter.passes(table.rows[id].tag()) && is_among(table.rows[id].group.as_deref()));
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        if let Some(partition) = self.partitions.get_mut(&request.partition) {
+            partition.remove_rows(&ids, &mut self.shared);
+            self.settle(&request.partition);
+        }
+        Ok(())
+    }
+
+    fn remove_partition(&mut self, name: &str) -> Result<()> {
+        let (partition, shared) = self.open(name)?;
+        partition.wipe(shared);
+        shared.host.schedule(Item::Forget(name.into()));
+        self.track_expiry(name);
+        self.settle(name);
+        Ok(())
+    }
+
+    /// It looks at every row, which spares the ledger an index that only a failing disk would need.
+    fn blame(&mut self, Blame { unit, damage }: &Blame) -> Result<()> {
+        let starts: BTreeSet<_> = damage.slices.iter().map(|it| (it.allocation, it.offset, it.range().end)).collect();
+        let is_damaged = |slice: Slice| {
+            let mut before = starts.range((slice.allocation, 0, 0)..(slice.allocation, slice.range().end, 0));
+            before.next_back().is_some_and(|&(_, _, end)| end > slice.offset)
+        };
+        let (mut named, mut unnamed, mut is_news) = (Vec::new(), 0, false);
+        for (partition, table) in self.partitions.iter().map(|(name, partition)| (name, &partition.table)) {
+            for (&id, row) in &table.rows {
+                for cell in
+                    row.cells().iter().filter(|cell| cell.unit == *unit && cell.unit != 0 && is_damaged(cell.slice))
+                {
+                    is_news |= self.shared.units.note_damage(cell);
+                    match table.fields.get_index(cell.field as usize).filter(|_| named.len() < NAMED_MAX) {
+                        Some((field, _)) => named.push(format!("field {field:?} of {} in {partition:?}", row.name(id))),
+                        None => unnamed += 1,
+                    }
+                }
+            }
+        }
+        is_news.then(|| self.review_losses(*unit));
+        named.extend((unnamed > 0).then(|| format!("and {unnamed} more cells")));
+        if named.is_empty() { Ok(()) } else { Err(error!(CorruptData, "{}", named.join(", "))) }
+    }
+}

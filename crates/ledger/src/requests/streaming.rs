@@ -1,0 +1,175 @@
+//! Taking rows, ending leases, and following what happens to rows.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use headrace_protocol::limits::check_name;
+use headrace_protocol::messages::{
+    Follow, Groups, LeaseId, ListGroups, ListLost, ListSetAside, RequestBody, RowList, SetLifetime, Take, Watch,
+};
+use headrace_protocol::{Result, Ticket, ensure, error};
+
+use super::routing::{Routed, done, later, reply};
+use crate::Ledger;
+use crate::consume::{Rule, State, Waiter, Want};
+use crate::open_requests::Claim;
+use crate::partition::{Observer, Partition};
+use crate::rows::{Feed, Filter, list_rows};
+
+impl Ledger {
+    pub(super) fn route_streaming(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
+        use RequestBody::*;
+        Break(match request {
+            Take(take) => later(self.take(ticket, take)),
+            Acknowledge(request) => done(self.acknowledge(request.lease)),
+            Release(release) => {
+                self.release(Ticket { request: release.request, ..ticket }, release.has_failed);
+                None
+            }
+            ListSetAside(request) => reply(self.list_set_aside(&request)),
+            Seal(seal) => done(self.seal(&seal.partition)),
+            ListGroups(request) => reply(self.list_groups(&request)),
+            SetLifetime(request) => done(self.set_lifetime(request)),
+            ListLost(request) => reply(self.list_lost(&request)),
+            Follow(follow) => later(self.follow(ticket, &follow)),
+            other => return Continue(other),
+        })
+    }
+
+    fn take(&mut self, ticket: Ticket, take: Take) -> Result<()> {
+        take.check()?;
+        let (rule, wanted, limit) = (Rule::of_take(&take)?, take.rows_min(), self.shared.settings.rows_max);
+        ensure!(wanted <= limit, InvalidInput, "a take of {wanted} rows from a store that holds at most {limit}");
+        let (name, task, timeout_ms) = (take.partition.clone(), take.task.clone(), take.timeout_ms);
+        if let Some(seat) = take.seat {
+            let (Partition { tasks, table, .. }, _) = self.open(&name)?;
+            let task = tasks.entry(task.clone()).or_default();
+            task.admit(seat, [take.row_count, take.tokens_max, take.group_size], &rule.fields, table)?;
+            task.split.iter_mut().for_each(|split| split.note_asker(seat, (ticket.connection, take.stream)));
+        }
+        self.enqueue(&name, task, rule, Waiter { ticket, timeout_ms, want: Want::Take(take) })?;
+        if timeout_ms == 0 && self.is_waiting(ticket) {
+            self.expire(ticket);
+        }
+        Ok(())
+    }
+
+    pub(super) fn enqueue(&mut self, name: &str, task: String, rule: Rule, waiter: Waiter) -> Result<()> {
+        self.roles.note(waiter.ticket.connection, name, &task);
+        let (partition, shared) = self.open(name)?;
+        let serial = shared.serial();
+        let claim = Claim::Waiting { partition: name.into(), task: task.clone(), serial };
+        shared.open_requests.open(waiter.ticket, claim, Some(waiter.timeout_ms));
+        let task = partition.tasks.entry(task).or_default();
+        task.tally.note_request(waiter.want.rows_min(), shared.open_requests.now_ms);
+        if task.enqueue(rule, serial, waiter, &partition.table) {
+            partition.drop_idle_queues();
+        }
+        self.settle(name);
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, id: LeaseId) -> Result<()> {
+        self.shared.leases.check(id)?;
+        if let Some(lease) = self.shared.leases.end(id.number, State::Acknowledged) {
+            self.shared.open_requests.close(lease.ticket);
+            self.partitions
+                .get_mut(&lease.partition)
+                .into_iter()
+                .for_each(|it| it.acknowledge(&lease, &mut self.shared));
+            self.settle(&lease.partition);
+        }
+        Ok(())
+    }
+
+    fn list_set_aside(&mut self, request: &ListSetAside) -> Result<RowList> {
+        check_name("task", &request.task)?;
+        let (Partition { tasks, table, version, .. }, shared) = self.open(&request.partition)?;
+        let mut rows = Vec::new();
+        if let Some(task) = tasks.get_mut(&request.task) {
+            rows.extend(&task.marks.set_aside);
+            if request.retry {
+                task.marks.set_aside.clear();
+                task.reconsider(&rows, false, table);
+                *version = shared.serial();
+            }
+        }
+        let listed = list_rows(table, &rows, &shared.history);
+        self.settle(&request.partition);
+        Ok(listed)
+    }
+
+    fn seal(&mut self, name: &str) -> Result<()> {
+        let (partition, shared) = self.establish(name)?;
+        partition.table.reserved.start = partition.table.reserved.end;
+        (partition.table.is_sealed, partition.version) = (true, shared.serial());
+        self.settle(name);
+        Ok(())
+    }
+
+    fn list_groups(&self, request: &ListGroups) -> Result<Groups> {
+        ensure!(request.group_size > 0, InvalidInput, "`group_size` must be more than 0");
+        let table = self.table(&request.partition);
+        let ready = table.ready_in(&request.fields);
+        let counted = table.groups.iter().map(|(label, members)| {
+            (members.first(), label, members.iter().filter(|&&row| ready.contains(row)).count() as u64)
+        });
+        let mut incomplete: Vec<_> =
+            counted.filter(|&(_, _, count)| count == 0 || count % request.group_size != 0).collect();
+        incomplete.sort_unstable();
+        let counts = incomplete.iter().map(|&(_, _, count)| count % request.group_size).collect();
+        Ok(Groups { labels: incomplete.iter().map(|(_, label, _)| label).collect(), counts })
+    }
+
+    /// It applies to the rows that are stored already, too.
+    fn set_lifetime(&mut self, SetLifetime { partition: name, lifetime }: SetLifetime) -> Result<()> {
+        lifetime.tasks.iter().try_for_each(|task| check_name("task", task))?;
+        ensure!(lifetime.time_to_live_ms != Some(0), InvalidInput, "`ttl` must be more than 0");
+        let (partition, shared) = self.establish(&name)?;
+        partition.lifetime = lifetime;
+        partition.clear_all_finished(shared);
+        self.track_expiry(&name);
+        self.settle(&name);
+        Ok(())
+    }
+
+    fn list_lost(&mut self, request: &ListLost) -> Result<RowList> {
+        let (partition, shared) = self.open(&request.partition)?;
+        let rows = partition.census.damaged_rows();
+        let listed = list_rows(&partition.table, &rows, &shared.history);
+        if request.clear {
+            partition.remove_rows(&rows, shared);
+        }
+        self.settle(&request.partition);
+        Ok(listed)
+    }
+
+    fn follow(&mut self, ticket: Ticket, request: &Follow) -> Result<()> {
+        let filter = Filter::parse(&request.filter)?;
+        let Some(cursor) = &request.cursor else {
+            let (Partition { feed, table, .. }, shared) = self.open(&request.partition)?;
+            let serial = shared.serial();
+            let name = format!("{:x}-{serial}", shared.history.issuer);
+            let everything = feed.get_or_insert_with(|| Feed::new(name)).everything(&filter, table, &shared.history);
+            shared.open_requests.answer(ticket, everything);
+            return Ok(());
+        };
+        let parsed = cursor.split_once('.').and_then(|(feed, position)| Some((feed.into(), position.parse().ok()?)));
+        let (feed, position) = parsed.ok_or_else(|| error!(InvalidInput, "that is not a cursor"))?;
+        self.observe(ticket, &request.partition, Observer::Follower { feed, position, filter }, request.timeout_ms)
+    }
+
+    pub(super) fn watch(&mut self, ticket: Ticket, request: &Watch) -> Result<()> {
+        self.observe(ticket, &request.partition, Observer::Watcher { seen: request.seen }, request.timeout_ms)
+    }
+
+    fn observe(&mut self, ticket: Ticket, name: &str, observer: Observer, timeout_ms: u64) -> Result<()> {
+        let (partition, shared) = self.open(name)?;
+        partition.observers.insert(ticket, observer);
+        shared.open_requests.open(ticket, Claim::Observing { partition: name.into() }, Some(timeout_ms));
+        self.settle(name);
+        if timeout_ms == 0 {
+            self.expire(ticket);
+        }
+        Ok(())
+    }
+}

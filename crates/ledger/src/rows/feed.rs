@@ -1,0 +1,85 @@
+//! Remembers which keys were written and cleared, for those who follow a partition.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use headrace_protocol::messages::Changes;
+use headrace_protocol::{Error, Result, RowId, ensure, error};
+
+use super::{Filter, Table, list_rows};
+use crate::history::History;
+
+/// A cursor is too old once this many keys have been cleared since it was given out.
+const CLEARED_KEYS_MAX: usize = 1 << 18;
+/// Or keys of this size together.
+const CLEARED_BYTES_MAX: usize = 32 << 20;
+
+/// Only each row's last write is kept, so the feed is no longer than the table, however often rows are rewritten.
+#[derive(Default)]
+pub struct Feed {
+    /// Starts each cursor, so that one from another feed is noticed.
+    pub name: String,
+    pub position: u64,
+    /// Clears up to here have been forgotten.
+    floor: u64,
+    written: BTreeMap<u64, RowId>,
+    positions: HashMap<RowId, u64>,
+    cleared: VecDeque<(u64, Arc<str>)>,
+    cleared_bytes: usize,
+}
+
+pub fn too_old(why: String) -> Error {
+    error!(NotFound, "the cursor is too old: {why}; start again without one")
+}
+
+impl Feed {
+    pub fn new(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    pub fn note_written(&mut self, rows: &[RowId], table: &Table) {
+        for &row in rows.iter().filter(|row| table.rows[row].key.is_some()) {
+            self.position += 1;
+            self.positions.insert(row, self.position).into_iter().for_each(|old| _ = self.written.remove(&old));
+            self.written.insert(self.position, row);
+        }
+    }
+
+    /// To be called while the rows are still in the table.
+    pub fn note_cleared(&mut self, rows: &[RowId], table: &Table) {
+        for (row, key) in rows.iter().filter_map(|row| Some((row, table.rows.get(row)?.key.clone()?))) {
+            self.position += 1;
+            self.positions.remove(row).into_iter().for_each(|old| _ = self.written.remove(&old));
+            self.cleared_bytes += key.len();
+            self.cleared.push_back((self.position, key));
+            while (self.cleared.len() > CLEARED_KEYS_MAX || self.cleared_bytes > CLEARED_BYTES_MAX)
+                && let Some((position, forgotten)) = self.cleared.pop_front()
+            {
+                (self.floor, self.cleared_bytes) = (position, self.cleared_bytes - forgotten.len());
+            }
+        }
+    }
+
+    /// All keys, as if they had just been written.
+    pub fn everything(&self, filter: &Filter, table: &Table, history: &History) -> Changes {
+        let keyed = table.rows.iter().filter(|(_, row)| row.key.is_some()).map(|(&id, _)| id);
+        self.report(keyed, filter, table, history)
+    }
+
+    pub fn since(&self, since: u64, filter: &Filter, table: &Table, history: &History) -> Result<Changes> {
+        ensure!(since <= self.position, InvalidInput, "that is not a cursor");
+        if since < self.floor {
+            return Err(too_old(format!("more than {} keys have been cleared since", self.cleared.len())));
+        }
+        let cleared = self.cleared.range(self.cleared.partition_point(|&(position, _)| position <= since)..);
+        let written = self.written.range(since + 1..).map(|(_, &row)| row);
+        let cleared = cleared.map(|(_, key)| key.as_bytes()).collect();
+        Ok(Changes { cleared, ..self.report(written, filter, table, history) })
+    }
+
+    fn report(&self, rows: impl Iterator<Item = RowId>, filter: &Filter, table: &Table, history: &History) -> Changes {
+        let rows: Vec<_> = rows.filter(|row| filter.passes(table.rows[row].tag())).collect();
+        let (changed, cursor) = (list_rows(table, &rows, history), format!("{}.{}", self.name, self.position));
+        Changes { changed, cursor, ..Changes::default() }
+    }
+}

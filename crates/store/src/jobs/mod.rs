@@ -1,0 +1,48 @@
+//! Decides what the disk does next, and takes in what it has done.
+
+mod loading;
+mod spilling;
+
+pub use loading::{Load, SpanRead};
+pub use spilling::{BATCH_BYTES_MAX, Spill};
+
+use crate::Store;
+use crate::disk::Cleanup;
+
+/// Work for the disk. Each job has to be handed back, to the `finish_` method of its kind.
+pub enum Job {
+    Spill(Spill),
+    Load(Load),
+    Cleanup(Cleanup),
+}
+
+impl Store {
+    /// Workers that differ in `prefers_loads` keep readers and writers from starving each other.
+    pub fn next_job(&mut self, prefers_loads: bool) -> Option<Job> {
+        let load = |store: &mut Self| store.next_load().map(Job::Load);
+        let cleanup = |store: &mut Self| store.disk.as_mut()?.segments.next_cleanup().map(Job::Cleanup);
+        let spill = |store: &mut Self| cleanup(store).or_else(|| store.next_spill().map(Job::Spill));
+        let urgent =
+            if prefers_loads { load(self).or_else(|| spill(self)) } else { spill(self).or_else(|| load(self)) };
+        urgent.or_else(|| self.next_read_ahead().map(Job::Load))
+    }
+
+    /// If not, there is surely none.
+    pub fn may_have_job(&self) -> bool {
+        self.disk.as_ref().is_some_and(|disk| {
+            self.next_reader().is_some()
+                || !disk.expected.is_empty()
+                || disk.segments.has_cleanup()
+                || self.wants_spill()
+        })
+    }
+
+    pub fn finish_cleanup(&mut self, cleanup: Cleanup, has_worked: bool) {
+        self.disk_mut().segments.finish_cleanup(cleanup, has_worked);
+    }
+
+    /// Has folders whose last write failed tried again.
+    pub fn retry_failed_folders(&mut self) {
+        self.disk_mut().segments.retry_failed_folders();
+    }
+}
