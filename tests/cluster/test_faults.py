@@ -122,14 +122,14 @@ def test_work_resumes_from_a_checkpoint_after_the_controller_is_killed(agents, a
     assert b(lambda it: type(it.waiting.exception(PATIENCE))) is headrace.UnavailableError
     a(lambda it: it.deployment.wait())
     assert len(a(lambda _: units(address))) == 3
-    assert b(lambda it: it.train.list()) == {}
+    assert "has restarted" in b(lambda it: str(in_background(it.train.list).exception(PATIENCE)))
     b(lambda it: it.client.load_checkpoint(checkpoint))
 
     def resume(it):
         import headrace.ray
 
         put(it.train, ["new"], 1 << 16)
-        with pytest.raises(headrace.NotFoundError):
+        with pytest.raises(headrace.UnavailableError, match="controller restarted"):
             it.stale.put({"x": [0]})
         with headrace.ray.connect() as newcomer:
             verify(newcomer.partition("train"), [*A, *B, *C, "new"])

@@ -255,7 +255,8 @@ def test_a_restarted_controller_has_its_configuration_sampler_metrics_and_units(
     assert tq.init() is None
     assert tq.get_client() is client
     assert ray.get(actor().get_config.remote()).controller.zmq_info.id == config.controller.zmq_info.id
-    assert client.get_partition_list() == []
+    with pytest.raises(headrace.UnavailableError, match="has restarted"):
+        client.get_partition_list()
     wait_until(lambda: client._native.units().wait())
     tq.load_checkpoint(tmp_path / "saved")
     assert fetch(client, 1) == [3]

@@ -203,5 +203,5 @@ def test_a_forked_child_does_not_hide_a_servers_death_or_keep_its_port(processes
         server.crash()
         assert isinstance(taking.exception(PATIENCE), headrace.UnavailableError)
         assert "no answer" not in str(taking.exception())
-        with headrace.serve("16M", listen=address):
-            assert client.partition("train").list() == {}
+        with headrace.serve("16M", listen=address), headrace.connect(address) as anew:
+            assert anew.partition("train").list() == {}

@@ -85,6 +85,22 @@ def test_later_stages_can_finish_the_rows_that_fill_it(partition):
     partition.put({"x": [b""] * 100}, timeout=0)
 
 
+def test_a_take_that_can_never_fit_in_it_is_refused(partition):
+    fill_with_tags(partition)
+    with pytest.raises(headrace.StoreFullError, match=r"can never fit.*controller_memory"):
+        partition.take("task", [], 20, timeout=10)
+
+
+def test_the_default_budget_makes_room_for_a_checkpoint(tmp_path):
+    with headrace.serve("16MiB", controller_memory="1GiB") as server, headrace.connect(server.address) as client:
+        client.partition("train").put(keys=numbered(160), tags=[LARGE_TAG] * 160)
+        client.save_checkpoint(tmp_path / "saved")
+    with headrace.serve("16MiB") as server, headrace.connect(server.address) as client:
+        client.load_checkpoint(tmp_path / "saved")
+        client.partition("train").put(keys=["new"], tags=[LARGE_TAG], timeout=0)
+        assert len(client.partition("train").list()) == 161
+
+
 def test_a_checkpoint_that_does_not_fit_is_refused_whole(client, partition, tmp_path):
     with headrace.serve("16MiB") as server, headrace.connect(server.address) as larger:
         larger.partition("train").put(keys=numbered(20), tags=[LARGE_TAG] * 20)

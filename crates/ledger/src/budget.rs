@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use headrace_protocol::{Result, Ticket, error, size};
 
-/// The least that follows from the units' budgets.
 const DERIVED_BYTES_MIN: u64 = 64 << 20;
 /// Of the units' disk budgets, one part in this many counts.
 const DISK_SHARE: u64 = 100;
@@ -23,6 +22,8 @@ pub enum Allowance {
 pub struct Budget {
     allowance: Allowance,
     pub capacity: u64,
+    /// The least that follows from the units' budgets.
+    derived_min: u64,
     pub used: u64,
     /// With the bytes that each waits for.
     pub waiters: BTreeMap<Ticket, u64>,
@@ -33,7 +34,7 @@ pub struct Budget {
 impl Default for Budget {
     fn default() -> Self {
         let (allowance, waiters) = (Allowance::Exactly(u64::MAX), BTreeMap::new());
-        Self { allowance, capacity: u64::MAX, used: 0, waiters, free_when_checked: 0 }
+        Self { allowance, capacity: u64::MAX, derived_min: DERIVED_BYTES_MIN, used: 0, waiters, free_when_checked: 0 }
     }
 }
 
@@ -50,9 +51,24 @@ impl Budget {
             (Allowance::Exactly(bytes) | Allowance::LikeUnits { most: bytes }, None)
             | (Allowance::Exactly(bytes), _) => bytes,
             (Allowance::LikeUnits { most }, Some([memory, disk])) => {
-                memory.saturating_add(disk / DISK_SHARE).max(DERIVED_BYTES_MIN).min(most)
+                memory.saturating_add(disk / DISK_SHARE).max(self.derived_min).min(most)
             }
         };
+    }
+
+    pub fn capacity_max(&self) -> u64 {
+        let (Allowance::Exactly(bytes) | Allowance::LikeUnits { most: bytes }) = self.allowance;
+        bytes
+    }
+
+    /// A budget that nobody has set grows to hold any one put or checkpoint, and half as much again.
+    pub fn make_room_for(&mut self, bytes: u64) {
+        self.derived_min = self.derived_min.max(bytes.saturating_add(bytes / 2));
+        self.capacity = self.capacity.max(self.derived_min).min(self.capacity_max());
+    }
+
+    pub fn capacity_for_new_rows(&self) -> u64 {
+        self.capacity - self.capacity / SPARED_SHARE
     }
 
     pub fn check_growth(&self, growth: u64, adds_rows: bool) -> Result<()> {

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 import headrace
-from support.deployments import MIB
+from support.deployments import MIB, status
 from support.rows import drain, flatten, numbered
-from support.waiting import PATIENCE, in_background
+from support.waiting import PATIENCE, in_background, wait_until
 
 ORDERS = {
     "oldest first": {},
@@ -65,6 +65,20 @@ def test_one_rank_saves_the_step_for_all(address, client, partition, resume, pat
     rest = [drain(train, 2, rank=rank, ranks=2) for rank in (0, 1)]
     assert [len(batches) for batches in rest] == [5, 5]
     assert sorted(done + flatten(flatten(rest))) == sorted(numbered(24))
+
+
+def test_it_does_not_save_what_a_slower_rank_has_only_prefetched(address, client, partition, resume, path):
+    with headrace.connect(address) as peer:
+        slow = peer.partition("train").stream("task", [], 1, rank=1, ranks=2, prefetch=2)
+        in_background(next, slow).result(PATIENCE)
+        wait_until(lambda: status(address)["partitions"]["train"]["tasks"]["task"]["leased"] == 6)
+        done = []
+        for batch in partition.stream("task", [], 1, rank=0, ranks=2):
+            done += batch.keys
+            if len(done) == 3:
+                client.save_checkpoint(path)
+                break
+    assert sorted(done + flatten(drain(resume(path), 2))) == sorted(numbered(24))
 
 
 def test_the_running_deployment_still_offers_the_batch_again_if_the_loop_fails(client, partition, path):

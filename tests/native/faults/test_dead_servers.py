@@ -73,15 +73,17 @@ def test_a_silent_server_is_given_up_on_and_used_again_when_it_wakes(server, par
     assert partition.get(["a"]) == {"x": [1]}
 
 
-def test_a_restart_between_two_calls_fails_neither(processes, server, partition, transport):
+def test_a_restart_between_two_calls_is_named_by_the_second(processes, server, partition, transport):
     partition.put({"x": [1]}, ["a"])
     server.crash()
     processes.serve("--memory", "16M", listen=server.address)
-    partition.put({"x": [2]}, ["b"])
-    assert list(partition.list()) == ["b"]
+    with pytest.raises(headrace.UnavailableError, match="has restarted"):
+        partition.put({"x": [2]}, ["b"])
+    with headrace.connect(server.address) as anew:
+        assert anew.partition("train").list() == {}
 
 
-def test_a_batch_from_before_a_restart_cannot_touch_new_rows(processes, server, partition, transport):
+def test_a_batch_from_before_a_restart_cannot_touch_new_rows(processes, server, partition, transport, tmp_path):
     partition.put({"x": ["old"]}, ["a"])
     stale = partition.take("task", ["x"], 1)
     server.crash()
@@ -89,12 +91,13 @@ def test_a_batch_from_before_a_restart_cannot_touch_new_rows(processes, server, 
         partition.list()
     processes.serve("--memory", "16M", listen=server.address)
 
-    partition.put({"x": ["new"]}, ["a"])
+    with headrace.connect(server.address) as anew:
+        anew.partition("train").put({"x": ["new"]}, ["a"])
+        anew.save_checkpoint(tmp_path / "saved")
+        anew.load_checkpoint(tmp_path / "saved")
     fresh = partition.take("task", ["x"], 1)
-    with pytest.raises(headrace.NotFoundError, match="earlier run"):
-        stale.put({"x": ["stale"]})
-    stale.clear()
-    with pytest.raises(headrace.UnavailableError):
-        stale.acknowledge()
+    for call in (lambda: stale.put({"x": ["stale"]}), stale.clear, stale.acknowledge):
+        with pytest.raises(headrace.UnavailableError, match="ended when the controller restarted"):
+            call()
     fresh.release()
     assert (partition.get(["a"]), take_keys(partition, 1)) == ({"x": ["new"]}, ["a"])

@@ -48,6 +48,15 @@ def test_a_take_that_can_never_fit_is_refused_without_waiting_for_its_timeout(ad
     assert len(train.take("task", ["blob"], 20)) == BUDGET // ROW_BYTES
 
 
+def test_rows_that_a_take_is_not_going_to_get_do_not_count_against_it(train):
+    train.put({"blob": [b"small"] * 10}, tags=[{"fresh": True}] * 10)
+    train.put({"blob": [bytes(ROW_BYTES // 2)]})
+    fill(train)
+    for fields, where in [(["blob"], {"fresh": True}), (["summary"], None)]:
+        with pytest.raises(headrace.DeadlineError):
+            train.take("task", fields, 40, where=where, timeout=0.01)
+
+
 def test_a_take_that_would_fit_waits_in_a_store_that_others_have_filled(client, train):
     train.put({"blob": [bytes(ROW_BYTES)]})
     fill(client.partition("other"))

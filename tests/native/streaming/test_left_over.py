@@ -1,6 +1,7 @@
 """A sealed stream ends once no row can come, and says which rows it has not had."""
 
 import asyncio
+import threading
 import warnings
 
 import pytest
@@ -43,6 +44,29 @@ def test_a_row_that_an_earlier_stage_set_aside_holds_up_no_later_one(partition):
 
 
 @pytest.mark.usefixtures("five_rows")
+@pytest.mark.parametrize("way", ["by key", "through another client", "after acknowledging"])
+def test_the_earlier_stage_is_known_however_it_writes(address, partition, way):
+    with headrace.connect(address) as other:
+        writer = other.partition("train") if way == "through another client" else partition
+        partition.take("reward", ["x"], 1, max_attempts=1).release()
+        with partition.take("reward", ["x"], 4) as batch:
+            if way == "after acknowledging":
+                batch.acknowledge()
+                batch.put({"reward": [0] * 4})
+            else:
+                writer.put({"reward": [0] * 4}, batch.keys)
+    assert drain(partition, 3, ["reward"], "update") == [["k1", "k2", "k3"], ["k4"]]
+
+
+def test_nor_do_rows_that_it_had_no_whole_group_for(partition):
+    partition.put({"x": [0] * 6}, numbered(6), groups=list("aaaabb"))
+    partition.seal()
+    for batch in partition.stream("reward", ["x"], 4, group_size=4):
+        batch.put({"reward": [0] * 4})
+    assert drain(partition, 3, ["reward"], "update") == [["k0", "k1", "k2"], ["k3"]]
+
+
+@pytest.mark.usefixtures("five_rows")
 def test_a_row_that_an_unrelated_task_set_aside_is_still_awaited(partition):
     partition.take("audit", ["x"], 1, max_attempts=1).release()
     partition.put({"reward": [0] * 4}, numbered(5)[1:])
@@ -54,12 +78,13 @@ def test_a_row_that_an_unrelated_task_set_aside_is_still_awaited(partition):
     assert [batch.keys for batch in stream] == [["k0"]]
 
 
-def accumulate(partition):
+def accumulate(partition, barrier):
     """Takes all that it can before it acknowledges any."""
     held = []
     with pytest.raises(headrace.DrainedError):  # noqa: PT012
         while True:
             held.append(partition.take("task", ["x"], 2, timeout=10))
+    barrier.wait(PATIENCE)
     for batch in held:
         batch.acknowledge()
     return [key for batch in held for key in batch.keys]
@@ -68,7 +93,8 @@ def accumulate(partition):
 @pytest.mark.usefixtures("five_rows")
 @pytest.mark.parametrize("consumers", [1, 2])
 def test_consumers_that_hold_their_own_batches_reach_the_end(partition, consumers):
-    assert sorted(flatten(in_threads(consumers, lambda _: accumulate(partition)))) == numbered(5)
+    barrier = threading.Barrier(consumers)
+    assert sorted(flatten(in_threads(consumers, lambda _: accumulate(partition, barrier)))) == numbered(5)
 
 
 @pytest.mark.usefixtures("five_rows")
@@ -99,7 +125,7 @@ def test_forgotten_groups_are_an_error(train):
 def test_the_end_counts_the_rows_that_are_left_by_cause(train):
     put_tagged(train, [{"ok": True}] * 3 + [{"ok": False}], groups=["p", "p", "q", "q"])
     train.put(keys=["loose"], tags=[{"ok": True}])
-    options, causes = {"group_size": 2, "where": {"ok": True}}, "1 do not pass.*1 have no group.*1 are in incomplete"
+    options, causes = {"group_size": 2, "where": {"ok": True}}, "2 do not pass.*no group; 1 are in incomplete"
     with pytest.warns(headrace.LeftoverWarning, match=causes):
         assert drain(train, 2, **options) == [["k0", "k1"]]
     with pytest.raises(headrace.DrainedError, match=causes) as end:

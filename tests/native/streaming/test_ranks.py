@@ -6,9 +6,9 @@ import pytest
 
 import headrace
 from support.child import say, wait_for_test
-from support.deployments import status
+from support.deployments import status, wait_for_takes
 from support.rows import assert_nothing_offered, drain, flatten, numbered, put_lengths, put_tagged, take_keys
-from support.waiting import PATIENCE, wait_until
+from support.waiting import PATIENCE, in_background, wait_until
 
 
 def test_processes_of_a_rank_get_the_same_rows_and_the_ranks_get_each_row_once(processes, address, partition):
@@ -160,3 +160,18 @@ def test_shares_do_not_pile_up_for_an_absent_rank(train):
         train.take("task", [], 1, rank=0, ranks=2, timeout=0)
     take_keys(train, 1, rank=1, ranks=2)
     assert len(take_keys(train, 1, rank=0, ranks=2)) == 1
+
+
+def test_a_replica_that_restarts_before_its_peers_death_is_noticed_waits_for_that(address, partition):
+    def as_replica(client, replica, **options):
+        return client.partition("train").take("task", [], 1, replica=replica, replicas=2, **options)
+
+    partition.put(keys=numbered(2))
+    with headrace.connect(address) as first, headrace.connect(address) as second, headrace.connect(address) as new:
+        as_replica(first, 0).acknowledge()
+        _held = as_replica(second, 1)
+        first.close()
+        restarted = in_background(as_replica, new, 0, timeout=PATIENCE)
+        wait_for_takes(address, 1)
+        second.close()
+        assert restarted.result(PATIENCE).keys == as_replica(new, 1, timeout=PATIENCE).keys == ["k0"]

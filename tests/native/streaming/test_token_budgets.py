@@ -59,6 +59,17 @@ def test_a_budget_that_would_count_scalars_is_refused(train, options):
         train.take("task", ["reward"], max_tokens=10, timeout=0, **options)
 
 
+@pytest.mark.parametrize(
+    "ids",
+    [[list(range(100))] * 6, [{"ids": torch.ones(100)}] * 6, [torch.ones(1, 100)] * 6, torch.ones(6, 4, 100)],
+    ids=["lists", "dicts", "a leading axis", "positions"],
+)
+def test_so_is_one_whose_tokens_may_lie_where_it_cannot_count_them(train, ids):
+    train.put({"reward": torch.ones(6, 1), "ids": ids})
+    with pytest.raises(headrace.InvalidInputError, match="token_field"):
+        train.take("task", ["reward", "ids"], max_tokens=200, timeout=0)
+
+
 def test_tokens_are_counted_on_the_ragged_axis(train):
     train.put({"positions": [torch.zeros(4, length) for length in (1, 2, 7, 9)]}, numbered(4))
     assert sizes(drain(train, None, ["positions"], max_tokens=10)) == [3, 1]

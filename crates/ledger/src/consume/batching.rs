@@ -5,10 +5,11 @@ use std::collections::BinaryHeap;
 
 use headrace_protocol::limits::{CELLS_PER_CALL_MAX, ROWS_PER_CALL_MAX};
 use headrace_protocol::messages::Take;
-use headrace_protocol::{Result, RowId, error, quote_some};
+use headrace_protocol::{Layout, Result, RowId, error, quote_some};
 
 use super::selection::RowGroup;
 use crate::balance;
+use crate::cell::Form;
 use crate::rows::{Scalar, Table};
 
 /// The row groups that a take could have now.
@@ -102,19 +103,28 @@ fn tokens_of_row(take: &Take, id: RowId, table: &Table) -> Result<u64> {
         return tokens.map(|count| count.ceil() as u64).ok_or_else(refusal);
     }
     let named = take.token_field.as_ref().map_or(&take.fields[..], std::slice::from_ref);
-    let sizes = named.iter().filter_map(|name| {
-        let (index, field) = table.field(name)?;
-        let shape = row.cell(index).filter(|cell| cell.form.format.has_shape()).map(|cell| &cell.form.shape)?;
-        shape.get(field.ragged_axis() as usize).or(shape.first()).copied()
-    });
     // The longest, so that the budget holds whichever of them has the tokens.
-    match sizes.max() {
+    let (mut longest, mut may_have_tokens, mut has_unclear) = (None, false, false);
+    for (field, cell) in
+        named.iter().filter_map(|name| table.field(name).and_then(|(at, it)| Some((it, row.cell(at)?))))
+    {
+        let Form { format, shape } = &*cell.form;
+        let size = shape.get(field.ragged_axis() as usize).or(shape.first()).copied().filter(|_| format.has_shape());
+        let is_axis_clear =
+            field.has_ragged_axis() || take.token_field.is_some() || size >= shape.iter().max().copied();
+        // One number for each row, such as a reward.
+        let is_single = format.layout() == Layout::Dense && shape.iter().all(|&size| size == 1);
+        may_have_tokens |= size.is_some() && is_axis_clear && !is_single;
+        has_unclear |= !format.has_shape() || !is_axis_clear;
+        longest = longest.max(size);
+    }
+    match longest.filter(|_| may_have_tokens || !has_unclear || take.tokens_max.is_none()) {
         Some(tokens) => Ok(tokens),
         // Nobody asked for tokens to be counted; ranks then get equal numbers of rows.
         None if take.tokens_max.is_none() && take.token_field.is_none() => Ok(1),
         None => Err(error!(
             InvalidInput,
-            "tokens cannot be counted in {} of {}: that takes a tensor with a dimension; give `token_field` or `token_tag`",
+            "tokens cannot be counted in {} of {}: that takes a tensor whose axis of tokens is clear; give `token_field` or `token_tag`",
             quote_some(named),
             name()
         )),

@@ -1,37 +1,46 @@
-//! Requests that wait for more rows than the store can hold.
+//! Requests that wait for more rows than a budget can hold.
 
 use headrace_protocol::{Result, ensure, size};
 
-use super::marks::Marks;
 use super::queue::{Queue, Want};
-use crate::rows::Table;
-use crate::units::Units;
+use crate::rows::{Row, Shortage, Table};
 
 /// Sizes alone prove nothing, since later rows may be smaller or the partition may be sealed. So a request is refused
-/// only once a put has found no room, in a store that is mostly filled with rows that the task has yet to get.
-pub fn check_can_fit(want: &Want, queue: &Queue, marks: &Marks, table: &Table, units: &Units) -> Result<()> {
-    let Some((put, [memory, disk])) =
-        table.crowded.as_ref().filter(|_| !table.is_sealed).and_then(|put| Some((put, units.total_budgets()?)))
+/// only once a put has found no room, in a budget that is mostly filled with rows that the request itself is to get.
+pub fn check_can_fit(want: &Want, queue: &Queue, table: &Table) -> Result<()> {
+    let Some(Shortage { is_of_controller, capacity, put_rows, put_bytes }) =
+        table.shortage.filter(|_| !table.is_sealed)
     else {
         return Ok(());
     };
-    let (capacity, stored) = (memory.saturating_add(disk), table.rows.len() as u64);
-    let row_bytes = table.bytes / stored.max(1);
-    let waiting_rows = stored - marks.acknowledged.len() - marks.leased.len() - marks.set_aside.len();
+    let is_most = |bytes: u64| bytes.saturating_add(put_bytes) > capacity / 2;
     let wanted = match want {
         Want::Take(take) if take.tokens_max.is_some() => take.rows_min().max(queue.ready.len() + 1),
         _ => want.rows_min(),
     };
-    let has = wanted.min(waiting_rows);
-    let needed =
-        (has * row_bytes).saturating_add((wanted - has).saturating_mul(row_bytes.min(put.bytes / put.rows.max(1))));
-    let [needed_size, capacity_size] = [needed, capacity].map(size::display);
+    // The mean size spares most requests a look at their rows.
+    let stored_bytes = if is_of_controller { table.footprint } else { table.bytes };
+    let row_bytes = stored_bytes / (table.rows.len() as u64).max(1);
+    if wanted.saturating_mul(row_bytes) <= capacity / 2 || !is_most(queue.ready.len() * row_bytes) {
+        return Ok(());
+    }
+    let size_of = |row: &Row| match is_of_controller {
+        true => row.footprint(),
+        false => row.cells().iter().map(|cell| cell.slice.length).sum(),
+    };
+    let rows = queue.ready.iter().map(|id| &*table.rows[&id]).filter(|row| queue.rule.passes(row));
+    let (count, bytes) =
+        rows.take(wanted as usize).fold((0, 0), |(count, bytes), row| (count + 1, bytes + size_of(row)));
+    let next_row_bytes = (put_bytes / put_rows.max(1)).min(bytes / count.max(1));
+    let needed = (wanted - count).saturating_mul(next_row_bytes).saturating_add(bytes);
     ensure!(
-        needed <= capacity || (waiting_rows * row_bytes).saturating_add(put.bytes) <= capacity / 2,
+        needed <= capacity || !is_most(bytes),
         StoreFull,
-        "the batch can never fit: {wanted} rows of partition {:?} take about {needed_size}, all budgets together are \
-         {capacity_size}, and puts find no room; take fewer rows, or raise `memory`",
-        put.partition
+        "the batch can never fit: {wanted} rows take about {}, there is room for {}, and puts find none; take fewer \
+         rows, or raise `{}`",
+        size::display(needed),
+        size::display(capacity),
+        if is_of_controller { "controller_memory" } else { "memory" }
     );
     Ok(())
 }

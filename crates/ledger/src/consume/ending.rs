@@ -11,11 +11,11 @@ use super::queue::Queue;
 use super::task::Task;
 use crate::rows::Table;
 
-/// What follows for other tasks from the rows that tasks have set aside.
+/// What follows for other tasks from the rows that tasks have set aside, or ended without.
 #[derive(Default)]
 pub struct Stalled {
-    /// Set aside by any task.
-    pub set_aside: RoaringTreemap,
+    /// By any task.
+    given_up: RoaringTreemap,
     /// By field: the rows that lack it, and that none of its writers is going to get.
     stranded: HashMap<String, RoaringTreemap>,
 }
@@ -32,15 +32,15 @@ impl Stalled {
     pub fn of(table: &Table, tasks: &BTreeMap<String, Task>) -> Self {
         let mut stalled = Self::default();
         if table.is_sealed && tasks.values().any(Task::has_waiters) {
-            tasks.values().for_each(|task| stalled.set_aside |= &task.marks.set_aside);
+            tasks.values().for_each(|task| stalled.given_up |= task.given_up());
         }
         // A stage that waits for a stranded field strands the fields that it writes.
-        let mut is_spreading = !stalled.set_aside.is_empty();
+        let mut is_spreading = !stalled.given_up.is_empty();
         while std::mem::take(&mut is_spreading) {
             for (name, field) in &table.fields {
                 let out_of_reach = field.writers.iter().map(|(task, inputs)| {
                     let rows = stalled.lacking(&inputs.names);
-                    tasks.get(task).into_iter().fold(rows, |rows, task| rows | &task.marks.set_aside)
+                    tasks.get(task).into_iter().fold(rows, |rows, task| rows | task.given_up())
                 });
                 let rows = out_of_reach.reduce(|all, next| all & next).unwrap_or_default() - &field.ready;
                 if rows.len() > stalled.stranded.get(name).map_or(0, RoaringTreemap::len) {
@@ -63,7 +63,7 @@ impl Queue {
         if !table.is_sealed {
             return Outlook::MoreRows;
         }
-        let doubtful = marks.unmarked(&stalled.set_aside - &self.ready);
+        let doubtful = marks.unmarked((&stalled.given_up & &table.ids) - &self.ready);
         self.awaited = self.find_awaited(&doubtful, marks, table);
         if self.awaited.is_some() {
             Outlook::MoreRows
@@ -87,39 +87,48 @@ impl Queue {
         let is_awaited = |id: &RowId| is_wanted(id) && has_whole_group(id);
         let is_unready = |&id: &RowId| table.ids.contains(id) && !self.ready.contains(id) && !marks.has(id);
         (self.awaited.filter(|id| is_unready(id) && is_awaited(id)))
-            .or_else(|| marks.unmarked(&table.ids - &self.ready).iter().find(is_awaited))
+            .or_else(|| marks.unmarked(&table.ids - &self.ready - given_up).iter().find(is_awaited))
     }
 
-    /// The answer to a take for which no rows are left.
-    pub fn explain_end(&self, take: &Take, marks: &Marks, table: &Table, stalled: &Stalled) -> Error {
+    /// The answer to a take for which no rows are left, and the rows that have no whole group.
+    pub fn explain_end(
+        &mut self,
+        take: &Take,
+        marks: &Marks,
+        table: &Table,
+        stalled: &Stalled,
+    ) -> (Error, RoaringTreemap) {
         let Take { task, partition, .. } = take;
-        let stranded = stalled.lacking(&self.rule.fields);
-        let [mut passed_over, mut lacking, mut ungrouped, mut incomplete] = [0; 4];
-        for id in marks.unmarked(table.ids.clone()) {
-            *match &table.rows[&id] {
-                row if !self.rule.filter.passes(row.tag()) => &mut passed_over,
-                _ if stranded.contains(id) => &mut lacking,
-                row if row.group.is_none() => &mut ungrouped,
-                _ => &mut incomplete,
-            } += 1;
-        }
-        if ungrouped > 0 && table.groups.is_empty() && marks.deliveries == 0 {
-            return error!(
+        let unready = marks.unmarked(&table.ids - &self.ready);
+        let lacking = &unready & stalled.lacking(&self.rule.fields);
+        // The selection knows the ready rows already, so a task that polls does not have them examined again.
+        let loose = self.selection.as_mut().map(|selection| selection.loose_rows(table)).unwrap_or_default();
+        let others = (&unready - &lacking).into_iter().filter(|id| self.rule.passes(&table.rows[id]));
+        let incomplete = loose | RoaringTreemap::from_iter(others);
+        let passed_over = self.ready.len() + unready.len() - lacking.len() - incomplete.len();
+
+        if take.group_size.is_some() && passed_over > 0 && table.groups.is_empty() && marks.deliveries == 0 {
+            let refusal = error!(
                 InvalidInput,
                 "task {task:?} asks for groups, but none of the {} rows of partition {partition:?} has one; put them with `groups`",
                 table.rows.len()
             );
+            return (refusal, RoaringTreemap::new());
         }
+        let unfit = match (self.rule.filter.is_empty(), take.group_size) {
+            (true, _) => "have no group",
+            (false, None) => "do not pass the filter",
+            (false, Some(_)) => "do not pass the filter, or have no group",
+        };
         let counts = [
             (marks.set_aside.len(), "were set aside by the task"),
-            (lacking, "lack a field, since an earlier task set them aside"),
-            (passed_over, "do not pass the filter"),
-            (ungrouped, "have no group"),
-            (incomplete, "are in incomplete groups"),
+            (lacking.len(), "lack a field, since an earlier task set them aside or had no whole group for them"),
+            (passed_over, unfit),
+            (incomplete.len(), "are in incomplete groups"),
             (marks.leased_with_uses_left(take.terms.uses.unwrap_or(1)), "are held, and have uses left"),
         ];
         let reasons = counts.iter().filter(|(count, _)| *count > 0).map(|(count, why)| format!("{count} {why}"));
-        match counts.iter().map(|(count, _)| count).sum() {
+        let end = match counts.iter().map(|(count, _)| count).sum() {
             0 => error!(Drained, "partition {partition:?} is sealed, and task {task:?} has had all of its rows"),
             left => error!(
                 Drained,
@@ -127,6 +136,7 @@ impl Queue {
                 reasons.collect::<Vec<_>>().join("; ")
             )
             .with_amount(left),
-        }
+        };
+        (end, incomplete)
     }
 }

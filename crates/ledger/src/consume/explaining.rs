@@ -49,7 +49,7 @@ pub fn explain_wait(
     reasons.extend(set_aside_by_others);
     reasons
         .extend(laggard.map(|(rank, replica)| format!("rank {rank} (replica {replica}) is {LEAD_MAX} batches behind")));
-    reasons.extend(table.crowded.as_ref().map(|_| "puts to it find no room".into()));
+    reasons.extend(table.shortage.as_ref().map(|_| "puts to it find no room".into()));
     reasons.extend(is_with_sampler.then(|| "the sampler has not answered".into()));
     reasons.extend(table.is_sealed.then(|| "it is sealed".into()));
     let reasons = reasons.join("; ");

@@ -133,6 +133,33 @@ impl Round {
         self.turns().any(|turn| turn.lease == number)
     }
 
+    /// Whether a new process cannot know yet if it has to make this step: an earlier one has begun it, and that one or
+    /// another replica is not through. They may be dead, and not yet missed.
+    pub fn is_undecided_for(&self, seat: Seat, connection: u64) -> bool {
+        let turn = self.turn(seat);
+        let is_anothers = match turn.progress {
+            Progress::Open => false,
+            Progress::Held((other, _)) | Progress::Done { connection: other } => other != connection,
+            Progress::Orphaned => true,
+        };
+        is_anothers && !turn.has_ended && !self.shares[seat.rank as usize].turns.iter().all(Turn::is_done)
+    }
+
+    /// The unsettled shares that a replica has done, or holds by a lease for which `is_in_hand` holds. That gets the
+    /// rank, the replica and the lease.
+    pub fn shares_worked_on(&self, is_in_hand: impl Fn(usize, usize, u64) -> bool) -> impl Iterator<Item = &Share> {
+        let shares = self.shares.iter().enumerate().filter(|(_, share)| !share.is_settled && !share.was_refused);
+        let worked_on = shares.filter(move |(rank, share)| {
+            let mut turns = share.turns.iter().enumerate();
+            turns.any(|(replica, turn)| turn.is_done() || (!turn.is_open() && is_in_hand(*rank, replica, turn.lease)))
+        });
+        worked_on.map(|(_, share)| share)
+    }
+
+    pub fn is_held_by(&self, rank: usize, replica: usize) -> bool {
+        matches!(self.shares[rank].turns[replica].progress, Progress::Held(_))
+    }
+
     pub fn is_disturbed(&self) -> bool {
         self.is_disturbed
     }

@@ -1,7 +1,7 @@
 use headrace_protocol::Result;
 use headrace_protocol::messages::{Fetch, Order, SavedDraws, Take};
 
-use crate::rows::Filter;
+use crate::rows::{Filter, Row};
 
 /// Which rows a request wants, and in what order. Requests with the same rule share a queue.
 #[derive(Clone, Default, PartialEq)]
@@ -27,6 +27,10 @@ impl Rule {
 
     pub fn of_fetch(fetch: &Fetch) -> Self {
         Self { fields: sorted(&fetch.fields), is_for_fetches: true, ..Self::default() }
+    }
+
+    pub fn passes(&self, row: &Row) -> bool {
+        self.filter.passes(row.tag()) && (self.group_size.is_none() || row.group.is_some())
     }
 
     /// Whether it takes rows as they come, whatever their tags and groups.

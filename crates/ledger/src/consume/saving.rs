@@ -11,7 +11,7 @@ impl Task {
     /// `finished` are the numbers of leases, of any task, that count as acknowledged. `None` if it has nothing to save.
     pub fn save(&self, partition: &str, name: &str, finished: &[u64], leases: &Leases) -> Option<SavedTask> {
         let (mut marks, mut unfinished_batches) =
-            (self.marks.clone(), self.holders.values().map(|held| held.len() as u64).sum::<u64>());
+            (self.marks.clone(), self.holders.values().map(|held| held.requests.len() as u64).sum::<u64>());
         let own = finished.iter().filter_map(|&number| leases.get(number));
         for lease in own.filter(|it| it.share.is_none() && it.partition == partition && it.task == name) {
             marks.succeed(&lease.rows, lease.terms.uses.unwrap_or(1));

@@ -14,7 +14,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::lottery::Lottery;
 use super::rule::Rule;
-use crate::rows::{Group, Row, Scalar, Table};
+use crate::rows::{Group, Scalar, Table};
+
+const SCREENED_AT_ONCE_MAX: usize = 1 << 14;
 
 /// What is delivered whole: one row, or one group.
 pub type RowGroup = SmallVec<[RowId; 2]>;
@@ -90,10 +92,11 @@ impl Selection {
         self.screened.remove(row);
     }
 
-    /// It draws nothing and looks at no row twice, so those who watch change no order and cost little.
+    /// It draws nothing and looks at few rows, so those who watch change no order and cost little. A row that nobody
+    /// has looked at yet counts as passing.
     pub fn count_passing(&mut self, table: &Table) -> u64 {
-        for id in &self.unexamined - &self.screened {
-            _ = if self.passes(&table.rows[&id]) { self.screened.insert(id) } else { self.unexamined.remove(id) };
+        for id in (&self.unexamined - &self.screened).into_iter().take(SCREENED_AT_ONCE_MAX) {
+            _ = if self.rule.passes(&table.rows[&id]) { self.screened.insert(id) } else { self.unexamined.remove(id) };
         }
         self.places.len() as u64 + self.unexamined.len()
     }
@@ -167,7 +170,7 @@ impl Selection {
         {
             let is_fit = |id: &RowId| {
                 self.unexamined.contains(*id)
-                    && self.passes(&table.rows[id])
+                    && self.rule.passes(&table.rows[id])
                     && table.rows[id].group == table.rows[&row_group[0]].group
             };
             if row_group.is_sorted_by(|a, b| a < b) && row_group.iter().all(is_fit) {
@@ -185,6 +188,12 @@ impl Selection {
         (self.places.len() as u64, loose.into_iter().map(|(group, rows)| (group.clone(), rows.len())).collect())
     }
 
+    /// Those that have passed, and whose groups have too few.
+    pub fn loose_rows(&mut self, table: &Table) -> RoaringTreemap {
+        self.examine_all(table);
+        self.loose.values().flatten().collect()
+    }
+
     fn examine_all(&mut self, table: &Table) {
         std::mem::take(&mut self.unexamined).into_iter().for_each(|row| self.examine(row, table));
         if std::mem::take(&mut self.lottery.is_blurred) {
@@ -195,13 +204,9 @@ impl Selection {
         }
     }
 
-    fn passes(&self, row: &Row) -> bool {
-        self.rule.filter.passes(row.tag()) && (self.rule.group_size.is_none() || row.group.is_some())
-    }
-
     fn examine(&mut self, id: RowId, table: &Table) {
         let row = &table.rows[&id];
-        if !self.screened.remove(id) && !self.passes(row) {
+        if !self.screened.remove(id) && !self.rule.passes(row) {
             return;
         }
         let Some((group_size, group)) = self.rule.group_size.and_then(|size| Some((size, row.group.clone()?))) else {

@@ -88,6 +88,11 @@ impl Split {
         self.rounds.values().nth_back(LEAD_MAX - 1)?.laggard()
     }
 
+    /// Whether a process has to wait, or it might get its shares in another order than its replicas.
+    pub fn is_undecided_for(&self, seat: Seat, connection: u64) -> bool {
+        seat.replicas > 1 && self.rounds.values().take(LEAD_MAX).any(|round| round.is_undecided_for(seat, connection))
+    }
+
     /// To be called with the connection and the loop of each take.
     pub fn note_asker(&mut self, seat: Seat, asker: (u64, u64)) {
         if std::mem::replace(&mut self.askers[index_of(seat)], asker) != asker {
@@ -157,8 +162,12 @@ impl Split {
     pub fn progress_up_to(&self, leases: &[u64]) -> (Vec<RowId>, u64, usize) {
         let newest = self.rounds.iter().rev().find(|(_, round)| leases.iter().any(|&lease| round.has_lease(lease)));
         let Some((&last, newest)) = newest else { return (Vec::new(), 1, self.rounds.len()) };
-        let shares = self.rounds.range(..=last).flat_map(|(_, round)| round.unsettled_shares());
-        let rows = shares.filter(|share| share.was_seen() && !share.was_refused).flat_map(|share| &share.rows);
+        let earlier = || self.rounds.range(..last).map(|(_, round)| round);
+        // A process that still holds an earlier share is behind, and has only prefetched this one.
+        let is_in_hand =
+            |rank, replica, lease| leases.contains(&lease) || !earlier().any(|round| round.is_held_by(rank, replica));
+        let done = earlier().flat_map(|round| round.shares_worked_on(|_, _, lease| leases.contains(&lease)));
+        let rows = done.chain(newest.shares_worked_on(is_in_hand)).flat_map(|share| &share.rows);
         (rows.copied().collect(), newest.uses, self.rounds.range(last + 1..).count())
     }
 

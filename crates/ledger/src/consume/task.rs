@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::Seat;
 use headrace_protocol::{Result, RowId, error};
+use roaring::RoaringTreemap;
 
 use super::leases::{Holder, Lease, Leases, State};
 use super::marks::Marks;
@@ -16,13 +17,21 @@ use crate::rows::Table;
 /// A bound on staleness makes a new rule at each step, and the old ones are not asked for again.
 const IDLE_QUEUES_MAX: usize = 4;
 
+/// The batches that one consumer holds, apart from shares.
+#[derive(Default)]
+pub struct Held {
+    pub requests: BTreeSet<u64>,
+    pub has_reached_end: bool,
+}
+
 #[derive(Default)]
 pub struct Task {
     pub marks: Marks,
     pub queues: Vec<Queue>,
     pub split: Option<Split>,
-    /// The requests by which each consumer holds batches, apart from shares.
-    pub holders: BTreeMap<Holder, BTreeSet<u64>>,
+    pub holders: BTreeMap<Holder, Held>,
+    /// The rows that its stream has ended without, for want of a whole group. Later stages need not wait for them.
+    pub without_group: RoaringTreemap,
     pub tally: Tally,
 }
 
@@ -43,6 +52,7 @@ impl Task {
         let (index, is_new) = self.queue_for(rule, table);
         self.queues[index].waiters.insert(serial, waiter);
         self.queues[index].last_serial = serial;
+        self.without_group.clear();
         is_new
     }
 
@@ -61,6 +71,11 @@ impl Task {
     /// The fields that it last asked for.
     pub fn inputs(&self) -> Option<&[String]> {
         self.queues.iter().max_by_key(|queue| queue.last_serial).map(|queue| &queue.rule.fields[..])
+    }
+
+    /// The rows that it is not going to write to.
+    pub fn given_up(&self) -> RoaringTreemap {
+        &self.marks.set_aside | &self.without_group
     }
 
     pub fn queue_of(&mut self, serial: u64) -> Option<&mut Queue> {
@@ -144,6 +159,7 @@ impl Task {
     /// Keeps only the waiters.
     pub fn start_over(&mut self, table: &Table) {
         (self.marks, self.holders, self.tally.consumed_rows, self.tally.redelivered_rows) = Default::default();
+        self.without_group.clear();
         self.split.iter_mut().for_each(|split| _ = split.drain());
         self.rebuild_queues(table);
     }
@@ -196,7 +212,11 @@ impl Task {
     }
 
     fn drop_holder(&mut self, Lease { holder, ticket, .. }: &Lease) {
-        if self.holders.get_mut(holder).is_some_and(|held| held.remove(&ticket.request) && held.is_empty()) {
+        if self
+            .holders
+            .get_mut(holder)
+            .is_some_and(|held| held.requests.remove(&ticket.request) && held.requests.is_empty())
+        {
             self.holders.remove(holder);
         }
     }

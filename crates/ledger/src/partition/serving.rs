@@ -19,7 +19,7 @@ struct Situation<'a> {
     table: &'a Table,
     stalled: &'a Stalled,
     is_its_turn: bool,
-    /// Whether a consumer holds a batch of a sealed partition, and is not itself waiting.
+    /// Whether a consumer holds a batch of a sealed partition, and is neither waiting nor at the end.
     is_anyone_at_work: bool,
 }
 
@@ -63,8 +63,7 @@ impl Task {
                 self.queues[index].rule.is_for_fetches && shared.settings.sampler.kind() == SamplerKind::Hosted;
             if is_first
                 && !is_hosted
-                && let Err(refusal) =
-                    check_can_fit(&waiter.want, &self.queues[index], &self.marks, table, &shared.units)
+                && let Err(refusal) = check_can_fit(&waiter.want, &self.queues[index], table)
             {
                 shared.open_requests.answer(ticket, refusal);
                 return true;
@@ -87,6 +86,13 @@ impl Task {
         shared: &mut Shared,
     ) -> Result<Option<Lease>> {
         let Situation { table, stalled, is_its_turn, .. } = situation;
+        if take
+            .seat
+            .zip(self.split.as_ref())
+            .is_some_and(|(seat, split)| split.is_undecided_for(seat, ticket.connection))
+        {
+            return Ok(None);
+        }
         if let Some(lease) = self.claim_share(ticket, take, table, shared)? {
             return Ok(Some(lease));
         }
@@ -116,7 +122,9 @@ impl Task {
         self.hold(&rows);
         let Some(split) = self.split.as_mut().filter(|_| take.seat.is_some()) else {
             let lease = Lease::new(ticket, take, rows, None);
-            self.holders.entry(lease.holder).or_default().insert(ticket.request);
+            let held = self.holders.entry(lease.holder).or_default();
+            held.requests.insert(ticket.request);
+            held.has_reached_end = false;
             return Ok(Some(lease));
         };
         split.add_round(shared.serial(), shares, take.terms.uses.unwrap_or(1));
@@ -169,7 +177,12 @@ impl Task {
             .zip(self.split.as_mut())
             .into_iter()
             .for_each(|(seat, split)| split.note_end(seat, ticket.connection));
-        Err(self.queues[index].explain_end(take, &self.marks, situation.table, situation.stalled))
+        let holder = (ticket.connection, take.consumer);
+        self.holders.entry(holder).and_modify(|held| held.has_reached_end = true);
+        let (end, without_group) =
+            self.queues[index].explain_end(take, &self.marks, situation.table, situation.stalled);
+        self.without_group = without_group;
+        Err(end)
     }
 
     fn is_anyone_at_work(&self) -> bool {
@@ -180,7 +193,7 @@ impl Task {
                 _ => None,
             })
             .collect();
-        self.holders.keys().any(|holder| !waiting.contains(holder))
+        self.holders.iter().any(|(holder, held)| !held.has_reached_end && !waiting.contains(holder))
     }
 }
 

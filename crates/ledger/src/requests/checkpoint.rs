@@ -82,7 +82,7 @@ impl Ledger {
     fn stage(&mut self, ticket: Ticket, stage: Stage) -> Result<()> {
         let staging = self.with_staging(ticket, |staging, shared| {
             staging.add(stage, &mut shared.history, &mut shared.units, shared.open_requests.now_ms)?;
-            staging.check_fits(shared.budget.capacity)
+            staging.check_fits(shared.budget.capacity_max())
         })?;
         self.shared.open_requests.open(ticket, Claim::Staging(staging), None);
         Ok(())
@@ -105,7 +105,7 @@ impl Ledger {
 
     pub(super) fn commit(&mut self, connection: u64, Commit { load, saved, issuer, keep_cells }: Commit) -> Result<()> {
         let ticket = Ticket { connection, request: load };
-        let Staging { mut tables, .. } =
+        let Staging { mut tables, footprint } =
             self.with_staging(ticket, |staging, shared| staging.check(&saved, &shared.settings, &shared.units))?;
         if keep_cells {
             self.hand_over_cells(&mut tables, &saved);
@@ -119,6 +119,7 @@ impl Ledger {
             self.shared.open_requests.close(ticket);
         }
         self.shared.leases.outdate_all();
+        self.shared.budget.make_room_for(footprint);
         for partition in self.partitions.values_mut() {
             // Otherwise a hosted sampler would keep batches of rows that are gone.
             if partition.exists && saved.sampler_state.is_none() {

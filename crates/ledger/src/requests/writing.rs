@@ -3,14 +3,14 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
-use headrace_protocol::messages::{Consumer, Crowded, Publish, Published, RequestBody};
-use headrace_protocol::{Result, Ticket};
+use headrace_protocol::messages::{Consumer, Publish, Published, RequestBody};
+use headrace_protocol::{Result, RowId, Ticket};
 
 use super::routing::{Routed, reply};
 use crate::ledger::{Ledger, in_partition};
 use crate::open_requests::Claim;
 use crate::partition::{PARTITION_BYTES, Partition};
-use crate::rows::{Picked, list_rows};
+use crate::rows::{Picked, Shortage, list_rows};
 
 impl Ledger {
     pub(super) fn route_writing(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
@@ -23,7 +23,10 @@ impl Ledger {
                 None
             }
             Crowded(put) => {
-                self.note_crowded(put);
+                let capacity =
+                    self.shared.units.total_budgets().map_or(u64::MAX, |[memory, disk]| memory.saturating_add(disk));
+                let shortage = Shortage { is_of_controller: false, capacity, put_rows: put.rows, put_bytes: put.bytes };
+                self.note_shortage(&put.partition, shortage);
                 None
             }
             other => return Continue(other),
@@ -85,7 +88,12 @@ impl Ledger {
         let plan = self.table(name).plan(publish, &self.shared.history).map_err(in_partition(name))?;
         self.shared.settings.check_room(self.shared.row_count, plan.new_rows)?;
         let growth = self.table(name).growth(&plan) + if self.existing(name).is_ok() { 0 } else { PARTITION_BYTES };
-        self.shared.budget.check_growth(growth, plan.new_rows > 0)?;
+        self.shared.budget.make_room_for(growth);
+        if let Err(refusal) = self.shared.budget.check_growth(growth, plan.new_rows > 0) {
+            let (capacity, put_rows) = (self.shared.budget.capacity_for_new_rows(), publish.row_count);
+            self.note_shortage(name, Shortage { is_of_controller: true, capacity, put_rows, put_bytes: growth });
+            return Err(refusal);
+        }
         let may_be_held = plan.new_rows == 0 && !publish.columns.is_empty();
 
         let (partition, shared) = self.establish(name)?;
@@ -93,22 +101,39 @@ impl Ledger {
         shared.units.seal(publish);
         let ids = partition.table.apply(plan, &mut shared.history, &mut shared.units, shared.open_requests.now_ms);
         partition.note_written(&ids, !publish.tags.is_empty() || !publish.groups.is_empty(), shared);
-        if may_be_held && let Some(lease) = shared.lease_behind(connection, publish.lease, ids[0]) {
-            partition.note_writer(&lease.task, &publish.columns);
-        }
         let mut published = Published::default();
         if publish.describe {
             published.rows = list_rows(&partition.table, &ids, &shared.history);
             published.fields =
                 Picked::new(&partition.table, &ids).common_fields().into_iter().map(Into::into).collect();
         }
+        if may_be_held {
+            self.note_writer(connection, publish, ids[0]);
+        }
         self.settle(name);
         Ok(published)
     }
 
-    fn note_crowded(&mut self, put: Crowded) {
-        let name = put.partition.clone();
-        self.partitions.get_mut(&name).into_iter().zip([put]).for_each(|(it, put)| it.table.crowded = Some(put));
-        self.settle(&name);
+    /// A task may also write once it has acknowledged its batch, or through another client.
+    fn note_writer(&mut self, connection: u64, publish: &Publish, row: RowId) {
+        let Some(partition) = self.partitions.get_mut(&publish.partition) else { return };
+        let task = match (self.shared.lease_behind(connection, publish.lease, row), publish.lease) {
+            (Some(lease), _) => Some(lease.task.clone()),
+            (None, Some(_)) => {
+                let role = self.roles.of(connection).filter(|role| role.partition == partition.name);
+                let has_had_row = |task: &String| partition.tasks.get(task).is_some_and(|it| it.marks.has(row));
+                role.map(|role| role.task.clone()).filter(has_had_row)
+            }
+            (None, None) => {
+                let mut holders = partition.tasks.iter().filter(|(_, task)| task.marks.leased.contains(row));
+                holders.next().filter(|_| holders.next().is_none()).map(|(name, _)| name.clone())
+            }
+        };
+        task.into_iter().for_each(|task| partition.note_writer(&task, &publish.columns));
+    }
+
+    fn note_shortage(&mut self, name: &str, shortage: Shortage) {
+        self.partitions.get_mut(name).into_iter().for_each(|partition| partition.table.shortage = Some(shortage));
+        self.settle(name);
     }
 }

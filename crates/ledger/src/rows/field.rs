@@ -36,6 +36,10 @@ impl Field {
         self.observed_axis.or(self.declared_axis).unwrap_or(0)
     }
 
+    pub fn has_ragged_axis(&self) -> bool {
+        self.observed_axis.or(self.declared_axis).is_some()
+    }
+
     pub fn declare_ragged_axis(&mut self, axis: u32) {
         self.declared_axis = Some(axis);
     }

@@ -20,4 +20,4 @@ pub use paging::pages;
 pub use reading::{Picked, list_rows, show_group};
 pub use row::{Group, Row};
 pub use staging::Staging;
-pub use table::Table;
+pub use table::{Shortage, Table};

@@ -19,7 +19,7 @@ const NEXT_ROW_MAX: u64 = 1 << 62;
 pub struct Staging {
     pub tables: BTreeMap<String, Table>,
     /// Of all the tables.
-    footprint: u64,
+    pub footprint: u64,
 }
 
 impl Staging {

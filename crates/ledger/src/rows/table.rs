@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use headrace_protocol::limits::FIELDS_PER_PARTITION_MAX;
-use headrace_protocol::messages::{Crowded, Publish, Rows, SavedField, Stripe, WrittenColumn};
+use headrace_protocol::messages::{Publish, Rows, SavedField, Stripe, WrittenColumn};
 use headrace_protocol::{Result, RowId, Slice, UnitId, ensure, error, quote_some, tag};
 use indexmap::IndexMap;
 use roaring::RoaringTreemap;
@@ -23,6 +23,15 @@ const BYTES_MAX: u64 = 1 << 60;
 /// What a field takes of the controller's budget, beside its name.
 const FIELD_BYTES: u64 = 512;
 
+/// A put that has found no room, in the units or in the controller.
+#[derive(Clone, Copy)]
+pub struct Shortage {
+    pub is_of_controller: bool,
+    pub capacity: u64,
+    pub put_rows: u64,
+    pub put_bytes: u64,
+}
+
 #[derive(Default)]
 pub struct Table {
     /// Boxed, since the nodes of a map that grows at its end are half empty.
@@ -38,8 +47,8 @@ pub struct Table {
     pub bytes: u64,
     /// What it takes of the controller's budget.
     pub footprint: u64,
-    /// The last put that found no room in the units, unless rows have come or gone since.
-    pub crowded: Option<Crowded>,
+    /// The last put that found no room, unless rows have come or gone since.
+    pub shortage: Option<Shortage>,
     pub voided: VoidedCells,
     ids_by_key: HashMap<Arc<str>, RowId>,
 }
@@ -177,7 +186,7 @@ impl Table {
             })
         });
         let ids: Vec<_> = ids.collect();
-        self.crowded.take_if(|_| new_rows > 0);
+        self.shortage.take_if(|_| new_rows > 0);
 
         let mut offsets = vec![0; publish.stripes.len()];
         let columns =
@@ -228,7 +237,7 @@ impl Table {
         let before = self.rows.len();
         for &id in ids {
             let Some(row) = self.rows.remove(&id) else { continue };
-            (self.footprint, self.crowded) = (self.footprint - row.footprint(), None);
+            (self.footprint, self.shortage) = (self.footprint - row.footprint(), None);
             self.ids.remove(id);
             row.key.iter().for_each(|key| _ = self.ids_by_key.remove(key));
             row.group.iter().for_each(|group| self.leave_group(id, group));

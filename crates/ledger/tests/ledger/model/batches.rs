@@ -5,7 +5,7 @@ use headrace_protocol::{ErrorKind, RowId};
 
 use super::state::{Claim, Stage};
 use super::{FIELDS, World};
-use crate::support::{Entry, kind, publish};
+use crate::support::{Entry, Name, kind, publish};
 
 impl World {
     pub fn put_through_batch(&mut self) {
@@ -17,14 +17,23 @@ impl World {
             self.bench.place(Publish { rows, lease, ..publish(partition, &vec![entry; ids.len()], &[field]) });
         let expected = allowed.and(ids.iter().try_for_each(|&id| self.row(id).map(drop).ok_or(ErrorKind::NotFound)));
 
+        let connection = claim.ticket.connection;
         let cells = self.occupy(&publish.columns, &publish.stripes);
-        assert_eq!(kind(self.bench.ask(publish.clone())).map(drop), expected, "{claim:?}");
+        assert_eq!(kind(self.bench.hold(connection, publish.clone()).1).map(drop), expected, "{claim:?}");
         self.bench.abandon(&publish.stripes);
         if expected.is_ok() {
             self.lay_out(&ids, cells);
-            if matches!(claim.stage, Stage::Leased(_)) && !ids.is_empty() {
-                self.store.writers.insert((partition, field, task), self.inputs[&(partition, task)].clone());
-            }
+            let Some(first) = ids.first().and_then(|&id| self.row(id)) else { return };
+            let role = self.roles.get(&connection).filter(|role| role.0 == partition).map(|role| role.1);
+            let has_had_row = |task: &Name| !first.is_open_to(task) || self.is_held(first, task);
+            let writer = if matches!(claim.stage, Stage::Leased(_)) { Some(task) } else { role.filter(has_had_row) };
+            writer.into_iter().for_each(|task| self.note_writer(partition, task, &[field]));
+        }
+    }
+
+    pub fn note_writer(&mut self, partition: Name, task: Name, fields: &[Name]) {
+        for &field in fields {
+            self.store.writers.insert((partition, field, task), self.inputs[&(partition, task)].clone());
         }
     }
 

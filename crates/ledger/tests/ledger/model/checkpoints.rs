@@ -2,6 +2,7 @@
 
 use headrace_protocol::{ErrorKind, Ticket};
 
+use super::rounds::{Progress, Share};
 use super::state::{Claim, Row, Stage, Store, located_bytes};
 use super::{PARTITIONS, World};
 use crate::support::{Saved, Wish, kind};
@@ -55,7 +56,16 @@ impl World {
                 let own = self.shares.iter().find(|it| it.replicas.iter().any(|it| it.last_take == Some(*ticket)));
                 let shares = || self.shares_of(wish.topic());
                 let earlier = shares().filter(|it| own.is_some_and(|own| it.round <= own.round));
-                let had = earlier.filter(|it| it.was_seen() && !it.is_settled && !it.was_refused);
+                let is_in_hand = |share: &Share, replica: usize| match share.replicas[replica].progress {
+                    Progress::Held(held) if held != *ticket => {
+                        let mut before = shares().filter(|it| it.rank == share.rank && it.round < share.round);
+                        own.is_some_and(|own| own.round == share.round)
+                            && !before.any(|it| matches!(it.replicas[replica].progress, Progress::Held(_)))
+                    }
+                    progress => progress != Progress::Open,
+                };
+                let had = earlier.filter(|it| !it.is_settled && !it.was_refused);
+                let had = had.filter(|it| (0..it.replicas.len()).any(|replica| is_in_hand(it, replica)));
                 let rows: Vec<_> = had.flat_map(|share| share.rows.clone()).collect();
                 let terms = own.map_or(wish.terms, |own| own.wish.terms);
                 self.succeed(&rows, &Wish { terms, ..wish.clone() });
@@ -68,6 +78,11 @@ impl World {
         let (stages, commit) = self.bench.begin_load(saved);
         self.store = store;
         self.store.rows.iter_mut().for_each(|row| row.created_ms = self.bench.now_ms);
+        self.store
+            .rows
+            .iter_mut()
+            .flat_map(|row| row.marks.values_mut())
+            .for_each(|mark| mark.is_without_group = false);
         for stage in stages {
             let cells = self.occupy(&stage.chunk.columns, &stage.stripes);
             self.lay_out(&stage.chunk.rows.ids, cells);

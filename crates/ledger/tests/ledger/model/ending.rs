@@ -22,7 +22,7 @@ impl World {
     }
 
     pub fn is_doubtful(&self, row: &Row, wish: &Wish) -> bool {
-        self.is_unready(row, wish) && TASKS.iter().any(|task| row.mark(task).is_set_aside)
+        self.is_unready(row, wish) && TASKS.iter().any(|task| row.mark(task).is_given_up())
     }
 
     pub fn is_stranded(&self, row: &Row, fields: &[Name]) -> bool {
@@ -46,11 +46,32 @@ impl World {
             assert_eq!((end.kind(), end.rows_left_over()), (ErrorKind::Drained, left_over), "{end}");
         }
         self.claims.retain(|claim| claim.ticket != *ticket);
+        if !wish.is_prefetch {
+            self.note_end(claim, true);
+            let is_loose = |row: &&Row| {
+                let is_lacking = !self.has_fields(row, &wish.rule.fields) && self.is_stranded(row, &wish.rule.fields);
+                let is_open = row.is_open_to(wish.task) && !self.is_held(row, wish.task);
+                is_open && !is_lacking && wish.rule.passes(&row.tag) && row.group.is_some()
+            };
+            let loose: Vec<_> = self.rows_of(wish.partition).filter(is_loose).map(|row| row.id).collect();
+            let rows = self.store.rows.iter_mut().filter(|row| row.partition == wish.partition);
+            rows.for_each(|row| row.marks.entry(wish.task).or_default().is_without_group = loose.contains(&row.id));
+        }
         if !wish.is_prefetch && wish.seat.is_some() {
             self.claimants.entry((wish.partition, wish.task, ticket.connection)).and_modify(|it| *it = true);
             self.change_done_turns(wish, |replica| replica.has_ended = true);
         }
         true
+    }
+
+    /// Of the claim's consumer, on all of its leases.
+    pub fn note_end(&mut self, Claim { ticket, wish, .. }: &Claim, has_seen_end: bool) {
+        let consumer = |connection, wish: &Wish| (connection, wish.consumer, wish.topic());
+        let own = self
+            .claims
+            .iter_mut()
+            .filter(|it| consumer(it.ticket.connection, &it.wish) == consumer(ticket.connection, wish));
+        own.for_each(|claim| claim.has_seen_end = has_seen_end);
     }
 
     fn is_unready(&self, row: &Row, wish: &Wish) -> bool {
@@ -61,7 +82,7 @@ impl World {
         let writers =
             TASKS.iter().filter_map(|&task| Some((task, self.store.writers.get(&(row.partition, field, task))?)));
         let cannot_write = |(task, inputs): (Name, &Vec<Name>)| {
-            row.mark(task).is_set_aside || inputs.iter().any(|input| self.lacks_for_good(row, input, depth - 1))
+            row.mark(task).is_given_up() || inputs.iter().any(|input| self.lacks_for_good(row, input, depth - 1))
         };
         depth > 0
             && !self.has_fields(row, &[field])
@@ -87,6 +108,7 @@ impl World {
             self.waiters(wish.topic()).any(|it| !it.is_fetch && !it.wish.is_prefetch && consumer(it) == consumer(lease))
         };
         self.rows_of(wish.partition).any(|row| self.is_held(row, wish.task))
-            && (has_unsettled_shares || leases.filter(|it| it.wish.seat.is_none()).any(|lease| !is_waiting(lease)))
+            && (has_unsettled_shares
+                || leases.filter(|it| it.wish.seat.is_none()).any(|it| !it.has_seen_end && !is_waiting(it)))
     }
 }

@@ -87,6 +87,7 @@ impl World {
     pub fn disconnect(&mut self) {
         let connection = self.dice.one_to(CONNECTIONS);
         self.bench.disconnect(connection);
+        self.roles.remove(&connection);
         while let Some(claim) =
             self.claims.iter().find(|it| it.ticket.connection == connection && !matches!(it.stage, Stage::Ended(..)))
         {
@@ -128,6 +129,9 @@ impl World {
 
     fn wait(&mut self, ticket: Ticket, wish: Wish, is_fetch: bool) {
         let (partition, deadline_ms) = (wish.partition, Some(self.bench.now_ms + wish.timeout_ms));
+        let ids: Vec<_> = self.rows_of(partition).map(|row| row.id).collect();
+        self.change_marks(&ids, wish.task, |mark| mark.is_without_group = false);
+        self.roles.insert(ticket.connection, wish.topic());
         self.inputs.insert(wish.topic(), wish.rule.fields.clone());
         self.claims.push(Claim {
             ticket,
@@ -137,6 +141,7 @@ impl World {
             stage: Stage::Waiting,
             set_aside: Vec::new(),
             is_void: false,
+            has_seen_end: false,
         });
         self.settle(partition);
     }

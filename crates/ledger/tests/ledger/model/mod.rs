@@ -53,6 +53,8 @@ struct World {
     sizes: BTreeMap<(Name, Name), String>,
     /// The fields of each task's last request.
     inputs: BTreeMap<(Name, Name), Vec<Name>>,
+    /// The partition and the task that each connection last asked for.
+    roles: BTreeMap<u64, (Name, Name)>,
     /// The connection and the loop that last asked.
     askers: BTreeMap<Process, (u64, u64)>,
     /// Those that have their cells kept.
@@ -68,7 +70,7 @@ impl World {
         let mut bench = Bench::new();
         bench.ask(Configure { rows_max: Some(ROWS_MAX as u64), ..Configure::default() }).unwrap();
         let rules = (0..dice.one_to(4)).map(|_| Rule::random(&mut dice, &FIELDS, GROUP_SIZE)).collect();
-        let (store, claims, shares, claimants, sizes, inputs, askers, readers, space) = Default::default();
+        let (store, claims, shares, claimants, sizes, inputs, roles, askers, readers, space) = Default::default();
         let followers = PARTITIONS.map(|partition| Follower::new(partition, &mut bench));
         Self {
             dice,
@@ -81,6 +83,7 @@ impl World {
             claimants,
             sizes,
             inputs,
+            roles,
             askers,
             readers,
             space,

@@ -4,6 +4,7 @@ use headrace_protocol::messages::Seat;
 use headrace_protocol::{RowId, Ticket};
 
 use super::World;
+use super::state::Claim;
 use crate::support::{Name, Wish};
 
 const LEAD_MAX: usize = 16;
@@ -75,6 +76,20 @@ impl World {
         let rounds: Vec<_> = self.shares_of(topic).filter(|share| share.rank == 0).map(|share| share.round).collect();
         let is_behind = |&round| self.shares.iter().any(|it| it.round == round && it.any(|it| it == Progress::Open));
         rounds.iter().rev().nth(LEAD_MAX - 1).is_some_and(is_behind)
+    }
+
+    /// Whether an earlier process of the claim's seat has begun a step that its replicas are not all through with.
+    pub fn is_undecided(&self, Claim { ticket, wish, .. }: &Claim) -> bool {
+        let Some(seat) = wish.seat.filter(|seat| seat.replicas > 1) else { return false };
+        self.shares_of(wish.topic()).filter(|share| share.rank == seat.rank).take(LEAD_MAX).any(|share| {
+            let own = share.replicas[seat.replica as usize];
+            let is_anothers = match own.progress {
+                Progress::Open => false,
+                Progress::Held(other) => other.connection != ticket.connection,
+                Progress::Done(other) => other != Some(ticket.connection),
+            };
+            is_anothers && !own.has_ended && !share.replicas.iter().all(Replica::is_done)
+        })
     }
 
     /// Changes what is known of the wish's process in the rounds that it has done.

@@ -19,7 +19,8 @@ impl World {
         let (has_keys, is_late) = (self.dice.percent(85), self.dice.percent(8));
         let keys = self.dice.some(&KEYS, 1, 5).into_iter();
         let entries: Vec<_> = keys.map(|key| self.random_entry(partition, has_keys.then_some(key))).collect();
-        let publish = self.bench.place(publish(partition, &entries, &self.dice.some(&FIELDS, 0, 3)));
+        let fields = self.dice.some(&FIELDS, 0, 3);
+        let publish = self.bench.place(publish(partition, &entries, &fields));
         let found: Vec<_> = entries.iter().map(|entry| self.find(partition, entry.key.as_ref()?)).collect();
         let new_rows = found.iter().filter(|id| id.is_none()).count();
         let expected = match () {
@@ -38,6 +39,10 @@ impl World {
         if expected.is_ok() {
             let ids: Vec<_> = entries.into_iter().zip(found).map(|(it, id)| self.write(partition, it, id)).collect();
             self.lay_out(&ids, cells);
+            let holds_first = |task: &Name| new_rows == 0 && self.is_held(self.row(ids[0]).unwrap(), task);
+            if let [task] = Vec::from_iter(TASKS.into_iter().filter(holds_first))[..] {
+                self.note_writer(partition, task, &fields);
+            }
         }
     }
 

@@ -43,7 +43,7 @@ impl World {
             if claim.is_fetch {
                 self.try_fetch(claim)
             } else {
-                self.try_share(claim) || self.try_take(claim, is_its_turn)
+                !self.is_undecided(claim) && (self.try_share(claim) || self.try_take(claim, is_its_turn))
             }
         })
     }
@@ -78,6 +78,7 @@ impl World {
             assert_eq!(eligible.intersection(&ids.iter().copied().collect()).count(), ids.len(), "not eligible");
             assert!(ids.len() == shares[0].len() || (wish.tokens_max.is_some() && !ids.is_empty()), "wrong size");
             wish.check_batch(&self.groups_and_tokens(wish, &ids));
+            self.note_end(claim, false);
             return true;
         };
         if self.shares_of(wish.topic()).next().is_none() {

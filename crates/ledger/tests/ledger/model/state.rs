@@ -43,6 +43,14 @@ pub struct Mark {
     pub failures: u64,
     pub is_done: bool,
     pub is_set_aside: bool,
+    /// The task's stream has ended without it.
+    pub is_without_group: bool,
+}
+
+impl Mark {
+    pub fn is_given_up(self) -> bool {
+        self.is_set_aside || self.is_without_group
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +64,8 @@ pub struct Claim {
     pub set_aside: Vec<RowId>,
     /// Its partition has been removed since it was served.
     pub is_void: bool,
+    /// Its consumer has been told of the end since it last got rows.
+    pub has_seen_end: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
