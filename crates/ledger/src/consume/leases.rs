@@ -34,6 +34,8 @@ pub struct Lease {
     /// The holder's seat and the share's round, if the batch was split.
     pub share: Option<(Seat, u64)>,
     pub terms: Terms,
+    /// The loop that has prefetched it.
+    pub prefetched_by: Option<u64>,
 }
 
 #[derive(Default)]
@@ -72,7 +74,8 @@ impl State {
 impl Lease {
     pub fn new(ticket: Ticket, take: &Take, rows: Vec<RowId>, share: Option<(Seat, u64)>) -> Self {
         let (partition, task, holder) = (take.partition.clone(), take.task.clone(), (ticket.connection, take.consumer));
-        Self { ticket, holder, partition, task, states: vec![State::Held; rows.len()], rows, share, terms: take.terms }
+        let (states, prefetched_by) = (vec![State::Held; rows.len()], take.is_prefetch.then_some(take.stream));
+        Self { ticket, holder, partition, task, states, rows, share, terms: take.terms, prefetched_by }
     }
 
     /// Ends its hold on some of its rows.

@@ -41,9 +41,17 @@ impl Ledger {
         ensure!(wanted <= limit, InvalidInput, "a take of {wanted} rows from a store that holds at most {limit}");
         let (name, task, timeout_ms) = (take.partition.clone(), take.task.clone(), take.timeout_ms);
         if let Some(seat) = take.seat {
+            if take.stream != 0 && !take.is_prefetch {
+                self.end_prefetches(ticket.connection, &take);
+            }
             let (Partition { tasks, table, .. }, _) = self.open(&name)?;
             let task = tasks.entry(task.clone()).or_default();
-            task.admit(seat, [take.row_count, take.tokens_max, take.group_size], &rule.fields, table)?;
+            if let Err(refusal) =
+                task.admit(seat, [take.row_count, take.tokens_max, take.group_size], &rule.fields, table)
+            {
+                self.settle(&name);
+                return Err(refusal);
+            }
             task.split.iter_mut().for_each(|split| split.note_asker(seat, (ticket.connection, take.stream)));
         }
         self.enqueue(&name, task, rule, Waiter { ticket, timeout_ms, want: Want::Take(take) })?;
@@ -51,6 +59,29 @@ impl Ledger {
             self.expire(ticket);
         }
         Ok(())
+    }
+
+    /// A loop that asks for itself has cancelled the takes that ran ahead. Word of that may come later, and its shares
+    /// would then be out of order.
+    fn end_prefetches(&mut self, connection: u64, Take { partition, task, stream, .. }: &Take) {
+        let queues = self.partitions.get(partition).and_then(|it| it.tasks.get(task)).map_or(&[][..], |it| &it.queues);
+        let waiters = queues.iter().flat_map(|queue| queue.waiters.values()).filter(|waiter| {
+            waiter.ticket.connection == connection
+                && matches!(&waiter.want, Want::Take(it) if it.is_prefetch && it.stream == *stream)
+        });
+        for ticket in Vec::from_iter(waiters.map(|waiter| waiter.ticket)) {
+            self.end_claim(ticket, None);
+            self.shared.open_requests.answer(ticket, error!(Drained, "the loop has gone on without this take"));
+        }
+        let leases = self.shared.open_requests.claims_of(connection).filter_map(|claim| match claim {
+            Claim::Lease(number) => self.shared.leases.get(*number),
+            _ => None,
+        });
+        let own =
+            leases.filter(|it| it.prefetched_by == Some(*stream) && it.partition == *partition && it.task == *task);
+        for ticket in Vec::from_iter(own.map(|lease| lease.ticket)) {
+            self.end_claim(ticket, None);
+        }
     }
 
     pub(super) fn enqueue(&mut self, name: &str, task: String, rule: Rule, waiter: Waiter) -> Result<()> {

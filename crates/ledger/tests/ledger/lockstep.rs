@@ -119,3 +119,14 @@ fn no_more_than_sixteen_shares_are_kept_for_an_absent_rank() {
     bench.consume(as_rank(1)).unwrap();
     assert_eq!(std::iter::from_fn(|| bench.consume(as_rank(0)).ok()).count(), 1);
 }
+
+#[test]
+fn a_share_whose_prefetch_is_cancelled_late_keeps_its_place() {
+    let seat = Some(Seat { rank: 0, ranks: 1, replica: 0, replicas: 2 });
+    let mut bench = Bench::new();
+    bench.put(&vec![Entry { length: 1, ..Entry::default() }; 2], &["x"]);
+    let prefetch = bench.send(1, Take { seat, stream: 1, is_prefetch: true, ..take(1) });
+    assert_eq!(bench.hold(1, Take { seat, stream: 1, ..take(1) }).1.unwrap().rows.ids, [0]);
+    bench.release(prefetch, false);
+    assert_eq!(bench.hold(1, Take { seat, stream: 1, ..take(1) }).1.unwrap().rows.ids, [1]);
+}

@@ -28,6 +28,19 @@ impl World {
         (wish.consumer, wish.stream, wish.is_prefetch) =
             (self.dice.below(2), self.dice.below(8) / 7, self.dice.percent(15));
         let ticket = self.bench.send(self.dice.one_to(CONNECTIONS), wish.take());
+        if wish.seat.is_some() && wish.stream != 0 && !wish.is_prefetch {
+            let own = self
+                .claims
+                .iter()
+                .filter(|it| it.ticket.connection == ticket.connection && it.wish.topic() == wish.topic());
+            for claim in Vec::from_iter(own.filter(|it| it.wish.is_prefetch && it.wish.stream == wish.stream).cloned())
+            {
+                match claim.stage {
+                    Stage::Waiting => self.expect_refusal(claim.ticket, ErrorKind::Drained),
+                    _ => self.end(claim.ticket, false, ErrorKind::NotFound),
+                }
+            }
+        }
         if !self.admit(&wish) {
             return self.expect_refusal(ticket, ErrorKind::InvalidInput);
         }
