@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use headrace_replay::plan::{Deal, Plan, Schedule};
+use headrace_replay::plan::{Assignment, Plan, Schedule};
 use headrace_replay::read::Trace;
 
 const WINDOW: Duration = Duration::from_secs(10);
@@ -22,13 +22,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn check_plan(trace: Trace) {
     let requests = match &trace {
-        Trace::Served { requests, .. } => requests.len(),
+        Trace::Serving { requests, .. } => requests.len(),
         Trace::Recorded(recording) => {
             recording.missing();
             recording.records.len()
         }
     };
-    let plan = Plan::new(trace, Deal { workers: 3, seed: 1 }).unwrap();
+    let plan = Plan::new(trace, Assignment { workers: 3, seed: 1 }).unwrap();
     assert_eq!(plan.requests(), requests as u64);
     for is_per_worker in [false, true] {
         let Schedule { entries, places } = Schedule::new(&plan, WINDOW, is_per_worker);

@@ -7,9 +7,9 @@ use headrace_disk::{Access, Progress, Settings};
 use headrace_protocol::{Result, error, size};
 use serde_json::json;
 
-use crate::rig::{Rig, Timing, WORKERS_MAX};
-use crate::watch::Watch;
+use crate::stall::StallLimit;
 use crate::worker::Worker;
+use crate::workers::{Timing, WORKERS_MAX, Workers};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -67,7 +67,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    pub watch: Watch,
+    pub stall_limit: StallLimit,
 }
 
 fn mapped_folder(text: &str) -> Result<PathBuf> {
@@ -87,9 +87,9 @@ pub fn run(arguments: &Arguments, progress: &Progress) -> Result<String> {
         Some(folder) => &vec![folder.clone(); arguments.multi_process.into()],
         None => &arguments.folder_to_device_mapping,
     };
-    let mut rig = Rig::new(folders, arguments.io_size, arguments.unpinned, settings, progress)?;
-    rig.warn_of_fallbacks();
-    let timing = measure(&mut rig, arguments)?;
+    let mut workers = Workers::new(folders, arguments.io_size, arguments.unpinned, settings, progress)?;
+    workers.warn_of_fallbacks();
+    let timing = measure(&mut workers, arguments)?;
 
     let (task, end_to_end) = (timing.slowest_worker(), timing.end_to_end);
     if arguments.json {
@@ -102,8 +102,8 @@ pub fn run(arguments: &Arguments, progress: &Progress) -> Result<String> {
             "e2e_seconds": end_to_end.as_secs_f64(),
             "e2e_gib_per_second": timing.speed(end_to_end),
             "validated": arguments.validate,
-            "uring_refusal": rig.uring_refusal(),
-            "direct_refusal": rig.direct_refusal(),
+            "uring_refusal": workers.uring_refusal(),
+            "direct_refusal": workers.direct_refusal(),
         });
         return Ok(report.to_string());
     }
@@ -115,29 +115,29 @@ pub fn run(arguments: &Arguments, progress: &Progress) -> Result<String> {
     Ok(lines.join("\n"))
 }
 
-fn measure(rig: &mut Rig, arguments: &Arguments) -> Result<Timing> {
+fn measure(workers: &mut Workers, arguments: &Arguments) -> Result<Timing> {
     let access = if arguments.read { Access::Read } else { Access::Write };
     let (mut timing, mut untimed) = (Timing::default(), Timing::default());
     let warmup_loops = u64::from(arguments.warmup_loops);
     for index in 0..warmup_loops + u64::from(arguments.loops) {
         let has_new_files = index == 0 || arguments.different_file_each_iteration;
         if has_new_files && index > 0 {
-            rig.for_each(Worker::change_file)?;
+            workers.for_each(Worker::change_file)?;
         }
         if has_new_files && arguments.read {
-            rig.round(Access::Write, &mut untimed)?;
+            workers.round(Access::Write, &mut untimed)?;
         }
         if arguments.validate {
             let prepare = if arguments.read { Worker::erase_buffer } else { Worker::change_contents };
-            rig.for_each(|worker| {
+            workers.for_each(|worker| {
                 prepare(worker);
                 Ok(())
             })?;
         }
         let is_timed = index >= warmup_loops || arguments.include_warmup_time;
-        rig.round(access, if is_timed { &mut timing } else { &mut untimed })?;
+        workers.round(access, if is_timed { &mut timing } else { &mut untimed })?;
         if arguments.validate {
-            rig.for_each(|worker| worker.validate(access))?;
+            workers.for_each(|worker| worker.validate(access))?;
         }
     }
     Ok(timing)

@@ -3,13 +3,12 @@
 
 mod bench;
 mod grid;
-mod rig;
+mod stall;
 mod tune;
-mod watch;
 mod worker;
+mod workers;
 
-use std::io::{self, Write};
-
+use headrace_observe::output::print;
 use headrace_protocol::Result;
 
 #[derive(clap::Subcommand)]
@@ -23,12 +22,9 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<()> {
         let report = match self {
-            Self::IoBench(arguments) => arguments.watch.run(move |progress| bench::run(&arguments, progress)),
-            Self::IoTune(arguments) => arguments.watch.run(move |progress| tune::run(&arguments, progress)),
+            Self::IoBench(arguments) => arguments.stall_limit.run(move |progress| bench::run(&arguments, progress)),
+            Self::IoTune(arguments) => arguments.stall_limit.run(move |progress| tune::run(&arguments, progress)),
         };
-        match writeln!(io::stdout(), "{}", report?) {
-            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
-            _ => Ok(()),
-        }
+        print(&report?)
     }
 }

@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
 use crate::grid;
-use crate::rig::{Rig, Timing};
-use crate::watch::Watch;
+use crate::stall::StallLimit;
+use crate::workers::{Timing, Workers};
 
 /// The best of many single measurements is mostly the luckiest, so the leaders are measured afresh, in turns.
 const FINALISTS_MAX: usize = 4;
@@ -43,7 +43,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    pub watch: Watch,
+    pub stall_limit: StallLimit,
 }
 
 struct Candidate {
@@ -81,10 +81,10 @@ impl Candidate {
 
 pub fn run(arguments: &Arguments, disk_progress: &Progress) -> Result<String> {
     let mut candidates = Vec::from_iter(grid::load(arguments.sweep_config.as_deref())?.into_iter().map(Candidate::new));
-    let mut rig = Rig::new(&arguments.nvme_dir, arguments.io_size, false, Settings::default(), disk_progress)?;
-    rig.warn_of_fallbacks();
+    let mut workers = Workers::new(&arguments.nvme_dir, arguments.io_size, false, Settings::default(), disk_progress)?;
+    workers.warn_of_fallbacks();
     // The first write allocates the files, and is slower than any that follows.
-    rig.round(Access::Write, &mut Timing::default())?;
+    workers.round(Access::Write, &mut Timing::default())?;
 
     let finalists = candidates.len().min(FINALISTS_MAX);
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} measurements, {eta} left");
@@ -93,7 +93,7 @@ pub fn run(arguments: &Arguments, disk_progress: &Progress) -> Result<String> {
         .with_finish(ProgressFinish::AndClear);
     let mut rank = |candidates: &mut [Candidate], rounds: usize| -> Result<()> {
         for _ in 0..rounds {
-            candidates.iter_mut().try_for_each(|candidate| measure(&mut rig, candidate, arguments, &progress))?;
+            candidates.iter_mut().try_for_each(|candidate| measure(&mut workers, candidate, arguments, &progress))?;
         }
         let score = |candidate: &Candidate| candidate.speeds().iter().sum::<f64>();
         candidates.sort_by(|a, b| score(b).total_cmp(&score(a)));
@@ -113,14 +113,19 @@ pub fn run(arguments: &Arguments, disk_progress: &Progress) -> Result<String> {
     Ok(format!("{:#}", best.configuration()))
 }
 
-fn measure(rig: &mut Rig, candidate: &mut Candidate, arguments: &Arguments, progress: &ProgressBar) -> Result<()> {
-    rig.configure(candidate.settings)?;
+fn measure(
+    workers: &mut Workers,
+    candidate: &mut Candidate,
+    arguments: &Arguments,
+    progress: &ProgressBar,
+) -> Result<()> {
+    workers.configure(candidate.settings)?;
     for _ in 0..arguments.loops {
         if !arguments.no_write {
-            rig.round(Access::Write, &mut candidate.writes)?;
+            workers.round(Access::Write, &mut candidate.writes)?;
         }
         if !arguments.no_read {
-            rig.round(Access::Read, &mut candidate.reads)?;
+            workers.round(Access::Read, &mut candidate.reads)?;
         }
     }
     if arguments.verbose {

@@ -2,6 +2,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use fastrand::Rng;
 use headrace_disk::{Access, AlignedBuffer, Engine, File, Progress, Read, Write};
 
 /// Where in a page torch's allocator starts a large tensor.
@@ -15,7 +16,7 @@ pub struct Worker {
     pub file: File,
     buffer: AlignedBuffer,
     skew: usize,
-    /// Stands for the contents, which no other worker or round has.
+    /// Of the contents: noise that no other worker or round has, so a drive can neither compress nor deduplicate it.
     seed: u64,
     progress: Progress,
 }
@@ -43,11 +44,9 @@ impl Worker {
 
     pub fn change_contents(&mut self) {
         self.seed += 1;
-        let mut words = words(self.seed);
+        let mut noise = Rng::with_seed(self.seed);
         for step in self.buffer[self.skew..].chunks_mut(STEP_BYTES) {
-            let (whole, rest) = step.as_chunks_mut();
-            whole.iter_mut().zip(&mut words).for_each(|(chunk, word)| *chunk = word);
-            rest.iter_mut().zip(words.by_ref().flatten()).for_each(|(byte, value)| *byte = value);
+            noise.fill(step);
             self.progress.note();
         }
     }
@@ -74,13 +73,17 @@ impl Worker {
         if access == Access::Write {
             return self.file.verify(0, bytes);
         }
-        let chunks = bytes.chunks(STEP_BYTES).inspect(|_| self.progress.note()).flat_map(|step| step.chunks(8));
-        match chunks.zip(words(self.seed)).position(|(chunk, word)| chunk != &word[..chunk.len()]) {
-            Some(index) => {
-                Err(io::Error::new(io::ErrorKind::InvalidData, format!("validation failed near byte {}", index * 8)))
+        let (mut noise, mut expected) = (Rng::with_seed(self.seed), Vec::new());
+        for (index, step) in bytes.chunks(STEP_BYTES).enumerate() {
+            expected.resize(step.len(), 0);
+            noise.fill(&mut expected);
+            if step != expected {
+                let place = index * STEP_BYTES + step.iter().zip(&expected).take_while(|(a, b)| a == b).count();
+                return Err(io::Error::new(io::ErrorKind::InvalidData, format!("validation failed at byte {place}")));
             }
-            None => Ok(()),
+            self.progress.note();
         }
+        Ok(())
     }
 }
 
@@ -90,12 +93,4 @@ fn nameless_file(folder: &Path, progress: &Progress) -> io::Result<File> {
     std::fs::read_dir(folder)?;
     let named = tempfile::Builder::new().prefix(".headrace-io-").tempfile_in(folder).map_err(|cause| cause.kind())?;
     Ok(File::open(named.path(), Access::Write)?.reporting_to(progress))
-}
-
-/// Bytes that a drive can neither compress nor deduplicate.
-fn words(seed: u64) -> impl Iterator<Item = [u8; 8]> {
-    const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
-    let mix = |value: u64| (value ^ (value >> 29)).wrapping_mul(ODD);
-    let start = mix(mix(seed));
-    (0..).map(move |index| mix(mix(start.wrapping_add(index))).to_le_bytes())
 }

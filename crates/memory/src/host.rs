@@ -1,4 +1,6 @@
 //! How much memory this process may use, and whether it is running out.
+//!
+//! Libraries count a cgroup's page cache as used, by which any container that reads files would always be short.
 
 use std::fs::read_to_string;
 use std::path::{Path, PathBuf};

@@ -10,9 +10,7 @@ mod top;
 pub use doctor::set_installation_check;
 use headrace_protocol::Result;
 pub use metrics::Exporter;
-
-/// Where a controller listens unless it is told otherwise.
-pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7733";
+pub use top::DEFAULT_ADDRESS;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -82,6 +82,9 @@ impl Extents {
 }
 
 /// A set of integers, kept as maximal runs. Each operation costs the logarithm of the number of runs.
+///
+/// The allocator needs the run that each change touches, and a double free must not pass. A general set gives neither
+/// without further searches.
 #[derive(Clone, Debug, Default)]
 pub struct RangeSet {
     end_by_start: BTreeMap<u64, u64>,

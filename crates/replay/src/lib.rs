@@ -12,9 +12,6 @@ mod run;
 mod sweep;
 mod text;
 
-use std::fmt::Display;
-use std::io::{self, Write};
-
 use headrace_protocol::Result;
 
 #[derive(clap::Subcommand)]
@@ -28,9 +25,4 @@ impl Command {
         let Self::Replay(arguments) = self;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(replay::replay(arguments))
     }
-}
-
-/// Unlike `eprintln`, it does not panic when the terminal is gone, so the replay still cleans up.
-fn warn(message: impl Display) {
-    _ = writeln!(io::stderr(), "headrace: {message}");
 }

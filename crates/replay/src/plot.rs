@@ -19,10 +19,10 @@ const FELL_BEHIND: RGBColor = RGBColor(213, 94, 0);
 const GUIDE: RGBColor = RGBColor(120, 120, 120);
 const GRID: RGBColor = RGBColor(228, 228, 228);
 
-type Drawn = Result<(), Box<dyn std::error::Error>>;
+type Drawn<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// `title` must be [printable](crate::text::printable).
-pub fn draw(sweep: &Sweep, title: &str) -> Result<String, Box<dyn std::error::Error>> {
+pub fn draw(sweep: &Sweep, title: &str) -> Drawn<String> {
     let mut svg = String::new();
     {
         let page = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
@@ -48,7 +48,7 @@ fn range(values: impl Iterator<Item = f64>) -> Range<f64> {
     if low <= high { low / 1.5..high * 1.5 } else { 1.0..10.0 }
 }
 
-/// 1, 2 and 5 times the powers of ten, or the powers alone if those would be too many.
+/// 1, 2 and 5 times the powers of ten, since a sweep may span less than a decade; or the powers alone if it spans many.
 fn ticks(range: &Range<f64>) -> Vec<f64> {
     let steps: &[f64] = if range.end / range.start > 2e3 { &[1.0] } else { &[1.0, 2.0, 5.0] };
     let all = (-6..12).flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
@@ -69,13 +69,13 @@ fn draw_panel(
     name: &str,
     measure: fn(&Run) -> f64,
     is_rate: bool,
-) -> Drawn {
+) -> Drawn<()> {
     let point = |run: &Run| (run.offered_rate(), measure(run));
     let runs = Vec::from_iter(sweep.0.iter().filter(|run| measure(run) > 0.0));
     let across = range(sweep.0.iter().map(Run::offered_rate));
     let offered = sweep.0.iter().filter(|_| is_rate).map(Run::offered_rate);
     let up = range(runs.iter().map(|run| measure(run)).chain(offered));
-    let axis = |range: &Range<f64>| Axis { range: range.clone() };
+    let axis = |range: &Range<f64>| range.clone().log_scale().with_key_points(ticks(range));
     let mut chart = ChartBuilder::on(area)
         .margin(10)
         .margin_right(30)
@@ -83,9 +83,10 @@ fn draw_panel(
         .y_label_area_size(70)
         .build_cartesian_2d(axis(&across), axis(&up))?;
     (chart.configure_mesh().x_desc("offered requests/s").y_desc(name))
+        .x_label_formatter(&label)
+        .y_label_formatter(&label)
         .label_style((FONT, 15))
         .bold_line_style(GRID)
-        .light_line_style(TRANSPARENT)
         .draw()?;
 
     if is_rate {
@@ -110,33 +111,4 @@ fn draw_panel(
             .draw()?;
     }
     Ok(())
-}
-
-/// A logarithmic axis with labels at 1, 2 and 5, since a sweep may span less than a decade.
-struct Axis {
-    range: Range<f64>,
-}
-
-impl Ranged for Axis {
-    type FormatOption = plotters::coord::ranged1d::NoDefaultFormatting;
-    type ValueType = f64;
-
-    fn map(&self, value: &f64, (from, to): (i32, i32)) -> i32 {
-        let share = (value / self.range.start).ln() / (self.range.end / self.range.start).ln();
-        from + (share * f64::from(to - from)).round() as i32
-    }
-
-    fn key_points<Hint: plotters::coord::ranged1d::KeyPointHint>(&self, _: Hint) -> Vec<f64> {
-        ticks(&self.range)
-    }
-
-    fn range(&self) -> Range<f64> {
-        self.range.clone()
-    }
-}
-
-impl plotters::coord::ranged1d::ValueFormatter<f64> for Axis {
-    fn format(value: &f64) -> String {
-        label(value)
-    }
 }

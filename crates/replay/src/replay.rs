@@ -9,13 +9,14 @@ use headrace_observe::output::{print, to_ascii};
 use headrace_protocol::{Result, ensure, error};
 
 use crate::arguments::{Arguments, WINDOW_MAX};
-use crate::plan::{Deal, Plan};
+use crate::plan::{Assignment, Plan};
 use crate::play::Load;
+use crate::plot;
 use crate::read::Trace;
-use crate::report::Setting;
+use crate::report::Setup;
 use crate::run::{Run, Runner, Target};
 use crate::sweep::Sweep;
-use crate::{plot, warn};
+use crate::text::warn;
 
 const SWEEP_FIRST_WINDOW: Duration = Duration::from_secs(10);
 /// For a trace that is shorter, such as one of a single request.
@@ -26,23 +27,23 @@ pub async fn replay(arguments: Arguments) -> Result<()> {
     if arguments.sweep {
         check_picture(picture)?;
     }
-    let (plan, setting) = prepare(&arguments)?;
+    let (plan, setup) = prepare(&arguments)?;
     let target = match arguments.address.clone() {
         Some(address) => Target::Running { address },
         None => Target::Embedded { memory: arguments.memory },
     };
     let mut runner = Runner::new(Arc::new(plan), target)?;
     if !arguments.sweep {
-        let run = runner.run(setting.load).await?;
-        print(&if arguments.json { to_ascii(&setting.run_as_json(&run)) } else { setting.run_as_text(&run) })?;
+        let run = runner.run(setup.load).await?;
+        print(&if arguments.json { to_ascii(&setup.run_as_json(&run)) } else { setup.run_as_text(&run) })?;
         return verdict(&run);
     }
-    let sweep = Sweep::run(&mut runner, setting.load, arguments.sweep_steps.into()).await?;
-    let drawn = plot::draw(&sweep, &setting.title()).and_then(|svg| Ok(fs::write(picture, svg)?));
+    let sweep = Sweep::run(&mut runner, setup.load, arguments.sweep_steps.into()).await?;
+    let drawn = plot::draw(&sweep, &setup.title()).and_then(|svg| Ok(fs::write(picture, svg)?));
     print(&if arguments.json {
-        to_ascii(&setting.sweep_as_json(&sweep, picture))
+        to_ascii(&setup.sweep_as_json(&sweep, picture))
     } else {
-        setting.sweep_as_text(&sweep, picture)
+        setup.sweep_as_text(&sweep, picture)
     })?;
     drawn.map_err(|cause| error!(Unavailable, "cannot write {picture:?}: {cause}"))?;
     sweep.0.iter().try_for_each(verdict)
@@ -57,13 +58,13 @@ fn check_picture(picture: &Path) -> Result<()> {
     Ok(())
 }
 
-fn prepare(arguments: &Arguments) -> Result<(Plan, Setting)> {
+fn prepare(arguments: &Arguments) -> Result<(Plan, Setup)> {
     let trace = Trace::read(&arguments.files)?;
     let (format, (torn_records, missing_records)) = match &trace {
         Trace::Recorded(recording) => (trace.format(), (recording.torn, recording.missing())),
-        Trace::Served { format, .. } => (*format, (0, 0)),
+        Trace::Serving { format, .. } => (*format, (0, 0)),
     };
-    let plan = Plan::new(trace, Deal { workers: arguments.workers, seed: arguments.seed })?;
+    let plan = Plan::new(trace, Assignment { workers: arguments.workers, seed: arguments.seed })?;
     for (count, what) in [
         (torn_records, "records that break off and are left out"),
         (missing_records, "records that are missing"),
@@ -79,7 +80,7 @@ fn prepare(arguments: &Arguments) -> Result<(Plan, Setting)> {
     let default_window = if arguments.sweep { SWEEP_FIRST_WINDOW } else { plan.length().max(OWN_WINDOW_MIN) };
     let window = arguments.duration.unwrap_or(default_window);
     ensure!(window <= WINDOW_MAX, InvalidInput, "the trace spans more than 10 years; give a --duration");
-    let setting = Setting {
+    let setup = Setup {
         files: arguments.files.clone(),
         format,
         requests: plan.requests(),
@@ -96,7 +97,7 @@ fn prepare(arguments: &Arguments) -> Result<(Plan, Setting)> {
             size_scale: arguments.scale_sizes,
         },
     };
-    Ok((plan, setting))
+    Ok((plan, setup))
 }
 
 /// Falling behind is a finding, and not a failure.

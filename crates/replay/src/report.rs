@@ -15,7 +15,7 @@ const SCHEMA_VERSION: u64 = 1;
 const QUANTILES: [(&str, f64); 4] = [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
 
 /// What was replayed, and against what.
-pub struct Setting {
+pub struct Setup {
     pub files: Vec<PathBuf>,
     pub format: &'static str,
     pub requests: u64,
@@ -28,7 +28,7 @@ pub struct Setting {
     pub load: Load,
 }
 
-impl Setting {
+impl Setup {
     pub fn title(&self) -> String {
         let name = self.files[0].file_name().unwrap_or(self.files[0].as_os_str());
         let others = if self.files.len() > 1 { format!(" and {} more", self.files.len() - 1) } else { String::new() };

@@ -81,7 +81,7 @@ impl Runner {
                     bar.set_message(format!("requests, {errors} errors"));
                     if bar.is_hidden() && bar.elapsed() >= next_line {
                         next_line += PROGRESS_LINE_PERIOD;
-                        crate::warn(format_args!("replayed {ended} of {offered} requests, {errors} errors"));
+                        crate::text::warn(format_args!("replayed {ended} of {offered} requests, {errors} errors"));
                     }
                 }
             }

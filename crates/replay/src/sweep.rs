@@ -23,7 +23,7 @@ impl Sweep {
         loop {
             let run = runner.run(load).await?;
             let verdict = if run.has_kept_up() { "kept up" } else { "did not keep up" };
-            crate::warn(format_args!("{:.0} requests/s for {:.2?}: {verdict}", run.offered_rate(), run.window));
+            crate::text::warn(format_args!("{:.0} requests/s for {:.2?}: {verdict}", run.offered_rate(), run.window));
             tried.push((run.window, run.has_kept_up()));
             let next = next_window(&tried).filter(|_| !run.has_failed() && tried.len() < steps_max);
             runs.push(run);

@@ -1,4 +1,7 @@
-//! Users' text on its way to a terminal or a picture.
+//! Text on its way to a terminal or a picture.
+
+use std::fmt::Display;
+use std::io::{self, Write};
 
 const SHOWN_CHARACTERS_MAX: usize = 120;
 
@@ -10,4 +13,9 @@ pub fn printable(text: &str) -> String {
 
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", printable(text))
+}
+
+/// Unlike `eprintln`, it does not panic when the terminal is gone, so the replay still cleans up.
+pub fn warn(message: impl Display) {
+    _ = writeln!(io::stderr(), "headrace: {message}");
 }

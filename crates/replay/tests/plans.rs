@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use headrace_replay::plan::{Action, Deal, Plan, Schedule};
+use headrace_replay::plan::{Action, Assignment, Plan, Schedule};
 use headrace_replay::read::Trace;
 
-const DEAL: Deal = Deal { workers: 4, seed: 1 };
+const ASSIGNMENT: Assignment = Assignment { workers: 4, seed: 1 };
 
 fn plan_of(text: &str) -> Plan {
-    Plan::new(Trace::parse(text.as_bytes()).unwrap(), DEAL).unwrap()
+    Plan::new(Trace::parse(text.as_bytes()).unwrap(), ASSIGNMENT).unwrap()
 }
 
 /// Each call is a worker, a start, an operation, and the rest of the record.
@@ -107,6 +107,6 @@ fn a_session_stays_with_one_worker_and_tokens_become_bytes() {
     let plan = plan_of(&format!("Timestamp,Session ID,Request tokens,Response tokens\n{}", String::from_iter(rows)));
     let workers = Vec::from_iter(plan.steps.iter().map(|step| step.worker));
     assert_eq!(workers, workers[..40].repeat(5));
-    assert!((0..DEAL.workers).all(|worker| workers.contains(&worker)));
+    assert!((0..ASSIGNMENT.workers).all(|worker| workers.contains(&worker)));
     assert_eq!([1.0, 2.5].map(|scale| plan.steps[0].action.bytes(scale)), [920, 2300]);
 }

@@ -1,6 +1,6 @@
 //! Traces as people save them.
 
-use headrace_replay::read::{Served, Trace};
+use headrace_replay::read::{ServingRequest, Trace};
 
 const AZURE: &str = "TIMESTAMP,ContextTokens,GeneratedTokens
 2024-03-13 13:00:00.2500000,1200,7
@@ -17,9 +17,9 @@ const MOONCAKE: &str = r#"{"timestamp": 0, "input_length": 1200, "output_length"
 const REQUESTS: [(i64, u32, u32); 2] = [(0, 1200, 7), (86_401_250_000, 30, 0)];
 const RECORD: &str = r#"{"headrace_trace":1,"deployment":1,"worker":2,"number":0,"start_us":9,"duration_us":1,"operation":"put","partition":"é","ids":[0,1],"columns":[{"field":"x","bytes":[8,8]}]}"#;
 
-fn served(text: impl AsRef<[u8]>) -> Vec<Served> {
+fn served(text: impl AsRef<[u8]>) -> Vec<ServingRequest> {
     match Trace::parse(text.as_ref()) {
-        Ok(Trace::Served { requests, .. }) => requests,
+        Ok(Trace::Serving { requests, .. }) => requests,
         other => panic!("{:?} gave {other:?}", String::from_utf8_lossy(text.as_ref())),
     }
 }
@@ -77,6 +77,7 @@ fn how_a_table_is_laid_out_does_not_matter() {
             each_line(|line| format!("\"{}\"", line.replace(',', "\", \""))),
             each_line(|line| Vec::from_iter(line.rsplit(',')).join(",")),
             each_line(|line| format!(",{line},other,")),
+            each_line(|line| if line.starts_with('T') { format!("Note,{line}") } else { format!("\"a\nb\",{line}") }),
         ];
         spellings.iter().for_each(|text| assert_eq!(requests(text), REQUESTS, "{text:?}"));
     }
@@ -93,6 +94,7 @@ fn dates_are_read_in_any_common_spelling() {
         ("13.03.2024 13:00:00,25", "14.03.2024 13:00:01,5"),
         ("13 Mar 2024 13:00:00.25", "March 14, 2024 13:00:01.5"),
         ("12/03/2024 13:00:00.25", "13/03/2024 13:00:01.5"),
+        ("13\u{a0}Mar\u{a0}2024\u{a0}13:00:00.25", "3/14/2024 1:00:01.5\u{202f}PM"),
         ("13-Mar-24 13:00:00.25", "14 Mar 24 13:00:01.5"),
         ("Wed, 13 Mar 2024 13:00:00.25 GMT", "20240314T130001.5Z"),
         ("1710334800.25", "1710421201.5"),
@@ -114,6 +116,12 @@ fn ambiguous_times_are_refused_only_where_the_gaps_would_differ() {
 #[test]
 fn a_comma_in_a_count_sets_off_thousands() {
     assert_eq!(requests(AZURE.replace("1200", "\"4,808\""))[0].1, 4808);
+}
+
+#[test]
+fn a_count_in_another_encoding_is_refused_with_the_remedy() {
+    let windows_1252 = b"TIMESTAMP;ContextTokens;GeneratedTokens\n0;1\xa0200;7";
+    assert!(Trace::parse(windows_1252).unwrap_err().to_string().ends_with("not a number; save the file as UTF-8"));
 }
 
 #[test]

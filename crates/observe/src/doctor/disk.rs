@@ -11,7 +11,7 @@ use headrace_protocol::size;
 use rustix::fs::statfs;
 use rustix::process::{Resource, getrlimit};
 
-use super::Finding;
+use super::finding::Finding;
 
 /// The types of tmpfs and ramfs, as `statfs` gives them.
 const MEMORY_FILE_SYSTEMS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
@@ -21,7 +21,7 @@ pub fn io_uring() -> Finding {
     let remedy = "unset HEADRACE_IO, set the sysctl kernel.io_uring_disabled to 0, and allow io_uring in the container's \
                   seccomp profile";
     match Engine::new(Settings::default()).as_ref().map(Engine::uring_refusal) {
-        Ok(None) => Finding::Fine("available".into()),
+        Ok(None) => Finding::fine("available"),
         Ok(Some(refusal)) => Finding::warning(format!("disk I/O uses threads instead: {refusal}"), remedy),
         Err(cause) => Finding::broken(cause, "unset HEADRACE_IO"),
     }
@@ -59,7 +59,7 @@ fn examine(folder: &Path) -> io::Result<Finding> {
             format!("I/O in {folder:?} goes through the page cache: {refusal}"),
             "unset HEADRACE_IO, and use a folder on a local ext4 or XFS disk",
         ),
-        None => Finding::Fine(format!("works in {folder:?}, which has {free} free")),
+        None => Finding::fine(format!("works in {folder:?}, which has {free} free")),
     })
 }
 

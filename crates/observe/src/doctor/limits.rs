@@ -6,7 +6,7 @@ use headrace_memory::{Arena, host};
 use headrace_protocol::{Result, ensure, error, size};
 use rustix::process::{Resource, getrlimit};
 
-use super::Finding;
+use super::finding::Finding;
 
 /// Enough for about a thousand clients.
 const OPEN_FILES_MIN: u64 = 4096;
@@ -22,7 +22,7 @@ pub fn memory() -> Finding {
             format!("less than a tenth of {limit_text} is available"),
             "free some memory, or give servers a smaller `memory` and a folder to spill to",
         ),
-        Ok(()) => Finding::Fine(format!("{limit_text} allowed; the default budget of {budget} can be mapped")),
+        Ok(()) => Finding::fine(format!("{limit_text} allowed; the default budget of {budget} can be mapped")),
     }
 }
 
@@ -36,7 +36,7 @@ pub fn check_mappable(bytes: u64) -> Result<()> {
 pub fn huge_pages() -> Finding {
     let modes = read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
     if modes.contains("[always]") || modes.contains("[madvise]") {
-        return Finding::Fine("available for the buffers of results".into());
+        return Finding::fine("available for the buffers of results");
     }
     let remedy = "write `madvise` to /sys/kernel/mm/transparent_hugepage/enabled";
     Finding::warning("not available, so the first large reads are slower", remedy)
@@ -49,8 +49,8 @@ pub fn open_files() -> Finding {
             format!("the hard limit is {limit}, and each client of a server takes a few"),
             "raise `nofile` in /etc/security/limits.conf, or start the container with `--ulimit nofile=65536`",
         ),
-        Some(limit) => Finding::Fine(format!("up to {limit}")),
-        None => Finding::Fine("no limit".into()),
+        Some(limit) => Finding::fine(format!("up to {limit}")),
+        None => Finding::fine("no limit"),
     }
 }
 
@@ -60,7 +60,7 @@ pub fn accept_queue() -> Finding {
             format!("only {length} connections can wait, so a large job may be slow to connect"),
             "run `sysctl -w net.core.somaxconn=4096`",
         ),
-        Some(length) => Finding::Fine(format!("{length} connections can wait")),
-        None => Finding::Fine("the kernel does not say how long it is".into()),
+        Some(length) => Finding::fine(format!("{length} connections can wait")),
+        None => Finding::fine("the kernel does not say how long it is"),
     }
 }

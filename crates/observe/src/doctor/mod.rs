@@ -1,6 +1,7 @@
 //! `headrace doctor`. Where it can, a check does the real thing rather than read a setting.
 
 mod disk;
+mod finding;
 mod limits;
 mod serving;
 
@@ -10,6 +11,7 @@ use std::sync::OnceLock;
 use headrace_protocol::{Result, ensure};
 use serde_json::json;
 
+use self::finding::Finding;
 use crate::output::{print, printable, to_ascii};
 
 /// Gives the problem and its remedy, if there is one.
@@ -31,38 +33,6 @@ pub struct Arguments {
     json: bool,
 }
 
-enum Finding {
-    Fine(String),
-    /// Headrace works, but more slowly or within narrower limits.
-    Warning {
-        cause: String,
-        remedy: String,
-    },
-    Broken {
-        cause: String,
-        remedy: String,
-    },
-}
-
-impl Finding {
-    fn warning(cause: impl ToString, remedy: impl ToString) -> Self {
-        Self::Warning { cause: cause.to_string(), remedy: remedy.to_string() }
-    }
-
-    fn broken(cause: impl ToString, remedy: impl ToString) -> Self {
-        Self::Broken { cause: cause.to_string(), remedy: remedy.to_string() }
-    }
-
-    /// The status, what was found, and the remedy.
-    fn parts(&self) -> (&str, &str, Option<&str>) {
-        match self {
-            Self::Fine(detail) => ("ok", detail, None),
-            Self::Warning { cause, remedy } => ("warning", cause, Some(remedy)),
-            Self::Broken { cause, remedy } => ("broken", cause, Some(remedy)),
-        }
-    }
-}
-
 pub fn run(Arguments { folder, json }: &Arguments) -> Result<()> {
     let findings = [
         ("installation", installation()),
@@ -76,8 +46,7 @@ pub fn run(Arguments { folder, json }: &Arguments) -> Result<()> {
         ("io_uring", disk::io_uring()),
         ("direct I/O", disk::direct_io(folder.as_deref())),
     ];
-    let broken = findings.iter().filter(|(_, finding)| matches!(finding, Finding::Broken { .. }));
-    let broken: Vec<_> = broken.map(|&(name, _)| name).collect();
+    let broken = Vec::from_iter(findings.iter().filter(|(_, finding)| finding.is_broken()).map(|&(name, _)| name));
     print(&if *json { as_json(&findings, broken.is_empty()) } else { as_text(&findings) })?;
     ensure!(broken.is_empty(), Unavailable, "these checks failed: {}", broken.join(", "));
     Ok(())
@@ -86,23 +55,21 @@ pub fn run(Arguments { folder, json }: &Arguments) -> Result<()> {
 fn installation() -> Finding {
     match INSTALLATION_CHECK.get().map(|check| check()) {
         Some(Some((cause, remedy))) => Finding::broken(cause, remedy),
-        Some(None) => Finding::Fine("no other package provides `transfer_queue`".into()),
-        None => Finding::Fine("this command has no Python package; `python -m headrace doctor` checks one".into()),
+        Some(None) => Finding::fine("no other package provides `transfer_queue`"),
+        None => Finding::fine("this command has no Python package; `python -m headrace doctor` checks one"),
     }
 }
 
 fn as_json(findings: &[(&str, Finding)], is_healthy: bool) -> String {
-    let checks = findings.iter().map(|(name, finding)| {
-        let (status, detail, remedy) = finding.parts();
+    let checks = findings.iter().map(|(name, Finding { status, detail, remedy })| {
         json!({"name": name, "status": status, "detail": detail, "remedy": remedy})
     });
     to_ascii(&json!({"ok": is_healthy, "checks": Vec::from_iter(checks)}))
 }
 
 fn as_text(findings: &[(&str, Finding)]) -> String {
-    let lines = findings.iter().flat_map(|(name, finding)| {
-        let (status, detail, remedy) = finding.parts();
-        let mending = remedy.map(|remedy| format!("{:24}To mend it, {remedy}", ""));
+    let lines = findings.iter().flat_map(|(name, Finding { status, detail, remedy })| {
+        let mending = remedy.as_ref().map(|remedy| format!("{:24}To mend it, {remedy}", ""));
         [format!("{status:9}{name:15}{detail}")].into_iter().chain(mending)
     });
     lines.map(|line| printable(&line)).collect::<Vec<_>>().join("\n")

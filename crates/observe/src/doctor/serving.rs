@@ -5,15 +5,16 @@ use headrace_net::{Token, random};
 use headrace_protocol::{Error, ErrorKind, Result, ensure};
 use headrace_server::{Config, Server};
 
-use super::{Finding, limits};
+use super::finding::Finding;
+use super::limits;
 
 const TRIAL_MEMORY: u64 = 1 << 20;
 
 pub fn token() -> Finding {
     match Token::find() {
-        Ok(_) => Finding::Fine("found; clients on other hosts need the same one".into()),
+        Ok(_) => Finding::fine("found; clients on other hosts need the same one"),
         Err(absent) if absent.to_string().starts_with("no token") => {
-            Finding::Fine("none yet; the first server writes one".into())
+            Finding::fine("none yet; the first server writes one")
         }
         Err(cause) => Finding::broken(cause, "keep the token file private to its user, or set HEADRACE_TOKEN"),
     }
@@ -22,7 +23,7 @@ pub fn token() -> Finding {
 pub fn shared_memory() -> Finding {
     let remedy = "allow memfd_create and abstract Unix sockets in the sandbox";
     match round_trip(false) {
-        Ok(true) => Finding::Fine("a row went through a trial server and back".into()),
+        Ok(true) => Finding::fine("a row went through a trial server and back"),
         Ok(false) => Finding::warning("clients on this host use TCP, which is slower", "unset HEADRACE_TRANSPORT"),
         Err(cause) => failed_trial(&cause, remedy),
     }
@@ -30,7 +31,7 @@ pub fn shared_memory() -> Finding {
 
 pub fn tcp() -> Finding {
     match round_trip(true) {
-        Ok(_) => Finding::Fine("a row went through a trial server and back".into()),
+        Ok(_) => Finding::fine("a row went through a trial server and back"),
         Err(cause) => failed_trial(&cause, "mend shared memory first, then bring up loopback: `ip link set lo up`"),
     }
 }

@@ -8,7 +8,7 @@ use headrace::{Client, Options};
 use headrace_memory::fork::Uninherited;
 use headrace_protocol::{Result, error};
 
-use super::exposition::Exposition;
+use super::exposition::Page;
 use super::http::Listener;
 use super::{native, transfer_queue};
 use crate::snapshot::Snapshot;
@@ -24,8 +24,8 @@ struct Running {
     client: Client,
 }
 
-/// The last page, and when its making began.
-type Made = (Instant, Result<Arc<str>>);
+/// With the time at which its making began.
+type LastPage = (Instant, Result<Arc<str>>);
 
 impl Exporter {
     /// Returns once it can be scraped. `listen` is `host:port`, where port 0 picks a free one.
@@ -77,7 +77,7 @@ fn bind(listen: &str) -> Result<(Listener, SocketAddr)> {
 }
 
 /// Scrapes that come while a page is being made share the next one, so the controller gets one question at a time.
-fn scrape(client: &Client, last: &Mutex<Option<Made>>) -> Result<Arc<str>> {
+fn scrape(client: &Client, last: &Mutex<Option<LastPage>>) -> Result<Arc<str>> {
     let arrived = Instant::now();
     let mut last = last.lock().unwrap();
     last.take_if(|(begun, _)| *begun < arrived);
@@ -85,7 +85,7 @@ fn scrape(client: &Client, last: &Mutex<Option<Made>>) -> Result<Arc<str>> {
 }
 
 fn render(snapshot: &Snapshot) -> Arc<str> {
-    let mut page = Exposition::default();
+    let mut page = Page::default();
     transfer_queue::write(&mut page, snapshot);
     native::write(&mut page, snapshot);
     page.0.into()

@@ -1,50 +1,66 @@
-//! Prometheus's text format. The client library cannot write it for us: it adds suffixes to names that must be exact.
+//! Prometheus's text format. Its Rust libraries write a bucket's bound as `le="1"`, which is another series than
+//! TransferQueue's `le="1.0"`.
 
 use std::fmt::{Display, Write};
 
 #[derive(Default)]
-pub struct Exposition(pub String);
+pub struct Page(pub String);
 
-/// The samples of one metric, which have to stay together.
-pub struct Family<'a> {
+/// As they stand between a sample's braces.
+#[derive(Default)]
+pub struct Labels(String);
+
+/// Writes metrics that have a series for each subject.
+pub struct Metrics<'a, T> {
     text: &'a mut String,
-    name: &'static str,
+    subjects: Vec<(Labels, T)>,
 }
 
-impl Exposition {
-    pub fn gauge(&mut self, name: &'static str, help: &str) -> Family<'_> {
-        self.family(name, "gauge", help)
-    }
-
-    pub fn counter(&mut self, name: &'static str, help: &str) -> Family<'_> {
-        self.family(name, "counter", help)
-    }
-
-    pub fn histogram(&mut self, name: &'static str, help: &str) -> Family<'_> {
-        self.family(name, "histogram", help)
-    }
-
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) -> Family<'_> {
-        _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
-        Family { text: &mut self.0, name }
+impl Labels {
+    pub fn and(&self, name: &str, value: impl Display) -> Self {
+        let escaped = value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        Self(format!("{}{}{name}=\"{escaped}\"", self.0, if self.0.is_empty() { "" } else { "," }))
     }
 }
 
-impl Family<'_> {
-    pub fn set(&mut self, labels: &[(&str, &str)], value: impl Display) {
-        self.set_part("", labels, value);
-    }
+pub fn label(name: &str, value: impl Display) -> Labels {
+    Labels::default().and(name, value)
+}
 
-    /// For the `_bucket`, `_sum` and `_count` of a histogram.
-    pub fn set_part(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
-        _ = write!(self.text, "{}{suffix}", self.name);
-        for (index, (label, text)) in labels.iter().enumerate() {
-            let escaped = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            _ = write!(self.text, "{}{label}=\"{escaped}\"", if index == 0 { '{' } else { ',' });
-        }
-        _ = writeln!(self.text, "{} {value}", if labels.is_empty() { "" } else { "}" });
+impl Page {
+    pub fn about<T>(&mut self, subjects: impl IntoIterator<Item = (Labels, T)>) -> Metrics<'_, T> {
+        Metrics { text: &mut self.0, subjects: subjects.into_iter().collect() }
     }
 }
 
-/// A metric's name and help, and how to read it from a `T`.
-pub type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
+impl<T: Copy> Metrics<'_, T> {
+    pub fn gauge<V: Display>(&mut self, name: &str, help: &str, read: impl Fn(T) -> V) {
+        self.family(name, "gauge", help, |text, labels, it| sample(text, name, labels, read(it)));
+    }
+
+    pub fn counter<V: Display>(&mut self, name: &str, help: &str, read: impl Fn(T) -> V) {
+        self.family(name, "counter", help, |text, labels, it| sample(text, name, labels, read(it)));
+    }
+
+    /// `read` gives each bound with the count up to it, then the whole count, and the sum.
+    pub fn histogram(&mut self, name: &str, help: &str, read: impl Fn(T) -> (Vec<(f64, u64)>, u64, f64)) {
+        self.family(name, "histogram", help, |text, labels, it| {
+            let (buckets, count, sum) = read(it);
+            let buckets = buckets.into_iter().map(|(bound, count)| (format!("{bound:?}"), count));
+            for (bound, count) in buckets.chain([("+Inf".into(), count)]) {
+                sample(text, &format!("{name}_bucket"), &labels.and("le", bound), count);
+            }
+            sample(text, &format!("{name}_count"), labels, count);
+            sample(text, &format!("{name}_sum"), labels, sum);
+        });
+    }
+
+    fn family(&mut self, name: &str, kind: &str, help: &str, write: impl Fn(&mut String, &Labels, T)) {
+        _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+        self.subjects.iter().for_each(|(labels, it)| write(self.text, labels, *it));
+    }
+}
+
+fn sample(text: &mut String, name: &str, Labels(labels): &Labels, value: impl Display) {
+    _ = if labels.is_empty() { writeln!(text, "{name} {value}") } else { writeln!(text, "{name}{{{labels}}} {value}") };
+}

@@ -1,8 +1,8 @@
 //! Just enough HTTP to be scraped: one request for each connection, bounded in size, time and number.
 //!
-//! The libraries for this own their sockets, which a forked child would then inherit and keep open.
+//! HTTP servers from libraries own their sockets, which a forked child would then inherit and keep open.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 use std::thread;
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use headrace_memory::fork::PrivateFd;
 use headrace_protocol::Result;
+use httparse::{EMPTY_HEADER, Request, Status};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, SocketFlags, accept_with};
@@ -17,6 +18,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 const CONNECTIONS_MAX: usize = 64;
 const REQUEST_BYTES_MAX: usize = 16 << 10;
+const HEADERS_MAX: usize = 256;
 /// For the whole request, and again for the whole response.
 const TRANSFER_TIME_MAX: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
@@ -26,10 +28,8 @@ pub struct Listener(PrivateFd);
 impl Listener {
     /// Returns the address that was bound, too.
     pub fn bind(address: SocketAddr) -> io::Result<(Self, SocketAddr)> {
-        let fd =
-            PrivateFd::open(
-                || Ok(Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?.into()),
-            )?;
+        let domain = Domain::for_address(address);
+        let fd = PrivateFd::open(|| Ok(Socket::new(domain, Type::STREAM.nonblocking(), None)?.into()))?;
         let socket = SockRef::from(&fd);
         socket.set_reuse_address(true)?;
         socket.bind(&address.into())?;
@@ -64,38 +64,34 @@ impl Listener {
     }
 }
 
-fn answer(socket: &Socket, page: impl Fn() -> Result<Arc<str>>) -> io::Result<()> {
-    let Some(head) = read_head(socket)? else {
-        return respond(socket, "431 Request Header Fields Too Large", "the request is too long\n", true);
-    };
-    let words: Vec<_> = head.lines().next().unwrap_or_default().split(' ').collect();
-    let (status, body) = match words[..] {
-        ["GET" | "HEAD", target, _] if matches!(target.split('?').next(), Some("/metrics" | "/")) => match page() {
-            Ok(page) => ("200 OK", page),
-            Err(cause) => ("503 Service Unavailable", format!("{cause}\n").into()),
-        },
-        ["GET" | "HEAD", _, _] => ("404 Not Found", "the metrics are at /metrics\n".into()),
-        _ => ("400 Bad Request", "only GET and HEAD are served\n".into()),
-    };
-    respond(socket, status, &body, words[0] != "HEAD")
-}
-
-/// `None` if it is too long.
-fn read_head(mut socket: &Socket) -> io::Result<Option<String>> {
-    let (started, mut head, mut chunk) = (Instant::now(), Vec::new(), [0; 4096]);
-    while !head.windows(3).any(|end| end.ends_with(b"\n\n") || end == b"\n\r\n") {
-        if head.len() >= REQUEST_BYTES_MAX {
-            return Ok(None);
-        }
+fn answer(mut socket: &Socket, page: impl Fn() -> Result<Arc<str>>) -> io::Result<()> {
+    let (started, mut buffer, mut length) = (Instant::now(), [0; REQUEST_BYTES_MAX], 0);
+    loop {
         socket.set_read_timeout(Some(time_left(started)?))?;
-        match socket.read(&mut chunk) {
-            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(length) => head.write_all(&chunk[..length])?,
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-            Err(cause) => return Err(cause),
+        match socket.read(&mut buffer[length..]) {
+            Ok(0) => return Ok(()),
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+            read => length += read?,
         }
+        let (received, mut headers) = (&buffer[..length], [EMPTY_HEADER; HEADERS_MAX]);
+        let mut request = Request::new(&mut headers);
+        let (status, body) = match (request.parse(received), request.method, request.path) {
+            (Ok(Status::Complete(_)), Some("GET" | "HEAD"), Some(target)) => match target.split('?').next() {
+                Some("/metrics" | "/") => match page() {
+                    Ok(page) => ("200 OK", page),
+                    Err(cause) => ("503 Service Unavailable", format!("{cause}\n").into()),
+                },
+                _ => ("404 Not Found", "the metrics are at /metrics\n".into()),
+            },
+            (Ok(Status::Partial), ..) if length == REQUEST_BYTES_MAX => {
+                ("431 Request Header Fields Too Large", "the request is too long\n".into())
+            }
+            (Ok(Status::Partial), ..) if !received.trim_ascii().is_empty() => continue,
+            (Err(cause), ..) => ("400 Bad Request", format!("{cause}\n").into()),
+            _ => ("400 Bad Request", "only GET and HEAD are served\n".into()),
+        };
+        return respond(socket, status, &body, request.method != Some("HEAD"));
     }
-    Ok(Some(String::from_utf8_lossy(&head).into_owned()))
 }
 
 fn respond(socket: &Socket, status: &str, body: &str, with_body: bool) -> io::Result<()> {

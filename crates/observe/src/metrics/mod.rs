@@ -4,6 +4,7 @@ mod exporter;
 mod exposition;
 mod http;
 mod native;
+mod subjects;
 mod transfer_queue;
 
 pub use exporter::Exporter;

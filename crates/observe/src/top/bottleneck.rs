@@ -143,19 +143,19 @@ fn blame_storage(window: Window<'_>) -> Option<(Culprit<'_>, String)> {
 /// The culprit, and the waiting task that depends on it directly.
 fn trace<'a>(window: Window<'a>, mut stage: Stage<'a>) -> (Culprit<'a>, Stage<'a>) {
     // In a circle of waits, it is new rows that would get it going again.
-    let mut spring = None;
+    let mut producer = None;
     for _ in 0..CHAIN_LENGTH_MAX {
         let (lack, supplier) = lack_of(window, stage);
         let Some(Consumer { partition, task }) = supplier else { return (lack, stage) };
-        if matches!(lack, Culprit::Producer { .. }) && spring.as_ref().is_none_or(|&(first, _)| lack < first) {
-            spring = Some((lack, stage));
+        if matches!(lack, Culprit::Producer { .. }) && producer.as_ref().is_none_or(|&(first, _)| lack < first) {
+            producer = Some((lack, stage));
         }
         match window.stage(partition, task) {
             Some(next) if is_held_up(window, next) && owed_rows(window, stage, next) == 0 => stage = next,
             _ => return (Culprit::Task { partition, task }, stage),
         }
     }
-    spring.unwrap_or((lack_of(window, stage).0, stage))
+    producer.unwrap_or((lack_of(window, stage).0, stage))
 }
 
 /// The rows that a straggler among the supplier's consumers keeps from the waiter, while the others wait for more.

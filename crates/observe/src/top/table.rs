@@ -1,6 +1,7 @@
 //! Lines, tables and figures for people to read.
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use console::{Alignment, measure_text_width, pad_str, truncate_str};
+use textwrap::{Options, WordSplitter};
 
 use crate::output::printable;
 
@@ -38,11 +39,10 @@ pub fn table<const N: usize>(
         return Vec::new();
     }
     let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|(_, row)| row[column].width()).max().unwrap_or(0));
+        std::array::from_fn(|column| rows.iter().map(|(_, row)| measure_text_width(&row[column])).max().unwrap_or(0));
     let lines = rows.iter().map(|(style, row)| {
         let cells = row.iter().zip(widths).enumerate().map(|(column, (cell, width))| {
-            let padding = " ".repeat(width - cell.width());
-            if column < names { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
+            pad_str(cell, width, if column < names { Alignment::Left } else { Alignment::Right }, None)
         });
         Line::new(*style, &cells.collect::<Vec<_>>().join("  "))
     });
@@ -55,27 +55,13 @@ pub fn name(text: &str) -> String {
 }
 
 pub fn shorten(text: &str, width_max: usize) -> String {
-    if text.width() <= width_max {
-        return text.into();
-    }
-    let mut width = 0;
-    let fitting = text.chars().take_while(|character| {
-        width += character.width().unwrap_or(0);
-        width < width_max
-    });
-    fitting.chain(['…']).collect()
+    truncate_str(text, width_max, "…").into()
 }
 
-/// Breaks a line between words.
-pub fn wrap(line: &Line, width_max: usize) -> Vec<Line> {
-    let mut lines: Vec<Line> = Vec::new();
-    for word in line.text.split(' ') {
-        match lines.last_mut() {
-            Some(last) if last.text.width() + 1 + word.width() <= width_max => last.text.extend([" ", word]),
-            _ => lines.push(Line { text: word.into(), style: line.style }),
-        }
-    }
-    lines
+pub fn wrap(line: &Line, width_max: usize) -> impl Iterator<Item = Line> {
+    // A hyphen is no place to break, since names have them.
+    let options = Options::new(width_max).word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(&line.text, options).into_iter().map(|text| Line { text: text.into(), style: line.style })
 }
 
 pub fn figure(value: f64) -> String {
@@ -103,5 +89,7 @@ mod tests {
         let rows = [["训练", "1"], ["a", "22"]].into_iter().map(|row| (Style::Plain, row.map(String::from)));
         let lines: Vec<_> = table(["N", "X"], 1, rows).into_iter().map(|line| line.text).collect();
         assert_eq!(lines, ["", "N      X", "训练   1", "a     22"]);
+        let wrapped = Vec::from_iter(wrap(&Line::new(Style::Plain, "训练 a-b"), 7).map(|line| line.text));
+        assert_eq!(wrapped, ["训练", "a-b"]);
     }
 }

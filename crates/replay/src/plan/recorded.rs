@@ -7,8 +7,8 @@ use headrace_protocol::limits::TAG_BYTES_MAX;
 use headrace_trace::{Operation, Record};
 use indexmap::IndexSet;
 
-use super::rows::{Name, Rows};
-use super::{Action, Batch, Cell, Number, Plan, Step, Turn};
+use super::rows::{RowName, Rows};
+use super::steps::{Action, Batch, Cell, Number, Plan, Step, Turn};
 
 /// Leaves room in a tag for the turns.
 const TAG_PADDING_BYTES_MAX: u64 = TAG_BYTES_MAX as u64 / 2;
@@ -126,13 +126,13 @@ impl Planner {
     }
 
     fn known_rows(&self, partition: Number, record: &Record) -> Box<[Number]> {
-        in_order(Name::all_in(record).filter_map(|name| self.rows.find(partition, name)).collect())
+        in_order(RowName::all_in(record).filter_map(|name| self.rows.find(partition, name)).collect())
     }
 
     /// The record's rows and columns, each once, with the rows that are unknown created by the next step.
     fn batch(&mut self, partition: Number, record: &Record) -> Batch {
         let (step, mut seen) = (self.next_step(), HashSet::new());
-        let named = Name::all_in(record).map(|name| self.rows.find_or_create(partition, name, step));
+        let named = RowName::all_in(record).map(|name| self.rows.find_or_create(partition, name, step));
         let (positions, rows): (Vec<_>, _) = named.enumerate().filter(|&(_, row)| seen.insert(row)).unzip();
         let columns = record.columns.iter().map(|column| {
             let known = self.fields.get_index_of(&column.field);

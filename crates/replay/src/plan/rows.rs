@@ -4,16 +4,16 @@ use std::collections::HashMap;
 
 use headrace_trace::Record;
 
-use super::Number;
+use super::steps::Number;
 
 /// A row's id and its key's digest, at least one of which is known.
 #[derive(Clone, Copy)]
-pub struct Name {
+pub struct RowName {
     id: Option<u64>,
     key: Option<u64>,
 }
 
-impl Name {
+impl RowName {
     pub fn all_in(record: &Record) -> impl Iterator<Item = Self> {
         (0..record.row_count()).map(|at| Self { id: record.ids.get(at).copied(), key: record.keys.get(at).copied() })
     }
@@ -38,7 +38,7 @@ pub struct Rows {
 
 impl Rows {
     /// The id decides: a known key with an unknown id was cleared by the server, and then put again.
-    pub fn find(&self, partition: Number, name: Name) -> Option<Number> {
+    pub fn find(&self, partition: Number, name: RowName) -> Option<Number> {
         let row = match name.id {
             Some(id) => self.by_id.get(&(partition, id)),
             None => self.by_key.get(&(partition, name.key?)),
@@ -46,7 +46,7 @@ impl Rows {
         row.copied().filter(|&row| !self.all[row as usize].is_cleared)
     }
 
-    pub fn find_or_create(&mut self, partition: Number, name: Name, creator: Number) -> Number {
+    pub fn find_or_create(&mut self, partition: Number, name: RowName, creator: Number) -> Number {
         let row = self.find(partition, name).unwrap_or_else(|| {
             self.all.push(Row { partition, creator, users: Vec::new(), is_cleared: false });
             self.by_id.extend(name.id.map(|id| ((partition, id), self.all.len() as Number - 1)));

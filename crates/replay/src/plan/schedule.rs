@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Number, Plan};
+use super::steps::{Number, Plan};
 
 #[derive(Debug)]
 pub struct Schedule {

@@ -90,7 +90,7 @@ impl Player {
         let (played, cleaned) =
             ended.await.map_err(|_| error!(Unavailable, "the replay ended on an internal error"))?;
         if let Err(cause) = cleaned {
-            crate::warn(format_args!("partitions named {}-* may be left: {cause}", self.prefix));
+            crate::text::warn(format_args!("partitions named {}-* may be left: {cause}", self.prefix));
         }
         played.map(|()| std::mem::take(&mut *self.tally.lock().unwrap()))
     }

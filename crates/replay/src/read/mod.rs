@@ -1,19 +1,22 @@
 //! Reads traces. The kind of a file is told by its contents.
 
+mod lines;
 mod mooncake;
 mod numbers;
 mod recording;
+mod serving;
 mod table;
 mod times;
 
-use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use headrace_protocol::{Error, Result, ensure, error};
 use headrace_trace::EXTENSION;
 
+use self::lines::{Body, at_line, looks_like_json};
 pub use self::recording::Recording;
+pub use self::serving::ServingRequest;
 
 /// How many lines that are not empty may stand above a trace, such as a title.
 const TITLE_LINES_MAX: usize = 50;
@@ -21,18 +24,7 @@ const TITLE_LINES_MAX: usize = 50;
 #[derive(Debug, PartialEq)]
 pub enum Trace {
     Recorded(Recording),
-    Served { format: &'static str, requests: Vec<Served> },
-}
-
-/// A request to a language model, from a public trace.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Served {
-    /// From any origin.
-    pub arrival_us: i64,
-    /// A digest of its name.
-    pub session: Option<u64>,
-    pub prompt_tokens: u32,
-    pub response_tokens: u32,
+    Serving { format: &'static str, requests: Vec<ServingRequest> },
 }
 
 impl Trace {
@@ -52,7 +44,7 @@ impl Trace {
             }
             match Self::parse(&bytes).map_err(in_file)? {
                 Self::Recorded(recording) => merged.extend(recording),
-                served if files.len() == 1 => return Ok(served),
+                public if files.len() == 1 => return Ok(public),
                 _ => return Err(in_file(error!(InvalidInput, "only Headrace's recordings can be replayed together"))),
             }
         }
@@ -72,12 +64,12 @@ impl Trace {
             if line.contains("\"headrace_trace\"") {
                 return recording::parse(body).map(Self::Recorded);
             } else if looks_like_json(line) {
-                return mooncake::parse(body).and_then(|requests| Self::served("Mooncake", requests));
+                return mooncake::parse(body).and_then(|requests| Self::serving("Mooncake", requests));
             } else if let Some(header) = table::Header::find(line) {
                 if let Some(&(number, _)) = titles.iter().find(|&&(_, title)| header.reads_a_request(line, title)) {
                     return Err(at_line(number, "a request stands above the header; move the header to the top"));
                 }
-                return header.parse(body).and_then(|requests| Self::served(header.format(), requests));
+                return header.parse(body).and_then(|requests| Self::serving(header.format(), requests));
             }
             (rest, lines_above) = (&rest[line.len()..], lines_above + 1);
             if line.contains(char::is_alphanumeric) {
@@ -91,15 +83,15 @@ impl Trace {
         Err(table::explain_missing_header(&titles))
     }
 
-    fn served(format: &'static str, requests: Vec<Served>) -> Result<Self> {
+    fn serving(format: &'static str, requests: Vec<ServingRequest>) -> Result<Self> {
         ensure!(!requests.is_empty(), InvalidInput, "the trace has no requests");
-        Ok(Self::Served { format, requests })
+        Ok(Self::Serving { format, requests })
     }
 
     pub fn format(&self) -> &'static str {
         match self {
             Self::Recorded(_) => "Headrace",
-            Self::Served { format, .. } => format,
+            Self::Serving { format, .. } => format,
         }
     }
 }
@@ -113,49 +105,4 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
     files.sort();
     ensure!(!files.is_empty(), InvalidInput, "the folder has no .{EXTENSION} files");
     Ok(files)
-}
-
-/// A file's text below its title.
-#[derive(Clone, Copy)]
-struct Body<'a> {
-    text: &'a str,
-    lines_above: usize,
-}
-
-impl<'a> Body<'a> {
-    /// Those that are neither empty nor a comment, with their numbers. Joined files have byte-order marks within.
-    fn json_lines(self) -> impl Iterator<Item = (usize, &'a str)> {
-        let lines = self.text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
-        (self.lines_above + 1..).zip(lines).filter(|(_, line)| !line.is_empty() && !is_comment(line))
-    }
-}
-
-fn is_comment(line: &str) -> bool {
-    ["//", "#", "```"].iter().any(|start| line.trim_start().starts_with(start))
-}
-
-/// A line that has lost its start counts too, so that it is not passed over as a title.
-fn looks_like_json(line: &str) -> bool {
-    let has_entries = line.contains("\":") && line.contains(['{', '}']);
-    !is_comment(line) && (has_entries || line.trim_start().starts_with('{'))
-}
-
-fn at_line(line: usize, cause: impl Display) -> Error {
-    error!(InvalidInput, "line {line}: {cause}")
-}
-
-/// The parser sees one line at a time, so its own line number would mislead. Its message may quote the input.
-fn json_cause(error: &serde_json::Error) -> String {
-    let message = error.to_string();
-    let cause = message.rsplit_once(" at line ").map_or(&message[..], |(cause, _)| cause);
-    format!("{} at column {}", crate::text::printable(cause), error.column())
-}
-
-/// A name without its letter case, spaces and punctuation.
-fn bare_name(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
-}
-
-fn session_digest(name: &str) -> Option<u64> {
-    (!name.is_empty()).then(|| xxhash_rust::xxh3::xxh3_64(name.as_bytes()))
 }

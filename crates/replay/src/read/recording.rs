@@ -8,7 +8,7 @@ use headrace_protocol::{Result, ensure, error};
 use headrace_trace::{MARKER, Operation, Record, VERSION};
 use serde_json::Value;
 
-use super::{Body, at_line, json_cause};
+use super::lines::{Body, at_line, json_cause};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Recording {

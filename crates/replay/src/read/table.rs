@@ -3,8 +3,10 @@
 use csv::{ReaderBuilder, StringRecord};
 use headrace_protocol::{Error, Result};
 
+use super::lines::{Body, at_line};
 use super::numbers::token_count;
-use super::{Body, Served, at_line, bare_name, session_digest, times};
+use super::serving::{ServingRequest, bare_name, session_digest};
+use super::times;
 use crate::text::quoted;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -64,37 +66,30 @@ impl Header {
     }
 
     /// The body starts with the header.
-    pub(super) fn parse(&self, body: Body<'_>) -> Result<Vec<Served>> {
-        let fail = |offset: usize, cause: String| {
-            // A row's offset is where the last one ended, above any empty lines.
-            let bytes = body.text.as_bytes();
-            let breaks = bytes[..offset].iter().chain(bytes[offset..].iter().take_while(|&&byte| byte == b'\n'));
-            at_line(body.lines_above + 1 + breaks.filter(|&&byte| byte == b'\n').count(), cause)
-        };
-        self.check_names().map_err(|cause| fail(0, cause))?;
-        let (mut requests, mut stamps, mut offsets) = (Vec::new(), Vec::<Box<str>>::new(), Vec::new());
+    pub(super) fn parse(&self, body: Body<'_>) -> Result<Vec<ServingRequest>> {
+        self.check_names().map_err(|cause| at_line(body.lines_above + 1, cause))?;
+        let (mut requests, mut stamps, mut lines) = (Vec::new(), Vec::<Box<str>>::new(), Vec::new());
         let (mut rows, mut row) = (reader(body.text, self.separator), StringRecord::new());
         let session = position(&self.names, SESSION);
-        loop {
-            let offset = rows.position().byte() as usize;
-            if !rows.read_record(&mut row).map_err(|cause| fail(offset, cause.to_string()))? {
-                break;
-            }
-            let source = &body.text.as_bytes()[offset..rows.position().byte() as usize];
-            if row.as_slice().contains('\n') && self.has_stray_quotes(&String::from_utf8_lossy(source)) {
-                return Err(fail(offset, "a quote is not closed".into()));
+        while rows.read_record(&mut row).expect("any text in memory is rows of some length") {
+            // A row's position is where the last one ended, above any empty lines.
+            let start = row.position().expect("it has been read");
+            let source = &body.text[start.byte() as usize..rows.position().byte() as usize];
+            let line = body.lines_above + start.line() as usize + source.len() - source.trim_start_matches('\n').len();
+            if row.as_slice().contains('\n') && self.has_stray_quotes(source) {
+                return Err(at_line(line, "a quote is not closed"));
             }
             if self.holds_a_request(&row) {
-                requests.push(self.request(&row, session).map_err(|cause| fail(offset, cause))?);
+                requests.push(self.request(&row, session).map_err(|cause| at_line(line, cause))?);
                 stamps.push(cell(&row, self.columns[0]).into());
-                offsets.push(offset);
+                lines.push(line);
             }
         }
-        let times = times::parse(&stamps, self.separator == b';').map_err(|(row, cause)| fail(offsets[row], cause))?;
+        let times = times::parse(&stamps, self.separator == b';').map_err(|(row, cause)| at_line(lines[row], cause))?;
         // Azure's times are dates, and a spreadsheet saves a date whose format was lost as a count of days.
         if self.layout == LAYOUTS[0] && times::may_be_days(&stamps, &times) {
             let cause = "may be seconds or a spreadsheet's days; save the times as dates like 2023-11-16 18:17:03.97";
-            return Err(fail(offsets[0], format!("the timestamp {} {cause}", quoted(&stamps[0]))));
+            return Err(at_line(lines[0], format!("the timestamp {} {cause}", quoted(&stamps[0]))));
         }
         requests.iter_mut().zip(times).for_each(|(request, time)| request.arrival_us = time);
         Ok(requests)
@@ -106,13 +101,15 @@ impl Header {
         self.parse(Body { text: &text, lines_above: 0 }).is_ok_and(|requests| !requests.is_empty())
     }
 
-    /// For a row of several lines. Two stray quotes would make one cell of the requests between them.
+    /// For a row of several lines. Two stray quotes would make one cell of the requests between them. A first line
+    /// that is too short for a request has only the start of a text, and the row's own counts follow that.
     fn has_stray_quotes(&self, source: &str) -> bool {
-        let is_request = |line: &str| {
-            let row = StringRecord::from_iter(line.split(char::from(self.separator)));
-            self.request(&row, None).is_ok()
-        };
-        source.matches('"').count() % 2 == 1 || source.trim_start().lines().skip(1).any(is_request)
+        let mut rows = source
+            .trim_start_matches('\n')
+            .lines()
+            .map(|line| StringRecord::from_iter(line.split(char::from(self.separator))));
+        let starts_whole = rows.next().is_some_and(|row| self.columns.iter().all(|&column| column < row.len()));
+        source.matches('"').count() % 2 == 1 || (starts_whole && rows.any(|row| self.request(&row, None).is_ok()))
     }
 
     fn check_names(&self) -> Result<(), String> {
@@ -130,14 +127,14 @@ impl Header {
         !(is_header || is_comment || row.as_slice().trim().is_empty())
     }
 
-    fn request(&self, row: &StringRecord, session: Option<usize>) -> Result<Served, String> {
+    fn request(&self, row: &StringRecord, session: Option<usize>) -> Result<ServingRequest, String> {
         let width = self.names.iter().rposition(|name| !name.is_empty()).unwrap_or(0) + 1;
         let is_too_long = (self.names.len()..row.len()).any(|column| !cell(row, column).is_empty());
         if is_too_long || self.columns.iter().any(|&column| column >= row.len()) {
             return Err(format!("the row has {} cells where the header has {width}", row.len()));
         }
         let tokens = |part: usize| token_count(self.layout.1[part], cell(row, self.columns[part]));
-        Ok(Served {
+        Ok(ServingRequest {
             arrival_us: 0,
             session: session.and_then(|column| session_digest(cell(row, column))),
             prompt_tokens: tokens(1)?,

@@ -1,25 +1,14 @@
-//! A column of times. One cell can be ambiguous, so each way to read it is tried on the whole column.
+//! A column of times. One cell can be ambiguous, so each way to read it is tried on the whole column. The
+//! libraries that find a date's form by themselves guess cell by cell, and do not say when they have guessed.
 
 use chrono::{Datelike, FixedOffset, NaiveDate, NaiveTime};
 
 use super::numbers::{DecimalMark, number, whole_microseconds};
 use crate::text::quoted;
 
-const PLAIN_DATES: [&str; 13] = [
-    "%Y-%m-%d",
-    "%Y/%m/%d",
-    "%Y.%m.%d",
-    "%d.%m.%Y",
-    "%d.%m.%y",
-    "%d %B %Y",
-    "%d-%B-%Y",
-    "%B %d, %Y",
-    "%B %d %Y",
-    "%d %B %y",
-    "%d-%B-%y",
-    "%a, %d %B %Y",
-    "%Y%m%d",
-];
+const IN_DIGITS: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%Y%m%d"];
+const WITH_MONTH_NAMES: [&str; 7] =
+    ["%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y", "%d %B %y", "%d-%B-%y", "%a, %d %B %Y"];
 const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"];
 const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"];
 const CLOCKS: [&str; 5] = ["%I:%M:%S%.f %p", "%H:%M:%S%.f", "%I:%M %p", "%H:%M", "%H%M%S%.f"];
@@ -38,7 +27,9 @@ impl Reading {
     fn microseconds(self, text: &str) -> Option<i64> {
         match self {
             Self::Seconds(mark) => whole_microseconds(number(text, mark)? * 1e6),
-            Self::Dates(patterns) => PLAIN_DATES.iter().chain(patterns).find_map(|pattern| date(text, pattern)),
+            Self::Dates(patterns) => {
+                IN_DIGITS.iter().chain(&WITH_MONTH_NAMES).chain(patterns).find_map(|it| date(text, it))
+            }
         }
     }
 
@@ -51,7 +42,8 @@ impl Reading {
 /// A time with no zone is taken as UTC, so that the result does not depend on the host.
 fn date(text: &str, pattern: &str) -> Option<i64> {
     let (day, rest) = NaiveDate::parse_and_remainder(text, pattern).ok().filter(|it| YEARS.contains(&it.0.year()))?;
-    let rest = rest.strip_prefix(['T', 't', ' ', ',', '_'])?.trim_start().replace(',', ".");
+    let rest =
+        rest.strip_prefix(|gap: char| gap.is_whitespace() || "Tt,_".contains(gap))?.trim_start().replace(',', ".");
     let (time, zone) = CLOCKS.iter().find_map(|clock| NaiveTime::parse_and_remainder(&rest, clock).ok())?;
     let seconds_east = match zone.trim() {
         "" | "Z" | "z" | "UTC" | "GMT" => 0,

@@ -11,13 +11,13 @@ use headrace_protocol::{Result, ensure, error};
 const STEP: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Watch {
+pub struct StallLimit {
     /// Fail once the disk has made no progress for this long
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u64).range(1..))]
     timeout: u64,
 }
 
-impl Watch {
+impl StallLimit {
     /// Work that is stuck is left behind, with its buffers, since the kernel may still use them.
     pub fn run(self, work: impl FnOnce(&Progress) -> Result<String> + Send + 'static) -> Result<String> {
         let (Self { timeout }, progress, (sender, outcome)) = (self, Progress::default(), mpsc::channel());

@@ -32,13 +32,13 @@ impl Timing {
 }
 
 /// Workers that transfer at the same time, each on a thread and an engine of its own.
-pub struct Rig {
-    workers: Vec<Worker>,
+pub struct Workers {
+    all: Vec<Worker>,
     engines: Vec<Engine>,
     bytes_each: u64,
 }
 
-impl Rig {
+impl Workers {
     /// One worker for each folder.
     pub fn new(
         folders: &[PathBuf],
@@ -58,16 +58,16 @@ impl Rig {
             size::display(bytes_each),
             size::display(limit)
         );
-        let mut rig = Self { workers: Vec::new(), engines: start_engines(count, settings)?, bytes_each };
+        let mut workers = Self { all: Vec::new(), engines: start_engines(count, settings)?, bytes_each };
         for (index, folder) in folders.iter().enumerate() {
             let worker = Worker::new(index, folder, bytes_each as usize, is_unpinned, progress);
-            rig.workers.push(worker.map_err(|cause| failure(folder, &cause))?);
+            workers.all.push(worker.map_err(|cause| failure(folder, &cause))?);
         }
-        Ok(rig)
+        Ok(workers)
     }
 
     pub fn configure(&mut self, settings: Settings) -> Result<()> {
-        self.engines = start_engines(self.workers.len(), settings)?;
+        self.engines = start_engines(self.all.len(), settings)?;
         Ok(())
     }
 
@@ -76,7 +76,7 @@ impl Rig {
     }
 
     pub fn direct_refusal(&self) -> Option<&str> {
-        self.workers.iter().find_map(|worker| worker.file.direct_refusal())
+        self.all.iter().find_map(|worker| worker.file.direct_refusal())
     }
 
     /// Figures from a fallback say little about the drive.
@@ -91,7 +91,7 @@ impl Rig {
 
     /// Untimed work between rounds.
     pub fn for_each(&mut self, mut action: impl FnMut(&mut Worker) -> io::Result<()>) -> Result<()> {
-        self.workers.iter_mut().try_for_each(|worker| action(worker).map_err(|cause| failure(&worker.folder, &cause)))
+        self.all.iter_mut().try_for_each(|worker| action(worker).map_err(|cause| failure(&worker.folder, &cause)))
     }
 
     /// Every worker makes one transfer, and all start together.
@@ -100,7 +100,7 @@ impl Rig {
         let barrier = &RwLock::new(());
         let times = thread::scope(|scope| {
             let closed = barrier.write();
-            let threads = self.workers.iter_mut().zip(&mut self.engines).map(|(worker, engine)| {
+            let threads = self.all.iter_mut().zip(&mut self.engines).map(|(worker, engine)| {
                 thread::Builder::new().spawn_scoped(scope, move || {
                     drop(barrier.read());
                     worker.transfer(engine, access).map_err(|cause| failure(&worker.folder, &cause))
