@@ -10,7 +10,7 @@ from collections.abc import Callable
 from statistics import fmean, median
 
 import numpy
-from streaming import server
+from servers import serve
 
 import headrace
 from headrace import _native
@@ -39,7 +39,7 @@ def scrape(exporter: _native.Exporter) -> bytes:
 
 
 def measure_scrape(partitions: int, rows: int) -> None:
-    with server() as (address, _), headrace.connect(address) as client:
+    with serve() as (address, _), headrace.connect(address) as client:
         for index in range(partitions):
             partition = client.partition(f"step-{index}")
             partition.put({"ids": numpy.zeros(rows, numpy.int8)})
@@ -51,7 +51,7 @@ def measure_scrape(partitions: int, rows: int) -> None:
 
 
 def measure_interference() -> None:
-    with server() as (address, _), headrace.connect(address) as client:
+    with serve() as (address, _), headrace.connect(address) as client:
         exporter, train = _native.Exporter(address, None, "127.0.0.1:0"), client.partition("train")
         train.set_lifetime(tasks=["update"])
         ids, stop = numpy.zeros((1, 1024), numpy.int64), threading.Event()

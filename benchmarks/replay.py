@@ -7,13 +7,14 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 from statistics import median
+
+from servers import COMMAND
 
 import headrace
 
@@ -46,7 +47,7 @@ def measure_replay(make: Callable[[int], Iterator[str]], requests: int, folder: 
     """The window is far too short, so this is the time to read, plan and play at full speed."""
     with (trace := folder / make.__name__).open("w") as file:
         file.writelines(f"{line}\n" for line in make(requests))
-    command = [sys.executable, "-m", "headrace", "replay", str(trace), "--duration", "1ms", "--json"]
+    command = [*COMMAND, "replay", str(trace), "--duration", "1ms", "--json"]
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as replaying:
         report = json.loads(replaying.stdout.read())

@@ -41,8 +41,16 @@ def use_transport(transport: str) -> None:
 
 def heap_bytes(process: int) -> int:
     """Private resident memory, which leaves out the arena."""
+    return _status_bytes(process, "RssAnon")
+
+
+def peak_bytes(process: int) -> int:
+    return _status_bytes(process, "VmHWM")
+
+
+def _status_bytes(process: int, name: str) -> int:
     lines = Path(f"/proc/{process}/status").read_text().splitlines()
-    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("RssAnon:"))
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith(f"{name}:"))
 
 
 def descriptor_count(process: int) -> int:

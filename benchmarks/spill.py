@@ -4,7 +4,6 @@ Run it on an otherwise idle machine: `python benchmarks/spill.py /nvme`. It exit
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy
+from servers import peak_bytes, serve
 
 import headrace
 import headrace.swap
@@ -60,10 +60,6 @@ def time_tier(folder: Path, train: headrace.Partition, batch: numpy.ndarray, ste
     return writing, reading
 
 
-def peak_mib(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="on the drive to measure")
@@ -76,19 +72,15 @@ def main() -> None:
     batch = batch.reshape(-1, arguments.row_kib * 1024 // 8)
     steps = range(BUDGETS_PUT * arguments.budget_mib // arguments.batch_mib)
 
-    with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
-        options = ["--listen", "127.0.0.1:0", "--memory", f"{arguments.budget_mib}M", "--spill-dir", name]
-        with subprocess.Popen([sys.executable, "-m", "headrace", "serve", *options], stdout=subprocess.PIPE) as server:
-            try:
-                assert server.stdout is not None
-                train = headrace.connect(server.stdout.readline().decode().split()[-1]).partition("train")
-                rounds = [
-                    (time_engine(Path(name), batch, steps), time_tier(Path(name), train, batch, steps))
-                    for _ in range(arguments.rounds)
-                ]
-                overhead = peak_mib(server.pid) - arguments.budget_mib
-            finally:
-                server.terminate()
+    with (
+        tempfile.TemporaryDirectory(dir=arguments.folder) as name,
+        serve("--memory", f"{arguments.budget_mib}M", "--spill-dir", name) as server,
+    ):
+        folder, train = Path(name), headrace.connect(server.address).partition("train")
+        rounds = [
+            (time_engine(folder, batch, steps), time_tier(folder, train, batch, steps)) for _ in range(arguments.rounds)
+        ]
+        overhead = peak_bytes(server.process.pid) / MIB - arguments.budget_mib
 
     gib, is_met = len(steps) * batch.nbytes / 2**30, overhead <= OVERHEAD_MIB_MAX
     for index, operation in enumerate(["write", "read"]):

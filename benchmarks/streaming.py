@@ -4,16 +4,12 @@ The server is a process of its own. Run it on an otherwise idle machine: `python
 """
 
 import multiprocessing
-import subprocess
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy
+from servers import heap_bytes, serve
 
 import headrace
 
@@ -26,18 +22,6 @@ TAKES: dict[str, dict[str, Any]] = {
     "groups and a filter": {"group_size": GROUP_SIZE, "where": {"version": {">=": 1}}},
     "those, ordered by a tag": {"group_size": GROUP_SIZE, "where": {"version": {">=": 1}}, "order_by": "length"},
 }
-
-
-@contextmanager
-def server() -> Iterator[tuple[str, int]]:
-    """Yields its address and its process id."""
-    command = [sys.executable, "-m", "headrace", "serve", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout is not None
-            yield process.stdout.readline().split()[-1], process.pid
-        finally:
-            process.terminate()
 
 
 def produce(address: str) -> None:
@@ -88,12 +72,6 @@ def time_take(partition: headrace.Partition, task: str, options: dict[str, Any],
     return seconds
 
 
-def heap_bytes(process: int) -> int:
-    """Private resident memory, which leaves out the arena."""
-    lines = Path(f"/proc/{process}/status").read_text().splitlines()
-    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("RssAnon:"))
-
-
 def measure_scaling(address: str, process: int) -> None:
     with headrace.connect(address) as client:
         partitions = {size: client.partition(f"of {size}") for size in (SMALL, LARGE)}
@@ -118,9 +96,9 @@ def measure_scaling(address: str, process: int) -> None:
 
 
 def main() -> None:
-    with server() as (address, process):
+    with serve() as (address, process):
         measure_waking(address)
-        measure_scaling(address, process)
+        measure_scaling(address, process.pid)
 
 
 if __name__ == "__main__":

@@ -27,3 +27,8 @@ pub fn printable(text: &str) -> String {
     let escape = |it: char| if matches!(it, '"' | '\'' | '\\') { it.into() } else { it.escape_debug().to_string() };
     text.chars().map(escape).collect()
 }
+
+/// [`printable`], and cut to this many columns of a terminal.
+pub fn shorten(text: &str, width_max: usize) -> String {
+    console::truncate_str(&printable(text), width_max, "…").into()
+}

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use headrace_observe::output::shorten;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
@@ -12,7 +13,7 @@ use crate::sweep::Sweep;
 const SIZE: (u32, u32) = (800, 760);
 const TITLE_HEIGHT: u32 = 64;
 const RATE_HEIGHT: u32 = 420;
-const TITLE_CHARACTERS_MAX: usize = 64;
+const TITLE_WIDTH_MAX: usize = 64;
 const FONT: &str = "sans-serif";
 const KEPT_UP: RGBColor = RGBColor(0, 114, 178);
 const FELL_BEHIND: RGBColor = RGBColor(213, 94, 0);
@@ -21,16 +22,13 @@ const GRID: RGBColor = RGBColor(228, 228, 228);
 
 type Drawn<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// `title` must be [printable](crate::text::printable).
 pub fn draw(sweep: &Sweep, title: &str) -> Drawn<String> {
     let mut svg = String::new();
     {
         let page = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
         page.fill(&WHITE)?;
         let centred = |size| TextStyle::from((FONT, size)).pos(Pos::new(HPos::Center, VPos::Center));
-        let mut shown: String = title.chars().take(TITLE_CHARACTERS_MAX).collect();
-        shown.push_str(if shown.len() < title.len() { "..." } else { "" });
-        page.draw_text(&shown, &centred(22), (SIZE.0 as i32 / 2, 24))?;
+        page.draw_text(&shorten(title, TITLE_WIDTH_MAX), &centred(22), (SIZE.0 as i32 / 2, 24))?;
         page.draw_text(&format!("The target {}", sweep.conclusion()), &centred(17), (SIZE.0 as i32 / 2, 52))?;
 
         let (rates, latencies) = page.split_vertically(TITLE_HEIGHT).1.split_vertically(RATE_HEIGHT);

@@ -14,7 +14,7 @@ use crate::play::Load;
 use crate::plot;
 use crate::read::Trace;
 use crate::report::Setup;
-use crate::run::{Run, Runner, Target};
+use crate::run::{Run, Runner};
 use crate::sweep::Sweep;
 use crate::text::warn;
 
@@ -23,28 +23,21 @@ const SWEEP_FIRST_WINDOW: Duration = Duration::from_secs(10);
 const OWN_WINDOW_MIN: Duration = Duration::from_secs(1);
 
 pub async fn replay(arguments: Arguments) -> Result<()> {
-    let picture = &arguments.sweep_output;
     if arguments.sweep {
-        check_picture(picture)?;
+        check_picture(&arguments.sweep_output)?;
     }
-    let (plan, setup) = prepare(&arguments)?;
-    let target = match arguments.address.clone() {
-        Some(address) => Target::Running { address },
-        None => Target::Embedded { memory: arguments.memory },
-    };
-    let mut runner = Runner::new(Arc::new(plan), target)?;
+    let setup = prepare(arguments)?;
+    let (arguments, load) = (&setup.arguments, first_load(&setup)?);
+    let mut runner = Runner::new(Arc::clone(&setup.plan), arguments.address.clone(), arguments.memory)?;
     if !arguments.sweep {
-        let run = runner.run(setup.load).await?;
+        let run = runner.run(load).await?;
         print(&if arguments.json { to_ascii(&setup.run_as_json(&run)) } else { setup.run_as_text(&run) })?;
         return verdict(&run);
     }
-    let sweep = Sweep::run(&mut runner, setup.load, arguments.sweep_steps.into()).await?;
+    let (sweep, picture) =
+        (Sweep::run(&mut runner, load, arguments.sweep_steps.into()).await?, &arguments.sweep_output);
     let drawn = plot::draw(&sweep, &setup.title()).and_then(|svg| Ok(fs::write(picture, svg)?));
-    print(&if arguments.json {
-        to_ascii(&setup.sweep_as_json(&sweep, picture))
-    } else {
-        setup.sweep_as_text(&sweep, picture)
-    })?;
+    print(&if arguments.json { to_ascii(&setup.sweep_as_json(&sweep)) } else { setup.sweep_as_text(&sweep) })?;
     drawn.map_err(|cause| error!(Unavailable, "cannot write {picture:?}: {cause}"))?;
     sweep.0.iter().try_for_each(verdict)
 }
@@ -58,11 +51,11 @@ fn check_picture(picture: &Path) -> Result<()> {
     Ok(())
 }
 
-fn prepare(arguments: &Arguments) -> Result<(Plan, Setup)> {
+fn prepare(arguments: Arguments) -> Result<Setup> {
     let trace = Trace::read(&arguments.files)?;
-    let (format, (torn_records, missing_records)) = match &trace {
-        Trace::Recorded(recording) => (trace.format(), (recording.torn, recording.missing())),
-        Trace::Serving { format, .. } => (*format, (0, 0)),
+    let (format, torn_records, missing_records) = match &trace {
+        Trace::Recorded(recording) => ("Headrace", recording.torn, recording.missing()),
+        Trace::Serving { format, .. } => (*format, 0, 0),
     };
     let plan = Plan::new(trace, Assignment { workers: arguments.workers, seed: arguments.seed })?;
     for (count, what) in [
@@ -77,27 +70,14 @@ fn prepare(arguments: &Arguments) -> Result<(Plan, Setup)> {
     if plan.requests() > 1 && plan.length().is_zero() {
         warn("all requests have the same time, so they are issued at once, whatever the duration and offered rate say");
     }
-    let default_window = if arguments.sweep { SWEEP_FIRST_WINDOW } else { plan.length().max(OWN_WINDOW_MIN) };
-    let window = arguments.duration.unwrap_or(default_window);
+    Ok(Setup { arguments, format, torn_records, missing_records, plan: Arc::new(plan) })
+}
+
+fn first_load(Setup { arguments, plan, .. }: &Setup) -> Result<Load> {
+    let &Arguments { duration, sweep, per_worker_clock, copies, scale_sizes, .. } = arguments;
+    let window = duration.unwrap_or(if sweep { SWEEP_FIRST_WINDOW } else { plan.length().max(OWN_WINDOW_MIN) });
     ensure!(window <= WINDOW_MAX, InvalidInput, "the trace spans more than 10 years; give a --duration");
-    let setup = Setup {
-        files: arguments.files.clone(),
-        format,
-        requests: plan.requests(),
-        workers: plan.workers.into(),
-        length: plan.length(),
-        torn_records,
-        missing_records,
-        filled_in_puts: plan.filled_in,
-        address: arguments.address.clone(),
-        load: Load {
-            window,
-            is_per_worker: arguments.per_worker_clock,
-            copies: arguments.copies,
-            size_scale: arguments.scale_sizes,
-        },
-    };
-    Ok((plan, setup))
+    Ok(Load { window, is_per_worker: per_worker_clock, copies, size_scale: scale_sizes })
 }
 
 /// Falling behind is a finding, and not a failure.

@@ -1,12 +1,13 @@
 //! The reports, as text and as JSON.
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
 use headrace_protocol::size;
 use serde_json::{Map, Value, json};
 
-use crate::play::{Latencies, Load};
+use crate::arguments::Arguments;
+use crate::plan::Plan;
+use crate::play::Latencies;
 use crate::run::{Run, per_second};
 use crate::sweep::Sweep;
 use crate::text::printable;
@@ -16,31 +17,28 @@ const QUANTILES: [(&str, f64); 4] = [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.99
 
 /// What was replayed, and against what.
 pub struct Setup {
-    pub files: Vec<PathBuf>,
+    pub arguments: Arguments,
     pub format: &'static str,
-    pub requests: u64,
-    pub workers: u64,
-    pub length: Duration,
     pub torn_records: u64,
     pub missing_records: u64,
-    pub filled_in_puts: u64,
-    pub address: Option<String>,
-    pub load: Load,
+    pub plan: Arc<Plan>,
 }
 
 impl Setup {
     pub fn title(&self) -> String {
-        let name = self.files[0].file_name().unwrap_or(self.files[0].as_os_str());
-        let others = if self.files.len() > 1 { format!(" and {} more", self.files.len() - 1) } else { String::new() };
+        let files = &self.arguments.files;
+        let name = files[0].file_name().unwrap_or(files[0].as_os_str());
+        let others = if files.len() > 1 { format!(" and {} more", files.len() - 1) } else { String::new() };
         printable(&name.to_string_lossy()) + &others
     }
 
     fn lines(&self) -> Vec<String> {
-        let Self { format, requests, workers, length, load: Load { copies, size_scale, .. }, .. } = self;
-        let target = self.address.as_deref().map_or("an embedded server".into(), printable);
+        let Self { format, plan, arguments: Arguments { address, copies, scale_sizes, .. }, .. } = self;
+        let (requests, workers, length) = (plan.requests(), plan.workers, plan.length());
+        let target = address.as_deref().map_or("an embedded server".into(), printable);
         vec![
             format!("trace     {}: {format}, {requests} requests of {workers} workers in {length:.1?}", self.title()),
-            format!("target    {target}, with {copies} x the workers and {size_scale} x the sizes"),
+            format!("target    {target}, with {copies} x the workers and {scale_sizes} x the sizes"),
         ]
     }
 
@@ -48,20 +46,20 @@ impl Setup {
     fn json(&self, more: Value) -> Value {
         let mut report = json!({
             "schema_version": SCHEMA_VERSION,
-            "requests": self.requests,
+            "requests": self.plan.requests(),
             "trace": {
-                "files": Vec::from_iter(self.files.iter().map(|file| file.to_string_lossy())),
+                "files": Vec::from_iter(self.arguments.files.iter().map(|file| file.to_string_lossy())),
                 "format": self.format,
-                "workers": self.workers,
-                "seconds": self.length.as_secs_f64(),
+                "workers": self.plan.workers,
+                "seconds": self.plan.length().as_secs_f64(),
                 "torn_records": self.torn_records,
                 "missing_records": self.missing_records,
-                "filled_in_puts": self.filled_in_puts,
+                "filled_in_puts": self.plan.filled_in,
             },
-            "address": self.address,
-            "copies": self.load.copies,
-            "scale_sizes": self.load.size_scale,
-            "per_worker_clock": self.load.is_per_worker,
+            "address": self.arguments.address,
+            "copies": self.arguments.copies,
+            "scale_sizes": self.arguments.scale_sizes,
+            "per_worker_clock": self.arguments.per_worker_clock,
         });
         more.as_object().into_iter().flatten().for_each(|(name, value)| report[name] = value.clone());
         report
@@ -71,12 +69,12 @@ impl Setup {
         self.json(run_json(run))
     }
 
-    pub fn sweep_as_json(&self, sweep: &Sweep, picture: &Path) -> Value {
+    pub fn sweep_as_json(&self, sweep: &Sweep) -> Value {
         self.json(json!({
             "errors": sweep.0.iter().map(|run| run.tally.errors).sum::<u64>(),
             "best_per_second": sweep.best().map(Run::achieved_rate),
             "saturated": sweep.is_saturated(),
-            "picture": picture.to_string_lossy(),
+            "picture": self.arguments.sweep_output.to_string_lossy(),
             "runs": Vec::from_iter(sweep.0.iter().map(run_json)),
         }))
     }
@@ -104,7 +102,7 @@ impl Setup {
         lines.join("\n")
     }
 
-    pub fn sweep_as_text(&self, sweep: &Sweep, picture: &Path) -> String {
+    pub fn sweep_as_text(&self, sweep: &Sweep) -> String {
         let row = |cells: [&str; 7]| cells.map(|cell| format!("{cell:>12}")).concat();
         let mut lines = self.lines();
         lines.extend([
@@ -124,7 +122,7 @@ impl Setup {
         }));
         lines.extend([String::new(), format!("The target {}.", sweep.conclusion())]);
         lines.extend(sweep.0.iter().filter(|run| run.has_failed()).flat_map(notes));
-        lines.push(format!("The picture is {picture:?}."));
+        lines.push(format!("The picture is {:?}.", self.arguments.sweep_output));
         lines.join("\n")
     }
 }

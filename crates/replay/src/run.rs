@@ -22,19 +22,11 @@ const ISSUE_LAG_FLOOR: Duration = Duration::from_millis(10);
 /// With its thread busier than this, the replay may be slower than its target.
 const BUSY_SHARE_MAX: f64 = 0.85;
 
-pub enum Target {
-    Running {
-        address: String,
-    },
-    /// A fresh server for each run.
-    Embedded {
-        memory: Option<u64>,
-    },
-}
-
 pub struct Runner {
     plan: Arc<Plan>,
-    target: Target,
+    /// Without it, each run gets a fresh embedded server with this `memory`.
+    address: Option<String>,
+    memory: Option<u64>,
     signals: [Signal; 3],
 }
 
@@ -47,17 +39,17 @@ pub struct Run {
 
 impl Runner {
     /// From now on, a signal stops the run, which then cleans up.
-    pub fn new(plan: Arc<Plan>, target: Target) -> Result<Self> {
+    pub fn new(plan: Arc<Plan>, address: Option<String>, memory: Option<u64>) -> Result<Self> {
         let signals =
             [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
-        Ok(Self { plan, target, signals })
+        Ok(Self { plan, address, memory, signals })
     }
 
     pub async fn run(&mut self, load: Load) -> Result<Run> {
-        let (address, _server) = match &self.target {
-            Target::Running { address } => (address.clone(), None),
-            &Target::Embedded { memory } => {
-                let server = Server::start(Config { memory, ..Config::default() })?;
+        let (address, _server) = match &self.address {
+            Some(address) => (address.clone(), None),
+            None => {
+                let server = Server::start(Config { memory: self.memory, ..Config::default() })?;
                 (server.address().to_string(), Some(server))
             }
         };

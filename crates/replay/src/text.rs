@@ -3,12 +3,13 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-const SHOWN_CHARACTERS_MAX: usize = 120;
+use headrace_observe::output::shorten;
+
+const WIDTH_MAX: usize = 120;
 
 /// Cuts it short, and escapes what could steer a terminal or is not allowed in XML.
 pub fn printable(text: &str) -> String {
-    let end = text.char_indices().nth(SHOWN_CHARACTERS_MAX).map(|(end, _)| end);
-    headrace_observe::output::printable(&text[..end.unwrap_or(text.len())]) + end.map_or("", |_| "...")
+    shorten(text, WIDTH_MAX)
 }
 
 pub fn quoted(text: &str) -> String {

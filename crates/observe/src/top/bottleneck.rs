@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use headrace_protocol::messages::Consumer;
 use headrace_protocol::size;
+use serde::Serialize;
 
 use super::table::{duration, figure};
 use super::window::{Stage, Window, stages_of};
@@ -19,7 +20,9 @@ const CHAIN_LENGTH_MAX: usize = 32;
 /// A task that has been silent for this long is more likely stuck than slow.
 const LONG_SILENCE_MS: u64 = 5000;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// `--json` shows these names.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Culprit<'a> {
     Task {
         partition: &'a str,
@@ -42,7 +45,9 @@ pub enum Culprit<'a> {
         partition: &'a str,
         task: &'a str,
     },
-    SilentUnit(u32),
+    SilentUnit {
+        unit: u32,
+    },
     FullStore,
 }
 
@@ -62,7 +67,7 @@ impl Culprit<'_> {
             Self::Field { partition, field } => format!("the writer of field {field:?} of {partition:?}"),
             Self::Producer { partition } => format!("the producer of {partition:?}"),
             Self::LostCells { partition } => format!("lost cells in {partition:?}"),
-            Self::SilentUnit(id) => format!("storage unit {id}"),
+            Self::SilentUnit { unit } => format!("storage unit {unit}"),
             Self::FullStore => "the store is full".into(),
         }
     }
@@ -115,7 +120,7 @@ fn is_held_up(window: Window<'_>, stage: Stage<'_>) -> bool {
 /// Trouble in storage stops every stage, so it comes before any of them.
 fn blame_storage(window: Window<'_>) -> Option<(Culprit<'_>, String)> {
     if let Some((id, cause)) = window.now.units.iter().find_map(|unit| Some((unit.id, unit.usage.as_ref().err()?))) {
-        return Some((Culprit::SilentUnit(id), format!("It does not answer: {cause}.")));
+        return Some((Culprit::SilentUnit { unit: id }, format!("It does not answer: {cause}.")));
     }
     let writers: u64 = window.now.usages().map(|(_, usage)| usage.waiting_writers).sum();
     let controller = &window.now.controller;
@@ -232,7 +237,7 @@ fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> Stri
                 task.backlog + task.passed_over
             )
         }
-        Culprit::SilentUnit(_) | Culprit::FullStore => unreachable!("no task's wait leads to storage"),
+        Culprit::SilentUnit { .. } | Culprit::FullStore => unreachable!("no task's wait leads to storage"),
     }
 }
 

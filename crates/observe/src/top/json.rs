@@ -4,21 +4,12 @@ use headrace::raw::UnitStatus;
 use headrace_protocol::messages::PartitionStatistics;
 use serde_json::{Map, Value, json};
 
-use super::bottleneck::{self, Bottleneck, Culprit};
+use super::bottleneck::{self, Bottleneck};
 use super::window::{Stage, Window, stages_of};
 
 pub fn report(address: &str, window: Window<'_>) -> Value {
     let controller = &window.now.controller;
     let partitions = controller.partitions.iter().map(|it| (it.name.clone(), partition(window, it)));
-    let operations = window.operations().map(|(name, it)| {
-        let rates = json!({
-            "succeeded_per_second": it.succeeded,
-            "failed_per_second": it.failed,
-            "rows_per_second": it.rows,
-            "mean_seconds": it.mean_seconds,
-        });
-        (name.to_owned(), rates)
-    });
     json!({
         "address": address,
         "uptime_seconds": controller.uptime_ms as f64 / 1000.0,
@@ -27,20 +18,12 @@ pub fn report(address: &str, window: Window<'_>) -> Value {
         "bottleneck": bottleneck::find(window).map(verdict),
         "partitions": Map::from_iter(partitions),
         "units": Vec::from_iter(window.now.units.iter().map(|it| unit(window, it))),
-        "operations": Map::from_iter(operations),
+        "operations": Map::from_iter(window.operations().map(|(name, rates)| (name.to_owned(), json!(rates)))),
     })
 }
 
 fn verdict(Bottleneck { culprit, reason, holds_up }: Bottleneck<'_>) -> Value {
-    let mut verdict = match culprit {
-        Culprit::Task { partition, task } => json!({"kind": "task", "partition": partition, "task": task}),
-        Culprit::Field { partition, field } => json!({"kind": "field", "partition": partition, "field": field}),
-        Culprit::Producer { partition } => json!({"kind": "producer", "partition": partition}),
-        Culprit::LostCells { partition } => json!({"kind": "lost_cells", "partition": partition}),
-        Culprit::Selection { partition, task } => json!({"kind": "selection", "partition": partition, "task": task}),
-        Culprit::SilentUnit(id) => json!({"kind": "silent_unit", "unit": id}),
-        Culprit::FullStore => json!({"kind": "full_store"}),
-    };
+    let mut verdict = json!(culprit);
     verdict["reason"] = reason.into();
     verdict["holds_up"] = holds_up.iter().map(|it| json!({"partition": it.partition.name, "task": it.name})).collect();
     verdict

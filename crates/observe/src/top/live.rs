@@ -16,9 +16,10 @@ use headrace_protocol::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::arguments::Arguments;
-use super::table::{Line, Style, shorten, wrap};
+use super::table::{Line, Style, wrap};
 use super::text;
 use super::window::Window;
+use crate::output::shorten;
 use crate::snapshot::Snapshot;
 
 const KEY_WAIT: Duration = Duration::from_millis(50);

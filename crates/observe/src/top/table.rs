@@ -1,9 +1,9 @@
 //! Lines, tables and figures for people to read.
 
-use console::{Alignment, measure_text_width, pad_str, truncate_str};
+use console::{Alignment, measure_text_width, pad_str};
 use textwrap::{Options, WordSplitter};
 
-use crate::output::printable;
+use crate::output::{printable, shorten};
 
 /// In columns of the terminal. `--json` has the whole name.
 const NAME_WIDTH_MAX: usize = 28;
@@ -51,11 +51,7 @@ pub fn table<const N: usize>(
 
 /// A user's name, for a cell.
 pub fn name(text: &str) -> String {
-    shorten(&printable(text), NAME_WIDTH_MAX)
-}
-
-pub fn shorten(text: &str, width_max: usize) -> String {
-    truncate_str(text, width_max, "…").into()
+    shorten(text, NAME_WIDTH_MAX)
 }
 
 pub fn wrap(line: &Line, width_max: usize) -> impl Iterator<Item = Line> {

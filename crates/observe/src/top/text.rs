@@ -88,9 +88,8 @@ fn units(window: Window<'_>) -> Vec<Line> {
 
 fn operations(window: Window<'_>) -> Vec<Line> {
     let rows = window.operations().map(|(operation, it)| {
-        let row =
-            [name(operation), figure(it.succeeded), figure(it.failed), figure(it.rows), duration(it.mean_seconds)];
-        (Style::Plain, row)
+        let [succeeded, failed, rows] = [it.succeeded_per_second, it.failed_per_second, it.rows_per_second].map(figure);
+        (Style::Plain, [name(operation), succeeded, failed, rows, duration(it.mean_seconds)])
     });
     table(["OPERATION", "OK/S", "FAILED/S", "ROWS/S", "MEAN"], 1, rows)
 }

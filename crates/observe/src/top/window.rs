@@ -2,6 +2,7 @@
 
 use headrace_protocol::UnitId;
 use headrace_protocol::messages::{OperationStatistics, PartitionStatistics, TaskStatistics, Usage};
+use serde::Serialize;
 
 use crate::snapshot::Snapshot;
 
@@ -19,11 +20,12 @@ pub struct Stage<'a> {
     pub task: &'a TaskStatistics,
 }
 
-/// The counts are for each second.
+/// `--json` shows these names.
+#[derive(Serialize)]
 pub struct OperationRates {
-    pub succeeded: f64,
-    pub failed: f64,
-    pub rows: f64,
+    pub succeeded_per_second: f64,
+    pub failed_per_second: f64,
+    pub rows_per_second: f64,
     pub mean_seconds: f64,
 }
 
@@ -84,10 +86,14 @@ impl<'a> Window<'a> {
             let rate = |read: fn(&OperationStatistics) -> u64| {
                 self.rate(self.before.controller.operations.get(name), now, read)
             };
-            let (ended, failed, rows) = (rate(|it| it.ended), rate(|it| it.failed), rate(|it| it.rows));
-            let mean_seconds = rate(|it| it.total_micros as u64) / 1e6 / ended;
-            (ended > 0.0)
-                .then_some((name.as_str(), OperationRates { succeeded: ended - failed, failed, rows, mean_seconds }))
+            let ended = Some(rate(|it| it.ended)).filter(|&ended| ended > 0.0)?;
+            let rates = OperationRates {
+                succeeded_per_second: ended - rate(|it| it.failed),
+                failed_per_second: rate(|it| it.failed),
+                rows_per_second: rate(|it| it.rows),
+                mean_seconds: rate(|it| it.total_micros as u64) / 1e6 / ended,
+            };
+            Some((name.as_str(), rates))
         })
     }
 

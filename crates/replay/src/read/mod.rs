@@ -65,11 +65,11 @@ impl Trace {
                 return recording::parse(body).map(Self::Recorded);
             } else if looks_like_json(line) {
                 return mooncake::parse(body).and_then(|requests| Self::serving("Mooncake", requests));
-            } else if let Some(header) = table::Header::find(line) {
+            } else if let Some(Ok(header)) = table::Header::find(line) {
                 if let Some(&(number, _)) = titles.iter().find(|&&(_, title)| header.reads_a_request(line, title)) {
                     return Err(at_line(number, "a request stands above the header; move the header to the top"));
                 }
-                return header.parse(body).and_then(|requests| Self::serving(header.format(), requests));
+                return header.parse(body).and_then(|requests| Self::serving(header.layout.format, requests));
             }
             (rest, lines_above) = (&rest[line.len()..], lines_above + 1);
             if line.contains(char::is_alphanumeric) {
@@ -86,13 +86,6 @@ impl Trace {
     fn serving(format: &'static str, requests: Vec<ServingRequest>) -> Result<Self> {
         ensure!(!requests.is_empty(), InvalidInput, "the trace has no requests");
         Ok(Self::Serving { format, requests })
-    }
-
-    pub fn format(&self) -> &'static str {
-        match self {
-            Self::Recorded(_) => "Headrace",
-            Self::Serving { format, .. } => format,
-        }
     }
 }
 

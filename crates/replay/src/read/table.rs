@@ -12,15 +12,18 @@ use crate::text::quoted;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const SESSION: &str = "Session ID";
 
-/// A format's name, and its columns for the time, the prompt and the response.
-type Layout = (&'static str, [&'static str; 3]);
-const LAYOUTS: [Layout; 2] = [
-    ("Azure", ["TIMESTAMP", "ContextTokens", "GeneratedTokens"]),
-    ("BurstGPT", ["Timestamp", "Request tokens", "Response tokens"]),
-];
+#[derive(Clone, Copy, PartialEq)]
+pub struct Layout {
+    pub format: &'static str,
+    /// Of the time, the prompt and the response.
+    names: [&'static str; 3],
+}
+
+const AZURE: Layout = Layout { format: "Azure", names: ["TIMESTAMP", "ContextTokens", "GeneratedTokens"] };
+const BURST_GPT: Layout = Layout { format: "BurstGPT", names: ["Timestamp", "Request tokens", "Response tokens"] };
 
 pub struct Header {
-    layout: Layout,
+    pub layout: Layout,
     separator: u8,
     names: Vec<String>,
     columns: [usize; 3],
@@ -28,16 +31,6 @@ pub struct Header {
 
 fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
-}
-
-/// The line's bare names under each separator that it has, if it could be a header. Setting up a reader is slow.
-fn splittings(line: &str) -> impl Iterator<Item = (u8, Vec<String>)> {
-    let has_tokens = bare_name(line).contains("tokens");
-    let separators = SEPARATORS.into_iter().filter(move |separator| has_tokens && line.as_bytes().contains(separator));
-    separators.filter_map(|separator| {
-        let row = reader(line, separator).records().next()?.ok()?;
-        Some((separator, row.iter().map(bare_name).collect()))
-    })
 }
 
 fn position(names: &[String], name: &str) -> Option<usize> {
@@ -52,17 +45,26 @@ fn cell(row: &StringRecord, column: usize) -> &str {
 }
 
 impl Header {
-    pub fn find(line: &str) -> Option<Self> {
-        splittings(line).find_map(|(separator, names)| {
-            LAYOUTS.into_iter().find_map(|layout| {
-                let [time, prompt, response] = layout.1.map(|name| position(&names, name));
-                Some(Self { layout, separator, columns: [time?, prompt?, response?], names: names.clone() })
-            })
-        })
+    /// An error if the line is a header but for one column.
+    pub fn find(line: &str) -> Option<Result<Self, String>> {
+        // Setting up a reader is slow.
+        let has_tokens = bare_name(line).contains("tokens");
+        let separators = SEPARATORS.into_iter().filter(|separator| has_tokens && line.as_bytes().contains(separator));
+        let layouts = separators.flat_map(|separator| [AZURE, BURST_GPT].map(|layout| (separator, layout)));
+        layouts.filter_map(|(separator, layout)| Self::read(line, separator, layout)).min_by_key(Result::is_err)
     }
 
-    pub fn format(&self) -> &'static str {
-        self.layout.0
+    fn read(line: &str, separator: u8, layout: Layout) -> Option<Result<Self, String>> {
+        let names = Vec::from_iter(reader(line, separator).records().next()?.ok()?.iter().map(bare_name));
+        match layout.names.map(|name| position(&names, name).ok_or(name)) {
+            [Ok(time), Ok(prompt), Ok(response)] => {
+                Some(Ok(Self { layout, separator, names, columns: [time, prompt, response] }))
+            }
+            [Err(name), Ok(_), Ok(_)] | [Ok(_), Err(name), Ok(_)] | [Ok(_), Ok(_), Err(name)] => {
+                Some(Err(format!("the header of this {} trace has no column {name}", layout.format)))
+            }
+            _ => None,
+        }
     }
 
     /// The body starts with the header.
@@ -87,7 +89,7 @@ impl Header {
         }
         let times = times::parse(&stamps, self.separator == b';').map_err(|(row, cause)| at_line(lines[row], cause))?;
         // Azure's times are dates, and a spreadsheet saves a date whose format was lost as a count of days.
-        if self.layout == LAYOUTS[0] && times::may_be_days(&stamps, &times) {
+        if self.layout == AZURE && times::may_be_days(&stamps, &times) {
             let cause = "may be seconds or a spreadsheet's days; save the times as dates like 2023-11-16 18:17:03.97";
             return Err(at_line(lines[0], format!("the timestamp {} {cause}", quoted(&stamps[0]))));
         }
@@ -113,7 +115,7 @@ impl Header {
     }
 
     fn check_names(&self) -> Result<(), String> {
-        let mut columns = self.layout.1.into_iter().zip(self.columns);
+        let mut columns = self.layout.names.into_iter().zip(self.columns);
         match columns.find(|&(_, column)| self.names[column + 1..].contains(&self.names[column])) {
             Some((name, _)) => Err(format!("there are two columns named {name}")),
             None => Ok(()),
@@ -133,7 +135,7 @@ impl Header {
         if is_too_long || self.columns.iter().any(|&column| column >= row.len()) {
             return Err(format!("the row has {} cells where the header has {width}", row.len()));
         }
-        let tokens = |part: usize| token_count(self.layout.1[part], cell(row, self.columns[part]));
+        let tokens = |part: usize| token_count(self.layout.names[part], cell(row, self.columns[part]));
         Ok(ServingRequest {
             arrival_us: 0,
             session: session.and_then(|column| session_digest(cell(row, column))),
@@ -143,27 +145,15 @@ impl Header {
     }
 }
 
-/// Names the line that comes nearest to a header, and what it lacks.
+/// Names the first line that is nearly a header, and what it lacks.
 pub fn explain_missing_header(lines: &[(usize, &str)]) -> Error {
-    let candidates = lines.iter().flat_map(|&(number, line)| {
-        splittings(line).flat_map(move |(_, names)| {
-            LAYOUTS.map(|(format, columns)| {
-                (number, format, Vec::from_iter(columns.into_iter().filter(|name| position(&names, name).is_none())))
-            })
-        })
-    });
-    match candidates.min_by_key(|(_, _, missing)| missing.len()) {
-        Some((number, format, missing)) if missing.len() == 1 => {
-            at_line(number, format_args!("the header of this {format} trace has no column {}", missing[0]))
-        }
-        _ => at_line(
-            lines.first().map_or(1, |&(number, _)| number),
-            format_args!(
-                "this is not a trace: expected a Headrace recording, Mooncake's JSON lines, or a CSV header with {} \
-                 (Azure) or {} (BurstGPT). A compressed file or a workbook must be saved as text first",
-                LAYOUTS[0].1.join(","),
-                LAYOUTS[1].1.join(",")
-            ),
-        ),
-    }
+    let nearest = lines.iter().find_map(|&(number, line)| Some(at_line(number, Header::find(line)?.err()?)));
+    nearest.unwrap_or_else(|| {
+        let [azure, burst_gpt] = [AZURE, BURST_GPT].map(|layout| layout.names.join(","));
+        let cause = format!(
+            "this is not a trace: expected a Headrace recording, Mooncake's JSON lines, or a CSV header with {azure} \
+             (Azure) or {burst_gpt} (BurstGPT). A compressed file or a workbook must be saved as text first"
+        );
+        at_line(lines.first().map_or(1, |&(number, _)| number), cause)
+    })
 }
