@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import select
 import socket
 import sys
 from urllib.error import HTTPError
@@ -41,6 +42,14 @@ def exchange(endpoint, request):
 )
 def test_each_request_gets_its_status(endpoint, request_bytes, status):
     assert exchange(endpoint, request_bytes).split()[1] == status
+
+
+def test_a_request_may_arrive_in_pieces(endpoint):
+    with dial(endpoint) as connection:
+        for piece in [b"GE", b"T /metrics HTTP/1.1\r\n", b"Host: here\r\n", b"\r\n"]:
+            assert not select.select([connection], [], [], 0.02)[0]
+            connection.sendall(piece)
+        assert connection.makefile("rb").read().startswith(b"HTTP/1.1 200 OK")
 
 
 def test_head_has_no_body(endpoint):
