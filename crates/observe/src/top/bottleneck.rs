@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use headrace_protocol::messages::Consumer;
 use headrace_protocol::size;
+use serde::Serialize;
 
 use super::table::{duration, figure};
 use super::window::{Stage, Window, stages_of};
@@ -19,7 +20,9 @@ const CHAIN_LENGTH_MAX: usize = 32;
 /// A task that has been silent for this long is more likely stuck than slow.
 const LONG_SILENCE_MS: u64 = 5000;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// `--json` shows these names.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Culprit<'a> {
     Task {
         partition: &'a str,
@@ -42,7 +45,9 @@ pub enum Culprit<'a> {
         partition: &'a str,
         task: &'a str,
     },
-    SilentUnit(u32),
+    SilentUnit {
+        unit: u32,
+    },
     FullStore,
 }
 
@@ -62,7 +67,7 @@ impl Culprit<'_> {
             Self::Field { partition, field } => format!("the writer of field {field:?} of {partition:?}"),
             Self::Producer { partition } => format!("the producer of {partition:?}"),
             Self::LostCells { partition } => format!("lost cells in {partition:?}"),
-            Self::SilentUnit(id) => format!("storage unit {id}"),
+            Self::SilentUnit { unit } => format!("storage unit {unit}"),
             Self::FullStore => "the store is full".into(),
         }
     }
@@ -115,7 +120,7 @@ fn is_held_up(window: Window<'_>, stage: Stage<'_>) -> bool {
 /// Trouble in storage stops every stage, so it comes before any of them.
 fn blame_storage(window: Window<'_>) -> Option<(Culprit<'_>, String)> {
     if let Some((id, cause)) = window.now.units.iter().find_map(|unit| Some((unit.id, unit.usage.as_ref().err()?))) {
-        return Some((Culprit::SilentUnit(id), format!("It does not answer: {cause}.")));
+        return Some((Culprit::SilentUnit { unit: id }, format!("It does not answer: {cause}.")));
     }
     let writers: u64 = window.now.usages().map(|(_, usage)| usage.waiting_writers).sum();
     let controller = &window.now.controller;
@@ -143,19 +148,19 @@ fn blame_storage(window: Window<'_>) -> Option<(Culprit<'_>, String)> {
 /// The culprit, and the waiting task that depends on it directly.
 fn trace<'a>(window: Window<'a>, mut stage: Stage<'a>) -> (Culprit<'a>, Stage<'a>) {
     // In a circle of waits, it is new rows that would get it going again.
-    let mut spring = None;
+    let mut producer = None;
     for _ in 0..CHAIN_LENGTH_MAX {
         let (lack, supplier) = lack_of(window, stage);
         let Some(Consumer { partition, task }) = supplier else { return (lack, stage) };
-        if matches!(lack, Culprit::Producer { .. }) && spring.as_ref().is_none_or(|&(first, _)| lack < first) {
-            spring = Some((lack, stage));
+        if matches!(lack, Culprit::Producer { .. }) && producer.as_ref().is_none_or(|&(first, _)| lack < first) {
+            producer = Some((lack, stage));
         }
         match window.stage(partition, task) {
             Some(next) if is_held_up(window, next) && owed_rows(window, stage, next) == 0 => stage = next,
             _ => return (Culprit::Task { partition, task }, stage),
         }
     }
-    spring.unwrap_or((lack_of(window, stage).0, stage))
+    producer.unwrap_or((lack_of(window, stage).0, stage))
 }
 
 /// The rows that a straggler among the supplier's consumers keeps from the waiter, while the others wait for more.
@@ -232,7 +237,7 @@ fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> Stri
                 task.backlog + task.passed_over
             )
         }
-        Culprit::SilentUnit(_) | Culprit::FullStore => unreachable!("no task's wait leads to storage"),
+        Culprit::SilentUnit { .. } | Culprit::FullStore => unreachable!("no task's wait leads to storage"),
     }
 }
 

@@ -3,22 +3,27 @@
 use csv::{ReaderBuilder, StringRecord};
 use headrace_protocol::{Error, Result};
 
+use super::lines::{Body, at_line};
 use super::numbers::token_count;
-use super::{Body, Served, at_line, bare_name, session_digest, times};
+use super::serving::{ServingRequest, bare_name, session_digest};
+use super::times;
 use crate::text::quoted;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const SESSION: &str = "Session ID";
 
-/// A format's name, and its columns for the time, the prompt and the response.
-type Layout = (&'static str, [&'static str; 3]);
-const LAYOUTS: [Layout; 2] = [
-    ("Azure", ["TIMESTAMP", "ContextTokens", "GeneratedTokens"]),
-    ("BurstGPT", ["Timestamp", "Request tokens", "Response tokens"]),
-];
+#[derive(Clone, Copy, PartialEq)]
+pub struct Layout {
+    pub format: &'static str,
+    /// Of the time, the prompt and the response.
+    names: [&'static str; 3],
+}
+
+const AZURE: Layout = Layout { format: "Azure", names: ["TIMESTAMP", "ContextTokens", "GeneratedTokens"] };
+const BURST_GPT: Layout = Layout { format: "BurstGPT", names: ["Timestamp", "Request tokens", "Response tokens"] };
 
 pub struct Header {
-    layout: Layout,
+    pub layout: Layout,
     separator: u8,
     names: Vec<String>,
     columns: [usize; 3],
@@ -26,16 +31,6 @@ pub struct Header {
 
 fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
-}
-
-/// The line's bare names under each separator that it has, if it could be a header. Setting up a reader is slow.
-fn splittings(line: &str) -> impl Iterator<Item = (u8, Vec<String>)> {
-    let has_tokens = bare_name(line).contains("tokens");
-    let separators = SEPARATORS.into_iter().filter(move |separator| has_tokens && line.as_bytes().contains(separator));
-    separators.filter_map(|separator| {
-        let row = reader(line, separator).records().next()?.ok()?;
-        Some((separator, row.iter().map(bare_name).collect()))
-    })
 }
 
 fn position(names: &[String], name: &str) -> Option<usize> {
@@ -50,51 +45,53 @@ fn cell(row: &StringRecord, column: usize) -> &str {
 }
 
 impl Header {
-    pub fn find(line: &str) -> Option<Self> {
-        splittings(line).find_map(|(separator, names)| {
-            LAYOUTS.into_iter().find_map(|layout| {
-                let [time, prompt, response] = layout.1.map(|name| position(&names, name));
-                Some(Self { layout, separator, columns: [time?, prompt?, response?], names: names.clone() })
-            })
-        })
+    /// An error if the line is a header but for one column.
+    pub fn find(line: &str) -> Option<Result<Self, String>> {
+        // Setting up a reader is slow.
+        let has_tokens = bare_name(line).contains("tokens");
+        let separators = SEPARATORS.into_iter().filter(|separator| has_tokens && line.as_bytes().contains(separator));
+        let layouts = separators.flat_map(|separator| [AZURE, BURST_GPT].map(|layout| (separator, layout)));
+        layouts.filter_map(|(separator, layout)| Self::read(line, separator, layout)).min_by_key(Result::is_err)
     }
 
-    pub fn format(&self) -> &'static str {
-        self.layout.0
+    fn read(line: &str, separator: u8, layout: Layout) -> Option<Result<Self, String>> {
+        let names = Vec::from_iter(reader(line, separator).records().next()?.ok()?.iter().map(bare_name));
+        match layout.names.map(|name| position(&names, name).ok_or(name)) {
+            [Ok(time), Ok(prompt), Ok(response)] => {
+                Some(Ok(Self { layout, separator, names, columns: [time, prompt, response] }))
+            }
+            [Err(name), Ok(_), Ok(_)] | [Ok(_), Err(name), Ok(_)] | [Ok(_), Ok(_), Err(name)] => {
+                Some(Err(format!("the header of this {} trace has no column {name}", layout.format)))
+            }
+            _ => None,
+        }
     }
 
     /// The body starts with the header.
-    pub(super) fn parse(&self, body: Body<'_>) -> Result<Vec<Served>> {
-        let fail = |offset: usize, cause: String| {
-            // A row's offset is where the last one ended, above any empty lines.
-            let bytes = body.text.as_bytes();
-            let breaks = bytes[..offset].iter().chain(bytes[offset..].iter().take_while(|&&byte| byte == b'\n'));
-            at_line(body.lines_above + 1 + breaks.filter(|&&byte| byte == b'\n').count(), cause)
-        };
-        self.check_names().map_err(|cause| fail(0, cause))?;
-        let (mut requests, mut stamps, mut offsets) = (Vec::new(), Vec::<Box<str>>::new(), Vec::new());
+    pub(super) fn parse(&self, body: Body<'_>) -> Result<Vec<ServingRequest>> {
+        self.check_names().map_err(|cause| at_line(body.lines_above + 1, cause))?;
+        let (mut requests, mut stamps, mut lines) = (Vec::new(), Vec::<Box<str>>::new(), Vec::new());
         let (mut rows, mut row) = (reader(body.text, self.separator), StringRecord::new());
         let session = position(&self.names, SESSION);
-        loop {
-            let offset = rows.position().byte() as usize;
-            if !rows.read_record(&mut row).map_err(|cause| fail(offset, cause.to_string()))? {
-                break;
-            }
-            let source = &body.text.as_bytes()[offset..rows.position().byte() as usize];
-            if row.as_slice().contains('\n') && self.has_stray_quotes(&String::from_utf8_lossy(source)) {
-                return Err(fail(offset, "a quote is not closed".into()));
+        while rows.read_record(&mut row).expect("any text in memory is rows of some length") {
+            // A row's position is where the last one ended, above any empty lines.
+            let start = row.position().expect("it has been read");
+            let source = &body.text[start.byte() as usize..rows.position().byte() as usize];
+            let line = body.lines_above + start.line() as usize + source.len() - source.trim_start_matches('\n').len();
+            if row.as_slice().contains('\n') && self.has_stray_quotes(source) {
+                return Err(at_line(line, "a quote is not closed"));
             }
             if self.holds_a_request(&row) {
-                requests.push(self.request(&row, session).map_err(|cause| fail(offset, cause))?);
+                requests.push(self.request(&row, session).map_err(|cause| at_line(line, cause))?);
                 stamps.push(cell(&row, self.columns[0]).into());
-                offsets.push(offset);
+                lines.push(line);
             }
         }
-        let times = times::parse(&stamps, self.separator == b';').map_err(|(row, cause)| fail(offsets[row], cause))?;
+        let times = times::parse(&stamps, self.separator == b';').map_err(|(row, cause)| at_line(lines[row], cause))?;
         // Azure's times are dates, and a spreadsheet saves a date whose format was lost as a count of days.
-        if self.layout == LAYOUTS[0] && times::may_be_days(&stamps, &times) {
+        if self.layout == AZURE && times::may_be_days(&stamps, &times) {
             let cause = "may be seconds or a spreadsheet's days; save the times as dates like 2023-11-16 18:17:03.97";
-            return Err(fail(offsets[0], format!("the timestamp {} {cause}", quoted(&stamps[0]))));
+            return Err(at_line(lines[0], format!("the timestamp {} {cause}", quoted(&stamps[0]))));
         }
         requests.iter_mut().zip(times).for_each(|(request, time)| request.arrival_us = time);
         Ok(requests)
@@ -106,17 +103,19 @@ impl Header {
         self.parse(Body { text: &text, lines_above: 0 }).is_ok_and(|requests| !requests.is_empty())
     }
 
-    /// For a row of several lines. Two stray quotes would make one cell of the requests between them.
+    /// For a row of several lines. Two stray quotes would make one cell of the requests between them. A first line
+    /// that is too short for a request has only the start of a text, and the row's own counts follow that.
     fn has_stray_quotes(&self, source: &str) -> bool {
-        let is_request = |line: &str| {
-            let row = StringRecord::from_iter(line.split(char::from(self.separator)));
-            self.request(&row, None).is_ok()
-        };
-        source.matches('"').count() % 2 == 1 || source.trim_start().lines().skip(1).any(is_request)
+        let mut rows = source
+            .trim_start_matches('\n')
+            .lines()
+            .map(|line| StringRecord::from_iter(line.split(char::from(self.separator))));
+        let starts_whole = rows.next().is_some_and(|row| self.columns.iter().all(|&column| column < row.len()));
+        source.matches('"').count() % 2 == 1 || (starts_whole && rows.any(|row| self.request(&row, None).is_ok()))
     }
 
     fn check_names(&self) -> Result<(), String> {
-        let mut columns = self.layout.1.into_iter().zip(self.columns);
+        let mut columns = self.layout.names.into_iter().zip(self.columns);
         match columns.find(|&(_, column)| self.names[column + 1..].contains(&self.names[column])) {
             Some((name, _)) => Err(format!("there are two columns named {name}")),
             None => Ok(()),
@@ -130,14 +129,14 @@ impl Header {
         !(is_header || is_comment || row.as_slice().trim().is_empty())
     }
 
-    fn request(&self, row: &StringRecord, session: Option<usize>) -> Result<Served, String> {
+    fn request(&self, row: &StringRecord, session: Option<usize>) -> Result<ServingRequest, String> {
         let width = self.names.iter().rposition(|name| !name.is_empty()).unwrap_or(0) + 1;
         let is_too_long = (self.names.len()..row.len()).any(|column| !cell(row, column).is_empty());
         if is_too_long || self.columns.iter().any(|&column| column >= row.len()) {
             return Err(format!("the row has {} cells where the header has {width}", row.len()));
         }
-        let tokens = |part: usize| token_count(self.layout.1[part], cell(row, self.columns[part]));
-        Ok(Served {
+        let tokens = |part: usize| token_count(self.layout.names[part], cell(row, self.columns[part]));
+        Ok(ServingRequest {
             arrival_us: 0,
             session: session.and_then(|column| session_digest(cell(row, column))),
             prompt_tokens: tokens(1)?,
@@ -146,27 +145,15 @@ impl Header {
     }
 }
 
-/// Names the line that comes nearest to a header, and what it lacks.
+/// Names the first line that is nearly a header, and what it lacks.
 pub fn explain_missing_header(lines: &[(usize, &str)]) -> Error {
-    let candidates = lines.iter().flat_map(|&(number, line)| {
-        splittings(line).flat_map(move |(_, names)| {
-            LAYOUTS.map(|(format, columns)| {
-                (number, format, Vec::from_iter(columns.into_iter().filter(|name| position(&names, name).is_none())))
-            })
-        })
-    });
-    match candidates.min_by_key(|(_, _, missing)| missing.len()) {
-        Some((number, format, missing)) if missing.len() == 1 => {
-            at_line(number, format_args!("the header of this {format} trace has no column {}", missing[0]))
-        }
-        _ => at_line(
-            lines.first().map_or(1, |&(number, _)| number),
-            format_args!(
-                "this is not a trace: expected a Headrace recording, Mooncake's JSON lines, or a CSV header with {} \
-                 (Azure) or {} (BurstGPT). A compressed file or a workbook must be saved as text first",
-                LAYOUTS[0].1.join(","),
-                LAYOUTS[1].1.join(",")
-            ),
-        ),
-    }
+    let nearest = lines.iter().find_map(|&(number, line)| Some(at_line(number, Header::find(line)?.err()?)));
+    nearest.unwrap_or_else(|| {
+        let [azure, burst_gpt] = [AZURE, BURST_GPT].map(|layout| layout.names.join(","));
+        let cause = format!(
+            "this is not a trace: expected a Headrace recording, Mooncake's JSON lines, or a CSV header with {azure} \
+             (Azure) or {burst_gpt} (BurstGPT). A compressed file or a workbook must be saved as text first"
+        );
+        at_line(lines.first().map_or(1, |&(number, _)| number), cause)
+    })
 }
