@@ -1,15 +1,38 @@
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any
 
 from . import _native, _operations
-from ._codec.decoding import decode_columns
-from ._device.landing import Landed
+from ._codec import decode_columns
+from ._codec.landing import Landed, land
+from ._device import Staging
 from ._errors import Error
 from ._native import PUT_TIMEOUT
-from ._operations import Columns, Group, Tag, Tags, only
-from ._running import Steps, run, run_async
+from ._operations import Columns, Group, Tag, Tags
+from ._running import Steps, async_twin, blocking, run, run_async
 
 
-class Batch:
+class Taken:
+    """What a native take gives. Its rows count as delivered only once a `Batch` is made of it."""
+
+    lease: _native.Lease
+    rows: _native.Rows
+    # Only of a take for a device. It has the tensors that `columns` describes.
+    reader: _native.Reader
+    landed: Landed | None = None
+
+    def __init__(self, result: Any) -> None:
+        self.lease, self.rows, (self.keys, self.groups, self.tags), self.columns, self.reader = result
+
+    def land(self, staging: Staging) -> Steps[None]:
+        try:
+            self.landed = yield from land(staging, self.columns, self.reader)
+        except BaseException:
+            # The traceback would otherwise keep the lease alive.
+            self.lease.release()
+            raise
+
+
+class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"]):
     """Rows that a task has taken. No other consumer of that task gets them while this one holds them.
 
     They are offered again if the `with` block raises, if the batch is released or garbage collected, if its lease
@@ -22,92 +45,77 @@ class Batch:
         data: `{field: column}` for the fields that the take asked for.
     """
 
-    def __init__(self, client: _native.Client, partition: str, taken: Any, landed: Landed | None) -> None:
+    def __init__(self, client: _native.Client, partition: str, taken: Taken) -> None:
         self._client = client
         self._partition = partition
-        self._lease: _native.Lease = taken[0]
-        self._rows: _native.Rows = taken[1]
-        self.keys: list[str | None] = taken[2][0]
-        self.groups: list[Group | None] = taken[2][1]
-        self.tags: list[Tag] = taken[2][2]
+        self._lease = taken.lease
+        self._rows = taken.rows
+        self.keys: list[str | None] = taken.keys
+        self.groups: list[Group | None] = taken.groups
+        self.tags: list[Tag] = taken.tags
         self._was_given_up = False
         try:
-            self.data: dict[str, Any] = self._decode(taken[3]) if landed is None else self._receive(landed)
+            self.data: dict[str, Any] = self._decode(taken)
         except BaseException:
             # The traceback would otherwise keep the lease alive.
             self.release()
             raise
 
-    def _decode(self, columns: Any) -> dict[str, Any]:
-        self._lease.note_delivery()
-        return decode_columns(columns)
-
-    def _receive(self, landed: Landed) -> dict[str, Any]:
+    def _decode(self, taken: Taken) -> dict[str, Any]:
         """A row that cannot be rebuilt is a failed attempt. A device's error is not."""
-        landed.hand_over()
+        if taken.landed is None:
+            self._lease.note_delivery()
+            return decode_columns(taken.columns)
+        taken.landed.hand_over()
         try:
-            data = landed.decode()
+            data = taken.landed.decode()
         except Error:
             self._lease.note_delivery()
             raise
         self._lease.note_delivery()
         return data
 
-    def put(self, columns: Columns | None = None, *, tags: Tags | None = None, timeout: float = PUT_TIMEOUT) -> None:
-        """Write more columns or tags to these rows. If one of them has been cleared, that is a `NotFoundError`."""
-        run(_operations.put(self._client, self._partition, self._rows, columns, tags, None, timeout))
-
-    async def put_async(
+    @blocking
+    def put(
         self, columns: Columns | None = None, *, tags: Tags | None = None, timeout: float = PUT_TIMEOUT
-    ) -> None:
-        await run_async(
-            _operations.put_on_loop(self._client, self._partition, self._rows, columns, tags, None, timeout)
-        )
+    ) -> Steps[None]:
+        """Write more columns or tags to these rows. If one of them has been cleared, that is a `NotFoundError`."""
+        return _operations.put(self._client, self._partition, self._rows, columns, tags, None, timeout)
 
-    def clear(self) -> None:
+    @blocking
+    def clear(self) -> Steps[None]:
         """Remove these rows, for all tasks."""
-        self._client.clear(self._partition, self._rows).wait()
+        yield self._client.clear(self._partition, self._rows)
 
-    async def clear_async(self) -> None:
-        await run_async(only(self._client.clear(self._partition, self._rows)))
-
-    def acknowledge(self) -> None:
+    @blocking
+    def acknowledge(self) -> Steps[None]:
         """Mark the rows as done for this task, as a clean exit from `with` does. It raises if they were taken back."""
-        self._lease.acknowledge().wait()
+        yield self._lease.acknowledge()
 
-    async def acknowledge_async(self) -> None:
-        await run_async(only(self._lease.acknowledge()))
+    put_async = async_twin(put)
+    clear_async = async_twin(clear)
+    acknowledge_async = async_twin(acknowledge)
 
     def release(self) -> None:
         """Have the rows offered again, unless they were acknowledged. It never waits."""
         self._was_given_up = True
         self._lease.release()
 
-    def _finish(self) -> Steps[None]:
+    def _finish(self, *, has_failed: bool = False) -> Steps[None]:
         """The end of a block or a loop's body. A consumer that has released the batch knows that it is not done."""
-        if not self._was_given_up:
+        if has_failed:
+            self.release()
+        elif not self._was_given_up:
             yield self._lease.acknowledge()
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __enter__(self) -> "Batch":
-        return self
-
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None:
-            run(self._finish())
-        else:
-            self.release()
-
-    async def __aenter__(self) -> "Batch":
-        return self
+        run(self._finish(has_failed=kind is not None))
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None:
-            await run_async(self._finish())
-        else:
-            self.release()
+        await run_async(self._finish(has_failed=kind is not None))
 
     def __repr__(self) -> str:
         return f"<headrace.Batch of {len(self)} rows of {self._partition!r}, with fields {list(self.data)}>"

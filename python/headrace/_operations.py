@@ -1,4 +1,4 @@
-"""The operations that partitions and batches share."""
+"""What partitions and batches share: the put, and the types of their arguments."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from . import _native
 from ._codec.encoding import encode_columns, sample_values
 from ._device import wait_for_producers
-from ._running import Steps
+from ._running import IS_AWAITED, Steps
 
 # A dict of columns, or a TensorDict.
 Columns = Mapping[str, Any]
@@ -26,17 +26,8 @@ def put(
     groups: Groups | None,
     timeout: float,
 ) -> Steps[None]:
+    if (yield IS_AWAITED):
+        # The copy would otherwise stall the event loop while a device computes the columns.
+        yield from wait_for_producers(sample_values(columns))
     encoded_tags = None if tags is None else _native.Tags(tags)
     yield client.put(partition, rows, encoded_tags, encode_columns(columns), timeout, False, groups)
-
-
-def put_on_loop(
-    client: _native.Client, partition: str, rows: _native.Rows | None, columns: Columns | None, *rest: Any
-) -> Steps[None]:
-    """`put`, which does not stall an event loop while a device computes the columns."""
-    yield from wait_for_producers(sample_values(columns))
-    yield from put(client, partition, rows, columns, *rest)
-
-
-def only(call: _native.Call) -> Steps[Any]:
-    return (yield call)

@@ -1,26 +1,23 @@
-from __future__ import annotations
-
 import builtins
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native, _operations
 from ._batch import Batch
-from ._codec.decoding import decode_columns
-from ._consumers import Asker, current_consumer
+from ._codec import decode_columns
+from ._codec.landing import land
 from ._device import open_device
-from ._device.landing import land
 from ._native import PUT_TIMEOUT, Rows
-from ._operations import Columns, Group, Groups, Tag, Tags, Where, only
-from ._prefetching import Prefetcher, check_prefetch
-from ._running import Opening, Steps, run, run_async
+from ._operations import Columns, Group, Groups, Tag, Tags, Where
+from ._options import Device, TakeOptions
+from ._running import Steps, async_twin, blocking, opening_twin
 from ._stream import Stream
-from ._taking import Request
+from ._taking.consumers import Asker, current_consumer
+from ._taking.prefetching import Prefetcher, check_prefetch
+from ._taking.request import Request
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from ._options import Device, TakeOptions
 
 Names = Iterable[str]
 
@@ -53,6 +50,7 @@ class Partition:
     def name(self) -> str:
         return self._name
 
+    @blocking
     def put(
         self,
         columns: Columns | None = None,
@@ -61,7 +59,7 @@ class Partition:
         tags: Tags | None = None,
         groups: Groups | None = None,
         timeout: float = PUT_TIMEOUT,
-    ) -> None:
+    ) -> Steps[None]:
         """Write columns, keys and tags, which appear together or not at all.
 
         Args:
@@ -72,73 +70,51 @@ class Partition:
             groups: A string or an integer for each row, such as its prompt's id.
             timeout: Seconds to wait for room before `StoreFullError`.
         """
-        run(_operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout))
+        return _operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout)
 
-    async def put_async(
-        self,
-        columns: Columns | None = None,
-        keys: Names | None = None,
-        *,
-        tags: Tags | None = None,
-        groups: Groups | None = None,
-        timeout: float = PUT_TIMEOUT,
-    ) -> None:
-        await run_async(
-            _operations.put_on_loop(self._client, self._name, _by_key(keys), columns, tags, groups, timeout)
-        )
-
-    def get(self, keys: Names, fields: Names | None = None, *, device: Device = None) -> dict[str, Any]:
+    @blocking
+    def get(self, keys: Names, fields: Names | None = None, *, device: Device = None) -> Steps[dict[str, Any]]:
         """Read `{field: column}`, with the rows in the order of `keys`. The result is the caller's own.
 
         Without `fields`, those that all of the rows have. An unknown key, or a named field that a row lacks, is a
         `NotFoundError`. With `device`, tensors land there, ready for use on the current stream.
         """
-        return run(self._get(keys, fields, device))
+        staging = open_device(device)
+        if staging is None:
+            columns, _, _ = yield self._client.get(self._name, Rows.by_key(keys), fields)
+            return decode_columns(columns)
+        columns, reader = yield self._client.get_deferring(self._name, Rows.by_key(keys), fields)
+        landed = yield from land(staging, columns, reader)
+        landed.hand_over()
+        return landed.decode()
 
-    async def get_async(self, keys: Names, fields: Names | None = None, *, device: Device = None) -> dict[str, Any]:
-        return await run_async(self._get(keys, fields, device))
-
-    def list(self, where: Where | None = None) -> dict[str, Tag]:
+    @blocking
+    def list(self, where: Where | None = None) -> Steps[dict[str, Tag]]:
         """`{key: tag}` for the rows that have a key and pass `where`, oldest first."""
-        return run(self._list(where))
+        partitions: dict[str, dict[str, Tag]] = yield self._client.list(self._name, where)
+        return partitions.get(self._name, {})
 
-    async def list_async(self, where: Where | None = None) -> dict[str, Tag]:
-        return await run_async(self._list(where))
-
-    def clear(self, keys: Names | None = None, *, where: Where | None = None, groups: Groups | None = None) -> None:
-        """Remove the rows that meet all of the given conditions, and free their space. Unknown keys are ignored."""
-        self._client.clear(self._name, _by_key(keys, is_ordered=False), where, groups).wait()
-
-    async def clear_async(
+    @blocking
+    def clear(
         self, keys: Names | None = None, *, where: Where | None = None, groups: Groups | None = None
-    ) -> None:
-        await run_async(only(self._client.clear(self._name, _by_key(keys, is_ordered=False), where, groups)))
+    ) -> Steps[None]:
+        """Remove the rows that meet all of the given conditions, and free their space. Unknown keys are ignored."""
+        yield self._client.clear(self._name, _by_key(keys, is_ordered=False), where, groups)
 
-    def remove(self) -> None:
+    @blocking
+    def remove(self) -> Steps[None]:
         """Remove the partition with all of its rows. A later put starts it afresh."""
-        self._client.remove(self._name).wait()
+        yield self._client.remove(self._name)
 
-    async def remove_async(self) -> None:
-        await run_async(only(self._client.remove(self._name)))
-
-    def take(self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]) -> Batch:
+    @blocking
+    def take(self, task: str, fields: Names, rows: int | None = None, **options: "Unpack[TakeOptions]") -> Steps[Batch]:
         """Wait for `rows` rows that have all of `fields` and that `task` has not had, oldest first.
 
         Use the batch in a `with` block: it is acknowledged on a clean exit, and offered again otherwise. The last
         batch of a sealed partition may be short, and after it comes `DrainedError`.
         """
-        return run(self._take(task, fields, rows, options, current_consumer()))
-
-    def take_async(
-        self, task: str, fields: Names, rows: int | None = None, **options: Unpack[TakeOptions]
-    ) -> Opening[Batch]:
-        """`take`, for `await` or `async with`."""
-        consumer = current_consumer()
-
-        async def take() -> Batch:
-            return await run_async(self._take(task, fields, rows, options, consumer))
-
-        return Opening(take())
+        # No generator, whose body might run in another task than the consumer's.
+        return self._request(task, fields, rows, options).take(Asker(current_consumer()))
 
     def stream(
         self,
@@ -147,7 +123,7 @@ class Partition:
         rows: int | None = None,
         *,
         prefetch: int | None = None,
-        **options: Unpack[TakeOptions],
+        **options: "Unpack[TakeOptions]",
     ) -> Stream:
         """One `take` after another, until the partition is sealed and drained.
 
@@ -166,111 +142,72 @@ class Partition:
         depth = check_prefetch(default if prefetch is None else prefetch)
         return Stream(lambda: Prefetcher(request, staging, depth))
 
-    def stream_async(
-        self,
-        task: str,
-        fields: Names,
-        rows: int | None = None,
-        *,
-        prefetch: int | None = None,
-        **options: Unpack[TakeOptions],
-    ) -> Stream:
-        """`stream`, for `async for`."""
-        return self.stream(task, fields, rows, prefetch=prefetch, **options)
-
-    def seal(self) -> None:
+    @blocking
+    def seal(self) -> Steps[None]:
         """Declare that no more rows will come. Columns and tags can still be written."""
-        self._streaming.seal().wait()
+        yield self._streaming.seal()
 
-    async def seal_async(self) -> None:
-        await run_async(only(self._streaming.seal()))
-
-    def set_lifetime(self, *, tasks: Names = (), ttl: float | None = None) -> None:
+    @blocking
+    def set_lifetime(self, *, tasks: Names = (), ttl: float | None = None) -> Steps[None]:
         """Have each row cleared once all of `tasks` have acknowledged it, or `ttl` seconds after it was created.
 
         It replaces the last setting, and applies to the rows that are stored already.
         """
-        self._streaming.set_lifetime(tasks, ttl).wait()
+        yield self._streaming.set_lifetime(tasks, ttl)
 
-    async def set_lifetime_async(self, *, tasks: Names = (), ttl: float | None = None) -> None:
-        await run_async(only(self._streaming.set_lifetime(tasks, ttl)))
-
-    def incomplete_groups(self, group_size: int, fields: Names = ()) -> dict[Group, int]:
+    @blocking
+    def incomplete_groups(self, group_size: int, fields: Names = ()) -> Steps[dict[Group, int]]:
         """The labels whose rows with all of `fields` are not whole groups, oldest first, with the rows left over."""
-        return run(only(self._streaming.incomplete_groups(group_size, fields)))  # type: ignore[no-any-return]
+        return dict((yield self._streaming.incomplete_groups(group_size, fields)))
 
-    async def incomplete_groups_async(self, group_size: int, fields: Names = ()) -> dict[Group, int]:
-        return await run_async(only(self._streaming.incomplete_groups(group_size, fields)))  # type: ignore[no-any-return]
-
-    def list_set_aside(self, task: str) -> builtins.list[Row]:
+    @blocking
+    def list_set_aside(self, task: str) -> Steps[builtins.list[Row]]:
         """The rows on which `task` has used up its `max_attempts`."""
-        return run(self._set_aside(task))
+        return [*map(Row, *(yield self._streaming.set_aside(task, False)))]
 
-    async def list_set_aside_async(self, task: str) -> builtins.list[Row]:
-        return await run_async(self._set_aside(task))
-
-    def retry(self, task: str) -> None:
+    @blocking
+    def retry(self, task: str) -> Steps[None]:
         """Offer `task` the rows that were set aside."""
-        self._streaming.set_aside(task, True).wait()
+        yield self._streaming.set_aside(task, True)
 
-    async def retry_async(self, task: str) -> None:
-        await run_async(only(self._streaming.set_aside(task, True)))
-
-    def list_lost(self) -> builtins.list[Row]:
+    @blocking
+    def list_lost(self) -> Steps[builtins.list[Row]]:
         """The rows that have a cell in a storage unit that is dead or out of reach, or one that was found damaged."""
-        return run(self._lost(clear=False))
+        return [*map(Row, *(yield self._streaming.lost(False)))]
 
-    async def list_lost_async(self) -> builtins.list[Row]:
-        return await run_async(self._lost(clear=False))
-
-    def clear_lost(self) -> builtins.list[Row]:
+    @blocking
+    def clear_lost(self) -> Steps[builtins.list[Row]]:
         """Remove the rows that `list_lost` gives, whether or not they have keys, and return them."""
-        return run(self._lost(clear=True))
+        return [*map(Row, *(yield self._streaming.lost(True)))]
 
-    async def clear_lost_async(self) -> builtins.list[Row]:
-        return await run_async(self._lost(clear=True))
-
-    def changes(self, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0) -> Changes:
+    @blocking
+    def changes(self, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0) -> Steps[Changes]:
         """The keys that were written or cleared since `cursor`, waiting up to `timeout` seconds for there to be any.
 
         Without a cursor, every key counts as written. `where` applies to the written rows. A cursor that is too old is
         a `NotFoundError`.
         """
-        return Changes(*self._streaming.changes(cursor, where, timeout).wait())
+        return Changes(*(yield self._streaming.changes(cursor, where, timeout)))
 
-    async def changes_async(
-        self, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0
-    ) -> Changes:
-        return Changes(*await run_async(only(self._streaming.changes(cursor, where, timeout))))
+    put_async = async_twin(put)
+    get_async = async_twin(get)
+    list_async = async_twin(list)
+    clear_async = async_twin(clear)
+    remove_async = async_twin(remove)
+    take_async = opening_twin(take)
+    seal_async = async_twin(seal)
+    set_lifetime_async = async_twin(set_lifetime)
+    incomplete_groups_async = async_twin(incomplete_groups)
+    list_set_aside_async = async_twin(list_set_aside)
+    retry_async = async_twin(retry)
+    list_lost_async = async_twin(list_lost)
+    clear_lost_async = async_twin(clear_lost)
+    changes_async = async_twin(changes)
+    # A stream serves for `async for` as it is.
+    stream_async = stream
 
     def __repr__(self) -> str:
         return f"<headrace.Partition {self._name!r}>"
-
-    def _get(self, keys: Names, fields: Names | None, device: Device) -> Steps[dict[str, Any]]:
-        staging = open_device(device)
-        if staging is None:
-            columns, _, _ = yield self._client.get(self._name, Rows.by_key(keys), fields)
-            return decode_columns(columns)
-        columns, reader = yield self._client.get_deferring(self._name, Rows.by_key(keys), fields)
-        landed = yield from land(staging, columns, reader)
-        landed.hand_over()
-        return landed.decode()
-
-    def _list(self, where: Where | None) -> Steps[dict[str, Tag]]:
-        partitions: dict[str, dict[str, Tag]] = yield self._client.list(self._name, where)
-        return partitions.get(self._name, {})
-
-    def _lost(self, *, clear: bool) -> Steps[builtins.list[Row]]:
-        return [*map(Row, *(yield self._streaming.lost(clear)))]
-
-    def _set_aside(self, task: str) -> Steps[builtins.list[Row]]:
-        return [*map(Row, *(yield self._streaming.set_aside(task, False)))]
-
-    def _take(
-        self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any], consumer: int
-    ) -> Steps[Batch]:
-        request = self._request(task, fields, rows, options)
-        return request.take(request.open_device(), Asker(consumer))
 
     def _request(self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any]) -> Request:
         return Request(self._client, self._name, task, fields, rows, options)

@@ -201,6 +201,7 @@ def opening_twin(twin: Callable[P, Resource]) -> Callable[P, Opening[Resource]]:
 def _present(form: Callable[P, T], operation: Callable[..., object], holder: Any = None) -> Callable[P, T]:
     """Not `functools.wraps`: Ray and others look behind `__wrapped__`, and would take the form for a generator."""
     signature = inspect.signature(operation)
+    # It is text under `from __future__ import annotations`.
     steps = signature.return_annotation
     result = steps.removeprefix("Steps[")[:-1] if isinstance(steps, str) else get_args(steps)[-1]
     result = holder[result] if holder else None if result is type(None) else result

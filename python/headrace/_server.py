@@ -2,10 +2,10 @@ import asyncio
 import atexit
 import os
 from collections.abc import Sequence
-from typing import Any
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 
 from . import _native
-from ._running import Opening
+from ._running import Steps, blocking, opening_twin
 
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -20,7 +20,7 @@ def _close_all() -> None:
         server.close()
 
 
-class Server:
+class Server(AbstractContextManager["Server"], AbstractAsyncContextManager["Server"]):
     """A controller and a storage unit on threads of this process. They never need the GIL. Made by `serve`."""
 
     def __init__(self, native: _native.Server, exporter: _native.Exporter | None) -> None:
@@ -48,22 +48,17 @@ class Server:
     async def close_async(self) -> None:
         await asyncio.to_thread(self.close)
 
-    def __enter__(self) -> "Server":
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    async def __aenter__(self) -> "Server":
-        return self
-
-    async def __aexit__(self, *exception: Any) -> None:
+    async def __aexit__(self, *exception: object) -> None:
         await self.close_async()
 
     def __repr__(self) -> str:
         return f"<headrace.Server at {self.address}>"
 
 
+@blocking
 def serve(
     memory: int | str | None = None,
     *,
@@ -75,7 +70,7 @@ def serve(
     metrics: str | None = None,
     keep_warm: float | None = None,
     token: str | None = None,
-) -> Server:
+) -> Steps[Server]:
     """Start a server in this process.
 
     Args:
@@ -89,6 +84,8 @@ def serve(
         keep_warm: Seconds for which freed memory is kept for reuse before it goes back to the system; 900 by default.
         token: The secret for TCP clients. The default is `HEADRACE_TOKEN`, or else the user's token file.
     """
+    # It has no step that waits: it takes a millisecond, and on another thread a cancelled start would leave a server.
+    yield from ()
     native = _native.Server(
         "all",
         listen=listen,
@@ -107,32 +104,4 @@ def serve(
         raise
 
 
-def serve_async(
-    memory: int | str | None = None,
-    *,
-    controller_memory: int | str | None = None,
-    spill_dir: Folders | None = None,
-    disk: int | str | None = None,
-    listen: str | None = None,
-    advertise: str | None = None,
-    metrics: str | None = None,
-    keep_warm: float | None = None,
-    token: str | None = None,
-) -> Opening[Server]:
-    """`serve`, for `await` or `async with`."""
-
-    async def start() -> Server:
-        # It takes about a millisecond, and on another thread a cancelled start would leave a server behind.
-        return serve(
-            memory,
-            controller_memory=controller_memory,
-            spill_dir=spill_dir,
-            disk=disk,
-            listen=listen,
-            advertise=advertise,
-            metrics=metrics,
-            keep_warm=keep_warm,
-            token=token,
-        )
-
-    return Opening(start())
+serve_async = opening_twin(serve)

@@ -6,17 +6,17 @@ that has a name outlives a failed loop and would acknowledge its batch, and an a
 
 import warnings
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any
 
 from ._batch import Batch
-from ._consumers import Step, begin_step, current_consumer
 from ._errors import DrainedError, LeftoverWarning
-from ._prefetching import Prefetcher
 from ._running import Steps, run, run_async
+from ._taking.consumers import Step, begin_step, current_consumer
+from ._taking.prefetching import Prefetcher
 
 
-class Loop:
+class Loop(Iterator[Batch], AsyncIterator[Batch]):
     """The iterator of one `for` or `async for`. The batch in hand is offered again when it is closed or dropped."""
 
     def __init__(self, takes: Prefetcher) -> None:
@@ -24,16 +24,10 @@ class Loop:
         self._in_hand: Batch | None = None
         self._step = Step(takes.client)
 
-    def __iter__(self) -> "Loop":
-        return self
-
     def __next__(self) -> Batch:
         if (batch := run(self._advance())) is None:
             raise StopIteration
         return batch
-
-    def __aiter__(self) -> "Loop":
-        return self
 
     def __anext__(self) -> Coroutine[Any, Any, Batch]:
         # No coroutine function, since that might run in another task than the loop's body.

@@ -46,13 +46,14 @@ class aio_handle:
         self._single_submit = arguments.switch("single_submit", single_submit)
         self._overlap_events = arguments.switch("overlap_events", overlap_events)
         self._threads = arguments.count("intra_op_parallelism", intra_op_parallelism)
-        self._timeout = timeout
+        switches = self._single_submit, self._overlap_events
+        self._settings = self._block_size, self._queue_depth, *switches, self._threads, timeout
         self._at_child_exit: multiprocessing.util.Finalize[None] | None = None
         self._started = self._start()
 
     def __reduce__(self) -> tuple[type["aio_handle"], _Settings]:
         """A copy has the same settings, and nothing pending."""
-        return type(self), self._settings()
+        return type(self), self._settings
 
     def async_pread(self, buffer: Buffer, filename: Path, file_offset: int = 0) -> int:
         """Starts to fill the buffer from the file. Returns 0."""
@@ -118,16 +119,8 @@ class aio_handle:
 
     def write(self, buffer: Buffer, filename: Path, validate: bool, file_offset: int | None = None) -> int:
         """Makes the buffer the whole file, or with an offset only that part of it. Returns 0 when it is done."""
-        self._transfers().run_apart(
-            _request(
-                buffer,
-                filename,
-                0 if file_offset is None else file_offset,
-                validate,
-                is_write=True,
-                is_whole=file_offset is None,
-            )
-        )
+        is_whole, offset = file_offset is None, 0 if file_offset is None else file_offset
+        self._transfers().run_apart(_request(buffer, filename, offset, validate, is_write=True, is_whole=is_whole))
         return 0
 
     def new_cpu_locked_tensor(self, num_elem: int, example_tenosr: Buffer) -> Buffer:
@@ -168,18 +161,8 @@ class aio_handle:
         """What DeepSpeed's callers pad to. Transfers need no alignment."""
         return 512 * self._threads
 
-    def _settings(self) -> _Settings:
-        return (
-            self._block_size,
-            self._queue_depth,
-            self._single_submit,
-            self._overlap_events,
-            self._threads,
-            self._timeout,
-        )
-
     def _start(self) -> Transfers:
-        transfers = Transfers(_native.SwapQueue(*self._settings()))
+        transfers = Transfers(_native.SwapQueue(*self._settings))
         # This runs at exit too, so a write that is pending then still reaches its file.
         weakref.finalize(self, transfers.close)
         return transfers

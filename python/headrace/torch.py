@@ -10,8 +10,8 @@ from torch.utils.data import IterableDataset, get_worker_info
 from ._batch import Batch
 from ._errors import InvalidInputError
 from ._partition import Partition
-from ._prefetching import Prefetcher, check_prefetch
 from ._stream import Loop
+from ._taking.prefetching import Prefetcher, check_prefetch
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

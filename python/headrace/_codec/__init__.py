@@ -1,21 +1,21 @@
 """Turns columns into cells and back.
 
+A put (`encoding`) takes each column through `classifying`, `describing` and `copying`. A get (`decoding`) starts from
+the copied bytes, reads their description, and builds that kind of column. `pickling` serves values of no known kind.
+
 Importing it imports none of torch, NumPy and tensordict. A value of theirs can be met only once they are loaded, and
 they are loaded when one has to be rebuilt.
 """
 
-from .containers import entries, is_tensordict, relabel_jagged, split_tensor, split_tensordict
-from .containers import join as join_rows
+from .classifying import has_plain_memory, is_non_tensor, is_plain_tensor, is_tensordict
+from .copying import check_storage
 from .decoding import decode_columns
+from .describing import entries, non_tensor_rows, split_tensor, split_tensordict
 from .encoding import add_column, encode_columns
-from .non_tensors import is_non_tensor
-from .non_tensors import rows_of as non_tensor_rows
-from .non_tensors import stack as stack_non_tensors
-from .pickling import dump as dump_cell
-from .pickling import dumps, load_bundle
-from .tensors import check_storage, has_plain_memory, nested_rows, ragged_axis, rebuild, strided
-from .tensors import is_plain as is_plain_tensor
-from .tensors import pack as pack_tensors
+from .joining import join_rows, stack_non_tensors
+from .pickling import dump_cell, dumps, load_bundle
+from .ragged import nested_rows, ragged_axis, relabel_jagged
+from .tensors import pack_tensors, rebuild, strided
 
 __all__ = [
     "add_column",

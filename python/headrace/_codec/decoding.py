@@ -1,13 +1,18 @@
-"""Columns on their way out."""
+"""Columns on their way out. The extension has copied their bytes; their description says what to build of them."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from .. import _native
-from .._device.failures import raise_if_machine_failure
+from .._device import raise_if_machine_failure
 from .._errors import Error
-from . import arrays, containers, pickling, tensors
+from . import arrays, tensors
+from .joining import join_rows
+from .pickling import load_bundle
+
+# What a column comes back as; and of a block, the dtype, a row's shape and the ragged axis.
+Description = tuple[Literal["rows", "array", "tensor", "jagged", "strided"], str, Sequence[int], int]
 
 
 def decode_columns(
@@ -26,7 +31,8 @@ def decode_columns(
     offsets = offsets or tensors.SharedOffsets()
     for column in columns:
         try:
-            decoded[column.field] = _decode(column, keep_layout, offsets, landed.get(column.field) if landed else None)
+            on_device = landed.get(column.field) if landed else None
+            decoded[column.field] = _build(column, describe_stored(column, keep_layout), on_device, offsets)
         except Error:
             raise
         except Exception as error:
@@ -35,57 +41,47 @@ def decode_columns(
     return decoded
 
 
-def jagged_axis(column: _native.Column) -> int | None:
-    """The ragged axis of a column that comes back as a jagged tensor."""
-    block = column.block()
-    if block is None or block[0] != _native.TENSOR:
-        return None
-    _, _, layout, shape, varying = block
-    return _jagged_axis(column, layout, shape, varying)
-
-
-def _jagged_axis(column: _native.Column, layout: int, shape: Sequence[int], varying: Sequence[int]) -> int | None:
-    if layout == _native.STRIDED or len(varying) > 1 or not shape or (layout == _native.DENSE and not varying):
-        return None
-    return varying[0] if varying else column.ragged_axis if column.ragged_axis < len(shape) else 0
-
-
-def _decode(column: _native.Column, keep_layout: bool, offsets: tensors.SharedOffsets, landed: Any) -> Any:
+def describe_stored(column: _native.Column, keep_layout: bool = True) -> Description:
     block = column.block()
     if block is None:
-        rows = _rows(column, landed)
-        described = column.containers()
-        return containers.join(described, rows) if described else rows
-
+        return "rows", "", (), 0
     kind, dtype, layout, shape, varying = block
-    if not keep_layout:
-        layout = _native.LIST
+    is_dense = keep_layout and layout == _native.DENSE and not varying
     if kind == _native.ARRAY:
-        if layout == _native.DENSE and not varying:
-            return arrays.rebuild(column.memory(), dtype, (len(column), *shape))
-        return column.values(_rebuild)
-
-    if layout == _native.STRIDED or len(varying) > 1:
-        return tensors.strided(_rows(column, landed))
-    memory = column.memory() if landed is None else landed
-    axis = _jagged_axis(column, layout, shape, varying)
-    if axis is None:
-        return tensors.rebuild(memory, dtype, (len(column), *shape))
-    return tensors.jagged(memory, dtype, shape, axis, offsets.of(column, axis))
+        return "array" if is_dense else "rows", dtype, shape, 0
+    if (keep_layout and layout == _native.STRIDED) or len(varying) > 1:
+        return "strided", dtype, shape, 0
+    if is_dense or not shape:
+        return "tensor", dtype, shape, 0
+    axis = varying[0] if varying else column.ragged_axis
+    return "jagged", dtype, shape, axis if axis < len(shape) else 0
 
 
-def _rows(column: _native.Column, landed: Any) -> list[Any]:
-    if landed is None:
-        return column.values(_rebuild)
+def _build(column: _native.Column, description: Description, on_device: Any, offsets: tensors.SharedOffsets) -> Any:
+    kind, dtype, shape, axis = description
+    if kind == "rows":
+        rows, containers = _rows(column, on_device), column.containers()
+        return join_rows(containers, rows) if containers else rows
+    if kind == "strided":
+        return tensors.strided(_rows(column, on_device))
+    memory = column.memory() if on_device is None else on_device
+    if kind == "jagged":
+        return tensors.jagged(memory, dtype, shape, axis, offsets.of(column, axis))
+    return (tensors.rebuild if kind == "tensor" else arrays.rebuild)(memory, dtype, (len(column), *shape))
+
+
+def _rows(column: _native.Column, on_device: Any) -> list[Any]:
+    if on_device is None:
+        return column.values(_build_row)
     dtype, shapes = column.shapes()
     sizes = [math.prod(shape) for shape in shapes]
-    rows = tensors.rebuild(landed, dtype, (sum(sizes),)).split(sizes)
+    rows = tensors.rebuild(on_device, dtype, (sum(sizes),)).split(sizes)
     return [row.view(shape) for row, shape in zip(rows, shapes, strict=True)]
 
 
-def _rebuild(kind: int, dtype: str, shape: Sequence[int], memory: _native.Memory) -> Any:
+def _build_row(kind: int, dtype: str, shape: Sequence[int], memory: _native.Memory) -> Any:
     if kind == _native.TENSOR:
         return tensors.rebuild(memory, dtype, shape)
     if kind == _native.ARRAY:
         return arrays.rebuild(memory, dtype, shape)
-    return pickling.load_bundle(memory)
+    return load_bundle(memory)

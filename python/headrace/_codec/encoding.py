@@ -1,16 +1,22 @@
-"""Columns on their way in."""
+"""Columns on their way in: each is classified, described and copied."""
 
-import sys
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import _native
-from .._device.failures import raise_if_machine_failure
+from .._device import raise_if_machine_failure
 from .._errors import Error, InvalidInputError
-from . import arrays, containers, non_tensors, pickling, ragged, tensors
+from .classifying import classify, is_plain_array, is_plain_tensor, is_tensordict
+from .copying import array_elements, tensor_elements
+from .describing import Rows, describe, entries
+from .pickling import dump_cell
 
 # Kind, dtype, element size, shape, and the buffers that hold the bytes.
-Description = tuple[int, str, int, Sequence[int], list[Any]]
+Cell = tuple[int, str, int, Sequence[int], list[Any]]
+
+# The limit on rows is checked before one of these is split or copied, which takes time and memory for each row.
+_KINDS_WITH_SHAPE = {"tensor", "other_tensor", "array", "other_array", "tensordict"}
 
 
 def encode_columns(columns: Any) -> _native.Columns:
@@ -18,17 +24,17 @@ def encode_columns(columns: Any) -> _native.Columns:
     encoded = _native.Columns()
     if columns is None:
         return encoded
-    is_tensordict = type(columns) is not dict and containers.is_tensordict(columns)
-    if type(columns) is not dict and not is_tensordict and not isinstance(columns, Mapping):
+    is_batch = type(columns) is not dict and is_tensordict(columns)
+    if type(columns) is not dict and not is_batch and not isinstance(columns, Mapping):
         raise InvalidInputError(f"the columns must be a dict or a TensorDict, not {type(columns).__name__}")
-    for field, column in containers.entries(columns) if is_tensordict else columns.items():
+    for field, column in entries(columns) if is_batch else columns.items():
         add_column(encoded, field, column)
     return encoded
 
 
 def sample_values(columns: Any) -> list[Any]:
     """Each column, or for a list its first row: enough to tell which devices a put will read from."""
-    if containers.is_tensordict(columns):
+    if is_tensordict(columns):
         columns = next(iter(getattr(columns, "tensordicts", ())), columns)
     elif not isinstance(columns, Mapping):
         return []
@@ -39,70 +45,36 @@ def add_column(encoded: _native.Columns, field: str, column: Any) -> None:
     if not isinstance(field, str):
         raise InvalidInputError(f"a field name must be a string, not {type(field).__name__}")
     try:
-        _add(encoded, field, column)
+        kind = classify(column)
+        if kind in _KINDS_WITH_SHAPE and (shape := column.shape):
+            encoded.check_room(shape[0])
+        described = describe(kind, column)
+        if isinstance(described, Rows):
+            copy_row = functools.partial(_pickle_row, described.container) if described.container else _copy_row
+            encoded.add_rows(field, described.layout, described.values, copy_row, described.ragged_axis)
+        elif described.offsets is not None:
+            dtype, element_bytes, shape, memory = tensor_elements(described.elements)
+            encoded.add_jagged(field, dtype, element_bytes, shape, described.offsets, memory)
+        elif kind == "tensor":
+            encoded.add_dense(field, _native.TENSOR, *tensor_elements(described.elements))
+        else:
+            encoded.add_dense(field, _native.ARRAY, *array_elements(described.elements))
     except Exception as error:
         raise_if_machine_failure(error)
         cause = error.__cause__ if isinstance(error, Error) else error
         raise InvalidInputError(f"field {field[:1024]!r}: {error}") from cause
 
 
-def _add(encoded: _native.Columns, field: str, column: Any) -> None:
-    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
-    if torch is not None and isinstance(column, torch.Tensor):
-        if column.is_nested:
-            return _add_nested(encoded, field, column)
-        _check_room(encoded, column.shape)
-        if tensors.has_plain_memory(column):
-            encoded.add_dense(field, _native.TENSOR, *tensors.describe(column))
-        else:
-            _add_contained(encoded, field, *containers.split_tensor(column))
-    elif isinstance(column, list | tuple):
-        encoded.add_rows(field, _native.LIST, column, _describe)
-    elif non_tensors.is_non_tensor(column):
-        encoded.add_rows(field, _native.LIST, non_tensors.rows_of(column), _describe)
-    elif containers.is_tensordict(column):
-        _check_room(encoded, column.batch_size)
-        _add_contained(encoded, field, *containers.split_tensordict(column))
-    elif numpy is not None and type(column) in (numpy.ndarray, numpy.memmap):
-        _check_room(encoded, column.shape)
-        if arrays.has_plain_memory(column):
-            encoded.add_dense(field, _native.ARRAY, *arrays.describe(column))
-        else:
-            _add_contained(encoded, field, *containers.split_array(column))
-    else:
-        kind = type(column).__name__
-        raise InvalidInputError(f"a column must be a tensor, a NumPy array or a list of rows, not {kind}")
-
-
-def _check_room(encoded: _native.Columns, shape: Sequence[int]) -> None:
-    """Before the column is copied or split."""
-    encoded.check_room(shape[0] if shape else 0)
-
-
-def _add_nested(encoded: _native.Columns, field: str, column: Any) -> None:
-    if not ragged.is_jagged(column):
-        return encoded.add_rows(field, _native.STRIDED, column.unbind(), _describe)
-    cut = ragged.find_cut(column)
-    if cut.axis == cut.ragged_axis == 0 and cut.lengths is None:
-        encoded.add_jagged(field, *tensors.describe_packed(column, cut.offsets))
-    else:
-        encoded.add_rows(field, _native.JAGGED, tensors.cut_rows(column, cut), _describe, cut.ragged_axis)
-
-
-def _add_contained(encoded: _native.Columns, field: str, container: str, rows: Sequence[Any]) -> None:
-    def describe(row: Any) -> Description:
-        kind, buffers = pickling.dump(row)
-        return kind, container, 0, (), buffers
-
-    encoded.add_rows(field, _native.DENSE, rows, describe)
-
-
-def _describe(value: Any) -> Description:
-    if tensors.is_plain(value):
-        dtype, element_bytes, shape, memory = tensors.describe(value)
+def _copy_row(value: Any) -> Cell:
+    if is_plain_tensor(value):
+        dtype, element_bytes, shape, memory = tensor_elements(value)
         return _native.TENSOR, dtype, element_bytes, shape, [memory]
-    if arrays.is_plain(value):
-        dtype, element_bytes, shape, memory = arrays.describe(value)
+    if is_plain_array(value):
+        dtype, element_bytes, shape, memory = array_elements(value)
         return _native.ARRAY, dtype, element_bytes, shape, [memory]
-    kind, buffers = pickling.dump(value)
-    return kind, "", 0, (), buffers
+    return _pickle_row("", value)
+
+
+def _pickle_row(container: str, value: Any) -> Cell:
+    kind, buffers = dump_cell(value)
+    return kind, container, 0, (), buffers

@@ -22,8 +22,10 @@ from typing import Any
 import cloudpickle
 
 from .. import _native
-from .._device.failures import raise_if_machine_failure
-from . import arrays, containers, tensors
+from .._device import raise_if_machine_failure
+from . import arrays, ragged, tensors
+from .classifying import is_jagged, is_plain_array, is_plain_subclass, is_plain_tensor, is_tensordict
+from .copying import array_elements, tensor_elements
 
 _PROTOCOL = 5
 _ALIGNMENT = 64
@@ -40,18 +42,18 @@ os.register_at_fork(
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        if tensors.is_plain(value) or tensors.is_plain_subclass(value):
+        if is_plain_tensor(value) or is_plain_subclass(value):
             return _reduce_tensor(value)
-        if arrays.is_plain(value):
-            dtype, _, shape, memory = arrays.describe(value)
+        if is_plain_array(value):
+            dtype, _, shape, memory = array_elements(value)
             return arrays.rebuild, (pickle.PickleBuffer(memory), dtype, shape)
-        if tensors.is_jagged(value):
-            return tensors.relabel(value).__reduce_ex__(_PROTOCOL)
-        if containers.is_tensordict(value):
+        if is_jagged(value):
+            return ragged.relabel(value).__reduce_ex__(_PROTOCOL)
+        if is_tensordict(value):
             if value.device is not None and value.device.type != "cpu":
                 # Its entries come back on the host.
                 return value.copy().clear_device_().__reduce_ex__(_PROTOCOL)
-            if value.is_consolidated() and any(map(tensors.is_jagged, value.values(True, True))):
+            if value.is_consolidated() and any(map(is_jagged, value.values(True, True))):
                 # Its own pickle forgets their ragged axes. A copy is not consolidated.
                 return value.copy().__reduce_ex__(_PROTOCOL)
         if isinstance(value, type | FunctionType) and _is_named_in_main(value):
@@ -60,7 +62,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _reduce_tensor(tensor: Any) -> tuple[Any, ...]:
-    dtype, _, shape, memory = tensors.describe(tensor)
+    dtype, _, shape, memory = tensor_elements(tensor)
     arguments = (pickle.PickleBuffer(memory), dtype, tuple(shape))
     if type(tensor) is sys.modules["torch"].Tensor and not tensor.requires_grad and not vars(tensor):
         return tensors.rebuild, arguments
@@ -75,7 +77,7 @@ def dumps(value: object, keep_out: Callable[[pickle.PickleBuffer], None] | None 
     return file.getvalue()
 
 
-def dump(value: object) -> tuple[int, list[Any]]:
+def dump_cell(value: object) -> tuple[int, list[Any]]:
     """The kind of cell, and the buffers that make it up."""
     kept_out: list[pickle.PickleBuffer] = []
     pickled = dumps(value, kept_out.append)

@@ -4,8 +4,15 @@ Its `_ragged_idx` cannot be taken on trust. tensordict resets it to 1 when it pi
 therefore sets it to 2, also on tensors whose rows were joined on another axis.
 """
 
+import operator
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
+
+from .._errors import InvalidInputError
+from .classifying import has_offsets, is_jagged, is_lazy_stack, is_non_tensor, is_tensordict
+from .copying import check_storage
+from .tensors import pack_tensors
 
 
 class Cut(NamedTuple):
@@ -23,13 +30,12 @@ class Cut(NamedTuple):
             return [(start, end - start) for start, end in pairwise(self.offsets)]
         return list(zip(self.offsets, self.lengths, strict=False))
 
+    def rows_of(self, values: Any) -> list[Any]:
+        check_storage(values)
+        return [values.narrow(self.axis, start, length) for start, length in self.spans()]
 
-def is_jagged(tensor: Any) -> bool:
-    # Asking for the layout would go through torch's Python dispatch.
-    return hasattr(tensor, "_offsets")
 
-
-def is_as_built(jagged: Any) -> bool:
+def _is_as_built(jagged: Any) -> bool:
     """Whether its `_ragged_idx` still names the symbolic one of its sizes."""
     return 0 < jagged._ragged_idx < len(jagged._size) and type(jagged._size[jagged._ragged_idx]) is not int
 
@@ -40,7 +46,7 @@ def find_cut(jagged: Any) -> Cut:
     cut = Cut(named, offsets, None if jagged._lengths is None else jagged._lengths.tolist(), named)
     if cut.lengths is None and offsets != sorted(offsets):
         raise ValueError("its offsets do not ascend")
-    if is_as_built(jagged) and _fills(cut, shape[named]):
+    if _is_as_built(jagged) and _fills(cut, shape[named]):
         return cut
 
     spans = cut.spans()
@@ -67,3 +73,48 @@ def find_cut(jagged: Any) -> Cut:
 
 def _fills(cut: Cut, size: int) -> bool:
     return cut.lengths is None and cut.offsets[0] == 0 and cut.offsets[-1] == size
+
+
+def ragged_axis(nested: Any) -> int | None:
+    """The axis of a row on which a jagged tensor is ragged. `None` for a strided nested tensor."""
+    return find_cut(nested).ragged_axis if has_offsets(nested) else None
+
+
+def nested_rows(nested: Any) -> Sequence[Any]:
+    return find_cut(nested).rows_of(nested._values) if has_offsets(nested) else nested.unbind()
+
+
+def relabel(jagged: Any) -> Any:
+    """A tensor in which torch finds the rows that were meant. It is the same one if that holds already."""
+    from torch.nested._internal.nested_tensor import NestedTensor
+
+    cut = find_cut(jagged)
+    if cut.axis == jagged._ragged_idx - 1 and _is_as_built(jagged):
+        return jagged
+    if cut.axis != cut.ragged_axis:
+        return pack_tensors(cut.rows_of(jagged._values), axis=cut.ragged_axis)
+    return NestedTensor(jagged._values, jagged._offsets, lengths=jagged._lengths, _ragged_idx=cut.axis + 1)
+
+
+def relabel_jagged(batch: Any) -> Any:
+    """The `TensorDict` after `relabel` of its jagged entries. It is the same one if none has changed."""
+    if is_lazy_stack(batch):
+        parts = [relabel_jagged(part) for part in batch.tensordicts]
+        is_same = all(map(operator.is_, parts, batch.tensordicts))
+        return batch if is_same else type(batch)(*parts, stack_dim=batch.stack_dim)
+    changed = {}
+    for name, entry in batch.items():
+        try:
+            if is_jagged(entry):
+                relabelled = relabel(entry)
+            else:
+                relabelled = relabel_jagged(entry) if is_tensordict(entry) and not is_non_tensor(entry) else entry
+        except ValueError as error:
+            raise InvalidInputError(f"field {name!r}: {error}") from None
+        if relabelled is not entry:
+            changed[name] = relabelled
+    if changed:
+        batch = batch.copy()
+        for name, entry in changed.items():
+            batch.set(name, entry)
+    return batch

@@ -1,124 +1,21 @@
-"""Torch tensors as bytes.
+"""Builds torch tensors.
 
-Jagged tensors are taken apart and built through `NestedTensor`'s own attributes: the public functions go through
-torch's Python dispatch, which costs more than copying a typical batch.
+A jagged one is built through `NestedTensor`'s own attributes: the public functions go through torch's Python dispatch,
+which costs more than copying a typical batch.
 """
 
-import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._device import to_host
-from .._device.failures import raise_if_machine_failure
+from .._device import raise_if_machine_failure
 from .._device.staging import view_bytes
-from .._native import Column, Memory
-from . import ragged
+from .._native import Column
+from .classifying import has_plain_memory
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-# A subclass that defines one of these is more than its elements and its attributes.
-_OWN_STATE = {"__torch_dispatch__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__slots__"}
-
-
-def is_plain(value: Any) -> bool:
-    """Whether it is exactly a tensor, which its dtype, shape and elements describe in full."""
-    torch = sys.modules.get("torch")
-    return torch is not None and type(value) is torch.Tensor and not value.is_nested and has_plain_memory(value)
-
-
-def is_plain_subclass(value: Any) -> bool:
-    """Whether it is of a subclass that adds only attributes to a plain tensor, and leaves their pickling to torch."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor) or type(value) is torch.Tensor:
-        return False
-    added = [base for base in type(value).__mro__ if base not in torch.Tensor.__mro__]
-    return all(_OWN_STATE.isdisjoint(vars(base)) for base in added) and not value.is_nested and has_plain_memory(value)
-
-
-def has_plain_memory(tensor: "Tensor") -> bool:
-    return tensor.layout is sys.modules["torch"].strided and not tensor.is_quantized and not tensor.is_meta
-
-
-def describe(tensor: "Tensor") -> tuple[str, int, Sequence[int], Memory]:
-    """The dtype, element size, shape and row-major bytes. They are copied only if they do not lie like that."""
-    check_storage(tensor)
-    dtype = tensor.dtype
-    if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
-        tensor = to_host(tensor)
-    memory = Memory(tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage())
-    return _dtype_name(dtype), tensor.itemsize, tensor.shape, memory
-
-
-def check_storage(tensor: "Tensor") -> None:
-    """Refuses a tensor whose shape promises elements that are not in its storage. Reading them would crash."""
-    storage = tensor.untyped_storage()
-    stored = storage.nbytes()
-    if stored and not _address_of(storage):
-        kind = type(tensor).__name__
-        raise ValueError(f"this {kind} has no memory of its own; put a plain tensor, such as a DTensor's full_tensor()")
-    if tensor.is_contiguous():
-        reach = tensor.numel()
-    else:
-        reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    # Sharded training frees a tensor by shrinking its storage, and leaves its shape.
-    if stored < (int(tensor.storage_offset()) + reach) * tensor.itemsize and tensor.numel():
-        raise ValueError("the tensor's storage has been freed")
-
-
-def _address_of(storage: Any) -> int:
-    try:
-        return int(storage.data_ptr())
-    except RuntimeError:  # that of a wrapper around other tensors
-        return 0
-
-
-@functools.cache
-def _dtype_name(dtype: object) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def ragged_axis(nested: Any) -> int | None:
-    """The axis of a row on which a jagged tensor is ragged. `None` for a strided nested tensor."""
-    return ragged.find_cut(nested).ragged_axis if ragged.is_jagged(nested) else None
-
-
-def describe_packed(jagged: Any, offsets: list[int]) -> tuple[str, int, Sequence[int], list[int], Memory]:
-    """As `describe`, with offsets, for a tensor whose rows lie end to end on their first axis."""
-    values = jagged._values
-    if offsets[0] != 0 or offsets[-1] != values.shape[0]:
-        check_storage(values)
-        values = values[offsets[0] : offsets[-1]]
-    dtype, element_bytes, shape, memory = describe(values)
-    return dtype, element_bytes, shape, offsets, memory
-
-
-def nested_rows(nested: Any) -> Sequence["Tensor"]:
-    return cut_rows(nested, ragged.find_cut(nested)) if ragged.is_jagged(nested) else nested.unbind()
-
-
-def cut_rows(jagged: Any, cut: ragged.Cut) -> list["Tensor"]:
-    check_storage(values := jagged._values)
-    return [values.narrow(cut.axis, start, length) for start, length in cut.spans()]
-
-
-def is_jagged(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor) and value.is_nested and ragged.is_jagged(value)
-
-
-def relabel(jagged: Any) -> Any:
-    """A tensor in which torch finds the rows that were meant. It is the same one if that holds already."""
-    from torch.nested._internal.nested_tensor import NestedTensor
-
-    cut = ragged.find_cut(jagged)
-    if cut.axis == jagged._ragged_idx - 1 and ragged.is_as_built(jagged):
-        return jagged
-    if cut.axis != cut.ragged_axis:
-        return pack(cut_rows(jagged, cut), axis=cut.ragged_axis)
-    return NestedTensor(jagged._values, jagged._offsets, lengths=jagged._lengths, _ragged_idx=cut.axis + 1)
 
 
 def rebuild(memory: Any, dtype: str, shape: Sequence[int]) -> "Tensor":
@@ -206,7 +103,7 @@ def strided(rows: list["Tensor"]) -> Any:
         return rows
 
 
-def pack(rows: list["Tensor"], *, prefer_dense: bool = False, axis: int = 0) -> Any:
+def pack_tensors(rows: list["Tensor"], *, prefer_dense: bool = False, axis: int = 0) -> Any:
     """The tensor that can hold the rows together, or else the list. `axis` is called ragged if they do not differ."""
     import torch
 

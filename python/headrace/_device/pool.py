@@ -1,17 +1,12 @@
 """Pinned buffers, each of which is used again only once the device is done with it."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import weakref
-from typing import TYPE_CHECKING
 
 from .. import _native
-
-if TYPE_CHECKING:
-    from .accelerator import Accelerator
-    from .settings import Settings
+from .accelerator import Accelerator
+from .settings import Settings
 
 
 class Buffer:

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _native
 from .._running import Steps
+from .accelerator import Accelerator
 from .pool import Buffer, Pool
+from .settings import Settings
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from .accelerator import Accelerator
-    from .settings import Settings
 
 # Several, so that the round trip and the start of threads for one piece hide behind the copying of the others.
 _READS_IN_FLIGHT = 3

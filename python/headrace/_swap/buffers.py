@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _device
-from .._codec.tensors import check_storage, has_plain_memory
+from .._codec import check_storage, has_plain_memory
+from .._codec.classifying import is_tensor as _is_tensor
 from .._errors import InvalidInputError
 from .._native import LockedPages, Memory
 
@@ -81,10 +82,6 @@ def is_pinned(buffer: Buffer) -> bool:
     return LockedPages.hold(start + low, end) or (is_tensor and bool(buffer.is_pinned()))
 
 
-def _is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
 def _check_kind(buffer: Buffer) -> bool:
     """Returns whether it is a tensor."""
     if _is_tensor(buffer):
@@ -128,7 +125,7 @@ def _copy(source: Buffer, target: Buffer, is_tensor: bool) -> None:
         if source.itemsize == 1 and not (source.is_neg() or target.is_neg()):
             # Torch cannot copy the dtypes that are narrower than a byte.
             source, target = source.view(torch.uint8), target.view(torch.uint8)
-        # Not `_device.to_device`, whose result would take as much device memory again.
+        # Not `Staging.upload`, whose result would take as much device memory again.
         target.copy_(source)
 
 

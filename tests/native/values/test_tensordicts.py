@@ -5,7 +5,7 @@ import torch
 from tensordict import NonTensorData, NonTensorStack, TensorDict, lazy_stack
 
 import headrace
-from headrace._codec import non_tensors
+from headrace._codec import stack_non_tensors
 from support.equality import assert_identical
 from support.tensors import jagged, noise
 
@@ -106,14 +106,14 @@ def test_an_uneven_lazy_stack_cannot_serve_as_the_dict(partition):
 
 def test_a_stack_that_is_built_quickly_is_what_tensordict_builds():
     rows = ["a", b"b", 1, 2.5, True, [torch.ones(1)], {"c": 1}, {}, None, (1, 2)]
-    quick, slow = non_tensors.stack(rows), stack(*rows)
+    quick, slow = stack_non_tensors(rows), stack(*rows)
     for ours, theirs in zip(quick.tensordicts, slow.tensordicts, strict=True):
         assert (type(ours), vars(ours).keys()) == (type(theirs), vars(theirs).keys())
         assert (vars(ours._tensordict), ours._non_tensordict) == (vars(theirs._tensordict), theirs._non_tensordict)
         assert ours.data is theirs.data
     quick.tensordicts[0].data = "changed"
     quick.tensordicts[0].lock_()
-    for untouched in (quick.tensordicts[1], non_tensors.stack([b"b"]).tensordicts[0]):
+    for untouched in (quick.tensordicts[1], stack_non_tensors([b"b"]).tensordicts[0]):
         assert (untouched.data, untouched.is_locked) == (b"b", False)
 
 
@@ -121,7 +121,7 @@ def test_a_stack_that_is_built_quickly_is_what_tensordict_builds():
 def test_a_large_stack_leaves_the_garbage_collector_as_it_was(is_enabled):
     (gc.enable if is_enabled else gc.disable)()
     try:
-        assert non_tensors.stack(range(1000)).tolist() == list(range(1000))
+        assert stack_non_tensors(range(1000)).tolist() == list(range(1000))
         assert gc.isenabled() == is_enabled
     finally:
         gc.enable()

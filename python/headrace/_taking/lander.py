@@ -8,15 +8,13 @@ import os
 import select
 import threading
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _native
+from .._batch import Taken
+from .._device import Staging
 from .._errors import DrainedError, UnavailableError
 from .._running import Blocking, Steps, run
-from .landing import Landed, land
-
-if TYPE_CHECKING:
-    from .staging import Staging
 
 # No take has this number.
 _STOP = 0
@@ -51,24 +49,24 @@ class Landing:
         self._lock = threading.RLock()
         self._has_ended = threading.Event()
         self._is_cancelled = False
-        self._taken: Any = None
-        self._outcome: Landed | BaseException | None = None
+        self._taken: Taken | None = None
+        self._error: BaseException | None = None
 
     def has_rows(self) -> bool:
         return self._taken is not None
 
-    def collect(self) -> Steps[tuple[Any, Landed | None]]:
+    def collect(self) -> Steps[Taken]:
         if self._process != os.getpid():
             raise UnavailableError("the stream's loop began before the process forked")
         if not self._has_ended.is_set():
             yield Blocking(self._has_ended.wait)
         with self._lock:
-            taken, outcome, self._taken, self._outcome = self._taken, self._outcome, None, None
-        if self._is_cancelled or outcome is None:
+            taken, error, self._taken, self._error = self._taken, self._error, None, None
+        if error is not None and not self._is_cancelled:
+            raise error
+        if taken is None or self._is_cancelled:
             raise DrainedError("the stream was closed")
-        if isinstance(outcome, BaseException):
-            raise outcome
-        return taken, outcome
+        return taken
 
     def cancel(self) -> None:
         """The rows have been given back when it returns, even if their copy is still under way."""
@@ -77,18 +75,18 @@ class Landing:
             return
         self._is_cancelled = True
         self._give_back()
-        self._outcome = None
+        self._error = None
         self._has_ended.set()
 
     def land(self, staging: Staging) -> None:
         try:
             with self._lock:
-                self._taken = taken = self._call.result()
+                self._taken = taken = Taken(self._call.result())
             staging.accelerator.adopt_thread()
-            self._outcome = run(land(staging, *taken[3:]))
+            run(taken.land(staging))
         except BaseException as error:
-            self._outcome = error
-        if self._is_cancelled or not isinstance(self._outcome, Landed):
+            self._error = error
+        if self._is_cancelled or self._error is not None:
             self._give_back()
         self._has_ended.set()
 
@@ -97,8 +95,8 @@ class Landing:
             self._call.cancel()
             taken, self._taken = self._taken, None
             if taken is not None:
-                taken[0].release()
-                taken[4].close()
+                taken.lease.release()
+                taken.reader.close()
 
 
 def _land_takes(staging: Staging, mailbox: _native.Mailbox, takes: weakref.WeakValueDictionary[int, Landing]) -> None:

@@ -3,15 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from . import _native
-from ._batch import Batch
-from ._consumers import Asker
-from ._device import Staging, open_device
-from ._device.landing import Landed, land
-from ._running import Steps
-
-# What the native take gives, and where there is a device, its columns there.
-Taken = tuple[Any, Landed | None]
+from .. import _native
+from .._batch import Batch, Taken
+from .._device import Staging, open_device
+from .._running import Steps
+from .consumers import Asker
 
 
 class Request:
@@ -50,22 +46,19 @@ class Request:
     def is_fit(self, taken: Taken) -> bool:
         """Whether the rows pass `where` as it is now. A share is not its rank's to judge, since it was cut for all."""
         is_share = self.options.get("ranks") is not None or self.options.get("replicas") is not None
-        return is_share or taken[0][1].all_pass(self.options.get("where"))
+        return is_share or taken.rows.all_pass(self.options.get("where"))
 
     def fetch(self, staging: Staging | None, asker: Asker, **overrides: Any) -> Steps[Taken]:
-        taken = yield self.call(staging, asker, **overrides)
-        try:
-            return taken, None if staging is None else (yield from land(staging, *taken[3:]))
-        except BaseException:
-            # The traceback would otherwise keep the lease alive.
-            taken[0].release()
-            raise
+        taken = Taken((yield self.call(staging, asker, **overrides)))
+        if staging is not None:
+            yield from taken.land(staging)
+        return taken
 
     def deliver(self, taken: Taken) -> Batch:
-        return Batch(self.client, self._partition, *taken)
+        return Batch(self.client, self._partition, taken)
 
-    def take(self, staging: Staging | None, asker: Asker) -> Steps[Batch]:
-        return self.deliver((yield from self.fetch(staging, asker)))
+    def take(self, asker: Asker) -> Steps[Batch]:
+        return self.deliver((yield from self.fetch(self.open_device(), asker)))
 
 
 def _snapshot(value: Any) -> object:

@@ -5,17 +5,15 @@ import itertools
 import select
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Any, Protocol
 
-from . import _native
-from ._batch import Batch
-from ._consumers import Asker
-from ._device import Staging
-from ._device.prefetching import Lander
-from ._errors import DeadlineError, DrainedError, Error, InvalidInputError
-from ._running import Blocking, Steps
-from ._taking import Request, Taken
+from .. import _native
+from .._batch import Batch, Taken
+from .._device import Staging
+from .._errors import DeadlineError, DrainedError, Error, InvalidInputError
+from .._running import Blocking, Steps
+from .consumers import Asker
+from .lander import Lander, Landing
+from .request import Request
 
 _loop_numbers = itertools.count(1)
 
@@ -26,28 +24,17 @@ def check_prefetch(depth: int) -> int:
     return depth
 
 
-class _Ahead(Protocol):
-    def has_rows(self) -> bool: ...
-
-    def collect(self) -> Steps[Taken]: ...
-
-    def cancel(self) -> None: ...
-
-
 class Prefetcher:
     """Takes that run in the background, until it is closed. Their rows count as delivered once they are collected."""
 
     def __init__(self, request: Request, staging: Staging | None, depth: int) -> None:
-        self._ahead: deque[tuple[_Ahead, object]] = deque()
+        self._ahead: deque[tuple[_Started | Landing, object]] = deque()
+        self.client = request.client
         self._request = request
         self._staging = staging
         self._depth = depth
         self._number = next(_loop_numbers)
-        self._start: Callable[[_native.Call], _Ahead] | None = None
-
-    @property
-    def client(self) -> _native.Client:
-        return self._request.client
+        self._runner: _Collector | Lander | None = None
 
     def take(self, consumer: int) -> Steps[Batch]:
         taken, asker = None, Asker(consumer, self._number)
@@ -56,17 +43,16 @@ class Prefetcher:
                 self._cancel()
             taken = yield from (self._oldest(asker) if self._ahead else self._request.fetch(self._staging, asker))
             while len(self._ahead) < self._depth:
-                self._start = self._start or (_Collector() if self._staging is None else Lander(self._staging)).start
+                self._runner = self._runner or (_Collector() if self._staging is None else Lander(self._staging))
                 where = self._request.current_filter()
-                self._ahead.append(
-                    (self._start(self._request.call(self._staging, asker._replace(is_prefetch=True))), where)
-                )
+                call = self._request.call(self._staging, asker._replace(is_prefetch=True))
+                self._ahead.append((self._runner.start(call), where))
             return self._request.deliver(taken)
         except BaseException:
             # The traceback would otherwise keep the rows from other consumers.
             self._cancel()
             if taken is not None:
-                taken[0][0].release()
+                taken.lease.release()
             raise
 
     def close(self) -> None:
@@ -95,7 +81,7 @@ class Prefetcher:
             if where == self._request.current_filter() or self._request.is_fit(taken):
                 return taken
             self._cancel()
-            taken[0][0].release()
+            taken.lease.release()
             del taken
         # Time that passed while the consumer was busy does not count.
         timeout = self._request.options.get("timeout", _native.TAKE_TIMEOUT)
@@ -109,7 +95,7 @@ class Prefetcher:
         while self._ahead:
             self._ahead.pop()[0].cancel()
         # Its mailbox has the numbers of those takes, and perhaps a thread that was waiting for one.
-        self._start = None
+        self._runner = None
 
 
 class _Collector:
@@ -144,19 +130,19 @@ class _Started:
         self._call = call
         self._number = number
         self._is_cancelled = False
-        self._taken: Any = None
+        self._taken: Taken | None = None
 
     def has_rows(self) -> bool:
         if self._taken is None and self._collector.has_ended(self._number):
             with contextlib.suppress(Error):
-                self._taken = self._call.result()
+                self._taken = Taken(self._call.result())
         return self._taken is not None
 
     def collect(self) -> Steps[Taken]:
         yield Blocking(lambda: self._collector.wait_for(self._number))
         if self._is_cancelled:
             raise DrainedError("the stream was closed")
-        return self._taken or self._call.result(), None
+        return self._taken or Taken(self._call.result())
 
     def cancel(self) -> None:
         self._is_cancelled = True

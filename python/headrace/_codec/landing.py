@@ -1,18 +1,14 @@
 """A batch on its way to a device. Any thread can land it, and the one that will use it then hands it over."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _native
-from .._codec import containers, decoding, tensors
+from .._device import Staging
 from .._running import Steps
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from .staging import Staging
+from .classifying import is_tensor, is_tensordict
+from .decoding import decode_columns, describe_stored
+from .tensors import SharedOffsets
 
 
 class Landed(NamedTuple):
@@ -20,8 +16,8 @@ class Landed(NamedTuple):
 
     staging: Staging
     columns: Sequence[_native.Column]
-    bytes_by_field: dict[str, Tensor]
-    offsets: tensors.SharedOffsets
+    bytes_by_field: dict[str, Any]
+    offsets: SharedOffsets
     fence: Any
 
     def hand_over(self) -> None:
@@ -29,7 +25,7 @@ class Landed(NamedTuple):
 
     def decode(self) -> dict[str, Any]:
         """After `hand_over`, since some layouts take a kernel to build."""
-        decoded = decoding.decode_columns(self.columns, landed=self.bytes_by_field, offsets=self.offsets)
+        decoded = decode_columns(self.columns, landed=self.bytes_by_field, offsets=self.offsets)
         device = self.staging.accelerator.device
         return {
             field: column if field in self.bytes_by_field else _move(column, device)
@@ -44,9 +40,10 @@ def land(staging: Staging, columns: Sequence[_native.Column], reader: _native.Re
         # A traceback would otherwise keep the store from freeing anything.
         reader.close()
     bytes_by_field = {field: flat for (field, _), flat in zip(reader.lengths, landed, strict=True)}
-    offsets = tensors.SharedOffsets(place=staging.upload)
+    offsets = SharedOffsets(place=staging.upload)
     for column in columns:
-        if (axis := decoding.jagged_axis(column)) is not None:
+        kind, _, _, axis = describe_stored(column)
+        if kind == "jagged":
             offsets.of(column, axis)
     return Landed(staging, columns, bytes_by_field, offsets, staging.fence())
 
@@ -57,9 +54,7 @@ def _move(column: Any, device: Any) -> Any:
 
 
 def _move_value(value: Any, device: Any) -> Any:
-    import torch
-
-    if containers.is_tensordict(value):
+    if is_tensordict(value):
         # Its entries are on the host, but it may still name the device that it was put from, and would then not move.
         return value.clear_device_().to(device)
-    return value.to(device) if isinstance(value, torch.Tensor) and not value.is_meta else value
+    return value.to(device) if is_tensor(value) and not value.is_meta else value

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from . import _native
+from .. import _native
 
 
 class Asker(NamedTuple):

@@ -1,0 +1,67 @@
+"""The last stage of a put: a tensor's or an array's elements, in row-major order in host memory.
+
+The extension copies them from there to the store. They are copied here only if they do not lie like that already.
+"""
+
+import base64
+import functools
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+from .._device import to_host
+from .._native import Memory
+from .arrays import PICKLED_DTYPE
+
+# The dtype, the element size, the shape and the bytes.
+Elements = tuple[str, int, Sequence[int], Memory]
+
+
+def tensor_elements(tensor: Any) -> Elements:
+    check_storage(tensor)
+    dtype = tensor.dtype
+    if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
+        tensor = to_host(tensor)
+    memory = Memory(tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage())
+    return _name_torch_dtype(dtype), tensor.itemsize, tensor.shape, memory
+
+
+def check_storage(tensor: Any) -> None:
+    """Refuses a tensor whose shape promises elements that are not in its storage. Reading them would crash."""
+    storage = tensor.untyped_storage()
+    stored = storage.nbytes()
+    if stored and not _address_of(storage):
+        kind = type(tensor).__name__
+        raise ValueError(f"this {kind} has no memory of its own; put a plain tensor, such as a DTensor's full_tensor()")
+    if tensor.is_contiguous():
+        reach = tensor.numel()
+    else:
+        reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    # Sharded training frees a tensor by shrinking its storage, and leaves its shape.
+    if stored < (int(tensor.storage_offset()) + reach) * tensor.itemsize and tensor.numel():
+        raise ValueError("the tensor's storage has been freed")
+
+
+def _address_of(storage: Any) -> int:
+    try:
+        return int(storage.data_ptr())
+    except RuntimeError:  # that of a wrapper around other tensors
+        return 0
+
+
+@functools.cache
+def _name_torch_dtype(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def array_elements(array: Any) -> Elements:
+    if not array.flags.c_contiguous:
+        array = array.copy(order="C")
+    return name_dtype(array.dtype), array.itemsize, array.shape, Memory(array.ctypes.data, array.nbytes, array)
+
+
+def name_dtype(dtype: Any) -> str:
+    # The short name of a structured or user-defined dtype gives only its size.
+    if dtype.kind in "biufcmMSUO" and dtype.isbuiltin != 2 and dtype.metadata is None and dtype.names is None:
+        return str(dtype.str)
+    return PICKLED_DTYPE + base64.b64encode(pickle.dumps(dtype, protocol=4)).decode()

@@ -1,0 +1,1 @@
+"""How batches are taken: who asks, for what, and ahead of time."""
