@@ -15,7 +15,7 @@ _OWN_STATE = {"__torch_dispatch__", "__reduce_ex__", "__reduce__", "__getstate__
 
 
 def classify(column: Any) -> Kind:
-    if isinstance(column, list | tuple):
+    if isinstance(column, (list, tuple)):
         return "list"
     if is_tensor(column):
         if column.is_nested:

@@ -18,16 +18,15 @@ Elements = tuple[str, int, Sequence[int], Memory]
 
 
 def tensor_elements(tensor: Any) -> Elements:
-    check_storage(tensor)
-    dtype = tensor.dtype
+    storage, dtype = check_storage(tensor), tensor.dtype
     if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
         tensor = to_host(tensor)
-    memory = Memory(tensor.data_ptr(), tensor.nbytes, tensor.untyped_storage())
-    return _name_torch_dtype(dtype), tensor.itemsize, tensor.shape, memory
+        storage = tensor.untyped_storage()
+    return _name_torch_dtype(dtype), tensor.itemsize, tensor.shape, Memory(tensor.data_ptr(), tensor.nbytes, storage)
 
 
-def check_storage(tensor: Any) -> None:
-    """Refuses a tensor whose shape promises elements that are not in its storage. Reading them would crash."""
+def check_storage(tensor: Any) -> Any:
+    """The storage. It is refused if the shape promises elements that are not in it: reading them would crash."""
     storage = tensor.untyped_storage()
     stored = storage.nbytes()
     if stored and not _address_of(storage):
@@ -40,6 +39,7 @@ def check_storage(tensor: Any) -> None:
     # Sharded training frees a tensor by shrinking its storage, and leaves its shape.
     if stored < (int(tensor.storage_offset()) + reach) * tensor.itemsize and tensor.numel():
         raise ValueError("the tensor's storage has been freed")
+    return storage
 
 
 def _address_of(storage: Any) -> int:

@@ -19,6 +19,8 @@ RELEASED = {
     "headrace._partition": ["Changes", "Partition", "Row"],
     "headrace._server": ["Server", "serve", "serve_async"],
     "headrace._stream": ["Stream"],
+    "headrace.ray": ["Deployment", "connect", "start"],
+    "headrace.deepspeed": ["install"],
     "headrace.swap": ["TransferError", "aio_handle", "aio_read", "aio_write"],
     "headrace.torch": ["StreamDataset"],
 }
