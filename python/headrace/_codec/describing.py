@@ -88,8 +88,9 @@ def entries(batch: Any) -> Iterable[tuple[str, Any]]:
         try:
             stacked[name] = batch.get(name, None)
         except RuntimeError as error:
-            # tensordict wraps torch's error.
-            raise_if_machine_failure(error.__cause__ or error.__context__ or error)
+            # tensordict wraps torch's error, twice in its newer versions.
+            wrapped = error.__cause__ or error.__context__ or error
+            raise_if_machine_failure(wrapped.__cause__ or wrapped)
             raise InvalidInputError(f"entry {name!r} of a lazy stack cannot be stacked: {error}") from error
         if stacked[name] is None:
             raise InvalidInputError(f"only some parts of a lazy stack have entry {name!r}")
