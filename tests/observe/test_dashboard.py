@@ -50,6 +50,6 @@ def test_every_variable_lists_a_label_that_exists(page):
 
 
 def test_the_manual_lists_the_metrics_that_exist(page):
-    documented = set(METRIC.findall((ROOT / "docs" / "monitoring.md").read_text()))
+    documented = set(METRIC.findall((ROOT / "docs" / "reference" / "monitoring.md").read_text()))
     exported = {name + "_total" * (family.type == "counter") for name, family in page.families.items()}
     assert documented == exported

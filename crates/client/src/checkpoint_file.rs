@@ -1,4 +1,4 @@
-//! The checkpoint file. `docs/checkpoints.md` describes its format.
+//! The checkpoint file. `docs/formats/checkpoint.md` describes its format.
 
 mod draft;
 

@@ -1,5 +1,5 @@
 //! The format of recorded traces: one JSON object a line, each complete in itself, so that any number of processes can
-//! append to one file. `docs/replay.md` describes it.
+//! append to one file. `docs/formats/traces.md` describes it.
 //!
 //! Every later release must read these records. Entries and operations may be added; any other change needs a new
 //! [`VERSION`].
