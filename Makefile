@@ -26,7 +26,7 @@ test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
 	PYTHONPATH=$(abspath $(NEWEST_TENSORDICT)) $(BIN)/python -m pytest tests/native/values tests/drop_in/test_values.py
 
 # Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace, and compares the two.
-# Also runs DeepSpeed on the swap handle, and the real storage backends, whose system libraries docs/reference/backends.md names.
+# Also runs DeepSpeed on the swap handle, and the real storage backends; see docs/reference/backends.md for libraries.
 # SUITES keeps only those of its files whose names contain one of the given words.
 test-peers: $(VENV)/has-peers build
 	$(BIN)/python tests/peers/run.py $(SUITES)
