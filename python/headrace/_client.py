@@ -5,7 +5,7 @@ from . import _native
 from ._errors import InvalidInputError
 from ._partition import Partition
 from ._running import Steps, async_twin, blocking, opening_twin
-from ._taking.consumers import batches_in_hand
+from ._taking.loop_bodies import finished_batches
 
 ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 
@@ -29,11 +29,11 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
     def save_checkpoint(self, path: str | os.PathLike[str], *, repeat_batch: bool = False) -> Steps[None]:
         """Write all partitions, as they are at one moment, to one file. Writers and consumers may go on meanwhile.
 
-        The file appears whole or not at all. In the body of a loop over one of this client's streams, that loop's
-        batch is saved as done, unless `repeat_batch` says that the work on it is not. Other rows that are taken but
+        The file appears whole or not at all. In the body of a loop over a stream, that loop's batch is saved as done,
+        unless the caller is handling an exception or a signal, or passes `repeat_batch`. Other rows that are taken but
         not acknowledged are saved as not yet taken.
         """
-        yield self._native.save_checkpoint(path, True, [] if repeat_batch else batches_in_hand(self._native))
+        yield self._native.save_checkpoint(path, True, [] if repeat_batch else finished_batches())
 
     @blocking
     def load_checkpoint(self, path: str | os.PathLike[str]) -> Steps[None]:

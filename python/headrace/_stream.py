@@ -12,7 +12,8 @@ from typing import Any
 from ._batch import Batch
 from ._errors import DrainedError, LeftoverWarning
 from ._running import Steps, run, run_async
-from ._taking.consumers import Step, begin_step, current_consumer
+from ._taking.consumers import current_consumer
+from ._taking.loop_bodies import Step, begin_step
 from ._taking.prefetching import Prefetcher
 
 
@@ -22,7 +23,13 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
     def __init__(self, takes: Prefetcher) -> None:
         self._takes: Prefetcher | None = takes
         self._in_hand: Batch | None = None
-        self._step = Step(takes.client)
+        self._step = Step()
+
+    def __iter__(self) -> Iterator[Batch]:
+        return _Statement(self)
+
+    def __aiter__(self) -> AsyncIterator[Batch]:
+        return _Statement(self)
 
     def __next__(self) -> Batch:
         if (batch := run(self._advance())) is None:
@@ -47,7 +54,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
 
     def _advance(self) -> Steps[Batch | None]:
         self._step.is_over = True
-        self._step = begin_step(self._step.client)
+        self._step = begin_step()
         return self._exchange_batch(self._step, current_consumer())
 
     def _exchange_batch(self, step: Step, consumer: int) -> Steps[Batch | None]:
@@ -66,6 +73,22 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         if self._takes is None:
             self.close()
         return self._in_hand
+
+
+class _Statement(Iterator[Batch], AsyncIterator[Batch]):
+    """A `for` over a loop that has a name. When it is left, the batch stays in hand, but its body is over."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+
+    def __next__(self) -> Batch:
+        return next(self._loop)
+
+    def __anext__(self) -> Coroutine[Any, Any, Batch]:
+        return self._loop.__anext__()
+
+    def __del__(self) -> None:
+        self._loop._step.is_over = True
 
 
 async def _next_batch(steps: Steps[Batch | None]) -> Batch:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NoReturn
 
@@ -48,6 +49,11 @@ class StreamDataset(IterableDataset[Batch]):
     def __iter__(self) -> Iterator[Batch]:
         if get_worker_info() is not None:
             raise InvalidInputError(_NO_WORKERS)
+        # Torch has no other way to tell a dataset that its loader gathers several items.
+        if sys._getframe(1).f_locals.get("auto_collation"):
+            raise InvalidInputError(
+                "a loader's batches would be acknowledged before they are used; set batch_size=None"
+            )
         return Loop(Prefetcher(self._request, self._request.open_device(), self._prefetch))
 
     def __reduce__(self) -> NoReturn:

@@ -29,7 +29,6 @@ class Prefetcher:
 
     def __init__(self, request: Request, staging: Staging | None, depth: int) -> None:
         self._ahead: deque[tuple[_Started | Landing, object]] = deque()
-        self.client = request.client
         self._request = request
         self._staging = staging
         self._depth = depth

@@ -1,6 +1,7 @@
 """A run that resumes from a checkpoint, saved in its loop, trains on what the uninterrupted run does."""
 
 import asyncio
+import signal
 
 import pytest
 
@@ -106,3 +107,45 @@ def test_a_save_loses_no_batch_that_is_not_its_callers(client, partition, resume
         break
     train = resume(path)
     assert [flatten(drain(train, 2, task=task)) for task in ("failed", "of another thread")] == [numbered(24)] * 2
+
+
+def test_a_save_through_another_client_counts_too(address, partition, resume, path):
+    with headrace.connect(address) as other:
+        for _ in partition.stream("task", [], 2):
+            other.save_checkpoint(path)
+            break
+    assert flatten(drain(resume(path), 2)) == numbered(24)[2:]
+
+
+def test_a_save_after_a_failure_in_the_work_loses_no_batch(client, partition, resume, path):
+    stream = partition.stream("task", [], 2)
+    try:
+        next(stream)
+        raise MemoryError
+    except MemoryError:
+        client.save_checkpoint(path)
+    assert flatten(drain(resume(path), 2)) == numbered(24)
+
+
+def test_nor_does_one_after_a_loop_over_a_named_iterator(client, partition, resume, path):
+    batches = iter(partition.stream("task", [], 2))
+    for _ in batches:
+        break
+    client.save_checkpoint(path)
+    assert flatten(drain(resume(path), 2)) == numbered(24)
+
+
+@pytest.mark.parametrize("arguments", ["named", "packed"])
+def test_nor_does_one_in_a_signal_handler(client, partition, resume, path, arguments):
+    handlers = {
+        "named": lambda _, frame: client.save_checkpoint(path),
+        "packed": lambda *_: client.save_checkpoint(path),
+    }
+    earlier = signal.signal(signal.SIGUSR1, handlers[arguments])
+    try:
+        for _ in partition.stream("task", [], 2):
+            signal.raise_signal(signal.SIGUSR1)
+            break
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    assert flatten(drain(resume(path), 2)) == numbered(24)

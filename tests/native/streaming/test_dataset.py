@@ -127,3 +127,11 @@ def test_a_lost_connection_costs_prefetched_batches_an_attempt_too(address, part
         next(loop)
         wait_for_counts(address, acknowledged=0, leased=3)
     assert drain(partition, 4) == [["k3"]]
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_loader_that_would_gather_batches_is_refused_before_any_is_taken(partition, batch_size):
+    partition.put(keys=["a", "b"])
+    with pytest.raises(headrace.InvalidInputError, match="batch_size=None"):
+        list(DataLoader(StreamDataset(partition, "task", [], 1, timeout=0), batch_size=batch_size))
+    assert partition.take("task", [], 2, timeout=0).keys == ["a", "b"]

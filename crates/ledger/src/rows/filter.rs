@@ -125,8 +125,12 @@ fn named_entries(map: &[u8]) -> Result<Vec<(&str, &[u8])>> {
 impl Test {
     fn parse(operator: &str, operand: &[u8]) -> Result<Self> {
         let scalar = |encoded| {
-            let refusal =
-                || error!(InvalidInput, "{operator:?} compares numbers, strings, bytes and None, and not NaN");
+            let refusal = || {
+                error!(
+                    InvalidInput,
+                    "{operator:?} compares only integers, floats other than NaN, strings, bytes and None"
+                )
+            };
             Scalar::of(encoded).map(Scalar::into_owned).ok_or_else(refusal)
         };
         match operator {
