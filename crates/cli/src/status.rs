@@ -1,8 +1,8 @@
 use headrace::Client;
-use headrace::raw::{self, UnitStatus};
+use headrace_client_core::{UnitStatus, WireClient};
 use headrace_observe::DEFAULT_ADDRESS;
 use headrace_observe::output::{print, to_ascii};
-use headrace_protocol::messages::{PartitionSummary, Summary};
+use headrace_protocol::messages::{PartitionSummary, Summarize, Summary};
 use headrace_protocol::{Result, size};
 use serde_json::{Map, Value, json};
 
@@ -17,7 +17,9 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { address, json }: &Arguments) -> Result<()> {
-    let (summary, units) = raw::status(&Client::connect(address).wait()?).wait()?;
+    let client = Client::connect(address).wait()?;
+    let summary = WireClient::of(&client).inspect(Summarize {}).wait()?;
+    let units = WireClient::of(&client).measure_units().wait()?;
     let report = if *json { to_ascii(&as_json(address, &summary, &units)) } else { as_text(address, &summary, &units) };
     print(&report)
 }

@@ -17,42 +17,4 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod batch;
-mod checkpoint;
-mod checkpoint_file;
-mod client;
-mod column;
-mod connection;
-mod data;
-mod deferred;
-mod filter;
-mod gather;
-mod lease;
-mod partition;
-mod placement;
-mod polling;
-mod put;
-#[doc(hidden)]
-pub mod raw;
-mod retry;
-mod rows;
-mod runtime;
-mod session;
-mod stripes;
-mod tag;
-mod take;
-mod trace;
-mod unit;
-
-pub use batch::{Batch, Stream};
-pub use client::{Client, Options};
-pub use column::{Column, Element};
-pub use data::{Data, Values};
-pub use filter::Filter;
-pub use headrace_protocol::{Error, ErrorKind, Result};
-pub use partition::Partition;
-pub use put::Put;
-pub use rows::{Changes, Group, Row};
-pub use runtime::Call;
-pub use tag::{Tag, TagValue};
-pub use take::Take;
+pub use headrace_client_core::api::*;

@@ -3,10 +3,10 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use headrace::raw::whole_millis;
+use headrace_client_core::{encode_each, whole_millis};
 use headrace_protocol::limits::{check_batch, check_name};
-use headrace_protocol::tag::{Token, Writer};
-use headrace_protocol::{Blobs, BlobsBuilder, Result, ensure, error};
+use headrace_protocol::tag::Token;
+use headrace_protocol::{Blobs, Result, ensure, error};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFrozenSet, PyIterator, PySet, PyString};
 
@@ -29,18 +29,22 @@ pub fn text<'a>(what: impl Display, value: &'a Bound<'_, PyAny>) -> Result<&'a s
 }
 
 /// `what` is "partition", "field" or "task".
-pub fn name(what: &str, value: &Bound<'_, PyAny>) -> Result<String> {
+pub fn name<'a>(what: &str, value: &'a Bound<'_, PyAny>) -> Result<&'a str> {
     let name = text(format_args!("a {what} name"), value)?;
-    check_name(what, name).map(|()| name.to_owned())
+    check_name(what, name).map(|()| name)
 }
 
 /// `what` is "field" or "task".
 pub fn names(what: &str, values: Any) -> Fallible<Vec<String>> {
     let names = items(&format!("{what}s"), "a list of strings", values)?.enumerate().map(|(position, value)| {
         check_batch(position, 0)?;
-        Ok(name(what, &value?)?)
+        Ok(name(what, &value?)?.to_owned())
     });
     names.collect()
+}
+
+pub fn optional_names(what: &str, values: Option<Any>) -> Fallible<Option<Vec<String>>> {
+    values.map(|values| names(what, values)).transpose()
 }
 
 /// For values that are paired with rows by position.
@@ -53,17 +57,13 @@ pub fn check_ordered(what: &str, values: Any) -> Result<()> {
 /// A tensor or an array of labels will do too.
 pub fn groups(groups: Any) -> Fallible<Blobs> {
     let listed = if groups.hasattr("tolist")? { groups.call_method0("tolist")? } else { groups.clone() };
-    let (mut builder, mut writer) = (BlobsBuilder::default(), Writer::default());
-    for (row, label) in items("groups", "a list of strings or integers", &listed)?.enumerate() {
+    encode_each(items("groups", "a list of strings or integers", &listed)?, |writer, row, label| {
         let (label, what) = (label?, format_args!("the group of row {row}"));
-        writer.clear();
-        writer.push(match label.is_instance_of::<PyString>() {
+        Ok(writer.push(match label.is_instance_of::<PyString>() {
             true => Token::Text(text(what, &label)?),
             false => Token::Int(label.extract().map_err(|_| wrong_type(what, "a string or a 64-bit integer", &label))?),
-        })?;
-        builder.push_within_limits(writer.as_bytes())?;
-    }
-    Ok(builder.finish())
+        })?)
+    })
 }
 
 pub fn millis(what: &str, value: Any) -> Result<u64> {
@@ -71,13 +71,13 @@ pub fn millis(what: &str, value: Any) -> Result<u64> {
 }
 
 /// Infinity waits for ever.
-pub fn seconds(what: &str, value: &Bound<'_, PyAny>) -> Result<Duration> {
-    let seconds: f64 = value.extract().map_err(|_| wrong_type(what, "a number of seconds", value))?;
+pub fn seconds(what: impl Display, value: &Bound<'_, PyAny>) -> Result<Duration> {
+    let seconds: f64 = value.extract().map_err(|_| wrong_type(&what, "a number of seconds", value))?;
     ensure!(seconds >= 0.0, InvalidInput, "{what} must be 0 or more seconds, not {seconds}");
     Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
-pub fn count(what: &str, value: &Bound<'_, PyAny>) -> Result<u64> {
-    let number: i128 = value.extract().map_err(|_| wrong_type(what, "an integer", value))?;
+pub fn count(what: impl Display, value: &Bound<'_, PyAny>) -> Result<u64> {
+    let number: i128 = value.extract().map_err(|_| wrong_type(&what, "an integer", value))?;
     u64::try_from(number).map_err(|_| error!(InvalidInput, "{what} cannot be {number}"))
 }

@@ -1,78 +1,47 @@
 //! `headrace._native`. Each function converts its arguments, lets go of the GIL, calls, and converts back.
 
 mod arguments;
-mod call;
-mod checkpoint;
-mod client;
-mod decode;
-mod encode;
+mod calls;
 mod errors;
-mod loans;
-mod mailbox;
-mod memory;
 mod metrics;
-mod pickler;
-mod rows;
-mod sampling;
+mod running;
 mod server;
 mod staging;
-mod streaming;
 mod swap;
-mod tags;
+mod values;
 
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
-    use headrace::raw::{PUT_TIMEOUT as PUT, TAKE_TIMEOUT as TAKE};
+    use headrace_client_core::{PUT_TIMEOUT, TAKE_TIMEOUT};
+    use headrace_memory::ReleaseLimits;
     use headrace_protocol::{Kind, Layout};
     use pyo3::prelude::*;
 
     #[pymodule_export]
     use crate::{
-        call::Call,
-        checkpoint::Load,
-        client::{Client, connect},
-        decode::Column,
-        encode::Columns,
+        calls::{Client, Lease, Load, Sampling, Streaming, balance, connect, first_groups},
         errors::install_errors,
-        mailbox::Mailbox,
-        memory::Memory,
-        pickler::install_pickler,
-        rows::Rows,
-        sampling::{Sampling, balance, first_groups},
+        metrics::Exporter,
+        running::{Call, Mailbox},
         server::{Server, run_command},
-        streaming::{Lease, Streaming},
-        tags::Tags,
+        staging::{Reader, ReleaseQueue, allocate, copy_memory, parse_size, post},
+        swap::{LockedPages, SwapQueue},
+        values::{Column, Columns, Memory, Rows, Tags, install_pickler},
     };
 
     #[pymodule_init]
     fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        crate::metrics::register(module)?;
-        crate::staging::register(module)?;
-        crate::swap::register(module)
+        headrace_observe::set_installation_check(crate::metrics::find_installation_problem);
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+        module.add("PUT_TIMEOUT", PUT_TIMEOUT.as_secs_f64())?;
+        module.add("TAKE_TIMEOUT", TAKE_TIMEOUT.as_secs_f64())?;
+        for kind in [Kind::Tensor, Kind::Array, Kind::Pickle, Kind::Bundle] {
+            module.add(format!("{kind:?}").to_uppercase(), kind as i32)?;
+        }
+        for layout in [Layout::List, Layout::Dense, Layout::Jagged, Layout::Strided] {
+            module.add(format!("{layout:?}").to_uppercase(), layout as i32)?;
+        }
+        let ReleaseLimits { flush_buffers, flush_bytes, held_bytes_max } = ReleaseLimits::default();
+        module.add("RELEASE_LIMITS", (flush_buffers, flush_bytes, held_bytes_max))
     }
-
-    #[pymodule_export]
-    const VERSION: &str = env!("CARGO_PKG_VERSION");
-    #[pymodule_export]
-    const PUT_TIMEOUT: f64 = PUT.as_secs_f64();
-    #[pymodule_export]
-    const TAKE_TIMEOUT: f64 = TAKE.as_secs_f64();
-
-    #[pymodule_export]
-    const TENSOR: i32 = Kind::Tensor as i32;
-    #[pymodule_export]
-    const ARRAY: i32 = Kind::Array as i32;
-    #[pymodule_export]
-    const PICKLE: i32 = Kind::Pickle as i32;
-    #[pymodule_export]
-    const BUNDLE: i32 = Kind::Bundle as i32;
-
-    #[pymodule_export]
-    const LIST: i32 = Layout::List as i32;
-    #[pymodule_export]
-    const DENSE: i32 = Layout::Dense as i32;
-    #[pymodule_export]
-    const JAGGED: i32 = Layout::Jagged as i32;
-    #[pymodule_export]
-    const STRIDED: i32 = Layout::Strided as i32;
 }

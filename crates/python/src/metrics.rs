@@ -25,16 +25,11 @@ impl Exporter {
     }
 }
 
-fn find_installation_problem() -> Option<(String, String)> {
+pub fn find_installation_problem() -> Option<(String, String)> {
     let found = Python::attach(|py| {
         let module = py.import("headrace._installation")?;
         let problem: Option<String> = module.call_method0("_find_problem")?.extract()?;
         Ok::<_, PyErr>(problem.zip(Some(module.getattr("_REMEDY")?.extract()?)))
     });
     found.unwrap_or_else(|cause| Some((cause.to_string(), "install Headrace again".into())))
-}
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    headrace_observe::set_installation_check(find_installation_problem);
-    module.add_class::<Exporter>()
 }

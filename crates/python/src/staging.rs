@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use headrace::raw::{Deferred, Gathered};
+use headrace_client_core::{Deferred, Gathered};
 use headrace_memory::fork::Uninherited;
 use headrace_memory::{Fence, Filling, ReleaseLimits, ReleaseQueue as Queue};
 use headrace_protocol::{Result, ensure, error, size};
@@ -11,22 +11,9 @@ use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyList;
 
-use crate::call::Call;
 use crate::errors::Fallible;
-use crate::loans;
-use crate::mailbox::Mailbox;
-use crate::memory::Memory;
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let ReleaseLimits { flush_buffers, flush_bytes, held_bytes_max } = ReleaseLimits::default();
-    module.add("RELEASE_LIMITS", (flush_buffers, flush_bytes, held_bytes_max))?;
-    module.add_class::<Reader>()?;
-    module.add_class::<ReleaseQueue>()?;
-    module.add_function(wrap_pyfunction!(allocate, module)?)?;
-    module.add_function(wrap_pyfunction!(copy_memory, module)?)?;
-    module.add_function(wrap_pyfunction!(parse_size, module)?)?;
-    module.add_function(wrap_pyfunction!(post, module)?)
-}
+use crate::running::{Call, Mailbox};
+use crate::values::{Memory, lend_for_writing};
 
 /// The tensor columns that a get or take has left unread. The store frees nothing until it is closed or dropped.
 #[pyclass(frozen, module = "headrace._native")]
@@ -50,7 +37,7 @@ impl Reader {
     /// Begins to fill `target`. A part is a column's index, a start in it, a start in `target`, and a length.
     fn read(&self, parts: Vec<(usize, usize, usize, usize)>, target: Bound<'_, Memory>) -> Fallible<Call> {
         let room = target.get().span().1;
-        let (mut filling, loan) = loans::lend_for_writing(target);
+        let (mut filling, loan) = lend_for_writing(target);
         let (columns, mut end) = (self.columns.lock().unwrap(), 0);
         let parts = parts.into_iter().map(|(index, start, place, length)| {
             let column = columns.get(index).ok_or_else(|| error!(Unavailable, "the read was given up"))?;
@@ -105,7 +92,7 @@ impl Drop for Pooled {
 
 /// Holds the buffers that one of torch's streams may still read, and then appends them to `idle`.
 #[pyclass(frozen, module = "headrace._native")]
-struct ReleaseQueue {
+pub struct ReleaseQueue {
     /// A forked child must not wait for its parent's events.
     queue: Uninherited<Mutex<Queue<Pooled, Event>>>,
     idle: Py<PyList>,
@@ -150,14 +137,14 @@ impl ReleaseQueue {
 
 /// Ordinary memory from the pool of result buffers, which is warm.
 #[pyfunction]
-fn allocate(length: usize) -> Fallible<Memory> {
+pub fn allocate(length: usize) -> Fallible<Memory> {
     let refusal = |cause| error!(StoreFull, "cannot allocate {}: {cause}", size::display(length as u64));
     Ok(Memory::of_result(&Filling::new(length).map_err(refusal)?.finish().into(), 0..length))
 }
 
 /// Copies on several threads, whatever torch's own count of threads is.
 #[pyfunction]
-fn copy_memory(py: Python<'_>, target: &Memory, source: &Memory) -> Fallible<()> {
+pub fn copy_memory(py: Python<'_>, target: &Memory, source: &Memory) -> Fallible<()> {
     let ((to, length), (from, source_length)) = (target.span(), source.span());
     ensure!(length == source_length && to.abs_diff(from) >= length, InvalidInput, "the memories do not match");
     py.detach(|| {
@@ -169,12 +156,12 @@ fn copy_memory(py: Python<'_>, target: &Memory, source: &Memory) -> Fallible<()>
 }
 
 #[pyfunction]
-fn parse_size(text: &str) -> Fallible<u64> {
+pub fn parse_size(text: &str) -> Fallible<u64> {
     Ok(size::parse(text)?)
 }
 
 /// Lets one of Python's threads wake whoever watches the mailbox.
 #[pyfunction]
-fn post(mailbox: &Mailbox, number: u64) {
+pub fn post(mailbox: &Mailbox, number: u64) {
     mailbox.0.get().into_iter().for_each(|slot| slot.post(number));
 }

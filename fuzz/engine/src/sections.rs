@@ -2,14 +2,10 @@
 
 use std::path::Path;
 
-use checkpoint_file::{Contents, Reader, Writer};
+use headrace_client_core::checkpoint_file::{Contents, Reader, Writer};
 use headrace_protocol::Result;
 
 use crate::script;
-
-#[path = "../../../crates/client/src/checkpoint_file.rs"]
-#[allow(dead_code, reason = "the targets write no typed messages")]
-mod checkpoint_file;
 
 /// The first frame's id is even if the file has values.
 pub fn unwrap(path: &Path) -> Result<Vec<u8>> {

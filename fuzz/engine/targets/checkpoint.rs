@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use headrace::{Client, Column, ErrorKind, Options, Put, Take, raw};
+use headrace::{Client, Column, ErrorKind, Options, Put, Take};
+use headrace_client_core::WireClient;
 use headrace_fuzz_engine::{mutation, script, sections};
 use headrace_protocol::messages::{Summarize, Summary};
 use headrace_server::{Config, Server, SpillConfig};
@@ -33,7 +34,7 @@ static BENCH: LazyLock<Bench> = LazyLock::new(|| {
 });
 
 fn summarize(client: &Client) -> Summary {
-    raw::ask(client, Summarize {}).wait().unwrap()
+    WireClient::of(client).ask(Summarize {}).wait().unwrap()
 }
 
 fuzz_target!(|bytes: &[u8]| {

@@ -13,11 +13,11 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use rustix::io::Errno;
 
-use super::errands::Errands;
+use super::path_thread::PathThread;
 use super::worker::{Transfer, Worker};
 use crate::arguments;
 use crate::errors::Fallible;
-use crate::memory::Memory;
+use crate::values::Memory;
 
 /// Each holds a file open, and a process often may have only 1024.
 const UNFINISHED_MAX: usize = 64;
@@ -55,7 +55,7 @@ type Failure = (i32, String);
 pub struct SwapQueue {
     worker: Uninherited<Worker>,
     /// Taken out while in use, and not put back by a wait that fails, since the thread may be stuck.
-    errands: Uninherited<Mutex<Option<Errands>>>,
+    path_thread: Uninherited<Mutex<Option<PathThread>>>,
     loans: Mutex<VecDeque<Loan>>,
     progress: Progress,
     /// That of the last wait that ran out of time.
@@ -84,7 +84,7 @@ impl SwapQueue {
         let progress = Progress::default();
         Ok(Self {
             worker: Uninherited::new(Worker::start(engine, progress.clone()).map_err(no_thread)?),
-            errands: Uninherited::new(Mutex::default()),
+            path_thread: Uninherited::new(Mutex::default()),
             loans: Mutex::default(),
             silence: Mutex::new(Silence::new(&progress)),
             progress,
@@ -95,7 +95,7 @@ impl SwapQueue {
     /// `None` unless the path names a regular file.
     fn size_of(&self, py: Python<'_>, path: PathBuf) -> Fallible<Option<u64>> {
         let place = Place::Path(path.clone());
-        self.run_errand(py, &place, move || path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()))
+        self.on_path_thread(py, &place, move || path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()))
     }
 
     /// Opens the file and queues the transfer, or returns why the file cannot be opened.
@@ -114,7 +114,7 @@ impl SwapQueue {
         let worker = self.wait_until_at_most(py, UNFINISHED_MAX - 1)?;
         let access = if is_write { Access::Write } else { Access::Read };
         let opened = place.clone();
-        let file = match self.run_errand(py, &place, move || open(&opened, access))? {
+        let file = match self.on_path_thread(py, &place, move || open(&opened, access))? {
             Ok(file) => file.reporting_to(&self.progress),
             Err(cause) => return Ok(Some(describe(&cause))),
         };
@@ -161,18 +161,18 @@ impl SwapQueue {
         Ok(worker)
     }
 
-    fn run_errand<T: Send + 'static>(
+    fn on_path_thread<T: Send + 'static>(
         &self,
         py: Python<'_>,
         place: &Place,
-        errand: impl FnOnce() -> T + Send + 'static,
+        call: impl FnOnce() -> T + Send + 'static,
     ) -> Fallible<T> {
-        let slot = own(&self.errands)?;
+        let slot = own(&self.path_thread)?;
         let idle = slot.lock().unwrap().take();
-        let errands = idle.map_or_else(Errands::start, Ok).map_err(no_thread)?;
-        let result = self.wait_for(py, errands.send(errand))?;
+        let thread = idle.map_or_else(PathThread::start, Ok).map_err(no_thread)?;
+        let result = self.wait_for(py, thread.send(call))?;
         let result = result.ok_or_else(|| error!(Deadline, "{}. It was not opened", self.describe_stall(place)))?;
-        *slot.lock().unwrap() = Some(errands);
+        *slot.lock().unwrap() = Some(thread);
         Ok(result)
     }
 

@@ -1,0 +1,26 @@
+//! The public API: all that the crate `headrace` shows.
+
+mod batch;
+pub(crate) mod client;
+mod column;
+mod data;
+mod filter;
+mod partition;
+mod put;
+pub(crate) mod rows;
+mod tag;
+pub(crate) mod take;
+
+pub use batch::{Batch, Stream};
+pub use client::{Client, Options};
+pub use column::{Column, Element};
+pub use data::{Data, Values};
+pub use filter::Filter;
+pub use headrace_protocol::{Error, ErrorKind, Result};
+pub use partition::Partition;
+pub use put::Put;
+pub use rows::{Changes, Group, Row};
+pub use tag::{Tag, TagValue};
+pub use take::Take;
+
+pub use crate::runtime::Call;

@@ -1,0 +1,152 @@
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use headrace_protocol::Result;
+use headrace_protocol::messages::{self, Seat};
+
+use super::filter::Filter;
+use crate::calls::{EncodedPartition, Leased};
+use crate::link::whole_millis;
+use crate::runtime::Call;
+use crate::transfer::Tensors;
+
+/// How long a take waits for rows, unless the caller says otherwise.
+pub const TAKE_TIMEOUT: Duration = Duration::from_secs(600);
+const SOLE_SEAT: Seat = Seat { rank: 0, ranks: 1, replica: 0, replicas: 1 };
+
+/// Who makes a take, as in a [`messages::Take`].
+#[derive(Clone, Copy, Default)]
+pub struct Asker {
+    pub consumer: u64,
+    pub stream: u64,
+    pub is_prefetch: bool,
+}
+
+impl Asker {
+    pub(super) fn new_stream() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        let number = LAST.fetch_add(1, Relaxed) + 1;
+        Self { consumer: number, stream: number, is_prefetch: false }
+    }
+
+    /// For the takes that belong to no stream.
+    pub(super) fn this_thread() -> Self {
+        thread_local!(static ASKER: Asker = Asker { stream: 0, ..Asker::new_stream() });
+        ASKER.with(|&asker| asker)
+    }
+}
+
+/// A request for rows that a task has not had yet. Its options combine freely.
+#[derive(Clone)]
+#[must_use]
+pub struct Take {
+    request: messages::Take,
+    filter: Result<Vec<u8>>,
+}
+
+impl Take {
+    /// Exactly `rows` rows that have all of `fields`, oldest first. The last batch of a sealed partition may be short.
+    pub fn new(task: &str, fields: impl IntoIterator<Item: Into<String>>, rows: usize) -> Self {
+        take_of_any_size(task, fields).set(|take| take.row_count = Some(rows as u64))
+    }
+
+    /// As many rows as fit in a budget of tokens. A row or group that exceeds it by itself comes alone.
+    pub fn tokens(task: &str, fields: impl IntoIterator<Item: Into<String>>, max_tokens: u64) -> Self {
+        take_of_any_size(task, fields).max_tokens(max_tokens)
+    }
+
+    /// Adds a budget of tokens, and makes the number of rows an upper bound.
+    pub fn max_tokens(self, max_tokens: u64) -> Self {
+        self.set(|take| take.tokens_max = Some(max_tokens))
+    }
+
+    /// Counts a row's tokens as its size on this field's ragged axis. The default is the longest of the fields.
+    pub fn token_field(self, field: &str) -> Self {
+        self.set(|take| take.token_field = Some(field.into()))
+    }
+
+    /// Reads a row's tokens from this entry of its tag.
+    pub fn token_tag(self, name: &str) -> Self {
+        self.set(|take| take.token_tag = Some(name.into()))
+    }
+
+    /// How long to wait for the rows. The default is 10 minutes.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set(|take| take.timeout_ms = whole_millis(timeout))
+    }
+
+    /// Only rows whose tags pass.
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter: filter.encode(), ..self }
+    }
+
+    /// Only whole groups of this many rows, each with its rows side by side.
+    pub fn group_size(self, rows: usize) -> Self {
+        self.set(|take| take.group_size = Some(rows as u64))
+    }
+
+    /// In the order of an entry of the tags. Rows that lack it come last.
+    pub fn order_by(self, name: &str, descending: bool) -> Self {
+        self.set(|take| (take.order.by_tag, take.order.descending) = (Some(name.into()), descending))
+    }
+
+    /// Drawn at random from the rows that are ready.
+    pub fn seed(self, seed: u64) -> Self {
+        self.set(|take| take.order.seed = Some(seed))
+    }
+
+    /// With a [`seed`](Self::seed), drawn in proportion to an entry of the tags. Rows with no weight come last.
+    pub fn weight_by(self, name: &str) -> Self {
+        self.set(|take| take.order.weight_tag = Some(name.into()))
+    }
+
+    /// Offers each row until it has been acknowledged this many times.
+    pub fn uses(self, times: u64) -> Self {
+        self.set(|take| take.terms.uses = Some(times))
+    }
+
+    /// Takes the rows back unless they are acknowledged within this time.
+    pub fn lease(self, time: Duration) -> Self {
+        self.set(|take| take.terms.lease_ms = Some(whole_millis(time)))
+    }
+
+    /// Sets a row aside once this many deliveries in a row have failed.
+    pub fn max_attempts(self, attempts: u64) -> Self {
+        self.set(|take| take.terms.attempts_max = Some(attempts))
+    }
+
+    /// This rank's share of a batch that is split among `ranks` data-parallel ranks, with tokens balanced. The rows and
+    /// the budget are for each rank.
+    pub fn rank(self, rank: u64, ranks: u64) -> Self {
+        self.set(|take| take.seat = Some(Seat { rank, ranks, ..take.seat.unwrap_or(SOLE_SEAT) }))
+    }
+
+    /// This process is one of `replicas` that make up its rank. All of them get the same rows.
+    pub fn replica(self, replica: u64, replicas: u64) -> Self {
+        self.set(|take| take.seat = Some(Seat { replica, replicas, ..take.seat.unwrap_or(SOLE_SEAT) }))
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut messages::Take)) -> Self {
+        change(&mut self.request);
+        self
+    }
+}
+
+impl EncodedPartition {
+    pub fn take(&self, take: Take, asker: Asker, tensors: Tensors) -> Result<Call<Leased>> {
+        let (partition, filter, Asker { consumer, stream, is_prefetch }) = (self.name.clone(), take.filter?, asker);
+        let request = messages::Take { partition, filter, consumer, stream, is_prefetch, ..take.request };
+        request.check().map(|()| self.client.take(request, tensors))
+    }
+}
+
+/// It is refused unless it is given a size.
+pub fn take_of_any_size(task: &str, fields: impl IntoIterator<Item: Into<String>>) -> Take {
+    let fields = fields.into_iter().map(Into::into).collect();
+    let request = messages::Take { task: task.into(), fields, ..Default::default() };
+    Take { request, filter: Ok(Vec::new()) }.timeout(TAKE_TIMEOUT)
+}
+
+pub fn with_encoded_filter(take: Take, filter: Vec<u8>) -> Take {
+    Take { filter: Ok(filter), ..take }
+}

@@ -1,0 +1,12 @@
+//! Calls in terms of wire messages: the steps of each, and its record in a trace.
+
+mod client;
+mod lease;
+mod partition;
+mod reading;
+mod units;
+
+pub use client::{PUT_TIMEOUT, WireClient};
+pub use lease::Lease;
+pub use partition::{EncodedPartition, EncodedPut};
+pub use reading::Leased;

@@ -1,0 +1,137 @@
+//! The checkpoint file. `docs/checkpoints.md` describes its format.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::Path;
+
+use headrace_protocol::{Error, ErrorKind, Result, ensure, error};
+use prost::Message;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::draft::Draft;
+
+const MAGIC: &[u8; 8] = b"HEADRACE";
+const VERSION: u64 = 1;
+const BUFFER_BYTES: usize = 1 << 20;
+
+/// What follows the version.
+pub struct Contents {
+    pub has_cells: bool,
+    pub chunk_count: u64,
+}
+
+fn from_io(cause: io::Error) -> Error {
+    use io::ErrorKind::*;
+    let kind = match cause.kind() {
+        NotFound => ErrorKind::NotFound,
+        StorageFull | QuotaExceeded | FileTooLarge => ErrorKind::StoreFull,
+        PermissionDenied | IsADirectory | NotADirectory | ReadOnlyFilesystem | InvalidInput => ErrorKind::InvalidInput,
+        UnexpectedEof => return damaged("it is cut short"),
+        _ => ErrorKind::Unavailable,
+    };
+    Error::new(kind, cause.to_string())
+}
+
+fn damaged(how: impl std::fmt::Display) -> Error {
+    error!(CorruptData, "the file is damaged: {how}")
+}
+
+/// The target is untouched until `finish`.
+pub struct Writer {
+    file: BufWriter<Draft>,
+    /// Seeds the next section's checksum, so that sections cannot be swapped, or taken from another file.
+    last_checksum: u64,
+}
+
+impl Writer {
+    pub fn create(target: &Path) -> Result<Self> {
+        ensure!(!target.is_dir(), InvalidInput, "it is a folder, and a checkpoint is one file");
+        let draft = Draft::create(target).map_err(from_io)?;
+        Ok(Self { file: BufWriter::with_capacity(BUFFER_BYTES, draft), last_checksum: 0 })
+    }
+
+    pub fn begin(&mut self, contents: &Contents) -> Result<()> {
+        let start = [*MAGIC, VERSION.to_le_bytes()].concat();
+        self.file.write_all(&[&start[..], &xxh3_64(&start).to_le_bytes()].concat()).map_err(from_io)?;
+        self.section(&[&u64::from(contents.has_cells).to_le_bytes(), &contents.chunk_count.to_le_bytes()])
+    }
+
+    pub fn message(&mut self, message: &impl Message) -> Result<()> {
+        self.section(&[&message.encode_to_vec()])
+    }
+
+    pub fn section(&mut self, parts: &[&[u8]]) -> Result<()> {
+        let length = parts.iter().map(|part| part.len() as u64).sum::<u64>().to_le_bytes();
+        let mut checksum = Xxh3::with_seed(self.last_checksum);
+        for part in [&length[..]].iter().chain(parts) {
+            checksum.update(part);
+            self.file.write_all(part).map_err(from_io)?;
+        }
+        self.last_checksum = checksum.digest();
+        self.file.write_all(&self.last_checksum.to_le_bytes()).map_err(from_io)
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.file.flush().and_then(|()| self.file.get_mut().publish()).map_err(from_io)
+    }
+}
+
+pub struct Reader {
+    file: BufReader<File>,
+    bytes_left: u64,
+    last_checksum: u64,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<(Self, Contents)> {
+        // Opening a pipe would block.
+        ensure!(fs::metadata(path).map_err(from_io)?.is_file(), InvalidInput, "it is not a file");
+        let file = File::open(path).map_err(from_io)?;
+        let bytes_left = file.metadata().map_err(from_io)?.len();
+        let mut reader = Self { file: BufReader::with_capacity(BUFFER_BYTES, file), bytes_left, last_checksum: 0 };
+
+        let (magic, version, checksum) = (reader.number()?.to_le_bytes(), reader.number()?, reader.number()?);
+        ensure!(magic == *MAGIC, CorruptData, "the file is damaged, or is no Headrace checkpoint");
+        if xxh3_64(&[magic, version.to_le_bytes()].concat()) != checksum {
+            return Err(damaged("its header fails its checksum"));
+        }
+        ensure!(
+            version == VERSION,
+            InvalidInput,
+            "it has format version {version}, and this Headrace reads version {VERSION}; install a newer one"
+        );
+        let section = reader.section()?;
+        let (&[has_cells, chunk_count], []) = section.as_chunks() else {
+            return Err(damaged("its header is malformed"));
+        };
+        Ok((reader, Contents { has_cells: has_cells != [0; 8], chunk_count: u64::from_le_bytes(chunk_count) }))
+    }
+
+    pub fn message<M: Message + Default>(&mut self) -> Result<M> {
+        M::decode(&self.section()?[..]).map_err(damaged)
+    }
+
+    pub fn section(&mut self) -> Result<Vec<u8>> {
+        let length = self.number()?;
+        self.bytes_left = self.bytes_left.checked_sub(length).ok_or_else(|| damaged("it is cut short"))?;
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(length as usize).map_err(|_| damaged("a section is larger than this host's memory"))?;
+        self.file.by_ref().take(length).read_to_end(&mut bytes).map_err(from_io)?;
+
+        let mut checksum = Xxh3::with_seed(self.last_checksum);
+        [&length.to_le_bytes()[..], &bytes].into_iter().for_each(|part| checksum.update(part));
+        self.last_checksum = self.number()?;
+        if checksum.digest() == self.last_checksum { Ok(bytes) } else { Err(damaged("a section fails its checksum")) }
+    }
+
+    pub fn check_end(&self) -> Result<()> {
+        if self.bytes_left == 0 { Ok(()) } else { Err(damaged("it goes on after its end")) }
+    }
+
+    fn number(&mut self) -> Result<u64> {
+        let mut bytes = [0; 8];
+        self.file.read_exact(&mut bytes).map_err(from_io)?;
+        self.bytes_left = self.bytes_left.saturating_sub(8);
+        Ok(u64::from_le_bytes(bytes))
+    }
+}

@@ -1,0 +1,127 @@
+//! Saves and loads checkpoints through the client, so that servers need no shared file system and write no files.
+
+mod draft;
+pub mod file;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use headrace_net::random;
+use headrace_protocol::messages::{
+    BeginLoad, Chunk, Commit, Cut, CutMade, LeaseId, Page, SavedState, Stage, TurnPage, WrittenColumn,
+};
+use headrace_protocol::{Error, ErrorKind, Result, error};
+
+use self::file::{Contents, Reader, Writer};
+use crate::calls::WireClient;
+use crate::link::{Hold, Session};
+use crate::runtime::{Call, run_here};
+use crate::transfer::{Gathered, gather, store};
+
+/// Runs file I/O on a thread of its own, and hands `file` back.
+async fn on_disk<F: Send + 'static, T: Send + 'static>(
+    mut file: F,
+    work: impl FnOnce(&mut F) -> Result<T> + Send + 'static,
+) -> Result<(F, T)> {
+    let worked = tokio::task::spawn_blocking(move || work(&mut file).map(|result| (file, result))).await;
+    worked.map_err(|cause| error!(Unavailable, "file I/O failed: {cause}"))?
+}
+
+impl WireClient {
+    /// Without cells, the checkpoint holds only keys, tags and what tasks have had. The `finished` batches are saved as
+    /// acknowledged.
+    pub fn save_checkpoint(&self, path: PathBuf, with_cells: bool, finished: Vec<LeaseId>) -> Call<()> {
+        self.call(|client| async move {
+            let (session, place) = (client.session().await?, format!("cannot save checkpoint {path:?}"));
+            save(&session, path, Cut { with_cells, finished }).await.map_err(|error| error.context(place))
+        })
+    }
+
+    pub(crate) fn load_checkpoint(&self, path: PathBuf) -> Call<()> {
+        self.call(|client| async move {
+            let (session, place) = (client.any_session().await?, format!("cannot load checkpoint {path:?}"));
+            load(session, path).await.map_err(|error| error.context(place))
+        })
+    }
+
+    pub fn begin_load(&self) -> Call<Load> {
+        self.call(|client| async move { Load::open(client.any_session().await?).await })
+    }
+}
+
+async fn save(session: &Session, path: PathBuf, request: Cut) -> Result<()> {
+    let has_cells = request.with_cells;
+    let (_, writer) = on_disk(path, |path| Writer::create(path)).await?;
+    let (CutMade { saved, page_count }, cut) = session.controller.hold(request).await?;
+    let contents = Contents { has_cells, chunk_count: page_count };
+    let (mut writer, ()) =
+        on_disk(writer, move |writer| writer.begin(&contents).and_then(|()| writer.message(&saved))).await?;
+    for _ in 0..page_count {
+        let Page { chunk, columns } = session.controller.ask(TurnPage { cut: cut.request }).await?;
+        let columns = gather(session, columns, chunk.rows.ids.len(), None).await?;
+        let columns = columns.ok_or_else(|| error!(Unavailable, "the cut has ended"))?;
+        (writer, ()) = on_disk(writer, move |writer| write_chunk(writer, chunk, &columns)).await?;
+    }
+    drop(cut);
+    on_disk(writer, Writer::finish).await.map(drop)
+}
+
+fn write_chunk(writer: &mut Writer, chunk: Chunk, columns: &[Gathered]) -> Result<()> {
+    let described =
+        columns.iter().map(|it| WrittenColumn { field: it.field.clone(), cells: it.cells.clone(), ragged_axis: None });
+    writer.message(&Chunk { columns: described.collect(), ..chunk })?;
+    let cells = columns.iter().flat_map(|column| column.ranges().map(|(_, range)| &column.buffer[range]));
+    writer.section(&cells.collect::<Vec<_>>())
+}
+
+async fn load(session: Arc<Session>, path: PathBuf) -> Result<()> {
+    let (_, (reader, contents)) = on_disk(path, |path| Reader::open(path)).await?;
+    let (mut reader, saved) = on_disk(reader, Reader::message).await?;
+    let load = Load::open(session).await?;
+    for _ in 0..contents.chunk_count {
+        let (chunk, cells);
+        (reader, (chunk, cells)) = on_disk(reader, |reader| Ok((reader.message()?, reader.section()?))).await?;
+        run_here(&mut load.stage(chunk, vec![cells.into()])).await?;
+    }
+    reader.check_end()?;
+    run_here(&mut load.commit(saved, !contents.has_cells)).await
+}
+
+/// Rows on their way in from a checkpoint. Nobody sees them until the commit, and they are dropped with the last clone.
+#[derive(Clone)]
+pub struct Load {
+    session: Arc<Session>,
+    staging: Arc<Hold>,
+}
+
+impl Load {
+    /// `parts` are the bytes of the cells, column after column.
+    pub fn stage(&self, chunk: Chunk, parts: Vec<Bytes>) -> Call<()> {
+        let Self { session, staging } = self.clone();
+        Call::new(async move {
+            chunk.columns.iter().try_for_each(|column| column.cells.check(chunk.rows.ids.len()))?;
+            let stage = Stage { load: staging.request, chunk, stripes: Vec::new() };
+            store(&session, stage, parts, Duration::ZERO).await.map(drop).map_err(explain_lack_of_room)
+        })
+    }
+
+    pub fn commit(&self, saved: SavedState, keep_cells: bool) -> Call<()> {
+        let Self { session, staging } = self.clone();
+        let commit = Commit { load: staging.request, saved, issuer: u64::from_ne_bytes(random()).max(1), keep_cells };
+        Call::new(async move { session.controller.hold(commit).await.map(|_| drop(staging)) })
+    }
+
+    async fn open(session: Arc<Session>) -> Result<Self> {
+        let (_, staging) = session.controller.hold(BeginLoad {}).await?;
+        Ok(Self { session, staging: Arc::new(staging) })
+    }
+}
+
+fn explain_lack_of_room(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::StoreFull => error.context("it has to fit beside the rows that it is to replace"),
+        _ => error,
+    }
+}

@@ -1,0 +1,21 @@
+//! The whole client. The crate `headrace` shows [`api`] alone; the other names are for the bindings and the tools.
+//!
+//! Lowest layer first: `runtime`, `link`, `transfer`, `trace`, `calls`, `checkpoint`, `api`.
+#![forbid(unsafe_code)]
+
+pub mod api;
+mod calls;
+mod checkpoint;
+mod link;
+mod runtime;
+mod trace;
+mod transfer;
+
+pub use api::client::connect_unrecorded;
+pub use api::rows::encode_each;
+pub use api::take::{Asker, TAKE_TIMEOUT, take_of_any_size, with_encoded_filter};
+pub use calls::{EncodedPartition, EncodedPut, Lease, PUT_TIMEOUT, WireClient};
+pub use checkpoint::{Load, file as checkpoint_file};
+pub use link::{UnitStatus, whole_millis};
+pub use runtime::{Task, map, run_here, spawn, wait_for};
+pub use transfer::{Deferred, Gathered, Tensors, is_uniform};

@@ -1,0 +1,123 @@
+//! A client's dealings with one incarnation of the controller, and with its units.
+
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures_util::future::OptionFuture;
+use headrace_net::{Dialed, Dialer, Token, random};
+use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
+use headrace_protocol::messages::{AwaitRoom, Directory, Done, Identify, Introduce, Query, Reply, Request, Service};
+use headrace_protocol::{Error, Result, UnitId, error};
+
+use super::connection::Connection;
+use super::retry::Retrier;
+use super::unit::{Route, Unit, whole_millis};
+
+/// How soon puts notice that a unit has joined or left.
+const DIRECTORY_AGE_MAX: Duration = Duration::from_secs(1);
+
+/// That of a client's latest session.
+pub type LastRetrier = Mutex<Option<Arc<Retrier>>>;
+
+pub struct Session {
+    pub controller: Arc<Connection>,
+    pub incarnation: u64,
+    route: Route,
+    directory: Mutex<KnownUnits>,
+    /// Spreads puts over units that are equally near.
+    turn: AtomicUsize,
+}
+
+#[derive(Default)]
+struct KnownUnits {
+    units: BTreeMap<UnitId, Arc<Unit>>,
+    as_of: Option<Instant>,
+}
+
+impl Session {
+    pub async fn open(dialer: &Dialer, address: &str, last: &LastRetrier) -> Result<Arc<Self>> {
+        let earlier = last.lock().unwrap().clone();
+        let name = format!("the controller at {}", address.escape_debug());
+        let settling = OptionFuture::from(earlier.as_deref().map(Retrier::settle));
+        let (dialed, _) = tokio::join!(dialer.dial(address, Service::Controller), settling);
+        let Dialed { socket, address, incarnation } =
+            dialed.map_err(|error| error.context(format!("cannot reach {name}")))?;
+        // A Unix socket loses nothing.
+        let retrier = socket.peer().map(|_| Retrier::new(dialer.clone(), address, incarnation));
+        let controller = Connection::open(socket, name, None, retrier.clone());
+        if let Some(retrier) = &retrier {
+            controller.ask(Identify { name: retrier.name, replaces: earlier.map(|earlier| earlier.name) }).await?;
+        }
+        *last.lock().unwrap() = retrier;
+        let route = Route { dialer: dialer.clone(), controller: Arc::downgrade(&controller), address };
+        let turn = usize::from(random::<1>()[0]).into();
+        Ok(Arc::new(Self { controller, incarnation, route, directory: Mutex::default(), turn }))
+    }
+
+    /// Ends all requests with this error.
+    pub fn fail(&self, error: &Error) {
+        self.controller.fail(error.clone());
+        std::mem::take(&mut *self.directory.lock().unwrap()).units.values().for_each(|unit| unit.fail(error));
+    }
+
+    /// If the request, a `Q`, needs room in the controller's own budget, waits up to `timeout` for that.
+    pub async fn ask_with_room<Q: Query>(&self, request: &Request, timeout: Duration) -> Result<Q::Answer> {
+        let started = Instant::now();
+        loop {
+            let outcome = self.controller.ask_borrowed::<Q>(request).await;
+            let wanted = outcome.as_ref().err().and_then(Error::awaited_room);
+            let Some((bytes, left)) = wanted.zip(timeout.checked_sub(started.elapsed())) else { return outcome };
+            drop(outcome);
+            self.controller.hold(AwaitRoom { bytes, timeout_ms: whole_millis(left) }).await?.1.forget();
+        }
+    }
+
+    /// Has the unattached unit at `address`, whose token is `token`, join this controller.
+    pub async fn introduce(&self, address: &str, token: Token) -> Result<()> {
+        let (controller, masked_token) = (self.route.address.to_string(), token.mask(&self.route.dialer.token()?));
+        let introduce = Introduce { controller, incarnation: self.incarnation, masked_token };
+        let socket = Dialer::new(Some(token), false)?.dial(address, Service::Introduction).await?.socket;
+        socket.send_frame(&Request::from(introduce)).await?;
+        socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result::<Done>()?;
+        self.directory.lock().unwrap().as_of = None;
+        Ok(())
+    }
+
+    pub async fn unit(&self, id: UnitId) -> Result<Arc<Unit>> {
+        if let Some(unit) = self.directory.lock().unwrap().units.get(&id) {
+            return Ok(Arc::clone(unit));
+        }
+        let found = self.fetch_units().await?.into_iter().find(|unit| unit.id == id);
+        found.ok_or_else(|| error!(Unavailable, "storage unit {id} is gone"))
+    }
+
+    pub async fn fetch_units(&self) -> Result<Vec<Arc<Unit>>> {
+        let contacts = self.controller.ask(Directory {}).await?.contacts;
+        let known = &mut *self.directory.lock().unwrap();
+        known.units.retain(|id, _| contacts.contains_key(id));
+        for (&id, contact) in &contacts {
+            match known.units.entry(id) {
+                Entry::Vacant(entry) => _ = entry.insert(Unit::new(id, contact, self.route.clone())?),
+                Entry::Occupied(entry) => entry.get().note_stored(contact.stored),
+            }
+        }
+        known.as_of = Some(Instant::now());
+        Ok(known.units.values().cloned().collect())
+    }
+
+    /// They may be a moment out of date.
+    pub async fn recent_units(&self) -> Result<Vec<Arc<Unit>>> {
+        if let KnownUnits { units, as_of: Some(as_of) } = &*self.directory.lock().unwrap()
+            && as_of.elapsed() < DIRECTORY_AGE_MAX
+        {
+            return Ok(units.values().cloned().collect());
+        }
+        self.fetch_units().await
+    }
+
+    pub fn next_turn(&self) -> usize {
+        self.turn.fetch_add(1, Relaxed)
+    }
+}

@@ -1,0 +1,351 @@
+//! Moves bytes to and from one storage unit, through its arena or over TCP.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use headrace_memory::fork::{PerProcess, PrivateFd};
+use headrace_memory::{Arena, Piece};
+use headrace_net::{Dialer, Socket, is_on_this_host, patiently};
+use headrace_protocol::limits::{HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX, REPLY_BYTES_MAX};
+use headrace_protocol::messages::{
+    Blame, Contact, Damage, Done, Measure, Pin, Pinned, Read, Reply, ReplyBody, Request, Reserve, Reserved, Service,
+    Stripe, Usage, Write,
+};
+use headrace_protocol::{Error, ErrorKind, Result, Slice, Slices, UnitId, ensure, error};
+use tokio::sync::Semaphore;
+
+use super::connection::{Connection, Hold};
+use super::reopening::Reopening;
+use crate::runtime;
+
+/// The most TCP transfers that one client runs with one unit at a time.
+const BULK_CONNECTIONS_MAX: usize = 8;
+/// Parts of one read that are asked for together, so that the disk works while this side copies.
+const LOADS_AT_ONCE: usize = 8;
+/// For this long after a failure, puts try all other units first.
+const SUSPICION: Duration = Duration::from_secs(300);
+/// How long a unit may take to say what it holds, before it is reported as silent.
+const MEASURING_TIME_MAX: Duration = Duration::from_secs(2);
+
+pub struct Unit {
+    pub id: UnitId,
+    pub address: SocketAddr,
+    pub capacity: u64,
+    pub disk_capacity: u64,
+    pub is_on_this_host: bool,
+    /// The bytes that it held when it was last heard of.
+    stored: AtomicU64,
+    /// When a put last found it gone or silent.
+    failed_at: Mutex<Option<Instant>>,
+    /// It listens on the loopback address of another host.
+    is_out_of_reach: bool,
+    incarnation: u64,
+    route: Route,
+    channel: Reopening<Channel>,
+}
+
+/// How a client has reached its controller, which also says how to reach the units.
+#[derive(Clone)]
+pub struct Route {
+    pub dialer: Dialer,
+    pub controller: Weak<Connection>,
+    pub address: SocketAddr,
+}
+
+pub struct UnitStatus {
+    pub id: UnitId,
+    pub address: SocketAddr,
+    pub capacity: u64,
+    /// With whether this client reaches the unit through shared memory.
+    pub usage: Result<(Usage, bool)>,
+}
+
+#[derive(Clone)]
+struct Channel {
+    control: Arc<Connection>,
+    pool: Arc<BulkPool>,
+}
+
+enum Path {
+    Shared(Arc<Arena>),
+    Tcp(Arc<BulkPool>),
+}
+
+struct BulkPool {
+    idle: Mutex<Vec<Socket>>,
+    permits: Semaphore,
+}
+
+/// Space in a unit that belongs to one put.
+pub struct Reservation {
+    unit: Arc<Unit>,
+    path: Path,
+    reserved: Reserved,
+    length: u64,
+    hold: Hold,
+}
+
+/// Where a stripe lies, and what keeps its space until it is published.
+pub type Placed = (Stripe, Hold);
+
+pub fn whole_millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}
+
+impl Unit {
+    pub fn new(id: UnitId, contact: &Contact, route: Route) -> Result<Arc<Self>> {
+        let &Contact { incarnation, capacity, disk_capacity, stored, .. } = contact;
+        let mut address: SocketAddr =
+            contact.address.parse().map_err(|_| error!(Unavailable, "storage unit {id} has no usable address"))?;
+        if address.ip().is_unspecified() {
+            address.set_ip(route.address.ip());
+        }
+        let is_on_this_host = is_on_this_host(incarnation);
+        let is_out_of_reach = !is_on_this_host && address.ip().is_loopback() && !route.address.ip().is_loopback();
+        let (failed_at, channel) = Default::default();
+        Ok(Arc::new(Self {
+            id,
+            address,
+            capacity,
+            disk_capacity,
+            is_on_this_host,
+            stored: stored.into(),
+            failed_at,
+            is_out_of_reach,
+            incarnation,
+            route,
+            channel,
+        }))
+    }
+
+    pub fn note_stored(&self, bytes: u64) {
+        self.stored.store(bytes, Relaxed);
+    }
+
+    /// In memory and on disk.
+    pub fn free_bytes(&self) -> u64 {
+        self.capacity.saturating_add(self.disk_capacity).saturating_sub(self.stored.load(Relaxed))
+    }
+
+    /// More than 1 if it has spilled.
+    pub fn fullness(&self) -> f64 {
+        self.stored.load(Relaxed) as f64 / self.capacity.max(1) as f64
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.failed_at.lock().unwrap().is_some_and(|failed_at| failed_at.elapsed() < SUSPICION)
+    }
+
+    pub async fn reserve(self: &Arc<Self>, request: Reserve) -> Result<Reservation> {
+        let reserving = async {
+            let (control, path) = self.connect().await?;
+            let (length, (reserved, hold)) = (request.length, control.hold(request).await?);
+            self.note_stored(reserved.stored);
+            Ok(Reservation { unit: Arc::clone(self), path, reserved, length, hold })
+        };
+        let outcome: Result<_> = reserving.await;
+        let has_failed = outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::StoreFull);
+        *self.failed_at.lock().unwrap() = has_failed.then(Instant::now);
+        outcome
+    }
+
+    /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
+    pub async fn read(&self, slices: Slices, targets: Vec<Piece>, length: u64) -> Result<bool> {
+        let again = if self.disk_capacity > 0 { slices.clone() } else { Slices::default() };
+        let mut outcomes = vec![self.read_at_once(slices, targets, length, length).await?];
+        if let Some((_, targets)) = outcomes.pop_if(|(pinned, _)| pinned.is_too_large) {
+            let parts = stream::iter(in_parts(&again, targets));
+            let reads = parts.map(|(slices, targets, part)| self.read_at_once(slices, targets, part, length));
+            outcomes = reads.buffer_unordered(LOADS_AT_ONCE).try_collect().await?;
+        }
+        let damages = || outcomes.iter().filter_map(|(pinned, _)| pinned.damage.as_ref());
+        if let Some(first) = damages().next() {
+            let slices = damages().flat_map(|damage| damage.slices.iter()).collect();
+            return Err(self.explain(Damage { slices, cause: first.cause.clone() }).await);
+        }
+        Ok(outcomes.iter().all(|(pinned, _)| pinned.has_bytes()))
+    }
+
+    async fn explain(&self, damage: Damage) -> Error {
+        let (cause, mut cells) = (damage.cause.clone(), "a cell".to_owned());
+        if let Some(controller) = self.route.controller.upgrade()
+            && let Err(named) = controller.ask(Blame { unit: self.id, damage }).await
+            && named.kind() == ErrorKind::CorruptData
+        {
+            cells = named.to_string();
+        }
+        error!(CorruptData, "damaged on the disk of {}: {cells}: {cause}", self.name())
+    }
+
+    /// Gives `targets` back if there was nothing to put in them.
+    async fn read_at_once(
+        &self,
+        slices: Slices,
+        mut targets: Vec<Piece>,
+        length: u64,
+        whole: u64,
+    ) -> Result<(Pinned, Vec<Piece>)> {
+        let (control, path) = self.connect().await?;
+        match path {
+            Path::Shared(arena) => {
+                let (pinned, hold) = control.hold(Pin { slices }).await?;
+                if !pinned.has_bytes() {
+                    return Ok((pinned, targets));
+                }
+                let copy = move |_: &_| {
+                    let _pinned_until_copied = hold;
+                    arena.observe_page_epoch(pinned.page_epoch);
+                    arena.read_part(pinned.extents.iter(), &mut targets, whole)
+                };
+                runtime::copy(length, copy).await??;
+                Ok(Default::default())
+            }
+            Path::Tcp(pool) => {
+                let transfer = |socket: Socket| async move {
+                    socket.send_frame(&Request::from(Read { slices })).await?;
+                    let mut reply = Reply::from(Done {});
+                    while matches!(reply.body, Some(ReplyBody::Done(_))) {
+                        reply = socket.receive_frame(REPLY_BYTES_MAX).await?;
+                    }
+                    let pinned: Result<Pinned> = reply.into_result();
+                    if pinned.as_ref().is_ok_and(Pinned::has_bytes) {
+                        socket.receive(&mut std::mem::take(&mut targets)).await?;
+                    }
+                    Ok((socket, pinned.map(|pinned| (pinned, targets))))
+                };
+                self.in_bulk(&pool, transfer).await?
+            }
+        }
+    }
+
+    pub async fn status(&self) -> UnitStatus {
+        let measuring = async {
+            let (control, path) = self.connect().await?;
+            Ok((control.ask(Measure {}).await?, matches!(path, Path::Shared(_))))
+        };
+        let silent = |_| Err(error!(Unavailable, "no answer from {} for {MEASURING_TIME_MAX:?}", self.address));
+        let usage = tokio::time::timeout(MEASURING_TIME_MAX, measuring).await.unwrap_or_else(silent);
+        UnitStatus { id: self.id, address: self.address, capacity: self.capacity, usage }
+    }
+
+    pub fn fail(&self, error: &Error) {
+        self.channel.take().inspect(|channel| channel.control.fail(error.clone()));
+    }
+
+    fn name(&self) -> String {
+        format!("storage unit {} at {}", self.id, self.address)
+    }
+
+    async fn open(&self) -> Result<Channel> {
+        ensure!(
+            !self.is_out_of_reach,
+            Unavailable,
+            "it listens only on its own host's loopback; start it with --listen"
+        );
+        let socket = self.route.dialer.dial_known(self.address, self.incarnation, Service::Unit).await?;
+        let arena = match socket.peer() {
+            None => Some(map_once(self.incarnation, patiently(socket.receive_descriptor()).await?)?),
+            Some(_) => None,
+        };
+        let pool = Arc::new(BulkPool { idle: Mutex::default(), permits: Semaphore::new(BULK_CONNECTIONS_MAX) });
+        Ok(Channel { control: Connection::open(socket, self.name(), arena, None), pool })
+    }
+
+    async fn connect(&self) -> Result<(Arc<Connection>, Path)> {
+        let open = async || self.open().await.map_err(|error| error.context(format!("cannot reach {}", self.name())));
+        let Channel { control, pool } = self.channel.get(|channel| channel.control.has_failed(), open).await?;
+        let path = control.arena()?.map_or(Path::Tcp(pool), Path::Shared);
+        Ok((control, path))
+    }
+
+    /// A transfer hands its socket back only if it completes, since otherwise bytes may be left in it.
+    async fn in_bulk<T, F>(&self, pool: &BulkPool, transfer: impl FnOnce(Socket) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<(Socket, T)>>,
+    {
+        let transferring = async {
+            let _permit = pool.permits.acquire().await.map_err(|_| error!(Unavailable, "another transfer failed"))?;
+            let idle = pool.idle.lock().unwrap().pop();
+            let socket = match idle {
+                Some(socket) => socket,
+                None => self.route.dialer.dial_known(self.address, self.incarnation, Service::Bulk).await?,
+            };
+            let (socket, result) = transfer(socket).await?;
+            pool.idle.lock().unwrap().push(socket);
+            Ok(result)
+        };
+        transferring.await.map_err(|error: Error| {
+            // Those in line would each wait out the same silence. The next call starts afresh.
+            if !pool.permits.is_closed() {
+                pool.permits.close();
+                self.channel.take();
+            }
+            error.context(format_args!("lost {}", self.name()))
+        })
+    }
+}
+
+/// Cuts a read into parts that a unit can bring back from disk, each with its targets and its length.
+fn in_parts(slices: &Slices, targets: Vec<Piece>) -> Vec<(Slices, Vec<Piece>, u64)> {
+    let (mut parts, mut targets) = (Vec::<(Slices, Vec<Piece>, u64)>::new(), VecDeque::from(targets));
+    for mut slice in slices.iter() {
+        while let Some(target) = targets.front_mut().filter(|_| slice.length > 0) {
+            if parts.last().is_none_or(|&(_, _, length)| length == LOAD_BYTES_MAX) {
+                parts.push(Default::default());
+            }
+            let (slices, pieces, taken) = parts.last_mut().expect("there is one by now");
+            let length = slice.length.min(LOAD_BYTES_MAX - *taken).min(target.length() as u64);
+            slices.push(Slice { length, ..slice });
+            pieces.push(target.split_to(length as usize));
+            *taken += length;
+            slice = Slice { offset: slice.offset + length, length: slice.length - length, ..slice };
+            if target.length() == 0 {
+                targets.pop_front();
+            }
+        }
+    }
+    parts
+}
+
+/// The clients of one process share a mapping, so each page enters its page table once.
+fn map_once(incarnation: u64, file: PrivateFd) -> Result<Arc<Arena>> {
+    static MAPPED: PerProcess<Mutex<HashMap<u64, Weak<Arena>>>> = PerProcess::new();
+    let mut mapped = MAPPED.get().lock().unwrap();
+    mapped.retain(|_, arena| arena.strong_count() > 0);
+    if let Some(arena) = mapped.get(&incarnation).and_then(Weak::upgrade) {
+        return Ok(arena);
+    }
+    let arena = Arc::new(Arena::open(file)?);
+    mapped.insert(incarnation, Arc::downgrade(&arena));
+    Ok(arena)
+}
+
+impl Reservation {
+    /// Copies `parts`, the stripe that begins with `first_row`, into the space.
+    pub async fn fill(self, first_row: usize, parts: Vec<Bytes>) -> Result<Placed> {
+        let Self { unit, path, reserved, length, hold } = self;
+        let placed = (Stripe { first_row: first_row as u64, unit: unit.id, allocation: reserved.allocation }, hold);
+        match path {
+            Path::Shared(arena) => {
+                let copy = move |cancel: &_| {
+                    arena.observe_page_epoch(reserved.page_epoch);
+                    arena.write(reserved.extents.iter(), &parts, cancel).map(|()| placed)
+                };
+                Ok(runtime::copy(length, copy).await??)
+            }
+            Path::Tcp(pool) => {
+                let transfer = |socket: Socket| async move {
+                    socket.send(&Request::from(Write { allocation: reserved.allocation }), &parts).await?;
+                    socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result::<Done>()?;
+                    Ok((socket, placed))
+                };
+                unit.in_bulk(&pool, transfer).await
+            }
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Decides which units get a put's bytes, and takes them there.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use headrace_net::{SILENT_TICKS_MAX, TICK, random};
+use headrace_protocol::messages::{Crowded, Query, Reserve, Striped, WrittenColumn};
+use headrace_protocol::{Error, ErrorKind, Result, ensure, error, size};
+
+use super::stripes::{Stripe, cut};
+use crate::link::{Hold, Placed, Reservation, Session, Unit, whole_millis};
+use crate::runtime::notice_cancellation;
+
+/// With several hosts, a larger put is spread over them, since every rank will read some of it.
+const UNSTRIPED_BYTES_MAX: u64 = 16 << 20;
+/// Less is not worth a request to one more unit.
+const STRIPE_BYTES_MIN: u64 = 4 << 20;
+/// A unit with a disk takes a put in stripes of one part in this many of its memory, and spills them meanwhile.
+const SPILLING_SHARE: u64 = 4;
+const SPILLING_STRIPES_AT_ONCE: usize = 4;
+/// A unit is passed over once this much more of its budget is in use than of the emptiest one's.
+const FULLNESS_MARGIN: f64 = 0.25;
+/// A put that waits for room waits on one unit, and looks at the others this often.
+const WAIT_ON_ONE_UNIT_MAX: Duration = Duration::from_millis(250);
+
+/// One put's turn among units that are equally good, and its time limit.
+struct Placement<'a> {
+    session: &'a Session,
+    turn: usize,
+    started: Instant,
+    timeout: Duration,
+    is_spread: bool,
+    /// For the controller, which can then tell a take that will never be served.
+    crowded: Option<Crowded>,
+}
+
+/// Copies `parts`, the bytes of the request's columns, into units, and has the controller take them over.
+pub async fn store<Q: Query + Striped>(
+    session: &Session,
+    mut request: Q,
+    parts: Vec<Bytes>,
+    timeout: Duration,
+) -> Result<Q::Answer> {
+    let given: u64 = parts.iter().map(|part| part.len() as u64).sum();
+    let length = WrittenColumn::total_bytes(request.columns());
+    ensure!(given == length, InvalidInput, "the columns have {given} bytes where their shapes call for {length}");
+    let started = Instant::now();
+    if length == 0 {
+        return session.ask_with_room::<Q>(&request.into(), timeout).await;
+    }
+    let mut units = session.recent_units().await?;
+    if length > room_in(&units) {
+        units = session.fetch_units().await?;
+    }
+    let is_spread = length > UNSTRIPED_BYTES_MAX && spans_hosts(&units);
+    let stripes = cut(request.columns(), parts, stripe_bytes(&units, length, is_spread));
+    let is_spilling = stripes.len() > 1 && units.iter().any(|unit| unit.disk_capacity > 0);
+    if stripes.len() > 1 {
+        let [needed, room] = [length, room_in(&units)].map(size::display);
+        ensure!(length <= room_in(&units), StoreFull, "no room for {needed}: all budgets together are {room}");
+    }
+
+    let placement =
+        Placement { session, turn: session.next_turn(), started, timeout, is_spread, crowded: request.crowded() };
+    let placed = if is_spilling { placement.in_turn(stripes).await? } else { placement.at_once(stripes).await? };
+    let (places, spaces): (Vec<_>, Vec<_>) = placed.into_iter().unzip();
+    request.set_stripes(places);
+    // A caller who cancelled during the copy may already have changed the source, so that must be noticed first.
+    notice_cancellation().await;
+    let answer = session.ask_with_room::<Q>(&request.into(), timeout.saturating_sub(started.elapsed())).await?;
+    spaces.into_iter().for_each(Hold::forget);
+    Ok(answer)
+}
+
+fn room_in(units: &[Arc<Unit>]) -> u64 {
+    units.iter().fold(0, |room, unit| room.saturating_add(unit.capacity).saturating_add(unit.disk_capacity))
+}
+
+fn spans_hosts(units: &[Arc<Unit>]) -> bool {
+    units.iter().map(|unit| (!unit.is_on_this_host).then(|| unit.address.ip())).collect::<HashSet<_>>().len() > 1
+}
+
+fn stripe_bytes(units: &[Arc<Unit>], length: u64, is_spread: bool) -> u64 {
+    let spilling = units.iter().filter(|unit| unit.disk_capacity > 0).map(|unit| unit.capacity / SPILLING_SHARE);
+    let spread = is_spread.then(|| length.div_ceil(units.len() as u64).max(STRIPE_BYTES_MIN));
+    spilling.chain(spread).fold(length, u64::min).max(1)
+}
+
+impl Placement<'_> {
+    /// Holds no room while it waits for more, or two puts could each wait for what the other has.
+    async fn at_once(&self, mut stripes: Vec<Stripe<'_>>) -> Result<Vec<Placed>> {
+        if let Some(stripe) = (stripes.len() == 1).then(|| stripes.remove(0)) {
+            return Ok(vec![
+                self.reserve(&stripe, 0, self.timeout).await?.fill(stripe.rows.start, stripe.parts).await?,
+            ]);
+        }
+        let reservations = loop {
+            let attempts =
+                stripes.iter().enumerate().map(|(index, stripe)| self.reserve(stripe, index, Duration::ZERO));
+            match try_join_all(attempts).await {
+                Err(full) if full.kind() == ErrorKind::StoreFull && self.may_yet_fit(&stripes).await? => {
+                    tokio::time::sleep(WAIT_ON_ONE_UNIT_MAX.min(self.started.elapsed())).await;
+                }
+                outcome => break outcome?,
+            }
+        };
+        try_join_all(reservations.into_iter().zip(stripes).map(|(space, it)| space.fill(it.rows.start, it.parts))).await
+    }
+
+    async fn may_yet_fit(&self, stripes: &[Stripe<'_>]) -> Result<bool> {
+        let largest = self.session.recent_units().await?.iter().map(|unit| unit.capacity).max().unwrap_or(0);
+        Ok(self.started.elapsed() < self.timeout && stripes.iter().all(|stripe| stripe.length <= largest))
+    }
+
+    /// The earlier stripes go to disk to make room for the later ones. If the disk is full too, all are given up, for
+    /// the same reason as above, and the put starts over once there seems to be room.
+    async fn in_turn(&self, stripes: Vec<Stripe<'_>>) -> Result<Vec<Placed>> {
+        let length: u64 = stripes.iter().map(|stripe| stripe.length).sum();
+        loop {
+            let spills: Vec<_> = stripes.iter().enumerate().map(|(index, stripe)| self.spill(stripe, index)).collect();
+            let full = match stream::iter(spills).buffered(SPILLING_STRIPES_AT_ONCE).try_collect().await {
+                Err(full) if full.kind() == ErrorKind::StoreFull => full,
+                outcome => return outcome,
+            };
+            loop {
+                if !self.may_yet_fit(&stripes).await? {
+                    return Err(full);
+                }
+                // Puts that were in each other's way must not start over together.
+                tokio::time::sleep(WAIT_ON_ONE_UNIT_MAX * u32::from(random::<1>()[0]) / 128).await;
+                let units = self.session.fetch_units().await?;
+                if units.iter().fold(0, |free, unit| unit.free_bytes().saturating_add(free)) >= length {
+                    break;
+                }
+            }
+        }
+    }
+
+    async fn spill(&self, stripe: &Stripe<'_>, index: usize) -> Result<Placed> {
+        let reservation = self.reserve(stripe, index, Duration::ZERO).await?;
+        let (place, space) = reservation.fill(stripe.rows.start, stripe.parts.clone()).await?;
+        space.note_filled();
+        Ok((place, space))
+    }
+
+    /// Finds room in the best unit that has any, and else waits for it.
+    async fn reserve(&self, stripe: &Stripe<'_>, index: usize, timeout: Duration) -> Result<Reservation> {
+        let (mut units, mut wait, mut is_fresh) = (self.session.recent_units().await?, Duration::ZERO, false);
+        loop {
+            let round = Instant::now();
+            let could_fit = units.iter().any(|unit| unit.capacity >= stripe.length);
+            let refusal = match self.reserve_among(self.ranked(units, stripe.length, index), stripe, wait).await {
+                Ok(reservation) => return Ok(reservation),
+                Err(refusal) => refusal,
+            };
+            if refusal.kind() == ErrorKind::StoreFull && could_fit {
+                self.crowded.iter().for_each(|crowded| self.session.controller.tell(crowded.clone()));
+            }
+            let left = timeout.saturating_sub(self.started.elapsed());
+            // Another round would wait out the same silence again.
+            let met_silence = refusal.kind() == ErrorKind::Unavailable && round.elapsed() >= TICK * SILENT_TICKS_MAX;
+            if met_silence || is_fresh && !(refusal.kind() == ErrorKind::StoreFull && could_fit && !left.is_zero()) {
+                return Err(refusal);
+            }
+            (units, wait, is_fresh) = (self.session.fetch_units().await?, left.min(WAIT_ON_ONE_UNIT_MAX), true);
+        }
+    }
+
+    fn ranked(&self, units: Vec<Arc<Unit>>, length: u64, index: usize) -> Vec<Arc<Unit>> {
+        if units.len() == 1 {
+            return units;
+        }
+        let is_usable = |unit: &Unit| unit.capacity >= length && !unit.is_suspect();
+        let emptiest = units.iter().filter(|unit| is_usable(unit)).map(|unit| unit.fullness()).fold(f64::MAX, f64::min);
+        let rank = |unit: Arc<Unit>| {
+            let (is_fuller, is_far) = (unit.fullness() > emptiest + FULLNESS_MARGIN, !unit.is_on_this_host);
+            ((unit.capacity < length, unit.is_suspect(), is_fuller, is_far && !self.is_spread), unit)
+        };
+        let mut units: Vec<_> = units.into_iter().map(rank).collect();
+        units.sort_by_key(|&(rank, _)| rank);
+        let turn = self.turn + index;
+        units.chunk_by_mut(|a, b| a.0 == b.0).for_each(|equals| equals.rotate_left(turn % equals.len()));
+        units.into_iter().map(|(_, unit)| unit).collect()
+    }
+
+    /// Waits only on the first unit that is large enough.
+    async fn reserve_among(
+        &self,
+        units: Vec<Arc<Unit>>,
+        stripe: &Stripe<'_>,
+        mut wait: Duration,
+    ) -> Result<Reservation> {
+        let mut refusal: Option<Error> = None;
+        for unit in units {
+            if unit.capacity < stripe.length && refusal.is_some() {
+                break;
+            }
+            let cell_runs = if unit.disk_capacity > 0 { stripe.cell_runs() } else { Vec::new() };
+            match unit.reserve(Reserve { length: stripe.length, timeout_ms: whole_millis(wait), cell_runs }).await {
+                Ok(reservation) => return Ok(reservation),
+                Err(full) if full.kind() == ErrorKind::StoreFull => (refusal, wait) = (Some(full), Duration::ZERO),
+                Err(failure) => refusal = refusal.or(Some(failure)),
+            }
+        }
+        Err(refusal.unwrap_or_else(|| error!(Unavailable, "{} has no storage unit", self.session.controller.name())))
+    }
+}

@@ -1,0 +1,32 @@
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+use headrace_memory::Piece;
+use headrace_protocol::{Result, Slice, Slices, UnitId};
+
+use crate::link::Session;
+
+/// What to read from each unit, and where it goes.
+#[derive(Default)]
+pub struct ReadPlan(BTreeMap<UnitId, (Slices, Vec<Piece>, u64)>);
+
+impl ReadPlan {
+    pub fn add(&mut self, unit: UnitId, slice: Slice, target: Piece) {
+        let (slices, targets, length) = self.0.entry(unit).or_default();
+        *length += slice.length;
+        slices.push(slice);
+        let apart = match targets.last_mut() {
+            Some(last) => last.join(target),
+            None => Some(target),
+        };
+        targets.extend(apart);
+    }
+
+    /// `false` if a cell has been freed.
+    pub async fn read(self, session: &Session) -> Result<bool> {
+        let reads = self.0.into_iter().map(|(unit, (slices, targets, length))| async move {
+            session.unit(unit).await?.read(slices, targets, length).await
+        });
+        Ok(!try_join_all(reads).await?.contains(&false))
+    }
+}

@@ -1,0 +1,119 @@
+//! One operation, which Python either waits for or starts on an event loop.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use headrace_client_core::{Task, map, run_here, spawn, wait_for};
+use headrace_memory::fork::Uninherited;
+use headrace_protocol::{Error, Result, error};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+
+use super::mailbox::Mailbox;
+use crate::errors::Fallible;
+use crate::values::{Outstanding, release_returned};
+
+/// How soon a blocked call yields to Ctrl-C.
+const SIGNAL_CHECK_PERIOD: Duration = Duration::from_millis(100);
+
+/// Turns the result into Python objects, once the GIL is held again.
+type Finish = Box<dyn FnOnce(Python<'_>) -> Fallible<Py<PyAny>> + Send>;
+type Outcome = Arc<Mutex<Option<Result<Finish>>>>;
+
+enum State {
+    Ready(headrace::Call<Finish>),
+    Started { outcome: Outcome, _task: Task<()> },
+    Spent,
+}
+
+#[pyclass(frozen, module = "headrace._native")]
+pub struct Call {
+    state: Uninherited<Mutex<State>>,
+    /// The caller's memory that it copies.
+    loans: Outstanding,
+}
+
+fn spent() -> Error {
+    error!(Unavailable, "the call has already ended, or was made before the process forked")
+}
+
+impl Call {
+    pub fn new<T: Send + 'static>(
+        call: headrace::Call<T>,
+        convert: impl for<'py> FnOnce(Python<'py>, T) -> Fallible<Bound<'py, PyAny>> + Send + 'static,
+    ) -> Self {
+        let call = map(call, |result| Box::new(|py: Python<'_>| Ok(convert(py, result)?.unbind())) as Finish);
+        Self { state: Uninherited::new(Mutex::new(State::Ready(call))), loans: Outstanding::default() }
+    }
+
+    pub fn borrowing(self, loans: Outstanding) -> Self {
+        Self { loans, ..self }
+    }
+
+    /// A call that returns `None`.
+    pub fn void<T: Send + 'static>(call: headrace::Call<T>) -> Self {
+        Self::new(call, |py, _| Ok(py.None().into_bound(py)))
+    }
+
+    fn replace(&self, state: State) -> State {
+        self.state.get().map_or(State::Spent, |current| std::mem::replace(&mut *current.lock().unwrap(), state))
+    }
+}
+
+/// Converts what a call returns.
+pub fn object<'py>(py: Python<'py>, value: impl IntoPyObject<'py>) -> Fallible<Bound<'py, PyAny>> {
+    Ok(value.into_bound_py_any(py)?)
+}
+
+fn wait_for_end(py: Python<'_>, mut call: headrace::Call<Finish>) -> Fallible<Finish> {
+    loop {
+        match py.detach(|| wait_for(&mut call, SIGNAL_CHECK_PERIOD))? {
+            Some(finish) => return Ok(finish),
+            None => py.check_signals()?,
+        }
+    }
+}
+
+#[pymethods]
+impl Call {
+    fn wait(&self, py: Python<'_>) -> Fallible<Py<PyAny>> {
+        let State::Ready(call) = self.replace(State::Spent) else { return Err(spent().into()) };
+        let ended = wait_for_end(py, call);
+        self.cancel(py);
+        ended?(py)
+    }
+
+    /// Runs it in the background, and posts `number` when it has ended.
+    fn start(&self, mailbox: &Mailbox, number: u64) -> Fallible<()> {
+        let (State::Ready(mut call), Some(slot)) = (self.replace(State::Spent), mailbox.0.get().cloned()) else {
+            return Err(spent().into());
+        };
+        let outcome = Outcome::default();
+        let shared = Arc::clone(&outcome);
+        let task = spawn(async move {
+            // Whatever happens, the loop has to hear of it.
+            let ended = std::panic::AssertUnwindSafe(run_here(&mut call)).catch_unwind().await;
+            drop(call);
+            *shared.lock().unwrap() = Some(ended.unwrap_or_else(|_| Err(error!(Unavailable, "an internal error"))));
+            slot.post(number);
+        })?;
+        self.replace(State::Started { outcome, _task: task });
+        Ok(())
+    }
+
+    /// Of a call whose number has been posted.
+    fn result(&self, py: Python<'_>) -> Fallible<Py<PyAny>> {
+        let State::Started { outcome, .. } = self.replace(State::Spent) else { return Err(spent().into()) };
+        release_returned(py);
+        let ended = outcome.lock().unwrap().take();
+        ended.ok_or_else(spent)??(py)
+    }
+
+    fn cancel(&self, py: Python<'_>) {
+        drop(self.replace(State::Spent));
+        if self.state.get().is_some() {
+            self.loans.recall(py);
+        }
+    }
+}

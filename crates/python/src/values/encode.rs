@@ -1,0 +1,173 @@
+//! Collects a put's columns. Python says what each value is; the work for each row is done here.
+
+use bytes::Bytes;
+use headrace_protocol::limits::check_batch;
+use headrace_protocol::messages::WrittenColumn;
+use headrace_protocol::{CellsBuilder, Format, Kind, Layout, error};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+
+use super::loans::{Loans, Outstanding};
+use super::pickler::pickler;
+use crate::errors::Fallible;
+
+/// How far a value is searched before it is left to the general pickler.
+const PLAIN_DEPTH_MAX: usize = 32;
+const PLAIN_ITEMS_MAX: usize = 1 << 20;
+
+/// Kind, dtype, element size, shape, and the buffers that hold the bytes.
+type Described<'py> = (i32, PyBackedStr, u64, Vec<u64>, Vec<Bound<'py, PyAny>>);
+
+#[pyclass(module = "headrace._native")]
+#[derive(Default)]
+pub struct Columns {
+    columns: Vec<WrittenColumn>,
+    loans: Loans,
+}
+
+impl Columns {
+    pub fn finish(&mut self) -> (Vec<WrittenColumn>, (Vec<Bytes>, Outstanding)) {
+        let Self { columns, loans } = std::mem::take(self);
+        (columns, loans.into_parts())
+    }
+
+    /// The format of a cell, if it can be told without asking Python.
+    fn borrow_plain(&mut self, value: &Bound<'_, PyAny>) -> Fallible<Option<(Kind, u64)>> {
+        if let Some(length) = value.cast_exact().ok().and_then(|text| self.loans.borrow_text(text)) {
+            return Ok(Some((Kind::Text, length)));
+        }
+        if value.is_exact_instance_of::<PyBytes>() {
+            return Ok(Some((Kind::Bytes, self.loans.borrow(value.clone())?)));
+        }
+        if !is_plain(value, 0, &mut { PLAIN_ITEMS_MAX }) {
+            return Ok(None);
+        }
+        let pickled = pickler(value.py())?.dumps_plain.bind(value.py()).call1((value, 5))?;
+        Ok(Some((Kind::Pickle, self.loans.borrow(pickled)?)))
+    }
+
+    fn add_row(
+        &mut self,
+        cells: &mut CellsBuilder,
+        layout: Layout,
+        value: &Bound<'_, PyAny>,
+        describe: &Bound<'_, PyAny>,
+    ) -> Fallible<()> {
+        if layout == Layout::List
+            && let Some((kind, length)) = self.borrow_plain(value)?
+        {
+            let format = cells.format(&Format::plain(kind));
+            cells.push(format, &[], length);
+            return Ok(());
+        }
+        let (kind, dtype, element_bytes, shape, buffers): Described<'_> = describe.call1((value,))?.extract()?;
+        let length = buffers.into_iter().map(|buffer| self.loans.borrow(buffer)).sum::<PyResult<_>>()?;
+        let format = cells.format(&Format { kind, layout: layout.into(), dtype: dtype.to_string(), element_bytes });
+        cells.push(format, &shape, length);
+        Ok(())
+    }
+}
+
+#[pymethods]
+impl Columns {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether one more column of this many rows is within the limits.
+    fn check_room(&self, rows: usize) -> Fallible<()> {
+        Ok(check_batch(rows, self.columns.len() + 1)?)
+    }
+
+    /// A contiguous tensor or array, whose first dimension counts the rows.
+    fn add_dense(
+        &mut self,
+        field: String,
+        kind: i32,
+        dtype: String,
+        element_bytes: u64,
+        shape: Vec<u64>,
+        memory: Bound<'_, PyAny>,
+    ) -> Fallible<()> {
+        let (&rows, row_shape) =
+            shape.split_first().ok_or_else(|| error!(InvalidInput, "it has no dimensions, so it has no rows"))?;
+        self.check_room(rows as usize)?;
+        let length = self.loans.borrow(memory)?;
+        let mut cells = CellsBuilder::default();
+        let format = cells.format(&Format { kind, layout: Layout::Dense.into(), dtype, element_bytes });
+        (0..rows).for_each(|_| cells.push(format, row_shape, length / rows));
+        self.columns.push(WrittenColumn { field, cells: cells.finish(), ragged_axis: None });
+        Ok(())
+    }
+
+    /// Rows that lie end to end and are ragged on their first axis. `shape` is that of all of them together.
+    fn add_jagged(
+        &mut self,
+        field: String,
+        dtype: &str,
+        element_bytes: u64,
+        mut shape: Vec<u64>,
+        offsets: Vec<u64>,
+        memory: Bound<'_, PyAny>,
+    ) -> Fallible<()> {
+        self.check_room(offsets.len().saturating_sub(1))?;
+        self.loans.borrow(memory)?;
+        let (mut cells, format) =
+            (CellsBuilder::default(), Format::new(Kind::Tensor, Layout::Jagged, dtype, element_bytes));
+        let index = cells.format(&format);
+        for bounds in offsets.windows(2) {
+            let malformed = || error!(InvalidInput, "its offsets do not ascend");
+            *shape.first_mut().ok_or_else(malformed)? = bounds[1].checked_sub(bounds[0]).ok_or_else(malformed)?;
+            cells.push(index, &shape, format.bytes_of(&shape).ok_or_else(malformed)?);
+        }
+        self.columns.push(WrittenColumn { field, cells: cells.finish(), ragged_axis: Some(0) });
+        Ok(())
+    }
+
+    /// One value for each row. `describe` is called with those that are not built-in.
+    #[pyo3(signature = (field, layout, values, describe, ragged_axis = None))]
+    fn add_rows(
+        &mut self,
+        field: String,
+        layout: i32,
+        values: &Bound<'_, PyAny>,
+        describe: &Bound<'_, PyAny>,
+        ragged_axis: Option<u32>,
+    ) -> Fallible<()> {
+        self.check_room(values.len()?)?;
+        let (py, layout) = (values.py(), Layout::try_from(layout).unwrap_or_default());
+        let mut cells = CellsBuilder::default();
+        for (row, value) in values.try_iter()?.enumerate() {
+            py.check_signals()?;
+            let added = self.add_row(&mut cells, layout, &value?, describe);
+            added.map_err(|failure| failure.refusing(py, format_args!("row {row}")))?;
+        }
+        self.columns.push(WrittenColumn { field, cells: cells.finish(), ragged_axis });
+        Ok(())
+    }
+}
+
+/// Whether the value is made of built-in scalars and containers alone.
+fn is_plain(value: &Bound<'_, PyAny>, depth: usize, items_left: &mut usize) -> bool {
+    if depth > PLAIN_DEPTH_MAX || *items_left == 0 {
+        return false;
+    }
+    *items_left -= 1;
+    let mut holds = |item: Bound<'_, PyAny>| is_plain(&item, depth + 1, items_left);
+    if let Ok(list) = value.cast_exact::<PyList>() {
+        list.iter().all(holds)
+    } else if let Ok(tuple) = value.cast_exact::<PyTuple>() {
+        tuple.iter().all(holds)
+    } else if let Ok(dict) = value.cast_exact::<PyDict>() {
+        dict.iter().all(|(key, item)| holds(key) && holds(item))
+    } else {
+        value.is_none()
+            || value.is_exact_instance_of::<PyString>()
+            || value.is_exact_instance_of::<PyInt>()
+            || value.is_exact_instance_of::<PyFloat>()
+            || value.is_exact_instance_of::<PyBool>()
+            || value.is_exact_instance_of::<PyBytes>()
+    }
+}

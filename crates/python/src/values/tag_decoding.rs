@@ -1,0 +1,142 @@
+//! Tags on their way out.
+
+use std::collections::HashMap;
+
+use headrace_protocol::Blobs;
+use headrace_protocol::tag::{Reader, Token, check_depth};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyString};
+
+use super::pickler::pickler;
+use crate::errors::Fallible;
+
+/// Entry names repeat from row to row, so one string serves them all.
+const SHARED_NAMES_MAX: usize = 256;
+
+pub fn decode_tags<'py>(py: Python<'py>, tags: &Blobs) -> Fallible<Vec<Bound<'py, PyAny>>> {
+    let mut decoder = Decoder { py, names: HashMap::new(), model: None };
+    let decoded = tags.iter()?.enumerate().map(|(row, tag)| {
+        decoder.tag(tag).map_err(|failure| failure.unreadable(py, format_args!("the tag of row {row}")))
+    });
+    decoded.collect()
+}
+
+/// `{key: tag}`.
+pub fn tags_by_key<'py>(py: Python<'py>, keys: &Blobs, tags: &Blobs) -> Fallible<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    keys.keys()?.into_iter().zip(decode_tags(py, tags)?).try_for_each(|(key, tag)| dict.set_item(key, tag))?;
+    Ok(dict)
+}
+
+struct Decoder<'py, 'a> {
+    py: Python<'py>,
+    names: HashMap<&'a str, Bound<'py, PyAny>>,
+    model: Option<Model<'py, 'a>>,
+}
+
+/// An earlier row's tag. The next mostly has the same names and many of the same values, so it starts as a copy.
+struct Model<'py, 'a> {
+    dict: Bound<'py, PyDict>,
+    header: &'a [u8],
+    entries: Vec<Entry<'py, 'a>>,
+}
+
+struct Entry<'py, 'a> {
+    name: Bound<'py, PyAny>,
+    encoded_name: &'a [u8],
+    /// The name and the value, if rows can share that because it is immutable.
+    shared: Option<&'a [u8]>,
+}
+
+/// What has been read since `start` was left.
+fn since<'a>(start: &'a [u8], reader: &Reader<'a>) -> &'a [u8] {
+    &start[..start.len() - reader.rest().len()]
+}
+
+impl<'py, 'a> Decoder<'py, 'a> {
+    fn tag(&mut self, tag: &'a [u8]) -> Fallible<Bound<'py, PyAny>> {
+        if let Some(model) = self.model.take()
+            && let Some(dict) = self.like(&model, tag)?
+        {
+            self.model = Some(model);
+            return Ok(dict.into_any());
+        }
+        let mut reader = Reader::new(tag);
+        let token = reader.token()?;
+        let Token::Map(count) = token else { return self.value(token, &mut reader, 0) };
+        let (dict, header, mut entries) = (PyDict::new(self.py), since(tag, &reader), Vec::new());
+        for _ in 0..count {
+            let start = reader.rest();
+            let (name, encoded_name) = (self.name(&mut reader, 1)?, since(start, &reader));
+            let token = reader.token()?;
+            dict.set_item(&name, self.value(token, &mut reader, 1)?)?;
+            let is_mutable = matches!(token, Token::List(_) | Token::Map(_) | Token::Opaque(_));
+            entries.push(Entry { name, encoded_name, shared: (!is_mutable).then(|| since(start, &reader)) });
+        }
+        // Names such as 1 and True are one entry in a dict.
+        let is_plain = entries.iter().all(|entry| entry.name.is_exact_instance_of::<PyString>()) && dict.len() == count;
+        self.model = is_plain.then(|| Model { dict: dict.clone(), header, entries });
+        Ok(dict.into_any())
+    }
+
+    /// `None` unless the tag has the model's names, in its order.
+    fn like(&mut self, model: &Model<'py, 'a>, tag: &'a [u8]) -> Fallible<Option<Bound<'py, PyDict>>> {
+        let Some(mut rest) = tag.strip_prefix(model.header) else { return Ok(None) };
+        let dict = model.dict.copy()?;
+        for Entry { name, encoded_name, shared } in &model.entries {
+            if let Some(after) = shared.and_then(|shared| rest.strip_prefix(shared)) {
+                rest = after;
+                continue;
+            }
+            let Some(mut reader) = rest.strip_prefix(*encoded_name).map(Reader::new) else { return Ok(None) };
+            dict.set_item(name, self.value(reader.token()?, &mut reader, 1)?)?;
+            rest = reader.rest();
+        }
+        Ok(Some(dict))
+    }
+
+    fn value(&mut self, token: Token<'a>, reader: &mut Reader<'a>, depth: usize) -> Fallible<Bound<'py, PyAny>> {
+        let py = self.py;
+        Ok(match token {
+            Token::Null => py.None().into_bound(py),
+            Token::Bool(flag) => flag.into_bound_py_any(py)?,
+            Token::Int(number) => number.into_bound_py_any(py)?,
+            Token::Float(number) => number.into_bound_py_any(py)?,
+            Token::Text(text) => text.into_bound_py_any(py)?,
+            Token::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
+            Token::Opaque(payload) => {
+                let mut payload = Reader::new(payload);
+                payload.token()?;
+                pickler(py)?.loads.bind(py).call1((PyBytes::new(py, payload.rest()),))?
+            }
+            Token::List(items) => {
+                check_depth(depth)?;
+                let items = (0..items).map(|_| self.value(reader.token()?, reader, depth + 1));
+                items.collect::<Fallible<Vec<_>>>()?.into_bound_py_any(py)?
+            }
+            Token::Map(entries) => {
+                check_depth(depth)?;
+                let dict = PyDict::new(py);
+                for _ in 0..entries {
+                    let name = self.name(reader, depth + 1)?;
+                    dict.set_item(name, self.value(reader.token()?, reader, depth + 1)?)?;
+                }
+                dict.into_any()
+            }
+        })
+    }
+
+    fn name(&mut self, reader: &mut Reader<'a>, depth: usize) -> Fallible<Bound<'py, PyAny>> {
+        let token = reader.token()?;
+        let Token::Text(text) = token else { return self.value(token, reader, depth) };
+        if let Some(name) = self.names.get(text) {
+            return Ok(name.clone());
+        }
+        let name = PyString::new(self.py, text).into_any();
+        if self.names.len() < SHARED_NAMES_MAX {
+            self.names.insert(text, name.clone());
+        }
+        Ok(name)
+    }
+}
