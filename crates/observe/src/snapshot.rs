@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use headrace::raw::{self, UnitStatus};
 use headrace::{Call, Client};
+use headrace_client_core::{UnitStatus, WireClient, wait_for};
 use headrace_protocol::messages::{Inspect, PartitionStatistics, Statistics, Usage};
 use headrace_protocol::{Result, error};
 
@@ -18,9 +18,9 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(client: &Client) -> Result<Self> {
-        let mut controller = patiently(raw::inspect(client, Inspect {}))?;
+        let mut controller = patiently(WireClient::of(client).inspect(Inspect {}))?;
         controller.partitions.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(Self { controller, units: patiently(raw::measure_units(client))? })
+        Ok(Self { controller, units: patiently(WireClient::of(client).measure_units())? })
     }
 
     pub fn partition(&self, name: &str) -> Option<&PartitionStatistics> {
@@ -35,6 +35,6 @@ impl Snapshot {
 }
 
 fn patiently<T: Send + 'static>(mut call: Call<T>) -> Result<T> {
-    let answer = raw::wait_for(&mut call, PATIENCE)?;
+    let answer = wait_for(&mut call, PATIENCE)?;
     answer.ok_or_else(|| error!(Unavailable, "the controller has not answered for {PATIENCE:?}"))
 }

@@ -1,6 +1,7 @@
 //! Whether a server can start here, and a client can reach it.
 
-use headrace::{Client, Column, Options, Put, raw};
+use headrace::{Column, Options, Put};
+use headrace_client_core::{WireClient, connect_unrecorded};
 use headrace_net::{Token, random};
 use headrace_protocol::{Error, ErrorKind, Result, ensure};
 use headrace_server::{Config, Server};
@@ -47,11 +48,11 @@ fn round_trip(tcp_only: bool) -> Result<bool> {
     // A token of its own, so that no token file is written.
     let token = u128::from_ne_bytes(random()).to_string();
     let server = Server::start(Config { memory: Some(TRIAL_MEMORY), token: Some(token.clone()), ..Config::default() })?;
-    let options = Options::default().token(token).tcp_only(tcp_only).unrecorded();
-    let client = Client::connect_with(&server.address().to_string(), options).wait()?;
+    let options = Options::default().token(token).tcp_only(tcp_only);
+    let client = connect_unrecorded(&server.address().to_string(), options).wait()?;
     let (partition, bytes) = (client.partition("doctor"), random::<1024>());
     partition.put(Put::new().keys(["row"]).column("bytes", Column::bytes([bytes]))).wait()?;
     let data = partition.get(["row"]).wait()?;
     ensure!(data.field("bytes")?.bytes(0)? == bytes, CorruptData, "a row came back changed");
-    Ok(raw::measure_units(&client).wait()?.iter().all(|unit| matches!(unit.usage, Ok((_, true)))))
+    Ok(WireClient::of(&client).measure_units().wait()?.iter().all(|unit| matches!(unit.usage, Ok((_, true)))))
 }

@@ -1,6 +1,6 @@
 //! The report as programs read it.
 
-use headrace::raw::UnitStatus;
+use headrace_client_core::UnitStatus;
 use headrace_protocol::messages::PartitionStatistics;
 use serde_json::{Map, Value, json};
 

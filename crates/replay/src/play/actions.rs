@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use headrace::Client;
-use headrace::raw::{self, Gathered, run_here};
-use headrace_protocol::messages::{
-    self, Clear, Describe, Directory, Fields, List, Order, Publish, Query, Resolve, Rows, Take, WrittenColumn,
-};
+use headrace::{Call, Partition, Take};
+use headrace_client_core::{Asker, EncodedPartition, EncodedPut, Gathered, Tensors, run_here};
+use headrace_protocol::messages::{Describe, Directory, Rows, WrittenColumn};
 use headrace_protocol::tag::{Token, Writer};
 use headrace_protocol::{Blobs, BlobsBuilder, CellsBuilder, Format, Kind, Result, ensure, error};
 
@@ -23,8 +21,8 @@ const INLINE_CHECK_BYTES_MAX: u64 = 1 << 20;
 /// One worker at work in one partition.
 struct Actor<'a> {
     player: &'a Player,
-    client: &'a Client,
-    partition: String,
+    partition: &'a Partition,
+    encoded: &'a EncodedPartition,
     copy: Number,
 }
 
@@ -32,8 +30,8 @@ impl Player {
     /// Returns the bytes that were written and read.
     pub(super) async fn act(&self, step: &Step, copy: Number) -> Result<u64> {
         let worker = copy as usize * self.plan.workers as usize + step.worker as usize;
-        let (client, partition) = (&self.clients[worker % self.clients.len()], self.partition(copy, step.partition));
-        let actor = Actor { player: self, client, partition, copy };
+        let partition = &self.clients[worker % self.clients.len()].partition(&self.partition(copy, step.partition));
+        let actor = Actor { player: self, partition, encoded: EncodedPartition::of(partition), copy };
         actor.act(&step.action).await.map_err(|cause| cause.context(step.action.name()))
     }
 
@@ -55,9 +53,12 @@ fn keys(rows: &[Number]) -> Blobs {
     rows.iter().map(Number::to_string).collect()
 }
 
+async fn without_bytes<T: Send + 'static>(mut call: Call<T>) -> Result<u64> {
+    run_here(&mut call).await.map(|_| 0)
+}
+
 impl Actor<'_> {
     async fn act(&self, action: &Action) -> Result<u64> {
-        let partition = self.partition.clone();
         match action {
             &Action::Sample { row, prompt_tokens, response_tokens } => {
                 let batch = Batch::sample(row, prompt_tokens, response_tokens);
@@ -68,22 +69,18 @@ impl Actor<'_> {
             Action::Take { task, batch } => self.take(*task, batch).await,
             Action::Clear(rows) => self.clear(rows).await,
             Action::Describe(rows) if !rows.is_empty() => {
-                self.ask(Describe { partition, rows: Some(Rows::by_key(keys(rows))), fields: None, lenient: true })
+                let (partition, rows) = (self.partition.name().into(), Some(Rows::by_key(keys(rows))));
+                without_bytes(self.encoded.client.describe(Describe { partition, rows, fields: None, lenient: true }))
                     .await
             }
-            Action::List => self.ask(List { partition: Some(partition), filter: Vec::new() }).await,
-            Action::Drop => self.ask(messages::Drop { partition }).await,
-            Action::Ask | Action::Describe(_) => self.ask(Directory {}).await,
+            Action::List => without_bytes(self.encoded.client.list(Some(self.partition.name()), Vec::new())).await,
+            Action::Drop => without_bytes(self.partition.remove()).await,
+            Action::Ask | Action::Describe(_) => without_bytes(self.encoded.client.ask(Directory {})).await,
         }
     }
 
-    async fn ask<Q: Query<Answer: Send> + Send + 'static>(&self, query: Q) -> Result<u64> {
-        run_here(&mut raw::ask(self.client, query)).await.map(|_| 0)
-    }
-
     async fn clear(&self, rows: &[Number]) -> Result<u64> {
-        let rows = Some(Rows::by_key(keys(rows)));
-        self.ask(Clear { partition: self.partition.clone(), rows, ..Clear::default() }).await
+        without_bytes(self.encoded.clear(Some(Rows::by_key(keys(rows))), None, Vec::new(), None)).await
     }
 
     async fn put(&self, batch: &Batch, tag_bytes: Option<u32>) -> Result<u64> {
@@ -97,10 +94,11 @@ impl Actor<'_> {
             }
             WrittenColumn { field, cells: described.finish(), ragged_axis: None }
         });
-        let (columns, tags) = (columns.collect(), tag_bytes.map(|bytes| self.tags(&batch.rows, bytes)).transpose()?);
-        let publish = Publish::new(&self.partition, Some(Rows::by_key(keys(&batch.rows))), tags, None, columns)?;
-        let bytes = publish.total_bytes();
-        run_here(&mut raw::put(self.client, publish, parts, PUT_TIMEOUT)).await.map(|_| bytes)
+        let (columns, rows) = (Vec::from_iter(columns), Some(Rows::by_key(keys(&batch.rows))));
+        let tags = tag_bytes.map(|bytes| self.tags(&batch.rows, bytes)).transpose()?;
+        let bytes = WrittenColumn::total_bytes(&columns);
+        let put = EncodedPut { rows, tags, columns, parts, timeout: Some(PUT_TIMEOUT), ..EncodedPut::default() };
+        run_here(&mut self.encoded.put(put)?).await.map(|_| bytes)
     }
 
     /// Each has its row's turns, and padding in place of what the recorded tag held.
@@ -122,27 +120,17 @@ impl Actor<'_> {
     }
 
     async fn get(&self, batch: &Batch) -> Result<u64> {
-        let request = Resolve {
-            partition: self.partition.clone(),
-            rows: Rows::by_key(keys(&batch.rows)),
-            fields: Some(Fields { names: self.fields(batch) }),
-            ..Resolve::default()
-        };
-        let (_, columns) = run_here(&mut raw::get(self.client, request)).await?;
+        let (rows, fields) = (Rows::by_key(keys(&batch.rows)), Some(self.fields(batch)));
+        let (_, columns) = run_here(&mut self.encoded.get(rows, fields, false, Tensors::Read)).await?;
         self.verify(batch, columns).await
     }
 
     /// It does not wait, since the steps that write its rows have ended.
     async fn take(&self, task: Number, batch: &Batch) -> Result<u64> {
-        let request = Take {
-            partition: self.partition.clone(),
-            task: task.to_string(),
-            fields: self.fields(batch),
-            row_count: Some(batch.rows.len() as u64),
-            order: Order { by_tag: Some(task.to_string()), ..Order::default() },
-            ..Take::default()
-        };
-        let (rows, columns, lease) = run_here(&mut raw::take(self.client, request)).await?;
+        let task = task.to_string();
+        let take = Take::new(&task, self.fields(batch), batch.rows.len()).order_by(&task, false);
+        let mut taking = self.encoded.take(take.timeout(Duration::ZERO), Asker::default(), Tensors::Read)?;
+        let (rows, columns, lease) = run_here(&mut taking).await?;
         run_here(&mut lease.acknowledge()).await?;
         ensure!(rows.keys == keys(&batch.rows), CorruptData, "got other rows than were next");
         self.verify(batch, columns).await
@@ -166,9 +154,9 @@ impl Actor<'_> {
 }
 
 fn verify_columns(contents: Contents, copy: Number, expected: &[(Number, Vec<Cell>)], read: &[Gathered]) -> Result<()> {
-    for ((_, expected), Gathered { field, cells, buffer, starts, .. }) in expected.iter().zip(read) {
-        for ((&cell, found), &start) in expected.iter().zip(cells.iter()).zip(starts) {
-            let verdict = contents.verify(cell, copy, &buffer[start..start + found.length as usize]);
+    for ((_, expected), column @ Gathered { field, buffer, .. }) in expected.iter().zip(read) {
+        for (&cell, (_, range)) in expected.iter().zip(column.ranges()) {
+            let verdict = contents.verify(cell, copy, &buffer[range]);
             verdict.map_err(|cause| cause.context(format_args!("field {field:?}")))?;
         }
     }

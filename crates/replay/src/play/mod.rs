@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use headrace::raw::{self, run_here};
 use headrace::{Client, Options};
-use headrace_protocol::messages::{self, Directory};
+use headrace_client_core::{WireClient, connect_unrecorded, run_here, spawn};
+use headrace_protocol::messages::Directory;
 use headrace_protocol::{Result, ensure, error, size};
 use tokio::sync::{Notify, oneshot};
 
@@ -52,11 +52,12 @@ pub struct Player {
 
 impl Player {
     pub async fn connect(plan: Arc<Plan>, load: Load, address: &str) -> Result<Arc<Self>> {
-        let connect = || Client::connect_with(address, Options::default().unrecorded());
+        let connect = || connect_unrecorded(address, Options::default());
         let connections = (u64::from(plan.workers) * u64::from(load.copies)).clamp(1, CONNECTIONS_MAX);
         let clients = try_join_all((0..connections).map(|_| connect())).await?;
 
-        let capacities = Vec::from_iter(raw::status(&clients[0]).await?.1.iter().map(|unit| unit.capacity));
+        let units = WireClient::of(&clients[0]).measure_units().await?;
+        let capacities = Vec::from_iter(units.iter().map(|unit| unit.capacity));
         let capacity = capacities.iter().max().ok_or_else(|| error!(Unavailable, "the target has no storage unit"))?;
         let largest = plan.steps.iter().map(|step| step.action.bytes(load.size_scale)).max().unwrap_or(0);
         ensure!(
@@ -83,7 +84,7 @@ impl Player {
     pub async fn play(self: &Arc<Self>) -> Result<Tally> {
         let (player, (sender, ended)) = (Arc::clone(self), oneshot::channel());
         // On the client's own runtime, a call costs no switch of threads.
-        let _task = raw::spawn(async move {
+        let _task = spawn(async move {
             let played = player.issue_all().await;
             _ = sender.send((played, player.clean_up().await));
         })?;
@@ -113,11 +114,11 @@ impl Player {
 
     async fn clean_up(&self) -> Result<()> {
         // A cancelled put may still be on its way. Each connection's requests are served in order.
-        let flushes = self.clients.iter().map(async |client| run_here(&mut raw::ask(client, Directory {})).await);
+        let flushes = self.clients.iter().map(async |it| run_here(&mut WireClient::of(it).ask(Directory {})).await);
         try_join_all(Vec::from_iter(flushes)).await?;
         for copy in 0..self.load.copies {
             for partition in (0..self.plan.partitions).map(|number| self.partition(copy, number)) {
-                run_here(&mut raw::ask(&self.clients[0], messages::Drop { partition })).await?;
+                run_here(&mut self.clients[0].partition(&partition).remove()).await?;
             }
         }
         Ok(())
