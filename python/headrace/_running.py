@@ -1,19 +1,27 @@
 """Runs an operation, blocking or on an event loop.
 
-An operation is written once, as a generator that yields native calls and is sent their results.
+An operation is written once, as a generator that yields native calls and is sent their results. Both of its public
+forms are made from that, as ordinary functions with its parameters and its docs:
+
+    @blocking
+    def size(self, name: str) -> Steps[int]: ...
+
+    size_async = async_twin(size)
 """
 
 import asyncio
+import inspect
 import itertools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, ParamSpec, TypeVar, get_args
 
 from . import _native
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -42,7 +50,16 @@ class Blocking:
         """The thread ends when its wait does."""
 
 
-Steps = Generator[_native.Call | Blocking, Any, T]
+class _IsAwaited:
+    """A step that tells an operation whether it runs on an event loop, which it must then not stall."""
+
+    def wait(self) -> bool:
+        return False
+
+
+IS_AWAITED = _IsAwaited()
+
+Steps = Generator[_native.Call | Blocking | _IsAwaited, Any, T]
 
 
 def run(steps: Steps[T]) -> T:
@@ -63,6 +80,9 @@ async def run_async(steps: Steps[T]) -> T:
     try:
         call = next(steps)
         while True:
+            if isinstance(call, _IsAwaited):
+                call = steps.send(True)
+                continue
             try:
                 await _Bridge.of_running_loop().start(call)
                 result = call.result()
@@ -142,3 +162,54 @@ class Opening(Coroutine[Any, Any, Resource]):
 
     async def __aexit__(self, *exception: Any) -> None:
         await self._resource.__aexit__(*exception)
+
+
+def blocking(operation: Callable[P, Steps[T]]) -> Callable[P, T]:
+    def form(*arguments: P.args, **keywords: P.kwargs) -> T:
+        return run(operation(*arguments, **keywords))
+
+    return _present(form, operation)
+
+
+def awaitable(operation: Callable[P, Steps[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    async def form(*arguments: P.args, **keywords: P.kwargs) -> T:
+        return await run_async(operation(*arguments, **keywords))
+
+    return _present(form, operation)
+
+
+def async_twin(twin: Callable[P, T], qualified_name: str = "") -> Callable[P, Coroutine[Any, Any, T]]:
+    """Of a `blocking` function. Pickles find it by its name, which by default is the twin's with `_async`."""
+    return _rename(awaitable(vars(twin)["operation"]), qualified_name or f"{twin.__qualname__}_async")
+
+
+def blocking_twin(twin: Callable[P, Coroutine[Any, Any, T]], qualified_name: str) -> Callable[P, T]:
+    """Of an `awaitable` function in the same module."""
+    return _rename(blocking(vars(twin)["operation"]), qualified_name)
+
+
+def opening_twin(twin: Callable[P, Resource]) -> Callable[P, Opening[Resource]]:
+    """An `async_twin` for `await` or `async with`. The operation is called at once, and so in the caller's task."""
+    operation = vars(twin)["operation"]
+
+    def form(*arguments: P.args, **keywords: P.kwargs) -> Opening[Resource]:
+        return Opening(run_async(operation(*arguments, **keywords)))
+
+    return _rename(_present(form, operation, Opening), f"{twin.__qualname__}_async")
+
+
+def _present(form: Callable[P, T], operation: Callable[..., object], holder: Any = None) -> Callable[P, T]:
+    """Not `functools.wraps`: Ray and others look behind `__wrapped__`, and would take the form for a generator."""
+    signature = inspect.signature(operation)
+    steps = signature.return_annotation
+    result = steps.removeprefix("Steps[")[:-1] if isinstance(steps, str) else get_args(steps)[-1]
+    result = holder[result] if holder else None if result is type(None) else result
+    form.__module__, form.__doc__ = operation.__module__, operation.__doc__
+    form.__annotations__ = {**operation.__annotations__, "return": result}
+    vars(form).update(operation=operation, __signature__=signature.replace(return_annotation=result))
+    return _rename(form, operation.__qualname__)
+
+
+def _rename(form: Callable[P, T], qualified_name: str) -> Callable[P, T]:
+    form.__qualname__, form.__name__ = qualified_name, qualified_name.rpartition(".")[2]
+    return form

@@ -5,17 +5,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import ray
-
-from . import _native
+from . import _native, _ray
 from ._client import Client
 from ._errors import InvalidInputError, UnavailableError
-from ._ray.actors import START_SECONDS_MAX, ActorEndedError, answer, find_actor, has_restarted, kept_on, pause
-from ._ray.addresses import Contact, Node, default_token, lasting_port
-from ._ray.fleet import Fleet
-from ._ray.forks import has_inherited_ray, require_own_ray
-from ._ray.hosting import Host, host_unit
-from ._ray.nodes import Nodes
+from ._ray import START_SECONDS_MAX, Contact, Fleet, Node, Nodes
 from ._server import Folders
 
 __all__ = ["Deployment", "connect", "start"]
@@ -38,8 +31,8 @@ class _Controller:
             return server
 
         self._contact = contact
-        self._is_open = has_restarted()
-        self._host = Host(start)
+        self._is_open = _ray.has_restarted()
+        self._host = _ray.Host(start)
 
     def metrics_address(self) -> str | None:
         self._host.running()
@@ -56,7 +49,7 @@ class _Controller:
 
 class _Unit:
     def __init__(self, controller: Contact, node: Node, settings: dict[str, Any]) -> None:
-        self._host = host_unit(controller, node, settings)
+        self._host = _ray.host_unit(controller, node, settings)
 
     def address(self) -> str:
         return self._host.running().address
@@ -65,9 +58,8 @@ class _Unit:
         self._host.stop()
 
 
-# Subclasses, so that Ray pickles the methods by reference and shows these names.
-_ControllerActor: Any = ray.remote(num_cpus=0)(type("HeadraceController", (_Controller,), {}))
-_UnitActor: Any = ray.remote(num_cpus=0)(type("HeadraceUnit", (_Unit,), {}))
+_ControllerActor = _ray.actor_class("HeadraceController", _Controller)
+_UnitActor = _ray.actor_class("HeadraceUnit", _Unit)
 
 
 class Deployment:
@@ -91,10 +83,10 @@ class Deployment:
     def wait(self, timeout: float = START_SECONDS_MAX) -> None:
         """Wait until the controller runs, and has the unit of every eligible node: after a restart, or a new node."""
         deadline = _deadline(timeout)
-        require_own_ray("wait in the parent")
-        if not ray.is_initialized():
+        _ray.require_own_ray("wait in the parent")
+        if not _ray.is_running():
             raise UnavailableError(f"the deployment {self._name!r} has ended")
-        self._metrics_address = answer(self._fleet.controller.metrics_address.remote, "the controller", deadline)
+        self._metrics_address = _ray.answer(self._fleet.controller.metrics_address.remote, "the controller", deadline)
         self._fleet.wait(deadline)
 
     def close(self) -> None:
@@ -144,34 +136,27 @@ def start(
     """
     deadline, nodes = _deadline(timeout), Nodes(required_node_resource, advertise)
     _check_name(name)
-    require_own_ray("start the deployment in the parent")
-    own, port = nodes.own(), lasting_port()
+    _ray.require_own_ray("start the deployment in the parent")
+    own = nodes.own()
     nodes.require_eligible()
-    if token is None:
-        token = default_token()
     if isinstance(metrics, str) and metrics.endswith(":0"):
-        metrics = f"{metrics.removesuffix(':0')}:{lasting_port()}"
-    contact = Contact(own.address(port), token)
+        metrics = f"{metrics.removesuffix(':0')}:{_ray.lasting_port()}"
     settings = {"memory": memory, "spill_dir": spill_dir, "disk": disk, "keep_warm": keep_warm}
 
-    try:
-        actor_class = _ControllerActor.options(name=_actor_name(name), namespace=_NAMESPACE, **kept_on(own.id))
-        controller = actor_class.remote(
-            contact, {**own.listening(port), "controller_memory": controller_memory}, metrics
-        )
-    except ValueError:
-        if find_actor(_actor_name(name), _NAMESPACE) is None:
-            raise
-        raise InvalidInputError(f"this Ray cluster has a deployment {name!r} already; connect to it") from None
+    def start_controller(options: dict[str, Any], contact: Contact, listening: dict[str, Any]) -> Any:
+        own_settings = {**listening, "controller_memory": controller_memory}
+        return _ControllerActor.options(**options).remote(contact, own_settings, metrics)
 
-    fleet = Fleet(controller, _actor_name(name), _NAMESPACE, contact)
+    if not (fleet := Fleet.start_controller(_actor_name(name), _NAMESPACE, own, token, start_controller)):
+        raise InvalidInputError(f"this Ray cluster has a deployment {name!r} already; connect to it")
+    contact = fleet.contact
     with contextlib.ExitStack() as cleanup:
         deployment = cleanup.enter_context(Deployment(name, contact.address, fleet))
         fleet.start_units(
             nodes, f"{name}/unit", lambda options, node: _UnitActor.options(**options).remote(contact, node, settings)
         )
         deployment.wait(max(deadline - time.monotonic(), 0))
-        answer(controller.open.remote, "the controller", deadline)
+        _ray.answer(fleet.controller.open.remote, "the controller", deadline)
         fleet.watch()
         cleanup.pop_all()
     _known[name] = contact
@@ -186,20 +171,16 @@ def connect(name: str = _DEFAULT_NAME, *, timeout: float = START_SECONDS_MAX) ->
     """
     deadline = _deadline(timeout)
     _check_name(name)
-    if name not in _known or not has_inherited_ray():
+    if name not in _known or not _ray.has_inherited_ray():
         _known[name] = _find(name, deadline)
     contact = _known[name]
     return Client(contact.connect(), contact.address)
 
 
 def _find(name: str, deadline: float) -> Contact:
-    require_own_ray(f"connect to {name!r} before the fork")
-    while controller := find_actor(_actor_name(name), _NAMESPACE):
-        # Until this process hears that an earlier deployment has ended, Ray gives it that one's actor for the name.
-        with contextlib.suppress(ActorEndedError):
-            if (contact := answer(controller.contact.remote, f"the controller of {name!r}", deadline)) is not None:
-                return contact  # type: ignore[no-any-return]
-        pause(deadline, f"the deployment {name!r} did not start in time")
+    _ray.require_own_ray(f"connect to {name!r} before the fork")
+    if found := _ray.find_ready(_actor_name(name), _NAMESPACE, "contact", f"the controller of {name!r}", deadline):
+        return found[1]  # type: ignore[no-any-return]
     raise UnavailableError(f"this Ray cluster has no deployment {name!r}; call headrace.ray.start first")
 
 

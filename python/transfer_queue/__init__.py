@@ -1,6 +1,7 @@
 """TransferQueue's API, on Headrace. Importing it imports neither torch nor Ray."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from .client import TransferQueueClient
@@ -81,6 +82,19 @@ _ON_DEMAND = {
     "get_placement_group": "utils.common",
     "process_zmq_server_info": "utils.zmq_utils",
 }
+
+# Pickles name a class by its module, so each module that a release had such a class in stays here, with its successor.
+_STORED_NAMES = {
+    "_batch_meta": "_meta.batch",
+    "_kv_meta": "_meta.keys",
+    "_legacy.encoding": "utils.serial_utils",
+    "_legacy.messages": "utils._messages",
+    "_sample_views": "_meta.sample_views",
+    "_server_info": "utils.zmq_utils",
+    "_snapshot": "_control.snapshot",
+}
+for _stored, _current in _STORED_NAMES.items():
+    sys.modules[f"{__name__}.{_stored}"] = importlib.import_module(f".{_current}", __name__)
 
 
 def __getattr__(name: str) -> Any:

@@ -5,17 +5,15 @@ from typing import Any
 
 import ray
 
-from headrace import _native
-from headrace._ray.addresses import Contact, join_address, lasting_port
-from headrace._ray.hosting import Host
+from headrace import _native, _ray
 
-from . import _config
-from ._governor import Governor, sampler_from
-from ._hosting import host
-from ._server_info import ZMQServerInfo, address_of, describe_server, secret_of
-from ._snapshot import PartitionSnapshot, take_snapshot
+from ._control.configurator import Configurator, sampler_from
+from ._control.snapshot import PartitionSnapshot, take_snapshot
+from ._wiring import configuration
+from ._wiring.addresses import address_of, describe_server, secret_of
 from .sampler import SequentialSampler
 from .utils.enum_utils import Role
+from .utils.zmq_utils import ZMQServerInfo
 
 
 class _Controller:
@@ -23,44 +21,43 @@ class _Controller:
         self,
         sampler: Any = SequentialSampler,
         polling_mode: bool = False,
-        _place: tuple[Contact, dict[str, Any]] | None = None,
+        _place: tuple[_ray.Contact, dict[str, Any]] | None = None,
     ) -> None:
         """`init` gives `_place`, the contact and the server's settings with which Ray restarts it."""
         self._settings: dict[str, Any] = {"sampler": sampler_from(sampler), "config": None, "metrics_port": None}
         self._polling_mode = polling_mode
         self._exporter: _native.Exporter | None = None
-        self._host = self._keepsakes = None
+        self._host = self._saved = None
         if _place is None:
-            self._server, secret = host("controller")
-            self._govern(self._server, secret)
+            self._server, secret = _ray.start_standalone("controller")
+            self._configure(self._server, secret)
             return
 
-        # Here, since the stand-ins for Ray that some hand-wired callers use have no key-value store.
-        from ._keepsakes import Keepsakes
-
         contact, settings = _place
-        self._keepsakes = Keepsakes(contact.address)
-        self._settings |= self._keepsakes.recall(*self._settings)
-        self._host = Host(
-            lambda: self._govern(_native.Server("controller", token=contact.token, **settings), contact.token)
+        self._saved = _ray.SavedSettings(configuration.RAY_NAMESPACE, contact.address)
+        self._settings |= self._saved.recall(*self._settings)
+        self._host = _ray.Host(
+            lambda: self._configure(_native.Server("controller", token=contact.token, **settings), contact.token)
         )
 
-    def _govern(self, server: _native.Server, secret: str) -> _native.Server:
+    def _configure(self, server: _native.Server, secret: str) -> _native.Server:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(server.stop)
             self._info = describe_server(Role.CONTROLLER, server.address, secret)
-            governor = Governor.claim(self._info, self._settings["sampler"], self._polling_mode)
-            assert governor is not None, "only this actor configures its server"
-            self._own_governor = governor
-            if (config := self._settings["config"]) is not None and not _config.has_backend(config):
-                governor.sampling.configure(rows_max=config.backend[_config.BACKEND].total_storage_size).wait()
+            configurator = Configurator.claim(self._info, self._settings["sampler"], self._polling_mode)
+            assert configurator is not None, "only this actor configures its server"
+            self._own_configurator = configurator
+            if (config := self._settings["config"]) is not None and not configuration.has_backend(config):
+                configurator.sampling.configure(
+                    rows_max=config.backend[configuration.BACKEND].total_storage_size
+                ).wait()
             if (port := self._settings["metrics_port"]) is not None:
                 self._export(port)
             cleanup.pop_all()
         return server
 
     def _export(self, port: int) -> None:
-        listen = join_address(ray.util.get_node_ip_address(), port)
+        listen = _ray.join_address(ray.util.get_node_ip_address(), port)
         self._exporter = _native.Exporter(address_of(self._info), secret_of(self._info), listen)
 
     def _await_start(self) -> None:
@@ -68,13 +65,13 @@ class _Controller:
             self._host.running()
 
     @property
-    def _governor(self) -> Governor:
+    def _configurator(self) -> Configurator:
         self._await_start()
-        return self._own_governor
+        return self._own_configurator
 
     def _remember(self, name: str, value: Any) -> None:
-        if self._keepsakes is not None:
-            self._keepsakes.keep(name, value)
+        if self._saved is not None:
+            self._saved.keep(name, value)
         self._settings[name] = value
 
     def get_zmq_server_info(self) -> ZMQServerInfo:
@@ -90,14 +87,14 @@ class _Controller:
 
     def register_sampler(self, sampler: Any = SequentialSampler) -> None:
         sampler = sampler_from(sampler)
-        self._governor.set_sampler(sampler)
+        self._configurator.set_sampler(sampler)
         self._remember("sampler", sampler)
 
     def start_metrics(self, port: int = 0) -> str:
         """Serve Prometheus metrics of the whole deployment. Gives "host:port", the same at each call."""
         self._await_start()
         if self._exporter is None:
-            self._export(port := port or lasting_port())
+            self._export(port := port or _ray.lasting_port())
             self._remember("metrics_port", port)
         assert self._exporter is not None
         return self._exporter.address
@@ -107,17 +104,17 @@ class _Controller:
 
     def create_partition(self, partition_id: str) -> bool:
         """Whether it is new."""
-        return bool(self._governor.sampling.create(partition_id).wait())
+        return bool(self._configurator.sampling.create(partition_id).wait())
 
     def list_partitions(self) -> list[str]:
-        return list(self._governor.sampling.partitions().wait())
+        return list(self._configurator.sampling.partitions().wait())
 
     def clear_partition(self, partition_id: str, clear_consumption: bool = True) -> None:
         """Row ids are never reused, so marks of consumption cannot outlive their rows, whatever the flag says."""
-        self._governor.client.remove(partition_id).wait()
+        self._configurator.client.remove(partition_id).wait()
 
     def get_partition_snapshot(self, partition_id: str) -> PartitionSnapshot | None:
-        return take_snapshot(self._governor.sampling, partition_id)
+        return take_snapshot(self._configurator.sampling, partition_id)
 
     # The names of 0.1.4.
     get_partition = get_partition_snapshot
@@ -132,5 +129,4 @@ class _Controller:
         return self.delete_partition(partition_id)
 
 
-# A subclass, so that Ray pickles the methods by reference and still shows the familiar name.
-TransferQueueController: Any = ray.remote(num_cpus=0)(type("TransferQueueController", (_Controller,), {}))
+TransferQueueController = _ray.actor_class("TransferQueueController", _Controller)

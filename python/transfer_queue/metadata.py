@@ -1,8 +1,9 @@
 """Handles to rows: what they are and which fields they have, without their values."""
 
-from ._batch_meta import BatchMeta
-from ._kv_meta import KVBatchMeta
-from ._legacy.metadata import FieldMeta, SampleMeta
-from ._schema import extract_field_schema
+from ._legacy import metadata as _registers_its_class  # noqa: F401
+from ._legacy.samples import FieldMeta, SampleMeta
+from ._meta.batch import BatchMeta
+from ._meta.keys import KVBatchMeta
+from ._meta.schema import extract_field_schema
 
 __all__ = ["BatchMeta", "FieldMeta", "KVBatchMeta", "SampleMeta", "extract_field_schema"]

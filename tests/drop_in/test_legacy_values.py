@@ -5,11 +5,11 @@ import pytest
 import torch
 from tensordict import NonTensorStack, TensorDict
 
-from transfer_queue._legacy.messages import ZMQMessage, ZMQRequestType
 from transfer_queue._legacy.metadata import LegacyBatchMeta, as_legacy
 from transfer_queue.metadata import BatchMeta, FieldMeta, SampleMeta
 from transfer_queue.utils.serial_utils import MsgpackDecoder, MsgpackEncoder
 from transfer_queue.utils.utils import ProductionStatus
+from transfer_queue.utils.zmq_utils import ZMQMessage, ZMQRequestType
 
 
 def sample(index, field="ids"):

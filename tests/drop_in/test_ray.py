@@ -214,7 +214,7 @@ def test_a_forked_child_attaches_again_without_ray_or_is_told_why_not(monkeypatc
     tq.init()
     assert succeeds_in_fork(lambda: (tq.close(), tq.init(), tq.close(), tq.kv_put("a", "train", {"x": 1})))
     assert tq.kv_list() == {"train": {"a": {}}}
-    monkeypatch.setattr("transfer_queue._ray_deployment._latest_config", None)
+    monkeypatch.setattr("transfer_queue._deployment.on_ray._latest_config", None)
     assert succeeds_in_fork(refused)
 
 

@@ -13,7 +13,7 @@ from support.deployments import used_bytes
 from support.proxy import Fault, Proxy
 from support.rows import assert_nothing_offered, take_keys
 from support.waiting import PATIENCE, wait_until
-from transfer_queue._server_info import describe_server
+from transfer_queue._wiring.addresses import describe_server
 from transfer_queue.utils.enum_utils import Role
 
 

@@ -4,7 +4,6 @@
 //! methods. What they cause elsewhere comes out of [`Ledger::drain_replies`] and [`Ledger::drain_orders`].
 #![forbid(unsafe_code)]
 
-mod balance;
 mod budget;
 mod checkpoint;
 mod consume;
@@ -21,8 +20,8 @@ mod shared;
 mod statistics;
 mod units;
 
-pub use balance::balance;
 pub use budget::Allowance;
+pub use headrace_sampling::balance;
 pub use ledger::Ledger;
 pub use rows::Filter;
 pub use sampling::first_groups;

@@ -13,6 +13,7 @@ mod memory;
 mod metrics;
 mod pickler;
 mod rows;
+mod sampler_classes;
 mod sampling;
 mod server;
 mod staging;
@@ -38,6 +39,7 @@ mod _native {
         memory::Memory,
         pickler::install_pickler,
         rows::Rows,
+        sampler_classes::sample,
         sampling::{Sampling, balance, first_groups},
         server::{Server, run_command},
         streaming::{Lease, Streaming},

@@ -15,6 +15,8 @@ from .._errors import UnavailableError
 # A cluster that has to fetch a runtime environment can take minutes to start an actor.
 START_SECONDS_MAX = 600.0
 POLL_SECONDS = 0.05
+# How long servers get to remove their spill files and free their ports.
+_STOP_SECONDS_MAX = 15.0
 
 
 class ActorEndedError(UnavailableError):
@@ -46,6 +48,17 @@ def find_actor(name: str, namespace: str) -> Any:
         return None
 
 
+def find_ready(name: str, namespace: str, method: str, whom: str, deadline: float) -> tuple[Any, Any] | None:
+    """The actor with its method's answer, once that is not `None`. It may be starting or restarting meanwhile."""
+    while actor := find_actor(name, namespace):
+        # Until this process hears that an earlier actor has ended, Ray gives it that one for the name.
+        with contextlib.suppress(ActorEndedError):
+            if (result := answer(getattr(actor, method).remote, whom, deadline)) is not None:
+                return actor, result
+        pause(deadline, f"{whom} did not start in time")
+    return None
+
+
 def answer(ask: Callable[[], Any], whom: str, deadline: float) -> Any:
     """The result of `ask`, an actor's call that may be repeated. The actor's own errors keep their types."""
     while True:
@@ -72,3 +85,17 @@ def kill(actors: Iterable[Any]) -> None:
         for actor in actors:
             with contextlib.suppress(ValueError, RayError):
                 ray.kill(actor)
+
+
+def shut_down(actors: list[Any]) -> None:
+    """Kills them, once their `shutdown` methods have returned or have had their time."""
+    try:
+        if ray.is_initialized():
+            stops = []
+            for actor in actors:
+                with contextlib.suppress(Exception):  # its Ray may have been shut down, and another started
+                    stops.append(actor.shutdown.remote())
+            if stops:
+                ray.wait(stops, num_returns=len(stops), timeout=_STOP_SECONDS_MAX)
+    finally:
+        kill(actors)

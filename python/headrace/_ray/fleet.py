@@ -13,13 +13,11 @@ import ray
 
 from .. import _native
 from .._errors import Error, UnavailableError
-from .actors import ActorEndedError, answer, find_actor, kept_on, kill, pause
-from .addresses import Contact, Node
+from .actors import ActorEndedError, answer, find_actor, kept_on, kill, pause, shut_down
+from .addresses import Contact, Node, default_token, lasting_port
 from .nodes import Nodes
 
 _WATCH_SECONDS = 2.0
-# How long the units get to remove their spill files.
-_STOP_SECONDS_MAX = 15.0
 
 logger = logging.getLogger("headrace")
 
@@ -33,11 +31,11 @@ class Fleet:
 
     def __init__(self, controller: Any, name: str, namespace: str, contact: Contact) -> None:
         self.controller = controller
+        self.contact = contact
         # By their names.
         self.units: dict[str, Any] = {}
         self._name = name
         self._namespace = namespace
-        self._contact = contact
         self._placed: dict[Node, str] = {}
         self._numbers = itertools.count()
         self._process = os.getpid()
@@ -45,6 +43,21 @@ class Fleet:
         self._lock = threading.RLock()
         self._closed = threading.Event()
         atexit.register(self.close)
+
+    @classmethod
+    def start_controller(
+        cls, name: str, namespace: str, node: Node, token: str | None, start: Callable[..., Any]
+    ) -> "Fleet | None":
+        """`start` makes the actor, from its Ray options, contact and listener. `None` if another has the name."""
+        port = lasting_port()
+        contact = Contact(node.address(port), default_token() if token is None else token)
+        try:
+            actor = start({"name": name, "namespace": namespace, **kept_on(node.id)}, contact, node.listening(port))
+        except ValueError:
+            if find_actor(name, namespace) is None:
+                raise
+            return None
+        return cls(actor, name, namespace, contact)
 
     def start_units(self, nodes: Nodes, prefix: str, start: Callable[[dict[str, Any], Node], Any]) -> None:
         """`start` makes a unit's actor with the Ray options that it is given. This does not wait for them."""
@@ -87,7 +100,7 @@ class Fleet:
             if self._link is not None:
                 self._link.close()
             try:
-                _shut_down(list(self.units.values()))
+                shut_down(list(self.units.values()))
             finally:
                 kill([self.controller])
 
@@ -109,14 +122,14 @@ class Fleet:
                 name = f"{self._prefix}#{next(self._numbers)}"
                 # One that is still there has lost its controller.
                 if orphan := find_actor(name, self._namespace):
-                    _shut_down([orphan])
+                    shut_down([orphan])
                 self.units[name] = self._start({"name": name, "namespace": self._namespace, **kept_on(node.id)}, node)
                 self._placed[node] = name
 
     def _joined(self) -> list[str]:
         """None while the controller is down."""
         with contextlib.suppress(UnavailableError):
-            self._link = self._link or self._contact.connect()
+            self._link = self._link or self.contact.connect()
             return self._link.units().wait()  # type: ignore[no-any-return]
         return []
 
@@ -131,16 +144,3 @@ class Fleet:
             except Exception as error:
                 if ray.is_initialized():
                     logger.warning("cannot look for new Ray nodes: %s", error)
-
-
-def _shut_down(units: list[Any]) -> None:
-    try:
-        if ray.is_initialized():
-            stops = []
-            for unit in units:
-                with contextlib.suppress(Exception):  # its Ray may have been shut down, and another started
-                    stops.append(unit.shutdown.remote())
-            if stops:
-                ray.wait(stops, num_returns=len(stops), timeout=_STOP_SECONDS_MAX)
-    finally:
-        kill(units)

@@ -1,16 +1,19 @@
-"""A server inside an actor that Ray restarts. It runs on threads of its own, so the actor's GIL is no concern of it."""
+"""A server inside an actor. It runs on threads of its own, so the actor's GIL is no concern of it."""
 
 import logging
 import math
 import os
+import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import ray
+
 from .. import _native
 from .._errors import Error, UnavailableError
-from .addresses import Contact, Node
+from .addresses import Contact, Node, join_address
 
 _PAUSE_SECONDS_MIN = 0.02
 _PAUSE_SECONDS_MAX = 1.0
@@ -18,6 +21,17 @@ _PAUSE_SECONDS_MAX = 1.0
 _QUIET_SECONDS = 30.0
 
 logger = logging.getLogger("headrace")
+
+
+def actor_class(name: str, methods: type) -> Any:
+    """It reserves no CPU. It is a subclass, so that Ray pickles the methods by reference and still shows `name`."""
+    return ray.remote(num_cpus=0)(type(name, (methods,), {"__module__": methods.__module__}))
+
+
+def start_standalone(role: Any, **settings: Any) -> tuple[_native.Server, str]:
+    """A server on this node's address that nothing restarts, with its secret, which is its own."""
+    secret, listen = secrets.token_hex(32), join_address(ray.util.get_node_ip_address(), 0)
+    return _native.Server(role, listen=listen, token=secret, **settings), secret
 
 
 class Host:

@@ -4,21 +4,24 @@ import contextlib
 import os
 from collections import deque
 from collections.abc import Coroutine, Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 from headrace import Error, NotFoundError, UnavailableError, _codec, _native
 from headrace._device import wait_for_current_streams, wait_for_producers
 from headrace._native import Rows, Tags
-from headrace._operations import Where
 from headrace._running import Steps
 
-from .. import _handles, _values
-from .._batch_meta import BatchMeta
-from .._checkpoints import Location
-from .._client_operations import Operations
-from .._parsing import DataParser
-from .._schema import extract_field_schema
-from ..storage.managers.base import StorageManager
+from .._checkpoints.layout import Location
+from .._meta import handles
+from .._meta.batch import BatchMeta
+from .._meta.keys import Where
+from .._meta.rows import pick
+from .._meta.schema import extract_field_schema
+from .._operations.client import Operations
+from .._values import batches
+from .._values.batches import is_nested
+from .._values.parsing import DataParser
+from .._values.tags import encode_tags
 from ..utils.logging_utils import get_logger
 from . import receipts
 from .background import as_call
@@ -31,8 +34,20 @@ _CLEAR_ROWS_MAX = 1 << 16
 logger = get_logger(__name__)
 
 
+class Manager(Protocol):
+    """What is asked of a `StorageManager`."""
+
+    _names_values_by_index: ClassVar[bool]
+
+    async def put_data(self, data: Any, metadata: BatchMeta, data_parser: DataParser | None = None) -> None: ...
+    async def get_data(self, metadata: BatchMeta) -> Any: ...
+    async def clear_data(self, metadata: BatchMeta) -> None: ...
+    async def save_checkpoint(self, checkpoint_dir: str) -> None: ...
+    async def load_checkpoint(self, checkpoint_dir: str) -> None: ...
+
+
 class BackendOperations(Operations):
-    def __init__(self, client: _native.Client, manager: StorageManager) -> None:
+    def __init__(self, client: _native.Client, manager: Manager) -> None:
         super().__init__(client)
         self.manager = manager
         # The controller hands a cell over only once, so one that could not be freed is kept for the next attempt.
@@ -51,34 +66,30 @@ class BackendOperations(Operations):
         self, partition: str, keys: list[str], tags: Tags | None, fields: Any, parser: DataParser | None
     ) -> Steps[Any]:
         data = _batch_of_one(fields) if isinstance(fields, dict) else fields
-        return (yield from self._write(partition, Rows.by_key(keys), tags, data, parser, keys))[0]
+        return (yield from self._write(partition, Rows.by_key(keys), tags, data, parser, by_key=True))[0]
 
     def write_parts(self, data: Any, meta: BatchMeta, parser: DataParser | None) -> Steps[None]:
-        parts, tags = _handles.split(meta, without_repeats=True), meta.custom_meta
-        encoded_tags = [_values.encode_tags(_handles.pick(tags, part.positions)) for part in parts]
+        parts, tags = handles.split(meta, without_repeats=True), meta.custom_meta
+        encoded_tags = [encode_tags(pick(tags, part.positions)) for part in parts]
         for part, part_tags in zip(parts, encoded_tags, strict=True):
-            rows = data if isinstance(part.positions, range) else _select_rows(data, part.positions)
-            _, columns = yield from self._write(part.partition, part.rows, part_tags.changes(part.rows), rows, parser)
-            _handles.note_sent(meta, part, part_tags)
+            is_whole = isinstance(part.positions, range)
+            rows = data if is_whole else batches.batch_of(batches.pick_rows(data, part.positions), len(part.positions))
+            changes = part_tags.changes(part.rows)
+            _, columns = yield from self._write(part.partition, part.rows, changes, rows, parser, by_key=False)
+            handles.note_sent(meta, part, part_tags)
             for *_, cells in columns:
                 for position, cell in zip(part.positions, cells, strict=True):
                     meta._custom_backend_meta[position].update(receipts.entries_of(cell))
 
     def append(self, data: Any, size: int, partition: str, parser: DataParser | None) -> Steps[BatchMeta]:
-        (tags, _, rows), columns = yield from self._write(partition, None, Tags.empty(size), data, parser)
-        meta = _handles.of_new_rows(partition, rows, tags, extract_field_schema(data))
+        (tags, _, rows), columns = yield from self._write(partition, None, Tags.empty(size), data, parser, by_key=False)
+        meta = handles.of_new_rows(partition, rows, tags, extract_field_schema(data))
         for *_, cells in columns:
             receipts.enter(meta, cells)
         return meta
 
     def _write(
-        self,
-        partition: str,
-        rows: Rows | None,
-        tags: Tags | None,
-        data: Any,
-        parser: DataParser | None,
-        keys: list[str] | None = None,
+        self, partition: str, rows: Rows | None, tags: Tags | None, data: Any, parser: DataParser | None, by_key: bool
     ) -> Steps[tuple[Any, list[Column]]]:
         """Stores the values, then publishes their receipts with the keys and tags. `rows` is `None` for new ones."""
         if data is None or not any(True for _ in _codec.entries(data)):
@@ -86,7 +97,7 @@ class BackendOperations(Operations):
         data = _codec.relabel_jagged(data)
         yield from _wait_for_kernels(data)
         if self.manager._names_values_by_index:
-            return (yield from self._write_by_index(partition, rows, tags, data, parser, keys))
+            return (yield from self._write_by_index(partition, rows, tags, data, parser, by_key))
         size = data.batch_size[0]
         meta = BatchMeta(range(size), [partition] * size)
         columns = yield from self._store(data, meta, parser)
@@ -100,17 +111,11 @@ class BackendOperations(Operations):
             raise
 
     def _write_by_index(
-        self,
-        partition: str,
-        rows: Rows | None,
-        tags: Tags | None,
-        data: Any,
-        parser: DataParser | None,
-        keys: list[str] | None,
+        self, partition: str, rows: Rows | None, tags: Tags | None, data: Any, parser: DataParser | None, by_key: bool
     ) -> Steps[tuple[Any, list[Column]]]:
         """For a manager that needs the rows' indexes. New rows are created first, and removed if the put fails."""
         created: list[int] = []
-        if rows is None or keys is not None:
+        if rows is None or by_key:
             known = set() if rows is None else set((yield self.sampling.describe(partition, rows, [], True))[0].ids)
             _, _, rows = yield self.client.put(partition, rows, Tags.empty(len(data)), _native.Columns(), 0, True)
             created = [index for index in rows.ids if index not in known]
@@ -145,7 +150,7 @@ class BackendOperations(Operations):
             await self.manager.put_data(data, meta, data_parser=parser)
 
         yield from self.call(put_data())
-        axes = {field: _codec.ragged_axis(column) for field, column in _codec.entries(data) if _is_nested(column)}
+        axes = {field: _codec.ragged_axis(column) for field, column in _codec.entries(data) if is_nested(column)}
         return receipts.columns_of(updates, meta.global_indexes, axes)
 
     def announce(self, partition: str, update: Update) -> Steps[None]:
@@ -165,10 +170,10 @@ class BackendOperations(Operations):
         _, _, _, is_ready, _ = yield self.sampling.describe(partition, rows, None, False)
         return batch, partial, any(is_ready)
 
-    def read_part(self, part: _handles.Part, fields: list[str]) -> Steps[Any]:
+    def read_part(self, part: handles.Part, fields: list[str]) -> Steps[Any]:
         return (yield from self._read(part.partition, part.rows, fields, is_lenient=False))[0]
 
-    def read_rows(self, part: _handles.Part, fields: list[str]) -> Steps[Iterable[tuple[str, Any]]]:
+    def read_rows(self, part: handles.Part, fields: list[str]) -> Steps[Iterable[tuple[str, Any]]]:
         return _codec.entries((yield from self.read_part(part, fields)))
 
     def _read(
@@ -181,7 +186,7 @@ class BackendOperations(Operations):
             if not is_lenient and (absent := sorted(set(fields or ()) - set(meta.field_schema))):
                 raise NotFoundError(f"partition {partition!r}: not all of the rows have the fields {absent}")
             if not meta.field_schema:
-                return _values.decode_batch([]), partial
+                return batches.decode_batch([]), partial
             try:
                 return (yield from self.call(self.manager.get_data(meta))), partial
             except Exception:
@@ -218,7 +223,7 @@ class BackendOperations(Operations):
             yield from self.clear(partition, Rows.by_id(ids[start : start + _CLEAR_ROWS_MAX]))
         yield from super().remove(partition)
 
-    def save_books(self, path: Location) -> Steps[None]:
+    def save_controller(self, path: Location) -> Steps[None]:
         """With the cells, which here are only receipts."""
         yield self.client.save_checkpoint(path)
 
@@ -240,15 +245,15 @@ class BackendOperations(Operations):
         return [(index, field, cell) for index, field, cell, was_cleared in voided if was_cleared or not in_place]
 
     def _free(self, partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Steps[None]:
-        handles = deque(receipts.handles_on(partition, cells))
+        left = deque(receipts.handles_on(partition, cells))
         try:
-            while handles:
-                yield from self.call(self.manager.clear_data(handles[0]))
-                handles.popleft()
+            while left:
+                yield from self.call(self.manager.clear_data(left[0]))
+                left.popleft()
         finally:
             # By a later attempt, an index could name a value that a checkpoint has restored.
             if not self.manager._names_values_by_index:
-                self._unfreed.update((id(meta), meta) for meta in handles)
+                self._unfreed.update((id(meta), meta) for meta in left)
         if cells and self._unfreed:
             yield from self._free_left_over()
 
@@ -279,10 +284,6 @@ def _cells_by_field(described: Any) -> dict[str, tuple[int, list[Any]]]:
     return {name: elsewhere for name, *_, elsewhere in described[4] if elsewhere is not None}
 
 
-def _is_nested(column: Any) -> bool:
-    return getattr(column, "is_nested", False) is True
-
-
 def _batch_of_one(row: dict[str, Any]) -> Any:
     import torch
     from tensordict import TensorDict
@@ -291,13 +292,6 @@ def _batch_of_one(row: dict[str, Any]) -> Any:
     for field, value in row.items():
         if not isinstance(field, str):
             raise TypeError(f"a field name must be a string, not {type(field).__name__}")
-        if _is_nested(value):
-            raise ValueError(f"field {field!r} is a nested tensor; put it in a TensorDict of batch size 1")
-        value = value.tolist() if _codec.is_non_tensor(value) else value
+        value = batches.row_value(field, value)
         columns[field] = value[None] if _codec.is_plain_tensor(value) else _codec.stack_non_tensors([value])
     return TensorDict._new_unsafe(columns, batch_size=torch.Size([1]))
-
-
-def _select_rows(data: Any, positions: Sequence[int]) -> Any:
-    columns = {field: _handles.pick(_values.rows_of(column), positions) for field, column in _values.columns_of(data)}
-    return _values.batch_of(columns, len(positions))

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from headrace._codec import dumps
 
-from .._batch_meta import BatchMeta
-from .._schema import describe_field, shapes_by_row
+from .._meta.batch import BatchMeta
+from .._meta.schema import describe_field, shapes_by_row
 
 # In a field's schema, for the manager that reads it.
 RAGGED_AXIS = "ragged_axis"

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from headrace import UnavailableError
 
-from . import warden
+from . import supervisor
 
 _START_SECONDS_MAX = 120.0
 _PROBE_SECONDS = 3.0
@@ -72,12 +72,6 @@ def is_own_address(host: str) -> bool:
         return False
 
 
-def node_address() -> str:
-    """Ray's address for this host. Without Ray there is only this host."""
-    ray = sys.modules.get("ray")
-    return str(ray.util.get_node_ip_address()) if ray is not None and ray.is_initialized() else "127.0.0.1"
-
-
 def _remedy_for(output: str) -> str:
     if missing := re.search(r"(\S+): cannot open shared object file", output):
         return f"Install the system package that has {missing[1]}, on every host"
@@ -98,8 +92,8 @@ class Server:
         self._owner = os.getpid()
         self.folder = Path(tempfile.mkdtemp(prefix="hr"))
         with (self.folder / "log").open("wb") as log:
-            self._warden = subprocess.Popen(
-                [sys.executable, "-I", "-S", warden.__file__, str(self._owner), str(self.folder), *command],
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", supervisor.__file__, str(self._owner), str(self.folder), *command],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -117,11 +111,11 @@ class Server:
 
     def close(self) -> None:
         if os.getpid() == self._owner:
-            self._warden.terminate()
-            self._warden.wait()
+            self._supervisor.terminate()
+            self._supervisor.wait()
 
     def _await_start(self, is_ready: Callable[[], object] | None) -> str | None:
-        deadline, status_file = time.monotonic() + _START_SECONDS_MAX, self.folder / warden.STATUS_FILE
+        deadline, status_file = time.monotonic() + _START_SECONDS_MAX, self.folder / supervisor.STATUS_FILE
         while time.monotonic() < deadline:
             if not self.folder.exists():
                 return "could not be run"

@@ -8,11 +8,10 @@ import numpy
 
 from headrace._device import raise_if_machine_failure
 
-from .._batch_meta import BatchMeta
-from .._schema import Schema, describe_field, extract_field_schema, shapes_by_row
-from .samples import FieldMeta, ProductionStatus, SampleMeta
-
-__all__ = ["FieldMeta", "LegacyBatchMeta", "SampleMeta", "as_legacy"]
+from .._meta.batch import BatchMeta
+from .._meta.schema import Schema, describe_field, extract_field_schema, shapes_by_row
+from ..utils.utils import ProductionStatus
+from .samples import FieldMeta, SampleMeta
 
 
 def _column(attribute: str) -> Any:
@@ -136,6 +135,9 @@ class LegacyBatchMeta(BatchMeta):
                 values.setdefault(key, []).append(value)
         samples = [_detach(sample) for part in parts for sample in as_legacy(part).samples]
         return cls(samples, {key: _join_values(found) for key, found in values.items()})
+
+
+BatchMeta._legacy_class = LegacyBatchMeta
 
 
 def as_legacy(meta: BatchMeta) -> LegacyBatchMeta:

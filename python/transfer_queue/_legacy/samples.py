@@ -3,16 +3,10 @@
 import copy
 import dataclasses
 from collections.abc import Iterable, Mapping
-from enum import Enum
 from typing import Any
 
-from .._rows import deep_copy_dict
-
-
-class ProductionStatus(str, Enum):
-    NOT_PRODUCED = "0"
-    READY_FOR_CONSUME = "1"
-    CONSUMED = "2"
+from .._meta.rows import deep_copy_dict
+from ..utils.utils import ProductionStatus
 
 
 @dataclasses.dataclass

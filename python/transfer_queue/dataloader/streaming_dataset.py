@@ -7,11 +7,10 @@ import torch
 from tensordict import TensorDict
 from torch.utils.data import IterableDataset, get_worker_info
 
-from headrace import DeadlineError, _codec
-from headrace._codec import dumps
+from headrace import DeadlineError, _codec, _running
 
 from .._backends.relay import IS_GUEST
-from .._governor import number_from_environment
+from .._wiring.configuration import number_from_environment
 from ..client import TransferQueueClient
 from ..metadata import BatchMeta
 
@@ -185,14 +184,13 @@ class StreamingDataset(IterableDataset[Any]):
             return False
         if self.config["controller"].get("polling_mode"):
             return self._fetch(client)
-        operations, partition = client._operations, self.partition_id
-        config = {**self.sampling_config, "batch_index": self.batch_index, "partition_id": partition}
-        wanted = partition, self.task_name, self.data_fields, self.batch_size
+        config = {**self.sampling_config, "batch_index": self.batch_index, "partition_id": self.partition_id}
+        wanted = self.data_fields, self.batch_size, self.partition_id, self.task_name
         try:
-            described = operations.sampling.fetch(*wanted, 0, operations.hints(config), dumps(config), False).wait()
+            meta = _running.run(client._operations.fetch(*wanted, config, timeout=0))
         except DeadlineError:
             return False
-        if meta := operations.issue(partition, described):
+        if meta:
             self.buffer.append((client.get_data(meta), meta))
         return bool(meta)
 

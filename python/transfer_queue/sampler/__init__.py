@@ -1,6 +1,6 @@
 """Samplers choose which of the ready rows a fetch gets.
 
-A deployment runs the four built-in ones inside its controller. Their classes here select rows with that same code, for
+A deployment runs the four built-in ones inside its controller. Their classes here run that same code, for
 direct calls and for subclasses.
 """
 

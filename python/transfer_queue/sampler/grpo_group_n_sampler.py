@@ -1,7 +1,6 @@
 from typing import Any
 
-from headrace import _native
-
+from ._source import Source
 from .base import BaseSampler, Selection
 
 
@@ -24,22 +23,20 @@ class GRPOGroupNSampler(BaseSampler):
         **kwargs: Any,
     ) -> Selection:
         place = (partition_id, task_name, kwargs.get("dp_rank"), kwargs.get("batch_index"))
-        is_cached = kwargs.get("dp_rank") is not None
-        if is_cached and (cached := self._recall(*place)):
-            return cached  # type: ignore[no-any-return]
-        chosen = self._whole_groups(ready_indexes, batch_size, kwargs.get("partition"))
-        selection = chosen, list(chosen)
-        if is_cached and chosen:
-            self._remember(*place, selection)
-        return selection
+        source = _GroupSource(self, ready_indexes, place, kwargs.get("partition"))
+        selection = source.sample("Groups", batch_size, self.n_samples_per_prompt)
+        # A subclass may have cached other rows to be consumed than to be handed out.
+        return self._recall(*place) or selection
 
-    def _whole_groups(self, ready_indexes: list[int], batch_size: int, partition: Any) -> list[int]:
-        size = self.n_samples_per_prompt
-        if batch_size % size:
-            raise ValueError(f"batch_size ({batch_size}) must be a multiple of n_samples_per_prompt ({size})")
-        # In a deployment, the partition knows which rows were put together.
-        puts = getattr(partition, "_puts", None)
-        return (
-            _native.first_groups(list(ready_indexes), size, batch_size // size, puts if type(puts) is list else [])
-            or []
-        )
+
+class _GroupSource(Source):
+    """This sampler's `_states` hold a `Selection` for each batch."""
+
+    def recall(self) -> Any:
+        return cached[0] if (cached := super().recall()) else None
+
+    def keep(self, rows: list[int]) -> None:
+        self.sampler._remember(*self.place, (rows, list(rows)))
+
+    def ready(self) -> list[int]:
+        return sorted(self.ready_indexes)

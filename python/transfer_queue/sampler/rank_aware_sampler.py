@@ -1,5 +1,6 @@
 from typing import Any
 
+from ._source import Source
 from .base import BaseSampler, Selection
 
 
@@ -17,12 +18,5 @@ class RankAwareSampler(BaseSampler):
         *args: Any,
         **kwargs: Any,
     ) -> Selection:
-        if dp_rank < 0:
-            raise ValueError(f"dp_rank must be greater than or equal to 0, not {dp_rank}")
-        chosen = self._recall(partition_id, task_name, dp_rank, batch_index)
-        if chosen is None:
-            if len(ready_indexes) < batch_size:
-                return [], []
-            chosen = list(ready_indexes[:batch_size])
-            self._remember(partition_id, task_name, dp_rank, batch_index, chosen)
-        return list(chosen), list(chosen)
+        source = Source(self, ready_indexes[:batch_size], (partition_id, task_name, dp_rank, batch_index))
+        return source.sample("RankAware", batch_size)

@@ -3,6 +3,7 @@ from typing import Any
 
 from headrace import _native
 
+from ._source import Source
 from .base import Selection
 from .grpo_group_n_sampler import GRPOGroupNSampler
 
@@ -28,7 +29,7 @@ class SeqlenBalancedSampler(GRPOGroupNSampler):
             raise ValueError(f"dp_size must be positive, not {dp_size}")
         self.dp_size = dp_size
         self._balanced_cache: dict[tuple[str, str, Any], list[list[int]]] = {}
-        # The ranks that have not come for their shares, which a faster rank's next batch must not include.
+        # The ranks to which shares are still promised.
         self._awaited: dict[tuple[str, str, Any], set[int]] = {}
 
     def sample(
@@ -40,24 +41,9 @@ class SeqlenBalancedSampler(GRPOGroupNSampler):
         *args: Any,
         **kwargs: Any,
     ) -> Selection:
-        rank, batch = kwargs.get("dp_rank", 0), (partition_id, task_name, kwargs.get("batch_index", 0))
-        if batch not in self._balanced_cache:
-            promised = self._promised(partition_id, task_name)
-            free = [index for index in ready_indexes if index not in promised]
-            rows = self._whole_groups(free, batch_size * self.dp_size, kwargs.get("partition"))
-            if not rows:
-                return [], []
-            self._balanced_cache[batch] = self._split(rows, kwargs.get("partition"))
-            self._awaited[batch] = set(range(self.dp_size))
-            for other, share in enumerate(self._balanced_cache[batch]):
-                self._remember(partition_id, task_name, other, batch[2], (list(share), list(share)))
-
-        if batch in self._awaited:
-            self._awaited[batch].discard(rank)
-            if not self._awaited[batch]:
-                del self._awaited[batch]
-        shares = self._balanced_cache[batch]
-        return (list(shares[rank]), list(shares[rank])) if 0 <= rank < len(shares) else ([], [])
+        place = (partition_id, task_name, kwargs.get("dp_rank") or 0, kwargs.get("batch_index", 0))
+        source = _ShareSource(self, ready_indexes, place, kwargs.get("partition"))
+        return source.sample("Balanced", batch_size, self.n_samples_per_prompt, self.dp_size)
 
     def clear_cache(self, partition_id: str) -> None:
         super().clear_cache(partition_id)
@@ -72,18 +58,27 @@ class SeqlenBalancedSampler(GRPOGroupNSampler):
         super().load_checkpoint(state)
         self._balanced_cache, self._awaited = state.get("_balanced_cache", {}), state.get("_awaited", {})
 
-    def _promised(self, partition_id: str, task_name: str) -> set[int]:
-        awaited = [(batch, ranks) for batch, ranks in self._awaited.items() if batch[:2] == (partition_id, task_name)]
-        return {index for batch, ranks in awaited for rank in ranks for index in self._balanced_cache[batch][rank]}
 
-    def _split(self, rows: list[int], partition: Any) -> list[list[int]]:
-        if partition is None:
-            return _runs(rows, len(rows) // self.dp_size)
-        tags, groups = partition.get_custom_meta(rows), _runs(rows, self.n_samples_per_prompt)
-        weights = [sum(tags.get(row, {}).get("total_lengths", 1) for row in group) for group in groups]
-        bins = get_seqlen_balanced_partitions(weights, self.dp_size, equal_size=True)
-        return [[row for position in positions for row in groups[position]] for positions in bins]
+class _ShareSource(Source):
+    sampler: SeqlenBalancedSampler
 
+    def recall(self) -> list[int] | None:
+        partition_id, task_name, rank, batch_index = self.place
+        batch, awaited = (partition_id, task_name, batch_index), self.sampler._awaited
+        if others := awaited.pop(batch, set()) - {rank}:
+            awaited[batch] = others
+        shares = self.sampler._balanced_cache.get(batch)
+        return None if shares is None else shares[rank] if rank < len(shares) else []
 
-def _runs(rows: list[int], length: int) -> list[list[int]]:
-    return [rows[start : start + length] for start in range(0, len(rows), length)]
+    def promise(self, shares: list[list[int]]) -> None:
+        partition_id, task_name, _, batch_index = self.place
+        self.sampler._balanced_cache[partition_id, task_name, batch_index] = shares
+        self.sampler._awaited[partition_id, task_name, batch_index] = set(range(len(shares)))
+        for rank, share in enumerate(shares):
+            self.sampler._remember(partition_id, task_name, rank, batch_index, (list(share), list(share)))
+
+    def ready(self) -> list[int]:
+        awaited = [(batch, ranks) for batch, ranks in self.sampler._awaited.items() if batch[:2] == self.place[:2]]
+        shares = [self.sampler._balanced_cache[batch][rank] for batch, ranks in awaited for rank in ranks]
+        promised = {row for share in shares for row in share}
+        return sorted(row for row in self.ready_indexes if row not in promised)

@@ -3,17 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-import ray
+from headrace import NotFoundError as StorageKeyNotFoundError
+from headrace import _ray
 
-from headrace._ray.addresses import Contact, Node
-from headrace._ray.hosting import host_unit
-
-from .._config import unit_settings
-from .._hosting import host
-from .._server_info import ZMQServerInfo, describe_server
+from .._wiring.addresses import describe_server
+from .._wiring.configuration import unit_settings
 from ..utils.common import limit_pytorch_auto_parallel_threads
 from ..utils.enum_utils import Role
-from . import StorageKeyNotFoundError
+from ..utils.zmq_utils import ZMQServerInfo
 
 __all__ = ["SimpleStorageUnit", "StorageKeyNotFoundError", "limit_pytorch_auto_parallel_threads"]
 
@@ -22,7 +19,10 @@ class _Unit:
     """A hand-wired one joins a controller when a client's `initialize_storage_manager` names both."""
 
     def __init__(
-        self, config: Any = None, storage_unit_size: int | None = None, _place: tuple[Contact, Node] | None = None
+        self,
+        config: Any = None,
+        storage_unit_size: int | None = None,
+        _place: tuple[_ray.Contact, _ray.Node] | None = None,
     ) -> None:
         """Older callers give a row limit, by name or in place of `config`. A unit's only limit is its byte budget.
 
@@ -30,10 +30,10 @@ class _Unit:
         """
         settings = unit_settings(config if isinstance(config, Mapping) else {})
         if _place is None:
-            server, self._secret = host("unit", **settings)
+            server, self._secret = _ray.start_standalone("unit", **settings)
             self._running, self._stop = lambda: server, server.stop
         else:
-            kept, self._secret = host_unit(*_place, settings), _place[0].token
+            kept, self._secret = _ray.host_unit(*_place, settings), _place[0].token
             self._running, self._stop = kept.running, kept.stop
 
     def address(self) -> str:
@@ -46,4 +46,4 @@ class _Unit:
         self._stop()
 
 
-SimpleStorageUnit: Any = ray.remote(num_cpus=0)(type("SimpleStorageUnit", (_Unit,), {}))
+SimpleStorageUnit = _ray.actor_class("SimpleStorageUnit", _Unit)

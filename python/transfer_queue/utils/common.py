@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from headrace import DeadlineError
+from headrace import DeadlineError, _ray
 
 _TRUE_WORDS = ("1", "true", "yes", "y", "on")
 
@@ -25,14 +25,12 @@ def get_placement_group(num_ray_actors: int, num_cpus_per_actor: float = 1) -> A
     """A Ray placement group with one bundle for each actor, spread over the nodes. It is ready on return."""
     import ray
 
-    from headrace._ray import actors
-
     group = ray.util.placement_group([{"CPU": num_cpus_per_actor} for _ in range(num_ray_actors)], strategy="SPREAD")
-    if not group.wait(actors.START_SECONDS_MAX):
+    if not group.wait(_ray.START_SECONDS_MAX):
         ray.util.remove_placement_group(group)
         raise DeadlineError(
             f"Ray has found no room for {num_ray_actors} actors of {num_cpus_per_actor:g} CPUs each "
-            f"in {actors.START_SECONDS_MAX:g} s"
+            f"in {_ray.START_SECONDS_MAX:g} s"
         )
     return group
 

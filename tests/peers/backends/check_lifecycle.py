@@ -15,8 +15,9 @@ from peers.backends.deployments import NAME, Backend, is_gone, present, servers_
 from support.batches import batch
 from support.child import exit_code, fork, say, wait_for_test
 from support.waiting import PATIENCE, in_background, wait_until
-from transfer_queue import _config, interface
+from transfer_queue import interface
 from transfer_queue._backends.servers import free_port
+from transfer_queue._wiring import configuration
 from transfer_queue.storage.bootstrap import StorageBootstrapProvider
 from transfer_queue.storage.clients import StorageClientFactory
 
@@ -96,11 +97,11 @@ def test_servers_end_with_a_killed_owner(processes):
 
     owner = processes.call(own)
     owner.hear()
-    started, [warden] = psutil.Process(owner.pid).children(recursive=True), psutil.Process(owner.pid).children()
+    started, [supervisor] = psutil.Process(owner.pid).children(recursive=True), psutil.Process(owner.pid).children()
     assert servers_of(owner.pid)
     # Ray does this to a worker's children.
     if NAME == "Yuanrong":
-        warden.kill()
+        supervisor.kill()
     owner.crash()
     wait_until(lambda: all(map(is_gone, started)))
     assert server_folders() == []
@@ -109,7 +110,7 @@ def test_servers_end_with_a_killed_owner(processes):
 @with_servers
 def test_close_clears_its_values_from_a_server_that_it_did_not_start_and_leaves_that_running():
     conf = settings()
-    with StorageBootstrapProvider.get_provider(NAME)(foreign := _config.over_defaults(conf)):
+    with StorageBootstrapProvider.get_provider(NAME)(foreign := configuration.over_defaults(conf)):
         [server] = servers_of()
         for auto_init in (True, False):
             conf["backend"][NAME]["auto_init"] = auto_init

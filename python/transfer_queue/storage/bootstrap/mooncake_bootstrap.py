@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace import UnavailableError
-from headrace._ray.addresses import join_address
+from headrace._ray import join_address
 
 from ..._backends.servers import Server, free_port, reach, split_address
 from ...utils.logging_utils import get_logger

@@ -4,6 +4,8 @@ import contextlib
 import secrets
 from typing import Any
 
+from headrace import _ray
+
 from ..clients.ray_storage_client import CLUSTER, KEEPER, start_keeper
 from .provider import StorageBootstrapProvider
 
@@ -15,8 +17,6 @@ def initialize_ray_storage(conf: Any) -> contextlib.ExitStack:
 
     import ray
 
-    from headrace._ray.actors import kill
-
-    started.callback(kill, [keeper])
+    started.callback(_ray.kill, [keeper])
     conf.backend.RayStore[KEEPER], conf.backend.RayStore[CLUSTER] = name, ray.get_runtime_context().gcs_address
     return started

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from headrace._ray.addresses import join_address
+from headrace import _ray
+from headrace._ray import join_address, node_address
 
-from ..._backends.servers import Server, node_address
+from ..._backends.servers import Server
 from ...utils.logging_utils import get_logger
 from ..clients._blobs import plain_settings
 from ..clients.yuanrong_client import WORKER_HOSTS, find_package, find_worker, port_of
@@ -17,8 +18,6 @@ from .provider import IS_BORROWED, StorageBootstrapProvider
 
 # `dscli` itself may not be on the PATH.
 _DSCLI = "import sys; from yr.datasystem.cli.command import main; sys.exit(main())"
-_START_SECONDS_MAX = 600.0
-_STOP_SECONDS_MAX = 10.0
 
 logger = get_logger(__name__)
 
@@ -66,32 +65,21 @@ class WorkerHost:
     def start(self, settings: Mapping[str, Any], host: str, head: str) -> None:
         self._worker = start_worker(settings, host, head)
 
-    def stop(self) -> None:
+    def shutdown(self) -> None:
         self._worker.close()
 
 
 def _start_on_other_hosts(settings: Mapping[str, Any], head: str, started: contextlib.ExitStack) -> list[str]:
-    ray = sys.modules.get("ray")
-    if ray is None or not ray.is_initialized():
+    if not _ray.is_running():
         return []
-    from headrace._ray.actors import on_node
+    import ray
 
     nodes = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
     hosts = [host for host in nodes if host not in (head, node_address())]
-    actor_class = ray.remote(num_cpus=0)(WorkerHost)
-    actors = [actor_class.options(scheduling_strategy=on_node(nodes[host])).remote() for host in hosts]
-    started.callback(_stop, actors)
+    actor_class = _ray.actor_class("WorkerHost", WorkerHost)
+    actors = [actor_class.options(scheduling_strategy=_ray.on_node(nodes[host])).remote() for host in hosts]
+    # This waits for the workers, so that their ports are free for the next `init`.
+    started.callback(_ray.shut_down, actors)
     starts = [actor.start.remote(settings, host, head) for actor, host in zip(actors, hosts, strict=True)]
-    ray.get(starts, timeout=_START_SECONDS_MAX)
+    ray.get(starts, timeout=_ray.START_SECONDS_MAX)
     return hosts
-
-
-def _stop(actors: list[Any]) -> None:
-    """Waits for the workers, so that their ports are free for the next `init`."""
-    import ray
-
-    from headrace._ray.actors import kill
-
-    if actors and ray.is_initialized():
-        ray.wait([actor.stop.remote() for actor in actors], num_returns=len(actors), timeout=_STOP_SECONDS_MAX)
-    kill(actors)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy
 
-from headrace import Error, InvalidInputError, UnavailableError, _codec, _native
+from headrace import Error, InvalidInputError, UnavailableError, _codec, _native, _ray
 from headrace._device import raise_if_machine_failure
 
 from ..._backends.background import in_thread
@@ -222,8 +222,7 @@ _has_opened = _has_inherited_threads = False
 def _after_fork() -> None:
     """None of the backends' libraries works in the child of a process that has used it."""
     global _has_inherited_threads
-    ray = sys.modules.get("ray")
-    _has_inherited_threads |= _has_opened or bool(getattr(ray, "is_initialized", bool)())
+    _has_inherited_threads |= _has_opened or _ray.is_running()
 
 
 os.register_at_fork(after_in_child=_after_fork)

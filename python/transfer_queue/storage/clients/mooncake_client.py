@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy
 
 from headrace import StoreFullError, UnavailableError
-from headrace._ray.addresses import join_address
+from headrace._ray import join_address
 
 from ..._backends.relay import IS_GUEST
 from ..._backends.servers import await_answer, reach, require_package, split_address

@@ -2,16 +2,16 @@
 
 import contextlib
 import logging
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy
 
-from headrace import StoreFullError, UnavailableError
+from headrace import StoreFullError, UnavailableError, _ray
 
 from ..._backends.relay import IS_GUEST
 from ..._backends.servers import require_package
+from ..._wiring.configuration import RAY_NAMESPACE
 from ._blobs import Blob, BlobClient, BlobStore, gather, size_of
 from .base import StorageClientFactory
 
@@ -33,12 +33,10 @@ class Keeper:
         """`None` if it is this one."""
         import ray
 
-        from headrace._ray.actors import kept_on
-
         if node == ray.get_runtime_context().get_node_id():
             return None
         if node not in self._others:
-            self._others.setdefault(node, _keeper_class().options(**kept_on(node)).remote())
+            self._others.setdefault(node, _keeper_class().options(**_ray.kept_on(node)).remote())
         return self._others[node]
 
     def adopt(self, values: list[Any]) -> list[Any]:
@@ -68,12 +66,10 @@ def start_keeper(name: str) -> Any:
     require_package("ray", "RayStore", "ray", "ray")
     import ray
 
-    from headrace._ray.actors import kept_on
-
     # Ray would choose any node, and all values would be lost with that one.
-    here = kept_on(ray.get_runtime_context().get_node_id())
-    keeper = _keeper_class().options(name=name, namespace="transfer_queue", get_if_exists=True, **here).remote()
-    ray.get(keeper.find.remote([]), timeout=600)
+    here = _ray.kept_on(ray.get_runtime_context().get_node_id())
+    keeper = _keeper_class().options(name=name, namespace=RAY_NAMESPACE, get_if_exists=True, **here).remote()
+    ray.get(keeper.find.remote([]), timeout=_ray.START_SECONDS_MAX)
     return keeper
 
 
@@ -83,7 +79,7 @@ class RayStore(BlobStore):
     @classmethod
     def can_open_here(cls) -> bool:
         """A process that has not joined Ray is left so."""
-        return super().can_open_here() and "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        return super().can_open_here() and _ray.is_running()
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         require_package("ray", "RayStore", "ray", "ray")
@@ -95,7 +91,7 @@ class RayStore(BlobStore):
             ray.init(settings[CLUSTER], log_to_driver=False, logging_level=logging.ERROR)
         try:
             name = settings.get(KEEPER)
-            self._keeper = ray.get_actor(name, "transfer_queue") if name else start_keeper("RayObjectRefStorage")
+            self._keeper = ray.get_actor(name, RAY_NAMESPACE) if name else start_keeper("RayObjectRefStorage")
         except ValueError as error:
             raise UnavailableError("RayStore's actor has ended, and its values with it; call init() anew") from error
         with _using_ray("connect"):

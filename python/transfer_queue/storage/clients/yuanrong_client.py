@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from headrace import StoreFullError, UnavailableError
-from headrace._ray.addresses import join_address
+from headrace._ray import join_address, node_address
 
-from ..._backends.servers import await_answer, is_own_address, node_address, reach, require_package
+from ..._backends.servers import await_answer, is_own_address, reach, require_package
 from ...utils.logging_utils import get_logger
 from ._blobs import Blob, BlobClient, BlobStore, gather, size_of, timeout_of
 from .base import StorageClientFactory

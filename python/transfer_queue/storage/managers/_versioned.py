@@ -9,10 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from headrace import InvalidInputError, NotFoundError, UnavailableError, _codec
 
-from ... import _values
 from ..._backends.background import in_thread
-from ..._batch_meta import BatchMeta
-from ..._server_info import ZMQServerInfo
+from ..._meta.batch import BatchMeta
+from ..._values import batches
+from ...utils.zmq_utils import ZMQServerInfo
 from ..clients._blobs import LostValueError, UnstorableValueError, plain_settings
 from .base import KVStorageManager
 
@@ -40,7 +40,7 @@ class VersionedManager(KVStorageManager):
         super().__init__(controller_info, {**settings, "client_name": self.client_name})
 
     async def _put_cells(self, data: Any, fields: list[str], indexes: list[int]) -> list[Any]:
-        columns, version = dict(_values.columns_of(data)), secrets.token_hex(12)
+        columns, version = dict(batches.columns_of(data)), secrets.token_hex(12)
         values = [value for field in fields for value in _rows_of(field, columns[field])]
         keys = [f"{version}-{number}" for number in range(len(values))]
         writing = in_thread(self.storage_client.put, keys, values)
@@ -102,7 +102,7 @@ def _rows_of(field: str, column: Any) -> Sequence[Any]:
         elif _codec.is_tensordict(column) and not _codec.is_non_tensor(column):
             container, rows = _codec.split_tensordict(column)
         else:
-            return [row.detach() if _codec.is_plain_tensor(row) else row for row in _values.rows_of(column)]
+            return [row.detach() if _codec.is_plain_tensor(row) else row for row in batches.rows_of(column)]
     except ValueError as error:
         raise InvalidInputError(f"field {field!r}: {error}") from error
     return [Contained(container, row) for row in rows]

@@ -11,13 +11,15 @@ from typing import Any, ClassVar, TypeVar
 from headrace import UnavailableError, _codec, _native
 from headrace._running import run_async
 
-from ... import _values
 from ..._backends import receipts
 from ..._backends.background import in_thread
-from ..._batch_meta import BatchMeta
-from ..._parsing import DataParser
-from ..._schema import extract_field_schema
-from ..._server_info import ZMQServerInfo, connect_to
+from ..._backends.operations import BackendOperations
+from ..._meta.batch import BatchMeta
+from ..._meta.schema import extract_field_schema
+from ..._values import batches
+from ..._values.parsing import DataParser
+from ..._wiring.addresses import connect_to
+from ...utils.zmq_utils import ZMQServerInfo
 from ..clients import StorageClientFactory
 
 __all__ = ["KVStorageManager", "StorageClientFactory", "StorageManager", "StorageManagerFactory"]
@@ -67,9 +69,6 @@ class StorageManager(ABC):
         if (pending := receipts.pending_updates.get()) is not None:
             pending.append(update)
         else:
-            # That module builds on this one.
-            from ..._backends.operations import BackendOperations
-
             await run_async(BackendOperations(self._controller_link, self).announce(partition_id, update))
 
     def close(self) -> None:
@@ -143,9 +142,9 @@ class KVStorageManager(StorageManager):
             return
         schema, indexes = extract_field_schema(data), metadata.global_indexes
         tokens = await self._put_cells(data, sorted(schema), indexes)
-        for field, column in _values.columns_of(data) if self._names_values_by_index else ():
+        for field, column in batches.columns_of(data) if self._names_values_by_index else ():
             if schema[field]["is_non_tensor"]:
-                schema[field][receipts.ROWS_NOT_NONE] = [row is not None for row in _values.rows_of(column)]
+                schema[field][receipts.ROWS_NOT_NONE] = [row is not None for row in batches.rows_of(column)]
         entries: dict[int, dict[str, Any]] = {}
         if tokens:
             if len(tokens) != len(schema) * len(indexes):
@@ -194,8 +193,8 @@ class KVStorageManager(StorageManager):
 
     @staticmethod
     def _generate_values(data: Any) -> list[Any]:
-        columns = dict(_values.columns_of(data))
-        return [value for field in sorted(columns) for value in _values.rows_of(columns[field])]
+        columns = dict(batches.columns_of(data))
+        return [value for field in sorted(columns) for value in batches.rows_of(columns[field])]
 
     @staticmethod
     def _get_shape_type_custom_backend_meta_list(metadata: BatchMeta) -> tuple[list[Any], list[Any], list[Any]]:
@@ -216,7 +215,7 @@ class KVStorageManager(StorageManager):
         for number, field in enumerate(fields if size else ()):
             rows = list(values[number * size : (number + 1) * size])
             columns[field] = self._join_rows(rows, metadata.field_schema[field].get(receipts.RAGGED_AXIS, 0))
-        return _values.batch_of(columns, size)
+        return batches.batch_of(columns, size)
 
     @staticmethod
     def _join_rows(rows: list[Any], ragged_axis: int) -> Any:

@@ -4,10 +4,9 @@ from typing import Any
 
 from headrace._running import run_async
 
-from ... import _checkpoints
-from ..._batch_meta import BatchMeta
-from ..._client_operations import Operations
-from ..._parsing import DataParser
+from ..._meta.batch import BatchMeta
+from ..._operations.client import Operations
+from ..._values.parsing import DataParser
 from .base import StorageManager, StorageManagerFactory
 
 
@@ -26,7 +25,7 @@ class AsyncSimpleStorageManager(StorageManager):
         await run_async(Operations(self._controller_link).clear_samples(metadata))
 
     async def save_checkpoint(self, checkpoint_dir: str) -> None:
-        await run_async(_checkpoints.save_storage(self._controller_link, checkpoint_dir))
+        await run_async(Operations(self._controller_link).save_values(checkpoint_dir))
 
     async def load_checkpoint(self, checkpoint_dir: str) -> None:
-        await run_async(_checkpoints.load_storage(self._controller_link, checkpoint_dir))
+        await run_async(Operations(self._controller_link).load_values(checkpoint_dir))

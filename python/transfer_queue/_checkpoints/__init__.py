@@ -1,0 +1,1 @@
+"""TransferQueue's checkpoint folder, around Headrace's checkpoint file."""

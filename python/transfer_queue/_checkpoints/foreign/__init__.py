@@ -1,0 +1,1 @@
+"""Loads the checkpoints of TransferQueue 0.1.11, without running any code that they name."""

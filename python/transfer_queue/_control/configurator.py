@@ -1,0 +1,77 @@
+"""Gives a controller its settings and its sampler."""
+
+import math
+from typing import Any
+
+from headrace import _native
+
+from .. import sampler as built_in
+from .._wiring.addresses import connect_to
+from .._wiring.configuration import TIMEOUT_VARIABLE, number_from_environment
+from ..sampler import BaseSampler
+from ..utils.zmq_utils import ZMQServerInfo
+from .sampler_host import SamplerHost
+
+# While one call of a user's sampler runs, all other fetches wait.
+_CALL_SECONDS_MAX = 30.0
+
+_KINDS: dict[type, str] = {
+    built_in.SequentialSampler: "Sequential",
+    built_in.GRPOGroupNSampler: "Groups",
+    built_in.RankAwareSampler: "RankAware",
+    built_in.SeqlenBalancedSampler: "Balanced",
+}
+
+
+def sampler_from(setting: Any) -> BaseSampler:
+    """From `controller.sampler`: a built-in sampler's name, a class or an instance."""
+    if isinstance(setting, str):
+        names = {kind.__name__: kind for kind in _KINDS}
+        if setting not in names:
+            raise ValueError(f"there is no sampler {setting!r}; the built-in ones are {', '.join(names)}")
+        setting = names[setting]
+    sampler = setting() if isinstance(setting, type) and issubclass(setting, BaseSampler) else setting
+    if not isinstance(sampler, BaseSampler):
+        raise TypeError(f"the sampler must be a subclass or an instance of BaseSampler, not {setting!r}")
+    return sampler
+
+
+class Configurator:
+    """The one client that configures a controller. A user's sampler lives in its process."""
+
+    def __init__(self, client: _native.Client) -> None:
+        self.client = client
+        self.sampling = _native.Sampling(client)
+
+    @classmethod
+    def claim(cls, controller: ZMQServerInfo, sampler: BaseSampler, polling_mode: bool) -> "Configurator | None":
+        """`None` if the controller has a live configurator already."""
+        configurator = cls(connect_to(controller))
+        try:
+            if configurator.sampling.govern().wait():
+                configurator._configure(sampler, polling_mode)
+                return configurator
+        except BaseException:
+            configurator.close()
+            raise
+        configurator.close()
+        return None
+
+    def set_sampler(self, sampler: BaseSampler) -> None:
+        # An instance whose methods have been replaced is no longer the built-in sampler.
+        kind = "Hosted" if any(map(callable, vars(sampler).values())) else _KINDS.get(type(sampler), "Hosted")
+        sizes = [1 if kind == "Hosted" else getattr(sampler, name, 1) for name in ("n_samples_per_prompt", "dp_size")]
+        # Those that wait behind a stalled call must have time left.
+        call_seconds = min((number_from_environment(TIMEOUT_VARIABLE) or math.inf) / 2, _CALL_SECONDS_MAX)
+        self.sampling.set_sampler(kind, sizes[0], sizes[1], call_seconds).wait()
+        if kind == "Hosted":
+            SamplerHost(self.sampling, sampler)
+
+    def close(self) -> None:
+        self.client.close()
+
+    def _configure(self, sampler: BaseSampler, polling_mode: bool) -> None:
+        reserved, timeout = map(number_from_environment, ("TQ_PRE_ALLOC_SAMPLE_NUM", TIMEOUT_VARIABLE))
+        reserved_rows = 1 if reserved is None else int(reserved)
+        self.sampling.configure(is_polling=bool(polling_mode), timeout=timeout, reserved_rows=reserved_rows).wait()
+        self.set_sampler(sampler)

@@ -1,0 +1,100 @@
+"""Runs a user's sampler for the controller, which runs no user code itself."""
+
+import contextlib
+import operator
+import pickle
+import queue
+import threading
+from typing import Any
+
+from headrace import Error, _native
+from headrace._codec import dumps
+
+from ..sampler import BaseSampler
+from ..utils.logging_utils import get_logger
+from .snapshot import PartitionView
+
+logger = get_logger(__name__)
+
+
+class SamplerHost:
+    """Answers the controller's questions until the client closes, or another sampler replaces this one."""
+
+    def __init__(self, sampling: _native.Sampling, sampler: BaseSampler) -> None:
+        self._sampling = sampling
+        self._sampler = sampler
+        self._earlier_state: bytes | None = None
+        # A subclass may have skipped the base constructor.
+        vars(sampler).setdefault("_states", {})
+        threading.Thread(target=self._listen, name="headrace-sampler-host", daemon=True).start()
+
+    def _listen(self) -> None:
+        worker = _Worker(self)
+        with contextlib.suppress(Error):
+            while True:
+                question = self._sampling.consult().wait()
+                # The controller has given up on the last call, which keeps its thread for as long as it likes.
+                if worker.is_busy:
+                    worker.questions.put(None)
+                    worker = _Worker(self)
+                worker.is_busy = True
+                worker.questions.put(question)
+        worker.questions.put(None)
+
+    def prepare_answer(self, number: int, topic: str, arguments: tuple[Any, ...]) -> _native.Call:
+        try:
+            return self._sampling.answer(number, **getattr(self, f"_{topic}")(*arguments))
+        except BaseException as error:
+            logger.warning("the sampler failed", exc_info=True)
+            failure = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+            return self._sampling.answer(number, failure=failure)
+
+    def _sample(
+        self, partition: str, task: str, batch_size: int, config: bytes, ready: list[int], puts: list[int]
+    ) -> dict[str, Any]:
+        keywords = pickle.loads(config) if config else {}
+        if len(ready) < batch_size and not self._sampler.has_cached_result(partition, task, keywords):
+            return {"is_premature": True}
+        view = PartitionView(self._sampling, partition, puts)
+        sampled, consumed = self._sampler(ready, batch_size, **{"partition": view, **keywords})
+        return {"sampled": [*map(operator.index, sampled)], "consumed": [*map(operator.index, consumed)]}
+
+    def _forget(self, partition: str) -> dict[str, Any]:
+        self._sampler.clear_cache(partition)
+        return {}
+
+    def _save(self) -> dict[str, Any]:
+        return {"state": dumps(self._sampler.save_checkpoint())}
+
+    def _load(self, state: bytes) -> dict[str, Any]:
+        self._earlier_state = None
+        # A sampler may be unable to save before its first use.
+        with contextlib.suppress(Exception):
+            self._earlier_state = self._save()["state"]
+        self._sampler.load_checkpoint(pickle.loads(state))
+        return {}
+
+    def undo_load(self) -> None:
+        """For a load that has failed, here or in the controller, and so must have changed nothing."""
+        try:
+            if self._earlier_state is not None:
+                self._sampler.load_checkpoint(pickle.loads(self._earlier_state))
+        except Exception:
+            logger.warning("the sampler cannot go back to the state that it had before the load", exc_info=True)
+
+
+class _Worker:
+    def __init__(self, host: SamplerHost) -> None:
+        self.questions: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.is_busy = False
+        threading.Thread(target=self._work, args=(host,), name="headrace-sampler", daemon=True).start()
+
+    def _work(self, host: SamplerHost) -> None:
+        while (question := self.questions.get()) is not None:
+            answer = host.prepare_answer(*question)
+            self.is_busy = False
+            try:
+                answer.wait()
+            except Error:  # it came too late or was refused, or the controller is gone
+                if question[1] == "load":
+                    host.undo_load()

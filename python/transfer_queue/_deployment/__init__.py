@@ -1,0 +1,1 @@
+"""Finds or starts the servers of a deployment."""

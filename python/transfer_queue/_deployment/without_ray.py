@@ -1,0 +1,67 @@
+"""A deployment at `HEADRACE_ADDRESS`, or in this process."""
+
+import contextlib
+import os
+from dataclasses import replace
+from typing import Any
+
+import headrace
+from headrace import _native
+
+from .._control.configurator import Configurator, sampler_from
+from .._wiring import configuration
+from .._wiring.addresses import address_of, describe_server
+from ..utils.enum_utils import Role
+from . import backend_setup
+from .record import Deployment
+
+ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
+
+
+def find_or_start(address: str, conf: Any) -> Deployment:
+    """The server counts as started by the first live process that gives it a configuration."""
+    configured = None if conf is None else _configure(_at(address, configuration.over_defaults(conf)))
+    if configured is None or configured.stop is None:
+        return _at(address, backend_setup.inherited_config(conf))
+    return replace(configured, has_lasting_controller=True)
+
+
+def _at(address: str, config: Any) -> Deployment:
+    # Fails with a clear error if the address is malformed, or nobody is there.
+    headrace.connect(address).close()
+    config.controller.zmq_info = describe_server(Role.CONTROLLER, address, None)
+    config.backend[configuration.BACKEND].zmq_info = {}
+    return Deployment(config, controller=address)
+
+
+def _configure(deployment: Deployment) -> Deployment:
+    settings = deployment.config.controller
+    if configurator := Configurator.claim(settings.zmq_info, sampler_from(settings.sampler), settings.polling_mode):
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(configurator.close)
+            if (metrics := deployment.config.metrics).enabled:
+                exporter = _native.Exporter(address_of(settings.zmq_info), None, f"127.0.0.1:{metrics.port}")
+                cleanup.callback(exporter.stop)
+                metrics.endpoint = exporter.address
+            if configuration.has_backend(deployment.config):
+                deployment.storage = backend_setup.start(deployment.config, cleanup)
+                backend_setup.export(deployment.config, cleanup)
+            deployment.stop = cleanup.pop_all().close
+    return deployment
+
+
+def embed(config: Any) -> Deployment:
+    with contextlib.ExitStack() as cleanup:
+        settings = configuration.unit_settings(
+            config.backend[configuration.BACKEND]
+        ) | configuration.controller_settings(config)
+        native = _native.Server("all", **settings)
+        server = cleanup.enter_context(headrace.Server(native, None))
+        deployment = _configure(_at(server.address, config))
+        if deployment.stop is not None:
+            cleanup.callback(deployment.stop)
+        # Child processes find it by this.
+        os.environ[ADDRESS_VARIABLE] = server.address
+        cleanup.callback(os.environ.pop, ADDRESS_VARIABLE, None)
+        deployment.stop = cleanup.pop_all().close
+    return deployment

@@ -1,5 +1,0 @@
-"""Loads the checkpoints of TransferQueue 0.1.11, without running any code that they name."""
-
-from .loading import load_foreign
-
-__all__ = ["load_foreign"]

@@ -1,0 +1,1 @@
+"""How a client finds its servers: the configuration, their addresses, and hand-wired units."""
