@@ -48,9 +48,7 @@ class _Controller:
             assert configurator is not None, "only this actor configures its server"
             self._own_configurator = configurator
             if (config := self._settings["config"]) is not None and not configuration.has_backend(config):
-                configurator.sampling.configure(
-                    rows_max=config.backend[configuration.BACKEND].total_storage_size
-                ).wait()
+                configurator.sampling.configure(rows_max=config.backend.SimpleStorage.total_storage_size).wait()
             if (port := self._settings["metrics_port"]) is not None:
                 self._export(port)
             cleanup.pop_all()

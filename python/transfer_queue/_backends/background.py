@@ -28,14 +28,13 @@ def in_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
     return future
 
 
-def as_call(client: _native.Client, coroutine: Coroutine[Any, Any, Any]) -> _native.Call:
+def as_call(coroutine: Coroutine[Any, Any, Any]) -> _native.Call:
     """For an operation to yield. All of a process's managers run on one loop, whichever their callers use."""
-    return cast(_native.Call, _Awaited(client, asyncio.run_coroutine_threadsafe(coroutine, _loop())))
+    return cast(_native.Call, _Awaited(asyncio.run_coroutine_threadsafe(coroutine, _loop())))
 
 
 class _Awaited:
-    def __init__(self, client: _native.Client, future: Future[Any]) -> None:
-        self._client = client
+    def __init__(self, future: Future[Any]) -> None:
         self._future = future
 
     def wait(self) -> Any:
@@ -45,9 +44,7 @@ class _Awaited:
             self.cancel()
 
     def start(self, mailbox: _native.Mailbox, number: int) -> None:
-        # Only a native call can post to a mailbox, and it does so even if it fails.
-        self._doorbell = self._client.ping()
-        self._future.add_done_callback(lambda done: None if done.cancelled() else self._doorbell.start(mailbox, number))
+        self._future.add_done_callback(lambda done: None if done.cancelled() else _native.post(mailbox, number))
 
     def result(self) -> Any:
         return self._future.result()

@@ -54,7 +54,7 @@ class BackendOperations(Operations):
         self._unfreed: dict[int, BatchMeta] = {}
 
     def call(self, coroutine: Coroutine[Any, Any, Any]) -> Steps[Any]:
-        return (yield as_call(self.client, coroutine))
+        return (yield as_call(coroutine))
 
     def issue(self, partition: str, described: Any, declared_fields: Iterable[str] = ()) -> BatchMeta:
         meta = super().issue(partition, described, declared_fields)
@@ -216,22 +216,22 @@ class BackendOperations(Operations):
             _, voided, has_more = yield self.sampling.put_receipts(partition, Rows.by_id([]), None, [])
             yield from self._free(partition, self._freeable(voided))
 
-    def remove(self, partition: str) -> Steps[None]:
+    def clear_partition(self, partition_id: str) -> Steps[None]:
         """The rows go first, since the receipts of a removed partition are gone with it."""
-        ids = yield from self._ids(partition)
+        ids = yield from self._ids(partition_id)
         for start in range(0, len(ids), _CLEAR_ROWS_MAX):
-            yield from self.clear(partition, Rows.by_id(ids[start : start + _CLEAR_ROWS_MAX]))
-        yield from super().remove(partition)
+            yield from self.clear(partition_id, Rows.by_id(ids[start : start + _CLEAR_ROWS_MAX]))
+        yield from super().clear_partition(partition_id)
 
-    def save_controller(self, path: Location) -> Steps[None]:
+    def save_controller_checkpoint(self, path: Location) -> Steps[None]:
         """With the cells, which here are only receipts."""
         yield self.client.save_checkpoint(path)
 
-    def save_values(self, folder: Location) -> Steps[None]:
-        return self.call(self.manager.save_checkpoint(os.fspath(folder)))
+    def save_storage_checkpoint(self, checkpoint_dir: Location) -> Steps[None]:
+        return self.call(self.manager.save_checkpoint(os.fspath(checkpoint_dir)))
 
-    def load_values(self, folder: Location) -> Steps[None]:
-        return self.call(self.manager.load_checkpoint(os.fspath(folder)))
+    def load_storage_checkpoint(self, checkpoint_dir: Location) -> Steps[None]:
+        return self.call(self.manager.load_checkpoint(os.fspath(checkpoint_dir)))
 
     def _ids(self, partition: str) -> Steps[list[int]]:
         try:

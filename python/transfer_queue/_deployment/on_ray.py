@@ -48,7 +48,7 @@ def find_or_start(conf: Any) -> Deployment:
 
 def _start(config: Any) -> Deployment | None:
     """`None` if another process was first."""
-    block, has_units = config.backend[configuration.BACKEND], not configuration.has_backend(config)
+    block, has_units = config.backend.SimpleStorage, not configuration.has_backend(config)
     sampler = sampler_from(config.controller.sampler)
     nodes = Nodes(block.required_node_resource, block.get("advertise"))
     if has_units:

@@ -30,7 +30,7 @@ def _at(address: str, config: Any) -> Deployment:
     # Fails with a clear error if the address is malformed, or nobody is there.
     headrace.connect(address).close()
     config.controller.zmq_info = describe_server(Role.CONTROLLER, address, None)
-    config.backend[configuration.BACKEND].zmq_info = {}
+    config.backend.SimpleStorage.zmq_info = {}
     return Deployment(config, controller=address)
 
 
@@ -52,10 +52,8 @@ def _configure(deployment: Deployment) -> Deployment:
 
 def embed(config: Any) -> Deployment:
     with contextlib.ExitStack() as cleanup:
-        settings = configuration.unit_settings(
-            config.backend[configuration.BACKEND]
-        ) | configuration.controller_settings(config)
-        native = _native.Server("all", **settings)
+        settings = configuration.unit_settings(config.backend.SimpleStorage)
+        native = _native.Server("all", **settings, **configuration.controller_settings(config))
         server = cleanup.enter_context(headrace.Server(native, None))
         deployment = _configure(_at(server.address, config))
         if deployment.stop is not None:

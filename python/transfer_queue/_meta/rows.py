@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -27,6 +27,18 @@ def even_runs(size: int, count: int) -> list[range]:
         raise ValueError(f"the number of chunks must be positive, not {count}")
     length, longer = divmod(size, count)
     return [range(*ends) for ends in pairwise(run * length + min(run, longer) for run in range(count + 1))]
+
+
+def bounded_runs(sizes: Iterable[int], count_max: int, bytes_max: int) -> Iterator[slice]:
+    """Contiguous runs within both limits. An item that exceeds `bytes_max` is alone in its run."""
+    start = end = total = 0
+    for size in sizes:
+        if end > start and (total + size > bytes_max or end - start == count_max):
+            yield slice(start, end)
+            start, total = end, 0
+        end, total = end + 1, total + size
+    if end > start:
+        yield slice(start, end)
 
 
 def deep_copy_dict(entries: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -13,13 +13,13 @@ from .._meta.keys import Keys, KVBatchMeta, Where, key_list
 from .._meta.rows import deep_copy_dict
 from .._values.parsing import DataParser
 from .._values.tags import encode_tags
-from .client import Operations
+from .store import Store
 
 
 class KeyOperations:
     """Each public method is one of the package's functions, on whichever store the process is attached to by then."""
 
-    def __init__(self, store: Callable[[], Operations]) -> None:
+    def __init__(self, store: Callable[[], Store]) -> None:
         self._store = store
 
     def kv_put(
@@ -100,7 +100,7 @@ class KeyOperations:
         self, partition_id: str | None = None, *, where: Where | None = None
     ) -> Steps[dict[str, dict[str, Any]]]:
         """`{partition: {key: tag}}`, for one partition or all. With `where`, only the keys whose tags pass."""
-        return self._store().list_keys(partition_id, where)
+        return (yield self._store().client.list(partition_id, where))  # type: ignore[no-any-return]
 
     def kv_clear(self, keys: Keys | None, partition_id: str, *, where: Where | None = None) -> Steps[None]:
         """Remove rows. Unknown keys are ignored. With `where`, only those whose tags pass, and `keys` may be `None`."""

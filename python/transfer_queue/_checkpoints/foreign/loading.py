@@ -1,6 +1,5 @@
 """Stages a checkpoint's rows one unit at a time, and then commits them in one step."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ from headrace import CorruptDataError, _native
 from headrace._codec import dumps, encode_columns
 from headrace._running import Steps
 
+from ..._meta.rows import bounded_runs
 from ..._values.tags import encode_tags
 from ..layout import FOREIGN_FILES, require
 from .controller_state import ControllerState, Row
@@ -52,20 +52,12 @@ def _stage(load: _native.Load, pending: dict[int, Row], values: Values) -> Steps
         if (row := pending.get(index)) and all(field in values[index] for field in row.fields):
             alike.setdefault((row.partition, row.fields), []).append(index)
     for (partition, fields), all_ids in alike.items():
-        for ids in _chunks(all_ids, values):
+        sizes = [sum(map(rough_size, values[index].values())) for index in all_ids]
+        for run in bounded_runs(sizes, _CHUNK_ROWS, _CHUNK_BYTES):
+            ids = all_ids[run]
             rows = [pending.pop(index) for index in ids]
             columns = encode_columns({field: [_read(values[index].pop(field)) for index in ids] for field in fields})
             yield load.stage(partition, ids, [row.key for row in rows], encode_tags([row.tag for row in rows]), columns)
-
-
-def _chunks(ids: list[int], values: Values) -> Iterator[list[int]]:
-    chunk, size = [], 0
-    for index in ids:
-        chunk.append(index)
-        size += sum(map(rough_size, values[index].values()))
-        if len(chunk) == _CHUNK_ROWS or size >= _CHUNK_BYTES or index == ids[-1]:
-            yield chunk
-            chunk, size = [], 0
 
 
 def _read(value: Any) -> Any:

@@ -5,7 +5,7 @@ import os
 import pickle
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent import futures
 from typing import Any, ClassVar
 
@@ -17,11 +17,11 @@ from headrace._device import raise_if_machine_failure
 from ..._backends.background import in_thread
 from ..._backends.occupancy import Occupancy
 from ..._backends.relay import Relay
+from ..._meta.rows import bounded_runs
 from .base import StorageKVClient
 
-# One request to a backend stays within these, unless one value is larger.
-_REQUEST_BYTES = 64 << 20
-_REQUEST_KEYS = 1000
+# The most keys and bytes in one request to a backend.
+_REQUEST_LIMITS = 1000, 64 << 20
 _TIMEOUT_SECONDS = 30.0
 
 # A value's bytes, in pieces.
@@ -88,7 +88,7 @@ class BlobClient(StorageKVClient):
         """Each token is the value's size."""
         blobs = [_encode(position, *entry) for position, entry in enumerate(zip(keys, values, strict=True))]
         sizes = list(map(size_of, blobs))
-        for run in _requests(sizes):
+        for run in bounded_runs(sizes, *_REQUEST_LIMITS):
             self._ask("write", keys[run], blobs[run])
         return sizes
 
@@ -99,7 +99,7 @@ class BlobClient(StorageKVClient):
         size_by_key = dict(zip(keys, custom_backend_meta or [None] * len(keys), strict=True))
         distinct, sizes = list(size_by_key), list(size_by_key.values())
         blobs: dict[str, Any] = {}
-        for run in _requests(size or 0 for size in sizes):
+        for run in bounded_runs((size or 0 for size in sizes), *_REQUEST_LIMITS):
             for key, blob in zip(distinct[run], self._ask("read", distinct[run], sizes[run]), strict=True):
                 if blob is None:
                     raise LostValueError(f"{self.store_class.name} no longer has the value {key!r}", keys.index(key))
@@ -108,7 +108,7 @@ class BlobClient(StorageKVClient):
         return [_decode(key, bytearray(blobs[key]) if has_repeats else blobs[key]) for key in keys]
 
     def clear(self, keys: list[str], custom_backend_meta: Any = None) -> None:
-        for run in _requests([0] * len(keys)):
+        for run in bounded_runs([0] * len(keys), *_REQUEST_LIMITS):
             self._ask("delete", keys[run])
 
     def close(self) -> None:
@@ -181,17 +181,6 @@ def plain_settings(config: Any) -> dict[str, Any]:
     return {
         name: plain_settings(value) if isinstance(value, Mapping) else value for name, value in (config or {}).items()
     }
-
-
-def _requests(sizes: Iterable[int]) -> Iterator[slice]:
-    start = end = total = 0
-    for size in sizes:
-        if end > start and (total + size > _REQUEST_BYTES or end - start == _REQUEST_KEYS):
-            yield slice(start, end)
-            start, total = end, 0
-        end, total = end + 1, total + size
-    if end > start:
-        yield slice(start, end)
 
 
 def _encode(position: int, key: str, value: Any) -> Blob:

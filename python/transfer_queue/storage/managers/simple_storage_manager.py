@@ -25,7 +25,7 @@ class AsyncSimpleStorageManager(StorageManager):
         await run_async(Operations(self._controller_link).clear_samples(metadata))
 
     async def save_checkpoint(self, checkpoint_dir: str) -> None:
-        await run_async(Operations(self._controller_link).save_values(checkpoint_dir))
+        await run_async(Operations(self._controller_link).save_storage_checkpoint(checkpoint_dir))
 
     async def load_checkpoint(self, checkpoint_dir: str) -> None:
-        await run_async(Operations(self._controller_link).load_values(checkpoint_dir))
+        await run_async(Operations(self._controller_link).load_storage_checkpoint(checkpoint_dir))

@@ -1,0 +1,86 @@
+"""How values reach the built-in store, and come back from it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from headrace import _native
+from headrace._codec import decode_columns, encode_columns
+from headrace._native import PUT_TIMEOUT, Rows
+from headrace._running import Steps
+
+from .._meta import handles
+from .._meta.batch import BatchMeta
+from .._meta.keys import Where
+from .._meta.rows import pick
+from .._meta.schema import extract_field_schema
+from .._values import batches
+from .._values.parsing import DataParser, encode_parsed
+from .._values.tags import encode_tags
+
+
+class Store:
+    """A backend overrides all of this."""
+
+    def __init__(self, client: _native.Client) -> None:
+        self.client = client
+        self.sampling = _native.Sampling(client)
+
+    def issue(self, partition: str, described: Any, declared_fields: Iterable[str] = ()) -> BatchMeta:
+        return handles.issue(partition, described, declared_fields)
+
+    def write_parts(self, data: Any, meta: BatchMeta, parser: DataParser | None) -> Steps[None]:
+        # All is encoded first, so that a value which cannot be stored changes nothing.
+        parts, tags = handles.split(meta, without_repeats=True), meta.custom_meta
+        columns = [_encode(data, len(meta), parser, part) for part in parts]
+        encoded_tags = [encode_tags(pick(tags, part.positions)) for part in parts]
+        for part, part_columns, part_tags in zip(parts, columns, encoded_tags, strict=True):
+            yield self.client.put(part.partition, part.rows, part_tags.changes(part.rows), part_columns, PUT_TIMEOUT)
+            handles.note_sent(meta, part, part_tags)
+
+    def append(self, data: Any, size: int, partition: str, parser: DataParser | None) -> Steps[BatchMeta]:
+        columns, schema = _encode(data, size, parser), extract_field_schema(data)
+        tags, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), columns, PUT_TIMEOUT, True)
+        return handles.of_new_rows(partition, rows, tags, schema)
+
+    def write_keys(
+        self, partition: str, keys: list[str], tags: _native.Tags | None, fields: Any, parser: DataParser | None
+    ) -> Steps[Any]:
+        """`fields` is a `TensorDict`, a dict of one row's values, or `None`. Gives what `Client.put` does."""
+        if fields is None:
+            columns = _native.Columns()
+        elif isinstance(fields, dict):
+            columns = _encode_row(fields, parser)
+        else:
+            columns = _encode(fields, len(keys), parser)
+        return (yield self.client.put(partition, Rows.by_key(keys), tags, columns, PUT_TIMEOUT, True))
+
+    def read_keys(self, partition: str, rows: Rows, selected: list[str] | None) -> Steps[tuple[Any, list[str], bool]]:
+        """The batch, the fields that only some of the rows have, and whether the rows have any field in common."""
+        columns, left_out, share_a_field = yield self.client.get(partition, rows, selected, True)
+        return batches.decode_batch(columns), left_out, share_a_field
+
+    def read_part(self, part: handles.Part, fields: list[str]) -> Steps[Any]:
+        return batches.decode_batch((yield self.client.get(part.partition, part.rows, fields))[0])
+
+    def read_rows(self, part: handles.Part, fields: list[str]) -> Steps[Iterable[tuple[str, Any]]]:
+        """Columns that are yet to be joined with those of other partitions."""
+        columns, _, _ = yield self.client.get(part.partition, part.rows, fields)
+        return decode_columns(columns, keep_layout=False).items()
+
+    def clear(self, partition: str, rows: Rows | None, where: Where | None = None) -> Steps[None]:
+        yield self.client.clear(partition, rows, where)
+
+
+def _encode(data: Any, size: int, parser: DataParser | None, part: handles.Part | None = None) -> _native.Columns:
+    if part is None or isinstance(part.positions, range):
+        return batches.encode_batch(data) if parser is None else encode_parsed(batches.columns_of(data), size, parser)
+    picked = batches.pick_rows(data, part.positions)
+    return encode_columns(picked) if parser is None else encode_parsed(picked.items(), len(part.positions), parser)
+
+
+def _encode_row(fields: dict[str, Any], parser: DataParser | None) -> _native.Columns:
+    columns = batches.encode_row(fields)
+    if parser is None:
+        return columns
+    batched = {name: value[None] if hasattr(value, "is_nested") else [value] for name, value in fields.items()}
+    return encode_parsed(batched.items(), 1, parser)
