@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use headrace_protocol::messages::{Fetch, Sampler, SamplerKind};
 use headrace_protocol::{RowId, ensure};
-use headrace_sampling::{Source, WEIGHT_ENTRY, check, is_futile};
+use headrace_sampling::{Source, WEIGHT_ENTRY};
 use pyo3::prelude::*;
 
-use crate::errors::Fallible;
+use crate::errors::{Failure, Fallible};
 
 /// `source` has the methods of [`Source`], and `puts` in place of `put_of`.
 #[pyfunction]
@@ -30,10 +30,6 @@ pub fn sample(
     let sampler = Sampler { kind: kind.into(), group_size, ranks, ..Sampler::default() };
     // Only the source needs the real batch index, which may be any object.
     let fetch = Fetch { row_count: rows.cast_unsigned(), rank, batch_index: Some(0), ..Fetch::default() };
-    check(&sampler, &fetch)?;
-    if is_futile(&sampler, &fetch) {
-        return Ok(None);
-    }
     let mut source = PythonSource { puts: source.getattr("puts")?.extract()?, source };
     Ok(headrace_sampling::sample(&sampler, &fetch, &mut source)?.as_deref().map(signed))
 }
@@ -49,23 +45,23 @@ struct PythonSource<'py> {
 }
 
 impl Source for PythonSource<'_> {
-    type Error = PyErr;
+    type Error = Failure;
 
-    fn recall(&mut self) -> PyResult<Option<Vec<RowId>>> {
+    fn recall(&mut self) -> Fallible<Option<Vec<RowId>>> {
         let rows: Option<Vec<i64>> = self.source.call_method0("recall")?.extract()?;
         Ok(rows.map(|rows| rows.into_iter().map(i64::cast_unsigned).collect()))
     }
 
-    fn keep(&mut self, rows: &[RowId]) -> PyResult<()> {
-        self.source.call_method1("keep", (signed(rows),)).map(drop)
+    fn keep(&mut self, rows: &[RowId]) -> Fallible<()> {
+        Ok(self.source.call_method1("keep", (signed(rows),)).map(drop)?)
     }
 
-    fn promise(&mut self, shares: Vec<Vec<RowId>>) -> PyResult<()> {
+    fn promise(&mut self, shares: Vec<Vec<RowId>>) -> Fallible<()> {
         let shares: Vec<_> = shares.iter().map(|rows| signed(rows)).collect();
-        self.source.call_method1("promise", (shares,)).map(drop)
+        Ok(self.source.call_method1("promise", (shares,)).map(drop)?)
     }
 
-    fn ready(&self) -> PyResult<(u64, impl Iterator<Item = RowId>)> {
+    fn ready(&self) -> Fallible<(u64, impl Iterator<Item = RowId>)> {
         let rows: Vec<i64> = self.source.call_method0("ready")?.extract()?;
         Ok((rows.len() as u64, rows.into_iter().map(i64::cast_unsigned)))
     }
@@ -76,7 +72,7 @@ impl Source for PythonSource<'_> {
         Some(first..first.saturating_add(rows)).filter(|put| put.contains(&row))
     }
 
-    fn weights(&self, rows: &[RowId]) -> PyResult<Option<Vec<Option<f64>>>> {
-        self.source.call_method1("weights", (signed(rows), WEIGHT_ENTRY))?.extract()
+    fn weights(&self, rows: &[RowId]) -> Fallible<Option<Vec<Option<f64>>>> {
+        Ok(self.source.call_method1("weights", (signed(rows), WEIGHT_ENTRY))?.extract()?)
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use headrace_protocol::messages::{Fetch, Sampler, SamplerKind};
-use headrace_protocol::{Result, RowId, ensure};
+use headrace_protocol::{Error, Result, RowId, ensure};
 
 use crate::balance::balance;
 use crate::groups::first_groups;
@@ -13,7 +13,7 @@ pub const WEIGHT_ENTRY: &str = "total_lengths";
 
 /// One fetch's view of a task's rows, and of the batches that are cached under the fetch's batch index.
 pub trait Source {
-    type Error;
+    type Error: From<Error>;
 
     /// The batch that is cached for the fetch's rank, which is no longer promised from now on.
     fn recall(&mut self) -> Result<Option<Vec<RowId>>, Self::Error>;
@@ -39,10 +39,23 @@ fn group_size(sampler: &Sampler, fetch: &Fetch) -> u64 {
     if has_groups { fetch.group_size.unwrap_or(sampler.group_size) } else { 1 }
 }
 
+/// Refuses a fetch before it waits, also if its batch is cached.
 pub fn check(sampler: &Sampler, fetch: &Fetch) -> Result<()> {
-    let (rows, size) = (fetch.row_count, group_size(sampler, fetch));
+    check_size(fetch.row_count, group_size(sampler, fetch))?;
+    check_rank(sampler, fetch)
+}
+
+fn check_size(rows: u64, size: u64) -> Result<()> {
     ensure!(size > 0, InvalidInput, "n_samples_per_prompt must be positive");
-    ensure!(rows % size == 0, InvalidInput, "batch_size ({rows}) must be a multiple of n_samples_per_prompt ({size})");
+    ensure!(
+        rows.is_multiple_of(size),
+        InvalidInput,
+        "batch_size ({rows}) must be a multiple of n_samples_per_prompt ({size})"
+    );
+    Ok(())
+}
+
+fn check_rank(sampler: &Sampler, fetch: &Fetch) -> Result<()> {
     match sampler.kind() {
         SamplerKind::RankAware => {
             let is_complete = fetch.rank.and(fetch.batch_index).is_some();
@@ -75,8 +88,11 @@ pub fn cached_under(sampler: &Sampler, fetch: &Fetch) -> Option<(Option<i64>, i6
     }
 }
 
-/// The rows for a fetch that has passed [`check`], or `None` if too few are ready.
+/// The fetch's rows, or `None` if too few are ready.
+///
+/// Like TransferQueue's classes it is more lenient than [`check`]: only a new batch, as a whole, must fit the groups.
 pub fn sample<S: Source>(sampler: &Sampler, fetch: &Fetch, source: &mut S) -> Result<Option<Vec<RowId>>, S::Error> {
+    check_rank(sampler, fetch)?;
     let is_cached = cached_under(sampler, fetch).is_some();
     if is_cached && let Some(rows) = source.recall()? {
         return Ok(Some(rows));
@@ -84,8 +100,9 @@ pub fn sample<S: Source>(sampler: &Sampler, fetch: &Fetch, source: &mut S) -> Re
     let is_split = sampler.kind() == SamplerKind::Balanced;
     let (size, ranks) = (group_size(sampler, fetch), if is_split { sampler.ranks } else { 1 });
     let wanted = fetch.row_count.saturating_mul(ranks);
+    check_size(wanted, size)?;
     let chosen = match source.ready()? {
-        (count, _) if count < wanted => None,
+        (count, _) if count < wanted || wanted == 0 => None,
         (_, ready) if size == 1 => Some(ready.take(wanted as usize).collect()),
         (_, ready) => first_groups(ready, size, wanted / size, |row| source.put_of(row)),
     };
@@ -102,7 +119,7 @@ pub fn sample<S: Source>(sampler: &Sampler, fetch: &Fetch, source: &mut S) -> Re
 
 /// Whole groups for each rank, in nearly equal weights. A row that has no weight counts as 1.
 fn split(rows: &[RowId], weights: Option<Vec<Option<f64>>>, size: usize, ranks: usize) -> Vec<Vec<RowId>> {
-    let Some(weights) = weights else { return rows.chunks((rows.len() / ranks).max(1)).map(Vec::from).collect() };
+    let Some(weights) = weights else { return rows.chunks(rows.len() / ranks).map(Vec::from).collect() };
     let sums: Vec<_> = weights.chunks(size).map(|group| group.iter().map(|it| it.unwrap_or(1.0)).sum()).collect();
     let rows_of = |bin: Vec<usize>| bin.iter().flat_map(|group| &rows[group * size..][..size]).copied().collect();
     balance(&sums, ranks, true).into_iter().map(rows_of).collect()

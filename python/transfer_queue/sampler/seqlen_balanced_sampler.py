@@ -82,3 +82,10 @@ class _ShareSource(Source):
         shares = [self.sampler._balanced_cache[batch][rank] for batch, ranks in awaited for rank in ranks]
         promised = {row for share in shares for row in share}
         return sorted(row for row in self.ready_indexes if row not in promised)
+
+    def weights(self, rows: list[int], entry: str) -> list[Any] | None:
+        groups, ranks = len(rows) // self.sampler.n_samples_per_prompt, self.sampler.dp_size
+        if self.partition is not None and groups % ranks:
+            # The type is TransferQueue's.
+            raise AssertionError(f"cannot split {groups} groups into {ranks} partitions of equal size")
+        return super().weights(rows, entry)

@@ -1,11 +1,10 @@
 //! Runs the samplers that come with TransferQueue on a task's rows, and keeps their batches.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::ops::Range;
 
 use headrace_protocol::messages::{Fetch, SamplerKind, SavedSample};
-use headrace_protocol::{RowId, Ticket, error};
+use headrace_protocol::{Error, Result, RowId, Ticket, error};
 use headrace_sampling::{Source, WEIGHT_ENTRY, cached_under, sample};
 pub use headrace_sampling::{check, first_groups, is_futile};
 
@@ -99,10 +98,9 @@ impl Task {
         // The sampler may have been replaced since the fetch came.
         let sampler = shared.settings.sampler;
         let place = cached_under(&sampler, fetch);
-        let rows = check(&sampler, fetch).map(|()| {
-            let mut source = Fetching { task: self, queue, fetch, place: place.unwrap_or_default(), table, samples };
-            let Ok(rows) = sample(&sampler, fetch, &mut source);
-            rows
+        let rows = check(&sampler, fetch).and_then(|()| {
+            let place = place.unwrap_or_default();
+            sample(&sampler, fetch, &mut Fetching { task: self, queue, fetch, place, table, samples })
         });
         let Some(rows) = rows.transpose() else { return false };
         let outcome = rows.and_then(|rows| {
@@ -150,21 +148,21 @@ impl Fetching<'_> {
 }
 
 impl Source for Fetching<'_> {
-    type Error = Infallible;
+    type Error = Error;
 
-    fn recall(&mut self) -> Result<Option<Vec<RowId>>, Infallible> {
+    fn recall(&mut self) -> Result<Option<Vec<RowId>>> {
         Ok(self.samples.cache.get_mut(&self.key(self.place.1)).map(|sample| {
             sample.promised_to = None;
             sample.rows.clone()
         }))
     }
 
-    fn keep(&mut self, rows: &[RowId]) -> Result<(), Infallible> {
+    fn keep(&mut self, rows: &[RowId]) -> Result<()> {
         self.samples.cache.insert(self.key(self.place.1), Sample { rows: rows.to_vec(), promised_to: None });
         Ok(())
     }
 
-    fn promise(&mut self, shares: Vec<Vec<RowId>>) -> Result<(), Infallible> {
+    fn promise(&mut self, shares: Vec<Vec<RowId>>) -> Result<()> {
         self.task.hold(&shares.concat());
         for (rank, rows) in (0..).zip(shares) {
             let share = Sample { rows, promised_to: Some(self.fetch.task.clone()) };
@@ -175,7 +173,7 @@ impl Source for Fetching<'_> {
         Ok(())
     }
 
-    fn ready(&self) -> Result<(u64, impl Iterator<Item = RowId>), Infallible> {
+    fn ready(&self) -> Result<(u64, impl Iterator<Item = RowId>)> {
         let ready = &self.task.queues[self.queue].ready;
         Ok((ready.len(), ready.iter()))
     }
@@ -184,7 +182,7 @@ impl Source for Fetching<'_> {
         Some(self.table.rows[&row].put_range(row))
     }
 
-    fn weights(&self, rows: &[RowId]) -> Result<Option<Vec<Option<f64>>>, Infallible> {
+    fn weights(&self, rows: &[RowId]) -> Result<Option<Vec<Option<f64>>>> {
         let weight = |row| Scalar::in_tag(self.table.rows[row].tag(), WEIGHT_ENTRY)?.as_float();
         Ok(Some(rows.iter().map(weight).collect()))
     }
