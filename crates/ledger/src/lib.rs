@@ -8,7 +8,6 @@
 #![forbid(unsafe_code)]
 
 mod authors;
-mod balance;
 mod budget;
 mod cell;
 mod consume;
@@ -26,8 +25,6 @@ mod settings;
 mod shared;
 mod units;
 
-pub use balance::balance;
 pub use budget::Allowance;
 pub use ledger::Ledger;
 pub use rows::Filter;
-pub use sampling::first_groups;

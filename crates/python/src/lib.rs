@@ -5,6 +5,7 @@ mod calls;
 mod errors;
 mod metrics;
 mod running;
+mod sampler_classes;
 mod server;
 mod staging;
 mod swap;
@@ -19,10 +20,11 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        calls::{Client, Lease, Load, Sampling, Streaming, balance, connect, first_groups},
+        calls::{Client, Lease, Load, Sampling, Streaming, balance, connect},
         errors::install_errors,
         metrics::Exporter,
         running::{Call, Mailbox},
+        sampler_classes::sample,
         server::{Server, run_command},
         staging::{Reader, ReleaseQueue, allocate, copy_memory, parse_size, post},
         swap::{LockedPages, SwapQueue},
