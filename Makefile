@@ -52,6 +52,7 @@ lint: $(VENV)/has-test
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	PYTHONPATH=python $(BIN)/lint-imports --no-cache
 
 # Downloads all that `test`, `test-wheel` and `test-peers` need, so that they can then run with no network.
 fetch: $(VENV)/has-build $(VENV)/has-test $(VENV)/has-peers $(NEWEST_TENSORDICT)

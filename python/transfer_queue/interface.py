@@ -111,6 +111,8 @@ def save_checkpoint(
 
 def load_checkpoint(checkpoint_dir: str | os.PathLike[str]) -> None:
     """Replace all partitions with a checkpoint's, ours or TransferQueue's. If that fails, nothing has changed."""
+    if _owned is not None and _owned.process == os.getpid():
+        _owned.renew_settings()
     whole_checkpoint.load(_attached_client(), checkpoint_dir)
 
 

@@ -187,3 +187,10 @@ def test_in_a_tag_containers_become_built_in_ones():
     kept = {"tensor": noise(2), "array": numpy.arange(2), "scalar": numpy.int8(1), "large": 2**80, 3: None}
     assert_identical(tq.kv_put("a", "train", tag={**tag, **kept}).tags, [{**tag, **kept}])
     assert_identical(tq.kv_list("train")["train"]["a"], {**expected, **kept})
+
+
+def test_a_handle_has_the_shapes_of_the_rows_that_a_forced_jagged_tensor_means(client):
+    column = torch.nested.as_nested_tensor([torch.ones(4, 9)] * 2, layout=torch.jagged)
+    column._ragged_idx = 2
+    meta = client.put(TensorDict({"x": column}, batch_size=2), partition_id="train")
+    assert [tuple(shape) for shape in meta.get_shapes("x")] == [(4, 9), (4, 9)]

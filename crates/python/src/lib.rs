@@ -20,11 +20,11 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        calls::{Client, Lease, Load, Sampling, Streaming, balance, connect},
+        calls::{Client, Lease, Load, Sampling, Streaming, connect},
         errors::install_errors,
         metrics::Exporter,
         running::{Call, Mailbox},
-        sampler_classes::sample,
+        sampler_classes::{balance, sample},
         server::{Server, run_command},
         staging::{Reader, ReleaseQueue, allocate, copy_memory, parse_size, post},
         swap::{LockedPages, SwapQueue},

@@ -76,3 +76,8 @@ impl Source for PythonSource<'_> {
         Ok(self.source.call_method1("weights", (signed(rows), WEIGHT_ENTRY))?.extract()?)
     }
 }
+
+#[pyfunction]
+pub fn balance(weights: Vec<f64>, bins: usize, equal_counts: bool) -> Vec<Vec<usize>> {
+    headrace_sampling::balance(&weights, bins, equal_counts)
+}

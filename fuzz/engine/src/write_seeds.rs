@@ -136,7 +136,7 @@ fn fetches() -> Vec<Script> {
         let (rank, batch_index, cache_name) = (Some(0), Some(0), Some(task.clone()));
         let fetch = Fetch { partition, task, fields, row_count: 2, rank, batch_index, cache_name, ..Fetch::default() };
         let (all, x) = (Some(Fields { names: names(&["t"]) }), Some(Fields { names: names(&["x"]) }));
-        (stocked().ask(Govern {}).ask(Configure { sampler, reserved_rows: Some(2), ..Configure::default() }))
+        (stocked().ask(ClaimSettings {}).ask(Configure { sampler, reserved_rows: Some(2), ..Configure::default() }))
             .ask(Consult {})
             .ask_as(1, fetch.clone())
             .ask(Verdict { number: 1, sampled: vec![0, 1], consumed: vec![0, 1], ..Verdict::default() })
@@ -192,12 +192,26 @@ fn load(keep_cells: bool) -> Script {
     let (uses, failures) = ([(1, 1)].into(), [(2, 1)].into());
     let partition = SavedPartition {
         name: "p".into(),
-        fields: vec![SavedField { name: "x".into(), declared_axis: Some(0), observed_axis: Some(0), is_nested: true, ..SavedField::default() }],
-        tasks: vec![SavedTask { name: "t".into(), acknowledged: vec![0], set_aside: vec![3], uses, failures, ..SavedTask::default() }],
+        fields: vec![SavedField {
+            name: "x".into(),
+            declared_axis: Some(0),
+            observed_axis: Some(0),
+            is_nested: true,
+            ..SavedField::default()
+        }],
+        tasks: vec![SavedTask {
+            name: "t".into(),
+            acknowledged: vec![0],
+            set_aside: vec![3],
+            uses,
+            failures,
+            ..SavedTask::default()
+        }],
         samples: vec![SavedSample { rows: vec![1], promised_to: Some("t".into()), ..SavedSample::default() }],
         ..SavedPartition::default()
     };
-    let saved = SavedState { next_row: ROWS, issuers: [(1, ROWS)].into(), partitions: vec![partition], sampler_state: None };
+    let saved =
+        SavedState { next_row: ROWS, issuers: [(1, ROWS)].into(), partitions: vec![partition], sampler_state: None };
     (stocked()
         .ask(BeginLoad {})
         .ask(Cut { with_cells: true, finished: Vec::new() })

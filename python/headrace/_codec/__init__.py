@@ -14,7 +14,7 @@ from .describing import entries, non_tensor_rows, split_tensor, split_tensordict
 from .encoding import add_column, encode_columns
 from .joining import join_rows, stack_non_tensors
 from .pickling import dump_cell, dumps, load_bundle
-from .ragged import nested_rows, ragged_axis, relabel_jagged
+from .ragged import nested_rows, ragged_axis, relabel_jagged, row_shapes
 from .tensors import pack_tensors, rebuild, strided
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "ragged_axis",
     "rebuild",
     "relabel_jagged",
+    "row_shapes",
     "split_tensor",
     "split_tensordict",
     "stack_non_tensors",

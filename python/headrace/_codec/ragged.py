@@ -80,6 +80,14 @@ def ragged_axis(nested: Any) -> int | None:
     return find_cut(nested).ragged_axis if has_offsets(nested) else None
 
 
+def row_shapes(nested: Any) -> list[tuple[int, ...]]:
+    # Unbinding would build a tensor for each row.
+    if not has_offsets(nested):
+        return [tuple(shape) for shape in nested._nested_tensor_size().tolist()]
+    cut, shape = find_cut(nested), tuple(nested._values.shape)
+    return [(*shape[: cut.axis], length, *shape[cut.axis + 1 :]) for _, length in cut.spans()]
+
+
 def nested_rows(nested: Any) -> Sequence[Any]:
     return find_cut(nested).rows_of(nested._values) if has_offsets(nested) else nested.unbind()
 

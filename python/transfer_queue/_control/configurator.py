@@ -1,9 +1,12 @@
 """Gives a controller its settings and its sampler."""
 
+import contextlib
 import math
+import threading
+from collections.abc import Callable
 from typing import Any
 
-from headrace import _native
+from headrace import Error, _native
 
 from .. import sampler as built_in
 from .._wiring.addresses import connect_to
@@ -14,6 +17,8 @@ from .sampler_host import SamplerHost
 
 # While one call of a user's sampler runs, all other fetches wait.
 _CALL_SECONDS_MAX = 30.0
+_RENEWAL_SECONDS = 0.1
+_UNUSED_PARTITION = "headrace/unused"
 
 _KINDS: dict[type, str] = {
     built_in.SequentialSampler: "Sequential",
@@ -48,7 +53,7 @@ class Configurator:
         """`None` if the controller has a live configurator already."""
         configurator = cls(connect_to(controller))
         try:
-            if configurator.sampling.govern().wait():
+            if configurator.sampling.claim_settings().wait():
                 configurator._configure(sampler, polling_mode)
                 return configurator
         except BaseException:
@@ -75,3 +80,35 @@ class Configurator:
         reserved_rows = 1 if reserved is None else int(reserved)
         self.sampling.configure(is_polling=bool(polling_mode), timeout=timeout, reserved_rows=reserved_rows).wait()
         self.set_sampler(sampler)
+
+
+class LastingConfigurator:
+    """For a controller that a supervisor restarts. It comes back with no settings, and would sample in the wrong way."""
+
+    def __init__(self, first: Configurator, claim: Callable[[], Configurator | None]) -> None:
+        self._current = first
+        self._claim = claim
+        self._lock = threading.Lock()
+        self._is_closed = threading.Event()
+        threading.Thread(target=self._watch, name="headrace-configurator", daemon=True).start()
+
+    def renew(self) -> None:
+        """Configures the controller again, unless it has a live configurator."""
+        with self._lock:
+            if not self._is_closed.is_set() and (successor := self._claim()):
+                self._current.close()
+                self._current = successor
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._current.close()
+
+    def _watch(self) -> None:
+        while not self._is_closed.is_set():
+            try:
+                # Nothing changes in this partition, so the call ends only with its connection.
+                self._current.sampling.watch(_UNUSED_PARTITION, 0, math.inf).wait()
+            except Error:
+                with contextlib.suppress(Error):
+                    self.renew()
+            self._is_closed.wait(_RENEWAL_SECONDS)

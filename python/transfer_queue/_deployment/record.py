@@ -20,6 +20,8 @@ class Deployment:
     process: int = field(default_factory=os.getpid)
     # Whether it has been told to end, although it may still answer.
     is_ending: Callable[[], bool] = lambda: False
+    # Gives a controller that has restarted its settings again, unless its actor does.
+    renew_settings: Callable[[], None] = lambda: None
     # Whether the controller was there before it, and so stays after it.
     has_lasting_controller: bool = False
 

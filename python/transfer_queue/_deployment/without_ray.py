@@ -3,12 +3,13 @@
 import contextlib
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import headrace
 from headrace import _native
 
-from .._control.configurator import Configurator, sampler_from
+from .._control.configurator import Configurator, LastingConfigurator, sampler_from
 from .._wiring import configuration
 from .._wiring.addresses import address_of, describe_server
 from ..utils.enum_utils import Role
@@ -36,8 +37,11 @@ def _at(address: str, config: Any) -> Deployment:
 
 def _configure(deployment: Deployment) -> Deployment:
     settings = deployment.config.controller
-    if configurator := Configurator.claim(settings.zmq_info, sampler_from(settings.sampler), settings.polling_mode):
+    claim = partial(Configurator.claim, settings.zmq_info, sampler_from(settings.sampler), settings.polling_mode)
+    if first := claim():
         with contextlib.ExitStack() as cleanup:
+            configurator = LastingConfigurator(first, claim)
+            deployment.renew_settings = configurator.renew
             cleanup.callback(configurator.close)
             if (metrics := deployment.config.metrics).enabled:
                 exporter = _native.Exporter(address_of(settings.zmq_info), None, f"127.0.0.1:{metrics.port}")

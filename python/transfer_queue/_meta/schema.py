@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from headrace import _codec
+
 Schema = dict[str, dict[str, Any]]
 
 ROW_SHAPES = "per_sample_shapes"
@@ -31,23 +33,13 @@ def _describe_column(name: str, column: Any, size: int) -> dict[str, Any]:
 
     if not isinstance(column, torch.Tensor):
         return describe_field(None, None)
-    row_shapes = _nested_row_shapes(column) if column.is_nested else None
+    row_shapes = _codec.row_shapes(column) if column.is_nested else None
     length = len(row_shapes) if row_shapes is not None else len(column) if column.dim() else 0
     if length != size:
         raise ValueError(f"field {name!r} has {length} rows, but the batch has {size}")
     if row_shapes is None:
         return describe_field(column.dtype, column.shape[1:] or torch.Size([1]))
     return describe_field(column.dtype, torch.Size(row_shapes[0]), row_shapes)
-
-
-def _nested_row_shapes(nested: Any) -> list[tuple[int, ...]]:
-    # Unbinding would build a tensor for each row.
-    if not hasattr(nested, "_ragged_idx"):
-        return [tuple(shape) for shape in nested._nested_tensor_size().tolist()]
-    axis, shape = nested._ragged_idx - 1, tuple(nested._values.shape)
-    lengths = nested._offsets.diff() if nested._lengths is None else nested._lengths
-    before, after = shape[:axis], shape[axis + 1 :]
-    return [(*before, length, *after) for length in lengths.tolist()]
 
 
 def shapes_by_row(field: Mapping[str, Any], size: int) -> list[Any]:

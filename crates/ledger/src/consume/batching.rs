@@ -6,9 +6,9 @@ use std::collections::BinaryHeap;
 use headrace_protocol::limits::{CELLS_PER_CALL_MAX, ROWS_PER_CALL_MAX};
 use headrace_protocol::messages::Take;
 use headrace_protocol::{Layout, Result, RowId, error, quote_some};
+use headrace_sampling::balance;
 
 use super::selection::RowGroup;
-use crate::balance;
 use crate::cell::Form;
 use crate::rows::{Scalar, Table};
 

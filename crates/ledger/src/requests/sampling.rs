@@ -17,7 +17,7 @@ use crate::ledger::in_partition;
 use crate::partition::Partition;
 use crate::rows::Picked;
 use crate::sampler_host::no_host;
-use crate::sampling::{self, describe};
+use crate::sampling::describe;
 use crate::settings::Settings;
 
 impl Ledger {
@@ -25,7 +25,7 @@ impl Ledger {
         use RequestBody::*;
         Break(match request {
             Configure(settings) => done(self.configure(ticket.connection, &settings)),
-            Govern(_) => reply(self.claim_settings(ticket.connection)),
+            ClaimSettings(_) => reply(self.claim_settings(ticket.connection)),
             Fetch(fetch) => later(self.fetch(ticket, fetch)),
             Describe(request) => reply(self.describe(&request)),
             Retag(request) => done(self.retag(&request)),
@@ -114,10 +114,10 @@ impl Ledger {
         if is_hosted && self.shared.host.connection.is_none() {
             return Err(no_host());
         }
-        sampling::check(&sampler, &fetch)?;
+        headrace_sampling::check(&sampler, &fetch)?;
         // Once another sampler has chosen rows, a saved state no longer fits them.
         self.shared.host.unclaimed_state = None;
-        if sampling::is_futile(&sampler, &fetch) {
+        if headrace_sampling::is_futile(&sampler, &fetch) {
             ensure!(is_polling, InvalidInput, "the sampler chose no rows");
             self.shared.open_requests.answer(ticket, Described::default());
             return Ok(());

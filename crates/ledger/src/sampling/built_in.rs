@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use headrace_protocol::messages::{Fetch, SamplerKind, SavedSample};
 use headrace_protocol::{Error, Result, RowId, Ticket, error};
+use headrace_sampling::check;
 use headrace_sampling::{Source, WEIGHT_ENTRY, cached_under, sample};
-pub use headrace_sampling::{check, first_groups, is_futile};
 
 use super::describe;
 use crate::consume::{Task, Want};

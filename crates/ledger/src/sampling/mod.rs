@@ -3,5 +3,5 @@
 mod built_in;
 mod describing;
 
-pub use built_in::{Samples, check, first_groups, is_futile, note_fetched};
+pub use built_in::{Samples, note_fetched};
 pub use describing::describe;

@@ -1,7 +1,7 @@
 //! Saving and loading checkpoints.
 //!
-//! [`SavedState`], [`Chunk`] and the messages within them are stored in checkpoint files, so a field's number and meaning
-//! never change.
+//! [`SavedState`], [`Chunk`] and the messages within them are stored in checkpoint files, so a field's number and
+//! meaning never change.
 
 use std::collections::BTreeMap;
 
@@ -20,197 +20,136 @@ macro_rules! checkpoint_table {
     };
 }
 
-/// All that the controller knows, apart from the rows.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct SavedState {
-    #[prost(uint64, tag = "1")]
-    pub next_row: u64,
-    /// For each issuer, the ids below which its handles name these very rows.
-    #[prost(btree_map = "fixed64, uint64", tag = "2")]
-    pub issuers: BTreeMap<u64, u64>,
-    #[prost(message, repeated, tag = "3")]
-    pub partitions: Vec<SavedPartition>,
-    /// A hosted sampler's.
-    #[prost(bytes = "vec", optional, tag = "4")]
-    pub sampler_state: Option<Vec<u8>>,
-}
+messages! {
+    /// All that the controller knows, apart from the rows.
+    SavedState {
+        next_row: u64 = 1 (uint64),
+        /// For each issuer, the ids below which its handles name these very rows.
+        issuers: BTreeMap<u64, u64> = 2 (btree_map = "fixed64, uint64"),
+        partitions: Vec<SavedPartition> = 3 (message, repeated),
+        /// A hosted sampler's.
+        sampler_state: Option<Vec<u8>> = 4 (bytes = "vec", optional),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct SavedPartition {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(message, repeated, tag = "2")]
-    pub fields: Vec<SavedField>,
-    #[prost(message, repeated, tag = "3")]
-    pub tasks: Vec<SavedTask>,
-    #[prost(message, repeated, tag = "4")]
-    pub samples: Vec<SavedSample>,
-    #[prost(uint64, tag = "5")]
-    pub reserved_start: u64,
-    #[prost(uint64, tag = "6")]
-    pub reserved_end: u64,
-    #[prost(bool, tag = "7")]
-    pub is_sealed: bool,
-    #[prost(message, required, tag = "8")]
-    pub lifetime: Lifetime,
-}
+    SavedPartition {
+        name: String = 1 (string),
+        fields: Vec<SavedField> = 2 (message, repeated),
+        tasks: Vec<SavedTask> = 3 (message, repeated),
+        samples: Vec<SavedSample> = 4 (message, repeated),
+        reserved_start: u64 = 5 (uint64),
+        reserved_end: u64 = 6 (uint64),
+        is_sealed: bool = 7 (bool),
+        lifetime: Lifetime = 8 (message, required),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct SavedField {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(uint32, optional, tag = "2")]
-    pub declared_axis: Option<u32>,
-    #[prost(uint32, optional, tag = "3")]
-    pub observed_axis: Option<u32>,
-    #[prost(bool, tag = "4")]
-    pub is_nested: bool,
-    /// The tasks that have written it to rows that they held, each with the fields that it takes.
-    #[prost(btree_map = "string, message", tag = "5")]
-    pub writers: BTreeMap<String, Fields>,
-}
+    SavedField {
+        name: String = 1 (string),
+        declared_axis: Option<u32> = 2 (uint32, optional),
+        observed_axis: Option<u32> = 3 (uint32, optional),
+        is_nested: bool = 4 (bool),
+        /// The tasks that have written it to rows that they held, each with the fields that it takes.
+        writers: BTreeMap<String, Fields> = 5 (btree_map = "string, message"),
+    }
 
-/// Leases are not stored, so their rows are offered again.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct SavedTask {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(uint64, repeated, tag = "2")]
-    pub acknowledged: Vec<u64>,
-    #[prost(uint64, repeated, tag = "3")]
-    pub set_aside: Vec<u64>,
-    /// By row, for those that are to be used again.
-    #[prost(btree_map = "uint64, uint64", tag = "4")]
-    pub uses: BTreeMap<u64, u64>,
-    #[prost(btree_map = "uint64, uint64", tag = "5")]
-    pub failures: BTreeMap<u64, u64>,
-    /// How many batches it has had.
-    #[prost(uint64, tag = "6")]
-    pub deliveries: u64,
-    #[prost(message, repeated, tag = "7")]
-    pub draws: Vec<SavedDraws>,
-}
+    /// Leases are not stored, so their rows are offered again.
+    SavedTask {
+        name: String = 1 (string),
+        acknowledged: Vec<u64> = 2 (uint64, repeated),
+        set_aside: Vec<u64> = 3 (uint64, repeated),
+        /// By row, for those that are to be used again.
+        uses: BTreeMap<u64, u64> = 4 (btree_map = "uint64, uint64"),
+        failures: BTreeMap<u64, u64> = 5 (btree_map = "uint64, uint64"),
+        /// How many batches it has had.
+        deliveries: u64 = 6 (uint64),
+        draws: Vec<SavedDraws> = 7 (message, repeated),
+    }
 
-/// Where a seeded order has got to.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct SavedDraws {
-    /// These four are those of the takes that use it.
-    #[prost(string, repeated, tag = "1")]
-    pub fields: Vec<String>,
-    #[prost(bytes = "vec", tag = "2")]
-    pub filter: Vec<u8>,
-    #[prost(uint64, optional, tag = "3")]
-    pub group_size: Option<u64>,
-    #[prost(message, required, tag = "4")]
-    pub order: Order,
-    #[prost(fixed64, tag = "5")]
-    pub generator: u64,
-    #[prost(double, tag = "6")]
-    pub clock: f64,
-    /// The rows that have drawn their turn, group after group.
-    #[prost(uint64, repeated, tag = "7")]
-    pub rows: Vec<u64>,
-    /// One for each group, or for each row if there are none. The lowest comes first.
-    #[prost(double, repeated, tag = "8")]
-    pub turns: Vec<f64>,
-}
+    /// Where a seeded order has got to.
+    SavedDraws {
+        /// These four are those of the takes that use it.
+        fields: Vec<String> = 1 (string, repeated),
+        filter: Vec<u8> = 2 (bytes = "vec"),
+        group_size: Option<u64> = 3 (uint64, optional),
+        order: Order = 4 (message, required),
+        generator: u64 = 5 (fixed64),
+        clock: f64 = 6 (double),
+        /// The rows that have drawn their turn, group after group.
+        rows: Vec<u64> = 7 (uint64, repeated),
+        /// One for each group, or for each row if there are none. The lowest comes first.
+        turns: Vec<f64> = 8 (double, repeated),
+    }
 
-/// A batch that a built-in sampler has cached.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct SavedSample {
-    #[prost(string, tag = "1")]
-    pub cache_name: String,
-    #[prost(sint64, optional, tag = "2")]
-    pub batch_index: Option<i64>,
-    #[prost(sint64, tag = "3")]
-    pub rank: i64,
-    #[prost(uint64, repeated, tag = "4")]
-    pub rows: Vec<u64>,
-    /// The task for which the rows are held until the rank fetches them.
-    #[prost(string, optional, tag = "5")]
-    pub promised_to: Option<String>,
-}
+    /// A batch that a built-in sampler has cached.
+    SavedSample {
+        cache_name: String = 1 (string),
+        batch_index: Option<i64> = 2 (sint64, optional),
+        rank: i64 = 3 (sint64),
+        rows: Vec<u64> = 4 (uint64, repeated),
+        /// The task for which the rows are held until the rank fetches them.
+        promised_to: Option<String> = 5 (string, optional),
+    }
 
-/// Rows of one partition that have the same fields.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Chunk {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(message, required, tag = "2")]
-    pub rows: RowList,
-    /// For each row, its position in the put that created it, and that put's row count.
-    #[prost(uint32, repeated, tag = "3")]
-    pub put_positions: Vec<u32>,
-    #[prost(uint32, repeated, tag = "4")]
-    pub put_sizes: Vec<u32>,
-    #[prost(message, repeated, tag = "5")]
-    pub columns: Vec<WrittenColumn>,
-}
+    /// Rows of one partition that have the same fields.
+    Chunk {
+        partition: String = 1 (string),
+        rows: RowList = 2 (message, required),
+        /// For each row, its position in the put that created it, and that put's row count.
+        put_positions: Vec<u32> = 3 (uint32, repeated),
+        put_sizes: Vec<u32> = 4 (uint32, repeated),
+        columns: Vec<WrittenColumn> = 5 (message, repeated),
+    }
 
-/// Fixes the state as it is, and keeps its cells from being freed until the request is released.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Cut {
-    #[prost(bool, tag = "1")]
-    pub with_cells: bool,
-    /// Batches that are saved as acknowledged, with what all ranks have had up to them.
-    #[prost(message, repeated, tag = "2")]
-    pub finished: Vec<LeaseId>,
-}
+    /// Fixes the state as it is, and keeps its cells from being freed until the request is released.
+    Cut {
+        with_cells: bool = 1 (bool),
+        /// Batches that are saved as acknowledged, with what all ranks have had up to them.
+        finished: Vec<LeaseId> = 2 (message, repeated),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct CutMade {
-    #[prost(message, required, tag = "1")]
-    pub saved: SavedState,
-    #[prost(uint64, tag = "2")]
-    pub page_count: u64,
-}
+    CutMade {
+        saved: SavedState = 1 (message, required),
+        page_count: u64 = 2 (uint64),
+    }
 
-/// Asks for the next page of a cut.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct TurnPage {
-    /// The request that made the cut.
-    #[prost(uint64, tag = "1")]
-    pub cut: u64,
-}
+    /// Asks for the next page of a cut.
+    TurnPage {
+        /// The request that made the cut.
+        cut: u64 = 1 (uint64),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Page {
-    /// It has no columns.
-    #[prost(message, required, tag = "1")]
-    pub chunk: Chunk,
-    #[prost(message, repeated, tag = "2")]
-    pub columns: Vec<LocatedColumn>,
-}
+    Page {
+        /// It has no columns.
+        chunk: Chunk = 1 (message, required),
+        columns: Vec<LocatedColumn> = 2 (message, repeated),
+    }
 
-/// Opens a place for rows that nobody sees until they are committed. They are dropped if the request is released.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct BeginLoad {}
+    /// Opens a place for rows that nobody sees until they are committed. They are dropped if the request is released.
+    BeginLoad {}
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Stage {
-    /// The request that began the load.
-    #[prost(uint64, tag = "1")]
-    pub load: u64,
-    #[prost(message, required, tag = "2")]
-    pub chunk: Chunk,
-    /// Where the cells lie, as in a publish.
-    #[prost(message, repeated, tag = "3")]
-    pub stripes: Vec<Stripe>,
-}
+    Stage {
+        /// The request that began the load.
+        load: u64 = 1 (uint64),
+        chunk: Chunk = 2 (message, required),
+        /// Where the cells lie, as in a publish.
+        stripes: Vec<Stripe> = 3 (message, repeated),
+    }
 
-/// Replaces all state with the staged rows and this state.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Commit {
-    #[prost(uint64, tag = "1")]
-    pub load: u64,
-    #[prost(message, required, tag = "2")]
-    pub saved: SavedState,
-    /// Drawn at random by the client, since the ledger is deterministic.
-    #[prost(fixed64, tag = "3")]
-    pub issuer: u64,
-    /// Rows that are stored already keep their cells. For a checkpoint that has none.
-    #[prost(bool, tag = "4")]
-    pub keep_cells: bool,
+    /// Replaces all state with the staged rows and this state.
+    Commit {
+        load: u64 = 1 (uint64),
+        saved: SavedState = 2 (message, required),
+        /// Drawn at random by the client, since the ledger is deterministic.
+        issuer: u64 = 3 (fixed64),
+        /// Rows that are stored already keep their cells. For a checkpoint that has none.
+        keep_cells: bool = 4 (bool),
+    }
+
+    /// From a client that finds the controller restarted.
+    CheckResumed {}
+
+    Resumed {
+        has_loaded_checkpoint: bool = 1 (bool),
+    }
 }
 
 impl Striped for Stage {
@@ -225,14 +164,4 @@ impl Striped for Stage {
     fn crowded(&self) -> Option<Crowded> {
         None
     }
-}
-
-/// From a client that finds the controller restarted.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct CheckResumed {}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Resumed {
-    #[prost(bool, tag = "1")]
-    pub has_loaded_checkpoint: bool,
 }

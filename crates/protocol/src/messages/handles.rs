@@ -3,16 +3,41 @@
 use crate::limits::check_batch;
 use crate::{Blobs, Result, ensure};
 
-/// Rows of a partition, by key or by id. At most one of those lists has entries.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Rows {
-    #[prost(message, required, tag = "1")]
-    pub keys: Blobs,
-    #[prost(uint64, repeated, tag = "2")]
-    pub ids: Vec<u64>,
-    /// The [issuer](RowList::issuer) of each id, or one for all of them. An id whose issuer is 0 is taken on trust.
-    #[prost(fixed64, repeated, tag = "3")]
-    pub issuers: Vec<u64>,
+messages! {
+    /// Rows of a partition, by key or by id. At most one of those lists has entries.
+    Rows {
+        keys: Blobs = 1 (message, required),
+        ids: Vec<u64> = 2 (uint64, repeated),
+        /// The [issuer](RowList::issuer) of each id, or one for all of them. An id whose issuer is 0 is taken on trust.
+        issuers: Vec<u64> = 3 (fixed64, repeated),
+    }
+
+    /// What the controller knows of some rows, apart from their cells. Checkpoints store it.
+    RowList {
+        ids: Vec<u64> = 1 (uint64, repeated),
+        has_key: Vec<bool> = 2 (bool, repeated),
+        /// Empty where a row has none.
+        keys: Blobs = 3 (message, required),
+        tags: Blobs = 4 (message, required),
+        /// Each label is encoded like a value in a tag. Empty where a row has none.
+        groups: Blobs = 5 (message, required),
+        /// Names the history in which the ids were given out. It changes when a controller starts or loads a
+        /// checkpoint.
+        issuer: u64 = 6 (fixed64),
+    }
+
+    /// Names a lease on any connection, also after it has ended.
+    #[derive(Copy)]
+    LeaseId {
+        /// Drawn when the controller starts.
+        run: u64 = 1 (fixed64),
+        /// Counts up from 1.
+        number: u64 = 2 (uint64),
+    }
+
+    Fields {
+        names: Vec<String> = 1 (string, repeated),
+    }
 }
 
 impl Rows {
@@ -38,26 +63,6 @@ impl Rows {
     }
 }
 
-/// What the controller knows of some rows, apart from their cells. Checkpoints store it.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct RowList {
-    #[prost(uint64, repeated, tag = "1")]
-    pub ids: Vec<u64>,
-    #[prost(bool, repeated, tag = "2")]
-    pub has_key: Vec<bool>,
-    /// Empty where a row has none.
-    #[prost(message, required, tag = "3")]
-    pub keys: Blobs,
-    #[prost(message, required, tag = "4")]
-    pub tags: Blobs,
-    /// Each label is encoded like a value in a tag. Empty where a row has none.
-    #[prost(message, required, tag = "5")]
-    pub groups: Blobs,
-    /// Names the history in which the ids were given out. It changes when a controller starts or loads a checkpoint.
-    #[prost(fixed64, tag = "6")]
-    pub issuer: u64,
-}
-
 impl RowList {
     pub fn check(&self) -> Result<()> {
         let lengths = [self.has_key.len(), self.keys.len(), self.tags.len(), self.groups.len()];
@@ -72,21 +77,4 @@ impl RowList {
     pub fn handle(&self) -> Rows {
         Rows::by_id(self.ids.clone(), self.issuer)
     }
-}
-
-/// Names a lease on any connection, also after it has ended.
-#[derive(Copy, Clone, PartialEq, prost::Message)]
-pub struct LeaseId {
-    /// Drawn when the controller starts.
-    #[prost(fixed64, tag = "1")]
-    pub run: u64,
-    /// Counts up from 1.
-    #[prost(uint64, tag = "2")]
-    pub number: u64,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Fields {
-    #[prost(string, repeated, tag = "1")]
-    pub names: Vec<String>,
 }

@@ -23,39 +23,29 @@ pub enum Service {
     Introduction = 4,
 }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Hello {
-    #[prost(enumeration = "Service", tag = "1")]
-    pub service: i32,
-    #[prost(bytes = "vec", tag = "2")]
-    pub nonce: Vec<u8>,
-}
+messages! {
+    Hello {
+        service: i32 = 1 (enumeration = "Service"),
+        nonce: Vec<u8> = 2 (bytes = "vec"),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Challenge {
-    #[prost(bytes = "vec", tag = "1")]
-    pub nonce: Vec<u8>,
-    /// Drawn at random when the server starts. It also names the server's Unix socket.
-    #[prost(fixed64, tag = "2")]
-    pub incarnation: u64,
-    /// Over a Unix socket, the descriptor by which the server's process shows that it is the one that answers.
-    #[prost(int32, optional, tag = "3")]
-    pub badge: Option<i32>,
-}
+    Challenge {
+        nonce: Vec<u8> = 1 (bytes = "vec"),
+        /// Drawn at random when the server starts. It also names the server's Unix socket.
+        incarnation: u64 = 2 (fixed64),
+        /// Over a Unix socket, the descriptor by which the server's process shows that it is the one that answers.
+        badge: Option<i32> = 3 (int32, optional),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Proof {
-    /// Empty if the client has no token, and relies on its badge.
-    #[prost(bytes = "vec", tag = "1")]
-    pub signature: Vec<u8>,
-    /// As the server's. It is shown only to a server whose own badge was good.
-    #[prost(int32, optional, tag = "2")]
-    pub badge: Option<i32>,
-}
+    Proof {
+        /// Empty if the client has no token, and relies on its badge.
+        signature: Vec<u8> = 1 (bytes = "vec"),
+        /// As the server's. It is shown only to a server whose own badge was good.
+        badge: Option<i32> = 2 (int32, optional),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Welcome {
-    /// The server's own proof: clients unpickle what it sends.
-    #[prost(bytes = "vec", tag = "1")]
-    pub signature: Vec<u8>,
+    Welcome {
+        /// The server's own proof: clients unpickle what it sends.
+        signature: Vec<u8> = 1 (bytes = "vec"),
+    }
 }

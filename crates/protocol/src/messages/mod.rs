@@ -1,5 +1,18 @@
 //! Every message. After the handshake a client sends [`Request`]s, and the server answers with [`Reply`]s in any order.
 
+/// Declares messages. Each field has its type, its number on the wire, and prost's name for its encoding.
+macro_rules! messages {
+    ($($(#[$about:meta])* $message:ident {
+        $($(#[$about_field:meta])* $field:ident: $type:ty = $tag:tt ($($encoding:tt)*),)*
+    })*) => {$(
+        $(#[$about])*
+        #[derive(Clone, PartialEq, prost::Message)]
+        pub struct $message {
+            $($(#[$about_field])* #[prost($($encoding)*, tag = $tag)] pub $field: $type,)*
+        }
+    )*};
+}
+
 mod handles;
 #[macro_use]
 mod handshake;

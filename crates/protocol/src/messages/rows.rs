@@ -14,39 +14,70 @@ macro_rules! rows_table {
     };
 }
 
-/// Asks where cells are.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Resolve {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(message, required, tag = "2")]
-    pub rows: Rows,
-    /// If absent, the fields that all of the rows have, sorted.
-    #[prost(message, optional, tag = "3")]
-    pub fields: Option<Fields>,
-    /// Leave out a named field that some row lacks, instead of failing.
-    #[prost(bool, tag = "4")]
-    pub lenient: bool,
-    /// Keeps the cells from being freed until the request is released.
-    #[prost(bool, tag = "5")]
-    pub keeps_cells: bool,
-}
+messages! {
+    /// Asks where cells are.
+    Resolve {
+        partition: String = 1 (string),
+        rows: Rows = 2 (message, required),
+        /// If absent, the fields that all of the rows have, sorted.
+        fields: Option<Fields> = 3 (message, optional),
+        /// Leave out a named field that some row lacks, instead of failing.
+        lenient: bool = 4 (bool),
+        /// Keeps the cells from being freed until the request is released.
+        keeps_cells: bool = 5 (bool),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct LocatedColumn {
-    #[prost(string, tag = "1")]
-    pub field: String,
-    #[prost(message, required, tag = "2")]
-    pub cells: Cells,
-    /// The axis to call ragged when the rows at hand do not differ.
-    #[prost(uint32, tag = "3")]
-    pub ragged_axis: u32,
-    #[prost(uint32, repeated, tag = "4")]
-    pub units: Vec<u32>,
-    #[prost(uint64, repeated, tag = "5")]
-    pub allocations: Vec<u64>,
-    #[prost(uint64, repeated, tag = "6")]
-    pub offsets: Vec<u64>,
+    LocatedColumn {
+        field: String = 1 (string),
+        cells: Cells = 2 (message, required),
+        /// The axis to call ragged when the rows at hand do not differ.
+        ragged_axis: u32 = 3 (uint32),
+        units: Vec<u32> = 4 (uint32, repeated),
+        allocations: Vec<u64> = 5 (uint64, repeated),
+        offsets: Vec<u64> = 6 (uint64, repeated),
+    }
+
+    Resolved {
+        columns: Vec<LocatedColumn> = 1 (message, repeated),
+        /// Named fields that were left out although some of the rows have them.
+        partial_fields: Vec<String> = 2 (string, repeated),
+        /// Whether the rows have any field in common, named or not.
+        share_a_field: bool = 3 (bool),
+    }
+
+    List {
+        /// If absent, every partition.
+        partition: Option<String> = 1 (string, optional),
+        /// As in a [`Take`](super::Take).
+        filter: Vec<u8> = 2 (bytes = "vec"),
+    }
+
+    /// The rows that have keys, oldest first.
+    ListedPartition {
+        name: String = 1 (string),
+        keys: Blobs = 2 (message, required),
+        tags: Blobs = 3 (message, required),
+    }
+
+    Listing {
+        partitions: Vec<ListedPartition> = 1 (message, repeated),
+    }
+
+    /// Removes the rows that meet all of the given conditions. Unknown rows and groups are ignored.
+    Clear {
+        partition: String = 1 (string),
+        rows: Option<Rows> = 2 (message, optional),
+        /// As in a [`Take`](super::Take).
+        filter: Vec<u8> = 3 (bytes = "vec"),
+        groups: Option<Blobs> = 4 (message, optional),
+        /// As in a [`Publish`](super::Publish).
+        lease: Option<LeaseId> = 5 (message, optional),
+    }
+
+    /// Removes a partition with all that is known about it.
+    Drop {
+        partition: String = 1 (string),
+    }
 }
 
 impl LocatedColumn {
@@ -56,67 +87,4 @@ impl LocatedColumn {
             (row, self.units[row], Slice { allocation: self.allocations[row], offset: self.offsets[row], length })
         })
     }
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Resolved {
-    #[prost(message, repeated, tag = "1")]
-    pub columns: Vec<LocatedColumn>,
-    /// Named fields that were left out although some of the rows have them.
-    #[prost(string, repeated, tag = "2")]
-    pub partial_fields: Vec<String>,
-    /// Whether the rows have any field in common, named or not.
-    #[prost(bool, tag = "3")]
-    pub share_a_field: bool,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct List {
-    /// If absent, every partition.
-    #[prost(string, optional, tag = "1")]
-    pub partition: Option<String>,
-    /// As in a [`Take`](super::Take).
-    #[prost(bytes = "vec", tag = "2")]
-    pub filter: Vec<u8>,
-}
-
-/// The rows that have keys, oldest first.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct ListedPartition {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(message, required, tag = "2")]
-    pub keys: Blobs,
-    #[prost(message, required, tag = "3")]
-    pub tags: Blobs,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Listing {
-    #[prost(message, repeated, tag = "1")]
-    pub partitions: Vec<ListedPartition>,
-}
-
-/// Removes the rows that meet all of the given conditions. Unknown rows and groups are ignored.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Clear {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(message, optional, tag = "2")]
-    pub rows: Option<Rows>,
-    /// As in a [`Take`](super::Take).
-    #[prost(bytes = "vec", tag = "3")]
-    pub filter: Vec<u8>,
-    #[prost(message, optional, tag = "4")]
-    pub groups: Option<Blobs>,
-    /// As in a [`Publish`](super::Publish).
-    #[prost(message, optional, tag = "5")]
-    pub lease: Option<LeaseId>,
-}
-
-/// Removes a partition with all that is known about it.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Drop {
-    #[prost(string, tag = "1")]
-    pub partition: String,
 }

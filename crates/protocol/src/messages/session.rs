@@ -12,50 +12,38 @@ macro_rules! session_table {
     };
 }
 
-/// Answered at once, to show that the server is alive.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Ping {}
+messages! {
+    /// Answered at once, to show that the server is alive.
+    Ping {}
 
-/// Lets go of whatever an earlier request waits for or holds. It is not answered.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Release {
-    #[prost(uint64, tag = "1")]
-    pub request: u64,
-    /// Of a lease: the consumer had the rows and did not succeed, which counts as an attempt.
-    #[prost(bool, tag = "2")]
-    pub has_failed: bool,
-}
+    /// Lets go of whatever an earlier request waits for or holds. It is not answered.
+    Release {
+        request: u64 = 1 (uint64),
+        /// Of a lease: the consumer had the rows and did not succeed, which counts as an attempt.
+        has_failed: bool = 2 (bool),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Done {}
+    Done {}
 
-/// The first request of a connection. No change is sent before it is answered.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Identify {
-    /// Random.
-    #[prost(fixed64, tag = "1")]
-    pub name: u64,
-    /// The client's earlier connection. It is ended, so that nothing stuck in it can overtake later changes.
-    #[prost(fixed64, optional, tag = "2")]
-    pub replaces: Option<u64>,
-}
+    /// The first request of a connection. No change is sent before it is answered.
+    Identify {
+        /// Random.
+        name: u64 = 1 (fixed64),
+        /// The client's earlier connection. It is ended, so that nothing stuck in it can overtake later changes.
+        replaces: Option<u64> = 2 (fixed64, optional),
+    }
 
-/// The client will not ask for these replies again. It is not answered.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Heard {
-    #[prost(uint64, repeated, tag = "1")]
-    pub requests: Vec<u64>,
-}
+    /// The client will not ask for these replies again. It is not answered.
+    Heard {
+        requests: Vec<u64> = 1 (uint64, repeated),
+    }
 
-/// On another connection: gets the reply to a change, which is carried out now if it never arrived.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Retry {
-    /// As in [`Identify`].
-    #[prost(fixed64, tag = "1")]
-    pub name: u64,
-    #[prost(uint64, tag = "2")]
-    pub request: u64,
-    /// The request, encoded.
-    #[prost(bytes = "vec", tag = "3")]
-    pub change: Vec<u8>,
+    /// On another connection: gets the reply to a change, which is carried out now if it never arrived.
+    Retry {
+        /// As in [`Identify`].
+        name: u64 = 1 (fixed64),
+        request: u64 = 2 (uint64),
+        /// The request, encoded.
+        change: Vec<u8> = 3 (bytes = "vec"),
+    }
 }

@@ -15,190 +15,125 @@ macro_rules! statistics_table {
 pub const BUCKET_BOUNDS_MICROS: [u64; 16] =
     [10, 25, 50, 100, 250, 500, 1_000, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 5_000_000];
 
-/// Asks the controller for its [`Statistics`]. It costs as much as there are partitions, fields and tasks.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Inspect {}
+messages! {
+    /// Asks the controller for its [`Statistics`]. It costs as much as there are partitions, fields and tasks.
+    Inspect {}
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Statistics {
-    #[prost(uint64, tag = "1")]
-    pub uptime_ms: u64,
-    /// Of the controller's process, in bytes.
-    #[prost(uint64, tag = "2")]
-    pub rss: u64,
-    /// Under TransferQueue's name for the operation, where it has one.
-    #[prost(btree_map = "string, message", tag = "3")]
-    pub operations: BTreeMap<String, OperationStatistics>,
-    /// Also those that do not exist yet, but that a task waits for.
-    #[prost(message, repeated, tag = "4")]
-    pub partitions: Vec<PartitionStatistics>,
-    #[prost(uint64, optional, tag = "5")]
-    pub rows_max: Option<u64>,
-    /// A row counts for the unit that has its first field.
-    #[prost(btree_map = "uint32, uint64", tag = "6")]
-    pub rows_by_unit: BTreeMap<u32, u64>,
-    #[prost(uint64, tag = "7")]
-    pub units_lost: u64,
-    #[prost(uint64, tag = "8")]
-    pub clients: u64,
-    /// Of the controller's budget for keys, tags and what else it knows of rows.
-    #[prost(uint64, tag = "9")]
-    pub used: u64,
-    #[prost(uint64, tag = "10")]
-    pub capacity: u64,
-    /// Puts that wait for room in that budget.
-    #[prost(uint64, tag = "11")]
-    pub waiting_writers: u64,
-}
+    Statistics {
+        uptime_ms: u64 = 1 (uint64),
+        /// Of the controller's process, in bytes.
+        rss: u64 = 2 (uint64),
+        /// Under TransferQueue's name for the operation, where it has one.
+        operations: BTreeMap<String, OperationStatistics> = 3 (btree_map = "string, message"),
+        /// Also those that do not exist yet, but that a task waits for.
+        partitions: Vec<PartitionStatistics> = 4 (message, repeated),
+        rows_max: Option<u64> = 5 (uint64, optional),
+        /// A row counts for the unit that has its first field.
+        rows_by_unit: BTreeMap<u32, u64> = 6 (btree_map = "uint32, uint64"),
+        units_lost: u64 = 7 (uint64),
+        clients: u64 = 8 (uint64),
+        /// Of the controller's budget for keys, tags and what else it knows of rows.
+        used: u64 = 9 (uint64),
+        capacity: u64 = 10 (uint64),
+        /// Puts that wait for room in that budget.
+        waiting_writers: u64 = 11 (uint64),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct OperationStatistics {
-    #[prost(uint64, tag = "1")]
-    pub arrived: u64,
-    /// Answered or withdrawn, failures included.
-    #[prost(uint64, tag = "2")]
-    pub ended: u64,
-    #[prost(uint64, tag = "3")]
-    pub failed: u64,
-    /// Of those that succeeded.
-    #[prost(uint64, tag = "4")]
-    pub rows: u64,
-    /// From arrival to end, so with any wait for rows or room. In microseconds.
-    #[prost(double, tag = "5")]
-    pub total_micros: f64,
-    /// How many ended within each of [`BUCKET_BOUNDS_MICROS`] but not the one before, and then how many took longer.
-    #[prost(uint64, repeated, tag = "6")]
-    pub buckets: Vec<u64>,
-}
+    OperationStatistics {
+        arrived: u64 = 1 (uint64),
+        /// Answered or withdrawn, failures included.
+        ended: u64 = 2 (uint64),
+        failed: u64 = 3 (uint64),
+        /// Of those that succeeded.
+        rows: u64 = 4 (uint64),
+        /// From arrival to end, so with any wait for rows or room. In microseconds.
+        total_micros: f64 = 5 (double),
+        /// How many ended within each of [`BUCKET_BOUNDS_MICROS`] but not the one before, and then how many took
+        /// longer.
+        buckets: Vec<u64> = 6 (uint64, repeated),
+    }
 
-/// A task of a partition.
-#[derive(Eq, PartialOrd, Ord, Clone, PartialEq, prost::Message)]
-pub struct Consumer {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(string, tag = "2")]
-    pub task: String,
-}
+    /// A task of a partition.
+    #[derive(Eq, PartialOrd, Ord)]
+    Consumer {
+        partition: String = 1 (string),
+        task: String = 2 (string),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct PartitionStatistics {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(bool, tag = "2")]
-    pub exists: bool,
-    #[prost(bool, tag = "3")]
-    pub is_sealed: bool,
-    #[prost(uint64, tag = "4")]
-    pub rows: u64,
-    /// Ids that are set aside for the next rows.
-    #[prost(uint64, tag = "5")]
-    pub reserved_rows: u64,
-    /// Those that have no field yet.
-    #[prost(uint64, tag = "6")]
-    pub bare_rows: u64,
-    /// All that it has ever had.
-    #[prost(uint64, tag = "7")]
-    pub created_rows: u64,
-    #[prost(uint64, tag = "8")]
-    pub bytes: u64,
-    /// Of the stored rows: cells whose unit is gone.
-    #[prost(uint64, tag = "9")]
-    pub lost_cells: u64,
-    #[prost(btree_map = "string, message", tag = "10")]
-    pub fields: BTreeMap<String, FieldStatistics>,
-    #[prost(btree_map = "string, message", tag = "11")]
-    pub tasks: BTreeMap<String, TaskStatistics>,
-    /// The task whose consumer last added rows, if a consumer did.
-    #[prost(message, optional, tag = "12")]
-    pub source: Option<Consumer>,
-}
+    PartitionStatistics {
+        name: String = 1 (string),
+        exists: bool = 2 (bool),
+        is_sealed: bool = 3 (bool),
+        rows: u64 = 4 (uint64),
+        /// Ids that are set aside for the next rows.
+        reserved_rows: u64 = 5 (uint64),
+        /// Those that have no field yet.
+        bare_rows: u64 = 6 (uint64),
+        /// All that it has ever had.
+        created_rows: u64 = 7 (uint64),
+        bytes: u64 = 8 (uint64),
+        /// Of the stored rows: cells whose unit is gone.
+        lost_cells: u64 = 9 (uint64),
+        fields: BTreeMap<String, FieldStatistics> = 10 (btree_map = "string, message"),
+        tasks: BTreeMap<String, TaskStatistics> = 11 (btree_map = "string, message"),
+        /// The task whose consumer last added rows, if a consumer did.
+        source: Option<Consumer> = 12 (message, optional),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct FieldStatistics {
-    #[prost(uint64, tag = "1")]
-    pub rows: u64,
-    /// The task whose consumer last wrote it, if a consumer did.
-    #[prost(message, optional, tag = "2")]
-    pub writer: Option<Consumer>,
-}
+    FieldStatistics {
+        rows: u64 = 1 (uint64),
+        /// The task whose consumer last wrote it, if a consumer did.
+        writer: Option<Consumer> = 2 (message, optional),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct TaskStatistics {
-    /// Of the rows now stored.
-    #[prost(uint64, tag = "1")]
-    pub acknowledged: u64,
-    #[prost(uint64, tag = "2")]
-    pub leased: u64,
-    #[prost(uint64, tag = "3")]
-    pub set_aside: u64,
-    /// Rows that have `fields` and that it has not had, apart from those that it passes over.
-    #[prost(uint64, tag = "4")]
-    pub backlog: u64,
-    /// Of its oldest waiting request, or else of its last one.
-    #[prost(string, repeated, tag = "5")]
-    pub fields: Vec<String>,
-    /// The fewest rows that its last request would settle for.
-    #[prost(uint64, tag = "6")]
-    pub wanted_rows: u64,
-    /// Requests that wait now. A consumer that polls in vain counts as one.
-    #[prost(uint64, tag = "7")]
-    pub waiting: u64,
-    /// For how long some request has been waiting, with none served.
-    #[prost(uint64, tag = "8")]
-    pub starved_ms: u64,
-    /// Since it last asked for rows, got some or acknowledged some.
-    #[prost(uint64, tag = "9")]
-    pub silent_ms: u64,
-    /// All the time during which some request waited.
-    #[prost(uint64, tag = "10")]
-    pub total_wait_ms: u64,
-    #[prost(uint64, tag = "11")]
-    pub consumed_rows: u64,
-    /// Delivered again after a consumer had failed on them.
-    #[prost(uint64, tag = "12")]
-    pub redelivered_rows: u64,
-    /// Rows that would be in the backlog, but fail its filter or have no group.
-    #[prost(uint64, tag = "13")]
-    pub passed_over: u64,
-}
+    TaskStatistics {
+        /// Of the rows now stored.
+        acknowledged: u64 = 1 (uint64),
+        leased: u64 = 2 (uint64),
+        set_aside: u64 = 3 (uint64),
+        /// Rows that have `fields` and that it has not had, apart from those that it passes over.
+        backlog: u64 = 4 (uint64),
+        /// Of its oldest waiting request, or else of its last one.
+        fields: Vec<String> = 5 (string, repeated),
+        /// The fewest rows that its last request would settle for.
+        wanted_rows: u64 = 6 (uint64),
+        /// Requests that wait now. A consumer that polls in vain counts as one.
+        waiting: u64 = 7 (uint64),
+        /// For how long some request has been waiting, with none served.
+        starved_ms: u64 = 8 (uint64),
+        /// Since it last asked for rows, got some or acknowledged some.
+        silent_ms: u64 = 9 (uint64),
+        /// All the time during which some request waited.
+        total_wait_ms: u64 = 10 (uint64),
+        consumed_rows: u64 = 11 (uint64),
+        /// Delivered again after a consumer had failed on them.
+        redelivered_rows: u64 = 12 (uint64),
+        /// Rows that would be in the backlog, but fail its filter or have no group.
+        passed_over: u64 = 13 (uint64),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Summarize {}
+    Summarize {}
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct TaskSummary {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    /// Of the rows now stored.
-    #[prost(uint64, tag = "2")]
-    pub acknowledged: u64,
-    #[prost(uint64, tag = "3")]
-    pub leased: u64,
-    #[prost(uint64, tag = "4")]
-    pub set_aside: u64,
-}
+    TaskSummary {
+        name: String = 1 (string),
+        /// Of the rows now stored.
+        acknowledged: u64 = 2 (uint64),
+        leased: u64 = 3 (uint64),
+        set_aside: u64 = 4 (uint64),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct PartitionSummary {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(uint64, tag = "2")]
-    pub rows: u64,
-    #[prost(uint64, tag = "3")]
-    pub bytes: u64,
-    /// How many rows have each field.
-    #[prost(btree_map = "string, uint64", tag = "4")]
-    pub fields: BTreeMap<String, u64>,
-    #[prost(message, repeated, tag = "5")]
-    pub tasks: Vec<TaskSummary>,
-    #[prost(bool, tag = "6")]
-    pub is_sealed: bool,
-}
+    PartitionSummary {
+        name: String = 1 (string),
+        rows: u64 = 2 (uint64),
+        bytes: u64 = 3 (uint64),
+        /// How many rows have each field.
+        fields: BTreeMap<String, u64> = 4 (btree_map = "string, uint64"),
+        tasks: Vec<TaskSummary> = 5 (message, repeated),
+        is_sealed: bool = 6 (bool),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Summary {
-    #[prost(message, repeated, tag = "1")]
-    pub partitions: Vec<PartitionSummary>,
-    #[prost(uint64, tag = "2")]
-    pub waiting_takes: u64,
+    Summary {
+        partitions: Vec<PartitionSummary> = 1 (message, repeated),
+        waiting_takes: u64 = 2 (uint64),
+    }
 }

@@ -19,91 +19,142 @@ macro_rules! streaming_table {
     };
 }
 
-/// Waits for rows that have all of `fields` and that `task` has not had, and leases them to the connection.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Take {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(string, tag = "2")]
-    pub task: String,
-    #[prost(string, repeated, tag = "3")]
-    pub fields: Vec<String>,
-    /// For each rank. With `tokens_max`, an upper bound.
-    #[prost(uint64, optional, tag = "4")]
-    pub row_count: Option<u64>,
-    #[prost(uint64, tag = "5")]
-    pub timeout_ms: u64,
-    /// A tag whose entries say what a row's entries must be: a scalar, or a map from operator to operand. Empty for none.
-    #[prost(bytes = "vec", tag = "6")]
-    pub filter: Vec<u8>,
-    #[prost(uint64, optional, tag = "7")]
-    pub group_size: Option<u64>,
-    #[prost(message, required, tag = "8")]
-    pub order: Order,
-    /// For each rank.
-    #[prost(uint64, optional, tag = "9")]
-    pub tokens_max: Option<u64>,
-    /// A row's tokens are its size on this field's ragged axis. By default, the greatest in any of `fields`.
-    #[prost(string, optional, tag = "10")]
-    pub token_field: Option<String>,
-    /// A row's tokens are this entry of its tag.
-    #[prost(string, optional, tag = "11")]
-    pub token_tag: Option<String>,
-    #[prost(message, optional, tag = "12")]
-    pub seat: Option<Seat>,
-    #[prost(message, required, tag = "13")]
-    pub terms: Terms,
-    /// Tells the connection's consumers apart. The end of a stream does not wait for a consumer that waits for it.
-    #[prost(uint64, tag = "14")]
-    pub consumer: u64,
-    /// Its consumer is still at work on earlier batches. It does not wait for the end of a stream, but is told
-    /// `Drained` as soon as that is near, upon which the consumer asks again.
-    #[prost(bool, tag = "15")]
-    pub is_prefetch: bool,
-    /// Tells the connection's loops over streams apart; 0 outside of any. A rank that begins another has restarted.
-    #[prost(uint64, tag = "16")]
-    pub stream: u64,
-}
+messages! {
+    /// Waits for rows that have all of `fields` and that `task` has not had, and leases them to the connection.
+    Take {
+        partition: String = 1 (string),
+        task: String = 2 (string),
+        fields: Vec<String> = 3 (string, repeated),
+        /// For each rank. With `tokens_max`, an upper bound.
+        row_count: Option<u64> = 4 (uint64, optional),
+        timeout_ms: u64 = 5 (uint64),
+        /// A tag whose entries say what a row's entries must be: a scalar, or a map from operator to operand. Empty for
+        /// none.
+        filter: Vec<u8> = 6 (bytes = "vec"),
+        group_size: Option<u64> = 7 (uint64, optional),
+        order: Order = 8 (message, required),
+        /// For each rank.
+        tokens_max: Option<u64> = 9 (uint64, optional),
+        /// A row's tokens are its size on this field's ragged axis. By default, the greatest in any of `fields`.
+        token_field: Option<String> = 10 (string, optional),
+        /// A row's tokens are this entry of its tag.
+        token_tag: Option<String> = 11 (string, optional),
+        seat: Option<Seat> = 12 (message, optional),
+        terms: Terms = 13 (message, required),
+        /// Tells the connection's consumers apart. The end of a stream does not wait for a consumer that waits for it.
+        consumer: u64 = 14 (uint64),
+        /// Its consumer is still at work on earlier batches. It does not wait for the end of a stream, but is told
+        /// `Drained` as soon as that is near, upon which the consumer asks again.
+        is_prefetch: bool = 15 (bool),
+        /// Tells the connection's loops over streams apart; 0 outside of any. A rank that begins another has restarted.
+        stream: u64 = 16 (uint64),
+    }
 
-/// The default is arrival.
-#[derive(Eq, PartialOrd, Ord, Clone, PartialEq, prost::Message)]
-pub struct Order {
-    #[prost(string, optional, tag = "1")]
-    pub by_tag: Option<String>,
-    #[prost(bool, tag = "2")]
-    pub descending: bool,
-    /// Draws at random.
-    #[prost(uint64, optional, tag = "3")]
-    pub seed: Option<u64>,
-    #[prost(string, optional, tag = "4")]
-    pub weight_tag: Option<String>,
-}
+    /// The default is arrival.
+    #[derive(Eq, PartialOrd, Ord)]
+    Order {
+        by_tag: Option<String> = 1 (string, optional),
+        descending: bool = 2 (bool),
+        /// Draws at random.
+        seed: Option<u64> = 3 (uint64, optional),
+        weight_tag: Option<String> = 4 (string, optional),
+    }
 
-/// One process's place among the consumers that split each batch. All replicas of a rank get the same rows.
-#[derive(Copy, Clone, PartialEq, prost::Message)]
-pub struct Seat {
-    #[prost(uint64, tag = "1")]
-    pub rank: u64,
-    #[prost(uint64, tag = "2")]
-    pub ranks: u64,
-    #[prost(uint64, tag = "3")]
-    pub replica: u64,
-    #[prost(uint64, tag = "4")]
-    pub replicas: u64,
-}
+    /// One process's place among the consumers that split each batch. All replicas of a rank get the same rows.
+    #[derive(Copy)]
+    Seat {
+        rank: u64 = 1 (uint64),
+        ranks: u64 = 2 (uint64),
+        replica: u64 = 3 (uint64),
+        replicas: u64 = 4 (uint64),
+    }
 
-/// What becomes of taken rows.
-#[derive(Copy, Clone, PartialEq, prost::Message)]
-pub struct Terms {
-    /// They are offered again unless they are acknowledged within this time.
-    #[prost(uint64, optional, tag = "1")]
-    pub lease_ms: Option<u64>,
-    /// They are set aside after this many deliveries that failed.
-    #[prost(uint64, optional, tag = "2")]
-    pub attempts_max: Option<u64>,
-    /// They are offered until they have been acknowledged this many times. The default is once.
-    #[prost(uint64, optional, tag = "3")]
-    pub uses: Option<u64>,
+    /// What becomes of taken rows.
+    #[derive(Copy)]
+    Terms {
+        /// They are offered again unless they are acknowledged within this time.
+        lease_ms: Option<u64> = 1 (uint64, optional),
+        /// They are set aside after this many deliveries that failed.
+        attempts_max: Option<u64> = 2 (uint64, optional),
+        /// They are offered until they have been acknowledged this many times. The default is once.
+        uses: Option<u64> = 3 (uint64, optional),
+    }
+
+    Taken {
+        rows: RowList = 1 (message, required),
+        columns: Vec<LocatedColumn> = 2 (message, repeated),
+        lease: LeaseId = 3 (message, required),
+    }
+
+    /// Ends a lease in success. It can be repeated, and fails if the lease has ended in any other way.
+    Acknowledge {
+        lease: LeaseId = 1 (message, required),
+    }
+
+    /// Ends the adding of rows to a partition.
+    Seal {
+        partition: String = 1 (string),
+    }
+
+    /// When a partition's rows are cleared without being asked. Checkpoints store it.
+    Lifetime {
+        /// Once all of these have acknowledged a row, if there are any.
+        tasks: Vec<String> = 1 (string, repeated),
+        /// This long after a row was created, or as soon after that as no task holds it.
+        time_to_live_ms: Option<u64> = 2 (uint64, optional),
+    }
+
+    SetLifetime {
+        partition: String = 1 (string),
+        lifetime: Lifetime = 2 (message, required),
+    }
+
+    /// Asks for the rows that a task has failed on too often.
+    ListSetAside {
+        partition: String = 1 (string),
+        task: String = 2 (string),
+        /// Also has them offered again.
+        retry: bool = 3 (bool),
+    }
+
+    /// Asks for the groups whose rows with all of `fields` are no whole, positive multiple of `group_size`.
+    ListGroups {
+        partition: String = 1 (string),
+        group_size: u64 = 2 (uint64),
+        fields: Vec<String> = 3 (string, repeated),
+    }
+
+    /// Oldest first.
+    Groups {
+        labels: Blobs = 1 (message, required),
+        /// How many such rows each has left over.
+        counts: Vec<u64> = 2 (uint64, repeated),
+    }
+
+    /// Waits for changes to a partition's keyed rows.
+    Follow {
+        partition: String = 1 (string),
+        /// From the last [`Changes`]. If absent, every row counts as changed.
+        cursor: Option<String> = 2 (string, optional),
+        /// Applies to the changed rows, as in a [`Take`].
+        filter: Vec<u8> = 3 (bytes = "vec"),
+        timeout_ms: u64 = 4 (uint64),
+    }
+
+    Changes {
+        /// Rows that were written, in their present state, in the order of their last write.
+        changed: RowList = 1 (message, required),
+        /// Keys that were cleared. One that is among the changed too has since been put again.
+        cleared: Blobs = 2 (message, required),
+        cursor: String = 3 (string),
+    }
+
+    /// Asks for the rows that have a cell in a unit that is gone.
+    ListLost {
+        partition: String = 1 (string),
+        /// Also removes them.
+        clear: bool = 2 (bool),
+    }
 }
 
 impl Take {
@@ -173,117 +224,4 @@ impl Seat {
         );
         Ok(())
     }
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Taken {
-    #[prost(message, required, tag = "1")]
-    pub rows: RowList,
-    #[prost(message, repeated, tag = "2")]
-    pub columns: Vec<LocatedColumn>,
-    #[prost(message, required, tag = "3")]
-    pub lease: LeaseId,
-}
-
-/// Ends a lease in success. It can be repeated, and fails if the lease has ended in any other way.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Acknowledge {
-    #[prost(message, required, tag = "1")]
-    pub lease: LeaseId,
-}
-
-/// Ends the adding of rows to a partition.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Seal {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-}
-
-/// When a partition's rows are cleared without being asked. Checkpoints store it.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Lifetime {
-    /// Once all of these have acknowledged a row, if there are any.
-    #[prost(string, repeated, tag = "1")]
-    pub tasks: Vec<String>,
-    /// This long after a row was created, or as soon after that as no task holds it.
-    #[prost(uint64, optional, tag = "2")]
-    pub time_to_live_ms: Option<u64>,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct SetLifetime {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(message, required, tag = "2")]
-    pub lifetime: Lifetime,
-}
-
-/// Asks for the rows that a task has failed on too often.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct ListSetAside {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(string, tag = "2")]
-    pub task: String,
-    /// Also has them offered again.
-    #[prost(bool, tag = "3")]
-    pub retry: bool,
-}
-
-/// Asks for the groups whose rows with all of `fields` are no whole, positive multiple of `group_size`.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct ListGroups {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(uint64, tag = "2")]
-    pub group_size: u64,
-    #[prost(string, repeated, tag = "3")]
-    pub fields: Vec<String>,
-}
-
-/// Oldest first.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Groups {
-    #[prost(message, required, tag = "1")]
-    pub labels: Blobs,
-    /// How many such rows each has left over.
-    #[prost(uint64, repeated, tag = "2")]
-    pub counts: Vec<u64>,
-}
-
-/// Waits for changes to a partition's keyed rows.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Follow {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    /// From the last [`Changes`]. If absent, every row counts as changed.
-    #[prost(string, optional, tag = "2")]
-    pub cursor: Option<String>,
-    /// Applies to the changed rows, as in a [`Take`].
-    #[prost(bytes = "vec", tag = "3")]
-    pub filter: Vec<u8>,
-    #[prost(uint64, tag = "4")]
-    pub timeout_ms: u64,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Changes {
-    /// Rows that were written, in their present state, in the order of their last write.
-    #[prost(message, required, tag = "1")]
-    pub changed: RowList,
-    /// Keys that were cleared. One that is among the changed too has since been put again.
-    #[prost(message, required, tag = "2")]
-    pub cleared: Blobs,
-    #[prost(string, tag = "3")]
-    pub cursor: String,
-}
-
-/// Asks for the rows that have a cell in a unit that is gone.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct ListLost {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    /// Also removes them.
-    #[prost(bool, tag = "2")]
-    pub clear: bool,
 }

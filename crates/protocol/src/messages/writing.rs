@@ -15,64 +15,81 @@ macro_rules! writing_table {
     };
 }
 
-/// The cells of the rows from one up to the next stripe's first, column after column without gaps.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
-pub struct Stripe {
-    #[prost(uint64, tag = "1")]
-    pub first_row: u64,
-    #[prost(uint32, tag = "2")]
-    pub unit: u32,
-    #[prost(uint64, tag = "3")]
-    pub allocation: u64,
-}
+messages! {
+    /// The cells of the rows from one up to the next stripe's first, column after column without gaps.
+    #[derive(Copy)]
+    Stripe {
+        first_row: u64 = 1 (uint64),
+        unit: u32 = 2 (uint32),
+        allocation: u64 = 3 (uint64),
+    }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct WrittenColumn {
-    #[prost(string, tag = "1")]
-    pub field: String,
-    #[prost(message, required, tag = "2")]
-    pub cells: Cells,
-    /// Of a jagged column: the axis of a row on which it was declared ragged.
-    #[prost(uint32, optional, tag = "3")]
-    pub ragged_axis: Option<u32>,
+    WrittenColumn {
+        field: String = 1 (string),
+        cells: Cells = 2 (message, required),
+        /// Of a jagged column: the axis of a row on which it was declared ragged.
+        ragged_axis: Option<u32> = 3 (uint32, optional),
+    }
+
+    /// Makes a put's keys, cells and tags visible, all at once.
+    Publish {
+        partition: String = 1 (string),
+        row_count: u64 = 2 (uint64),
+        /// Unknown keys are created and unknown ids fail. If empty, the rows are new and have no keys.
+        rows: Rows = 3 (message, required),
+        /// One for each row, or none.
+        tags: Blobs = 4 (message, required),
+        columns: Vec<WrittenColumn> = 5 (message, repeated),
+        /// Where the cells lie. None if they have no bytes.
+        stripes: Vec<Stripe> = 6 (message, repeated),
+        /// Asks for a [`Published`] that describes the rows.
+        describe: bool = 8 (bool),
+        /// One label for each row, or none. An empty one leaves the row's group as it is.
+        groups: Blobs = 9 (message, required),
+        /// Of a put through a batch, which is refused if the batch has lost its rows.
+        lease: Option<LeaseId> = 10 (message, optional),
+        /// Asks for the partition's [`Voided`] cells. A put of no rows does only that.
+        collects_voided: bool = 20 (bool),
+    }
+
+    Published {
+        rows: RowList = 1 (message, required),
+        /// The fields that all of the rows now have, sorted.
+        fields: Vec<String> = 2 (string, repeated),
+        voided: Vec<Voided> = 20 (message, repeated),
+        /// Whether the rest did not fit into this reply.
+        has_more_voided: bool = 21 (bool),
+    }
+
+    /// A cell that was cleared or overwritten, whose value a storage backend still keeps. One client gets it, to free
+    /// that.
+    Voided {
+        row: u64 = 1 (uint64),
+        field: String = 2 (string),
+        format: crate::Format = 3 (message, required),
+        shape: Vec<u64> = 4 (uint64, repeated),
+        /// Otherwise it was overwritten.
+        was_cleared: bool = 5 (bool),
+    }
+
+    /// Waits until this much of the controller's own budget is free. A put waits here, and not with its tags in hand.
+    AwaitRoom {
+        bytes: u64 = 1 (uint64),
+        timeout_ms: u64 = 2 (uint64),
+    }
+
+    /// A put has found no room in the units. It is not answered.
+    Crowded {
+        partition: String = 1 (string),
+        rows: u64 = 2 (uint64),
+        bytes: u64 = 3 (uint64),
+    }
 }
 
 impl WrittenColumn {
     pub fn total_bytes(columns: &[Self]) -> u64 {
         columns.iter().fold(0, |total, column| total.saturating_add(column.cells.total_bytes()))
     }
-}
-
-/// Makes a put's keys, cells and tags visible, all at once.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Publish {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(uint64, tag = "2")]
-    pub row_count: u64,
-    /// Unknown keys are created and unknown ids fail. If empty, the rows are new and have no keys.
-    #[prost(message, required, tag = "3")]
-    pub rows: Rows,
-    /// One for each row, or none.
-    #[prost(message, required, tag = "4")]
-    pub tags: Blobs,
-    #[prost(message, repeated, tag = "5")]
-    pub columns: Vec<WrittenColumn>,
-    /// Where the cells lie. None if they have no bytes.
-    #[prost(message, repeated, tag = "6")]
-    pub stripes: Vec<Stripe>,
-    /// Asks for a [`Published`] that describes the rows.
-    #[prost(bool, tag = "8")]
-    pub describe: bool,
-    /// One label for each row, or none. An empty one leaves the row's group as it is.
-    #[prost(message, required, tag = "9")]
-    pub groups: Blobs,
-    /// Of a put through a batch, which is refused if the batch has lost its rows.
-    #[prost(message, optional, tag = "10")]
-    pub lease: Option<LeaseId>,
-    /// Asks for the partition's [`Voided`] cells. A put of no rows does only that.
-    #[prost(bool, tag = "20")]
-    pub collects_voided: bool,
 }
 
 impl Publish {
@@ -157,56 +174,6 @@ fn check_group(label: &[u8]) -> Result<()> {
     };
     ensure!(length <= KEY_BYTES_MAX, InvalidInput, "a group's label has {length} bytes; the limit is {KEY_BYTES_MAX}");
     Ok(())
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Published {
-    #[prost(message, required, tag = "1")]
-    pub rows: RowList,
-    /// The fields that all of the rows now have, sorted.
-    #[prost(string, repeated, tag = "2")]
-    pub fields: Vec<String>,
-    #[prost(message, repeated, tag = "20")]
-    pub voided: Vec<Voided>,
-    /// Whether the rest did not fit into this reply.
-    #[prost(bool, tag = "21")]
-    pub has_more_voided: bool,
-}
-
-/// A cell that was cleared or overwritten, whose value a storage backend still keeps. One client gets it, to free that.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Voided {
-    #[prost(uint64, tag = "1")]
-    pub row: u64,
-    #[prost(string, tag = "2")]
-    pub field: String,
-    #[prost(message, required, tag = "3")]
-    pub format: crate::Format,
-    #[prost(uint64, repeated, tag = "4")]
-    pub shape: Vec<u64>,
-    /// Otherwise it was overwritten.
-    #[prost(bool, tag = "5")]
-    pub was_cleared: bool,
-}
-
-/// Waits until this much of the controller's own budget is free. A put waits here, and not with its tags in hand.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct AwaitRoom {
-    #[prost(uint64, tag = "1")]
-    pub bytes: u64,
-    #[prost(uint64, tag = "2")]
-    pub timeout_ms: u64,
-}
-
-/// A put has found no room in the units. It is not answered.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Crowded {
-    #[prost(string, tag = "1")]
-    pub partition: String,
-    #[prost(uint64, tag = "2")]
-    pub rows: u64,
-    #[prost(uint64, tag = "3")]
-    pub bytes: u64,
 }
 
 /// A request that hands cells over to the controller.

@@ -8,5 +8,5 @@ mod streaming;
 
 pub use checkpoint::Load;
 pub use client::{Client, connect};
-pub use sampling::{Sampling, balance, first_groups};
+pub use sampling::Sampling;
 pub use streaming::{Lease, Streaming};

@@ -2,10 +2,10 @@
 
 use headrace_client_core::WireClient;
 use headrace_protocol::messages::{
-    Configure, Consult, Create, Describe, Described, Fetch, FieldSchema, Fields, Govern, Marked, Reset, Retag, Sampler,
-    SamplerKind, Summarize, Survey, Topic, Verdict, Watch,
+    ClaimSettings, Configure, Consult, Create, Describe, Described, Fetch, FieldSchema, Fields, Marked, Reset, Retag,
+    Sampler, SamplerKind, Summarize, Survey, Topic, Verdict, Watch,
 };
-use headrace_protocol::{RowId, ensure, error};
+use headrace_protocol::{RowId, error};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
@@ -15,25 +15,6 @@ use crate::arguments::{self, Any, count, millis, names, optional_names};
 use crate::errors::Fallible;
 use crate::running::{Call, object};
 use crate::values::{Rows, Tags, decode_tags};
-
-/// `puts` has the first id and the row count of each put, ascending. Rows outside of them are grouped by adjacency.
-#[pyfunction]
-pub fn first_groups(mut ready: Vec<i64>, size: u64, count: u64, puts: Vec<RowId>) -> Fallible<Option<Vec<i64>>> {
-    ensure!(size > 0, InvalidInput, "a group needs at least one row");
-    ready.sort_unstable();
-    let puts: &[[RowId; 2]] = puts.as_chunks().0;
-    let put_of = |id| {
-        let &[first, rows] = puts[..puts.partition_point(|&[first, _]| first <= id)].last()?;
-        Some(first..first.saturating_add(rows)).filter(|put| put.contains(&id))
-    };
-    let chosen = headrace_ledger::first_groups(ready.into_iter().map(i64::cast_unsigned), size, count, put_of);
-    Ok(chosen.map(|ids| ids.into_iter().map(u64::cast_signed).collect()))
-}
-
-#[pyfunction]
-pub fn balance(weights: Vec<f64>, bins: usize, equal_counts: bool) -> Vec<Vec<usize>> {
-    headrace_ledger::balance(&weights, bins, equal_counts)
-}
 
 #[pyclass(frozen, module = "headrace._native")]
 pub struct Sampling(WireClient);
@@ -57,8 +38,8 @@ impl Sampling {
     }
 
     /// Gives whether this client is now the one that configures.
-    fn govern(&self) -> Call {
-        Call::new(self.0.ask(Govern {}), |py, created| object(py, created.is_new))
+    fn claim_settings(&self) -> Call {
+        Call::new(self.0.ask(ClaimSettings {}), |py, created| object(py, created.is_new))
     }
 
     /// `call_time` limits each call of a hosted sampler.

@@ -1,7 +1,7 @@
 //! Which rows make the next batch.
 
-use headrace_ledger::balance;
 use headrace_protocol::RowId;
+use headrace_sampling::balance;
 
 use super::World;
 use super::state::Row;
