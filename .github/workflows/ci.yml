@@ -25,8 +25,8 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Make room for torch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - name: Install the libraries that Mooncake links to
-        run: sudo apt-get update && sudo apt-get install --yes libcurl4 libibverbs1 libnuma1
+      - name: Install bindfs, and the libraries that Mooncake links to
+        run: sudo apt-get update && sudo apt-get install --yes bindfs libcurl4 libibverbs1 libnuma1
       - run: make fetch
       - run: make test test-wheel test-peers
 
