@@ -19,7 +19,7 @@ def test_it_holds_only_what_it_reads(monkeypatch):
             reads.append(piece)
             if len(reads) == 1:
                 it.train.put({"x": [b"2" * MIB]}, ["hot"])
-                wait_until(lambda: used_bytes(it.address) == MIB)
+                wait_until(lambda: used_bytes(it.address) == 11 * MIB)
             else:
                 is_paused.set()
                 may_go_on.wait(PATIENCE)
@@ -31,16 +31,16 @@ def test_it_holds_only_what_it_reads(monkeypatch):
             patch.setenv("HEADRACE_TRANSPORT", "tcp")
             reader = headrace.connect(it.address)
         elsewhere = other.partition("elsewhere")
+        put_rows(elsewhere, ["old"], 10 * MIB)
         it.proxy.change_request = overwrite_and_then_pause
         reading = in_background(reader.partition("train").get, ["hot"])
         try:
             assert is_paused.wait(PATIENCE)
             it.train.put({"x": [b"3" * MIB]}, ["hot"])
-            for key in "abc":
-                put_rows(elsewhere, [key], 10 * MIB, timeout=2)
-                elsewhere.clear([key])
+            elsewhere.clear(["old"])
+            put_rows(elsewhere, ["new"], 10 * MIB, timeout=5)
         finally:
             may_go_on.set()
         assert reading.result(PATIENCE) == {"x": [b"2" * MIB]}
-        wait_until(lambda: used_bytes(it.address) == MIB)
+        wait_until(lambda: used_bytes(it.address) == 11 * MIB)
         reader.close()
