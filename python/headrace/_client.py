@@ -29,7 +29,7 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
     def save_checkpoint(self, path: str | os.PathLike[str], *, repeat_batch: bool = False) -> Steps[None]:
         """Write all partitions, as they are at one moment, to one file. Writers and consumers may go on meanwhile.
 
-        The file appears whole or not at all. In the body of a loop over a stream, that loop's batch is saved as done,
+        The file appears whole or not at all. In the body of a `for` over a stream, that loop's batch is saved as done,
         unless the caller is handling an exception or a signal, or passes `repeat_batch`. Other rows that are taken but
         not acknowledged are saved as not yet taken.
         """

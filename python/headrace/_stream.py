@@ -4,6 +4,7 @@ These are classes because generators would not do. One that has raised `Deadline
 that has a name outlives a failed loop and would acknowledge its batch, and an asynchronous one is closed late.
 """
 
+import sys
 import warnings
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -13,7 +14,7 @@ from ._batch import Batch
 from ._errors import DrainedError, LeftoverWarning
 from ._running import Steps, run, run_async
 from ._taking.consumers import current_consumer
-from ._taking.loop_bodies import Step, begin_step
+from ._taking.loop_bodies import Step
 from ._taking.prefetching import Prefetcher
 
 
@@ -23,13 +24,12 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
     def __init__(self, takes: Prefetcher) -> None:
         self._takes: Prefetcher | None = takes
         self._in_hand: Batch | None = None
-        self._step = Step()
+        self._step: Step | None = None
+        self._outlives_async_for = False
 
-    def __iter__(self) -> Iterator[Batch]:
-        return _Statement(self)
-
-    def __aiter__(self) -> AsyncIterator[Batch]:
-        return _Statement(self)
+    def __aiter__(self) -> "Loop":
+        self._outlives_async_for = True
+        return self
 
     def __next__(self) -> Batch:
         if (batch := run(self._advance())) is None:
@@ -42,8 +42,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
 
     def close(self) -> None:
         # Takes that run ahead end first, or one of them would get the batch.
-        takes, batch, self._takes, self._in_hand = self._takes, self._in_hand, None, None
-        self._step.is_over = True
+        takes, batch, self._takes, self._in_hand, self._step = self._takes, self._in_hand, None, None, None
         if takes is not None:
             takes.close()
         if batch is not None:
@@ -53,9 +52,9 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         self.close()
 
     def _advance(self) -> Steps[Batch | None]:
-        self._step.is_over = True
-        self._step = begin_step()
-        return self._exchange_batch(self._step, current_consumer())
+        step = Step(sys._getframe(2))
+        self._step = None if self._outlives_async_for else step
+        return self._exchange_batch(step, current_consumer())
 
     def _exchange_batch(self, step: Step, consumer: int) -> Steps[Batch | None]:
         if self._in_hand is not None:
@@ -73,22 +72,6 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         if self._takes is None:
             self.close()
         return self._in_hand
-
-
-class _Statement(Iterator[Batch], AsyncIterator[Batch]):
-    """A `for` over a loop that has a name. When it is left, the batch stays in hand, but its body is over."""
-
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
-
-    def __next__(self) -> Batch:
-        return next(self._loop)
-
-    def __anext__(self) -> Coroutine[Any, Any, Batch]:
-        return self._loop.__anext__()
-
-    def __del__(self) -> None:
-        self._loop._step.is_over = True
 
 
 async def _next_batch(steps: Steps[Batch | None]) -> Batch:

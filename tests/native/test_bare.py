@@ -205,3 +205,18 @@ def test_a_forked_child_does_not_hide_a_servers_death_or_keep_its_port(processes
         assert "no answer" not in str(taking.exception())
         with headrace.serve("16M", listen=address), headrace.connect(address) as anew:
             assert anew.partition("train").list() == {}
+
+
+def test_a_save_in_a_loop_counts_its_batch_as_done_under_this_versions_bytecode(client, partition, tmp_path):
+    partition.put(keys=[str(row) for row in range(40)])
+    partition.seal()
+    batches = (batch for batch in partition.stream("task", [], 1))
+    # By then the interpreter has specialised the loop.
+    for batch in batches:
+        if batch.keys == ["30"]:
+            client.save_checkpoint(tmp_path / "inside")
+            break
+    client.save_checkpoint(tmp_path / "after")
+    for name, first in [("inside", "31"), ("after", "30")]:
+        client.load_checkpoint(tmp_path / name)
+        assert take_keys(partition, 1) == [first]

@@ -1,47 +1,83 @@
-"""Tells whether a save is made in the body of a loop over a stream, and so after the work on that loop's batch."""
+"""Tells whether a save is made in the body of a `for` over a stream, and so after the work on that loop's batch.
 
+A batch that is repeated is better than a lost one, so it counts as finished only on the evidence of the caller's stack.
+"""
+
+import dis
 import inspect
+import signal
 import sys
-from contextvars import ContextVar
-from types import FrameType
+import weakref
+from collections.abc import Iterator
+from types import CodeType, FrameType
 
 from .. import _native
 
+_FOR, _ASYNC_FOR = dis.opmap["FOR_ITER"], dis.opmap["GET_ANEXT"]
+_INLINE_CACHE = 0
+
+_steps: "weakref.WeakKeyDictionary[Step, None]" = weakref.WeakKeyDictionary()
+
 
 class Step:
-    """One pass through the body."""
+    """One pass through the body, until this is dropped. It keeps no frame, since that would keep the loop alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, asking: FrameType) -> None:
         self.rows: _native.Rows | None = None
-        self.is_over = False
         # The whole loop may run in an `except` block.
-        self.handled_error = sys.exc_info()[1]
+        self._handled_error = sys.exc_info()[1]
+        # By frame, where each statement is that asks for the batch. Generators such as tqdm's pass it on to another.
+        self._statements: dict[int, tuple[CodeType, int]] = {}
+        for frame in _stack(asking):
+            if (offset := _loop_instruction(frame)) is not None:
+                self._statements[id(frame)] = frame.f_code, offset
+                if not frame.f_code.co_flags & inspect.CO_GENERATOR:
+                    break
+        _steps[self] = None
 
-
-# In the context, so that they reach a save through `wait_for` or `to_thread`, and not one of another consumer.
-_steps: ContextVar[tuple[Step, ...]] = ContextVar("steps", default=())
-
-
-def begin_step() -> Step:
-    step = Step()
-    _steps.set((*(earlier for earlier in _steps.get() if not earlier.is_over), step))
-    return step
+    def is_finished_in(self, frame: FrameType) -> bool:
+        code, start = self._statements.get(id(frame), (None, 0))
+        if code is not frame.f_code or sys.exc_info()[1] not in (None, self._handled_error):
+            return False
+        head = next(it for it in dis.get_instructions(code) if it.offset == start)
+        # The end of an `async for` is not in its instruction, but leaving one drops the step.
+        return start < frame.f_lasti and (head.opcode == _ASYNC_FOR or frame.f_lasti < head.argval)
 
 
 def finished_batches() -> list[_native.Rows]:
-    """An exception or a signal may have cut the work short, and a batch that is repeated is better than a lost one."""
-    error = sys.exc_info()[1]
-    steps = (step for step in _steps.get() if not step.is_over and error in (None, step.handled_error))
-    batches = [step.rows for step in steps if step.rows is not None]
-    return [] if batches and _is_in_signal_handler(inspect.currentframe()) else batches
+    # Other threads add theirs meanwhile, so it is copied in one go.
+    steps = [step for reference in _steps.keyrefs() if (step := reference())]
+    finished = {}
+    for frame in _stack(inspect.currentframe()) if steps else ():
+        finished.update({step: step.rows for step in steps if step.rows is not None and step.is_finished_in(frame)})
+        # What a signal has interrupted is in the middle of its work.
+        if _is_signal_handler(frame):
+            break
+    return list(finished.values())
 
 
-def _is_in_signal_handler(frame: FrameType | None) -> bool:
-    """A handler is known by its argument: the frame that it has interrupted."""
-    while frame and (caller := frame.f_back):
-        names, rest, _, values = inspect.getargvalues(frame)
-        packed = values.get(rest or "")
-        if any(value is caller for value in (*map(values.get, names), *(packed if type(packed) is tuple else ()))):
-            return True
-        frame = caller
-    return False
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _loop_instruction(frame: FrameType) -> int | None:
+    """Its offset, if a loop in the frame is asking for its next item."""
+    code, offset = frame.f_code.co_code, frame.f_lasti
+    while code[offset] == dis.EXTENDED_ARG:
+        offset += 2
+    while code[offset] == _INLINE_CACHE:
+        offset -= 2
+    return offset if code[offset] in (_FOR, _ASYNC_FOR) else None
+
+
+def _is_signal_handler(frame: FrameType) -> bool:
+    """One is still registered, or else is known by its argument: the frame that it has interrupted."""
+    handlers = map(signal.getsignal, signal.valid_signals())
+    if any(getattr(getattr(it, "func", it), "__code__", None) is frame.f_code for it in handlers):
+        return True
+    names, rest, _, values = inspect.getargvalues(frame)
+    packed = values.get(rest or "")
+    arguments = (*map(values.get, names), *(packed if type(packed) is tuple else ()))
+    return any(isinstance(value, FrameType) and value is frame.f_back for value in arguments)

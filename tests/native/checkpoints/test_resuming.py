@@ -4,8 +4,10 @@ import asyncio
 import signal
 
 import pytest
+from torch.utils.data import DataLoader
 
 import headrace
+from headrace.torch import StreamDataset
 from support.deployments import MIB, status
 from support.rows import drain, flatten, numbered
 from support.waiting import PATIENCE, in_background, wait_until
@@ -49,7 +51,7 @@ def test_it_goes_on_with_the_next_batch(client, partition, resume, tmp_path, ord
 def test_the_same_in_an_asynchronous_loop(client, partition, resume, path):
     async def train():
         async for batch in partition.stream_async("task", [], 2):
-            await asyncio.wait_for(client.save_checkpoint_async(path), PATIENCE)
+            await client.save_checkpoint_async(path)
             return batch.keys
 
     assert asyncio.run(train()) + flatten(drain(resume(path), 2)) == numbered(24)
@@ -117,31 +119,66 @@ def test_a_save_through_another_client_counts_too(address, partition, resume, pa
     assert flatten(drain(resume(path), 2)) == numbered(24)[2:]
 
 
-def test_a_save_after_a_failure_in_the_work_loses_no_batch(client, partition, resume, path):
-    stream = partition.stream("task", [], 2)
-    try:
-        next(stream)
-        raise MemoryError
-    except MemoryError:
-        client.save_checkpoint(path)
-    assert flatten(drain(resume(path), 2)) == numbered(24)
+def passed_on(batches):
+    for batch in batches:  # noqa: UP028
+        yield batch
 
 
-def test_nor_does_one_after_a_loop_over_a_named_iterator(client, partition, resume, path):
-    batches = iter(partition.stream("task", [], 2))
+WRAPPERS = {
+    "iterator": lambda partition: iter(partition.stream("task", [], 2)),
+    "enumerate": lambda partition: enumerate(partition.stream("task", [], 2)),
+    "generator": lambda partition: passed_on(partition.stream("task", [], 2)),
+    "loader": lambda partition: iter(DataLoader(StreamDataset(partition, "task", [], 2), batch_size=None)),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_through_a_wrapper_only_a_save_in_the_body_counts(client, partition, resume, tmp_path, wrapper):
+    batches = WRAPPERS[wrapper](partition)
     for _ in batches:
+        client.save_checkpoint(tmp_path / "in the body")
+        try:
+            raise MemoryError
+        except MemoryError:
+            client.save_checkpoint(tmp_path / "after a failure")
         break
-    client.save_checkpoint(path)
-    assert flatten(drain(resume(path), 2)) == numbered(24)
+    client.save_checkpoint(tmp_path / "after the loop")
+    next(batches)
+    client.save_checkpoint(tmp_path / "after next")
+    rows_done = {"in the body": 2, "after a failure": 0, "after the loop": 0, "after next": 2}
+    for name, count in rows_done.items():
+        assert flatten(drain(resume(tmp_path / name), 2)) == numbered(24)[count:]
 
 
-@pytest.mark.parametrize("arguments", ["named", "packed"])
-def test_nor_does_one_in_a_signal_handler(client, partition, resume, path, arguments):
-    handlers = {
-        "named": lambda _, frame: client.save_checkpoint(path),
-        "packed": lambda *_: client.save_checkpoint(path),
-    }
-    earlier = signal.signal(signal.SIGUSR1, handlers[arguments])
+def test_an_asynchronous_save_that_may_not_be_in_the_body_loses_no_batch(client, partition, resume, tmp_path):
+    async def train():
+        async for _ in partition.stream_async("task", [], 2):
+            try:
+                raise MemoryError
+            except MemoryError:
+                await asyncio.to_thread(client.save_checkpoint, tmp_path / "on a thread")
+                await asyncio.shield(client.save_checkpoint_async(tmp_path / "in a task"))
+            break
+        batches = aiter(partition.stream_async("task", [], 2))
+        async for _ in batches:
+            break
+        await client.save_checkpoint_async(tmp_path / "after the loop")
+
+    asyncio.run(train())
+    for name in ("on a thread", "in a task", "after the loop"):
+        assert flatten(drain(resume(tmp_path / name), 2)) == numbered(24)
+
+
+@pytest.mark.parametrize("handler", ["forgets its arguments", "resets itself"])
+def test_nor_does_one_in_a_signal_handler(client, partition, resume, path, handler):
+    def handle(*arguments):
+        if handler == "resets itself":
+            signal.signal(signal.SIGUSR1, earlier)
+        else:
+            del arguments
+        client.save_checkpoint(path)
+
+    earlier = signal.signal(signal.SIGUSR1, handle)
     try:
         for _ in partition.stream("task", [], 2):
             signal.raise_signal(signal.SIGUSR1)
