@@ -47,27 +47,15 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments {
-        listen,
-        advertise,
-        memory,
-        controller_memory,
-        spill_dir,
-        disk,
-        metrics,
-        join,
-        wait,
-        controller_only,
-        keep_warm,
-    } = arguments;
+    let Arguments { listen, advertise, memory, controller_memory, join, metrics, .. } = arguments;
     let defaults = Config::default();
     let (role, default_listen) = match join {
         Some(controller) => (Role::Unit { controller }, defaults.listen.as_str()),
-        None => (if controller_only { Role::Controller } else { Role::AllInOne }, DEFAULT_ADDRESS),
+        None => (if arguments.controller_only { Role::Controller } else { Role::AllInOne }, DEFAULT_ADDRESS),
     };
     let listen = listen.unwrap_or_else(|| default_listen.to_owned());
-    let spill = SpillConfig { folders: spill_dir, budget: disk, eager_bytes: None };
-    let (keep_warm, patience) = (Duration::from_secs(keep_warm), wait.map(Duration::from_secs));
+    let spill = SpillConfig { folders: arguments.spill_dir, budget: arguments.disk, eager_bytes: None };
+    let (keep_warm, patience) = (Duration::from_secs(arguments.keep_warm), arguments.wait.map(Duration::from_secs));
     let config = Config { role, listen, advertise, memory, controller_memory, spill, keep_warm, patience, ..defaults };
 
     log_to_stderr(true);

@@ -13,7 +13,7 @@ mod transfer;
 
 pub use api::client::connect_unrecorded;
 pub use api::rows::encode_each;
-pub use api::take::{Asker, TAKE_TIMEOUT, take_of_any_size, with_encoded_filter};
+pub use api::take::TAKE_TIMEOUT;
 pub use calls::{EncodedPartition, EncodedPut, Lease, PUT_TIMEOUT, WireClient};
 pub use checkpoint::{Load, file as checkpoint_file};
 pub use link::{UnitStatus, whole_millis};

@@ -3,11 +3,9 @@
 //! An [`Engine`] moves batches of [`Read`]s or [`Write`]s between memory and [`File`]s, through io_uring and past the
 //! page cache. Where the system refuses either, it takes one of the [`Fallbacks`] and gives the same results.
 
-mod buffer;
 mod engine;
 mod fallbacks;
 mod file;
-mod forks;
 mod operation;
 mod plan;
 mod progress;
@@ -15,10 +13,10 @@ mod ring;
 mod settings;
 mod writing;
 
-pub use buffer::AlignedBuffer;
 pub use engine::{Engine, Read};
 pub use fallbacks::Fallbacks;
 pub use file::{Access, File};
+pub use headrace_memory::AlignedBuffer;
 pub use progress::{Progress, Silence};
 pub use settings::Settings;
 pub use writing::Write;

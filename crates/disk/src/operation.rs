@@ -1,6 +1,7 @@
 use std::io;
 
-use crate::forks::ForkMark;
+use headrace_memory::fork::ForkMark;
+
 use crate::plan::{Memory, Span};
 use crate::{AlignedBuffer, File};
 
@@ -9,6 +10,7 @@ pub struct Operation<'a> {
     block: Span<'a>,
     /// Stands in for the block's memory, and covers its aligned window.
     bounce: Option<&'a mut [u8]>,
+    /// A fork can move the parent's memory off the pages that a direct read is filling: see `open(2)`.
     started: ForkMark,
     /// Stands in for the block's memory when a fork has spoilt a read into that.
     spare: Option<AlignedBuffer>,
@@ -74,13 +76,10 @@ impl<'a> Operation<'a> {
 
     fn stalled(&self) -> io::Error {
         let end = self.block.offset + self.block.len() as u64;
-        match self.block.memory {
-            Memory::Target(_) => {
-                io::Error::new(io::ErrorKind::UnexpectedEof, format!("the file is shorter than {end} bytes"))
-            }
-            Memory::Source(_) => {
-                io::Error::new(io::ErrorKind::WriteZero, format!("the file does not take {end} bytes"))
-            }
-        }
+        let (kind, problem) = match self.block.memory {
+            Memory::Target(_) => (io::ErrorKind::UnexpectedEof, "is shorter than"),
+            Memory::Source(_) => (io::ErrorKind::WriteZero, "does not take"),
+        };
+        io::Error::new(kind, format!("the file {problem} {end} bytes"))
     }
 }

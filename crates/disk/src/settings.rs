@@ -33,12 +33,9 @@ impl Settings {
             ("queue depth", self.queue_depth, QUEUE_DEPTH_MAX),
             ("number of threads", self.threads, THREADS_MAX),
         ];
-        match limits.into_iter().find(|(_, value, max)| !(1..=*max).contains(value)) {
-            Some((name, value, max)) => {
-                let message = format!("the {name} must be from 1 to {max}, not {value}");
-                Err(io::Error::new(io::ErrorKind::InvalidInput, message))
-            }
-            None => Ok(()),
-        }
+        let Some((name, value, max)) = limits.into_iter().find(|(_, value, max)| !(1..=*max).contains(value)) else {
+            return Ok(());
+        };
+        Err(io::Error::new(io::ErrorKind::InvalidInput, format!("the {name} must be from 1 to {max}, not {value}")))
     }
 }

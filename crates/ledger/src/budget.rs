@@ -48,8 +48,7 @@ impl Budget {
     /// `budgets` are those of all units together, for memory and for disk.
     pub fn follow_units(&mut self, budgets: Option<[u64; 2]>) {
         self.capacity = match (self.allowance, budgets) {
-            (Allowance::Exactly(bytes) | Allowance::LikeUnits { most: bytes }, None)
-            | (Allowance::Exactly(bytes), _) => bytes,
+            (Allowance::Exactly(_), _) | (_, None) => self.capacity_max(),
             (Allowance::LikeUnits { most }, Some([memory, disk])) => {
                 memory.saturating_add(disk / DISK_SHARE).max(self.derived_min).min(most)
             }

@@ -15,10 +15,9 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let sampler = Sampler::default();
         Self {
             owner: None,
-            sampler,
+            sampler: Sampler::default(),
             is_polling: false,
             fetch_timeout_ms: 600_000,
             reserved_rows: 0,

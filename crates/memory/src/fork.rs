@@ -13,6 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
+static FORKS_BEGUN: AtomicU64 = AtomicU64::new(0);
+static FORKS_ENDED: AtomicU64 = AtomicU64::new(0);
 static PRIVATE_FDS: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
@@ -24,14 +26,17 @@ fn private_fds() -> MutexGuard<'static, BTreeSet<RawFd>> {
 }
 
 extern "C" fn before_fork() {
+    FORKS_BEGUN.fetch_add(1, Ordering::SeqCst);
     HELD_ACROSS_FORK.set(Some(private_fds()));
 }
 
 extern "C" fn in_parent() {
+    FORKS_ENDED.fetch_add(1, Ordering::SeqCst);
     HELD_ACROSS_FORK.take();
 }
 
 extern "C" fn in_child() {
+    FORKS_ENDED.store(FORKS_BEGUN.load(Ordering::SeqCst), Ordering::SeqCst);
     GENERATION.fetch_add(1, Ordering::Relaxed);
     for fd in HELD_ACROSS_FORK.take().map(|mut fds| std::mem::take(&mut *fds)).unwrap_or_default() {
         // SAFETY: the descriptor is open, and its `PrivateFd` will not close it again in this generation.
@@ -59,6 +64,21 @@ pub fn is_child() -> bool {
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: it is a safe function, and the C library runs it before this library could be unloaded.
     unsafe { libc::atexit(handler) };
+}
+
+/// A point in time.
+pub struct ForkMark(u64);
+
+impl ForkMark {
+    pub fn now() -> Self {
+        generation();
+        Self(FORKS_ENDED.load(Ordering::SeqCst))
+    }
+
+    /// Whether a fork was under way then, or has begun since.
+    pub fn has_forked(&self) -> bool {
+        FORKS_BEGUN.load(Ordering::SeqCst) != self.0
+    }
 }
 
 /// A value that only the process which made it can use or drop. A forked child leaks it.
@@ -112,14 +132,12 @@ impl<T: Send + Sync> PerProcess<T> {
             return Ok(value);
         }
         let made = Box::into_raw(Box::new(Uninherited::new(make()?)));
-        let kept = self.current.compare_exchange(seen, made, Ordering::AcqRel, Ordering::Acquire).map_or_else(
-            |winner| {
-                // SAFETY: `made` was never shared.
-                drop(unsafe { Box::from_raw(made) });
-                winner
-            },
-            |_| made,
-        );
+        let exchanged = self.current.compare_exchange(seen, made, Ordering::AcqRel, Ordering::Acquire);
+        if exchanged.is_err() {
+            // SAFETY: `made` was never shared.
+            drop(unsafe { Box::from_raw(made) });
+        }
+        let kept = exchanged.err().unwrap_or(made);
         // SAFETY: as above; and `kept` is not null, since only boxes are stored.
         Ok(&unsafe { &*kept }.value)
     }

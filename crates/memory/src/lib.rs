@@ -1,6 +1,7 @@
 //! Memory that Headrace manages itself: the shared [`Arena`], pooled result [`Buffer`]s, the [`ReleaseQueue`] for
 //! buffers that a device reads, and what must not cross a [`fork`].
 
+mod aligned;
 mod arena;
 mod buffer;
 mod copy;
@@ -11,6 +12,7 @@ mod pool;
 mod release;
 mod streaming;
 
+pub use aligned::AlignedBuffer;
 pub use arena::{Arena, BLOCK_BYTES};
 pub use buffer::{Buffer, Filling, Piece};
 pub use copy::copy_in_parallel;

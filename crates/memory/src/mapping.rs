@@ -5,6 +5,7 @@ use std::ptr::{NonNull, null_mut};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Readable and writable address space, unmapped on drop.
@@ -19,13 +20,16 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Zeroed memory, on huge pages where the kernel allows: they fault in several times faster.
-    pub fn anonymous(length: usize) -> io::Result<Self> {
+    /// Zeroed memory.
+    pub fn private(length: usize) -> io::Result<Self> {
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mm::mmap_anonymous(null_mut(), length, READ_WRITE, MapFlags::PRIVATE) }?;
-        let mapping = Self::adopt(start.cast(), length);
-        _ = mapping.advise(0..length, Advice::LinuxHugepage);
-        Ok(mapping)
+        Ok(Self::adopt(start.cast(), length))
+    }
+
+    /// Zeroed memory, on huge pages where the kernel allows: they fault in several times faster.
+    pub fn on_huge_pages(length: usize) -> io::Result<Self> {
+        Self::private(length).inspect(|mapping| _ = mapping.advise(0..length, Advice::LinuxHugepage))
     }
 
     /// A file's bytes. Forked children do not inherit the mapping, so they cannot keep the file alive.
@@ -56,9 +60,9 @@ impl Mapping {
         _ = self.advise(range, Advice::LinuxPopulateRead);
     }
 
-    fn advise(&self, range: Range<usize>, advice: Advice) -> io::Result<()> {
+    pub fn advise(&self, range: Range<usize>, advice: Advice) -> io::Result<()> {
         assert!(range.start <= range.end && range.end <= self.length);
-        // SAFETY: the range is inside the mapping, and no advice used in this file changes its contents.
+        // SAFETY: the range is inside the mapping, and no advice that this crate gives changes its contents here.
         Ok(unsafe { mm::madvise(self.start().add(range.start).cast(), range.len(), advice) }?)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::fork::PerProcess;
 use crate::host;
-use crate::mapping::Mapping;
+use crate::mapping::{HUGE_PAGE_BYTES, Mapping};
 
 /// Training steps are minutes apart.
 const IDLE_TIME_MAX: Duration = Duration::from_secs(15 * 60);
@@ -14,7 +14,6 @@ const IDLE_TIME_MAX: Duration = Duration::from_secs(15 * 60);
 const IDLE_COUNT_MAX: usize = 256;
 /// Idle buffers take at most one part in this many of the process's memory limit.
 const IDLE_SHARE: u64 = 16;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 static POOL: PerProcess<Mutex<Pool>> = PerProcess::new();
 
@@ -41,7 +40,7 @@ pub fn acquire(length: usize) -> io::Result<Mapping> {
     // Rounded up, so that the next batch fits although it is a little larger.
     let step =
         if length >= HUGE_PAGE_BYTES { HUGE_PAGE_BYTES.max(1 << (length.ilog2() - 3)) } else { 1 << length.ilog2() };
-    Mapping::anonymous(length.checked_next_multiple_of(step).ok_or(io::ErrorKind::OutOfMemory)?)
+    Mapping::on_huge_pages(length.checked_next_multiple_of(step).ok_or(io::ErrorKind::OutOfMemory)?)
 }
 
 pub fn release(mapping: Mapping) {

@@ -5,9 +5,8 @@
 
 use std::net::SocketAddr;
 
-use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
-use headrace_protocol::messages::{Challenge, Hello, Proof, Reply, Request, Service, Welcome};
-use headrace_protocol::{Error, ErrorKind, Result, ensure, error};
+use headrace_protocol::messages::{Challenge, Hello, Proof, Reply, Service, Welcome};
+use headrace_protocol::{ErrorKind, Result, ensure, error};
 use hmac::Mac;
 use prost::Message;
 use rustix::process::{Pid, geteuid};
@@ -52,13 +51,8 @@ fn local_peer(socket: &Socket) -> Result<Option<Pid>> {
     Ok(pid)
 }
 
-async fn exchange<T: TryFrom<Reply, Error = Error>>(socket: &Socket, request: impl Into<Request>) -> Result<T> {
-    socket.send_frame(&request.into()).await?;
-    socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result()
-}
-
 /// Opens connections.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Dialer {
     /// If `None`, the user's token is looked up for each connection.
     token: Option<Token>,
@@ -116,7 +110,7 @@ impl Dialer {
     async fn dial_through_tcp(&self, address: SocketAddr, service: Service, known: Option<u64>) -> Result<Dialed> {
         let socket = Socket::connect(&address.into()).await?;
         let hello = hello(service);
-        let challenge: Challenge = exchange(&socket, hello.clone()).await?;
+        let challenge: Challenge = socket.exchange(hello.clone()).await?;
         let incarnation = challenge.incarnation;
         ensure!(known.is_none_or(|known| known == incarnation), Unavailable, "another server has taken its address");
         if known.is_none()
@@ -132,7 +126,7 @@ impl Dialer {
     async fn prove_token(&self, socket: &Socket, transcript: &[u8]) -> Result<()> {
         let token = self.token()?;
         let proof = Proof { signature: sign(&token, CLIENT, transcript), badge: None };
-        let Welcome { signature } = exchange(socket, proof).await?;
+        let Welcome { signature } = socket.exchange(proof).await?;
         ensure!(
             is_signed(&token, SERVER, transcript, &signature),
             Authentication,
@@ -156,7 +150,7 @@ impl Dialer {
 
     async fn greet_locally(&self, socket: &Socket, incarnation: u64, service: Service) -> Result<()> {
         let (server, hello) = (local_peer(socket)?, hello(service));
-        let challenge: Challenge = exchange(socket, hello.clone()).await?;
+        let challenge: Challenge = socket.exchange(hello.clone()).await?;
         ensure!(challenge.incarnation == incarnation, Authentication, "another server has answered");
         let transcript = transcript(socket, &hello, &challenge);
         if !is_same_principal(server, challenge.badge, SERVER, &transcript)? {
@@ -165,7 +159,7 @@ impl Dialer {
         let badge = Badge::new(CLIENT, &transcript)?;
         // A server with fewer privileges than this process cannot see its badge.
         let signature = self.token().map(|token| sign(&token, CLIENT, &transcript)).unwrap_or_default();
-        exchange::<Welcome>(socket, Proof { signature, badge: badge.as_ref().map(Badge::descriptor) }).await.map(drop)
+        socket.exchange::<Welcome>(Proof { signature, badge: badge.as_ref().map(Badge::descriptor) }).await.map(drop)
     }
 }
 
@@ -178,22 +172,15 @@ pub async fn admit(
 ) -> Result<Service> {
     patiently(async {
         let checked = authenticate(socket, tokens, incarnation).await;
-        let (service, welcome) =
-            match checked.and_then(|(service, welcome)| Ok((offers(service).map(|()| service)?, welcome))) {
-                Ok(admitted) => admitted,
-                Err(refusal) => {
-                    socket.send_frame(&Reply::from(refusal.clone())).await?;
-                    return Err(refusal);
-                }
-            };
-        socket.send_frame(&Reply::from(welcome)).await?;
-        Ok(service)
+        let admitted = checked.and_then(|(service, welcome)| offers(service).map(|()| (service, welcome)));
+        socket.send_frame(&Reply::from(admitted.clone().map(|(_, welcome)| welcome))).await?;
+        admitted.map(|(service, _)| service)
     })
     .await
 }
 
 async fn authenticate(socket: &Socket, tokens: &[Token], incarnation: u64) -> Result<(Service, Welcome)> {
-    let hello = Hello::try_from(socket.receive_frame::<Request>(HANDSHAKE_BYTES_MAX).await?)?;
+    let hello: Hello = socket.receive_request().await?;
     let service = Service::try_from(hello.service).map_err(|_| error!(InvalidInput, "no such service"))?;
     let client = if socket.peer().is_none() { local_peer(socket)? } else { None };
 
@@ -201,7 +188,7 @@ async fn authenticate(socket: &Socket, tokens: &[Token], incarnation: u64) -> Re
     let transcript = transcript(socket, &hello, &challenge);
     let badge = if client.is_some() { Badge::new(SERVER, &transcript)? } else { None };
     socket.send_frame(&Reply::from(Challenge { badge: badge.as_ref().map(Badge::descriptor), ..challenge })).await?;
-    let proof = Proof::try_from(socket.receive_frame::<Request>(HANDSHAKE_BYTES_MAX).await?)?;
+    let proof: Proof = socket.receive_request().await?;
     drop(badge);
 
     if let Some(token) = tokens.iter().find(|token| is_signed(token, CLIENT, &transcript, &proof.signature)) {

@@ -37,14 +37,4 @@ impl Inbox {
         self.buffer.reserve(if self.buffer.is_empty() { IDLE_CAPACITY } else { IDLE_CAPACITY / 4 });
         Ok(socket.receive_some(&mut self.buffer).await?)
     }
-
-    /// Waits for the next message.
-    pub async fn next<M: Message + Default>(&mut self, socket: &Socket) -> Result<M> {
-        loop {
-            match self.pop()? {
-                Some((_, message)) => return Ok(message),
-                None => self.fill(socket).await?,
-            }
-        }
-    }
 }

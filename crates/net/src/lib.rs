@@ -12,7 +12,7 @@ mod token;
 
 pub use handshake::{Dialed, Dialer, admit};
 pub use inbox::Inbox;
-pub use listener::{Listener, is_on_this_host, resolve};
+pub use listener::{Listener, is_on_this_host, listen_on_tcp, resolve};
 pub use outbox::Outbox;
 pub use patience::{SILENT_TICKS_MAX, TICK, patiently, silence};
 pub use socket::Socket;

@@ -33,27 +33,32 @@ pub fn is_on_this_host(incarnation: u64) -> bool {
     connected.map_or_else(|cause| cause.kind() == io::ErrorKind::WouldBlock, |()| true)
 }
 
+/// A listening socket that is on no runtime, and the address that was bound.
+pub fn listen_on_tcp(address: SocketAddr, backlog: i32) -> io::Result<(PrivateFd, SocketAddr)> {
+    let fd = listen(&address.into(), backlog)?;
+    let bound = SockRef::from(&fd).local_addr()?.as_socket().expect("it is a TCP socket");
+    Ok((fd, bound))
+}
+
+fn listen(address: &SockAddr, backlog: i32) -> io::Result<PrivateFd> {
+    let fd = open_stream(address)?;
+    let socket = SockRef::from(&fd);
+    socket.set_reuse_address(true)?;
+    socket.bind(address)?;
+    socket.listen(backlog)?;
+    Ok(fd)
+}
+
 pub struct Listener(AsyncFd<PrivateFd>);
 
 impl Listener {
     /// Returns the address that was bound, too.
     pub fn tcp(address: SocketAddr) -> io::Result<(Self, SocketAddr)> {
-        let listener = Self::bind(&address.into())?;
-        let bound = SockRef::from(listener.0.get_ref()).local_addr()?.as_socket().expect("it is a TCP socket");
-        Ok((listener, bound))
+        listen_on_tcp(address, BACKLOG).and_then(|(fd, bound)| Ok((Self(watch(fd)?), bound)))
     }
 
     pub fn local(incarnation: u64) -> io::Result<Self> {
-        Self::bind(&local_address(incarnation))
-    }
-
-    fn bind(address: &SockAddr) -> io::Result<Self> {
-        let fd = open_stream(address)?;
-        let socket = SockRef::from(&fd);
-        socket.set_reuse_address(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)?;
-        Ok(Self(watch(fd)?))
+        watch(listen(&local_address(incarnation), BACKLOG)?).map(Self)
     }
 
     pub async fn accept(&self) -> io::Result<Socket> {

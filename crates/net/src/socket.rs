@@ -7,8 +7,9 @@ use std::time::Duration;
 use headrace_memory::Arena;
 use headrace_memory::fork::PrivateFd;
 use headrace_protocol::frame::{self, HEADER_BYTES, Header};
-use headrace_protocol::limits::REQUEST_BYTES_MAX;
-use headrace_protocol::{Extents, Result};
+use headrace_protocol::limits::{HANDSHAKE_BYTES_MAX, REQUEST_BYTES_MAX};
+use headrace_protocol::messages::{Reply, Request};
+use headrace_protocol::{Error, Extents, Result};
 use prost::Message;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown};
@@ -204,6 +205,17 @@ impl Socket {
         let mut body = [vec![0; Header::parse(header[0], length_max)?.length()]];
         self.receive(&mut body).await?;
         frame::decode(&body[0])
+    }
+
+    /// Reads a short request of one kind, such as those that open a connection.
+    pub async fn receive_request<T: TryFrom<Request, Error = Error>>(&self) -> Result<T> {
+        self.receive_frame::<Request>(HANDSHAKE_BYTES_MAX).await?.try_into()
+    }
+
+    /// Sends a request, and reads its reply, which is a short one.
+    pub async fn exchange<T: TryFrom<Reply, Error = Error>>(&self, request: impl Into<Request>) -> Result<T> {
+        self.send_frame(&request.into()).await?;
+        self.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result()
     }
 
     /// Fills all of `targets`.

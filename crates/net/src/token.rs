@@ -1,8 +1,8 @@
+use std::env;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::{env, fmt};
 
 use headrace_protocol::{Result, ensure, error};
 use hmac::{Hmac, KeyInit, Mac};
@@ -19,7 +19,7 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// The secret that a deployment's processes share. It never crosses the network.
+/// The secret that a deployment's processes share. It never crosses the network, and has no `Debug` to print it.
 #[derive(Clone)]
 pub struct Token(String);
 
@@ -66,9 +66,8 @@ impl Token {
     }
 
     pub fn unmask(&self, masked: &[u8]) -> Result<Self> {
-        let secret = masked
-            .split_at_checked(NONCE_BYTES)
-            .and_then(|(nonce, rest)| String::from_utf8(self.flip(nonce, rest)).ok());
+        let parts = masked.split_at_checked(NONCE_BYTES);
+        let secret = parts.and_then(|(nonce, rest)| String::from_utf8(self.flip(nonce, rest)).ok());
         Self::new(&secret.ok_or_else(|| error!(Authentication, "the token was masked with another"))?)
     }
 
@@ -81,12 +80,6 @@ impl Token {
     pub(crate) fn signer(&self, role: &str, transcript: &[u8]) -> Hmac<Sha256> {
         let signer = Hmac::<Sha256>::new_from_slice(self.0.as_bytes()).expect("HMAC takes a key of any length");
         signer.chain_update(role).chain_update(transcript)
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Token(hidden)")
     }
 }
 

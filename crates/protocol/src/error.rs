@@ -30,8 +30,8 @@ pub enum ErrorKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
-    amount: u64,
+    pub(crate) message: String,
+    pub(crate) amount: u64,
 }
 
 impl Error {
@@ -99,34 +99,6 @@ impl std::error::Error for Error {}
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::new(ErrorKind::Unavailable, error.to_string())
-    }
-}
-
-/// An [`Error`] on the wire.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Failure {
-    #[prost(uint32, tag = "1")]
-    pub code: u32,
-    #[prost(string, tag = "2")]
-    pub message: String,
-    #[prost(uint64, tag = "3")]
-    pub amount: u64,
-}
-
-#[doc(hidden)]
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { code: error.kind as u32, message: error.message, amount: error.amount }
-    }
-}
-
-#[doc(hidden)]
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        use ErrorKind::*;
-        let kinds = [InvalidInput, NotFound, StoreFull, Unavailable, CorruptData, Authentication, Deadline, Drained];
-        let kind = kinds.into_iter().find(|kind| *kind as u32 == failure.code);
-        Self::new(kind.unwrap_or(Unavailable), failure.message).with_amount(failure.amount)
     }
 }
 

@@ -6,5 +6,4 @@ mod groups;
 mod samplers;
 
 pub use balance::balance;
-pub use groups::first_groups;
 pub use samplers::{Source, WEIGHT_ENTRY, cached_under, check, is_futile, sample};

@@ -56,17 +56,12 @@ fn check_size(rows: u64, size: u64) -> Result<()> {
 }
 
 fn check_rank(sampler: &Sampler, fetch: &Fetch) -> Result<()> {
-    match sampler.kind() {
-        SamplerKind::RankAware => {
-            let is_complete = fetch.rank.and(fetch.batch_index).is_some();
-            ensure!(is_complete, InvalidInput, "RankAwareSampler needs dp_rank and batch_index in sampling_config");
-            ensure!(fetch.rank >= Some(0), InvalidInput, "dp_rank must be greater than or equal to 0");
-        }
-        SamplerKind::Balanced => {
-            ensure!(fetch.rank.unwrap_or(0) >= 0, InvalidInput, "dp_rank must be greater than or equal to 0")
-        }
-        _ => {}
+    if sampler.kind() == SamplerKind::RankAware {
+        let is_complete = fetch.rank.and(fetch.batch_index).is_some();
+        ensure!(is_complete, InvalidInput, "RankAwareSampler needs dp_rank and batch_index in sampling_config");
     }
+    let has_ranks = matches!(sampler.kind(), SamplerKind::RankAware | SamplerKind::Balanced);
+    ensure!(!has_ranks || fetch.rank.unwrap_or(0) >= 0, InvalidInput, "dp_rank must be greater than or equal to 0");
     Ok(())
 }
 

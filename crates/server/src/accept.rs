@@ -103,9 +103,8 @@ impl Services {
     }
 
     fn ledger(&self) -> Result<&LedgerThread> {
-        self.ledger
-            .as_ref()
-            .ok_or_else(|| error!(InvalidInput, "this is a storage unit; give its controller's address"))
+        let refusal = || error!(InvalidInput, "this is a storage unit; give its controller's address");
+        self.ledger.as_ref().ok_or_else(refusal)
     }
 
     fn introductions(&self) -> Result<&Introductions> {

@@ -4,9 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use headrace_net::{Dialer, Socket, Token, patiently};
-use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
-use headrace_protocol::messages::{Contact, Done, Introduce, Reply, Report, Request};
-use headrace_protocol::{Error, Result, ensure, error};
+use headrace_protocol::messages::{Contact, Done, Introduce, Reply, Report};
+use headrace_protocol::{Result, ensure, error};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{Mutex as AsyncMutex, oneshot};
 
@@ -45,11 +44,11 @@ impl Introductions {
 
     /// The first of `tokens` is the unit's own. The controller's is added to them.
     pub async fn serve(&self, socket: &Socket, tokens: &Mutex<Vec<Token>>) -> Result<()> {
-        let request = Introduce::try_from(patiently(socket.receive_frame::<Request>(HANDSHAKE_BYTES_MAX)).await?)?;
+        let request = patiently(socket.receive_request()).await?;
         socket.send_frame(&Reply::from(self.join(request, tokens).await)).await
     }
 
-    async fn join(&self, request: Introduce, tokens: &Mutex<Vec<Token>>) -> Result<Done, Error> {
+    async fn join(&self, request: Introduce, tokens: &Mutex<Vec<Token>>) -> Result<Done> {
         let mut state = self.state.lock().await;
         if let Some(controller) = state.controller {
             ensure!(controller == request.incarnation, InvalidInput, "it belongs to another controller");

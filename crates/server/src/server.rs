@@ -122,34 +122,27 @@ fn run(config: &Config, started: impl FnOnce(SocketAddr, SocketAddr), mut stop: 
         _ = stop.wait_for(|&stop| stop) => return Ok(()),
         parts = Parts::start(config, ledger, Arc::clone(&bulk_runtime)) => parts?,
         };
-        let Parts {
-            bound,
-            address,
-            listeners: [tcp, local],
-            services,
-            link,
-            page_warmer: _page_warmer,
-            workers: _workers,
-        } = parts;
-        started(bound, address);
+        let (services, [tcp, local]) = (&parts.services, &parts.listeners);
+        started(parts.bound, parts.address);
         tokio::select! {
             _ = stop.wait_for(|&stop| stop) => Ok(()),
-            broken = tokio::spawn(link) => Err(broken.unwrap_or_else(|_| crashed())),
+            broken = tokio::spawn(parts.link) => Err(broken.unwrap_or_else(|_| crashed())),
             Some(()) = OptionFuture::from(services.ledger.as_ref().map(LedgerThread::watch_over)) => Err(crashed()),
-            () = services.accept_from(&tcp) => Err(crashed()),
-            () = services.accept_from(&local) => Err(crashed()),
+            () = services.accept_from(tcp) => Err(crashed()),
+            () = services.accept_from(local) => Err(crashed()),
         }
     })
 }
 
+/// They stop in this order.
 struct Parts {
+    _workers: Option<Workers>,
+    _page_warmer: Option<PageWarmer>,
+    link: Link,
+    services: Arc<Services>,
+    listeners: [Listener; 2],
     bound: SocketAddr,
     address: SocketAddr,
-    listeners: [Listener; 2],
-    services: Arc<Services>,
-    link: Link,
-    page_warmer: Option<PageWarmer>,
-    workers: Option<Workers>,
 }
 
 impl Parts {
@@ -167,17 +160,9 @@ impl Parts {
         let (reports, reported) = unbounded_channel();
         let (folders, disk) = config.spill.claim()?.unzip();
         let new_unit = || {
-            let capacity = config.budget()?;
-            Ok::<_, Error>((
-                Unit::new(capacity, disk, reports)?,
-                Contact {
-                    address: address.to_string(),
-                    incarnation,
-                    capacity,
-                    disk_capacity: disk.map_or(0, |disk| disk.budget),
-                    stored: 0,
-                },
-            ))
+            let (capacity, disk_capacity) = (config.budget()?, disk.map_or(0, |disk| disk.budget));
+            let contact = Contact { address: address.to_string(), incarnation, capacity, disk_capacity, stored: 0 };
+            Unit::new(capacity, disk, reports).map(|unit| (unit, contact))
         };
         let (mut introductions, patience) = (None, config.patience_once_joined());
         let (unit, link): (_, Link) = match (&config.role, &ledger) {
@@ -201,11 +186,11 @@ impl Parts {
             }
             (Role::AllInOne | Role::Controller, _) => (None, Box::pin(pending())),
         };
-        let page_warmer = unit.as_ref().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
-        let workers = unit.as_ref().zip(folders).map(|(unit, folders)| Workers::start(unit, folders)).transpose()?;
+        let _page_warmer = unit.as_ref().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
+        let _workers = unit.as_ref().zip(folders).map(|(unit, folders)| Workers::start(unit, folders)).transpose()?;
         let (tokens, last_connection) = (Mutex::new(vec![token]), 0.into());
         let services = Services { ledger, unit, introductions, tokens, incarnation, last_connection, bulk_runtime };
-        Ok(Self { bound, address, listeners, services: Arc::new(services), link, page_warmer, workers })
+        Ok(Self { bound, address, listeners, services: Arc::new(services), link, _page_warmer, _workers })
     }
 }
 

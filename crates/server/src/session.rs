@@ -100,6 +100,11 @@ impl Clients {
         self.outboxes.len() as u64
     }
 
+    /// Whether it came over a Unix socket, and so shares a unit's arena.
+    pub fn is_local(&self, connection: u64) -> bool {
+        self.outboxes.get(&connection).is_some_and(|outbox| outbox.socket().peer().is_none())
+    }
+
     pub fn add(&mut self, connection: u64, outbox: Arc<Outbox>) {
         self.outboxes.insert(connection, outbox);
     }

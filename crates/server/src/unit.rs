@@ -37,24 +37,14 @@ pub struct State {
     pub store: Store,
     /// Counts the times that pages went back to the system.
     pub page_epoch: u64,
-    pub traffic: Traffic,
+    /// Only its counts of bytes written and read.
+    pub traffic: Usage,
     /// The readers on bulk connections that wait for the disk.
     pub bulk_readers: HashMap<Ticket, oneshot::Sender<Result<Pinned>>>,
     clients: Clients,
-    /// For each connection, whether it shares the arena.
-    is_local: HashMap<u64, bool>,
     last_barrier: u64,
     /// `None` once the disk's workers are dismissed.
     last_retry: Option<Instant>,
-}
-
-/// In bytes.
-#[derive(Default)]
-pub struct Traffic {
-    shared_written: u64,
-    shared_read: u64,
-    pub tcp_written: u64,
-    pub tcp_read: u64,
 }
 
 impl State {
@@ -66,7 +56,7 @@ impl State {
     fn describe(&mut self, ticket: Ticket, located: Located) -> Pinned {
         match located {
             Located::Here(extents) => {
-                if self.is_local.get(&ticket.connection) == Some(&true) {
+                if self.clients.is_local(ticket.connection) {
                     self.traffic.shared_read += extents.total_bytes();
                 }
                 Pinned { extents, page_epoch: self.page_epoch, ..Pinned::default() }
@@ -82,7 +72,7 @@ impl State {
     }
 
     fn measure(&self) -> Usage {
-        let Traffic { shared_written, shared_read, tcp_written, tcp_read } = self.traffic;
+        let Usage { shared_written, shared_read, tcp_written, tcp_read, .. } = self.traffic;
         Usage { shared_written, shared_read, tcp_written, tcp_read, ..self.store.usage() }
     }
 }
@@ -92,21 +82,11 @@ impl Unit {
         let store = Store::new(budget, BLOCK_BYTES, disk);
         let arena = Arena::create(store.arena_bytes())
             .map_err(|cause| error!(Unavailable, "cannot map {} of shared memory: {cause}", size::display(budget)))?;
-        let (traffic, bulk_readers, is_local, demand, has_job) = Default::default();
+        let (traffic, bulk_readers, demand, has_job, barrier) = Default::default();
         let meter = Meter::start("storage unit")?;
-        let clients = Clients::metered(&meter);
-        let last_retry = Some(Instant::now());
-        let state =
-            State { store, page_epoch: 0, traffic, bulk_readers, clients, is_local, last_barrier: 0, last_retry };
-        Ok(Arc::new(Self {
-            arena,
-            demand,
-            meter,
-            state: Mutex::new(state),
-            has_job,
-            reports,
-            barrier: watch::Sender::new(0),
-        }))
+        let (clients, last_retry) = (Clients::metered(&meter), Some(Instant::now()));
+        let state = State { store, page_epoch: 0, traffic, bulk_readers, clients, last_barrier: 0, last_retry };
+        Ok(Arc::new(Self { arena, demand, meter, state: Mutex::new(state), has_job, reports, barrier }))
     }
 
     pub fn obey(&self, orders: &Orders) {
@@ -185,7 +165,7 @@ impl Unit {
         let Reservation { allocation, extents } = reservation;
         let usage = state.store.usage();
         self.demand.note(&usage);
-        if state.is_local.get(&ticket.connection) == Some(&true) {
+        if state.clients.is_local(ticket.connection) {
             state.traffic.shared_written += extents.total_bytes();
         }
         Reserved { allocation, extents, page_epoch: state.page_epoch, stored: stored_bytes(&usage) }
@@ -263,10 +243,7 @@ impl Handler for Unit {
     }
 
     fn connect(&self, connection: u64, outbox: Arc<Outbox>) {
-        self.change(|state| {
-            state.is_local.insert(connection, outbox.socket().peer().is_none());
-            state.clients.add(connection, outbox);
-        });
+        self.change(|state| state.clients.add(connection, outbox));
     }
 
     fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
@@ -291,7 +268,6 @@ impl Handler for Unit {
 
     fn disconnect(&self, connection: u64) {
         self.report_abandoned(self.change(|state| {
-            state.is_local.remove(&connection);
             state.clients.remove(connection);
             state.store.disconnect(connection)
         }));

@@ -10,6 +10,7 @@ use crate::allocation::length_of;
 /// Smaller holes go to requests that fit in them, and to others only when nothing else is left.
 const CRUMB_BYTES_MAX: u64 = 4096;
 
+#[derive(Default)]
 pub struct Allocator {
     capacity: u64,
     block_bytes: u64,
@@ -27,8 +28,7 @@ impl Allocator {
     pub fn new(capacity: u64, block_bytes: u64) -> Self {
         let mut cold = RangeSet::default();
         cold.insert(0..capacity);
-        let (warm, warm_by_length) = Default::default();
-        Self { capacity, block_bytes, warm, warm_by_length, cold, warm_bytes: 0, cold_bytes: capacity }
+        Self { capacity, block_bytes, cold, cold_bytes: capacity, ..Self::default() }
     }
 
     pub fn capacity(&self) -> u64 {

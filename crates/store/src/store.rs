@@ -53,6 +53,7 @@ pub(crate) struct Writer {
 }
 
 /// Only the controller's orders free an allocation, since only the controller knows whether it was published.
+#[derive(Default)]
 pub struct Store {
     pub(crate) budget: u64,
     pub(crate) allocator: Allocator,
@@ -73,21 +74,8 @@ pub struct Store {
 
 impl Store {
     pub fn new(budget: u64, block_bytes: u64, disk: Option<DiskSettings>) -> Self {
-        Self {
-            budget,
-            allocator: Allocator::new(budget + disk.map_or(0, |_| STAGING_BYTES), block_bytes),
-            allocations: HashMap::new(),
-            holdings: BTreeMap::new(),
-            pins: Pins::default(),
-            disk: disk.map(Disk::new),
-            writers: BTreeMap::new(),
-            waiting_bytes: 0,
-            staged_bytes: 0,
-            has_new_room: false,
-            loaded: Vec::new(),
-            last_allocation: 0,
-            last_serial: 0,
-        }
+        let allocator = Allocator::new(budget + disk.map_or(0, |_| STAGING_BYTES), block_bytes);
+        Self { budget, allocator, disk: disk.map(Disk::new), ..Self::default() }
     }
 
     /// How long the arena has to be.
@@ -111,11 +99,11 @@ impl Store {
         self.allocator.cool_down(length)
     }
 
-    /// What counts against the budget.
     pub(crate) fn disk_mut(&mut self) -> &mut Disk {
         self.disk.as_mut().expect("only a store with a disk has jobs")
     }
 
+    /// What counts against the budget.
     pub(crate) fn stored_bytes(&self) -> u64 {
         self.allocator.used_bytes() - self.staged_bytes
     }
@@ -163,17 +151,15 @@ impl Store {
             self.allocator.free(extent);
             self.has_new_room = true;
         };
-        allocation.vacate(
-            &slice.range(),
-            |extent| if is_pinned { self.pins.give_up(extent, &mut free) } else { free(extent) },
-        );
+        let give_up = |extent| if is_pinned { self.pins.give_up(extent, &mut free) } else { free(extent) };
+        allocation.vacate(&slice.range(), give_up);
         if allocation.is_unused() {
             self.forget_unless_spilled(slice.allocation);
         }
     }
 
     pub(crate) fn forget_unless_spilled(&mut self, id: AllocationId) {
-        if !self.disk.as_ref().is_some_and(|disk| disk.holds_any_of(id)) {
+        if !self.disk.as_ref().is_some_and(|disk| disk.spans.has_any_of(id)) {
             self.allocations.remove(&id);
             self.disk.iter_mut().for_each(|disk| disk.backlog.forget(id));
         }

@@ -1,14 +1,12 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use headrace_protocol::messages::Rows;
+use headrace_protocol::messages::{Clear, Rows};
 use headrace_protocol::{Error, ErrorKind, Result};
 
-use super::take::Asker;
 use super::{Data, Put, Row, Take};
 use crate::calls::{EncodedPartition, Lease};
 use crate::runtime::{Call, run_here};
-use crate::transfer::Tensors;
 
 /// Rows that a task has taken. Unless it is [acknowledged](Self::acknowledge), they are offered again once it is
 /// dropped, its process dies, or its [lease](Take::lease) runs out.
@@ -21,9 +19,9 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub(super) fn take(partition: &EncodedPartition, take: Take, asker: Asker) -> Call<Self> {
+    pub(super) fn take(partition: &EncodedPartition, take: Take) -> Call<Self> {
         let partition = partition.clone();
-        Call::or_failed(partition.take(take, asker, Tensors::Read)).map(|(rows, columns, lease)| {
+        Call::or_failed(take.send(&partition)).map(|(rows, columns, lease)| {
             lease.note_delivery();
             Ok(Self { partition, handle: rows.handle(), rows: Row::list(&rows)?, data: Data::new(columns), lease })
         })
@@ -46,7 +44,8 @@ impl Batch {
 
     /// Removes these rows, for all tasks.
     pub fn clear(&self) -> Call<()> {
-        self.partition.clear(Some(self.handle.clone()), Some(self.lease.id()), Vec::new(), None)
+        let (rows, lease) = (Some(self.handle.clone()), Some(self.lease.id()));
+        self.partition.clear(Clear { rows, lease, ..Clear::default() })
     }
 
     /// Marks the rows as done, so that this task is not offered them again.
@@ -61,18 +60,17 @@ impl Batch {
 pub struct Stream {
     partition: EncodedPartition,
     take: Take,
-    asker: Asker,
     left_over: Arc<Mutex<Option<Error>>>,
 }
 
 impl Stream {
     pub(crate) fn new(partition: EncodedPartition, take: Take) -> Self {
-        Self { partition, take, asker: Asker::new_stream(), left_over: Arc::default() }
+        Self { partition, take: take.for_new_stream(), left_over: Arc::default() }
     }
 
     /// The next batch, or `None` at the end.
     pub fn next_batch(&self) -> Call<Option<Batch>> {
-        let mut taking = Batch::take(&self.partition, self.take.clone(), self.asker);
+        let mut taking = Batch::take(&self.partition, self.take.clone());
         let left_over = Arc::clone(&self.left_over);
         Call::new(async move {
             match run_here(&mut taking).await {

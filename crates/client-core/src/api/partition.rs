@@ -1,9 +1,8 @@
 use std::time::Duration;
 
-use headrace_protocol::messages::{self, Lifetime, Query, Seal, SetLifetime};
+use headrace_protocol::messages::{self, Clear, Lifetime, ListGroups, ListLost, ListSetAside, Seal, SetLifetime};
 
 use super::rows::{encode_groups, encode_keys};
-use super::take::Asker;
 use super::{Batch, Changes, Data, Filter, Group, Put, Row, Stream, Tag, Take};
 use crate::calls::EncodedPartition;
 use crate::link::whole_millis;
@@ -61,27 +60,27 @@ impl Partition {
 
     /// Removes rows and frees their space. Unknown keys are ignored.
     pub fn clear(&self, keys: impl IntoIterator<Item: AsRef<str>>) -> Call<()> {
-        Call::or_failed(encode_keys(keys).map(|rows| self.0.clear(Some(rows), None, Vec::new(), None)))
+        Call::or_failed(encode_keys(keys).map(|rows| self.0.clear(Clear { rows: Some(rows), ..Clear::default() })))
     }
 
     /// Removes the rows that pass. The filter must have a condition.
     pub fn clear_where(&self, filter: &Filter) -> Call<()> {
-        Call::or_failed(filter.encode().map(|filter| self.0.clear(None, None, filter, None)))
+        Call::or_failed(filter.encode().map(|filter| self.0.clear(Clear { filter, ..Clear::default() })))
     }
 
     /// Removes all rows of these groups.
     pub fn clear_groups(&self, groups: impl IntoIterator<Item: Into<Group>>) -> Call<()> {
-        Call::or_failed(encode_groups(groups).map(|groups| self.0.clear(None, None, Vec::new(), Some(groups))))
+        Call::or_failed(encode_groups(groups).map(|it| self.0.clear(Clear { groups: Some(it), ..Clear::default() })))
     }
 
     /// Removes the partition with all of its rows. A later put starts it afresh.
     pub fn remove(&self) -> Call<()> {
-        self.ask(|partition| messages::Drop { partition }).void()
+        self.0.ask(|partition| messages::Drop { partition }).void()
     }
 
     /// Waits for rows, and leases them to the caller.
     pub fn take(&self, take: Take) -> Call<Batch> {
-        Batch::take(&self.0, take, Asker::this_thread())
+        Batch::take(&self.0, take.for_this_thread())
     }
 
     /// Repeats a take until the partition is sealed and drained.
@@ -91,18 +90,19 @@ impl Partition {
 
     /// Declares that no more rows will come. Columns and tags can still be written.
     pub fn seal(&self) -> Call<()> {
-        self.ask(|partition| Seal { partition }).void()
+        self.0.ask(|partition| Seal { partition }).void()
     }
 
     /// Has each row cleared once all of `tasks` have acknowledged it, or `ttl` after it was created, whichever is first.
     pub fn set_lifetime(&self, tasks: &[&str], ttl: Option<Duration>) -> Call<()> {
         let lifetime = Lifetime { tasks: owned(tasks), time_to_live_ms: ttl.map(whole_millis) };
-        self.ask(|partition| SetLifetime { partition, lifetime }).void()
+        self.0.ask(|partition| SetLifetime { partition, lifetime }).void()
     }
 
     /// The labels whose rows with all of `fields` are not whole groups, oldest first, with how many are left over.
     pub fn incomplete_groups(&self, group_size: usize, fields: &[&str]) -> Call<Vec<(Group, usize)>> {
-        self.0.incomplete_groups(group_size as u64, owned(fields)).map(|groups| {
+        let (group_size, fields) = (group_size as u64, owned(fields));
+        self.0.ask(|partition| ListGroups { partition, group_size, fields }).map(|groups| {
             let counted = groups.labels.iter()?.zip(groups.counts);
             Ok(counted.filter_map(|(label, count)| Some((Group::decode(label)?, count as usize))).collect())
         })
@@ -110,22 +110,22 @@ impl Partition {
 
     /// The rows on which a task has used up its [attempts](Take::max_attempts).
     pub fn list_set_aside(&self, task: &str) -> Call<Vec<Row>> {
-        self.0.set_aside(task, false).map(|rows| Row::list(&rows))
+        self.0.ask(|partition| ListSetAside { partition, task: task.into(), retry: false }).map(|rows| Row::list(&rows))
     }
 
     /// Offers a task the rows that were set aside.
     pub fn retry(&self, task: &str) -> Call<()> {
-        self.0.set_aside(task, true).void()
+        self.0.ask(|partition| ListSetAside { partition, task: task.into(), retry: true }).void()
     }
 
     /// The rows that have a cell in a storage unit that is dead or out of reach, or one that was found damaged.
     pub fn list_lost(&self) -> Call<Vec<Row>> {
-        self.0.lost(false).map(|rows| Row::list(&rows))
+        self.0.ask(|partition| ListLost { partition, clear: false }).map(|rows| Row::list(&rows))
     }
 
     /// Removes the rows that [`list_lost`](Self::list_lost) gives, and returns them.
     pub fn clear_lost(&self) -> Call<Vec<Row>> {
-        self.0.lost(true).map(|rows| Row::list(&rows))
+        self.0.ask(|partition| ListLost { partition, clear: true }).map(|rows| Row::list(&rows))
     }
 
     /// What has changed since `cursor`, waiting up to `timeout` for something to. Without a cursor, all keyed rows.
@@ -138,10 +138,5 @@ impl Partition {
     fn read(&self, keys: impl IntoIterator<Item: AsRef<str>>, fields: Option<Vec<String>>) -> Call<Data> {
         let reading = encode_keys(keys).map(|rows| self.0.get(rows, fields, false, Tensors::Read));
         Call::or_failed(reading).map(|(_, columns)| Ok(Data::new(columns)))
-    }
-
-    /// For an operation that has nothing for each row. `request` is given the partition's name.
-    fn ask<Q: Query<Answer: Send> + 'static>(&self, request: impl FnOnce(String) -> Q) -> Call<Q::Answer> {
-        self.0.client.ask(request(self.0.name.clone()))
     }
 }

@@ -14,26 +14,10 @@ use crate::transfer::Tensors;
 pub const TAKE_TIMEOUT: Duration = Duration::from_secs(600);
 const SOLE_SEAT: Seat = Seat { rank: 0, ranks: 1, replica: 0, replicas: 1 };
 
-/// Who makes a take, as in a [`messages::Take`].
-#[derive(Clone, Copy, Default)]
-pub struct Asker {
-    pub consumer: u64,
-    pub stream: u64,
-    pub is_prefetch: bool,
-}
-
-impl Asker {
-    pub(super) fn new_stream() -> Self {
-        static LAST: AtomicU64 = AtomicU64::new(0);
-        let number = LAST.fetch_add(1, Relaxed) + 1;
-        Self { consumer: number, stream: number, is_prefetch: false }
-    }
-
-    /// For the takes that belong to no stream.
-    pub(super) fn this_thread() -> Self {
-        thread_local!(static ASKER: Asker = Asker { stream: 0, ..Asker::new_stream() });
-        ASKER.with(|&asker| asker)
-    }
+/// Tells a stream, or a thread that takes outside of any, from the process's other consumers.
+fn new_consumer() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Relaxed) + 1
 }
 
 /// A request for rows that a task has not had yet. Its options combine freely.
@@ -47,12 +31,12 @@ pub struct Take {
 impl Take {
     /// Exactly `rows` rows that have all of `fields`, oldest first. The last batch of a sealed partition may be short.
     pub fn new(task: &str, fields: impl IntoIterator<Item: Into<String>>, rows: usize) -> Self {
-        take_of_any_size(task, fields).set(|take| take.row_count = Some(rows as u64))
+        Self::of_no_size(task, fields).set(|take| take.row_count = Some(rows as u64))
     }
 
     /// As many rows as fit in a budget of tokens. A row or group that exceeds it by itself comes alone.
     pub fn tokens(task: &str, fields: impl IntoIterator<Item: Into<String>>, max_tokens: u64) -> Self {
-        take_of_any_size(task, fields).max_tokens(max_tokens)
+        Self::of_no_size(task, fields).max_tokens(max_tokens)
     }
 
     /// Adds a budget of tokens, and makes the number of rows an upper bound.
@@ -126,27 +110,28 @@ impl Take {
         self.set(|take| take.seat = Some(Seat { replica, replicas, ..take.seat.unwrap_or(SOLE_SEAT) }))
     }
 
+    pub(super) fn for_new_stream(self) -> Self {
+        let number = new_consumer();
+        self.set(|take| (take.consumer, take.stream) = (number, number))
+    }
+
+    pub(super) fn for_this_thread(self) -> Self {
+        thread_local!(static CONSUMER: u64 = new_consumer());
+        self.set(|take| take.consumer = CONSUMER.with(u64::clone))
+    }
+
+    pub(super) fn send(self, partition: &EncodedPartition) -> Result<Call<Leased>> {
+        partition.take(messages::Take { filter: self.filter?, ..self.request }, Tensors::Read)
+    }
+
+    fn of_no_size(task: &str, fields: impl IntoIterator<Item: Into<String>>) -> Self {
+        let fields = fields.into_iter().map(Into::into).collect();
+        let request = messages::Take { task: task.into(), fields, ..Default::default() };
+        Self { request, filter: Ok(Vec::new()) }.timeout(TAKE_TIMEOUT)
+    }
+
     fn set(mut self, change: impl FnOnce(&mut messages::Take)) -> Self {
         change(&mut self.request);
         self
     }
-}
-
-impl EncodedPartition {
-    pub fn take(&self, take: Take, asker: Asker, tensors: Tensors) -> Result<Call<Leased>> {
-        let (partition, filter, Asker { consumer, stream, is_prefetch }) = (self.name.clone(), take.filter?, asker);
-        let request = messages::Take { partition, filter, consumer, stream, is_prefetch, ..take.request };
-        request.check().map(|()| self.client.take(request, tensors))
-    }
-}
-
-/// It is refused unless it is given a size.
-pub fn take_of_any_size(task: &str, fields: impl IntoIterator<Item: Into<String>>) -> Take {
-    let fields = fields.into_iter().map(Into::into).collect();
-    let request = messages::Take { task: task.into(), fields, ..Default::default() };
-    Take { request, filter: Ok(Vec::new()) }.timeout(TAKE_TIMEOUT)
-}
-
-pub fn with_encoded_filter(take: Take, filter: Vec<u8>) -> Take {
-    Take { filter: Ok(filter), ..take }
 }

@@ -6,10 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use headrace_protocol::messages::{
-    Changes, Clear, Follow, Groups, LeaseId, ListGroups, ListLost, ListSetAside, Publish, Published, RowList, Rows,
-    WrittenColumn,
-};
+use headrace_protocol::messages::{Changes, Clear, Follow, LeaseId, Publish, Published, Query, Rows, WrittenColumn};
 use headrace_protocol::{Blobs, Result};
 
 use super::client::{PUT_TIMEOUT, WireClient};
@@ -51,34 +48,23 @@ impl EncodedPartition {
             let storing = async {
                 // The controller checks it too, but only after the bytes have been cut up and copied.
                 parts.first().map_or(Ok(()), |_| publish.check())?;
-                store(&session, publish, parts, timeout.unwrap_or(PUT_TIMEOUT)).await
+                let timeout = timeout.unwrap_or(PUT_TIMEOUT);
+                let stored = store(&session, Some(&publish.partition), &publish.columns, parts, timeout).await?;
+                stored.hand_over(&session, |stripes| Publish { stripes, ..publish }).await
             };
             let published = trace::end(span, storing.await, |record, it| record.ids.clone_from(&it.rows.ids))?;
             Ok(if describe || collects_voided { published } else { Published::default() })
         }))
     }
 
-    /// Removes the rows that meet all of the conditions. An empty filter is none.
-    pub fn clear(
-        &self,
-        rows: Option<Rows>,
-        lease: Option<LeaseId>,
-        filter: Vec<u8>,
-        groups: Option<Blobs>,
-    ) -> Call<()> {
-        self.client.ask(Clear { partition: self.name.clone(), rows, filter, groups, lease }).void()
+    /// The request's own `partition` is ignored.
+    pub fn clear(&self, request: Clear) -> Call<()> {
+        self.ask(|partition| Clear { partition, ..request }).void()
     }
 
-    pub fn incomplete_groups(&self, group_size: u64, fields: Vec<String>) -> Call<Groups> {
-        self.client.ask(ListGroups { partition: self.name.clone(), group_size, fields })
-    }
-
-    pub fn set_aside(&self, task: &str, retry: bool) -> Call<RowList> {
-        self.client.ask(ListSetAside { partition: self.name.clone(), task: task.into(), retry })
-    }
-
-    pub fn lost(&self, clear: bool) -> Call<RowList> {
-        self.client.ask(ListLost { partition: self.name.clone(), clear })
+    /// `request` is given the partition's name.
+    pub fn ask<Q: Query<Answer: Send> + 'static>(&self, request: impl FnOnce(String) -> Q) -> Call<Q::Answer> {
+        self.client.ask(request(self.name.clone()))
     }
 
     pub fn changes(&self, cursor: Option<&str>, filter: Vec<u8>, timeout: Duration) -> Call<Changes> {

@@ -36,22 +36,25 @@ impl EncodedPartition {
             trace::end(span, reading.await, |record, (_, columns)| record.columns = sizes_of(columns))
         })
     }
+
+    /// The request's own `partition` is ignored.
+    pub fn take(&self, request: Take, tensors: Tensors) -> Result<Call<Leased>> {
+        let request = Take { partition: self.name.clone(), ..request };
+        request.check()?;
+        Ok(self.client.call(|client| async move {
+            let (session, span) = client.begin(Traced::Take(&request)).await?;
+            let taken = client.lease_and_read(&session, request, tensors).await;
+            trace::end(span, taken, |record, (rows, columns, _)| {
+                (record.ids, record.columns) = (rows.ids.clone(), sizes_of(columns));
+            })
+        }))
+    }
 }
 
 impl WireClient {
     /// One partition, or all.
     pub fn list(&self, partition: Option<&str>, filter: Vec<u8>) -> Call<Listing> {
         self.ask(List { partition: partition.map(Into::into), filter })
-    }
-
-    pub(crate) fn take(&self, request: Take, tensors: Tensors) -> Call<Leased> {
-        self.call(|client| async move {
-            let (session, span) = client.begin(Traced::Take(&request)).await?;
-            let taken = client.lease_and_read(&session, request, tensors).await;
-            trace::end(span, taken, |record, (rows, columns, _)| {
-                (record.ids, record.columns) = (rows.ids.clone(), sizes_of(columns));
-            })
-        })
     }
 
     pub fn fetch(&self, request: Fetch) -> Call<(Described, Fetched)> {

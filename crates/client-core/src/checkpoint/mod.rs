@@ -102,8 +102,11 @@ impl Load {
         let Self { session, staging } = self.clone();
         Call::new(async move {
             chunk.columns.iter().try_for_each(|column| column.cells.check(chunk.rows.ids.len()))?;
-            let stage = Stage { load: staging.request, chunk, stripes: Vec::new() };
-            store(&session, stage, parts, Duration::ZERO).await.map(drop).map_err(explain_lack_of_room)
+            let storing = async {
+                let stored = store(&session, None, &chunk.columns, parts, Duration::ZERO).await?;
+                stored.hand_over(&session, |stripes| Stage { load: staging.request, chunk, stripes }).await
+            };
+            storing.await.map(drop).map_err(explain_lack_of_room)
         })
     }
 

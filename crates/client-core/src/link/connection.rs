@@ -226,9 +226,8 @@ struct Unanswered<'a> {
 impl Unanswered<'_> {
     async fn answer(mut self) -> Result<Reply> {
         let failure = || self.shared.state.lock().unwrap().failure.clone();
-        (&mut self.reply)
-            .await
-            .map_err(|_| failure().unwrap_or_else(|| error!(Unavailable, "lost {}", self.shared.name)))
+        let lost = || error!(Unavailable, "lost {}", self.shared.name);
+        (&mut self.reply).await.map_err(|_| failure().unwrap_or_else(lost))
     }
 }
 

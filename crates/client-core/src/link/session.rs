@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 use headrace_net::{Dialed, Dialer, Token, random};
-use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
-use headrace_protocol::messages::{AwaitRoom, Directory, Done, Identify, Introduce, Query, Reply, Request, Service};
+use headrace_protocol::messages::{AwaitRoom, Directory, Done, Identify, Introduce, Query, Request, Service};
 use headrace_protocol::{Error, Result, UnitId, error};
 
 use super::connection::Connection;
@@ -79,8 +78,7 @@ impl Session {
         let (controller, masked_token) = (self.route.address.to_string(), token.mask(&self.route.dialer.token()?));
         let introduce = Introduce { controller, incarnation: self.incarnation, masked_token };
         let socket = Dialer::new(Some(token), false)?.dial(address, Service::Introduction).await?.socket;
-        socket.send_frame(&Request::from(introduce)).await?;
-        socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result::<Done>()?;
+        socket.exchange::<Done>(introduce).await?;
         self.directory.lock().unwrap().as_of = None;
         Ok(())
     }

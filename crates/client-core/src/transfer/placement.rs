@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_net::{SILENT_TICKS_MAX, TICK, random};
-use headrace_protocol::messages::{Crowded, Query, Reserve, Striped, WrittenColumn};
+use headrace_protocol::messages::{self, Crowded, Query, Reserve, WrittenColumn};
 use headrace_protocol::{Error, ErrorKind, Result, ensure, error, size};
 
 use super::stripes::{Stripe, cut};
@@ -38,42 +38,60 @@ struct Placement<'a> {
     crowded: Option<Crowded>,
 }
 
-/// Copies `parts`, the bytes of the request's columns, into units, and has the controller take them over.
-pub async fn store<Q: Query + Striped>(
+/// Cells in the units, whose space is given up unless they are handed over.
+pub struct Stored {
+    placed: Vec<Placed>,
+    time_left: Duration,
+}
+
+impl Stored {
+    /// Has the controller take the cells over. `request` is given their places.
+    pub async fn hand_over<Q: Query>(
+        self,
+        session: &Session,
+        request: impl FnOnce(Vec<messages::Stripe>) -> Q,
+    ) -> Result<Q::Answer> {
+        let (places, spaces): (Vec<_>, Vec<_>) = self.placed.into_iter().unzip();
+        let answer = session.ask_with_room::<Q>(&request(places).into(), self.time_left).await?;
+        spaces.into_iter().for_each(Hold::forget);
+        Ok(answer)
+    }
+}
+
+/// Copies `parts`, the bytes of `columns`, into units. Given a `partition`, the controller hears of a lack of room.
+pub async fn store(
     session: &Session,
-    mut request: Q,
+    partition: Option<&str>,
+    columns: &[WrittenColumn],
     parts: Vec<Bytes>,
     timeout: Duration,
-) -> Result<Q::Answer> {
+) -> Result<Stored> {
     let given: u64 = parts.iter().map(|part| part.len() as u64).sum();
-    let length = WrittenColumn::total_bytes(request.columns());
+    let length = WrittenColumn::total_bytes(columns);
     ensure!(given == length, InvalidInput, "the columns have {given} bytes where their shapes call for {length}");
     let started = Instant::now();
     if length == 0 {
-        return session.ask_with_room::<Q>(&request.into(), timeout).await;
+        return Ok(Stored { placed: Vec::new(), time_left: timeout });
     }
     let mut units = session.recent_units().await?;
     if length > room_in(&units) {
         units = session.fetch_units().await?;
     }
     let is_spread = length > UNSTRIPED_BYTES_MAX && spans_hosts(&units);
-    let stripes = cut(request.columns(), parts, stripe_bytes(&units, length, is_spread));
+    let stripes = cut(columns, parts, stripe_bytes(&units, length, is_spread));
     let is_spilling = stripes.len() > 1 && units.iter().any(|unit| unit.disk_capacity > 0);
     if stripes.len() > 1 {
         let [needed, room] = [length, room_in(&units)].map(size::display);
         ensure!(length <= room_in(&units), StoreFull, "no room for {needed}: all budgets together are {room}");
     }
 
-    let placement =
-        Placement { session, turn: session.next_turn(), started, timeout, is_spread, crowded: request.crowded() };
+    let crowded =
+        partition.map(|it| Crowded { partition: it.into(), rows: columns[0].cells.len() as u64, bytes: length });
+    let placement = Placement { session, turn: session.next_turn(), started, timeout, is_spread, crowded };
     let placed = if is_spilling { placement.in_turn(stripes).await? } else { placement.at_once(stripes).await? };
-    let (places, spaces): (Vec<_>, Vec<_>) = placed.into_iter().unzip();
-    request.set_stripes(places);
     // A caller who cancelled during the copy may already have changed the source, so that must be noticed first.
     notice_cancellation().await;
-    let answer = session.ask_with_room::<Q>(&request.into(), timeout.saturating_sub(started.elapsed())).await?;
-    spaces.into_iter().for_each(Hold::forget);
-    Ok(answer)
+    Ok(Stored { placed, time_left: timeout.saturating_sub(started.elapsed()) })
 }
 
 fn room_in(units: &[Arc<Unit>]) -> u64 {
@@ -94,9 +112,8 @@ impl Placement<'_> {
     /// Holds no room while it waits for more, or two puts could each wait for what the other has.
     async fn at_once(&self, mut stripes: Vec<Stripe<'_>>) -> Result<Vec<Placed>> {
         if let Some(stripe) = (stripes.len() == 1).then(|| stripes.remove(0)) {
-            return Ok(vec![
-                self.reserve(&stripe, 0, self.timeout).await?.fill(stripe.rows.start, stripe.parts).await?,
-            ]);
+            let space = self.reserve(&stripe, 0, self.timeout).await?;
+            return Ok(vec![space.fill(stripe.rows.start, stripe.parts).await?]);
         }
         let reservations = loop {
             let attempts =

@@ -13,6 +13,7 @@ use crate::cell::Form;
 use crate::rows::{Scalar, Table};
 
 /// The row groups that a take could have now.
+#[derive(Default)]
 pub struct Draft {
     row_groups: Vec<RowGroup>,
     /// Each row group's tokens, if there is a budget.
@@ -30,16 +31,10 @@ impl Draft {
         let (ranks, per_rank) = (take.ranks() as usize, (rows_max / take.group_size.unwrap_or(1)) as usize);
         let Some(budget) = take.tokens_max else {
             let row_groups: Vec<_> = row_groups.take(ranks * per_rank).collect();
-            return Ok(Self {
-                is_full: row_groups.len() == ranks * per_rank,
-                row_groups,
-                tokens: Vec::new(),
-                bins: Vec::new(),
-            });
+            return Ok(Self { is_full: row_groups.len() == ranks * per_rank, row_groups, ..Self::default() });
         };
 
-        let mut draft =
-            Self { row_groups: Vec::new(), tokens: Vec::new(), bins: vec![Vec::new(); ranks], is_full: false };
+        let mut draft = Self { bins: vec![Vec::new(); ranks], ..Self::default() };
         // The ranks that have room, by their tokens and their row groups. Each row group goes to the lightest.
         let mut open: BinaryHeap<_> = (0..ranks).map(|rank| Reverse((0u64, 0, rank))).collect();
         for row_group in row_groups {

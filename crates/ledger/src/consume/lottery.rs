@@ -5,6 +5,7 @@ const CLOCK_MAX: f64 = 1e10;
 
 /// Each row group waits an exponential time that is shorter for a heavier one. Such a wait has no memory, so the next
 /// to end is a weighted draw among all that are waiting, whenever they came.
+#[derive(Default)]
 pub struct Lottery {
     pub generator: u64,
     /// When the wait of the last delivered row group ended.

@@ -103,15 +103,8 @@ impl Marks {
 
     pub fn save(&self, name: &str) -> SavedTask {
         let (acknowledged, set_aside) = (self.acknowledged.iter().collect(), self.set_aside.iter().collect());
-        SavedTask {
-            name: name.into(),
-            acknowledged,
-            set_aside,
-            uses: self.uses.clone(),
-            failures: self.failures.clone(),
-            deliveries: self.deliveries,
-            draws: Vec::new(),
-        }
+        let (uses, failures, deliveries) = (self.uses.clone(), self.failures.clone(), self.deliveries);
+        SavedTask { name: name.into(), acknowledged, set_aside, uses, failures, deliveries, draws: Vec::new() }
     }
 
     /// Marks of rows that the table lacks are dropped.

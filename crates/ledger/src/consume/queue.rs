@@ -39,6 +39,7 @@ pub struct Waiter {
 }
 
 /// It is told of each change, and never rescans the table.
+#[derive(Default)]
 pub struct Queue {
     pub rule: Rule,
     /// The rows that have the fields and are new to the task.
@@ -55,8 +56,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(rule: Rule, marks: &Marks, table: &Table) -> Self {
-        let (ready, waiters) = Default::default();
-        let mut queue = Self { rule, ready, selection: None, waiters, last_serial: 0, changes: 0, awaited: None };
+        let mut queue = Self { rule, ..Self::default() };
         queue.rebuild(marks, table);
         queue
     }

@@ -115,10 +115,8 @@ impl Round {
 
     /// The rank and the replica of a process that has yet to begin it.
     pub fn laggard(&self) -> Option<(usize, usize)> {
-        self.shares
-            .iter()
-            .enumerate()
-            .find_map(|(rank, share)| Some((rank, share.turns.iter().position(Turn::is_open)?)))
+        let mut shares = self.shares.iter().enumerate();
+        shares.find_map(|(rank, share)| Some((rank, share.turns.iter().position(Turn::is_open)?)))
     }
 
     pub fn holder(&self, seat: Seat) -> Option<Holder> {

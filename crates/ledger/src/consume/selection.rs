@@ -47,6 +47,7 @@ enum Place {
     Loose(Group),
 }
 
+#[derive(Default)]
 pub struct Selection {
     rule: Rule,
     unexamined: RoaringTreemap,
@@ -66,8 +67,7 @@ impl Selection {
     /// `deliveries` are the task's so far.
     pub fn new(rule: Rule, unexamined: RoaringTreemap, deliveries: u64) -> Self {
         let lottery = Lottery::new(rule.order.seed.unwrap_or(0), deliveries);
-        let (screened, places, row_groups, loose, delivered) = Default::default();
-        Self { rule, unexamined, screened, places, row_groups, loose, lottery, delivered, delivered_after_sweep: 0 }
+        Self { rule, unexamined, lottery, ..Self::default() }
     }
 
     /// For a row that has become ready, or whose tag or group has changed.
@@ -141,9 +141,9 @@ impl Selection {
             if let Some(Place::RowGroup(position @ (rank, last), _)) = self.places.get(row)
                 && last == row
             {
-                self.lottery.clock = Some(rank.turn())
-                    .filter(|turn| turn.is_finite())
-                    .map_or(self.lottery.clock, |turn| turn.max(self.lottery.clock));
+                if rank.turn().is_finite() {
+                    self.lottery.clock = rank.turn().max(self.lottery.clock);
+                }
                 self.delivered.insert(*row, (rank.turn(), self.row_groups[position].clone()));
             }
         }

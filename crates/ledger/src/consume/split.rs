@@ -17,6 +17,7 @@ pub const LEAD_MAX: usize = 16;
 /// A take's rows, budget of tokens and group size.
 pub type Size = [Option<u64>; 3];
 
+#[derive(Default)]
 pub struct Split {
     /// Of the last take.
     pub size: Size,
@@ -41,17 +42,9 @@ fn index_of(seat: Seat) -> usize {
 
 impl Split {
     pub fn new(Seat { ranks, replicas, .. }: Seat, size: Size, fields: &[String]) -> Self {
-        let ((rounds, claimants), next_rounds) = (Default::default(), vec![0; (ranks * replicas) as usize]);
-        Self {
-            size,
-            ranks,
-            replicas,
-            fields: fields.to_vec(),
-            rounds,
-            askers: vec![(0, 0); next_rounds.len()],
-            next_rounds,
-            claimants,
-        }
+        let seats = (ranks * replicas) as usize;
+        let (next_rounds, askers) = (vec![0; seats], vec![(0, 0); seats]);
+        Self { size, ranks, replicas, fields: fields.to_vec(), next_rounds, askers, ..Self::default() }
     }
 
     pub fn fits(&self, seat: Seat, fields: &[String]) -> bool {

@@ -212,11 +212,8 @@ impl Task {
     }
 
     fn drop_holder(&mut self, Lease { holder, ticket, .. }: &Lease) {
-        if self
-            .holders
-            .get_mut(holder)
-            .is_some_and(|held| held.requests.remove(&ticket.request) && held.requests.is_empty())
-        {
+        let Some(held) = self.holders.get_mut(holder) else { return };
+        if held.requests.remove(&ticket.request) && held.requests.is_empty() {
             self.holders.remove(holder);
         }
     }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use headrace_protocol::messages::{FieldStatistics, PartitionStatistics, PartitionSummary, TaskStatistics};
 
 use super::Partition;
-use crate::consume::Task;
+use crate::consume::{Queue, Task};
 use crate::rows::Table;
 
 impl Partition {
@@ -52,10 +52,8 @@ fn describe_task(task: &mut Task, table: &Table, now_ms: u64) -> TaskStatistics 
     tally.advance(now_ms);
     let waiters: usize = task.queues.iter().map(|queue| queue.waiters.len()).sum();
     // That of its oldest waiter, or else of its last request.
-    let queue = task
-        .queues
-        .iter_mut()
-        .max_by_key(|queue| (queue.waiters.keys().next().copied().map(Reverse), queue.last_serial));
+    let seniority = |queue: &&mut Queue| (queue.waiters.keys().next().copied().map(Reverse), queue.last_serial);
+    let queue = task.queues.iter_mut().max_by_key(seniority);
     let fields = queue.as_ref().map(|queue| queue.rule.fields.clone()).unwrap_or_default();
     let [acknowledged, leased, set_aside] =
         [&task.marks.acknowledged, &task.marks.leased, &task.marks.set_aside].map(|set| set.len());

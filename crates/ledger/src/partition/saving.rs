@@ -44,10 +44,9 @@ impl Partition {
             marks.leased.extend(held);
         }
         self.tasks.values_mut().for_each(|task| task.rebuild_queues(&table));
-        saved
-            .tasks
-            .iter()
-            .for_each(|task| self.tasks.entry(task.name.clone()).or_default().restore_draws(task, &table));
+        for task in &saved.tasks {
+            self.tasks.entry(task.name.clone()).or_default().restore_draws(task, &table);
+        }
         (self.census, self.table) = (Census::of(&table, &shared.units), table);
         // A batch that was saved as acknowledged may have been the last use of its rows.
         self.clear_all_finished(shared);

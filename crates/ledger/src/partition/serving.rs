@@ -86,11 +86,8 @@ impl Task {
         shared: &mut Shared,
     ) -> Result<Option<Lease>> {
         let Situation { table, stalled, is_its_turn, .. } = situation;
-        if take
-            .seat
-            .zip(self.split.as_ref())
-            .is_some_and(|(seat, split)| split.is_undecided_for(seat, ticket.connection))
-        {
+        let seated = take.seat.zip(self.split.as_ref());
+        if seated.is_some_and(|(seat, split)| split.is_undecided_for(seat, ticket.connection)) {
             return Ok(None);
         }
         if let Some(lease) = self.claim_share(ticket, take, table, shared)? {
@@ -173,10 +170,9 @@ impl Task {
         if may_get_rows_back {
             return Ok(());
         }
-        take.seat
-            .zip(self.split.as_mut())
-            .into_iter()
-            .for_each(|(seat, split)| split.note_end(seat, ticket.connection));
+        if let Some((seat, split)) = take.seat.zip(self.split.as_mut()) {
+            split.note_end(seat, ticket.connection);
+        }
         let holder = (ticket.connection, take.consumer);
         self.holders.entry(holder).and_modify(|held| held.has_reached_end = true);
         let (end, without_group) =

@@ -14,10 +14,9 @@ impl Partition {
     }
 
     pub fn give_back(&mut self, lease: &Lease, has_failed: bool, shared: &mut Shared) {
-        self.tasks
-            .get_mut(&lease.task)
-            .into_iter()
-            .for_each(|task| task.give_back(lease, has_failed, &self.table, &mut shared.leases));
+        if let Some(task) = self.tasks.get_mut(&lease.task) {
+            task.give_back(lease, has_failed, &self.table, &mut shared.leases);
+        }
         self.version = shared.serial();
     }
 
@@ -33,9 +32,9 @@ impl Partition {
             }
             self.version = shared.serial();
         }
-        self.tasks
-            .values_mut()
-            .for_each(|task| task.tally.note_waiters(task.has_waiters(), shared.open_requests.now_ms));
+        for task in self.tasks.values_mut() {
+            task.tally.note_waiters(task.has_waiters(), shared.open_requests.now_ms);
+        }
         self.notify_observers(shared);
         let footprint = if self.exists { PARTITION_BYTES + self.table.footprint } else { 0 };
         shared.budget.used = shared.budget.used + footprint - std::mem::replace(&mut self.charged, footprint);

@@ -110,10 +110,8 @@ impl Partition {
     /// Ends its existence. Those who wait stay: their rows may yet come, in a new partition of the same name.
     pub fn wipe(&mut self, shared: &mut Shared) {
         let (tasks, observers) = (std::mem::take(&mut self.tasks), std::mem::take(&mut self.observers));
-        let old = std::mem::replace(
-            self,
-            Self { tasks, observers, version: shared.serial(), charged: self.charged, ..Self::new(&self.name) },
-        );
+        let fresh = Self { tasks, observers, version: shared.serial(), charged: self.charged, ..Self::new(&self.name) };
+        let old = std::mem::replace(self, fresh);
         shared.row_count -= old.table.rows.len() as u64;
         old.table.discard(&mut shared.units);
         self.tasks.retain(|_, task| task.has_waiters());

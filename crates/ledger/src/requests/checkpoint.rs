@@ -59,12 +59,8 @@ impl Ledger {
         };
         let (mut issuers, next_row) = (self.shared.history.ancestors.clone(), self.shared.history.next_row);
         issuers.insert(self.shared.history.issuer, next_row);
-        let saved = SavedState {
-            next_row,
-            issuers,
-            partitions: existing().map(|it| it.save(&finished, leases)).collect(),
-            sampler_state,
-        };
+        let partitions = existing().map(|it| it.save(&finished, leases)).collect();
+        let saved = SavedState { next_row, issuers, partitions, sampler_state };
 
         self.shared.open_requests.answer(ticket, CutMade { saved, page_count: pages.len() as u64 });
         let reading = if with_cells { self.shared.units.hold_everything() } else { Reading::Cells(Vec::new()) };
@@ -110,11 +106,8 @@ impl Ledger {
         if keep_cells {
             self.hand_over_cells(&mut tables, &saved);
         }
-        let leases = self
-            .shared
-            .open_requests
-            .claims()
-            .filter(|(_, claim)| matches!(claim, Claim::Lease(_) | Claim::Fetched { .. }));
+        let claims = self.shared.open_requests.claims();
+        let leases = claims.filter(|(_, claim)| matches!(claim, Claim::Lease(_) | Claim::Fetched { .. }));
         for ticket in leases.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
             self.shared.open_requests.close(ticket);
         }
@@ -175,10 +168,9 @@ impl Ledger {
         for (name, table) in tables {
             let Some(stored) = self.partitions.get_mut(name) else { continue };
             let bare = table.rows.iter().filter(|(id, row)| row.cells().is_empty() && is_same(**id));
-            bare.map(|(&id, _)| id)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|id| table.adopt_cells(id, &mut stored.table));
+            for id in Vec::from_iter(bare.map(|(&id, _)| id)) {
+                table.adopt_cells(id, &mut stored.table);
+            }
             table.note_losses(&self.shared.units, None);
         }
     }

@@ -4,9 +4,10 @@ use headrace_protocol::messages::{Described, Done, Question, Topic, Verdict};
 use headrace_protocol::{Error, Result, Ticket, ensure, error};
 
 use crate::Ledger;
-use crate::consume::Want;
+use crate::consume::{Queue, Want};
 use crate::open_requests::Claim;
 use crate::partition::Partition;
+use crate::rows::Table;
 use crate::sampler_host::{Asked, Host, Item, no_host};
 use crate::sampling::{describe, note_fetched};
 
@@ -114,32 +115,26 @@ impl Ledger {
 
     /// Fails a request, if it is still one that waits on the host.
     fn refuse(&mut self, ticket: Ticket, refusal: Error) {
-        let waits_on_host = matches!(
-            self.shared.open_requests.get(ticket),
-            Some(Claim::CutPending(_) | Claim::CommitPending(_) | Claim::Consulting)
-        ) || self.is_fetching(ticket);
-        if waits_on_host {
+        let claim = self.shared.open_requests.get(ticket);
+        if matches!(claim, Some(Claim::CutPending(_) | Claim::CommitPending(_) | Claim::Consulting))
+            || self.queue_of(ticket).is_some_and(|(queue, ..)| queue.rule.is_for_fetches)
+        {
             self.release(ticket, false);
             self.shared.open_requests.answer(ticket, refusal);
         }
     }
 
-    fn is_fetching(&mut self, ticket: Ticket) -> bool {
-        let Some(Claim::Waiting { partition, task, serial }) = self.shared.open_requests.get(ticket) else {
-            return false;
-        };
-        let queue = self.partitions.get_mut(partition).and_then(|it| it.tasks.get_mut(task)?.queue_of(*serial));
-        queue.is_some_and(|queue| queue.rule.is_for_fetches)
+    /// The queue that a take or a fetch waits in, its serial number there, and the partition's table.
+    fn queue_of(&mut self, ticket: Ticket) -> Option<(&mut Queue, u64, &Table)> {
+        let Claim::Waiting { partition, task, serial } = self.shared.open_requests.get(ticket)? else { return None };
+        let Partition { tasks, table, .. } = self.partitions.get_mut(partition)?;
+        Some((tasks.get_mut(task)?.queue_of(*serial)?, *serial, table))
     }
 
     /// Fills in a question about a fetch, if that is still waiting.
     fn present(&mut self, ticket: Ticket, question: &mut Question) -> Option<()> {
-        let Some(Claim::Waiting { partition, task, serial }) = self.shared.open_requests.get(ticket) else {
-            return None;
-        };
-        let Partition { tasks, table, .. } = self.partitions.get_mut(partition)?;
-        let queue = tasks.get_mut(task)?.queue_of(*serial)?;
-        let Want::Fetch { fetch, asked_at, .. } = &mut queue.waiters.get_mut(serial)?.want else { return None };
+        let (queue, serial, table) = self.queue_of(ticket)?;
+        let Want::Fetch { fetch, asked_at, .. } = &mut queue.waiters.get_mut(&serial)?.want else { return None };
         (question.fetch, question.ready, *asked_at) =
             (fetch.clone(), queue.ready.iter().collect(), Some(queue.changes));
         let mut end = 0;

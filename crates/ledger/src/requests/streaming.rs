@@ -103,10 +103,9 @@ impl Ledger {
         self.shared.leases.check(id)?;
         if let Some(lease) = self.shared.leases.end(id.number, State::Acknowledged) {
             self.shared.open_requests.close(lease.ticket);
-            self.partitions
-                .get_mut(&lease.partition)
-                .into_iter()
-                .for_each(|it| it.acknowledge(&lease, &mut self.shared));
+            if let Some(partition) = self.partitions.get_mut(&lease.partition) {
+                partition.acknowledge(&lease, &mut self.shared);
+            }
             self.settle(&lease.partition);
         }
         Ok(())

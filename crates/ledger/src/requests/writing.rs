@@ -16,7 +16,7 @@ impl Ledger {
     pub(super) fn route_writing(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
         use RequestBody::*;
         Break(match request {
-            Publish(publish) => reply(self.publish_for(ticket.connection, &publish)),
+            Publish(publish) => reply(self.publish(ticket.connection, &publish)),
             AwaitRoom(request) => {
                 self.shared.open_requests.open(ticket, Claim::AwaitingRoom, Some(request.timeout_ms));
                 self.shared.budget.add_waiter(ticket, request.bytes);
@@ -33,13 +33,17 @@ impl Ledger {
         })
     }
 
-    fn publish_for(&mut self, connection: u64, publish: &Publish) -> Result<Published> {
+    fn publish(&mut self, connection: u64, publish: &Publish) -> Result<Published> {
         let author = self.author(connection, publish);
         let created_before = self.partitions.get(&publish.partition).map_or(0, Partition::created_rows);
-        let published = self.publish(connection, publish)?;
-        let Some(partition) = self.partitions.get_mut(&publish.partition).filter(|_| publish.row_count > 0) else {
+        let mut published = self.write_rows(connection, publish)?;
+        let Some(partition) = self.partitions.get_mut(&publish.partition) else { return Ok(published) };
+        if publish.collects_voided {
+            partition.table.voided.hand_over(&partition.table.fields, &mut published);
+        }
+        if publish.row_count == 0 {
             return Ok(published);
-        };
+        }
         if partition.created_rows() > created_before {
             partition.authors.of_rows.clone_from(&author);
         }
@@ -64,16 +68,6 @@ impl Ledger {
             }
             _ => Arc::clone(role),
         })
-    }
-
-    fn publish(&mut self, connection: u64, publish: &Publish) -> Result<Published> {
-        let mut published = self.write_rows(connection, publish)?;
-        if publish.collects_voided
-            && let Some(Partition { table, .. }) = self.partitions.get_mut(&publish.partition)
-        {
-            table.voided.hand_over(&table.fields, &mut published);
-        }
-        Ok(published)
     }
 
     /// Applies all of a put, or none of it.

@@ -19,7 +19,7 @@ pub struct Field {
     /// How many stored cells have each shape, and a form for the next one to share.
     census: HashMap<Shape, (u64, Arc<Form>)>,
     was_put_nested: bool,
-    declared_axis: Option<u32>,
+    pub declared_axis: Option<u32>,
     observed_axis: Option<u32>,
     /// Whether rows that were stored together have differed on `observed_axis` since the field was last empty.
     is_axis_settled: bool,
@@ -38,10 +38,6 @@ impl Field {
 
     pub fn has_ragged_axis(&self) -> bool {
         self.observed_axis.or(self.declared_axis).is_some()
-    }
-
-    pub fn declare_ragged_axis(&mut self, axis: u32) {
-        self.declared_axis = Some(axis);
     }
 
     pub fn lost_cells(&self) -> u64 {
@@ -95,14 +91,8 @@ impl Field {
     }
 
     pub fn save(&self, name: &str) -> SavedField {
-        let (declared_axis, observed_axis) = (self.declared_axis, self.observed_axis);
-        SavedField {
-            name: name.into(),
-            declared_axis,
-            observed_axis,
-            is_nested: self.was_put_nested,
-            writers: self.writers.clone(),
-        }
+        let &Self { declared_axis, observed_axis, was_put_nested: is_nested, .. } = self;
+        SavedField { name: name.into(), declared_axis, observed_axis, is_nested, writers: self.writers.clone() }
     }
 
     pub fn restore(&mut self, saved: &SavedField) {

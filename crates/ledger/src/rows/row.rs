@@ -77,7 +77,7 @@ impl Row {
     }
 
     pub fn cell(&self, field: FieldIndex) -> Option<&Cell> {
-        self.position(field).ok().map(|position| &self.cells[position])
+        self.cells.binary_search_by_key(&field, |cell| cell.field).ok().map(|position| &self.cells[position])
     }
 
     /// Stores cells of distinct fields, and hands those that they replace to `retire`.
@@ -95,9 +95,5 @@ impl Row {
             left -= 1;
         }
         self.cells.sort_by_key(|cell| cell.field);
-    }
-
-    fn position(&self, field: FieldIndex) -> Result<usize, usize> {
-        self.cells.binary_search_by_key(&field, |cell| cell.field)
     }
 }

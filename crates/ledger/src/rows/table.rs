@@ -69,12 +69,8 @@ impl Table {
     pub fn growth(&self, Plan { new_rows, publish, keys, groups, targets, merged_tags }: &Plan<'_>) -> u64 {
         let (mut added, mut replaced) = (new_rows * ROW_BYTES, 0);
         let stored = || targets.iter().map(|target| target.map(|id| &*self.rows[&id]));
-        added += keys
-            .iter()
-            .zip(targets)
-            .filter(|(_, id)| id.is_none())
-            .map(|(key, _)| part_bytes(Some(key.as_bytes())))
-            .sum::<u64>();
+        let new_keys = keys.iter().zip(targets).filter(|(_, id)| id.is_none());
+        added += new_keys.map(|(key, _)| part_bytes(Some(key.as_bytes()))).sum::<u64>();
         for (tag, row) in merged_tags.iter().zip(stored()) {
             (added, replaced) = (added + part_bytes(Some(tag)), replaced + part_bytes(row.map(Row::tag)));
         }
@@ -359,7 +355,7 @@ impl Table {
             Cell { field: index as FieldIndex, unit, slice, form: field.add(id, &formats[cell.format], cell.shape) }
         });
         let cells = cells.collect();
-        column.ragged_axis.into_iter().for_each(|axis| field.declare_ragged_axis(axis));
+        field.declared_axis = column.ragged_axis.or(field.declared_axis);
         cells
     }
 }

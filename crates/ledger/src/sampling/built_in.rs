@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use headrace_protocol::messages::{Fetch, SamplerKind, SavedSample};
 use headrace_protocol::{Error, Result, RowId, Ticket, error};
-use headrace_sampling::check;
-use headrace_sampling::{Source, WEIGHT_ENTRY, cached_under, sample};
+use headrace_sampling::{Source, WEIGHT_ENTRY, cached_under, check, sample};
 
 use super::describe;
 use crate::consume::{Task, Want};
@@ -35,10 +34,8 @@ impl Samples {
     /// so, and does not get other rows than its peers did.
     pub fn sweep(&mut self, table: &Table) {
         if self.cache.len() > 2 * self.size_after_sweep {
-            self.cache
-                .values_mut()
-                .filter(|sample| !sample.is_alive(table))
-                .for_each(|sample| sample.rows = Vec::new());
+            let is_gone = |sample: &&mut Sample| !sample.rows.iter().any(|&row| table.ids.contains(row));
+            self.cache.values_mut().filter(is_gone).for_each(|sample| sample.rows = Vec::new());
             self.size_after_sweep = self.cache.len();
         }
     }
@@ -64,12 +61,6 @@ impl Samples {
             ((cache_name, batch_index, rank), Sample { rows, promised_to })
         });
         Self { cache: samples.collect(), size_after_sweep: 0 }
-    }
-}
-
-impl Sample {
-    fn is_alive(&self, table: &Table) -> bool {
-        self.rows.iter().any(|&row| table.ids.contains(row))
     }
 }
 

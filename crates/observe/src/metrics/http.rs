@@ -14,7 +14,7 @@ use httparse::{EMPTY_HEADER, Request, Status};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, SocketFlags, accept_with};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{SockRef, Socket};
 
 const CONNECTIONS_MAX: usize = 64;
 const REQUEST_BYTES_MAX: usize = 16 << 10;
@@ -28,14 +28,7 @@ pub struct Listener(PrivateFd);
 impl Listener {
     /// Returns the address that was bound, too.
     pub fn bind(address: SocketAddr) -> io::Result<(Self, SocketAddr)> {
-        let domain = Domain::for_address(address);
-        let fd = PrivateFd::open(|| Ok(Socket::new(domain, Type::STREAM.nonblocking(), None)?.into()))?;
-        let socket = SockRef::from(&fd);
-        socket.set_reuse_address(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(2 * CONNECTIONS_MAX as i32)?;
-        let bound = socket.local_addr()?.as_socket().expect("it is a TCP socket");
-        Ok((Self(fd), bound))
+        headrace_net::listen_on_tcp(address, 2 * CONNECTIONS_MAX as i32).map(|(fd, bound)| (Self(fd), bound))
     }
 
     /// Frees the port, and makes [`serve`](Self::serve) return.

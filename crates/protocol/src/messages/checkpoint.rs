@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Crowded, Fields, LeaseId, Lifetime, LocatedColumn, Order, RowList, Stripe, Striped, WrittenColumn};
+use super::{Fields, LeaseId, Lifetime, LocatedColumn, Order, RowList, Stripe, WrittenColumn};
 
 macro_rules! checkpoint_table {
     ($($others:tt)*) => {
@@ -149,19 +149,5 @@ messages! {
 
     Resumed {
         has_loaded_checkpoint: bool = 1 (bool),
-    }
-}
-
-impl Striped for Stage {
-    fn columns(&self) -> &[WrittenColumn] {
-        &self.chunk.columns
-    }
-
-    fn set_stripes(&mut self, stripes: Vec<Stripe>) {
-        self.stripes = stripes;
-    }
-
-    fn crowded(&self) -> Option<Crowded> {
-        None
     }
 }

@@ -47,5 +47,3 @@ pub use statistics::*;
 pub use streaming::*;
 pub use unit::*;
 pub use writing::*;
-
-pub use crate::error::Failure;

@@ -1,5 +1,7 @@
 //! What any connection carries, and how a TCP client finds out what became of a change whose reply it did not get.
 
+use crate::{Error, ErrorKind};
+
 macro_rules! session_table {
     ($($others:tt)*) => {
         tables! { $($others)* requests {
@@ -25,6 +27,13 @@ messages! {
 
     Done {}
 
+    /// An [`Error`] on the wire.
+    Failure {
+        code: u32 = 1 (uint32),
+        message: String = 2 (string),
+        amount: u64 = 3 (uint64),
+    }
+
     /// The first request of a connection. No change is sent before it is answered.
     Identify {
         /// Random.
@@ -45,5 +54,22 @@ messages! {
         request: u64 = 2 (uint64),
         /// The request, encoded.
         change: Vec<u8> = 3 (bytes = "vec"),
+    }
+}
+
+#[doc(hidden)]
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { code: error.kind() as u32, message: error.message, amount: error.amount }
+    }
+}
+
+#[doc(hidden)]
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        use ErrorKind::*;
+        let kinds = [InvalidInput, NotFound, StoreFull, Unavailable, CorruptData, Authentication, Deadline, Drained];
+        let kind = kinds.into_iter().find(|kind| *kind as u32 == failure.code);
+        Self::new(kind.unwrap_or(Unavailable), failure.message).with_amount(failure.amount)
     }
 }

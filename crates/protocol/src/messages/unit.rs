@@ -175,7 +175,7 @@ messages! {
     Directory {}
 
     Units {
-        contacts: std::collections::BTreeMap<u32, Contact> = 1 (btree_map = "uint32, message"),
+        contacts: BTreeMap<u32, Contact> = 1 (btree_map = "uint32, message"),
     }
 }
 

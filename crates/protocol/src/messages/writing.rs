@@ -110,15 +110,8 @@ impl Publish {
             ensure!(given == count, InvalidInput, "got {given} {what} for {count} rows");
         }
         let (rows, tags, groups) = (rows.unwrap_or_default(), tags.unwrap_or_default(), groups.unwrap_or_default());
-        Ok(Self {
-            partition: partition.into(),
-            row_count: count as u64,
-            rows,
-            tags,
-            groups,
-            columns,
-            ..Self::default()
-        })
+        let (partition, row_count) = (partition.into(), count as u64);
+        Ok(Self { partition, row_count, rows, tags, groups, columns, ..Self::default() })
     }
 
     pub fn total_bytes(&self) -> u64 {
@@ -174,26 +167,4 @@ fn check_group(label: &[u8]) -> Result<()> {
     };
     ensure!(length <= KEY_BYTES_MAX, InvalidInput, "a group's label has {length} bytes; the limit is {KEY_BYTES_MAX}");
     Ok(())
-}
-
-/// A request that hands cells over to the controller.
-pub trait Striped {
-    fn columns(&self) -> &[WrittenColumn];
-    fn set_stripes(&mut self, stripes: Vec<Stripe>);
-    /// What to tell the controller if there is no room.
-    fn crowded(&self) -> Option<Crowded>;
-}
-
-impl Striped for Publish {
-    fn columns(&self) -> &[WrittenColumn] {
-        &self.columns
-    }
-
-    fn set_stripes(&mut self, stripes: Vec<Stripe>) {
-        self.stripes = stripes;
-    }
-
-    fn crowded(&self) -> Option<Crowded> {
-        Some(Crowded { partition: self.partition.clone(), rows: self.row_count, bytes: self.total_bytes() })
-    }
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use headrace::Options;
 use headrace_client_core::{EncodedPartition, EncodedPut, Tensors, WireClient};
-use headrace_protocol::messages::Directory;
+use headrace_protocol::messages::{Clear, Directory};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -97,8 +97,8 @@ impl Client {
     #[pyo3(signature = (partition, rows, filter = None, groups = None))]
     fn clear(&self, partition: Any, rows: Option<&Rows>, filter: Option<Any>, groups: Option<Any>) -> Fallible<Call> {
         let (partition, groups) = (encoded(self.wire(), partition)?, groups.map(arguments::groups).transpose()?);
-        let (rows, lease) = (rows.map(Rows::message), rows.and_then(|rows| rows.lease));
-        Ok(Call::void(partition.clear(rows, lease, encode_filter(filter)?, groups)))
+        let (rows, lease, filter) = (rows.map(Rows::message), rows.and_then(|rows| rows.lease), encode_filter(filter)?);
+        Ok(Call::void(partition.clear(Clear { rows, lease, filter, groups, ..Clear::default() })))
     }
 
     fn remove(&self, partition: Any) -> Fallible<Call> {

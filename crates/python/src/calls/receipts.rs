@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headrace_client_core::{EncodedPartition, EncodedPut};
-use headrace_protocol::messages::{Voided, WrittenColumn};
+use headrace_protocol::messages::WrittenColumn;
 use headrace_protocol::{Cells, CellsBuilder, Format, Layout};
 
 use crate::errors::Fallible;
@@ -20,10 +20,8 @@ pub fn put(to: &EncodedPartition, rows: Option<&Rows>, tags: Option<&Tags>, colu
     let (columns, timeout) = (columns.into_iter().map(encode).collect(), Some(Duration::ZERO));
     let put = EncodedPut { rows, tags, columns, timeout, describe: true, collects_voided: true, ..Default::default() };
     Ok(Call::new(to.put(put)?, |py, published| {
-        let voided = published
-            .voided
-            .iter()
-            .map(|Voided { row, field, format, shape, was_cleared }| (row, field, present(format, shape), was_cleared));
+        let voided = published.voided.iter();
+        let voided = voided.map(|it| (it.row, &it.field, present(&it.format, &it.shape), it.was_cleared));
         object(py, (present_written(py, &published)?, Vec::from_iter(voided), published.has_more_voided))
     }))
 }

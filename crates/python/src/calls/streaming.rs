@@ -1,13 +1,14 @@
 //! Taking rows, and following what happens to them.
 
-use headrace::{Partition, Take};
-use headrace_client_core::{Asker, EncodedPartition, Tensors, take_of_any_size, with_encoded_filter};
+use headrace::Partition;
+use headrace_client_core::{EncodedPartition, TAKE_TIMEOUT, Tensors, whole_millis};
+use headrace_protocol::messages::{ListGroups, ListLost, ListSetAside, Seat, Take};
 use headrace_protocol::{ensure, error};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::client::Client;
-use crate::arguments::{Any, count, name, names, seconds, text};
+use crate::arguments::{Any, count, millis, name, names, seconds, text};
 use crate::errors::{Fallible, wrong_type};
 use crate::running::{Call, object};
 use crate::staging::Reader;
@@ -26,7 +27,8 @@ impl Streaming {
 
     /// Gives the lease, the rows, their keys, groups and tags, their columns, and a reader.
     ///
-    /// With `defers`, the reader has the tensors. It is for the caller to note the delivery. `asker` is an [`Asker`].
+    /// With `defers`, the reader has the tensors. It is for the caller to note the delivery. `asker` is the
+    /// `consumer`, `stream` and `is_prefetch` of a [`Take`].
     fn take(
         &self,
         task: Any,
@@ -36,13 +38,12 @@ impl Streaming {
         defers: bool,
         asker: (u64, u64, bool),
     ) -> Fallible<Call> {
-        let (task, fields, (consumer, stream, is_prefetch)) = (name("task", task)?, names("field", fields)?, asker);
-        let take = match rows {
-            Some(rows) => Take::new(task, fields, count("`rows`", rows)? as usize),
-            None => take_of_any_size(task, fields),
-        };
-        let (take, tensors) = (with_options(take, options)?, if defers { Tensors::Deferred } else { Tensors::Read });
-        let taking = EncodedPartition::of(&self.0).take(take, Asker { consumer, stream, is_prefetch }, tensors)?;
+        let (task, fields) = (name("task", task)?.into(), names("field", fields)?);
+        let (consumer, stream, is_prefetch) = asker;
+        let row_count = rows.map(|rows| count("`rows`", rows)).transpose()?;
+        let take = Take { task, fields, row_count, consumer, stream, is_prefetch, ..parse_options(options)? };
+        let tensors = if defers { Tensors::Deferred } else { Tensors::Read };
+        let taking = EncodedPartition::of(&self.0).take(take, tensors)?;
         Ok(Call::new(taking, move |py, (list, mut columns, lease)| {
             let described = present_rows(py, &list);
             // Tags that cannot be rebuilt are the rows' own fault, so that attempt counts.
@@ -66,19 +67,22 @@ impl Streaming {
 
     /// Gives the keys, groups and tags.
     fn set_aside(&self, task: Any, retry: bool) -> Fallible<Call> {
-        let listing = EncodedPartition::of(&self.0).set_aside(name("task", task)?, retry);
+        let task = name("task", task)?.into();
+        let listing = EncodedPartition::of(&self.0).ask(|partition| ListSetAside { partition, task, retry });
         Ok(Call::new(listing, |py, list| present_rows(py, &list)))
     }
 
     /// Gives the keys, groups and tags.
     fn lost(&self, clear: bool) -> Call {
-        Call::new(EncodedPartition::of(&self.0).lost(clear), |py, list| present_rows(py, &list))
+        let listing = EncodedPartition::of(&self.0).ask(|partition| ListLost { partition, clear });
+        Call::new(listing, |py, list| present_rows(py, &list))
     }
 
     /// Gives `{group: count}`.
     fn incomplete_groups(&self, group_size: Any, fields: Any) -> Fallible<Call> {
         let (group_size, fields) = (count("`group_size`", group_size)?, names("field", fields)?);
-        Ok(Call::new(EncodedPartition::of(&self.0).incomplete_groups(group_size, fields), |py, groups| {
+        let listing = EncodedPartition::of(&self.0).ask(|partition| ListGroups { partition, group_size, fields });
+        Ok(Call::new(listing, |py, groups| {
             let counts = PyDict::new(py);
             for (label, count) in groups.labels.iter()?.zip(groups.counts) {
                 counts.set_item(present_group(py, label)?, count)?;
@@ -98,32 +102,29 @@ impl Streaming {
     }
 }
 
-fn with<T>(take: Take, set: impl Fn(Take, T) -> Take, given: Option<T>) -> Take {
-    given.into_iter().fold(take, set)
-}
-
 /// An option that is `None` counts as not given.
-fn with_options(mut take: Take, options: &Bound<'_, PyDict>) -> Fallible<Take> {
-    let ([mut rank, mut ranks, mut replica, mut replicas], mut order_by, mut descending) = ([None; 4], None, false);
+fn parse_options(options: &Bound<'_, PyDict>) -> Fallible<Take> {
+    let mut take = Take { timeout_ms: whole_millis(TAKE_TIMEOUT), ..Take::default() };
+    let [mut rank, mut ranks, mut replica, mut replicas] = [None; 4];
     for (option, value) in options {
         let (option, given) = (text("an option's name", &option)?, (!value.is_none()).then_some(&value));
         let what = format_args!("`{option}`");
         let number = || given.map(|value| count(what, value)).transpose();
-        let string = || given.map(|value| text(what, value)).transpose();
+        let string = || given.map(|value| text(what, value).map(str::to_owned)).transpose();
         match option {
-            "timeout" => take = take.timeout(seconds("timeout", &value)?),
-            "where" => take = with_encoded_filter(take, encode_filter(given)?),
-            "group_size" => take = with(take, Take::group_size, number()?.map(|rows| rows as usize)),
-            "seed" => take = with(take, Take::seed, number()?),
-            "weight_by" => take = with(take, Take::weight_by, string()?),
-            "uses" => take = with(take, Take::uses, number()?),
-            "lease" => take = with(take, Take::lease, given.map(|value| seconds(what, value)).transpose()?),
-            "max_attempts" => take = with(take, Take::max_attempts, number()?),
-            "max_tokens" => take = with(take, Take::max_tokens, number()?),
-            "token_field" => take = with(take, Take::token_field, string()?),
-            "token_tag" => take = with(take, Take::token_tag, string()?),
-            "order_by" => order_by = string()?.map(str::to_owned),
-            "descending" => descending = value.extract().map_err(|_| wrong_type(what, "a bool", &value))?,
+            "timeout" => take.timeout_ms = millis("timeout", &value)?,
+            "where" => take.filter = encode_filter(given)?,
+            "group_size" => take.group_size = number()?,
+            "seed" => take.order.seed = number()?,
+            "weight_by" => take.order.weight_tag = string()?,
+            "uses" => take.terms.uses = number()?,
+            "lease" => take.terms.lease_ms = given.map(|value| millis("`lease`", value)).transpose()?,
+            "max_attempts" => take.terms.attempts_max = number()?,
+            "max_tokens" => take.tokens_max = number()?,
+            "token_field" => take.token_field = string()?,
+            "token_tag" => take.token_tag = string()?,
+            "order_by" => take.order.by_tag = string()?,
+            "descending" => take.order.descending = value.extract().map_err(|_| wrong_type(what, "a bool", &value))?,
             "rank" => rank = number()?,
             "ranks" => ranks = number()?,
             "replica" => replica = number()?,
@@ -133,10 +134,11 @@ fn with_options(mut take: Take, options: &Bound<'_, PyDict>) -> Fallible<Take> {
     }
     ensure!(rank.is_some() == ranks.is_some(), InvalidInput, "give `rank` and `ranks` together");
     ensure!(replica.is_some() == replicas.is_some(), InvalidInput, "give `replica` and `replicas` together");
-    ensure!(order_by.is_some() || !descending, InvalidInput, "`descending` needs `order_by`");
-    take = with(take, |take, name| take.order_by(name, descending), order_by.as_deref());
-    take = with(take, |take, (rank, ranks)| take.rank(rank, ranks), rank.zip(ranks));
-    Ok(with(take, |take, (replica, replicas)| take.replica(replica, replicas), replica.zip(replicas)))
+    let [(rank, ranks), (replica, replicas)] = match [rank.zip(ranks), replica.zip(replicas)] {
+        [None, None] => return Ok(take),
+        places => places.map(|place| place.unwrap_or((0, 1))),
+    };
+    Ok(Take { seat: Some(Seat { rank, ranks, replica, replicas }), ..take })
 }
 
 #[pyclass(frozen, module = "headrace._native")]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use headrace_disk::{Access, Engine, File, Progress, Settings, Silence};
 use headrace_memory::fork::Uninherited;
-use headrace_protocol::error;
+use headrace_protocol::{ensure, error};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use rustix::io::Errno;
@@ -75,9 +75,7 @@ impl SwapQueue {
         timeout: &Bound<'_, PyAny>,
     ) -> Fallible<Self> {
         let timeout = arguments::seconds("`timeout`", timeout)?;
-        if timeout.is_zero() {
-            return Err(error!(InvalidInput, "`timeout` must be more than 0 seconds").into());
-        }
+        ensure!(!timeout.is_zero(), InvalidInput, "`timeout` must be more than 0 seconds");
         headrace_cli::log_to_stderr(false);
         let settings = Settings { block_bytes, queue_depth, threads, single_submit, overlap };
         let engine = Engine::new(settings).map_err(|cause| error!(InvalidInput, "{cause}"))?;

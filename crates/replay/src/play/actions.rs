@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use headrace::{Call, Partition, Take};
-use headrace_client_core::{Asker, EncodedPartition, EncodedPut, Gathered, Tensors, run_here};
-use headrace_protocol::messages::{Describe, Directory, Rows, WrittenColumn};
+use headrace::{Call, Partition};
+use headrace_client_core::{EncodedPartition, EncodedPut, Gathered, Tensors, run_here};
+use headrace_protocol::messages::{Clear, Describe, Directory, Order, Rows, Take, WrittenColumn};
 use headrace_protocol::tag::{Token, Writer};
 use headrace_protocol::{Blobs, BlobsBuilder, CellsBuilder, Format, Kind, Result, ensure, error};
 
@@ -80,7 +80,7 @@ impl Actor<'_> {
     }
 
     async fn clear(&self, rows: &[Number]) -> Result<u64> {
-        without_bytes(self.encoded.clear(Some(Rows::by_key(keys(rows))), None, Vec::new(), None)).await
+        without_bytes(self.encoded.clear(Clear { rows: Some(Rows::by_key(keys(rows))), ..Clear::default() })).await
     }
 
     async fn put(&self, batch: &Batch, tag_bytes: Option<u32>) -> Result<u64> {
@@ -107,9 +107,9 @@ impl Actor<'_> {
         for &row in rows {
             let turns = &self.player.plan.turns[row as usize];
             tag.clear();
-            [Token::Map(turns.len() + 1), Token::Text(""), Token::Bytes(&padding)]
-                .into_iter()
-                .try_for_each(|token| tag.push(token))?;
+            tag.push(Token::Map(turns.len() + 1))?;
+            tag.push(Token::Text(""))?;
+            tag.push(Token::Bytes(&padding))?;
             for turn in turns {
                 tag.push(Token::Text(&turn.task.to_string()))?;
                 tag.push(Token::Int(turn.place.into()))?;
@@ -127,10 +127,10 @@ impl Actor<'_> {
 
     /// It does not wait, since the steps that write its rows have ended.
     async fn take(&self, task: Number, batch: &Batch) -> Result<u64> {
-        let task = task.to_string();
-        let take = Take::new(&task, self.fields(batch), batch.rows.len()).order_by(&task, false);
-        let mut taking = self.encoded.take(take.timeout(Duration::ZERO), Asker::default(), Tensors::Read)?;
-        let (rows, columns, lease) = run_here(&mut taking).await?;
+        let (task, fields, row_count) = (task.to_string(), self.fields(batch), Some(batch.rows.len() as u64));
+        let order = Order { by_tag: Some(task.clone()), ..Order::default() };
+        let take = Take { task, fields, row_count, order, ..Take::default() };
+        let (rows, columns, lease) = run_here(&mut self.encoded.take(take, Tensors::Read)?).await?;
         run_here(&mut lease.acknowledge()).await?;
         ensure!(rows.keys == keys(&batch.rows), CorruptData, "got other rows than were next");
         self.verify(batch, columns).await

@@ -30,10 +30,8 @@ impl Recording {
             let (first, last, count) = workers.entry(worker).or_insert((*number, *number, 0));
             (*first, *last, *count) = (*number.min(first), *number.max(last), *count + 1);
         }
-        workers
-            .values()
-            .map(|&(first, last, count)| (last - first).saturating_sub(count - 1))
-            .fold(0, u64::saturating_add)
+        let gaps = workers.values().map(|&(first, last, count)| (last - first).saturating_sub(count - 1));
+        gaps.fold(0, u64::saturating_add)
     }
 }
 

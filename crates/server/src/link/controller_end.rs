@@ -2,8 +2,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use headrace_net::{Socket, patiently};
-use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
-use headrace_protocol::messages::{Contact, Done, Join, Orders, Reply, Request};
+use headrace_protocol::messages::{Contact, Done, Join, Orders, Reply};
 use headrace_protocol::{Result, ensure, error};
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -14,8 +13,7 @@ use crate::controller::Controller;
 const ABSENCE_MAX: Duration = Duration::from_secs(15 * 60);
 
 pub async fn serve(controller: &Controller, socket: Socket) -> Result<()> {
-    let Join { contact, is_back } =
-        Join::try_from(patiently(socket.receive_frame::<Request>(HANDSHAKE_BYTES_MAX)).await?)?;
+    let Join { contact, is_back } = patiently(socket.receive_request()).await?;
     let Err(socket) = controller.hand_to_known_unit(contact.incarnation, socket) else { return Ok(()) };
     let contact = match is_back {
         true => Err(error!(NotFound, "it does not know this unit, having restarted or given up on it")),

@@ -3,8 +3,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_net::{Dialer, Socket, TICK};
-use headrace_protocol::limits::HANDSHAKE_BYTES_MAX;
-use headrace_protocol::messages::{Contact, Done, Join, Reply, Report, Request, Service};
+use headrace_protocol::messages::{Contact, Done, Join, Report, Service};
 use headrace_protocol::{Error, ErrorKind, Result};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -83,8 +82,7 @@ impl Joining {
 
     async fn attempt(&self, is_back: bool) -> Result<Socket> {
         let socket = self.dialer.dial(&self.controller, Service::Link).await?.socket;
-        socket.send_frame(&Request::from(Join { contact: self.contact.clone(), is_back })).await?;
-        socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result::<Done>()?;
+        socket.exchange::<Done>(Join { contact: self.contact.clone(), is_back }).await?;
         Ok(socket)
     }
 

@@ -20,17 +20,12 @@ impl CellRuns {
         ensure!(end == total, InvalidInput, "the cells have {end} bytes, and their reservation {total}");
         Ok(runs)
     }
-
-    fn cell_around(&self, offset: u64) -> Range<u64> {
-        let (run_end, length) = self.0[self.0.partition_point(|&(end, _)| end <= offset)];
-        let end = run_end - (run_end - offset - 1) / length * length;
-        end - length..end
-    }
 }
 
 /// Ranges that are filled and only in memory. Ids count up, so the first is the oldest.
 type Queue = BTreeMap<AllocationId, RangeSet>;
 
+#[derive(Default)]
 pub struct Backlog {
     eager_bytes: u64,
     cells: HashMap<AllocationId, CellRuns>,
@@ -40,8 +35,7 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn new(eager_bytes: Option<u64>) -> Self {
-        let (cells, eager, lazy) = Default::default();
-        Self { eager_bytes: eager_bytes.unwrap_or(u64::MAX), cells, eager, lazy }
+        Self { eager_bytes: eager_bytes.unwrap_or(u64::MAX), ..Self::default() }
     }
 
     pub fn has_eager(&self) -> bool {
@@ -61,7 +55,10 @@ impl Backlog {
     }
 
     pub fn cell_around(&self, allocation: AllocationId, offset: u64) -> Range<u64> {
-        self.cells[&allocation].cell_around(offset)
+        let CellRuns(runs) = &self.cells[&allocation];
+        let (run_end, length) = runs[runs.partition_point(|&(end, _)| end <= offset)];
+        let end = run_end - (run_end - offset - 1) / length * length;
+        end - length..end
     }
 
     /// `slice` must not be in it yet.

@@ -31,6 +31,7 @@ pub struct DiskSettings {
     pub eager_bytes: Option<u64>,
 }
 
+#[derive(Default)]
 pub struct Disk {
     pub backlog: Backlog,
     pub segments: Segments,
@@ -51,18 +52,8 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(DiskSettings { folders, budget, eager_bytes }: DiskSettings) -> Self {
-        Self {
-            backlog: Backlog::new(eager_bytes),
-            segments: Segments::new(folders, budget),
-            spans: Spans::default(),
-            spilling_bytes: 0,
-            readers: Readers::default(),
-            expected: VecDeque::new(),
-            read_ahead: VecDeque::new(),
-            read_ahead_bytes: 0,
-            is_reading_ahead: false,
-            counts: Usage { has_disk: true, disk_capacity: budget, ..Usage::default() },
-        }
+        let counts = Usage { has_disk: true, disk_capacity: budget, ..Usage::default() };
+        Self { backlog: Backlog::new(eager_bytes), segments: Segments::new(folders, budget), counts, ..Self::default() }
     }
 
     pub fn usage(&self) -> Usage {
@@ -75,9 +66,5 @@ impl Disk {
         while let Some(span) = self.spans.pop_overlapping(slice) {
             self.segments.free(span.position..span.position + u64::from(span.length));
         }
-    }
-
-    pub fn holds_any_of(&self, allocation: u64) -> bool {
-        self.spans.has_any_of(allocation)
     }
 }

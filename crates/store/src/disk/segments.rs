@@ -63,6 +63,7 @@ struct Folder {
     writes: usize,
 }
 
+#[derive(Default)]
 pub struct Segments {
     budget: u64,
     held_bytes: u64,
@@ -77,8 +78,7 @@ pub struct Segments {
 
 impl Segments {
     pub fn new(folders: usize, budget: u64) -> Self {
-        let (folders, (by_number, untidy)) = (vec![Folder::default(); folders], Default::default());
-        Self { budget, held_bytes: 0, folders, last_folder: 0, by_number, last_number: 0, untidy, is_cleaning: false }
+        Self { budget, folders: vec![Folder::default(); folders], ..Self::default() }
     }
 
     pub fn held_bytes(&self) -> u64 {
@@ -132,10 +132,8 @@ impl Segments {
 
     pub fn place_of(&self, position: u64) -> Place {
         let number = position / SEGMENT_BYTES;
-        Place {
-            segment: SegmentId { folder: self.by_number[&number].folder, number },
-            offset: position % SEGMENT_BYTES,
-        }
+        let segment = SegmentId { folder: self.by_number[&number].folder, number };
+        Place { segment, offset: position % SEGMENT_BYTES }
     }
 
     pub fn free(&mut self, positions: Range<u64>) {
