@@ -128,7 +128,7 @@ impl Test {
             let refusal = || {
                 error!(
                     InvalidInput,
-                    "{operator:?} compares only integers, floats other than NaN, strings, bytes and None"
+                    "{operator:?} compares numbers (integers, and floats other than NaN), strings, bytes and None"
                 )
             };
             Scalar::of(encoded).map(Scalar::into_owned).ok_or_else(refusal)
