@@ -7,6 +7,7 @@ pub struct Settings {
     /// The connection that has claimed them.
     pub owner: Option<u64>,
     pub sampler: Sampler,
+    pub is_sampler_configured: bool,
     pub is_polling: bool,
     pub fetch_timeout_ms: u64,
     pub reserved_rows: u64,
@@ -18,6 +19,7 @@ impl Default for Settings {
         Self {
             owner: None,
             sampler: Sampler::default(),
+            is_sampler_configured: false,
             is_polling: false,
             fetch_timeout_ms: 600_000,
             reserved_rows: 0,

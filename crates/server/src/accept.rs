@@ -11,7 +11,7 @@ use headrace_protocol::{ErrorKind, Result, error};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
-use crate::introduction::Introductions;
+use crate::late_join::LateJoin;
 use crate::ledger_thread::LedgerThread;
 use crate::unit::Unit;
 use crate::{bulk, session};
@@ -23,7 +23,7 @@ const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 pub struct Services {
     pub ledger: Option<LedgerThread>,
     pub unit: Option<Arc<Unit>>,
-    pub introductions: Option<Introductions>,
+    pub late_join: Option<LateJoin>,
     pub tokens: Mutex<Vec<Token>>,
     pub incarnation: u64,
     pub last_connection: AtomicU64,
@@ -67,7 +67,7 @@ impl Services {
         let offers = |service| match service {
             Service::Controller | Service::Link => self.ledger().map(drop),
             Service::Unit | Service::Bulk => self.unit().map(drop),
-            Service::Introduction => self.introductions().map(drop),
+            Service::Introduction => self.late_join().map(drop),
         };
         let tokens = self.tokens.lock().unwrap().clone();
         let service = admit(&socket, &tokens, self.incarnation, offers).await?;
@@ -75,7 +75,7 @@ impl Services {
         match service {
             Service::Controller => self.ledger()?.serve_client(connection, socket).await,
             Service::Link => self.ledger()?.serve_link(socket).await,
-            Service::Introduction => self.introductions()?.serve(&socket, &self.tokens).await,
+            Service::Introduction => self.late_join()?.serve(&socket, &self.tokens).await,
             Service::Unit => {
                 if socket.peer().is_none() {
                     socket.send_descriptor(self.unit()?.arena.file()).await?;
@@ -107,8 +107,8 @@ impl Services {
         self.ledger.as_ref().ok_or_else(refusal)
     }
 
-    fn introductions(&self) -> Result<&Introductions> {
-        self.introductions.as_ref().ok_or_else(|| error!(InvalidInput, "this server is not waiting for a controller"))
+    fn late_join(&self) -> Result<&LateJoin> {
+        self.late_join.as_ref().ok_or_else(|| error!(InvalidInput, "this server is not waiting for a controller"))
     }
 
     fn unit(&self) -> Result<&Arc<Unit>> {

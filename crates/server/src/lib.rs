@@ -6,7 +6,7 @@ mod bulk;
 mod config;
 mod controller;
 mod demand;
-mod introduction;
+mod late_join;
 mod ledger_thread;
 mod link;
 mod page_warmer;

@@ -16,7 +16,7 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
 
 use crate::accept::Services;
-use crate::introduction::Introductions;
+use crate::late_join::LateJoin;
 use crate::ledger_thread::LedgerThread;
 use crate::link::{self, Joining, Link};
 use crate::page_warmer::PageWarmer;
@@ -164,7 +164,7 @@ impl Parts {
             let contact = Contact { address: address.to_string(), incarnation, capacity, disk_capacity, stored: 0 };
             Unit::new(capacity, disk, reports).map(|unit| (unit, contact))
         };
-        let (mut introductions, patience) = (None, config.patience_once_joined());
+        let (mut late_join, patience) = (None, config.patience_once_joined());
         let (unit, link): (_, Link) = match (&config.role, &ledger) {
             (Role::AllInOne, Some(ledger)) => {
                 let (unit, contact) = new_unit()?;
@@ -180,8 +180,8 @@ impl Parts {
             }
             (Role::UnattachedUnit, _) => {
                 let (unit, contact) = new_unit()?;
-                let (awaited, link) = Introductions::new(Arc::clone(&unit), contact, patience, reported);
-                introductions = Some(awaited);
+                let (awaited, link) = LateJoin::new(Arc::clone(&unit), contact, patience, reported);
+                late_join = Some(awaited);
                 (Some(unit), link)
             }
             (Role::AllInOne | Role::Controller, _) => (None, Box::pin(pending())),
@@ -189,7 +189,7 @@ impl Parts {
         let _page_warmer = unit.as_ref().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
         let _workers = unit.as_ref().zip(folders).map(|(unit, folders)| Workers::start(unit, folders)).transpose()?;
         let (tokens, last_connection) = (Mutex::new(vec![token]), 0.into());
-        let services = Services { ledger, unit, introductions, tokens, incarnation, last_connection, bulk_runtime };
+        let services = Services { ledger, unit, late_join, tokens, incarnation, last_connection, bulk_runtime };
         Ok(Self { bound, address, listeners, services: Arc::new(services), link, _page_warmer, _workers })
     }
 }

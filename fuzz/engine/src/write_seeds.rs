@@ -210,8 +210,12 @@ fn load(keep_cells: bool) -> Script {
         samples: vec![SavedSample { rows: vec![1], promised_to: Some("t".into()), ..SavedSample::default() }],
         ..SavedPartition::default()
     };
-    let saved =
-        SavedState { next_row: ROWS, issuers: [(1, ROWS)].into(), partitions: vec![partition], sampler_state: None };
+    let saved = SavedState {
+        next_row: ROWS,
+        issuers: [(1, ROWS)].into(),
+        partitions: vec![partition],
+        ..SavedState::default()
+    };
     (stocked()
         .ask(BeginLoad {})
         .ask(Cut { with_cells: true, finished: Vec::new() })

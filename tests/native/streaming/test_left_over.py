@@ -98,6 +98,13 @@ def test_consumers_that_hold_their_own_batches_reach_the_end(partition, consumer
 
 
 @pytest.mark.usefixtures("five_rows")
+def test_so_does_a_sole_rank_that_is_to_use_them_again(partition):
+    options = {"rank": 0, "ranks": 1, "uses": 2, "timeout": 10}
+    with partition.take("task", ["x"], 5, **options), pytest.raises(headrace.DrainedError, match="have uses left"):
+        partition.take("task", ["x"], 5, **options)
+
+
+@pytest.mark.usefixtures("five_rows")
 def test_another_coroutines_batch_keeps_the_stream_open(partition):
     async def fail_late(has_taken):
         batch = await partition.take_async("task", ["x"], 5)

@@ -159,8 +159,9 @@ impl Task {
         }
         let may_get_rows_back = match (take.seat, &self.split) {
             (Some(seat), Some(split)) => {
+                // All processes have to make the same number of steps, so none ends before the last use is known.
                 split.is_held_by_another(seat, (ticket.connection, take.consumer))
-                    || (take.terms.uses > Some(1) && !split.is_settled())
+                    || (take.terms.uses > Some(1) && seat.ranks * seat.replicas > 1 && !split.is_settled())
             }
             (_, split) => {
                 let is_kept_for_others = self.holders.is_empty() || split.as_ref().is_some_and(|it| !it.is_settled());

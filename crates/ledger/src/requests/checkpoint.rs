@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow::{Break, Continue};
 
-use headrace_protocol::messages::{Commit, Cut, CutMade, Done, Page, RequestBody, Resumed, SavedState, Stage};
+use headrace_protocol::messages::{Commit, Cut, CutMade, Done, Page, RequestBody, Resumed, Sampler, SavedState, Stage};
 use headrace_protocol::{Result, Ticket, error};
 
 use super::routing::{Routed, done, later, reply};
@@ -60,7 +60,8 @@ impl Ledger {
         let (mut issuers, next_row) = (self.shared.history.ancestors.clone(), self.shared.history.next_row);
         issuers.insert(self.shared.history.issuer, next_row);
         let partitions = existing().map(|it| it.save(&finished, leases)).collect();
-        let saved = SavedState { next_row, issuers, partitions, sampler_state };
+        let sampler = Some(self.shared.settings.sampler).filter(|sampler| *sampler != Sampler::default());
+        let saved = SavedState { next_row, issuers, partitions, sampler_state, sampler };
 
         self.shared.open_requests.answer(ticket, CutMade { saved, page_count: pages.len() as u64 });
         let reading = if with_cells { self.shared.units.hold_everything() } else { Reading::Cells(Vec::new()) };
@@ -113,6 +114,10 @@ impl Ledger {
         }
         self.shared.leases.outdate_all();
         self.shared.budget.make_room_for(footprint);
+        // After a restart the configuration may come later than the load, and rows must not be sampled otherwise meanwhile.
+        if !self.shared.settings.is_sampler_configured {
+            self.shared.settings.sampler = saved.sampler.unwrap_or_default();
+        }
         for partition in self.partitions.values_mut() {
             // Otherwise a hosted sampler would keep batches of rows that are gone.
             if partition.exists && saved.sampler_state.is_none() {

@@ -77,7 +77,8 @@ impl Ledger {
         let settings = &mut self.shared.settings;
         let is_new = settings.owner.is_none();
         if is_new {
-            *settings = Settings { owner: Some(connection), sampler: settings.sampler, ..Settings::default() };
+            let Settings { sampler, is_sampler_configured, .. } = *settings;
+            *settings = Settings { owner: Some(connection), sampler, is_sampler_configured, ..Settings::default() };
         }
         Created { is_new }
     }
@@ -89,6 +90,7 @@ impl Ledger {
             "dp_size can be at most {CONSUMERS_PER_SPLIT_MAX}"
         );
         let is_hosted = sampler.kind() == SamplerKind::Hosted;
+        self.shared.settings.is_sampler_configured = true;
         // Each worker of a job may configure the same one.
         if !is_hosted && sampler == self.shared.settings.sampler {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use headrace_protocol::limits::{FIELDS_PER_PARTITION_MAX, ROWS_PER_CALL_MAX, check_name};
+use headrace_protocol::limits::{CONSUMERS_PER_SPLIT_MAX, FIELDS_PER_PARTITION_MAX, ROWS_PER_CALL_MAX, check_name};
 use headrace_protocol::messages::{Chunk, Publish, Rows, SavedState, Stage};
 use headrace_protocol::{Result, ensure, size};
 
@@ -70,6 +70,7 @@ impl Staging {
     pub fn check(&mut self, saved: &SavedState, settings: &Settings, units: &Units) -> Result<()> {
         let names: HashSet<_> = saved.partitions.iter().map(|partition| &partition.name).collect();
         let is_sound = saved.next_row <= NEXT_ROW_MAX
+            && saved.sampler.is_none_or(|sampler| sampler.ranks <= CONSUMERS_PER_SPLIT_MAX)
             && names.len() == saved.partitions.len()
             && self.tables.keys().all(|name| names.contains(name))
             && saved.partitions.iter().all(|partition| {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Fields, LeaseId, Lifetime, LocatedColumn, Order, RowList, Stripe, WrittenColumn};
+use super::{Fields, LeaseId, Lifetime, LocatedColumn, Order, RowList, Sampler, Stripe, WrittenColumn};
 
 macro_rules! checkpoint_table {
     ($($others:tt)*) => {
@@ -29,6 +29,8 @@ messages! {
         partitions: Vec<SavedPartition> = 3 (message, repeated),
         /// A hosted sampler's.
         sampler_state: Option<Vec<u8>> = 4 (bytes = "vec", optional),
+        /// If one was configured. Only a controller that has none takes it.
+        sampler: Option<Sampler> = 5 (message, optional),
     }
 
     SavedPartition {

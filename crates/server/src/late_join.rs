@@ -12,7 +12,7 @@ use tokio::sync::{Mutex as AsyncMutex, oneshot};
 use crate::link::{Joining, Link};
 use crate::unit::Unit;
 
-pub struct Introductions {
+pub struct LateJoin {
     unit: Arc<Unit>,
     contact: Contact,
     patience: Duration,
@@ -26,7 +26,7 @@ struct State {
     unused: Option<(UnboundedReceiver<Report>, oneshot::Sender<Link>)>,
 }
 
-impl Introductions {
+impl LateJoin {
     /// The returned link starts to run with the first introduction.
     pub fn new(
         unit: Arc<Unit>,
