@@ -4,8 +4,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from . import _native
 from ._errors import InvalidInputError
 from ._partition import Partition
-from ._running import Steps, async_twin, blocking, opening_twin
-from ._taking.loop_bodies import finished_batches
+from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
 
 ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 

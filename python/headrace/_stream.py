@@ -12,8 +12,8 @@ from typing import Any
 from ._batch import Batch
 from ._errors import DrainedError, LeftoverWarning
 from ._running import Steps, run, run_async
+from ._running.loop_bodies import Iteration, begin_iteration
 from ._taking.consumers import current_consumer
-from ._taking.loop_bodies import Step, begin_step
 from ._taking.prefetching import Prefetcher
 
 
@@ -23,7 +23,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
     def __init__(self, takes: Prefetcher) -> None:
         self._takes: Prefetcher | None = takes
         self._in_hand: Batch | None = None
-        self._step = Step()
+        self._iteration = Iteration()
 
     def __iter__(self) -> Iterator[Batch]:
         return _Statement(self)
@@ -43,7 +43,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
     def close(self) -> None:
         # Takes that run ahead end first, or one of them would get the batch.
         takes, batch, self._takes, self._in_hand = self._takes, self._in_hand, None, None
-        self._step.is_over = True
+        self._iteration.is_over = True
         if takes is not None:
             takes.close()
         if batch is not None:
@@ -53,18 +53,18 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         self.close()
 
     def _advance(self) -> Steps[Batch | None]:
-        self._step.is_over = True
-        self._step = begin_step()
-        return self._exchange_batch(self._step, current_consumer())
+        self._iteration.is_over = True
+        self._iteration = begin_iteration()
+        return self._exchange_batch(self._iteration, current_consumer())
 
-    def _exchange_batch(self, step: Step, consumer: int) -> Steps[Batch | None]:
+    def _exchange_batch(self, iteration: Iteration, consumer: int) -> Steps[Batch | None]:
         if self._in_hand is not None:
             finishing, self._in_hand = self._in_hand._finish(), None
             yield from finishing
         if self._takes is not None:
             try:
                 self._in_hand = yield from self._takes.take(consumer)
-                step.rows = self._in_hand._rows
+                iteration.rows = self._in_hand._rows
             except DrainedError as end:
                 self.close()
                 if end.rows_left_over:
@@ -88,7 +88,7 @@ class _Statement(Iterator[Batch], AsyncIterator[Batch]):
         return self._loop.__anext__()
 
     def __del__(self) -> None:
-        self._loop._step.is_over = True
+        self._loop._iteration.is_over = True
 
 
 async def _next_batch(steps: Steps[Batch | None]) -> Batch:

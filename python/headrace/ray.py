@@ -62,19 +62,18 @@ _ControllerActor = _ray.actor_class("HeadraceController", _Controller)
 _UnitActor = _ray.actor_class("HeadraceUnit", _Unit)
 
 
-class Deployment:
+class Deployment(contextlib.AbstractContextManager["Deployment"]):
     """A controller and its storage units, which end with the process that started them. Made by `start`."""
 
-    def __init__(self, name: str, address: str, fleet: Fleet) -> None:
+    def __init__(self, name: str, fleet: Fleet) -> None:
         self._name = name
-        self._address = address
         self._fleet = fleet
         self._metrics_address: str | None = None
 
     @property
     def address(self) -> str:
         """The controller's, for the commands and for clients outside of Ray. It stays the same through restarts."""
-        return self._address
+        return self._fleet.contact.address
 
     @property
     def metrics_address(self) -> str | None:
@@ -93,9 +92,6 @@ class Deployment:
         """Stop, and drop all that is stored. In a forked child this does nothing."""
         self._fleet.close()
 
-    def __enter__(self) -> "Deployment":
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
@@ -103,7 +99,7 @@ class Deployment:
         raise InvalidInputError("a Deployment stays in its process; others call headrace.ray.connect with its name")
 
     def __repr__(self) -> str:
-        return f"<headrace.ray.Deployment {self._name!r} at {self._address}>"
+        return f"<headrace.ray.Deployment {self._name!r} at {self.address}>"
 
 
 def start(
@@ -151,7 +147,7 @@ def start(
         raise InvalidInputError(f"this Ray cluster has a deployment {name!r} already; connect to it")
     contact = fleet.contact
     with contextlib.ExitStack() as cleanup:
-        deployment = cleanup.enter_context(Deployment(name, contact.address, fleet))
+        deployment = cleanup.enter_context(Deployment(name, fleet))
         fleet.start_units(
             nodes, f"{name}/unit", lambda options, node: _UnitActor.options(**options).remote(contact, node, settings)
         )

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from headrace import Error, UnavailableError
 from headrace._running import Steps, awaitable, blocking
 
-from ._checkpoints import whole as whole_checkpoint
+from . import _checkpoint_folder
 from ._deployment import finding
 from ._deployment.record import Deployment
 from ._operations.client import Operations
@@ -105,15 +105,18 @@ def get_metrics_endpoint() -> str | None:
 def save_checkpoint(
     checkpoint_dir: str | os.PathLike[str], *, include_storage: bool = True, metadata: dict[str, Any] | None = None
 ) -> None:
-    """Save all partitions as they are at one moment. The built-in store ignores `include_storage`."""
-    whole_checkpoint.save(_attached_client(), checkpoint_dir, metadata, include_storage)
+    """Save all partitions as they are at one moment. The built-in store ignores `include_storage`.
+
+    In the body of a loop over a stream, that loop's batch is saved as done, as by `headrace.Client.save_checkpoint`.
+    """
+    _checkpoint_folder.save(_attached_client(), checkpoint_dir, metadata, include_storage)
 
 
 def load_checkpoint(checkpoint_dir: str | os.PathLike[str]) -> None:
     """Replace all partitions with a checkpoint's, ours or TransferQueue's. If that fails, nothing has changed."""
     if _owned is not None and _owned.process == os.getpid():
         _owned.renew_settings()
-    whole_checkpoint.load(_attached_client(), checkpoint_dir)
+    _checkpoint_folder.load(_attached_client(), checkpoint_dir)
 
 
 def _attached_client() -> TransferQueueClient:

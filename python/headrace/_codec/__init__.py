@@ -11,14 +11,13 @@ from .classifying import has_plain_memory, is_non_tensor, is_plain_tensor, is_te
 from .copying import check_storage
 from .decoding import decode_columns
 from .describing import entries, non_tensor_rows, split_tensor, split_tensordict
-from .encoding import add_column, encode_columns
+from .encoding import encode_columns
 from .joining import join_rows, stack_non_tensors
 from .pickling import dump_cell, dumps, load_bundle
 from .ragged import nested_rows, ragged_axis, relabel_jagged, row_shapes
 from .tensors import pack_tensors, rebuild, strided
 
 __all__ = [
-    "add_column",
     "check_storage",
     "decode_columns",
     "dump_cell",

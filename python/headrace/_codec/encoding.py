@@ -28,7 +28,7 @@ def encode_columns(columns: Any) -> _native.Columns:
     if type(columns) is not dict and not is_batch and not isinstance(columns, Mapping):
         raise InvalidInputError(f"the columns must be a dict or a TensorDict, not {type(columns).__name__}")
     for field, column in entries(columns) if is_batch else columns.items():
-        add_column(encoded, field, column)
+        _add_column(encoded, field, column)
     return encoded
 
 
@@ -41,7 +41,7 @@ def sample_values(columns: Any) -> list[Any]:
     return [column[0] if isinstance(column, list | tuple) and column else column for column in columns.values()]
 
 
-def add_column(encoded: _native.Columns, field: str, column: Any) -> None:
+def _add_column(encoded: _native.Columns, field: str, column: Any) -> None:
     if not isinstance(field, str):
         raise InvalidInputError(f"a field name must be a string, not {type(field).__name__}")
     try:

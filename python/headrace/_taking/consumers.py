@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import itertools
 import threading
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,29 +17,26 @@ class Asker(NamedTuple):
     is_prefetch: bool = False
 
 
-class _Tasks(threading.local):
+class _TaskNumbers(threading.local):
     """A task carries on the number of one that has ended, as those do that `wait_for` makes for one step each."""
 
     def __init__(self) -> None:
         self.numbers: WeakKeyDictionary[asyncio.Task[Any], int] = WeakKeyDictionary()
         self.free: list[int] = []
-        self.count = 0
+        self.unused = itertools.count()
 
     def number_of(self, task: "asyncio.Task[Any]") -> int:
         if task not in self.numbers:
-            if not self.free:
-                self.free.append(self.count)
-                self.count += 1
-            number = self.numbers[task] = heapq.heappop(self.free)
+            number = self.numbers[task] = heapq.heappop(self.free) if self.free else next(self.unused)
             task.add_done_callback(lambda _: heapq.heappush(self.free, number))
         return self.numbers[task]
 
 
-_tasks = _Tasks()
+_task_numbers = _TaskNumbers()
 
 
 def current_consumer() -> int:
     loop = asyncio._get_running_loop()
     task = loop and asyncio.current_task(loop)
     # A thread's identity is an address, far from the next.
-    return threading.get_ident() + (_tasks.number_of(task) if task else 0)
+    return threading.get_ident() + (_task_numbers.number_of(task) if task else 0)

@@ -28,12 +28,12 @@ class Prefetcher:
     """Takes that run in the background, until it is closed. Their rows count as delivered once they are collected."""
 
     def __init__(self, request: Request, staging: Staging | None, depth: int) -> None:
-        self._ahead: deque[tuple[_Started | Landing, object]] = deque()
+        self._ahead: deque[tuple[_HostTake | Landing, object]] = deque()
         self._request = request
         self._staging = staging
         self._depth = depth
         self._number = next(_loop_numbers)
-        self._runner: _Collector | Lander | None = None
+        self._runner: _HostRunner | Lander | None = None
 
     def take(self, consumer: int) -> Steps[Batch]:
         taken, asker = None, Asker(consumer, self._number)
@@ -42,7 +42,7 @@ class Prefetcher:
                 self._cancel()
             taken = yield from (self._oldest(asker) if self._ahead else self._request.fetch(self._staging, asker))
             while len(self._ahead) < self._depth:
-                self._runner = self._runner or (_Collector() if self._staging is None else Lander(self._staging))
+                self._runner = self._runner or (_HostRunner() if self._staging is None else Lander(self._staging))
                 where = self._request.current_filter()
                 call = self._request.call(self._staging, asker._replace(is_prefetch=True))
                 self._ahead.append((self._runner.start(call), where))
@@ -97,7 +97,7 @@ class Prefetcher:
         self._runner = None
 
 
-class _Collector:
+class _HostRunner:
     """Runs takes whose columns stay on the host, which needs no thread of Python's."""
 
     def __init__(self) -> None:
@@ -105,10 +105,10 @@ class _Collector:
         self._numbers = itertools.count()
         self._ended: set[int] = set()
 
-    def start(self, call: _native.Call) -> "_Started":
+    def start(self, call: _native.Call) -> "_HostTake":
         number = next(self._numbers)
         call.start(self.mailbox, number)
-        return _Started(self, call, number)
+        return _HostTake(self, call, number)
 
     def has_ended(self, number: int) -> bool:
         self._ended.update(self.mailbox.drain())
@@ -123,22 +123,22 @@ class _Collector:
         self._ended.remove(number)
 
 
-class _Started:
-    def __init__(self, collector: _Collector, call: _native.Call, number: int) -> None:
-        self._collector = collector
+class _HostTake:
+    def __init__(self, runner: _HostRunner, call: _native.Call, number: int) -> None:
+        self._runner = runner
         self._call = call
         self._number = number
         self._is_cancelled = False
         self._taken: Taken | None = None
 
     def has_rows(self) -> bool:
-        if self._taken is None and self._collector.has_ended(self._number):
+        if self._taken is None and self._runner.has_ended(self._number):
             with contextlib.suppress(Error):
                 self._taken = Taken(self._call.result())
         return self._taken is not None
 
     def collect(self) -> Steps[Taken]:
-        yield Blocking(lambda: self._collector.wait_for(self._number))
+        yield Blocking(lambda: self._runner.wait_for(self._number))
         if self._is_cancelled:
             raise DrainedError("the stream was closed")
         return self._taken or Taken(self._call.result())
@@ -148,4 +148,4 @@ class _Started:
         self._call.cancel()
         self._taken = None
         # Whoever is waiting for it then learns that it has ended.
-        _native.post(self._collector.mailbox, self._number)
+        _native.post(self._runner.mailbox, self._number)

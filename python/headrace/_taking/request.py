@@ -22,7 +22,7 @@ class Request:
         rows: int | None,
         options: Mapping[str, Any],
     ) -> None:
-        self.client = client
+        self._client = client
         self._partition = partition
         self._streaming = _native.Streaming(client, partition)
         names = fields if isinstance(fields, str) or not isinstance(fields, Iterable) else [*fields]
@@ -55,7 +55,7 @@ class Request:
         return taken
 
     def deliver(self, taken: Taken) -> Batch:
-        return Batch(self.client, self._partition, taken)
+        return Batch(self._client, self._partition, taken)
 
     def take(self, asker: Asker) -> Steps[Batch]:
         return self.deliver((yield from self.fetch(self.open_device(), asker)))

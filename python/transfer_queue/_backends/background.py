@@ -30,10 +30,10 @@ def in_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
 
 def as_call(coroutine: Coroutine[Any, Any, Any]) -> _native.Call:
     """For an operation to yield. All of a process's managers run on one loop, whichever their callers use."""
-    return cast(_native.Call, _Awaited(asyncio.run_coroutine_threadsafe(coroutine, _loop())))
+    return cast(_native.Call, _CoroutineCall(asyncio.run_coroutine_threadsafe(coroutine, _loop())))
 
 
-class _Awaited:
+class _CoroutineCall:
     def __init__(self, future: Future[Any]) -> None:
         self._future = future
 

@@ -3,25 +3,24 @@
 import contextlib
 import os
 from collections import deque
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Protocol
 
 from headrace import Error, NotFoundError, UnavailableError, _codec, _native
 from headrace._device import wait_for_current_streams, wait_for_producers
 from headrace._native import Rows, Tags
-from headrace._running import Steps
+from headrace._running import Steps, finished_batches
 
 from .._checkpoints.layout import Location
 from .._meta import handles
 from .._meta.batch import BatchMeta
 from .._meta.keys import Where
-from .._meta.rows import pick
 from .._meta.schema import extract_field_schema
 from .._operations.client import Operations
+from .._operations.store import with_tags
 from .._values import batches
 from .._values.batches import is_nested
 from .._values.parsing import DataParser
-from .._values.tags import encode_tags
 from ..utils.logging_utils import get_logger
 from . import receipts
 from .background import as_call
@@ -53,13 +52,10 @@ class BackendOperations(Operations):
         # The controller hands a cell over only once, so one that could not be freed is kept for the next attempt.
         self._unfreed: dict[int, BatchMeta] = {}
 
-    def call(self, coroutine: Coroutine[Any, Any, Any]) -> Steps[Any]:
-        return (yield as_call(coroutine))
-
     def issue(self, partition: str, described: Any, declared_fields: Iterable[str] = ()) -> BatchMeta:
         meta = super().issue(partition, described, declared_fields)
         for _, cells in _cells_by_field(described).values():
-            receipts.enter(meta, cells)
+            receipts.add_entries(meta, cells)
         return meta
 
     def write_keys(
@@ -69,14 +65,12 @@ class BackendOperations(Operations):
         return (yield from self._write(partition, Rows.by_key(keys), tags, data, parser, by_key=True))[0]
 
     def write_parts(self, data: Any, meta: BatchMeta, parser: DataParser | None) -> Steps[None]:
-        parts, tags = handles.split(meta, without_repeats=True), meta.custom_meta
-        encoded_tags = [encode_tags(pick(tags, part.positions)) for part in parts]
-        for part, part_tags in zip(parts, encoded_tags, strict=True):
+        for part, tags in with_tags(handles.split(meta, without_repeats=True), meta):
             is_whole = isinstance(part.positions, range)
             rows = data if is_whole else batches.batch_of(batches.pick_rows(data, part.positions), len(part.positions))
-            changes = part_tags.changes(part.rows)
+            changes = tags.changes(part.rows)
             _, columns = yield from self._write(part.partition, part.rows, changes, rows, parser, by_key=False)
-            handles.note_sent(meta, part, part_tags)
+            handles.note_sent(meta, part, tags)
             for *_, cells in columns:
                 for position, cell in zip(part.positions, cells, strict=True):
                     meta._custom_backend_meta[position].update(receipts.entries_of(cell))
@@ -85,14 +79,14 @@ class BackendOperations(Operations):
         (tags, _, rows), columns = yield from self._write(partition, None, Tags.empty(size), data, parser, by_key=False)
         meta = handles.of_new_rows(partition, rows, tags, extract_field_schema(data))
         for *_, cells in columns:
-            receipts.enter(meta, cells)
+            receipts.add_entries(meta, cells)
         return meta
 
     def _write(
         self, partition: str, rows: Rows | None, tags: Tags | None, data: Any, parser: DataParser | None, by_key: bool
     ) -> Steps[tuple[Any, list[Column]]]:
         """Stores the values, then publishes their receipts with the keys and tags. `rows` is `None` for new ones."""
-        if data is None or not any(True for _ in _codec.entries(data)):
+        if data is None or not any(_codec.entries(data)):
             return (yield from self._publish(partition, rows, tags, [])), []
         data = _codec.relabel_jagged(data)
         yield from _wait_for_kernels(data)
@@ -140,7 +134,7 @@ class BackendOperations(Operations):
                 yield self.client.clear(partition, row)
         left = set((yield self.sampling.describe(partition, Rows.by_id(meta.global_indexes), [], True))[0].ids)
         if gone := [position for position, index in enumerate(meta.global_indexes) if index not in left]:
-            yield from self.call(self.manager.clear_data(meta.select_samples(gone)))
+            yield as_call(self.manager.clear_data(meta.select_samples(gone)))
 
     def _store(self, data: Any, meta: BatchMeta, parser: DataParser | None) -> Steps[list[Column]]:
         updates: list[Update] = []
@@ -149,7 +143,7 @@ class BackendOperations(Operations):
             receipts.pending_updates.set(updates)
             await self.manager.put_data(data, meta, data_parser=parser)
 
-        yield from self.call(put_data())
+        yield as_call(put_data())
         axes = {field: _codec.ragged_axis(column) for field, column in _codec.entries(data) if is_nested(column)}
         return receipts.columns_of(updates, meta.global_indexes, axes)
 
@@ -188,7 +182,7 @@ class BackendOperations(Operations):
             if not meta.field_schema:
                 return batches.decode_batch([]), partial
             try:
-                return (yield from self.call(self.manager.get_data(meta))), partial
+                return (yield as_call(self.manager.get_data(meta))), partial
             except Exception:
                 before, described = described, (yield self.sampling.describe(partition, rows, fields, False))
                 if _cells_by_field(described) == _cells_by_field(before):
@@ -225,13 +219,13 @@ class BackendOperations(Operations):
 
     def save_controller_checkpoint(self, path: Location) -> Steps[None]:
         """With the cells, which here are only receipts."""
-        yield self.client.save_checkpoint(path)
+        yield self.client.save_checkpoint(path, True, finished_batches())
 
     def save_storage_checkpoint(self, checkpoint_dir: Location) -> Steps[None]:
-        return self.call(self.manager.save_checkpoint(os.fspath(checkpoint_dir)))
+        yield as_call(self.manager.save_checkpoint(os.fspath(checkpoint_dir)))
 
     def load_storage_checkpoint(self, checkpoint_dir: Location) -> Steps[None]:
-        return self.call(self.manager.load_checkpoint(os.fspath(checkpoint_dir)))
+        yield as_call(self.manager.load_checkpoint(os.fspath(checkpoint_dir)))
 
     def _ids(self, partition: str) -> Steps[list[int]]:
         try:
@@ -248,7 +242,7 @@ class BackendOperations(Operations):
         left = deque(receipts.handles_on(partition, cells))
         try:
             while left:
-                yield from self.call(self.manager.clear_data(left[0]))
+                yield as_call(self.manager.clear_data(left[0]))
                 left.popleft()
         finally:
             # By a later attempt, an index could name a value that a checkpoint has restored.
@@ -261,7 +255,7 @@ class BackendOperations(Operations):
         """Now that the backend answers. A failure here is not one of the call at hand."""
         with contextlib.suppress(Exception):
             for key, meta in self._unfreed.copy().items():
-                yield from self.call(self.manager.clear_data(meta))
+                yield as_call(self.manager.clear_data(meta))
                 self._unfreed.pop(key, None)
 
     def _try_to_free(self, partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Steps[None]:
@@ -281,7 +275,8 @@ def _wait_for_kernels(data: Any) -> Steps[None]:
 
 
 def _cells_by_field(described: Any) -> dict[str, tuple[int, list[Any]]]:
-    return {name: elsewhere for name, *_, elsewhere in described[4] if elsewhere is not None}
+    *_, fields = described
+    return {name: elsewhere for name, *_, elsewhere in fields if elsewhere is not None}
 
 
 def _batch_of_one(row: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import base64
 import pickle
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -71,7 +72,7 @@ def entries_of(cell: Cell) -> dict[str, Any]:
     return pickle.loads(base64.b64decode(receipt)) if receipt else {}
 
 
-def enter(meta: BatchMeta, cells: Sequence[Cell | None]) -> None:
+def add_entries(meta: BatchMeta, cells: Sequence[Cell | None]) -> None:
     """Adds one field's entries to the handle."""
     for entries, cell in zip(meta._custom_backend_meta, cells, strict=True):
         if cell is not None:
@@ -91,21 +92,19 @@ def describe(cells: Sequence[Cell], ragged_axis: int = 0) -> dict[str, Any]:
 
 def handles_on(partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Iterator[BatchMeta]:
     """As few as can name each of the cells once. A row may have had several cells in one field."""
-    layers: dict[int, list[dict[str, Cell]]] = {}
-    depths: dict[tuple[int, str], int] = {}
+    # By row, and by how many cells that row has had in the field before.
+    layers: dict[tuple[int, int], dict[str, Cell]] = {}
+    earlier: Counter[tuple[int, str]] = Counter()
     for index, field, cell in cells:
-        depth = depths[index, field] = depths.get((index, field), -1) + 1
-        if depth == len(layers.setdefault(index, [])):
-            layers[index].append({})
-        layers[index][depth][field] = cell
+        layers.setdefault((index, earlier[index, field]), {})[field] = cell
+        earlier[index, field] += 1
     alike: dict[frozenset[str], list[tuple[int, dict[str, Cell]]]] = {}
-    for index in sorted(layers):
-        for row in layers[index]:
-            alike.setdefault(frozenset(row), []).append((index, row))
+    for (index, _), row in sorted(layers.items()):
+        alike.setdefault(frozenset(row), []).append((index, row))
     for fields, rows in alike.items():
         meta = BatchMeta([index for index, _ in rows], [partition] * len(rows))
         for field in sorted(fields):
             column = [row[field] for _, row in rows]
             meta.field_schema[field] = describe(column)
-            enter(meta, column)
+            add_entries(meta, column)
         yield meta

@@ -38,7 +38,7 @@ def replacing(folder: Path) -> Iterator[Path]:
     with _locked(drafts):
         recover(folder)
         _discard(_entries(drafts), drafts)
-        with _fresh(draft):
+        with _new_draft(draft):
             yield draft
             _sync(draft / METADATA_FILE, draft)
             superseded = _publish(draft, folder)
@@ -59,7 +59,7 @@ def recover(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _fresh(draft: Path) -> Iterator[None]:
+def _new_draft(draft: Path) -> Iterator[None]:
     """Makes the draft, and removes it unless it was published. Its loss to another save is reported as that."""
     is_made = False
     try:

@@ -83,7 +83,7 @@ class Configurator:
 
 
 class LastingConfigurator:
-    """For a controller that a supervisor restarts. It comes back with no settings, and would sample in the wrong way."""
+    """For a controller that a supervisor restarts. It comes back with no settings, and would sample wrongly."""
 
     def __init__(self, first: Configurator, claim: Callable[[], Configurator | None]) -> None:
         self._current = first

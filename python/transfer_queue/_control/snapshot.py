@@ -26,6 +26,7 @@ class PartitionSnapshot:
 
 
 def take_snapshot(sampling: _native.Sampling, partition: str) -> PartitionSnapshot | None:
+    import numpy
     import torch
 
     try:
@@ -36,8 +37,6 @@ def take_snapshot(sampling: _native.Sampling, partition: str) -> PartitionSnapsh
     keyed = {key: index for key, index in zip(keys, rows.ids, strict=True) if key is not None}
 
     def by_index(columns: list[Any]) -> Any:
-        import numpy
-
         # NumPy leaves the pages of ids that are long gone untouched.
         status = numpy.zeros((max(ids, default=-1) + 1, len(columns)), numpy.int8)
         for column, marks in enumerate(columns):

@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from headrace import _ray
-from headrace._ray import START_SECONDS_MAX, Contact, Fleet, Nodes, answer
+from headrace._ray import START_SECONDS_MAX, Contact, Fleet, Node, Nodes, answer
 
 from .._control.configurator import sampler_from
 from .._wiring import configuration
@@ -37,7 +37,7 @@ def find() -> Deployment | None:
     if found is None:
         return None
     controller, config = found
-    return _noted(Deployment(config, controller, is_ending=_is_unlisted))
+    return _keep_for_forks(Deployment(config, controller, is_ending=_is_unlisted))
 
 
 def find_or_start(conf: Any) -> Deployment:
@@ -59,6 +59,12 @@ def _start(config: Any) -> Deployment | None:
         place = contact, {**listening, **configuration.controller_settings(config)}
         return actor_class.remote(sampler=sampler, polling_mode=config.controller.polling_mode, _place=place)
 
+    # A plain dict spares each unit the import of omegaconf.
+    plain_block = OmegaConf.to_container(block)
+
+    def start_unit(options: dict[str, Any], node: Node) -> Any:
+        return SimpleStorageUnit.options(**options).remote(plain_block, _place=(contact, node))
+
     if not (fleet := Fleet.start_controller(CONTROLLER_NAME, RAY_NAMESPACE, nodes.own(), None, start_controller)):
         return None
     controller, contact, deadline = fleet.controller, fleet.contact, time.monotonic() + START_SECONDS_MAX
@@ -66,7 +72,7 @@ def _start(config: Any) -> Deployment | None:
         cleanup.callback(_ray.SavedSettings(RAY_NAMESPACE, contact.address).discard)
         cleanup.callback(fleet.close)
         if has_units:
-            _start_units(fleet, nodes, contact, block)
+            fleet.start_units(nodes, _UNIT_PREFIX, start_unit)
         config.controller.zmq_info = answer(controller.get_zmq_server_info.remote, _WHOM, deadline)
         if config.metrics.enabled:
             port = config.metrics.port
@@ -79,23 +85,13 @@ def _start(config: Any) -> Deployment | None:
             storage = backend_setup.start(config, cleanup)
         answer(lambda: controller.store_config.remote(config), _WHOM, deadline)
         get_logger(__name__).info("to watch this deployment, run: headrace top %s", contact.address)
-        return _noted(Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_unlisted))
+        return _keep_for_forks(Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_unlisted))
 
 
-def _noted(deployment: Deployment) -> Deployment:
+def _keep_for_forks(deployment: Deployment) -> Deployment:
     global _latest_config
     _latest_config = deployment.config
     return deployment
-
-
-def _start_units(fleet: Fleet, nodes: Nodes, contact: Contact, block: Any) -> None:
-    # A plain dict spares each unit the import of omegaconf.
-    plain = OmegaConf.to_container(block)
-    fleet.start_units(
-        nodes,
-        _UNIT_PREFIX,
-        lambda options, node: SimpleStorageUnit.options(**options).remote(plain, _place=(contact, node)),
-    )
 
 
 def _is_unlisted() -> bool:

@@ -21,13 +21,13 @@ ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 
 def find_or_start(address: str, conf: Any) -> Deployment:
     """The server counts as started by the first live process that gives it a configuration."""
-    configured = None if conf is None else _configure(_at(address, configuration.over_defaults(conf)))
+    configured = None if conf is None else _configure(_deployment_at(address, configuration.over_defaults(conf)))
     if configured is None or configured.stop is None:
-        return _at(address, backend_setup.inherited_config(conf))
+        return _deployment_at(address, backend_setup.inherited_config(conf))
     return replace(configured, has_lasting_controller=True)
 
 
-def _at(address: str, config: Any) -> Deployment:
+def _deployment_at(address: str, config: Any) -> Deployment:
     # Fails with a clear error if the address is malformed, or nobody is there.
     headrace.connect(address).close()
     config.controller.zmq_info = describe_server(Role.CONTROLLER, address, None)
@@ -59,7 +59,7 @@ def embed(config: Any) -> Deployment:
         settings = configuration.unit_settings(config.backend.SimpleStorage)
         native = _native.Server("all", **settings, **configuration.controller_settings(config))
         server = cleanup.enter_context(headrace.Server(native, None))
-        deployment = _configure(_at(server.address, config))
+        deployment = _configure(_deployment_at(server.address, config))
         if deployment.stop is not None:
             cleanup.callback(deployment.stop)
         # Child processes find it by this.

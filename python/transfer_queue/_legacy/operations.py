@@ -7,6 +7,7 @@ from headrace._running import Steps
 
 from .._meta.batch import BatchMeta
 from .._operations.client import Operations
+from .._values.batches import is_nested
 from .._values.parsing import DataParser
 from .metadata import as_legacy
 
@@ -40,8 +41,8 @@ class LegacyOperations(Operations):
         described = yield self.sampling.describe(partition_id, rows, data_fields, True)
         return as_legacy(self.issue(partition_id, described, data_fields))
 
-    def hints(self, config: dict[str, Any]) -> tuple[int | None, int | None, str | None, int | None]:
-        return (*super().hints(config)[:3], config.get("n_samples_per_prompt"))
+    def sampler_hints(self, config: dict[str, Any]) -> tuple[int | None, int | None, str | None, int | None]:
+        return (*super().sampler_hints(config)[:3], config.get("n_samples_per_prompt"))
 
     def append(self, data: Any, size: int, partition: str, parser: DataParser | None) -> Steps[BatchMeta]:
         return as_legacy((yield from super().append(data, size, partition, parser)))
@@ -50,7 +51,7 @@ class LegacyOperations(Operations):
         """Rows of one shape come back dense."""
         batch = yield from super().get_data(metadata)
         for field, column in list(batch.items()):
-            if getattr(column, "is_nested", False):
+            if is_nested(column):
                 rows = _codec.nested_rows(column)
                 if all(row.shape == rows[0].shape for row in rows):
                     batch[field] = _codec.pack_tensors(list(rows), prefer_dense=True)

@@ -98,7 +98,7 @@ class KVBatchMeta:
             if part.partition_id != first.partition_id:
                 raise ValueError(f"Partition do not match: {first.partition_id!r} and {part.partition_id!r}")
         keys, tags = [key for part in parts for key in part.keys], [tag for part in parts for tag in part.tags]
-        extra_info = merge_extra_info([part.extra_info or {} for part in parts])
+        extra_info = merge_extra_info(part.extra_info for part in parts)
         return cls(keys, tags, first.partition_id, first.fields, extra_info or None)
 
     def _with_rows(self, keys: list[str], tags: list[dict[Any, Any]]) -> "KVBatchMeta":

@@ -9,22 +9,19 @@ from headrace._codec import dumps
 from headrace._native import Rows
 from headrace._running import Steps
 
-from .._checkpoints import halves
-from .._checkpoints.layout import Location
 from .._meta import handles
 from .._meta.batch import BatchMeta
 from .._meta.keys import Keys, key_list
-from .._meta.rows import pick
 from .._meta.schema import row_count
 from .._values import batches
 from .._values.parsing import DataParser
-from .._values.tags import encode_tags
 from .._wiring.configuration import TIMEOUT_VARIABLE, number_from_environment
 from ..sampler._labels import as_number
-from .store import Store
+from .checkpoints import CheckpointOperations
+from .store import with_tags
 
 
-class Operations(Store):
+class Operations(CheckpointOperations):
     """The client's methods take their names, parameters and docs from here."""
 
     # Whether a fetch goes on waiting when a user's sampler chooses no rows.
@@ -94,11 +91,9 @@ class Operations(Store):
 
     def set_custom_meta(self, metadata: BatchMeta) -> Steps[None]:
         """Replace the rows' stored tags with those in `metadata`."""
-        parts, tags = handles.split(metadata), metadata.custom_meta
-        encoded = [encode_tags(pick(tags, part.positions)) for part in parts]
-        for part, part_tags in zip(parts, encoded, strict=True):
-            yield self.sampling.retag(part.partition, part.rows, part_tags)
-            handles.note_sent(metadata, part, part_tags)
+        for part, tags in with_tags(handles.split(metadata), metadata):
+            yield self.sampling.retag(part.partition, part.rows, tags)
+            handles.note_sent(metadata, part, tags)
 
     def clear_samples(self, metadata: BatchMeta) -> Steps[None]:
         """Remove whole rows. Those that are gone already are ignored."""
@@ -166,22 +161,6 @@ class Operations(Store):
         """`{partition: {key: tag}}`."""
         return (yield self.client.list(partition_id))  # type: ignore[no-any-return]
 
-    def save_controller_checkpoint(self, path: Location) -> Steps[None]:
-        """Write keys, tags and consumption, with no values, to one file."""
-        yield self.client.save_checkpoint(path, False)
-
-    def load_controller_checkpoint(self, path: Location) -> Steps[None]:
-        """Replace keys, tags and consumption. Rows that are stored already keep their values."""
-        return halves.load_controller(self.client, path)
-
-    def save_storage_checkpoint(self, checkpoint_dir: Location) -> Steps[None]:
-        """Write the values, and the bookkeeping of the same moment."""
-        return halves.save_storage(self.client, checkpoint_dir)
-
-    def load_storage_checkpoint(self, checkpoint_dir: Location) -> Steps[None]:
-        """Replace the values and the bookkeeping."""
-        return halves.load_storage(self.client, checkpoint_dir)
-
     def fetch(
         self,
         fields: list[str],
@@ -196,7 +175,7 @@ class Operations(Store):
         config = dict(config or {})
         pickled = dumps(config) if config else b""
         request = self.sampling.fetch(
-            partition, task, fields, size, timeout, self.hints(config), pickled, self.is_patient
+            partition, task, fields, size, timeout, self.sampler_hints(config), pickled, self.is_patient
         )
         # Callers look for the built-in type's name in the text.
         try:
@@ -206,7 +185,7 @@ class Operations(Store):
         except InvalidInputError as error:
             raise InvalidInputError(f"ValueError: {error}") from None
 
-    def hints(self, config: dict[str, Any]) -> tuple[int | None, int | None, str | None, int | None]:
+    def sampler_hints(self, config: dict[str, Any]) -> tuple[int | None, int | None, str | None, int | None]:
         """What the built-in samplers read of a `sampling_config`."""
         cache_name = config.get("task_name")
         rank, batch_index = as_number(config.get("dp_rank")), as_number(config.get("batch_index"))

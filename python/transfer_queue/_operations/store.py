@@ -30,12 +30,11 @@ class Store:
 
     def write_parts(self, data: Any, meta: BatchMeta, parser: DataParser | None) -> Steps[None]:
         # All is encoded first, so that a value which cannot be stored changes nothing.
-        parts, tags = handles.split(meta, without_repeats=True), meta.custom_meta
-        columns = [_encode(data, len(meta), parser, part) for part in parts]
-        encoded_tags = [encode_tags(pick(tags, part.positions)) for part in parts]
-        for part, part_columns, part_tags in zip(parts, columns, encoded_tags, strict=True):
-            yield self.client.put(part.partition, part.rows, part_tags.changes(part.rows), part_columns, PUT_TIMEOUT)
-            handles.note_sent(meta, part, part_tags)
+        parts = handles.split(meta, without_repeats=True)
+        encoded = [_encode(data, len(meta), parser, part) for part in parts]
+        for columns, (part, tags) in zip(encoded, with_tags(parts, meta), strict=True):
+            yield self.client.put(part.partition, part.rows, tags.changes(part.rows), columns, PUT_TIMEOUT)
+            handles.note_sent(meta, part, tags)
 
     def append(self, data: Any, size: int, partition: str, parser: DataParser | None) -> Steps[BatchMeta]:
         columns, schema = _encode(data, size, parser), extract_field_schema(data)
@@ -71,16 +70,22 @@ class Store:
         yield self.client.clear(partition, rows, where)
 
 
+def with_tags(parts: list[handles.Part], meta: BatchMeta) -> list[tuple[handles.Part, _native.Tags]]:
+    tags = meta.custom_meta
+    return [(part, encode_tags(pick(tags, part.positions))) for part in parts]
+
+
 def _encode(data: Any, size: int, parser: DataParser | None, part: handles.Part | None = None) -> _native.Columns:
     if part is None or isinstance(part.positions, range):
-        return batches.encode_batch(data) if parser is None else encode_parsed(batches.columns_of(data), size, parser)
-    picked = batches.pick_rows(data, part.positions)
-    return encode_columns(picked) if parser is None else encode_parsed(picked.items(), len(part.positions), parser)
+        columns = batches.columns_of(data)
+    else:
+        columns, size = batches.pick_rows(data, part.positions), len(part.positions)
+    return encode_columns(columns) if parser is None else encode_parsed(columns, size, parser)
 
 
 def _encode_row(fields: dict[str, Any], parser: DataParser | None) -> _native.Columns:
-    columns = batches.encode_row(fields)
+    columns = encode_columns({field: [batches.row_value(field, value)] for field, value in fields.items()})
     if parser is None:
         return columns
     batched = {name: value[None] if hasattr(value, "is_nested") else [value] for name, value in fields.items()}
-    return encode_parsed(batched.items(), 1, parser)
+    return encode_parsed(batched, 1, parser)

@@ -1,42 +1,28 @@
 """What a `TensorDict` is stored as, and what it comes back as."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from headrace import _codec, _native
-from headrace._codec import add_column, decode_columns
+from headrace._codec import decode_columns
 from headrace._device import raise_if_machine_failure
 
 from .._meta.rows import pick
 
 
-def encode_batch(data: Any) -> _native.Columns:
-    encoded = _native.Columns()
-    for field, column in columns_of(data):
-        add_column(encoded, field, column)
-    return encoded
-
-
-def columns_of(data: Any) -> Iterable[tuple[str, Any]]:
+def columns_of(data: Any) -> dict[str, Any]:
     """A `TensorDict`'s columns. One `NonTensorData` that holds a value for each row is split."""
-    non_tensor_data = sys.modules["tensordict"].NonTensorData
-    for field, column in _codec.entries(data):
+    non_tensor_data, columns = sys.modules["tensordict"].NonTensorData, dict(_codec.entries(data))
+    for field, column in columns.items():
         if type(column) is non_tensor_data and _has_rows(column.data, data.batch_size[0]):
-            column = list(column.data)
-        yield field, column
+            columns[field] = list(column.data)
+    return columns
 
 
 def _has_rows(payload: Any, count: int) -> bool:
     is_array = isinstance(payload, sys.modules["numpy"].ndarray) and payload.ndim > 0
     return (is_array or isinstance(payload, list)) and len(payload) == count
-
-
-def encode_row(fields: Mapping[str, Any]) -> _native.Columns:
-    encoded = _native.Columns()
-    for field, value in fields.items():
-        add_column(encoded, field, [row_value(field, value)])
-    return encoded
 
 
 def row_value(field: str, value: Any) -> Any:
@@ -101,10 +87,10 @@ def _cast_alike(field: str, rows: list[Any]) -> list[Any]:
 def rows_of(column: Any) -> Sequence[Any]:
     if _codec.is_non_tensor(column):
         return _codec.non_tensor_rows(column)
-    if getattr(column, "is_nested", False):
+    if is_nested(column):
         return _codec.nested_rows(column)
     return [column[row] for row in range(len(column))]
 
 
 def pick_rows(data: Any, positions: Sequence[int]) -> dict[str, list[Any]]:
-    return {field: pick(rows_of(column), positions) for field, column in columns_of(data)}
+    return {field: pick(rows_of(column), positions) for field, column in columns_of(data).items()}

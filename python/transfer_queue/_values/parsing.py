@@ -1,16 +1,17 @@
 """Runs a put's `data_parser`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from headrace import _codec, _native
-from headrace._codec import encode_columns
+
+from .batches import is_nested
 
 DataParser = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-def encode_parsed(columns: Iterable[tuple[str, Any]], size: int, parser: DataParser) -> _native.Columns:
-    given = {field: _as_parser_input(column) for field, column in columns}
+def encode_parsed(columns: dict[str, Any], size: int, parser: DataParser) -> _native.Columns:
+    given = {field: _as_parser_input(column) for field, column in columns.items()}
     names = set(given)
     try:
         parsed = parser(given)
@@ -21,13 +22,13 @@ def encode_parsed(columns: Iterable[tuple[str, Any]], size: int, parser: DataPar
                 raise ValueError(f"it returned {length} rows of field {field!r} for {size}")
     except Exception as error:
         raise RuntimeError(f"data_parser failed: {type(error).__name__}: {error}") from error
-    return encode_columns(parsed)
+    return _codec.encode_columns(parsed)
 
 
 def _as_parser_input(column: Any) -> Any:
     """A copy, so that a parser which works in place leaves the caller's data alone."""
     if _codec.is_non_tensor(column):
         return _codec.non_tensor_rows(column)
-    if getattr(column, "is_nested", False):
+    if is_nested(column):
         return [row.clone() for row in _codec.nested_rows(column)]
     return list(column) if isinstance(column, list) else column.clone()

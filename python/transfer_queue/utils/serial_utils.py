@@ -4,7 +4,6 @@ The class names are TransferQueue's; the format is not MessagePack. Decode only 
 """
 
 import pickle
-from collections.abc import Sequence
 from typing import Any
 
 from headrace import _codec
@@ -27,9 +26,6 @@ class MsgpackDecoder:
         frames = [memoryview(frame) for frame in (bufs if isinstance(bufs, list | tuple) else [bufs])]
         if not frames:
             raise ValueError("there are no buffers to decode")
-        return pickle.loads(frames[0], buffers=_writable(frames[1:]))
-
-
-def _writable(frames: Sequence[memoryview]) -> list[memoryview]:
-    # Torch would write to read-only memory regardless.
-    return [memoryview(bytearray(frame)) if frame.readonly else frame for frame in frames]
+        # Torch would write to read-only memory regardless.
+        buffers = [memoryview(bytearray(frame)) if frame.readonly else frame for frame in frames[1:]]
+        return pickle.loads(frames[0], buffers=buffers)

@@ -4,6 +4,7 @@ import atexit
 import os
 import pickle
 import sys
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent import futures
@@ -15,7 +16,7 @@ from headrace import Error, InvalidInputError, UnavailableError, _codec, _native
 from headrace._device import raise_if_machine_failure
 
 from ..._backends.background import in_thread
-from ..._backends.occupancy import Occupancy
+from ..._backends.calls_in_flight import CallsInFlight
 from ..._backends.relay import Relay
 from ..._meta.rows import bounded_runs
 from .base import StorageKVClient
@@ -81,7 +82,9 @@ class BlobClient(StorageKVClient):
         self._settings = plain_settings(config)
         self._timeout = timeout_of(self._settings)
         self._stores: dict[int, BlobStore | Relay] = {}
-        self._occupancies: dict[int, Occupancy] = {}
+        self._calls_by_process: dict[int, CallsInFlight] = {}
+        # By their first keys. Each is kept alive by its thread, so it stays here after a timeout.
+        self._writes: weakref.WeakValueDictionary[str, futures.Future[Any]] = weakref.WeakValueDictionary()
         self._connection()
 
     def put(self, keys: list[str], values: list[Any]) -> list[int]:
@@ -111,20 +114,31 @@ class BlobClient(StorageKVClient):
         for run in bounded_runs([0] * len(keys), *_REQUEST_LIMITS):
             self._ask("delete", keys[run])
 
+    def _undo_put(self, keys: list[str]) -> None:
+        """A write that has timed out may still land. This is one call, which goes on after its own timeout."""
+        store = self._connection()
+
+        def undo() -> None:
+            futures.wait([write for key in keys if (write := self._writes.get(key))])
+            for run in bounded_runs([0] * len(keys), *_REQUEST_LIMITS):
+                store.delete(keys[run])
+
+        self._wait(in_thread(self._calls().call, undo), self._timeout)
+
     def close(self) -> None:
         stores, self._stores = self._stores, _CLOSED
         _inherited.extend(store for process, store in stores.items() if process != os.getpid())
         if isinstance(store := stores.get(os.getpid()), Relay):
             store.close()
         elif store is not None:
-            closing, process = in_thread(self._occupancy().close_when_empty, store.close), os.getpid()
+            closing, process = in_thread(self._calls().close_when_empty, store.close), os.getpid()
             if not futures.wait([closing], self._timeout).done:
                 # A thread that comes back from a library while Python exits aborts the process.
                 atexit.register(lambda: process == os.getpid() and futures.wait([closing], _TIMEOUT_SECONDS))
 
-    def _occupancy(self) -> Occupancy:
+    def _calls(self) -> CallsInFlight:
         """A forked child has none of its parent's calls."""
-        return self._occupancies.setdefault(os.getpid(), Occupancy(self.store_class.name))
+        return self._calls_by_process.setdefault(os.getpid(), CallsInFlight(self.store_class.name))
 
     def _connection(self) -> BlobStore | Relay:
         """A forked child makes its own, and leaves its parent's alone."""
@@ -143,10 +157,12 @@ class BlobClient(StorageKVClient):
                 store.close()
         return stores[os.getpid()]
 
-    def _ask(self, request: str, *arguments: Any) -> Any:
+    def _ask(self, request: str, keys: list[str], *arguments: Any) -> Any:
         store = self._connection()
         is_starting = isinstance(store, Relay) and not store.has_answered
-        call = in_thread(self._occupancy().call, getattr(store, request), *arguments)
+        call = in_thread(self._calls().call, getattr(store, request), keys, *arguments)
+        if request == "write":
+            self._writes[keys[0]] = call
         return self._wait(call, self._timeout + is_starting * _TIMEOUT_SECONDS)
 
     def _wait(self, future: futures.Future[Any], seconds: float) -> Any:
@@ -158,7 +174,7 @@ class BlobClient(StorageKVClient):
         return future.result()
 
 
-class _ValueError(Error):
+class _ErrorAtKey(Error):
     """About the value at `position` among a call's keys."""
 
     def __init__(self, message: str, position: int = 0) -> None:
@@ -166,11 +182,11 @@ class _ValueError(Error):
         self.position = position
 
 
-class LostValueError(_ValueError, UnavailableError):
+class LostValueError(_ErrorAtKey, UnavailableError):
     pass
 
 
-class UnstorableValueError(_ValueError, InvalidInputError):
+class UnstorableValueError(_ErrorAtKey, InvalidInputError):
     pass
 
 

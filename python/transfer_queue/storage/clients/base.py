@@ -27,6 +27,10 @@ class StorageKVClient(ABC):
     def clear(self, keys: list[str], custom_backend_meta: Any = None) -> None:
         """Remove the values. Unknown keys are to be ignored."""
 
+    def _undo_put(self, keys: list[str]) -> None:
+        """Remove whatever a put that has failed has stored."""
+        self.clear(keys)
+
 
 class StorageClientFactory:
     _registry: ClassVar[dict[str, type[StorageKVClient]]] = {}

@@ -40,7 +40,7 @@ class VersionedManager(KVStorageManager):
         super().__init__(controller_info, {**settings, "client_name": self.client_name})
 
     async def _put_cells(self, data: Any, fields: list[str], indexes: list[int]) -> list[Any]:
-        columns, version = dict(batches.columns_of(data)), secrets.token_hex(12)
+        columns, version = batches.columns_of(data), secrets.token_hex(12)
         values = [value for field in fields for value in _rows_of(field, columns[field])]
         keys = [f"{version}-{number}" for number in range(len(values))]
         writing = in_thread(self.storage_client.put, keys, values)
@@ -59,7 +59,7 @@ class VersionedManager(KVStorageManager):
     def _undo(self, writing: futures.Future[Any], keys: list[str]) -> None:
         futures.wait([writing])
         with contextlib.suppress(Exception):
-            self.storage_client.clear(keys)
+            self.storage_client._undo_put(keys)
 
     def _get_batch(self, metadata: BatchMeta) -> Any:
         tokens = self._tokens(metadata)
@@ -74,10 +74,6 @@ class VersionedManager(KVStorageManager):
 
     def _clear_cells(self, metadata: BatchMeta) -> None:
         self.storage_client.clear([token[0] for token in self._tokens(metadata) if token is not None])
-
-    @staticmethod
-    def _tokens(metadata: BatchMeta) -> list[Any]:
-        return [entries.get(field) for field in metadata.field_names for entries in metadata._custom_backend_meta]
 
     @staticmethod
     def _join_rows(rows: list[Any], ragged_axis: int) -> Any:

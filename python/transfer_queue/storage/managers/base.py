@@ -142,7 +142,7 @@ class KVStorageManager(StorageManager):
             return
         schema, indexes = extract_field_schema(data), metadata.global_indexes
         tokens = await self._put_cells(data, sorted(schema), indexes)
-        for field, column in batches.columns_of(data) if self._names_values_by_index else ():
+        for field, column in batches.columns_of(data).items() if self._names_values_by_index else ():
             if schema[field]["is_non_tensor"]:
                 schema[field][receipts.ROWS_NOT_NONE] = [row is not None for row in batches.rows_of(column)]
         entries: dict[int, dict[str, Any]] = {}
@@ -193,19 +193,21 @@ class KVStorageManager(StorageManager):
 
     @staticmethod
     def _generate_values(data: Any) -> list[Any]:
-        columns = dict(batches.columns_of(data))
+        columns = batches.columns_of(data)
         return [value for field in sorted(columns) for value in batches.rows_of(columns[field])]
 
     @staticmethod
     def _get_shape_type_custom_backend_meta_list(metadata: BatchMeta) -> tuple[list[Any], list[Any], list[Any]]:
         shapes: list[Any] = []
         dtypes: list[Any] = []
-        tokens: list[Any] = []
         for field in metadata.field_names:
             shapes += metadata.get_shapes(field)
             dtypes += metadata.field_schema[field].get(receipts.ROW_DTYPES) or metadata.get_dtypes(field)
-            tokens += [entries.get(field) for entries in metadata._custom_backend_meta]
-        return shapes, dtypes, tokens
+        return shapes, dtypes, KVStorageManager._tokens(metadata)
+
+    @staticmethod
+    def _tokens(metadata: BatchMeta) -> list[Any]:
+        return [entries.get(field) for field in metadata.field_names for entries in metadata._custom_backend_meta]
 
     def _merge_tensors_to_tensordict(self, metadata: BatchMeta, values: Sequence[Any]) -> Any:
         size, fields = len(metadata), metadata.field_names

@@ -19,7 +19,8 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, ParamSpec, TypeVar, get_args
 
-from . import _native
+from .. import _native
+from .loop_bodies import finished_batches as finished_batches
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -84,7 +85,7 @@ async def run_async(steps: Steps[T]) -> T:
                 call = steps.send(True)
                 continue
             try:
-                await _Bridge.of_running_loop().start(call)
+                await _LoopWaker.of_running_loop().start(call)
                 result = call.result()
             except BaseException as error:
                 call.cancel()
@@ -95,10 +96,10 @@ async def run_async(steps: Steps[T]) -> T:
         return end.value  # type: ignore[no-any-return]
 
 
-class _Bridge:
+class _LoopWaker:
     """Wakes one event loop's futures. Only the loop holds it, so its descriptor closes with the loop."""
 
-    _by_loop: ClassVar["weakref.WeakValueDictionary[int, _Bridge]"] = weakref.WeakValueDictionary()
+    _by_loop: ClassVar["weakref.WeakValueDictionary[int, _LoopWaker]"] = weakref.WeakValueDictionary()
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
@@ -109,12 +110,12 @@ class _Bridge:
         loop.add_reader(self._mailbox.fileno(), self._wake)
 
     @classmethod
-    def of_running_loop(cls) -> "_Bridge":
+    def of_running_loop(cls) -> "_LoopWaker":
         loop = asyncio.get_running_loop()
-        bridge = cls._by_loop.get(id(loop))
-        if bridge is None:
-            bridge = cls._by_loop[id(loop)] = cls(loop)
-        return bridge
+        waker = cls._by_loop.get(id(loop))
+        if waker is None:
+            waker = cls._by_loop[id(loop)] = cls(loop)
+        return waker
 
     def start(self, call: _native.Call | Blocking) -> "asyncio.Future[None]":
         if len(self._futures) >= self._sweep_at:
@@ -133,7 +134,7 @@ class _Bridge:
                 future.set_result(None)
 
 
-os.register_at_fork(after_in_child=_Bridge._by_loop.clear)
+os.register_at_fork(after_in_child=_LoopWaker._by_loop.clear)
 
 Resource = TypeVar("Resource", bound=AbstractAsyncContextManager[Any])
 

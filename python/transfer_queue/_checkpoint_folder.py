@@ -1,31 +1,24 @@
-"""Saves and loads a whole folder: the bookkeeping, the values and the metadata file."""
+"""Saves and loads a whole folder: the bookkeeping, the values and the metadata file.
+
+The halves go through the client's methods, since callers replace those.
+"""
 
 import contextlib
 import errno
 import json
 import os
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from headrace import CorruptDataError
 
-from ..utils.logging_utils import get_logger
-from .layout import METADATA_FILE, RECEIPTS_FILE, Location, require
-from .replacing import recover, replacing
+from ._checkpoints.layout import METADATA_FILE, RECEIPTS_FILE, Location, require
+from ._checkpoints.replacing import recover, replacing
+from .client import TransferQueueClient
+from .utils.logging_utils import get_logger
 
 
-class Client(Protocol):
-    """Callers replace these methods, so the halves go through them."""
-
-    @property
-    def _has_backend(self) -> bool: ...
-    def save_controller_checkpoint(self, path: Location) -> None: ...
-    def load_controller_checkpoint(self, path: Location) -> None: ...
-    def save_storage_checkpoint(self, checkpoint_dir: Location) -> None: ...
-    def load_storage_checkpoint(self, checkpoint_dir: Location) -> None: ...
-
-
-def save(client: Client, location: Location, metadata: dict[str, Any] | None, with_values: bool) -> None:
+def save(client: TransferQueueClient, location: Location, metadata: dict[str, Any] | None, with_values: bool) -> None:
     """Whenever this stops, the previous checkpoint or the new one is whole, at `<folder>` or in `<folder>.old`."""
     folder = Path(location).resolve()
     # What cannot be written fails before anything is.
@@ -36,12 +29,12 @@ def save(client: Client, location: Location, metadata: dict[str, Any] | None, wi
         if (names := os.listdir(folder)) and METADATA_FILE not in names:
             raise FileExistsError(errno.EEXIST, "a save would replace this folder, which is no checkpoint", str(folder))
     with replacing(folder) as draft:
-        description = {"storage_saved": _fill(client, draft, with_values), "user_metadata": metadata or {}}
+        description = {"storage_saved": _save_halves(client, draft, with_values), "user_metadata": metadata or {}}
         with (draft / METADATA_FILE).open("r+", encoding="utf-8") as file:
             json.dump(description, file, indent=2)
 
 
-def _fill(client: Client, draft: Path, with_values: bool) -> bool:
+def _save_halves(client: TransferQueueClient, draft: Path, with_values: bool) -> bool:
     """Whether the values were saved too."""
     if not client._has_backend:
         client.save_storage_checkpoint(str(draft))
@@ -56,7 +49,7 @@ def _fill(client: Client, draft: Path, with_values: bool) -> bool:
     return with_values
 
 
-def load(client: Client, location: Location) -> None:
+def load(client: TransferQueueClient, location: Location) -> None:
     folder = Path(location).resolve()
     recover(folder)
     require(folder)

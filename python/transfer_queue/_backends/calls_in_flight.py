@@ -7,7 +7,7 @@ from typing import Any
 from headrace import UnavailableError
 
 
-class Occupancy:
+class CallsInFlight:
     def __init__(self, name: str) -> None:
         self._name = name
         self._calls = 0

@@ -8,7 +8,7 @@ from types import FrameType
 from .. import _native
 
 
-class Step:
+class Iteration:
     """One pass through the body."""
 
     def __init__(self) -> None:
@@ -19,20 +19,20 @@ class Step:
 
 
 # In the context, so that they reach a save through `wait_for` or `to_thread`, and not one of another consumer.
-_steps: ContextVar[tuple[Step, ...]] = ContextVar("steps", default=())
+_iterations: ContextVar[tuple[Iteration, ...]] = ContextVar("iterations", default=())
 
 
-def begin_step() -> Step:
-    step = Step()
-    _steps.set((*(earlier for earlier in _steps.get() if not earlier.is_over), step))
-    return step
+def begin_iteration() -> Iteration:
+    iteration = Iteration()
+    _iterations.set((*(earlier for earlier in _iterations.get() if not earlier.is_over), iteration))
+    return iteration
 
 
 def finished_batches() -> list[_native.Rows]:
     """An exception or a signal may have cut the work short, and a batch that is repeated is better than a lost one."""
     error = sys.exc_info()[1]
-    steps = (step for step in _steps.get() if not step.is_over and error in (None, step.handled_error))
-    batches = [step.rows for step in steps if step.rows is not None]
+    current = (it for it in _iterations.get() if not it.is_over and error in (None, it.handled_error))
+    batches = [it.rows for it in current if it.rows is not None]
     return [] if batches and _is_in_signal_handler(inspect.currentframe()) else batches
 
 
