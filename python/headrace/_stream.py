@@ -13,8 +13,8 @@ from typing import Any
 from ._batch import Batch
 from ._errors import DrainedError, LeftoverWarning
 from ._running import Steps, run, run_async
+from ._running.loop_bodies import Iteration
 from ._taking.consumers import current_consumer
-from ._taking.loop_bodies import Step
 from ._taking.prefetching import Prefetcher
 
 
@@ -24,7 +24,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
     def __init__(self, takes: Prefetcher) -> None:
         self._takes: Prefetcher | None = takes
         self._in_hand: Batch | None = None
-        self._step: Step | None = None
+        self._iteration: Iteration | None = None
         self._outlives_async_for = False
 
     def __aiter__(self) -> "Loop":
@@ -42,7 +42,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
 
     def close(self) -> None:
         # Takes that run ahead end first, or one of them would get the batch.
-        takes, batch, self._takes, self._in_hand, self._step = self._takes, self._in_hand, None, None, None
+        takes, batch, self._takes, self._in_hand, self._iteration = self._takes, self._in_hand, None, None, None
         if takes is not None:
             takes.close()
         if batch is not None:
@@ -52,18 +52,18 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         self.close()
 
     def _advance(self) -> Steps[Batch | None]:
-        step = Step(sys._getframe(2))
-        self._step = None if self._outlives_async_for else step
-        return self._exchange_batch(step, current_consumer())
+        iteration = Iteration(sys._getframe(2))
+        self._iteration = None if self._outlives_async_for else iteration
+        return self._exchange_batch(iteration, current_consumer())
 
-    def _exchange_batch(self, step: Step, consumer: int) -> Steps[Batch | None]:
+    def _exchange_batch(self, iteration: Iteration, consumer: int) -> Steps[Batch | None]:
         if self._in_hand is not None:
             finishing, self._in_hand = self._in_hand._finish(), None
             yield from finishing
         if self._takes is not None:
             try:
                 self._in_hand = yield from self._takes.take(consumer)
-                step.rows = self._in_hand._rows
+                iteration.rows = self._in_hand._rows
             except DrainedError as end:
                 self.close()
                 if end.rows_left_over:

@@ -9,6 +9,7 @@ from headrace._running import Steps, awaitable, blocking_twin
 
 from ._backends.operations import BackendOperations
 from ._legacy.operations import MANAGER_NAME, LegacyOperations
+from ._meta.batch import BatchMeta as BatchMeta
 from ._operations.client import Operations
 from ._wiring import configuration
 from ._wiring.addresses import connect_to

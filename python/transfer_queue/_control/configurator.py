@@ -83,9 +83,10 @@ class Configurator:
 
 
 class LastingConfigurator:
-    """For a controller that a supervisor restarts. It comes back with no settings, and would sample in the wrong way."""
+    """For a controller that a supervisor restarts. It comes back with no settings, and would sample wrongly."""
 
-    def __init__(self, first: Configurator, claim: Callable[[], Configurator | None]) -> None:
+    def __init__(self, first: Configurator, sampler: BaseSampler, claim: Callable[[], Configurator | None]) -> None:
+        self._sampler = sampler
         self._current = first
         self._claim = claim
         self._lock = threading.Lock()
@@ -95,13 +96,25 @@ class LastingConfigurator:
     def renew(self) -> None:
         """Configures the controller again, unless it has a live configurator."""
         with self._lock:
-            if not self._is_closed.is_set() and (successor := self._claim()):
+            if self._is_closed.is_set():
+                return
+            self._forget_lost_rows()
+            if successor := self._claim():
                 self._current.close()
                 self._current = successor
 
     def close(self) -> None:
         self._is_closed.set()
-        self._current.close()
+        with self._lock:
+            self._current.close()
+
+    def _forget_lost_rows(self) -> None:
+        """A restarted controller counts from 0 again, so the sampler's kept batches would name other rows."""
+        try:
+            self._current.sampling.partitions().wait()
+        except Error as error:
+            for partition in list(vars(self._sampler).get("_states", ())) if "has restarted" in str(error) else ():
+                self._sampler.clear_cache(partition)
 
     def _watch(self) -> None:
         while not self._is_closed.is_set():

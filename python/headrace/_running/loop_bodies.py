@@ -16,10 +16,10 @@ from .. import _native
 _FOR, _ASYNC_FOR = dis.opmap["FOR_ITER"], dis.opmap["GET_ANEXT"]
 _INLINE_CACHE = 0
 
-_steps: "weakref.WeakKeyDictionary[Step, None]" = weakref.WeakKeyDictionary()
+_iterations: "weakref.WeakKeyDictionary[Iteration, None]" = weakref.WeakKeyDictionary()
 
 
-class Step:
+class Iteration:
     """One pass through the body, until this is dropped. It keeps no frame, since that would keep the loop alive."""
 
     def __init__(self, asking: FrameType) -> None:
@@ -33,27 +33,28 @@ class Step:
                 self._statements[id(frame)] = frame.f_code, offset
                 if not frame.f_code.co_flags & inspect.CO_GENERATOR:
                     break
-        _steps[self] = None
+        _iterations[self] = None
 
     def is_finished_in(self, frame: FrameType) -> bool:
         code, start = self._statements.get(id(frame), (None, 0))
         if code is not frame.f_code or sys.exc_info()[1] not in (None, self._handled_error):
             return False
         head = next(it for it in dis.get_instructions(code) if it.offset == start)
-        # The end of an `async for` is not in its instruction, but leaving one drops the step.
+        # The end of an `async for` is not in its instruction, but leaving one drops the iteration.
         return start < frame.f_lasti and (head.opcode == _ASYNC_FOR or frame.f_lasti < head.argval)
 
 
 def finished_batches() -> list[_native.Rows]:
     # Other threads add theirs meanwhile, so it is copied in one go.
-    steps = [step for reference in _steps.keyrefs() if (step := reference())]
-    finished = {}
-    for frame in _stack(inspect.currentframe()) if steps else ():
-        finished.update({step: step.rows for step in steps if step.rows is not None and step.is_finished_in(frame)})
+    iterations = [it for reference in _iterations.keyrefs() if (it := reference())]
+    finished: list[_native.Rows] = []
+    for frame in _stack(inspect.currentframe()) if iterations else ():
+        finished += [it.rows for it in iterations if it.rows is not None and it.is_finished_in(frame)]
         # What a signal has interrupted is in the middle of its work.
         if _is_signal_handler(frame):
             break
-    return list(finished.values())
+    # A generator and its consumer may both be loops over one batch.
+    return list({id(rows): rows for rows in finished}.values())
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
