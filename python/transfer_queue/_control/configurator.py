@@ -113,7 +113,9 @@ class LastingConfigurator:
         try:
             self._current.sampling.partitions().wait()
         except Error as error:
-            for partition in list(vars(self._sampler).get("_states", ())) if "has restarted" in str(error) else ():
+            if "has restarted" not in str(error):
+                raise
+            for partition in list(vars(self._sampler).get("_states", ())):
                 self._sampler.clear_cache(partition)
 
     def _watch(self) -> None:
