@@ -63,13 +63,13 @@ class Transfers:
             if not request.is_write:
                 self._check_whole_read(request)
             self._submit(request, is_async=False)
-            self._settle()
+            self.settle()
             return self._outcomes.pop()
 
         if (error := self._in_turn(run)) is not None:
             raise error
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Finishes the pending transfers, and keeps their outcomes for the next wait. The caller has the lock."""
         self._queue.wait(self._unlanded)
         while self._unlanded:
@@ -131,7 +131,7 @@ class Transfers:
             raise TransferError(*failure, place)
 
     def _wait(self) -> int:
-        self._settle()
+        self.settle()
         outcomes, self._outcomes = self._outcomes, []
         errors = [error for error in outcomes if error is not None]
         if not errors:
@@ -142,7 +142,7 @@ class Transfers:
         raise first
 
     def _check_whole_read(self, request: Request) -> None:
-        self._settle()
+        self.settle()
         for error in self._outcomes:
             # What a failed write has left must not pass for the file's contents.
             if isinstance(error, TransferError) and error.filename == request.place:
