@@ -14,7 +14,7 @@ from support.backend_contract import *  # noqa: F403
 from support.batches import batch, objects
 from support.child import exit_code, fork
 from support.equality import assert_identical
-from support.waiting import in_background, in_threads, wait_until
+from support.waiting import PATIENCE, in_background, in_threads, wait_until
 
 with_servers = pytest.mark.skipif(NAME == "RayStore", reason="it has no servers of its own, and spills to disk")
 
@@ -36,7 +36,9 @@ def test_unusual_columns_come_back_as_they_were():
     assert_identical(tq.kv_batch_get(["a", "b"], "train"), data)
 
 
-def test_a_put_may_need_several_requests_and_exceed_the_local_buffer():
+def test_a_put_may_need_several_requests_and_exceed_the_local_buffer(backend, monkeypatch):
+    # Ray makes a thousand objects in a worker of low priority, which takes long on a busy machine.
+    monkeypatch.setattr(backend.client, "_timeout", PATIENCE)
     keys, large = list(map(str, range(1100))), torch.arange(5 * MIB, dtype=torch.int32)
     tq.kv_batch_put(keys, "train", batch(x=torch.arange(1100)))
     tq.kv_put("large", "train", {"y": large})
