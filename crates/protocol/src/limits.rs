@@ -69,14 +69,15 @@ pub fn check_request_bytes(length: usize) -> Result<()> {
 pub(crate) fn check_distinct<T, I>(what: &str, items: I) -> Result<()>
 where
     T: Copy + Eq + std::hash::Hash + std::fmt::Debug,
-    I: IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+    I: IntoIterator<Item = T, IntoIter: ExactSizeIterator + Clone>,
 {
     let mut items = items.into_iter();
-    if items.len() > 1 {
+    // For a put's few fields, comparing them all costs less than hashing them.
+    let repeated = if items.len() <= 16 {
+        items.clone().enumerate().find(|(at, item)| items.clone().take(*at).any(|it| it == *item)).map(|it| it.1)
+    } else {
         let mut seen = std::collections::HashSet::with_capacity(items.len());
-        if let Some(repeated) = items.find(|&item| !seen.insert(item)) {
-            return Err(crate::error!(InvalidInput, "{what} {repeated:?} is repeated"));
-        }
-    }
-    Ok(())
+        items.find(|&item| !seen.insert(item))
+    };
+    repeated.map_or(Ok(()), |repeated| Err(crate::error!(InvalidInput, "{what} {repeated:?} is repeated")))
 }

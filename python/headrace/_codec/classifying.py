@@ -15,12 +15,16 @@ _OWN_STATE = {"__torch_dispatch__", "__reduce_ex__", "__reduce__", "__getstate__
 
 
 def classify(column: Any) -> Kind:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(column, torch.Tensor):
+        # Asking a jagged tensor whether it is nested goes through torch's Python dispatch.
+        if type(column) is not torch.Tensor and has_offsets(column) and hasattr(column, "_ragged_idx"):
+            return "jagged"
+        if column.is_nested:
+            return "strided"
+        return "tensor" if has_plain_memory(column) else "other_tensor"
     if isinstance(column, (list, tuple)):
         return "list"
-    if is_tensor(column):
-        if column.is_nested:
-            return "jagged" if has_offsets(column) else "strided"
-        return "tensor" if has_plain_memory(column) else "other_tensor"
     numpy = sys.modules.get("numpy")
     if numpy is not None and type(column) in (numpy.ndarray, numpy.memmap):
         return "array" if _has_plain_dtype(column) else "other_array"

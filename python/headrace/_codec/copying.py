@@ -29,24 +29,22 @@ def check_storage(tensor: Any) -> Any:
     """The storage. It is refused if the shape promises elements that are not in it: reading them would crash."""
     storage = tensor.untyped_storage()
     stored = storage.nbytes()
-    if stored and not _address_of(storage):
+    try:
+        has_memory = not stored or storage.data_ptr()
+    except RuntimeError:  # that of a wrapper around other tensors
+        has_memory = False
+    if not has_memory:
         kind = type(tensor).__name__
         raise ValueError(f"this {kind} has no memory of its own; put a plain tensor, such as a DTensor's full_tensor()")
     if tensor.is_contiguous():
-        reach = tensor.numel()
+        reach = tensor.nbytes
     else:
-        reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        reach = (last + 1) * tensor.itemsize
     # Sharded training frees a tensor by shrinking its storage, and leaves its shape.
-    if stored < (int(tensor.storage_offset()) + reach) * tensor.itemsize and tensor.numel():
+    if stored < tensor.storage_offset() * tensor.itemsize + reach and tensor.numel():
         raise ValueError("the tensor's storage has been freed")
     return storage
-
-
-def _address_of(storage: Any) -> int:
-    try:
-        return int(storage.data_ptr())
-    except RuntimeError:  # that of a wrapper around other tensors
-        return 0
 
 
 @functools.cache

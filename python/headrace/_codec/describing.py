@@ -43,7 +43,7 @@ class Rows:
 
 def describe(kind: Kind, column: Any) -> Block | Rows:
     match kind:
-        case "tensor" | "array":
+        case "array":
             return Block(column)
         case "list":
             return Rows(_native.LIST, column)

@@ -48,6 +48,9 @@ def _add_column(encoded: _native.Columns, field: str, column: Any) -> None:
         kind = classify(column)
         if kind in _KINDS_WITH_SHAPE and (shape := column.shape):
             encoded.check_room(shape[0])
+        # The most common kind is its own description.
+        if kind == "tensor":
+            return encoded.add_dense(field, _native.TENSOR, *tensor_elements(column))
         described = describe(kind, column)
         if isinstance(described, Rows):
             copy_row = functools.partial(_pickle_row, described.container) if described.container else _copy_row
@@ -55,8 +58,6 @@ def _add_column(encoded: _native.Columns, field: str, column: Any) -> None:
         elif described.offsets is not None:
             dtype, element_bytes, shape, memory = tensor_elements(described.elements)
             encoded.add_jagged(field, dtype, element_bytes, shape, described.offsets, memory)
-        elif kind == "tensor":
-            encoded.add_dense(field, _native.TENSOR, *tensor_elements(described.elements))
         else:
             encoded.add_dense(field, _native.ARRAY, *array_elements(described.elements))
     except Exception as error:

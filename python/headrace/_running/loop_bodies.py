@@ -48,11 +48,15 @@ def finished_batches() -> list[_native.Rows]:
     # Other threads add theirs meanwhile, so it is copied in one go.
     iterations = [it for reference in _iterations.keyrefs() if (it := reference())]
     finished: list[_native.Rows] = []
-    for frame in _stack(inspect.currentframe()) if iterations else ():
-        finished += [it.rows for it in iterations if it.rows is not None and it.is_finished_in(frame)]
-        # What a signal has interrupted is in the middle of its work.
-        if _is_signal_handler(frame):
+    callees: list[FrameType] = []
+    for frame in _stack(sys._getframe(1)) if iterations else ():
+        batches = [it.rows for it in iterations if it.rows is not None and it.is_finished_in(frame)]
+        # What a signal has interrupted is in the middle of its work. Only the body's callees are looked into, since
+        # that keeps a frame's variables alive for as long as it runs.
+        if batches and any(map(_is_signal_handler, callees)):
             break
+        finished += batches
+        callees = [] if batches else [*callees, frame]
     # A generator and its consumer may both be loops over one batch.
     return list({id(rows): rows for rows in finished}.values())
 

@@ -3,10 +3,9 @@
 import contextlib
 import math
 import threading
-from collections.abc import Callable
 from typing import Any
 
-from headrace import Error, _native
+from headrace import Error, UnavailableError, _native
 
 from .. import sampler as built_in
 from .._wiring.addresses import connect_to
@@ -17,8 +16,8 @@ from .sampler_host import SamplerHost
 
 # While one call of a user's sampler runs, all other fetches wait.
 _CALL_SECONDS_MAX = 30.0
-_RENEWAL_SECONDS = 0.1
-_UNUSED_PARTITION = "headrace/unused"
+# It asks now and then, since a call that waited would keep all others of the process off their fastest path.
+_RENEWAL_SECONDS = 0.5
 
 _KINDS: dict[type, str] = {
     built_in.SequentialSampler: "Sequential",
@@ -54,7 +53,7 @@ class Configurator:
         configurator = cls(connect_to(controller))
         try:
             if configurator.sampling.claim_settings().wait():
-                configurator._configure(sampler, polling_mode)
+                configurator.configure(sampler, polling_mode)
                 return configurator
         except BaseException:
             configurator.close()
@@ -75,7 +74,7 @@ class Configurator:
     def close(self) -> None:
         self.client.close()
 
-    def _configure(self, sampler: BaseSampler, polling_mode: bool) -> None:
+    def configure(self, sampler: BaseSampler, polling_mode: bool) -> None:
         reserved, timeout = map(number_from_environment, ("TQ_PRE_ALLOC_SAMPLE_NUM", TIMEOUT_VARIABLE))
         reserved_rows = 1 if reserved is None else int(reserved)
         self.sampling.configure(is_polling=bool(polling_mode), timeout=timeout, reserved_rows=reserved_rows).wait()
@@ -85,10 +84,10 @@ class Configurator:
 class LastingConfigurator:
     """For a controller that a supervisor restarts. It comes back with no settings, and would sample wrongly."""
 
-    def __init__(self, first: Configurator, sampler: BaseSampler, claim: Callable[[], Configurator | None]) -> None:
-        self._sampler = sampler
-        self._current = first
-        self._claim = claim
+    def __init__(
+        self, first: Configurator, controller: ZMQServerInfo, sampler: BaseSampler, polling_mode: bool
+    ) -> None:
+        self._current, self._controller, self._sampler, self._polling_mode = first, controller, sampler, polling_mode
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
         threading.Thread(target=self._watch, name="headrace-configurator", daemon=True).start()
@@ -96,34 +95,27 @@ class LastingConfigurator:
     def renew(self) -> None:
         """Configures the controller again, unless it has a live configurator."""
         with self._lock:
-            if self._is_closed.is_set():
-                return
-            self._forget_lost_rows()
-            if successor := self._claim():
-                self._current.close()
-                self._current = successor
+            try:
+                if self._current.sampling.claim_settings().wait():
+                    self._current.configure(self._sampler, self._polling_mode)
+            except UnavailableError as error:
+                if "has restarted" not in str(error):
+                    raise
+                # Rows count from 0 again, so the batches that the sampler has kept would name other rows.
+                for partition in list(vars(self._sampler).get("_states", ())):
+                    self._sampler.clear_cache(partition)
+                if successor := Configurator.claim(self._controller, self._sampler, self._polling_mode):
+                    self._current.close()
+                    self._current = successor
 
     def close(self) -> None:
         self._is_closed.set()
+        self._current.close()
+        # A renewal that was under way may have made another.
         with self._lock:
             self._current.close()
 
-    def _forget_lost_rows(self) -> None:
-        """A restarted controller counts from 0 again, so the sampler's kept batches would name other rows."""
-        try:
-            self._current.sampling.partitions().wait()
-        except Error as error:
-            if "has restarted" not in str(error):
-                raise
-            for partition in list(vars(self._sampler).get("_states", ())):
-                self._sampler.clear_cache(partition)
-
     def _watch(self) -> None:
-        while not self._is_closed.is_set():
-            try:
-                # Nothing changes in this partition, so the call ends only with its connection.
-                self._current.sampling.watch(_UNUSED_PARTITION, 0, math.inf).wait()
-            except Error:
-                with contextlib.suppress(Error):
-                    self.renew()
-            self._is_closed.wait(_RENEWAL_SECONDS)
+        while not self._is_closed.wait(_RENEWAL_SECONDS):
+            with contextlib.suppress(Error):
+                self.renew()

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import headrace
@@ -37,11 +36,10 @@ def _deployment_at(address: str, config: Any) -> Deployment:
 
 def _configure(deployment: Deployment) -> Deployment:
     settings = deployment.config.controller
-    sampler = sampler_from(settings.sampler)
-    claim = partial(Configurator.claim, settings.zmq_info, sampler, settings.polling_mode)
-    if first := claim():
+    wanted = settings.zmq_info, sampler_from(settings.sampler), settings.polling_mode
+    if first := Configurator.claim(*wanted):
         with contextlib.ExitStack() as cleanup:
-            configurator = LastingConfigurator(first, sampler, claim)
+            configurator = LastingConfigurator(first, *wanted)
             deployment.renew_settings = configurator.renew
             cleanup.callback(configurator.close)
             if (metrics := deployment.config.metrics).enabled:

@@ -147,7 +147,7 @@ impl Publish {
             ensure!(count == 0 || count == rows, InvalidInput, "got {count} {what} for {rows} rows");
         }
         ensure!(self.rows.len() <= rows, InvalidInput, "rows are named both by key and by id");
-        check_distinct("key", self.rows.keys.keys()?)?;
+        check_distinct("key", &self.rows.keys.keys()?)?;
         check_distinct("row", &self.rows.ids)?;
         self.groups.iter()?.filter(|label| !label.is_empty()).try_for_each(check_group)?;
         check_distinct("field", self.columns.iter().map(|column| &column.field))?;

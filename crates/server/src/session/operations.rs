@@ -7,7 +7,7 @@ use headrace_protocol::{Error, ErrorKind};
 pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
     use RequestBody::*;
     let (operation, rows) = match request {
-        Ping(_) | Release(_) | Directory(_) | Inspect(_) | Measure(_) => return None,
+        Ping(_) | Release(_) | Directory(_) | Inspect(_) | Measure(_) | ClaimSettings(_) => return None,
         Identify(_) | Heard(_) | Filled(_) | Crowded(_) | AwaitRoom(_) | CheckResumed(_) => return None,
         Publish(publish) => ("NOTIFY_DATA_UPDATE", publish.row_count as usize),
         Resolve(resolve) if resolve.rows.ids.is_empty() => ("KV_RETRIEVE_META", resolve.rows.len()),
