@@ -6,7 +6,6 @@ from ._codec import decode_columns
 from ._codec.landing import Landed, land
 from ._device import Staging
 from ._errors import Error
-from ._native import PUT_TIMEOUT
 from ._operations import Columns, Group, Tag, Tags
 from ._running import Steps, async_twin, blocking, run, run_async
 
@@ -77,7 +76,7 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
 
     @blocking
     def put(
-        self, columns: Columns | None = None, *, tags: Tags | None = None, timeout: float = PUT_TIMEOUT
+        self, columns: Columns | None = None, *, tags: Tags | None = None, timeout: float | None = None
     ) -> Steps[None]:
         """Write more columns or tags to these rows. If one of them has been cleared, that is a `NotFoundError`."""
         return _operations.put(self._client, self._partition, self._rows, columns, tags, None, timeout)

@@ -3,6 +3,7 @@
 import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 from ._stubs.metrics import *  # noqa: F403
@@ -10,7 +11,7 @@ from ._stubs.staging import *  # noqa: F403
 from ._stubs.swap import *  # noqa: F403
 
 VERSION: str
-PUT_TIMEOUT: float
+MARKS_KEPT: int
 TAKE_TIMEOUT: float
 
 TENSOR: int
@@ -30,6 +31,7 @@ def install_pickler(
     loads: Callable[..., Any],
     stand_in: Callable[..., Any],
 ) -> None: ...
+def default_data_dir() -> Path | None: ...
 def run_command(arguments: list[str]) -> int: ...
 def sample(
     kind: Literal["Groups", "RankAware", "Balanced"],
@@ -108,7 +110,7 @@ class Client:
         rows: Rows | None,
         tags: Tags | None,
         columns: Columns,
-        timeout: float,
+        timeout: float | None,
         describe: bool = False,
         groups: Iterable[str | int] | None = None,
     ) -> Call: ...
@@ -212,6 +214,7 @@ class Server:
         memory: int | str | None = None,
         controller_memory: int | str | None = None,
         spill_dir: str | PathLike[str] | Sequence[str | PathLike[str]] | None = None,
+        data_dir: str | PathLike[str] | None = None,
         disk: int | str | None = None,
         eager_bytes: int | str | None = None,
         advertise: str | None = None,

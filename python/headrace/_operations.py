@@ -24,7 +24,7 @@ def put(
     columns: Columns | None,
     tags: Tags | None,
     groups: Groups | None,
-    timeout: float,
+    timeout: float | None,
 ) -> Steps[None]:
     if (yield IS_AWAITED):
         # The copy would otherwise stall the event loop while a device computes the columns.

@@ -7,10 +7,10 @@ from ._batch import Batch
 from ._codec import decode_columns
 from ._codec.landing import land
 from ._device import open_device
-from ._native import PUT_TIMEOUT, Rows
+from ._native import MARKS_KEPT, Rows
 from ._operations import Columns, Group, Groups, Tag, Tags, Where
 from ._options import Device, TakeOptions
-from ._running import Steps, async_twin, blocking, opening_twin
+from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
 from ._stream import Stream
 from ._taking.consumers import Asker, current_consumer
 from ._taking.prefetching import Prefetcher, check_prefetch
@@ -58,7 +58,7 @@ class Partition:
         *,
         tags: Tags | None = None,
         groups: Groups | None = None,
-        timeout: float = PUT_TIMEOUT,
+        timeout: float | None = None,
     ) -> Steps[None]:
         """Write columns, keys and tags, which appear together or not at all.
 
@@ -68,7 +68,7 @@ class Partition:
             keys: Names the rows. Unknown keys are created. Without keys, the rows are new.
             tags: A dict for each row. Its entries replace the stored ones of the same name, and the others stay.
             groups: A string or an integer for each row, such as its prompt's id.
-            timeout: Seconds to wait for room before `StoreFullError`.
+            timeout: Seconds to wait for room, or for servers that restart. The defaults are 30 and 120.
         """
         return _operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout)
 
@@ -171,6 +171,32 @@ class Partition:
         yield self._streaming.set_aside(task, True)
 
     @blocking
+    def mark(self, task: str, name: str, *, keep: int = MARKS_KEPT, repeat_batch: bool = False) -> Steps[None]:
+        """Give a name to what `task` has acknowledged so far, to `rewind` to. Call it before saving the model.
+
+        In the body of a `for` over a stream, that loop's batch counts as done, as it does for `save_checkpoint`.
+
+        Args:
+            name: That of an existing mark moves it.
+            keep: How many of its newest marks the task keeps. A lifetime by tasks spares the rows after the oldest.
+            repeat_batch: The loop's batch is not done yet, and is to come again.
+        """
+        yield self._streaming.mark(task, name, keep, [] if repeat_batch else finished_batches())
+
+    @blocking
+    def rewind(self, task: str, name: str | None = None) -> Steps[int]:
+        """Offer `task` again what it has had since a mark, in the same order; without `name`, every stored row.
+
+        That ends the task's leases and drops its later marks. Returns how many rows are offered again.
+        """
+        return (yield self._streaming.rewind(task, name))
+
+    @blocking
+    def marks(self, task: str) -> Steps[builtins.list[str]]:
+        """The names of the task's marks, oldest first."""
+        return (yield self._streaming.marks(task))
+
+    @blocking
     def list_lost(self) -> Steps[builtins.list[Row]]:
         """The rows that have a cell in a storage unit that is dead or out of reach, or one that was found damaged."""
         return [*map(Row, *(yield self._streaming.lost(False)))]
@@ -200,6 +226,9 @@ class Partition:
     incomplete_groups_async = async_twin(incomplete_groups)
     list_set_aside_async = async_twin(list_set_aside)
     retry_async = async_twin(retry)
+    mark_async = async_twin(mark)
+    rewind_async = async_twin(rewind)
+    marks_async = async_twin(marks)
     list_lost_async = async_twin(list_lost)
     clear_lost_async = async_twin(clear_lost)
     changes_async = async_twin(changes)

@@ -39,7 +39,7 @@ class Server(AbstractContextManager["Server"], AbstractAsyncContextManager["Serv
         return None if self._exporter is None else self._exporter.address
 
     def close(self) -> None:
-        """Stop, and drop all that is stored. In a forked child this does nothing."""
+        """Stop, and drop all that is not in a data folder. In a forked child this does nothing."""
         if self._exporter is not None:
             self._exporter.stop()
         self._native.stop()
@@ -63,6 +63,7 @@ def serve(
     memory: int | str | None = None,
     *,
     controller_memory: int | str | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
     spill_dir: Folders | None = None,
     disk: int | str | None = None,
     listen: str | None = None,
@@ -76,8 +77,10 @@ def serve(
     Args:
         memory: The byte budget, such as "4GiB". The default is half of the memory that the process may use.
         controller_memory: The byte budget for keys, tags and bookkeeping. The default follows `memory`.
+        data_dir: A folder that keeps all that a call has confirmed, for the next server that is given it. The default
+            is `HEADRACE_DATA_DIR`. It is the disk tier too.
         spill_dir: A folder, or one on each of several disks, to which cells move when memory runs short.
-        disk: The byte budget of those folders together. The default is 90% of their free space.
+        disk: The byte budget of the data folder, or of the spill folders together. The default is 90% of what is free.
         listen: "host:port". The default is a free port on loopback.
         advertise: The host, with or without a port, at which others reach it, if that is not where it listens.
         metrics: "host:port" at which to serve Prometheus metrics, to anyone who can reach it.
@@ -92,6 +95,7 @@ def serve(
         advertise=advertise,
         memory=memory,
         controller_memory=controller_memory,
+        data_dir=_native.default_data_dir() if data_dir is None else data_dir,
         spill_dir=spill_dir,
         disk=disk,
         keep_warm=keep_warm,

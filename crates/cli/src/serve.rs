@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use headrace_observe::{DEFAULT_ADDRESS, Exporter};
 use headrace_protocol::{Result, size};
-use headrace_server::{Config, Role, Server, SpillConfig};
+use headrace_server::{Config, Role, Server, SpillConfig, default_data_dir};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::log_to_stderr;
@@ -26,8 +26,11 @@ pub struct Arguments {
     /// Spill to this folder when memory runs short; repeat it for several disks
     #[arg(long, value_name = "FOLDER")]
     spill_dir: Vec<PathBuf>,
-    /// The byte budget of all spill folders together [default: 90% of their free space]
-    #[arg(long, value_name = "SIZE", value_parser = size::parse, requires = "spill_dir")]
+    /// Keep all that is confirmed in this folder, through restarts; give it to every server [default: HEADRACE_DATA_DIR]
+    #[arg(long, value_name = "FOLDER")]
+    data_dir: Option<PathBuf>,
+    /// The byte budget of the data folder, or of all spill folders together [default: 90% of their free space]
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     disk: Option<u64>,
     /// Serve Prometheus metrics at http://HOST:PORT/metrics, to anyone who can reach it
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "join")]
@@ -39,7 +42,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SECONDS", requires = "join")]
     wait: Option<u64>,
     /// Run only a controller
-    #[arg(long, conflicts_with_all = ["join", "memory", "keep_warm", "spill_dir"])]
+    #[arg(long, conflicts_with_all = ["join", "memory", "keep_warm", "spill_dir", "disk"])]
     controller_only: bool,
     /// How long freed memory is kept for reuse before it goes back to the system
     #[arg(long, value_name = "SECONDS", default_value_t = Config::default().keep_warm.as_secs())]
@@ -56,7 +59,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let listen = listen.unwrap_or_else(|| default_listen.to_owned());
     let spill = SpillConfig { folders: arguments.spill_dir, budget: arguments.disk, eager_bytes: None };
     let (keep_warm, patience) = (Duration::from_secs(arguments.keep_warm), arguments.wait.map(Duration::from_secs));
-    let config = Config { role, listen, advertise, memory, controller_memory, spill, keep_warm, patience, ..defaults };
+    let data_dir = arguments.data_dir.or_else(default_data_dir);
+    let config =
+        Config { role, listen, advertise, memory, controller_memory, spill, data_dir, keep_warm, patience, ..defaults };
 
     log_to_stderr(true);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -12,6 +12,7 @@ mod trace;
 mod transfer;
 
 pub use api::client::connect_unrecorded;
+pub use api::mark::MARKS_KEPT;
 pub use api::rows::encode_each;
 pub use api::take::TAKE_TIMEOUT;
 pub use calls::{EncodedPartition, EncodedPut, Lease, PUT_TIMEOUT, WireClient};

@@ -29,12 +29,15 @@ pub struct Budget {
     pub waiters: BTreeMap<Ticket, u64>,
     /// No waiter is content with this much.
     free_when_checked: u64,
+    /// Why the journal has room only for what frees space.
+    pub disk_shortage: Option<String>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
         let (allowance, waiters) = (Allowance::Exactly(u64::MAX), BTreeMap::new());
-        Self { allowance, capacity: u64::MAX, derived_min: DERIVED_BYTES_MIN, used: 0, waiters, free_when_checked: 0 }
+        let (capacity, derived_min) = (u64::MAX, DERIVED_BYTES_MIN);
+        Self { allowance, capacity, derived_min, used: 0, waiters, free_when_checked: 0, disk_shortage: None }
     }
 }
 
@@ -70,7 +73,12 @@ impl Budget {
         self.capacity - self.capacity / SPARED_SHARE
     }
 
+    pub fn check_disk(&self) -> Result<()> {
+        self.disk_shortage.as_ref().map_or(Ok(()), |cause| Err(error!(StoreFull, "{cause}").with_amount(1)))
+    }
+
     pub fn check_growth(&self, growth: u64, adds_rows: bool) -> Result<()> {
+        self.check_disk()?;
         let needed = growth.saturating_add(if adds_rows { self.capacity / SPARED_SHARE } else { 0 });
         if growth == 0 || needed <= self.free() {
             return Ok(());
@@ -98,6 +106,6 @@ impl Budget {
     }
 
     fn free(&self) -> u64 {
-        self.capacity.saturating_sub(self.used)
+        if self.disk_shortage.is_some() { 0 } else { self.capacity.saturating_sub(self.used) }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use headrace_protocol::messages::{Done, Orders, Reply, Report};
+use headrace_protocol::messages::{Blame, Damage, Done, Inherited, Orders, Reply, Report};
 use headrace_protocol::{Ticket, UnitId};
 
 use crate::Ledger;
 use crate::consume::State;
+use crate::open_requests::Claim;
 
 impl Ledger {
     /// Ends all that the connection waits for or holds. Its leases count as failed.
@@ -24,6 +25,30 @@ impl Ledger {
         self.roles.forget(connection);
         self.shared.settings.owner.take_if(|owner| *owner == connection);
         affected.iter().for_each(|name| self.settle(name));
+    }
+
+    /// For a session that has lost its connection and may get another. Its waits end, and what it holds stays.
+    pub fn suspend(&mut self, session: u64) {
+        let waits = self.shared.open_requests.tickets_of(session).into_iter().filter(|&ticket| {
+            use Claim::*;
+            matches!(
+                self.shared.open_requests.get(ticket),
+                Some(Waiting { .. } | Observing { .. } | AwaitingRoom | Consulting)
+            )
+        });
+        let affected: BTreeSet<_> =
+            Vec::from_iter(waits).into_iter().filter_map(|it| self.end_claim(it, None)).collect();
+        affected.iter().for_each(|name| self.settle(name));
+        self.shared.settings.is_owner_away |= self.shared.settings.owner == Some(session);
+    }
+
+    pub fn resume(&mut self, session: u64) {
+        self.shared.settings.is_owner_away &= self.shared.settings.owner != Some(session);
+    }
+
+    /// While there is a cause, puts are refused with it, or wait for room.
+    pub fn note_disk_shortage(&mut self, cause: Option<String>) {
+        self.shared.budget.disk_shortage = cause;
     }
 
     /// Moves the time on, to milliseconds since any fixed moment.
@@ -49,6 +74,15 @@ impl Ledger {
 
     pub fn hear_unit(&mut self, unit: UnitId, report: &Report) {
         self.shared.units.hear(unit, report);
+        if let Some(Inherited { number, missing }) = &report.inherited {
+            if self.shared.units.note_inherited(unit, *number) {
+                self.review_losses(unit);
+            }
+            self.shared.budget.follow_units(self.shared.units.total_budgets());
+            if missing.iter().next().is_some() {
+                _ = self.blame(&Blame { unit, damage: Damage { slices: missing.clone(), ..Damage::default() } });
+            }
+        }
     }
 
     /// A unit with a disk is told which of its cells are about to be taken.
@@ -59,14 +93,50 @@ impl Ledger {
 
     /// The unit's cells stay listed as lost: reading one fails, and takes pass over its row.
     pub fn lose_unit(&mut self, unit: UnitId) {
-        self.shared.units.leave(unit);
+        self.shared.units.leave(unit, false);
         self.review_losses(unit);
+    }
+
+    /// For a unit whose cells are on disk. They are offered as before, and their readers wait for it or for its heir.
+    pub fn await_unit(&mut self, unit: UnitId) {
+        self.shared.units.leave(unit, true);
+    }
+
+    pub fn awaited_units(&self) -> impl Iterator<Item = UnitId> {
+        self.shared.units.awaited()
+    }
+
+    /// The units that are away, and whose files have been given to nobody.
+    pub fn orphans(&self) -> impl Iterator<Item = UnitId> {
+        self.shared.units.orphans()
+    }
+
+    /// The unit that has its files, or is to get them.
+    pub fn keeper_of(&self, unit: UnitId) -> UnitId {
+        self.shared.units.keeper_of(unit)
+    }
+
+    /// Has a unit report whose files it can see.
+    pub fn order_look(&mut self, unit: UnitId) {
+        self.shared.units.order_look(unit);
+    }
+
+    /// Tells a unit who it is, and gives it the files of one of the [orphans](Self::orphans).
+    pub fn bequeath(&mut self, orphan: Option<UnitId>, heir: UnitId, deployment: u64) {
+        let staged = self.shared.open_requests.claims().filter_map(|(_, claim)| match claim {
+            Claim::Staging(staging) => Some(staging.tables.values()),
+            _ => None,
+        });
+        let tables = self.partitions.values().map(|partition| &partition.table).chain(staged.flatten());
+        let cells = tables.flat_map(|table| table.rows.values()).flat_map(|row| row.cells());
+        self.shared.units.bequeath(orphan, heir, deployment, cells);
     }
 
     /// A lost unit is back, with its cells. It has to be given all orders since it was lost.
     pub fn regain_unit(&mut self, unit: UnitId) {
+        let was_lost = !self.shared.units.is_awaited(unit);
         self.shared.units.come_back(unit);
-        self.review_losses(unit);
+        was_lost.then(|| self.review_losses(unit));
     }
 
     /// A lost unit will not come back.

@@ -1,9 +1,10 @@
 //! The partitions and the open requests, and how each of those begins and ends.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::LazyLock;
 
 use headrace_protocol::limits::check_name;
+use headrace_protocol::messages::journal::Common;
 use headrace_protocol::messages::{Done, Reply};
 use headrace_protocol::{Error, Result, Ticket, UnitId, error};
 use indexmap::IndexMap;
@@ -12,7 +13,7 @@ use crate::authors::Roles;
 use crate::budget::{Allowance, Budget};
 use crate::consume::{Leases, State, explain_wait};
 use crate::open_requests::Claim;
-use crate::partition::Partition;
+use crate::partition::{Partition, Restating};
 use crate::rows::Table;
 use crate::shared::Shared;
 
@@ -26,6 +27,16 @@ pub struct Ledger {
     /// The partitions whose rows have a time to live.
     pub(crate) expiring: BTreeSet<String>,
     pub(crate) roles: Roles,
+    pub(crate) written: Written,
+}
+
+/// What the journal last heard of the ledger.
+#[derive(Default)]
+pub(crate) struct Written {
+    pub common: Option<Common>,
+    pub partitions: BTreeSet<String>,
+    /// What a compaction has yet to restate.
+    pub restating: VecDeque<(String, Restating)>,
 }
 
 pub fn in_partition(name: &str) -> impl Fn(Error) -> Error {
@@ -37,7 +48,8 @@ impl Ledger {
     pub fn new(issuer: u64, allowance: Allowance) -> Self {
         let mut shared = Shared::default();
         (shared.history.issuer, shared.leases, shared.budget) = (issuer, Leases::new(issuer), Budget::new(allowance));
-        Self { partitions: IndexMap::new(), shared, expiring: BTreeSet::new(), roles: Roles::default() }
+        let (partitions, expiring, roles, written) = Default::default();
+        Self { partitions, shared, expiring, roles, written }
     }
 
     pub(crate) fn table(&self, name: &str) -> &Table {

@@ -1,10 +1,11 @@
 //! The controller's decisions: which cells exist, where they lie, and which task has had which row.
 //!
 //! [`Ledger`] is a deterministic state machine with no I/O and no clock. Requests and the time go in through its
-//! methods. What they cause elsewhere comes out of [`Ledger::drain_replies`] and [`Ledger::drain_orders`].
+//! methods. What they cause elsewhere comes out of [`Ledger::drain_replies`] and [`Ledger::drain_orders`], and what a
+//! restart must not lose out of [`Ledger::take_entry`].
 //!
-//! From the top, each layer uses only those after it: `events`, `requests`, `ledger`, `partition`, `sampling`, `shared`,
-//! `consume`, `rows`, `units`.
+//! From the top, each layer uses only those after it: `journal`, `events`, `requests`, `ledger`, `partition`, `sampling`,
+//! `shared`, `consume`, `rows`, `units`.
 #![forbid(unsafe_code)]
 
 mod authors;
@@ -13,6 +14,7 @@ mod cell;
 mod consume;
 mod events;
 mod history;
+mod journal;
 mod ledger;
 mod open_requests;
 mod partition;
@@ -21,10 +23,12 @@ mod requests;
 mod rows;
 mod sampler_host;
 mod sampling;
+mod sets;
 mod settings;
 mod shared;
 mod units;
 
 pub use budget::Allowance;
+pub use journal::Recovery;
 pub use ledger::Ledger;
 pub use rows::Filter;

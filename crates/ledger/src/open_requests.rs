@@ -49,6 +49,8 @@ pub enum Claim {
 pub struct OpenRequests {
     pub now_ms: u64,
     pub replies: Vec<(Ticket, Reply)>,
+    /// The fetches whose claims have begun or ended since the journal's last entry. `None` if there is no journal.
+    pub changed_fetches: Option<BTreeSet<Ticket>>,
     claims: BTreeMap<Ticket, (Claim, Option<u64>)>,
     deadlines: BTreeSet<(u64, Ticket)>,
 }
@@ -69,13 +71,21 @@ impl OpenRequests {
         self.close(ticket);
         let deadline = time_ms.map(|time| self.deadline_in(time));
         self.deadlines.extend(deadline.map(|deadline| (deadline, ticket)));
+        self.note_change(ticket, &claim);
         self.claims.insert(ticket, (claim, deadline));
     }
 
     pub fn close(&mut self, ticket: Ticket) -> Option<Claim> {
         let (claim, deadline) = self.claims.remove(&ticket)?;
         deadline.into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, ticket)));
+        self.note_change(ticket, &claim);
         Some(claim)
+    }
+
+    fn note_change(&mut self, ticket: Ticket, claim: &Claim) {
+        if let (Some(changed), Claim::Fetched { .. }) = (&mut self.changed_fetches, claim) {
+            changed.insert(ticket);
+        }
     }
 
     /// Replies to a request, and ends its claim.

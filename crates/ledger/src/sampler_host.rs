@@ -7,6 +7,7 @@ use headrace_protocol::{Error, Ticket, error};
 
 use crate::consume::{Queue, Want};
 
+#[derive(Clone)]
 pub enum Item {
     Sample(Ticket),
     Forget(String),
@@ -36,6 +37,8 @@ pub struct Asked {
     /// The partition and the task, if the sampler may cache its choice for a rank.
     pub cached_in: Option<(String, String)>,
     pub deadline_ms: u64,
+    /// The host's request that it went out with, and what to ask again if that is released.
+    pub sent: (Ticket, Item),
 }
 
 pub fn no_host() -> Error {
@@ -57,6 +60,11 @@ impl Host {
     /// A sampler that is hosted has had the state already.
     pub fn note_load(&mut self, state: Option<Vec<u8>>) {
         (self.unclaimed_state, self.state_failure) = (state.filter(|_| self.connection.is_none()), None);
+    }
+
+    /// To be called with each request that is released, since the host may not have got its question.
+    pub fn note_release(&mut self, ticket: Ticket) {
+        self.asked.take_if(|asked| asked.sent.0 == ticket).into_iter().for_each(|it| self.agenda.push_front(it.sent.1));
     }
 
     pub fn deadline(&self) -> Option<u64> {

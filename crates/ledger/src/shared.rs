@@ -1,5 +1,7 @@
 //! What all partitions have in common.
 
+use std::collections::BTreeSet;
+
 use headrace_protocol::RowId;
 use headrace_protocol::messages::LeaseId;
 
@@ -24,7 +26,9 @@ pub struct Shared {
     pub settings: Settings,
     pub host: Host,
     pub row_count: u64,
-    last_serial: u64,
+    pub last_serial: u64,
+    /// The partitions that may have changed since the journal's last entry. `None` if there is no journal.
+    pub touched: Option<BTreeSet<String>>,
 }
 
 impl Shared {
@@ -32,6 +36,12 @@ impl Shared {
     pub fn serial(&mut self) -> u64 {
         self.last_serial += 1;
         self.last_serial
+    }
+
+    pub fn touch(&mut self, partition: &str) {
+        if let Some(touched) = self.touched.as_mut().filter(|touched| !touched.contains(partition)) {
+            touched.insert(partition.into());
+        }
     }
 
     /// The open lease that a put names, or else one by which its connection holds the put's first row.

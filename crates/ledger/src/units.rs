@@ -1,10 +1,13 @@
 //! The live storage units, and the orders that are due to them.
 
+mod inheritance;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::{LocatedColumn, Orders, Publish, Report, Stripe};
 use headrace_protocol::{AllocationId, RangeSet, Result, Slice, Slices, UnitId, ensure, error};
 
+use self::inheritance::Inheritance;
 use crate::cell::Cell;
 use crate::readers::{Readers, Reading};
 
@@ -13,8 +16,11 @@ pub struct Units {
     /// For each unit that is live or may come back, the allocations that were published or aborted. Each is settled
     /// once, so a publish that arrives after its writer's death was reported cannot name space that is being reused.
     settled: BTreeMap<UnitId, RangeSet>,
-    /// Those that are lost, with the frees that wait for their return.
+    /// Those that have no link, with the frees that wait for their return.
     away: BTreeMap<UnitId, Slices>,
+    /// Those of them whose cells do not count as lost yet, since they are on disk.
+    awaited: BTreeSet<UnitId>,
+    inheritance: Inheritance,
     with_disks: BTreeSet<UnitId>,
     /// The budgets for memory and for disk.
     budgets: BTreeMap<UnitId, [u64; 2]>,
@@ -48,6 +54,7 @@ impl Units {
     pub fn join(&mut self) -> UnitId {
         self.last_id += 1;
         self.settled.insert(self.last_id, RangeSet::default());
+        self.inheritance.has_changed = true;
         self.last_id
     }
 
@@ -65,24 +72,37 @@ impl Units {
         !self.with_disks.is_empty()
     }
 
-    pub fn leave(&mut self, unit: UnitId) {
+    pub fn leave(&mut self, unit: UnitId, is_awaited: bool) {
         self.away.entry(unit).or_default();
+        _ = if is_awaited { self.awaited.insert(unit) } else { self.awaited.remove(&unit) };
+    }
+
+    pub fn awaited(&self) -> impl Iterator<Item = UnitId> {
+        self.awaited.iter().copied()
+    }
+
+    pub fn is_awaited(&self, unit: UnitId) -> bool {
+        self.awaited.contains(&unit)
     }
 
     pub fn come_back(&mut self, unit: UnitId) {
+        self.awaited.remove(&unit);
+        self.inheritance.holdings.remove(&unit);
         self.away.remove(&unit).unwrap_or_default().iter().for_each(|slice| self.order_free(unit, slice));
     }
 
     pub fn forget(&mut self, unit: UnitId) {
         self.settled.remove(&unit);
         self.away.remove(&unit);
+        self.awaited.remove(&unit);
         self.with_disks.remove(&unit);
         self.budgets.remove(&unit);
         self.due.remove(&unit);
     }
 
     pub fn has_lost(&self, cell: &Cell) -> bool {
-        cell.unit != 0 && (!self.settled.contains_key(&cell.unit) || self.away.contains_key(&cell.unit))
+        let unit = self.server_of(cell.unit);
+        unit != 0 && (!self.settled.contains_key(&unit) || (self.away.contains_key(&unit) && !self.is_awaited(unit)))
     }
 
     /// Whether that is news.
@@ -116,14 +136,15 @@ impl Units {
 
     pub fn free(&mut self, cell: &Cell) {
         self.damaged.remove(&(cell.unit, cell.slice));
-        if !self.readers.withhold((cell.unit, cell.slice)) {
+        if !self.readers.withhold((self.server_of(cell.unit), cell.slice)) {
             self.order_free(cell.unit, cell.slice);
         }
     }
 
     pub fn read_ahead(&mut self, cell: &Cell) {
-        if self.with_disks.contains(&cell.unit) {
-            self.due.entry(cell.unit).or_default().orders.read_ahead.push(cell.slice);
+        let unit = self.server_of(cell.unit);
+        if self.with_disks.contains(&unit) && !self.away.contains_key(&unit) {
+            self.due.entry(unit).or_default().orders.read_ahead.push(cell.slice);
         }
     }
 
@@ -142,6 +163,7 @@ impl Units {
     }
 
     fn order_free(&mut self, unit: UnitId, slice: Slice) {
+        let unit = self.server_of(unit);
         if let Some(missed) = self.away.get_mut(&unit) {
             missed.push(slice);
         } else if self.settled.contains_key(&unit) {

@@ -63,7 +63,14 @@ pub struct Dialed {
     pub socket: Socket,
     /// The server's TCP address, even if the socket is a Unix one.
     pub address: SocketAddr,
+    pub identity: Identity,
+}
+
+/// Who a server is, as in a [`Challenge`].
+#[derive(Clone, Copy)]
+pub struct Identity {
     pub incarnation: u64,
+    pub deployment: Option<u64>,
 }
 
 impl Dialer {
@@ -111,16 +118,17 @@ impl Dialer {
         let socket = Socket::connect(&address.into()).await?;
         let hello = hello(service);
         let challenge: Challenge = socket.exchange(hello.clone()).await?;
-        let incarnation = challenge.incarnation;
+        let Challenge { incarnation, deployment, .. } = challenge;
+        let identity = Identity { incarnation, deployment };
         ensure!(known.is_none_or(|known| known == incarnation), Unavailable, "another server has taken its address");
         if known.is_none()
             && let Some(socket) = self.dial_local(incarnation, service).await?
         {
-            return Ok(Dialed { socket, address, incarnation });
+            return Ok(Dialed { socket, address, identity });
         }
 
         self.prove_token(&socket, &transcript(&socket, &hello, &challenge)).await?;
-        Ok(Dialed { socket, address, incarnation })
+        Ok(Dialed { socket, address, identity })
     }
 
     async fn prove_token(&self, socket: &Socket, transcript: &[u8]) -> Result<()> {
@@ -167,11 +175,11 @@ impl Dialer {
 pub async fn admit(
     socket: &Socket,
     tokens: &[Token],
-    incarnation: u64,
+    identity: Identity,
     offers: impl Fn(Service) -> Result<()>,
 ) -> Result<Service> {
     patiently(async {
-        let checked = authenticate(socket, tokens, incarnation).await;
+        let checked = authenticate(socket, tokens, identity).await;
         let admitted = checked.and_then(|(service, welcome)| offers(service).map(|()| (service, welcome)));
         socket.send_frame(&Reply::from(admitted.clone().map(|(_, welcome)| welcome))).await?;
         admitted.map(|(service, _)| service)
@@ -179,12 +187,13 @@ pub async fn admit(
     .await
 }
 
-async fn authenticate(socket: &Socket, tokens: &[Token], incarnation: u64) -> Result<(Service, Welcome)> {
+async fn authenticate(socket: &Socket, tokens: &[Token], identity: Identity) -> Result<(Service, Welcome)> {
     let hello: Hello = socket.receive_request().await?;
     let service = Service::try_from(hello.service).map_err(|_| error!(InvalidInput, "no such service"))?;
     let client = if socket.peer().is_none() { local_peer(socket)? } else { None };
 
-    let challenge = Challenge { nonce: random::<32>().into(), incarnation, badge: None };
+    let Identity { incarnation, deployment } = identity;
+    let challenge = Challenge { nonce: random::<32>().into(), incarnation, deployment, badge: None };
     let transcript = transcript(socket, &hello, &challenge);
     let badge = if client.is_some() { Badge::new(SERVER, &transcript)? } else { None };
     socket.send_frame(&Reply::from(Challenge { badge: badge.as_ref().map(Badge::descriptor), ..challenge })).await?;

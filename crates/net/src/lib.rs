@@ -10,7 +10,7 @@ mod principal;
 mod socket;
 mod token;
 
-pub use handshake::{Dialed, Dialer, admit};
+pub use handshake::{Dialed, Dialer, Identity, admit};
 pub use inbox::Inbox;
 pub use listener::{Listener, is_on_this_host, listen_on_tcp, resolve};
 pub use outbox::Outbox;

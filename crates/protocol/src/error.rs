@@ -2,6 +2,10 @@ use std::fmt::{self, Debug, Display};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// As the `amount` of an `Unavailable` error.
+const LASTING: u64 = 1;
+const SILENCE: u64 = 2;
+
 /// What went wrong, by what the caller can do about it.
 // The numbers are the codes on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,8 +17,8 @@ pub enum ErrorKind {
     NotFound = 2,
     /// There is no room. Nothing changed; clear rows and try again.
     StoreFull = 3,
-    /// A server is gone or silent, or data was lost with it. The next call reconnects. After a restart of the
-    /// controller, calls fail until a checkpoint is loaded.
+    /// A server is gone or silent, or data was lost with it. The next call reconnects. After a restart of a
+    /// controller that has no data folder, calls fail until a checkpoint is loaded.
     Unavailable = 4,
     /// Stored data is damaged.
     CorruptData = 5,
@@ -55,6 +59,24 @@ impl Error {
     #[doc(hidden)]
     pub fn awaited_room(&self) -> Option<u64> {
         (self.kind == ErrorKind::StoreFull && self.amount > 0).then_some(self.amount)
+    }
+
+    /// Marks a failure that no server's return would mend, or after which the call must not be made again.
+    #[doc(hidden)]
+    pub fn lasting(self) -> Self {
+        self.with_amount(LASTING)
+    }
+
+    /// Whether the call has had no effect, and may succeed once a server is back.
+    #[doc(hidden)]
+    pub fn is_outage(&self) -> bool {
+        self.kind == ErrorKind::Unavailable && self.amount != LASTING
+    }
+
+    /// Whether a peer has stopped answering, and has not closed its end.
+    #[doc(hidden)]
+    pub fn is_silence(&self) -> bool {
+        self.kind == ErrorKind::Unavailable && self.amount == SILENCE
     }
 
     /// What kind of failure this is.
@@ -98,7 +120,9 @@ impl std::error::Error for Error {}
 #[doc(hidden)]
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::new(ErrorKind::Unavailable, error.to_string())
+        use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+        let is_silence = matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable);
+        Self::new(ErrorKind::Unavailable, error.to_string()).with_amount(if is_silence { SILENCE } else { 0 })
     }
 }
 

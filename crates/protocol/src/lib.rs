@@ -12,6 +12,7 @@ pub mod limits;
 pub mod messages;
 mod ranges;
 pub mod size;
+pub mod spans;
 pub mod tag;
 
 pub use blobs::{Blobs, BlobsBuilder};
@@ -25,6 +26,12 @@ pub type RowId = u64;
 pub type UnitId = u32;
 /// The space of one put in one unit. Counts up, and is never reused.
 pub type AllocationId = u64;
+
+/// The ids that a unit with a data folder gives out. Its cells outlast it, so no other unit's may have the same.
+pub fn allocations_of(unit: UnitId) -> std::ops::Range<AllocationId> {
+    const BITS: u32 = 40;
+    u64::from(unit) << BITS..(u64::from(unit) + 1) << BITS
+}
 
 /// Names one request, and whatever it came to hold: a lease, a reservation or a pin.
 ///

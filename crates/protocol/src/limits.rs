@@ -1,10 +1,12 @@
 //! The stated limits. Clients check them before they allocate, and servers check them again.
 
+use std::time::Duration;
+
 use crate::{Result, ensure};
 
 /// Of a key, or of a group's label.
 pub const KEY_BYTES_MAX: usize = 4096;
-/// Of a partition, field or task.
+/// Of a partition, field, task or mark.
 pub const NAME_BYTES_MAX: usize = 1024;
 /// Of one row's whole tag, encoded.
 pub const TAG_BYTES_MAX: usize = 1 << 20;
@@ -16,6 +18,7 @@ pub const CELLS_PER_CALL_MAX: usize = 1 << 24;
 /// Data-parallel ranks times the processes of each.
 pub const CONSUMERS_PER_SPLIT_MAX: u64 = 1 << 16;
 pub const FIELDS_PER_PARTITION_MAX: usize = 1 << 16;
+pub const MARKS_PER_TASK_MAX: u64 = 1024;
 /// Dimensions of one row's tensor.
 pub const RANK_MAX: usize = 64;
 /// The description of a dtype; NumPy's structured ones are long.
@@ -29,8 +32,11 @@ pub const REPLY_BYTES_MAX: usize = 2 << 30;
 
 /// What a unit brings back from disk for one request. Clients read more than this in parts.
 pub const LOAD_BYTES_MAX: u64 = 4 << 20;
+/// How long a call with no timeout waits for servers that have a data folder. A unit's cells then count as lost, until
+/// somebody has them.
+pub const RESTART_TIME_MAX: Duration = Duration::from_secs(120);
 
-/// `what` is "partition", "field" or "task".
+/// `what` is "partition", "field", "task" or "mark".
 pub fn check_name(what: &str, name: &str) -> Result<()> {
     let length = name.len();
     ensure!(length <= NAME_BYTES_MAX, InvalidInput, "a {what} name has {length} bytes; the limit is {NAME_BYTES_MAX}");

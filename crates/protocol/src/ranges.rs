@@ -99,6 +99,13 @@ impl RangeSet {
         self.end_by_start.iter().map(|(&start, &end)| start..end)
     }
 
+    /// The parts of `range` that are in the set.
+    pub fn runs_within(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let first = self.end_by_start.range(..=range.start).next_back().map_or(range.start, |(&start, _)| start);
+        let runs = self.end_by_start.range(first..range.end.max(first));
+        runs.map(move |(&start, &end)| start.max(range.start)..end.min(range.end)).filter(|run| !run.is_empty())
+    }
+
     /// The run that holds all of `range`.
     pub fn run_around(&self, range: &Range<u64>) -> Option<Range<u64>> {
         let (&start, &end) = self.end_by_start.range(..=range.start).next_back()?;

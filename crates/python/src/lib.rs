@@ -13,7 +13,7 @@ mod values;
 
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
-    use headrace_client_core::{PUT_TIMEOUT, TAKE_TIMEOUT};
+    use headrace_client_core::{MARKS_KEPT, TAKE_TIMEOUT};
     use headrace_memory::ReleaseLimits;
     use headrace_protocol::{Kind, Layout};
     use pyo3::prelude::*;
@@ -25,7 +25,7 @@ mod _native {
         metrics::Exporter,
         running::{Call, Mailbox},
         sampler_classes::{balance, sample},
-        server::{Server, run_command},
+        server::{Server, default_data_dir, run_command},
         staging::{Reader, ReleaseQueue, allocate, copy_memory, parse_size, post},
         swap::{LockedPages, SwapQueue},
         values::{Column, Columns, Memory, Rows, Tags, install_pickler},
@@ -35,7 +35,7 @@ mod _native {
     fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         headrace_observe::set_installation_check(crate::metrics::find_installation_problem);
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-        module.add("PUT_TIMEOUT", PUT_TIMEOUT.as_secs_f64())?;
+        module.add("MARKS_KEPT", MARKS_KEPT)?;
         module.add("TAKE_TIMEOUT", TAKE_TIMEOUT.as_secs_f64())?;
         for kind in [Kind::Tensor, Kind::Array, Kind::Pickle, Kind::Bundle] {
             module.add(format!("{kind:?}").to_uppercase(), kind as i32)?;

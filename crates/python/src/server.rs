@@ -46,6 +46,9 @@ impl Server {
                 "memory" => config.memory = Some(bytes("`memory`", &value)?),
                 "controller_memory" => config.controller_memory = Some(bytes("`controller_memory`", &value)?),
                 "spill_dir" => config.spill.folders = folders(&value)?,
+                "data_dir" => {
+                    config.data_dir = Some(value.extract().map_err(|_| wrong_type("`data_dir`", "a path", &value))?)
+                }
                 "disk" => config.spill.budget = Some(bytes("`disk`", &value)?),
                 "eager_bytes" => config.spill.eager_bytes = Some(bytes("`threshold_bytes`", &value)?),
                 "keep_warm" => config.keep_warm = seconds("`keep_warm`", &value)?,
@@ -71,6 +74,11 @@ impl Server {
     fn stop(&self, py: Python<'_>) {
         py.detach(|| self.0.stop());
     }
+}
+
+#[pyfunction]
+pub fn default_data_dir() -> Option<PathBuf> {
+    headrace_server::default_data_dir()
 }
 
 /// Runs the `headrace` command, and returns its exit code.

@@ -5,14 +5,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use headrace_net::{Listener, Socket, Token, admit};
+use headrace_net::{Identity, Listener, Socket, Token, admit};
 use headrace_protocol::messages::Service;
 use headrace_protocol::{ErrorKind, Result, error};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use crate::late_join::LateJoin;
 use crate::ledger_thread::LedgerThread;
+use crate::platform::Platform;
 use crate::unit::Unit;
 use crate::{bulk, session};
 
@@ -25,10 +26,11 @@ pub struct Services {
     pub unit: Option<Arc<Unit>>,
     pub late_join: Option<LateJoin>,
     pub tokens: Mutex<Vec<Token>>,
-    pub incarnation: u64,
+    pub identity: Identity,
+    pub platform: Arc<dyn Platform>,
     pub last_connection: AtomicU64,
     /// Started by the first TCP transfer, since a deployment on one host never needs it.
-    pub bulk_runtime: Arc<Mutex<Option<Runtime>>>,
+    pub bulk_runtime: Mutex<Option<Handle>>,
 }
 
 impl Services {
@@ -38,6 +40,7 @@ impl Services {
         let mut is_failing = false;
         loop {
             let accepted = tokio::select! {
+                biased;
                 accepted = listener.accept() => accepted,
                 Some(ended) = connections.join_next() => if ended.is_ok() { continue } else { return },
             };
@@ -70,7 +73,7 @@ impl Services {
             Service::Introduction => self.late_join().map(drop),
         };
         let tokens = self.tokens.lock().unwrap().clone();
-        let service = admit(&socket, &tokens, self.incarnation, offers).await?;
+        let service = admit(&socket, &tokens, self.identity, offers).await?;
         let connection = self.last_connection.fetch_add(1, Relaxed);
         match service {
             Service::Controller => self.ledger()?.serve_client(connection, socket).await,
@@ -95,7 +98,7 @@ impl Services {
             Some(runtime) => runtime,
             None => {
                 let threads = std::thread::available_parallelism().map_or(1, usize::from).min(BULK_THREADS_MAX);
-                Builder::new_multi_thread().worker_threads(threads).thread_name("headrace-bulk").enable_all().build()?
+                self.platform.runtime("headrace-bulk", threads)?
             }
         };
         slot.insert(runtime).spawn(transfers);

@@ -1,12 +1,11 @@
 //! Moves cell bytes between TCP clients and the arena, on connections of their own so that no request waits for them.
 
-use std::time::Instant;
-
 use headrace_net::{Socket, TICK};
 use headrace_protocol::limits::REQUEST_BYTES_MAX;
 use headrace_protocol::messages::{Done, Pinned, Read, Reply, Request, RequestBody, Write};
 use headrace_protocol::{Result, Slices, Ticket};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::session::unknown_request;
 use crate::unit::{LOAD_TIME_MAX, Unit};
@@ -35,7 +34,7 @@ async fn receive(unit: &Unit, ticket: Ticket, socket: &Socket, write: Write) -> 
 async fn send(unit: &Unit, ticket: Ticket, socket: &Socket, read: Read) -> Result<()> {
     let started = Instant::now();
     let mut pinned = pin(unit, ticket, socket, read.slices).await;
-    unit.meter.record("GET_DATA", started, pinned.as_ref().map_or(true, |pinned| pinned.damage.is_some()));
+    unit.meter.record("GET_DATA", started.into_std(), pinned.as_ref().map_or(true, |pinned| pinned.damage.is_some()));
     let extents = pinned.as_mut().map(|pinned| std::mem::take(&mut pinned.extents)).unwrap_or_default();
     unit.change(|state| {
         state.bulk_readers.remove(&ticket);

@@ -1,12 +1,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use headrace_journal::{Folder, failure_of};
 use headrace_ledger::Allowance;
 use headrace_memory::host;
-use headrace_protocol::{Result, ensure, size};
+use headrace_protocol::{Result, ensure, error, size};
 use headrace_store::{DISK_BLOCK_BYTES, DiskSettings};
 
-use crate::spill::Folders;
+use crate::disk::Tier;
+use crate::platform::Platform;
+use crate::spill_folders::Folders;
 
 /// The default budget is one part in this many of the memory that the process may use.
 const DEFAULT_MEMORY_SHARE: u64 = 2;
@@ -14,6 +17,11 @@ const DEFAULT_MEMORY_SHARE: u64 = 2;
 const CONTROLLER_MEMORY_SHARE: u64 = 4;
 /// The default disk budget leaves one part in this many of the free space to others.
 const SPARED_DISK_SHARE: u64 = 10;
+
+/// From the environment. It is for the servers that users start, and not for those of tools.
+pub fn default_data_dir() -> Option<PathBuf> {
+    std::env::var_os("HEADRACE_DATA_DIR").filter(|path| !path.is_empty()).map(Into::into)
+}
 
 #[derive(Clone, Debug, Default)]
 pub enum Role {
@@ -33,25 +41,10 @@ pub enum Role {
 #[derive(Clone, Default)]
 pub struct SpillConfig {
     pub folders: Vec<PathBuf>,
-    /// For all folders together.
+    /// For all folders together, or for the cells in the data folder.
     pub budget: Option<u64>,
     /// Cells of at least this size are spilled at once, whether or not memory is short.
     pub eager_bytes: Option<u64>,
-}
-
-impl SpillConfig {
-    pub(crate) fn claim(&self) -> Result<Option<(Folders, DiskSettings)>> {
-        let &Self { budget, eager_bytes, .. } = self;
-        if self.folders.is_empty() {
-            ensure!(budget.is_none(), InvalidInput, "a disk budget needs a folder to spill to");
-            return Ok(None);
-        }
-        let least = DISK_BLOCK_BYTES;
-        ensure!(budget.is_none_or(|it| it >= least), InvalidInput, "the disk budget must be at least {least} bytes");
-        let folders = Folders::claim(&self.folders)?;
-        let budget = budget.map_or_else(|| folders.free_bytes().map(|free| free - free / SPARED_DISK_SHARE), Ok)?;
-        Ok(Some((folders, DiskSettings { folders: self.folders.len(), budget, eager_bytes })))
-    }
 }
 
 #[derive(Clone)]
@@ -66,6 +59,8 @@ pub struct Config {
     /// The controller's byte budget, for keys, tags and bookkeeping.
     pub controller_memory: Option<u64>,
     pub spill: SpillConfig,
+    /// Where all that is confirmed is kept. Every server of a deployment has one, or none has.
+    pub data_dir: Option<PathBuf>,
     /// How long space that is no longer needed stays faulted in.
     pub keep_warm: Duration,
     /// How long a unit keeps trying to reach its controller. If `None`, it tries once at first, and later for 5 minutes.
@@ -83,6 +78,7 @@ impl Default for Config {
             memory: None,
             controller_memory: None,
             spill: SpillConfig::default(),
+            data_dir: None,
             keep_warm: Duration::from_secs(15 * 60),
             patience: None,
             token: None,
@@ -91,6 +87,51 @@ impl Default for Config {
 }
 
 impl Config {
+    pub(crate) fn has_controller(&self) -> bool {
+        matches!(self.role, Role::AllInOne | Role::Controller)
+    }
+
+    pub(crate) fn data_folder(&self, platform: &dyn Platform) -> Result<Option<Folder>> {
+        let Some(path) = &self.data_dir else { return Ok(None) };
+        ensure!(
+            self.spill.folders.is_empty(),
+            InvalidInput,
+            "`spill_dir` cannot be given beside the data folder {path:?}, which is the disk tier too"
+        );
+        // The process may change its working directory later.
+        let path =
+            std::path::absolute(path).map_err(|cause| error!(InvalidInput, "`data_dir` is {path:?}: {cause}"))?;
+        Ok(Some(Folder { files: platform.files(), path }))
+    }
+
+    /// A unit's, if it has one.
+    pub(crate) fn claim_disk(
+        &self,
+        platform: &dyn Platform,
+        data_folder: Option<&Folder>,
+    ) -> Result<Option<(Tier, DiskSettings)>> {
+        let (SpillConfig { ref folders, budget, eager_bytes }, least) = (self.spill.clone(), DISK_BLOCK_BYTES);
+        if folders.is_empty() && data_folder.is_none() {
+            ensure!(budget.is_none(), InvalidInput, "a disk budget needs a folder to spill to, or a data folder");
+            return Ok(None);
+        }
+        ensure!(budget.is_none_or(|it| it >= least), InvalidInput, "the disk budget must be at least {least} bytes");
+        let (tier, free) = match data_folder {
+            Some(folder) => {
+                folder.identify()?;
+                folder.create(&folder.units())?;
+                let free = folder.files.free_bytes(&folder.path).map_err(failure_of("measure", &folder.path));
+                (Tier::data(folder.clone(), budget.is_none()), free)
+            }
+            None => Folders::claim(folders)
+                .map(|it| (it.free_bytes().map_err(Into::into), it))
+                .map(|(free, it)| (Tier::Spill(it), free))?,
+        };
+        let budget = budget.map_or_else(|| free.map(|free| (free - free / SPARED_DISK_SHARE).max(least)), Ok)?;
+        let waste_bytes_min = data_folder.map(|_| platform.scale().waste_bytes_min);
+        Ok(Some((tier, DiskSettings { folders: folders.len().max(1), budget, eager_bytes, waste_bytes_min })))
+    }
+
     pub(crate) fn patience_once_joined(&self) -> Duration {
         self.patience.unwrap_or(Duration::from_secs(5 * 60))
     }

@@ -15,6 +15,7 @@ use crate::unit::Unit;
 pub struct LateJoin {
     unit: Arc<Unit>,
     contact: Contact,
+    deployment: Option<u64>,
     patience: Duration,
     /// Locked while joining, so that a second introduction returns only once the unit has joined.
     state: AsyncMutex<State>,
@@ -31,6 +32,7 @@ impl LateJoin {
     pub fn new(
         unit: Arc<Unit>,
         contact: Contact,
+        deployment: Option<u64>,
         patience: Duration,
         reports: UnboundedReceiver<Report>,
     ) -> (Self, Link) {
@@ -39,7 +41,7 @@ impl LateJoin {
         let link = async {
             link.await.unwrap_or_else(|_| Box::pin(async { error!(Unavailable, "the server has stopped") })).await
         };
-        (Self { unit, contact, patience, state }, Box::pin(link))
+        (Self { unit, contact, deployment, patience, state }, Box::pin(link))
     }
 
     /// The first of `tokens` is the unit's own. The controller's is added to them.
@@ -59,13 +61,14 @@ impl LateJoin {
         // Clients may come as soon as the controller has heard of the unit.
         tokens.lock().unwrap().push(token);
         let (controller, contact) = (request.controller, self.contact.clone());
-        let joining = Joining { dialer, controller, contact, patience: self.patience };
+        let joining = Joining { dialer, controller, contact, deployment: self.deployment, patience: self.patience };
         let socket =
             joining.connect(false, Duration::ZERO).await.inspect_err(|_| tokens.lock().unwrap().truncate(1))?;
         state.controller = Some(request.incarnation);
         if let Some((reports, link)) = state.unused.take() {
             _ = link.send(joining.into_link(socket, Arc::clone(&self.unit), reports));
         }
+        _ = self.unit.is_ready.subscribe().wait_for(|&is_ready| is_ready).await;
         Ok(Done {})
     }
 }

@@ -1,17 +1,17 @@
 //! The controller has a thread of its own. A request on millions of rows can keep it busy for longer than clients
 //! tolerate silence, so meanwhile the server's main thread admits newcomers and tells the others to go on waiting.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use headrace_ledger::Allowance;
 use headrace_net::{Outbox, Socket, TICK};
 use headrace_protocol::Result;
 use headrace_protocol::messages::{Done, Reply};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 
 use crate::controller::Controller;
+use crate::platform::Platform;
 use crate::{link, session};
 
 /// A controller that is busy for longer counts as stuck, and its clients are left to give up.
@@ -20,19 +20,17 @@ const BUSY_TICKS_MAX: u32 = 300;
 pub struct LedgerThread {
     pub controller: Arc<Controller>,
     handle: Handle,
-    clients: Mutex<HashMap<u64, Arc<Outbox>>>,
+    clients: Mutex<BTreeMap<u64, Arc<Outbox>>>,
 }
 
 impl LedgerThread {
-    /// The thread runs until the returned runtime is dropped.
-    pub fn start(allowance: Allowance) -> Result<(Self, Runtime)> {
-        let runtime =
-            Builder::new_multi_thread().worker_threads(1).thread_name("headrace-ledger").enable_all().build()?;
+    pub fn start(platform: &dyn Platform, make: impl FnOnce() -> Result<Arc<Controller>>) -> Result<Self> {
+        let handle = platform.runtime("headrace-ledger", 1)?;
         let controller = {
-            let _there = runtime.enter();
-            Controller::new(allowance)?
+            let _there = handle.enter();
+            make()?
         };
-        Ok((Self { controller, handle: runtime.handle().clone(), clients: Mutex::default() }, runtime))
+        Ok(Self { controller, handle, clients: Mutex::default() })
     }
 
     /// Runs `work` there. If it panics, so does the caller.
@@ -60,6 +58,7 @@ impl LedgerThread {
     /// Ends only if the controller's clock has failed.
     pub async fn watch_over(&self) {
         tokio::select! {
+            biased;
             _ = self.handle.spawn(Arc::clone(&self.controller).keep_time()) => {}
             () = self.reassure_clients() => {}
         }

@@ -1,28 +1,21 @@
 //! Starting and stopping.
 
 use std::future::pending;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
-use futures_util::future::OptionFuture;
 use headrace_memory::fork::Uninherited;
-use headrace_net::{Dialer, Listener, Token, random, resolve};
-use headrace_protocol::messages::Contact;
 use headrace_protocol::{Error, Result, error};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{Builder, Runtime};
-use tokio::sync::mpsc::unbounded_channel;
+use tokio::runtime::Builder;
 use tokio::sync::watch;
 
-use crate::accept::Services;
-use crate::late_join::LateJoin;
-use crate::ledger_thread::LedgerThread;
-use crate::link::{self, Joining, Link};
 use crate::page_warmer::PageWarmer;
-use crate::spill::Workers;
-use crate::unit::Unit;
-use crate::{Config, Role};
+use crate::parts::Parts;
+use crate::platform::{ThisMachine, crashed};
+use crate::presence::Presence;
+use crate::{Config, link};
 
 /// A running server. It stops when dropped, but not in a forked child: there it is still the parent's.
 pub struct Server {
@@ -61,7 +54,7 @@ impl Server {
         self.address
     }
 
-    /// Closes every connection, and drops all that is stored.
+    /// Closes every connection, and drops all that is not in a data folder.
     pub fn stop(&self) {
         self.control.get().into_iter().for_each(Control::stop);
     }
@@ -88,127 +81,39 @@ impl Drop for Control {
     }
 }
 
-fn crashed() -> Error {
-    error!(Unavailable, "the server stopped on an internal error")
-}
-
-/// The body of the server's thread. A unit whose cells are of no use to its controller starts again, empty.
+/// The body of the server's thread. A unit that its controller does not know starts again as a new one.
 fn keep_running(mut config: Config, started: impl Fn(SocketAddr), stop: watch::Receiver<bool>) -> Result<()> {
+    let folder = config.data_folder(&ThisMachine::default())?.filter(|_| config.has_controller());
+    let presence = folder.map(|folder| Presence::claim(&folder, &config.listen)).transpose()?;
     loop {
-        let mut bound = None;
-        let on_start = |at, advertised| {
-            bound = Some(at);
-            started(advertised);
-        };
-        match (run(&config, on_start, stop.clone()), bound) {
+        let (machine, mut bound) = (Arc::new(ThisMachine::default()), None);
+        let outcome = Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let running = async {
+                let mut parts = Parts::start(&config, Arc::clone(&machine) as _).await?;
+                let _page_warmer = parts.unit().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
+                bound = Some(parts.bound);
+                let address = parts.address;
+                let on_ready = || {
+                    presence.iter().for_each(Presence::remove_stale);
+                    started(address);
+                };
+                Err(parts.run(on_ready).await)
+            };
+            let mut stop = stop.clone();
+            tokio::select! {
+                biased;
+                _ = stop.wait_for(|&stop| stop) => Ok(()),
+                failed = running => failed,
+            }
+        });
+        machine.wind_down();
+        match (outcome, bound) {
             (Err(cause), Some(bound)) if link::is_forgotten(&cause) => {
-                tracing::warn!("{cause}; starting again, empty");
+                let state = if config.data_dir.is_some() { "from its data folder" } else { "empty" };
+                tracing::warn!("{cause}; starting again, {state}");
                 (config.listen, config.patience) = (bound.to_string(), Some(config.patience_once_joined()));
             }
             (outcome, _) => return outcome,
         }
     }
-}
-
-/// Admits connections and serves the unit's requests.
-fn run(config: &Config, started: impl FnOnce(SocketAddr, SocketAddr), mut stop: watch::Receiver<bool>) -> Result<()> {
-    // Held here because a runtime cannot be dropped from within another.
-    let bulk_runtime = Arc::default();
-    let has_controller = matches!(config.role, Role::AllInOne | Role::Controller);
-    let (ledger, _ledger_runtime) =
-        has_controller.then(|| LedgerThread::start(config.allowance()?)).transpose()?.unzip();
-    Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let parts = tokio::select! {
-        _ = stop.wait_for(|&stop| stop) => return Ok(()),
-        parts = Parts::start(config, ledger, Arc::clone(&bulk_runtime)) => parts?,
-        };
-        let (services, [tcp, local]) = (&parts.services, &parts.listeners);
-        started(parts.bound, parts.address);
-        tokio::select! {
-            _ = stop.wait_for(|&stop| stop) => Ok(()),
-            broken = tokio::spawn(parts.link) => Err(broken.unwrap_or_else(|_| crashed())),
-            Some(()) = OptionFuture::from(services.ledger.as_ref().map(LedgerThread::watch_over)) => Err(crashed()),
-            () = services.accept_from(tcp) => Err(crashed()),
-            () = services.accept_from(local) => Err(crashed()),
-        }
-    })
-}
-
-/// They stop in this order.
-struct Parts {
-    _workers: Option<Workers>,
-    _page_warmer: Option<PageWarmer>,
-    link: Link,
-    services: Arc<Services>,
-    listeners: [Listener; 2],
-    bound: SocketAddr,
-    address: SocketAddr,
-}
-
-impl Parts {
-    async fn start(
-        config: &Config,
-        ledger: Option<LedgerThread>,
-        bulk_runtime: Arc<Mutex<Option<Runtime>>>,
-    ) -> Result<Self> {
-        let token = config.token.as_deref().map_or_else(Token::find_or_generate, Token::new)?;
-        let incarnation = u64::from_ne_bytes(random());
-        let (tcp, bound) = listen(&config.listen).await?;
-        let address = advertised(config.advertise.as_deref(), bound).await?;
-        let listeners = [tcp, Listener::local(incarnation)?];
-
-        let (reports, reported) = unbounded_channel();
-        let (folders, disk) = config.spill.claim()?.unzip();
-        let new_unit = || {
-            let (capacity, disk_capacity) = (config.budget()?, disk.map_or(0, |disk| disk.budget));
-            let contact = Contact { address: address.to_string(), incarnation, capacity, disk_capacity, stored: 0 };
-            Unit::new(capacity, disk, reports).map(|unit| (unit, contact))
-        };
-        let (mut late_join, patience) = (None, config.patience_once_joined());
-        let (unit, link): (_, Link) = match (&config.role, &ledger) {
-            (Role::AllInOne, Some(ledger)) => {
-                let (unit, contact) = new_unit()?;
-                let link = link::join_in_process(Arc::clone(&ledger.controller), Arc::clone(&unit), contact, reported);
-                (Some(unit), Box::pin(ledger.run(link)))
-            }
-            (Role::Unit { controller }, _) => {
-                let (dialer, (unit, contact)) = (Dialer::new(Some(token.clone()), false)?, new_unit()?);
-                let joining = Joining { dialer, controller: controller.clone(), contact, patience };
-                let socket = joining.connect(false, config.patience.unwrap_or_default()).await?;
-                let link = joining.into_link(socket, Arc::clone(&unit), reported);
-                (Some(unit), link)
-            }
-            (Role::UnattachedUnit, _) => {
-                let (unit, contact) = new_unit()?;
-                let (awaited, link) = LateJoin::new(Arc::clone(&unit), contact, patience, reported);
-                late_join = Some(awaited);
-                (Some(unit), link)
-            }
-            (Role::AllInOne | Role::Controller, _) => (None, Box::pin(pending())),
-        };
-        let _page_warmer = unit.as_ref().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
-        let _workers = unit.as_ref().zip(folders).map(|(unit, folders)| Workers::start(unit, folders)).transpose()?;
-        let (tokens, last_connection) = (Mutex::new(vec![token]), 0.into());
-        let services = Services { ledger, unit, late_join, tokens, incarnation, last_connection, bulk_runtime };
-        Ok(Self { bound, address, listeners, services: Arc::new(services), link, _page_warmer, _workers })
-    }
-}
-
-async fn listen(address: &str) -> Result<(Listener, SocketAddr)> {
-    let mut result = Err(std::io::Error::other("the name has no address"));
-    for candidate in resolve(address).await? {
-        result = result.or_else(|_| Listener::tcp(candidate));
-    }
-    result.map_err(|cause| error!(Unavailable, "cannot listen on {address:?}: {cause}"))
-}
-
-async fn advertised(given: Option<&str>, bound: SocketAddr) -> Result<SocketAddr> {
-    let Some(given) = given else { return Ok(bound) };
-    if let Ok(ip) = given.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>() {
-        return Ok(SocketAddr::new(ip, bound.port()));
-    }
-    let whole = if given.contains(':') { given.to_owned() } else { format!("{given}:{}", bound.port()) };
-    let candidates = resolve(&whole).await.map_err(|error| error.context("the advertised address"))?;
-    let fitting = candidates.iter().find(|candidate| candidate.is_ipv4() == bound.is_ipv4()).or(candidates.first());
-    fitting.copied().ok_or_else(|| error!(InvalidInput, "the advertised name {given:?} has no address"))
 }

@@ -11,6 +11,7 @@ use headrace_net::{Inbox, Outbox, Socket};
 use headrace_protocol::limits::{REPLY_BYTES_MAX, REQUEST_BYTES_MAX};
 use headrace_protocol::messages::{Done, Reply, Request, RequestBody};
 use headrace_protocol::{Error, Result, Ticket, error};
+use smallvec::SmallVec;
 use tokio::task::AbortHandle;
 
 pub use self::meter::{Meter, resident_bytes};
@@ -22,7 +23,7 @@ pub trait Handler {
     fn connect(&self, connection: u64, outbox: Arc<Outbox>);
     /// `None` if the reply comes later, or never.
     fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply>;
-    fn disconnect(&self, connection: u64);
+    fn disconnect(&self, connection: u64, cause: &Error);
     fn meter(&self) -> &Meter;
 }
 
@@ -46,7 +47,7 @@ pub async fn serve(handler: &Arc<impl Handler>, connection: u64, outbox: Arc<Out
     if outbox.socket().peer().is_none() {
         outbox.socket().await_hangup().await;
     }
-    handler.disconnect(connection);
+    handler.disconnect(connection, &cause);
     handler.meter().note_disconnection(connection);
     cause
 }
@@ -130,12 +131,18 @@ impl Clients {
 
     /// Answers a request that was left waiting.
     pub fn answer(&mut self, ticket: Ticket, reply: impl Into<Reply>) {
-        self.stop_timer(ticket);
-        let reply = reply.into();
-        self.meter.note_reply(ticket, &reply);
-        if let Some(outbox) = self.outboxes.get(&ticket.connection) {
-            queue_reply(outbox, ticket.request, &reply);
-            outbox.flush_now();
+        self.answer_all([(ticket, reply.into())]);
+    }
+
+    /// The replies to one client share a system call.
+    pub fn answer_all(&mut self, replies: impl IntoIterator<Item = (Ticket, Reply)>) {
+        let mut answered = SmallVec::<[u64; 8]>::new();
+        for (ticket, reply) in replies {
+            self.stop_timer(ticket);
+            self.meter.note_reply(ticket, &reply);
+            self.outboxes.get(&ticket.connection).into_iter().for_each(|it| queue_reply(it, ticket.request, &reply));
+            answered.push(ticket.connection);
         }
+        answered.iter().filter_map(|connection| self.outboxes.get(connection)).for_each(|outbox| outbox.flush_now());
     }
 }

@@ -1,22 +1,25 @@
 //! A storage unit: the store and its arena, with sockets and timers around them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Condvar, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use headrace_memory::{Arena, BLOCK_BYTES};
 use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK};
-use headrace_protocol::messages::{Orders, Pinned, Reply, Report, RequestBody, Reserve, Reserved, Usage};
-use headrace_protocol::{AllocationId, Result, Slices, Ticket, error, size};
+use headrace_protocol::messages::{
+    Done, Inherit, Orders, Pinned, Reply, Report, RequestBody, Reserve, Reserved, Usage,
+};
+use headrace_protocol::{AllocationId, Error, Result, Slices, Ticket, error, size};
 use headrace_store::{DiskSettings, Job, Located, Reservation, Store};
-use tokio::sync::mpsc::UnboundedSender;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::Instant;
 
 use crate::demand::Demand;
 use crate::session::{Clients, Handler, Meter, resident_bytes, unknown_request};
 
 const BARRIER_TIME_MAX: Duration = Duration::from_secs(1);
-/// How long a reader waits for spilled cells.
+/// How long a client waits for the disk.
 pub const LOAD_TIME_MAX: Duration = Duration::from_secs(60);
 /// How long a folder is left alone after a write to it has failed.
 const REST_TIME: Duration = Duration::from_secs(1);
@@ -27,10 +30,20 @@ pub struct Unit {
     pub demand: Demand,
     pub meter: Arc<Meter>,
     state: Mutex<State>,
-    has_job: Condvar,
+    /// With a data folder, not before it has what it inherits at its start.
+    pub is_ready: watch::Sender<bool>,
+    has_job: Notify,
+    errands: OnceLock<UnboundedSender<Errand>>,
     reports: UnboundedSender<Report>,
     /// The last barrier that the controller has sent back.
     barrier: watch::Sender<u64>,
+}
+
+/// In the data folder.
+pub enum Errand {
+    Look,
+    Inherit(Inherit),
+    Stop,
 }
 
 pub struct State {
@@ -86,12 +99,30 @@ impl Unit {
         let meter = Meter::start("storage unit")?;
         let (clients, last_retry) = (Clients::metered(&meter), Some(Instant::now()));
         let state = State { store, page_epoch: 0, traffic, bulk_readers, clients, last_barrier: 0, last_retry };
-        Ok(Arc::new(Self { arena, demand, meter, state: Mutex::new(state), has_job, reports, barrier }))
+        let (state, errands) = (Mutex::new(state), OnceLock::new());
+        let is_ready = watch::Sender::new(!disk.is_some_and(|disk| disk.is_durable()));
+        Ok(Arc::new(Self { arena, demand, meter, state, is_ready, has_job, errands, reports, barrier }))
+    }
+
+    /// The first is to look around.
+    pub fn open_errands(&self) -> UnboundedReceiver<Errand> {
+        let (sender, errands) = unbounded_channel();
+        _ = self.errands.get_or_init(|| sender).send(Errand::Look);
+        errands
+    }
+
+    pub fn report(&self, report: Report) {
+        // Without its link, the unit is about to stop.
+        _ = self.reports.send(report);
     }
 
     pub fn obey(&self, orders: &Orders) {
-        let started = Instant::now();
+        let started = std::time::Instant::now();
         self.change(|state| state.store.obey(orders));
+        if let Some(errands) = self.errands.get() {
+            let all = orders.inherit.iter().cloned().map(Errand::Inherit).chain(orders.look.then_some(Errand::Look));
+            all.for_each(|errand| _ = errands.send(errand));
+        }
         if orders.free != Slices::default() {
             self.meter.record("CLEAR_DATA", started, false);
         }
@@ -101,7 +132,7 @@ impl Unit {
     }
 
     pub fn heartbeat(&self) -> Report {
-        Report { stored: Some(self.change(|state| stored_bytes(&state.store.usage()))), ..Report::default() }
+        Report { stored: Some(self.change(|state| state.store.holdings_bytes())), ..Report::default() }
     }
 
     pub fn release(&self, ticket: Ticket) {
@@ -122,29 +153,36 @@ impl Unit {
         result
     }
 
-    /// Blocks until there is work for the disk. `None` once the workers are dismissed.
-    pub fn await_job(&self, prefers_loads: bool) -> Option<Job> {
-        let mut state = self.state.lock().unwrap();
+    /// Waits for work for the disk. `None` once the workers are dismissed.
+    pub async fn await_job(&self, prefers_loads: bool) -> Option<Job> {
         loop {
-            if state.last_retry?.elapsed() >= REST_TIME {
-                state.last_retry = Some(Instant::now());
-                state.store.retry_failed_folders();
+            {
+                let state = &mut *self.state.lock().unwrap();
+                // Each that leaves wakes the next.
+                state.last_retry.is_none().then(|| self.has_job.notify_one());
+                if state.last_retry?.elapsed() >= REST_TIME {
+                    state.last_retry = Some(Instant::now());
+                    state.store.retry_failed_folders();
+                }
+                let job = state.store.next_job(prefers_loads);
+                self.answer_waiters(state);
+                if job.is_some() {
+                    self.demand.note(&state.store.usage());
+                    state.store.may_have_job().then(|| self.has_job.notify_one());
+                    return job;
+                }
             }
-            let job = state.store.next_job(prefers_loads);
-            self.answer_waiters(&mut state);
-            if job.is_some() {
-                self.demand.note(&state.store.usage());
-                self.has_job.notify_one();
-                return job;
-            }
-            state = self.has_job.wait_timeout(state, REST_TIME).unwrap().0;
+            _ = tokio::time::timeout(REST_TIME, self.has_job.notified()).await;
         }
     }
 
     pub fn dismiss_workers(&self) {
         // Without the lock, the workers have panicked already.
         _ = self.state.lock().map(|mut state| state.last_retry = None);
-        self.has_job.notify_all();
+        self.has_job.notify_one();
+        self.errands.get().into_iter().for_each(|errands| _ = errands.send(Errand::Stop));
+        // Its link has ended, so nobody has to wait for a barrier.
+        self.barrier.send_replace(u64::MAX);
     }
 
     fn answer_waiters(&self, state: &mut State) {
@@ -152,6 +190,8 @@ impl Unit {
             let reserved = self.hand_over(state, ticket, reservation);
             state.clients.answer(ticket, reserved);
         }
+        let persisted = state.store.drain_persisted().into_iter();
+        state.clients.answer_all(persisted.map(|(ticket, outcome)| (ticket, outcome.map(|()| Done {}).into())));
         for (ticket, located) in state.store.drain_loaded() {
             let pinned = located.map(|located| state.describe(ticket, located));
             match state.bulk_readers.remove(&ticket) {
@@ -168,7 +208,7 @@ impl Unit {
         if state.clients.is_local(ticket.connection) {
             state.traffic.shared_written += extents.total_bytes();
         }
-        Reserved { allocation, extents, page_epoch: state.page_epoch, stored: stored_bytes(&usage) }
+        Reserved { allocation, extents, page_epoch: state.page_epoch, stored: state.store.holdings_bytes() }
     }
 
     fn reserve(self: &Arc<Self>, ticket: Ticket, request: Reserve) -> Result<Option<Reserved>> {
@@ -190,24 +230,31 @@ impl Unit {
     fn pin(self: &Arc<Self>, ticket: Ticket, slices: Slices) -> Result<Option<Pinned>> {
         self.change(|state| {
             let pinned = state.pin(ticket, slices)?;
-            if pinned.is_none() {
-                let unit = Arc::clone(self);
-                state.clients.start_timer(ticket, async move {
-                    tokio::time::sleep(LOAD_TIME_MAX).await;
-                    unit.change(|state| state.refuse(ticket));
-                });
-            }
+            pinned.is_none().then(|| self.limit_wait(state, ticket));
             Ok(pinned)
         })
     }
 
+    fn persist(self: &Arc<Self>, ticket: Ticket, reservation: Ticket) -> Result<()> {
+        self.change(|state| state.store.persist(ticket, reservation).map(|()| self.limit_wait(state, ticket)))
+    }
+
+    /// For a request that waits for the disk.
+    fn limit_wait(self: &Arc<Self>, state: &mut State, ticket: Ticket) {
+        let unit = Arc::clone(self);
+        state.clients.start_timer(ticket, async move {
+            tokio::time::sleep(LOAD_TIME_MAX).await;
+            unit.change(|state| state.refuse(ticket));
+        });
+    }
+
     /// Waits for the orders that are on their way, so that a put which follows a clear finds the room.
-    async fn catch_up(&self) {
+    pub async fn catch_up(&self) {
         let barrier = self.change(|state| {
             state.last_barrier += 1;
             state.last_barrier
         });
-        _ = self.reports.send(Report { barrier, ..Report::default() });
+        self.report(Report { barrier, ..Report::default() });
         _ = self.barrier.subscribe().wait_for(|&reached| reached >= barrier).await;
     }
 
@@ -227,14 +274,9 @@ impl Unit {
 
     fn report_abandoned(&self, abandoned: Vec<AllocationId>) {
         if !abandoned.is_empty() {
-            // Without its link, the unit is about to stop.
-            _ = self.reports.send(Report { abandoned, ..Report::default() });
+            self.report(Report { abandoned, ..Report::default() });
         }
     }
-}
-
-fn stored_bytes(usage: &Usage) -> u64 {
-    usage.used + usage.spilled
 }
 
 impl Handler for Unit {
@@ -258,6 +300,9 @@ impl Handler for Unit {
                 self.change(|state| state.store.note_filled(Ticket { request: filled.request, ..ticket }));
                 None
             }
+            RequestBody::Persist(persist) => {
+                self.persist(ticket, Ticket { request: persist.request, ..ticket }).err().map(Reply::from)
+            }
             RequestBody::Measure(_) => {
                 let (rss, operations) = (resident_bytes(), self.meter.read());
                 Some(Usage { rss, operations, ..self.change(|state| state.measure()) }.into())
@@ -266,7 +311,7 @@ impl Handler for Unit {
         }
     }
 
-    fn disconnect(&self, connection: u64) {
+    fn disconnect(&self, connection: u64, _cause: &Error) {
         self.report_abandoned(self.change(|state| {
             state.clients.remove(connection);
             state.store.disconnect(connection)

@@ -28,6 +28,10 @@ impl Allocation {
         allocation
     }
 
+    pub fn on_disk() -> Self {
+        Self { length: 0, parts: BTreeMap::new(), writer: None, is_filled: true, pins: 0 }
+    }
+
     pub fn is_unused(&self) -> bool {
         self.parts.is_empty() && self.pins == 0
     }

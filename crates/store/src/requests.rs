@@ -1,7 +1,7 @@
 //! What writers, readers and the controller ask of a store.
 
 use headrace_protocol::limits::LOAD_BYTES_MAX;
-use headrace_protocol::messages::Orders;
+use headrace_protocol::messages::{Damage, Orders};
 use headrace_protocol::{AllocationId, Error, Extents, Result, Slice, Slices, Ticket, ensure, error, size};
 
 use crate::allocation::Allocation;
@@ -19,7 +19,8 @@ impl Store {
     pub fn reserve(&mut self, ticket: Ticket, length: u64, cell_runs: &[u64]) -> Result<Option<Reservation>> {
         self.check_unused(ticket)?;
         ensure!(length > 0, InvalidInput, "a reservation needs at least one byte");
-        if length > self.budget {
+        if length > self.budget.min(self.durable().and(self.disk.as_ref()).map_or(u64::MAX, |it| it.segments.budget()))
+        {
             return Err(self.full(length));
         }
         let cells = self.disk.as_ref().map(|_| CellRuns::new(cell_runs, length)).transpose()?;
@@ -67,6 +68,9 @@ impl Store {
                 Unavailable,
                 "spilled cells were not read in time: the disk is stuck, or stalled readers hold the memory for them"
             ),
+            Holding::Persist(_) => {
+                error!(Unavailable, "the cells were not written in time: the disk is stuck").lasting()
+            }
             _ => return None,
         };
         self.release(ticket);
@@ -85,6 +89,9 @@ impl Store {
             let pin = self.add_pin(slices.iter().map(|slice| slice.allocation).collect(), extents.clone());
             self.holdings.insert(ticket, Holding::Pin(pin));
             return Ok(Some(Located::Here(extents)));
+        }
+        if let Some(slices) = self.durable().map(|it| it.missing_of(&slices)).filter(|it| *it != Slices::default()) {
+            return Ok(Some(Located::Damaged(Damage { slices, cause: "no file of the data folder has it".into() })));
         }
         let serial = self.serial();
         Ok(match self.bytes_to_load(&slices).zip(self.disk.as_mut()) {
@@ -123,6 +130,7 @@ impl Store {
                 return Some(id);
             }
             Holding::Pin(pin) => self.unpin(pin),
+            Holding::Persist(id) => self.durable_mut()?.unwritten.get_mut(&id)?.waiter = None,
             Holding::Wait { serial } => {
                 self.waiting_bytes -= self.writers.remove(&serial)?.length;
                 self.has_new_room |= self.disk.is_some();
@@ -145,6 +153,9 @@ impl Store {
             }
             self.fill(id);
         }
+        for &id in &orders.abort {
+            self.end_persisting(id, Err(error!(Unavailable, "the reservation has ended")));
+        }
         let aborted = orders.abort.iter().map(|&allocation| Slice::new(allocation, 0..u64::MAX));
         for slice in aborted.chain(orders.free.iter()) {
             self.disk.iter_mut().for_each(|disk| disk.free(slice));
@@ -153,14 +164,17 @@ impl Store {
         self.expect_reads(&orders.read_ahead);
     }
 
-    fn check_unused(&self, ticket: Ticket) -> Result<()> {
+    pub(crate) fn check_unused(&self, ticket: Ticket) -> Result<()> {
         ensure!(!self.holdings.contains_key(&ticket), InvalidInput, "request {} is still open", ticket.request);
         Ok(())
     }
 
     fn allocate(&mut self, Writer { ticket, length, cells }: &mut Writer) -> Option<Reservation> {
+        if self.disk.as_ref().is_some_and(|disk| disk.lacks_room_for(*length)) {
+            return None;
+        }
         while self.stored_bytes() + *length > self.budget {
-            self.drop_read_ahead().then_some(())?;
+            self.drop_copy().then_some(())?;
         }
         let allocation = Allocation::new(self.allocator.allocate(*length)?, *ticket);
         self.last_allocation += 1;
@@ -169,13 +183,18 @@ impl Store {
         let extents = all_extents(&allocation);
         self.allocations.insert(id, allocation);
         self.holdings.insert(*ticket, Holding::Reservation(id));
+        self.promise(id, *length);
         Some(Reservation { allocation: id, extents })
     }
 
-    fn fill(&mut self, id: AllocationId) {
+    pub(crate) fn fill(&mut self, id: AllocationId) {
         if let Some(allocation) = self.allocations.get_mut(&id).filter(|allocation| !allocation.is_filled) {
             allocation.is_filled = true;
             if let Some(disk) = &mut self.disk {
+                if let Some(durable) = &mut disk.durable {
+                    let Some(unwritten) = durable.unwritten.get(&id) else { return };
+                    durable.due_bytes += unwritten.unbegun_bytes;
+                }
                 allocation.ranges_in_memory().for_each(|range| disk.backlog.add(Slice::new(id, range)));
             }
         }
@@ -183,6 +202,10 @@ impl Store {
 
     fn full(&self, length: u64) -> Error {
         let [needed, used, budget] = [length, self.stored_bytes(), self.budget].map(size::display);
+        if let Some(disk) = self.disk.as_ref().filter(|disk| disk.lacks_room_for(length)) {
+            let held = disk.segments.describe();
+            return error!(StoreFull, "no room for {needed}: the data folder takes {held}; clear rows or raise `disk`");
+        }
         let disk = self.disk.as_ref().map_or(String::new(), |disk| format!(", and {}", disk.segments.describe()));
         error!(
             StoreFull,

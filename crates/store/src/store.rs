@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use headrace_protocol::messages::{Damage, Usage};
-use headrace_protocol::{AllocationId, Extents, Result, Slice, Ticket};
+use headrace_protocol::{AllocationId, Extents, Result, Slice, Ticket, error};
 
 use crate::allocation::{Allocation, length_of};
 use crate::allocator::Allocator;
@@ -36,6 +36,8 @@ pub(crate) struct Pin {
 pub(crate) enum Holding {
     Reservation(AllocationId),
     Pin(Pin),
+    /// Waits for the allocation to be on disk.
+    Persist(AllocationId),
     /// A place in `Store::writers`.
     Wait {
         serial: u64,
@@ -87,6 +89,12 @@ impl Store {
         let (used, resident) = (self.allocator.used_bytes(), self.allocator.resident_bytes());
         let rest = self.disk.as_ref().map(Disk::usage).unwrap_or_default();
         Usage { used, resident, waiting_writers: self.writers.len() as u64, ..rest }
+    }
+
+    /// The bytes of its cells, wherever they are. For clients, which choose among units by it.
+    pub fn holdings_bytes(&self) -> u64 {
+        let spilled = self.disk.as_ref().map_or(0, |disk| disk.spans.bytes);
+        spilled + self.durable().map_or(self.allocator.used_bytes(), |durable| durable.promised_bytes)
     }
 
     /// Counts more free space as warm, and returns it for the caller to fault in.
@@ -160,6 +168,8 @@ impl Store {
 
     pub(crate) fn forget_unless_spilled(&mut self, id: AllocationId) {
         if !self.disk.as_ref().is_some_and(|disk| disk.spans.has_any_of(id)) {
+            self.end_persisting(id, Err(error!(Unavailable, "the reservation has ended")));
+            self.durable_mut().into_iter().for_each(|durable| _ = durable.cached.remove(&id));
             self.allocations.remove(&id);
             self.disk.iter_mut().for_each(|disk| disk.backlog.forget(id));
         }

@@ -32,7 +32,11 @@ struct Unit {
 
 impl Unit {
     fn new(disk_budget: u64, eager_bytes: Option<u64>) -> Self {
-        let store = Store::new(BUDGET, 512, Some(DiskSettings { folders: 2, budget: disk_budget, eager_bytes }));
+        let store = Store::new(
+            BUDGET,
+            512,
+            Some(DiskSettings { folders: 2, budget: disk_budget, eager_bytes, waste_bytes_min: None }),
+        );
         let (arena, files, jobs, cells, span_ends, writers, readers) = Default::default();
         Self { store, arena, files, jobs, cells, span_ends, writers, readers, last_request: 0, writes: 0 }
     }
@@ -91,7 +95,11 @@ impl Unit {
                 let bytes = spill.extents.iter().flatten().map(|byte| self.arena[&byte]);
                 self.files.entry(spill.place.segment).or_default().extend((spill.place.offset..).zip(bytes));
                 self.span_ends.extend(spill.spans.iter().map(|span| (span.allocation, span.range().end)));
-                let checksums = if fails { Err("it broke".into()) } else { Ok(vec![0; spill.spans.len()]) };
+                let checksums = if fails {
+                    Err(headrace_protocol::error!(Unavailable, "it broke"))
+                } else {
+                    Ok(vec![0; spill.spans.len()])
+                };
                 self.store.finish_spill(spill, checksums);
                 self.writes += 1;
             }
@@ -107,6 +115,7 @@ impl Unit {
                 }
                 self.store.finish_load(load, Ok(damage));
             }
+            Job::Move(_) => panic!("only a store with a data folder moves spans"),
             Job::Cleanup(cleanup) => {
                 match (&cleanup.holes, self.files.get_mut(&cleanup.segment)) {
                     (Some(holes), Some(file)) => file.retain(|at, _| !holes.iter().any(|hole| hole.contains(at))),
@@ -140,7 +149,7 @@ impl Unit {
                 Job::Spill(spill) => used.extend(spill.extents.iter()),
                 // It also holds what its reader wants from memory, which a job does not show.
                 Job::Load(_) => return,
-                Job::Cleanup(_) => {}
+                Job::Cleanup(_) | Job::Move(_) => {}
             }
         }
         let mut union = RangeSet::default();

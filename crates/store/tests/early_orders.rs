@@ -9,7 +9,11 @@ const TRANSFER: Ticket = Ticket { connection: 2, request: 1 };
 
 /// What is spilled of an allocation of two cells, if the orders come while it is being written.
 fn spilled_after(orders: impl FnOnce(u64) -> Orders) -> Vec<Slice> {
-    let mut store = Store::new(8000, 512, Some(DiskSettings { folders: 1, budget: 1 << 20, eager_bytes: Some(1) }));
+    let mut store = Store::new(
+        8000,
+        512,
+        Some(DiskSettings { folders: 1, budget: 1 << 20, eager_bytes: Some(1), waste_bytes_min: None }),
+    );
     let allocation = store.reserve(WRITER, 200, &[2, 100]).unwrap().unwrap().allocation;
     store.pin_reservation(TRANSFER, allocation).unwrap();
     store.obey(&orders(allocation));

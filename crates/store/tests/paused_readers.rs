@@ -21,6 +21,7 @@ fn work(store: &mut Store) -> Vec<Ticket> {
             }
             Job::Load(load) => store.finish_load(load, Ok(None)),
             Job::Cleanup(cleanup) => store.finish_cleanup(cleanup, true),
+            Job::Move(_) => panic!("only a store with a data folder moves spans"),
         }
     }
     let answers = store.drain_loaded();
@@ -38,8 +39,11 @@ fn put(store: &mut Store) -> bool {
 
 /// It has been given twice its memory, or as much as it takes.
 fn filled_store(disk_budget: u64) -> Store {
-    let mut store =
-        Store::new(BUDGET, 1 << 20, Some(DiskSettings { folders: 1, budget: disk_budget, eager_bytes: None }));
+    let mut store = Store::new(
+        BUDGET,
+        1 << 20,
+        Some(DiskSettings { folders: 1, budget: disk_budget, eager_bytes: None, waste_bytes_min: None }),
+    );
     (0..2 * BUDGET / CELL).for_each(|_| _ = put(&mut store));
     store
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace import _native
 from headrace._codec import decode_columns, encode_columns
-from headrace._native import PUT_TIMEOUT, Rows
+from headrace._native import Rows
 from headrace._running import Steps
 
 from .._meta import handles
@@ -33,12 +33,12 @@ class Store:
         parts = handles.split(meta, without_repeats=True)
         encoded = [_encode(data, len(meta), parser, part) for part in parts]
         for columns, (part, tags) in zip(encoded, with_tags(parts, meta), strict=True):
-            yield self.client.put(part.partition, part.rows, tags.changes(part.rows), columns, PUT_TIMEOUT)
+            yield self.client.put(part.partition, part.rows, tags.changes(part.rows), columns, None)
             handles.note_sent(meta, part, tags)
 
     def append(self, data: Any, size: int, partition: str, parser: DataParser | None) -> Steps[BatchMeta]:
         columns, schema = _encode(data, size, parser), extract_field_schema(data)
-        tags, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), columns, PUT_TIMEOUT, True)
+        tags, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), columns, None, True)
         return handles.of_new_rows(partition, rows, tags, schema)
 
     def write_keys(
@@ -51,7 +51,7 @@ class Store:
             columns = _encode_row(fields, parser)
         else:
             columns = _encode(fields, len(keys), parser)
-        return (yield self.client.put(partition, Rows.by_key(keys), tags, columns, PUT_TIMEOUT, True))
+        return (yield self.client.put(partition, Rows.by_key(keys), tags, columns, None, True))
 
     def read_keys(self, partition: str, rows: Rows, selected: list[str] | None) -> Steps[tuple[Any, list[str], bool]]:
         """The batch, the fields that only some of the rows have, and whether the rows have any field in common."""

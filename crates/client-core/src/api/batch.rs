@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use headrace_protocol::messages::{Clear, Rows};
+use headrace_protocol::messages::{Clear, LeaseId, Rows};
 use headrace_protocol::{Error, ErrorKind, Result};
 
 use super::{Data, Put, Row, Take};
@@ -46,6 +46,10 @@ impl Batch {
     pub fn clear(&self) -> Call<()> {
         let (rows, lease) = (Some(self.handle.clone()), Some(self.lease.id()));
         self.partition.clear(Clear { rows, lease, ..Clear::default() })
+    }
+
+    pub(super) fn lease_id(&self) -> LeaseId {
+        self.lease.id()
     }
 
     /// Marks the rows as done, so that this task is not offered them again.

@@ -36,6 +36,9 @@ pub fn connect_unrecorded(address: &str, options: Options) -> Call<Client> {
 ///
 /// If the connection breaks, the calls in flight fail and the next call connects again. So does the first call in a
 /// forked child. If the controller has restarted meanwhile, calls fail until some client loads a checkpoint.
+///
+/// If the servers have a data folder, a restart is only a pause: calls wait for it, for up to their own timeout or else
+/// 120 seconds, and are applied once.
 #[derive(Clone)]
 pub struct Client(WireClient);
 

@@ -1,9 +1,11 @@
 use std::time::Duration;
 
-use headrace_protocol::messages::{self, Clear, Lifetime, ListGroups, ListLost, ListSetAside, Seal, SetLifetime};
+use headrace_protocol::messages::{
+    self, Clear, Lifetime, ListGroups, ListLost, ListMarks, ListSetAside, Rewind, Seal, SetLifetime,
+};
 
 use super::rows::{encode_groups, encode_keys};
-use super::{Batch, Changes, Data, Filter, Group, Put, Row, Stream, Tag, Take};
+use super::{Batch, Changes, Data, Filter, Group, Mark, Put, Row, Stream, Tag, Take};
 use crate::calls::EncodedPartition;
 use crate::link::whole_millis;
 use crate::runtime::Call;
@@ -116,6 +118,23 @@ impl Partition {
     /// Offers a task the rows that were set aside.
     pub fn retry(&self, task: &str) -> Call<()> {
         self.0.ask(|partition| ListSetAside { partition, task: task.into(), retry: true }).void()
+    }
+
+    /// Notes what a task has acknowledged. A [lifetime](Self::set_lifetime) by tasks spares the rows that come after.
+    pub fn mark(&self, mark: Mark) -> Call<()> {
+        self.0.ask(|partition| messages::Mark { partition, ..mark.0 }).void()
+    }
+
+    /// Offers a task again what it has had since a mark, in the order in which it had it, or with `None` every stored
+    /// row. That ends its leases and drops its later marks. Returns how many rows it is offered again.
+    pub fn rewind(&self, task: &str, mark: Option<&str>) -> Call<u64> {
+        let (task, mark) = (task.into(), mark.map(Into::into));
+        self.0.ask(|partition| Rewind { partition, task, mark }).map(|rewound| Ok(rewound.rows))
+    }
+
+    /// The names of a task's marks, oldest first.
+    pub fn marks(&self, task: &str) -> Call<Vec<String>> {
+        self.0.ask(|partition| ListMarks { partition, task: task.into() }).map(|marks| Ok(marks.names))
     }
 
     /// The rows that have a cell in a storage unit that is dead or out of reach, or one that was found damaged.

@@ -52,7 +52,7 @@ impl Put {
         })
     }
 
-    /// How long to wait for room in a full store. The default is 30 seconds.
+    /// How long to wait for room in a full store. The default is 30 seconds. It also limits the wait for a restart.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.with(Ok(timeout), |put, timeout| put.timeout = Some(timeout))
     }

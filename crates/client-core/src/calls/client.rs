@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use headrace_memory::fork::PerProcess;
 use headrace_net::Dialer;
-use headrace_protocol::messages::{CheckResumed, Query};
-use headrace_protocol::{Error, Result, ensure, error};
+use headrace_protocol::messages::{Changes, CheckResumed, Follow, Query, Reply, Request, RequestBody, Version, Watch};
+use headrace_protocol::{Error, ErrorKind, Result, error};
 
-use crate::link::{LastRetrier, Reopening, Session};
+use crate::link::{Attempts, LastRetrier, Patience, Reopening, Session, has_restarted};
 use crate::runtime::Call;
 use crate::trace::{self, Recorder, Span, Traced};
 
 /// How long a change waits for room, unless the caller says otherwise.
 pub const PUT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Those who watch a deployment want to know that it is down.
+pub(super) const WATCHER_PATIENCE: Duration = Duration::from_millis(50);
 
 /// What a [`Client`](crate::api::Client) makes its calls through.
 #[derive(Clone)]
@@ -25,12 +28,29 @@ struct Inner {
     last_retrier: PerProcess<LastRetrier>,
     /// The incarnation of the controller whose state the caller has been working on.
     known_run: AtomicU64,
+    /// That controller has a data folder.
+    is_durable: AtomicBool,
     is_closed: AtomicBool,
     recorder: Option<Recorder>,
 }
 
 fn closed() -> Error {
-    error!(Unavailable, "the client is closed")
+    error!(Unavailable, "the client is closed").lasting()
+}
+
+/// Of a request that is kept waiting, with its answer for when nothing has happened in time.
+fn patience_of(request: &Request) -> (Patience, Option<Reply>) {
+    match &request.body {
+        Some(RequestBody::Follow(Follow { cursor: Some(cursor), timeout_ms, .. })) => {
+            (Patience::for_news(*timeout_ms), Some(Changes { cursor: cursor.clone(), ..Changes::default() }.into()))
+        }
+        Some(RequestBody::Watch(Watch { seen: Some(number), timeout_ms, .. })) => {
+            (Patience::for_news(*timeout_ms), Some(Version { number: *number }.into()))
+        }
+        // A sampler's host has nothing better to do.
+        Some(RequestBody::Consult(_)) => (Patience::of(Some(Duration::MAX)), None),
+        _ => (Patience::FULL, None),
+    }
 }
 
 impl WireClient {
@@ -39,7 +59,8 @@ impl WireClient {
         let request = query.into();
         self.call(|client| async move {
             let (session, span) = client.begin(Traced::Plain(&request)).await?;
-            trace::end(span, session.ask_with_room::<Q>(&request, PUT_TIMEOUT).await, |_, _| {})
+            let asking = session.outwait(Patience::FULL, session.ask_with_room::<Q>(&request, PUT_TIMEOUT));
+            trace::end(span, asking.await, |_, _| {})
         })
     }
 
@@ -48,22 +69,41 @@ impl WireClient {
         let request = query.into();
         self.call(|client| async move {
             let (session, span) = client.begin(Traced::Plain(&request)).await?;
-            let (answer, place) = trace::end(span, session.controller.hold_borrowed::<Q>(&request).await, |_, _| {})?;
-            place.forget();
-            Ok(answer)
+            let (patience, no_news) = patience_of(&request);
+            let waiting = async {
+                let (answer, place) = session.controller.hold_borrowed::<Q>(&request).await?;
+                place.forget();
+                Ok(answer)
+            };
+            let answer = session.outwait(patience, waiting).await.or_else(|failure| {
+                no_news.filter(|_| failure.kind() == ErrorKind::Deadline).map_or(Err(failure), Reply::into_result)
+            });
+            trace::end(span, answer, |_, _| {})
         })
     }
 
     /// As [`ask`](Self::ask), for those who watch a deployment, and go on through its restarts.
     pub fn inspect<Q: Query<Answer: Send> + Send + 'static>(&self, query: Q) -> Call<Q::Answer> {
-        self.call(|client| async move { client.any_session().await?.controller.ask(query).await })
+        self.call(|client| async move {
+            let session = client.any_session().await?;
+            session.outwait(Patience::of(Some(WATCHER_PATIENCE)), session.controller.ask(query)).await
+        })
     }
 
     pub(crate) async fn connect(address: String, dialer: Dialer, recorder: Option<Recorder>) -> Result<Self> {
         let (session, last_retrier) = (PerProcess::new(), PerProcess::new());
-        let (known_run, is_closed) = Default::default();
-        let client = Self(Arc::new(Inner { address, dialer, session, last_retrier, known_run, is_closed, recorder }));
-        client.0.known_run.store(client.any_session().await?.incarnation, SeqCst);
+        let (known_run, is_durable, is_closed) = Default::default();
+        let client = Self(Arc::new(Inner {
+            address,
+            dialer,
+            session,
+            last_retrier,
+            known_run,
+            is_durable,
+            is_closed,
+            recorder,
+        }));
+        client.get_to_know(&*client.any_session().await?);
         Ok(client)
     }
 
@@ -88,17 +128,30 @@ impl WireClient {
     }
 
     pub(crate) async fn session(&self) -> Result<Arc<Session>> {
-        let session = self.any_session().await?;
+        let session = self.awaited_session().await?;
         if session.incarnation != self.0.known_run.load(SeqCst) {
-            ensure!(
-                session.controller.ask(CheckResumed {}).await?.has_loaded_checkpoint,
-                Unavailable,
-                "{} has restarted, and lost all that was stored; load a checkpoint, or connect anew to start empty",
-                session.controller.name()
-            );
-            self.0.known_run.store(session.incarnation, SeqCst);
+            if !session.outwait(Patience::FULL, session.controller.ask(CheckResumed {})).await?.has_loaded_checkpoint {
+                return Err(has_restarted(session.controller.name()));
+            }
+            self.get_to_know(&session);
         }
         Ok(session)
+    }
+
+    fn get_to_know(&self, session: &Session) {
+        self.0.known_run.store(session.incarnation, SeqCst);
+        self.0.is_durable.store(session.is_durable, SeqCst);
+    }
+
+    /// As [`any_session`](Self::any_session), and waits out a restart. A forked child may have to begin during one.
+    pub(crate) async fn awaited_session(&self) -> Result<Arc<Session>> {
+        let mut attempts = Attempts::new(self.0.is_durable.load(SeqCst), Patience::FULL);
+        loop {
+            match self.any_session().await {
+                Err(failure) => attempts.after(failure).await?,
+                session => return session,
+            }
+        }
     }
 
     /// Even if the controller has restarted and lost its state.

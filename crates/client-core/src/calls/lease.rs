@@ -7,7 +7,7 @@ use headrace_memory::fork::Uninherited;
 use headrace_protocol::messages::{Acknowledge, LeaseId};
 
 use super::client::WireClient;
-use crate::link::Hold;
+use crate::link::{Hold, Patience};
 use crate::runtime::Call;
 
 /// Keeps taken rows from other consumers. They are offered again if it is dropped. A forked child cannot end it.
@@ -42,7 +42,10 @@ impl Lease {
         }
         let (hold, is_acknowledged, lease) = (self.end(), Arc::clone(&self.is_acknowledged), self.id);
         self.client.call(|client| async move {
-            let asking = async { client.session().await?.controller.ask(Acknowledge { lease }).await };
+            let asking = async {
+                let session = client.session().await?;
+                session.outwait(Patience::FULL, session.controller.ask(Acknowledge { lease })).await
+            };
             asking.await.map_err(|error| error.context("cannot acknowledge the batch"))?;
             is_acknowledged.store(true, SeqCst);
             hold.into_iter().for_each(Hold::forget);

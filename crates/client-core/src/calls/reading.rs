@@ -1,21 +1,25 @@
 //! Calls that read rows, or take them.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::messages::{
     Describe, Described, Fetch, Fields, List, Listing, Resolve, Resolved, RowList, Rows, Take, Taken,
 };
 use headrace_protocol::{ErrorKind, Result};
+use tokio::time::Instant;
 
 use super::client::WireClient;
 use super::lease::{Fetched, Lease};
 use super::partition::EncodedPartition;
-use crate::link::{Session, whole_millis};
+use crate::link::{Patience, Session, whole_millis};
 use crate::runtime::Call;
 use crate::trace::{self, Traced, sizes_of};
 use crate::transfer::{Gathered, KeptCells, Tensors, gather};
+
+/// A take whose rows cannot be read for this long gives them back, and sees what there is then.
+const UNREADABLE_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// The columns of the [`Resolved`] have moved into the [`Gathered`].
 type Read = (Resolved, Vec<Gathered>);
@@ -31,7 +35,7 @@ impl EncodedPartition {
             let reading = async {
                 check_name("partition", &request.partition)?;
                 check_batch(request.rows.len(), field_count)?;
-                read(&session, request, tensors).await
+                session.outwait(Patience::FULL, read_patiently(&session, request, tensors)).await
             };
             trace::end(span, reading.await, |record, (_, columns)| record.columns = sizes_of(columns))
         })
@@ -43,7 +47,8 @@ impl EncodedPartition {
         request.check()?;
         Ok(self.client.call(|client| async move {
             let (session, span) = client.begin(Traced::Take(&request)).await?;
-            let taken = client.lease_and_read(&session, request, tensors).await;
+            let patience = Patience::for_news(request.timeout_ms);
+            let taken = session.outwait(patience, client.lease_and_read(&session, request, tensors)).await;
             trace::end(span, taken, |record, (rows, columns, _)| {
                 (record.ids, record.columns) = (rows.ids.clone(), sizes_of(columns));
             })
@@ -60,7 +65,11 @@ impl WireClient {
     pub fn fetch(&self, request: Fetch) -> Call<(Described, Fetched)> {
         self.call(|client| async move {
             let (session, span) = client.begin(Traced::Fetch(&request)).await?;
-            let fetched = session.controller.hold(request).await.map(|(rows, hold)| (rows, Fetched::new(hold)));
+            let patience = request.timeout_ms.map_or(Patience::FULL, Patience::for_news);
+            let fetched = session
+                .outwait(patience, session.controller.hold(request))
+                .await
+                .map(|(rows, hold)| (rows, Fetched::new(hold)));
             trace::end(span, fetched, |record, (described, _)| record.ids.clone_from(&described.rows.ids))
         })
     }
@@ -68,35 +77,62 @@ impl WireClient {
     pub fn describe(&self, request: Describe) -> Call<Described> {
         self.call(|client| async move {
             let (session, span) = client.begin(Traced::Describe(&request)).await?;
-            trace::end(span, session.controller.ask(request).await, |record, described| {
-                (record.ids, record.keys) = (described.rows.ids.clone(), Vec::new());
-            })
+            trace::end(
+                span,
+                session.outwait(Patience::FULL, session.controller.ask(request)).await,
+                |record, described| {
+                    (record.ids, record.keys) = (described.rows.ids.clone(), Vec::new());
+                },
+            )
         })
     }
 
     async fn lease_and_read(&self, session: &Arc<Session>, mut request: Take, tensors: Tensors) -> Result<Leased> {
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
+        let mut attempts = session.attempts(Patience::for_news(timeout_ms));
         loop {
             let (Taken { rows, columns, lease }, hold) = session.controller.hold(request.clone()).await?;
             // A lease keeps rows from other consumers, but not their cells from writers.
             let needs_keeping = columns.iter().any(|column| tensors.defers(column));
-            let gathered = if needs_keeping { None } else { gather(session, columns, rows.ids.len(), None).await? };
-            let columns = match gathered {
-                Some(columns) => Ok(columns),
-                None => {
-                    let (partition, fields) =
-                        (request.partition.clone(), Some(Fields { names: request.fields.clone() }));
-                    let again = Resolve { partition, rows: rows.handle(), fields, lenient: false, keeps_cells: false };
-                    read(session, again, tensors).await.map(|(_, columns)| columns)
+            let mut gathered =
+                if needs_keeping { Ok(None) } else { gather(session, columns, rows.ids.len(), None).await };
+            let waited_before = attempts.waited();
+            loop {
+                match gathered {
+                    Ok(Some(columns)) => return Ok((rows, columns, Lease::new(lease, self.clone(), hold))),
+                    Ok(None) => {}
+                    // Somebody cleared one of the rows. The others go back, and the take starts over.
+                    Err(failure) if failure.kind() == ErrorKind::NotFound => break,
+                    // So it does once a cell counts as lost, and is passed over.
+                    Err(lost)
+                        if lost.kind() == ErrorKind::Unavailable
+                            && !lost.is_outage()
+                            && !attempts.waited().is_zero() =>
+                    {
+                        break;
+                    }
+                    Err(failure) => {
+                        attempts.after(failure).await?;
+                        if attempts.waited() > waited_before + UNREADABLE_TIME_MAX {
+                            break;
+                        }
+                    }
                 }
-            };
-            match columns {
-                // Somebody cleared one of the rows. The others go back, and the take starts over.
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
-                }
-                columns => return Ok((rows, columns?, Lease::new(lease, self.clone(), hold))),
+                let (partition, fields) = (request.partition.clone(), Some(Fields { names: request.fields.clone() }));
+                let again = Resolve { partition, rows: rows.handle(), fields, lenient: false, keeps_cells: false };
+                gathered = read(session, again, tensors).await.map(|(_, columns)| Some(columns));
             }
+            request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
+        }
+    }
+}
+
+async fn read_patiently(session: &Arc<Session>, mut request: Resolve, tensors: Tensors) -> Result<Read> {
+    let mut attempts = session.attempts(Patience::FULL);
+    loop {
+        match read(session, session.spare(&mut request), tensors).await {
+            Err(failure) => attempts.after(failure).await?,
+            read => return read,
         }
     }
 }

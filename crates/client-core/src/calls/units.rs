@@ -3,8 +3,8 @@
 use futures_util::future::{join_all, try_join_all};
 use headrace_net::Token;
 
-use super::client::WireClient;
-use crate::link::UnitStatus;
+use super::client::{WATCHER_PATIENCE, WireClient};
+use crate::link::{Patience, UnitStatus};
 use crate::runtime::Call;
 
 impl WireClient {
@@ -23,7 +23,8 @@ impl WireClient {
     /// Asks all units at once, so that those that are silent delay the answer only once.
     pub fn measure_units(&self) -> Call<Vec<UnitStatus>> {
         self.call(|client| async move {
-            let units = client.any_session().await?.fetch_units().await?;
+            let session = client.any_session().await?;
+            let units = session.outwait(Patience::of(Some(WATCHER_PATIENCE)), session.fetch_units()).await?;
             Ok(join_all(units.into_iter().map(|unit| async move { unit.status().await })).await)
         })
     }

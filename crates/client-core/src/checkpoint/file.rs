@@ -27,7 +27,7 @@ fn from_io(cause: io::Error) -> Error {
         StorageFull | QuotaExceeded | FileTooLarge => ErrorKind::StoreFull,
         PermissionDenied | IsADirectory | NotADirectory | ReadOnlyFilesystem | InvalidInput => ErrorKind::InvalidInput,
         UnexpectedEof => return damaged("it is cut short"),
-        _ => ErrorKind::Unavailable,
+        _ => return Error::from(cause).lasting(),
     };
     Error::new(kind, cause.to_string())
 }

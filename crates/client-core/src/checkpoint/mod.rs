@@ -16,7 +16,7 @@ use headrace_protocol::{Error, ErrorKind, Result, error};
 
 use self::file::{Contents, Reader, Writer};
 use crate::calls::WireClient;
-use crate::link::{Hold, Session};
+use crate::link::{Hold, Patience, Session};
 use crate::runtime::{Call, run_here};
 use crate::transfer::{Gathered, gather, store};
 
@@ -35,19 +35,39 @@ impl WireClient {
     pub fn save_checkpoint(&self, path: PathBuf, with_cells: bool, finished: Vec<LeaseId>) -> Call<()> {
         self.call(|client| async move {
             let (session, place) = (client.session().await?, format!("cannot save checkpoint {path:?}"));
-            save(&session, path, Cut { with_cells, finished }).await.map_err(|error| error.context(place))
+            let request = Cut { with_cells, finished };
+            until_undisturbed(&session, || save(&session, path.clone(), request.clone()))
+                .await
+                .map_err(|error| error.context(place))
         })
     }
 
     pub(crate) fn load_checkpoint(&self, path: PathBuf) -> Call<()> {
         self.call(|client| async move {
-            let (session, place) = (client.any_session().await?, format!("cannot load checkpoint {path:?}"));
-            load(session, path).await.map_err(|error| error.context(place))
+            let (session, place) = (client.awaited_session().await?, format!("cannot load checkpoint {path:?}"));
+            until_undisturbed(&session, || load(Arc::clone(&session), path.clone()))
+                .await
+                .map_err(|error| error.context(place))
         })
     }
 
     pub fn begin_load(&self) -> Call<Load> {
-        self.call(|client| async move { Load::open(client.any_session().await?).await })
+        self.call(|client| async move { Load::open(client.awaited_session().await?).await })
+    }
+}
+
+/// A cut and a staging end with a restart, and their requests cannot be repeated. So all starts over after an outage.
+async fn until_undisturbed<F: Future<Output = Result<()>>>(session: &Session, attempt: impl Fn() -> F) -> Result<()> {
+    let mut attempts = session.attempts(Patience::FULL);
+    loop {
+        let outages = session.controller.outages();
+        match session.outwait(Patience::FULL, attempt()).await {
+            Err(failure) if session.controller.outages() != outages && failure.kind() != ErrorKind::Unavailable => {
+                attempts.after(error!(Unavailable, "{failure}")).await?;
+            }
+            Err(failure) => attempts.after(failure).await?,
+            done => return done,
+        }
     }
 }
 
@@ -106,18 +126,20 @@ impl Load {
                 let stored = store(&session, None, &chunk.columns, parts, Duration::ZERO).await?;
                 stored.hand_over(&session, |stripes| Stage { load: staging.request, chunk, stripes }).await
             };
-            storing.await.map(drop).map_err(explain_lack_of_room)
+            session.outwait(Patience::FULL, storing).await.map(drop).map_err(explain_lack_of_room)
         })
     }
 
     pub fn commit(&self, saved: SavedState, keep_cells: bool) -> Call<()> {
         let Self { session, staging } = self.clone();
         let commit = Commit { load: staging.request, saved, issuer: u64::from_ne_bytes(random()).max(1), keep_cells };
-        Call::new(async move { session.controller.hold(commit).await.map(|_| drop(staging)) })
+        Call::new(async move {
+            session.outwait(Patience::FULL, session.controller.hold(commit)).await.map(|_| drop(staging))
+        })
     }
 
     async fn open(session: Arc<Session>) -> Result<Self> {
-        let (_, staging) = session.controller.hold(BeginLoad {}).await?;
+        let (_, staging) = session.outwait(Patience::FULL, session.controller.hold(BeginLoad {})).await?;
         Ok(Self { session, staging: Arc::new(staging) })
     }
 }

@@ -1,21 +1,29 @@
 //! One connection to a server, which carries any number of requests at a time.
+//!
+//! With a controller that has a data folder it is a session, and goes on over one socket after another.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use headrace_memory::Arena;
 use headrace_net::{Inbox, Outbox, SILENT_TICKS_MAX, Socket, TICK, silence};
-use headrace_protocol::limits::{REPLY_BYTES_MAX, REQUEST_BYTES_MAX};
-use headrace_protocol::messages::{Filled, Ping, Query, Release, Reply, Request, RequestBody};
+use headrace_protocol::limits::{REPLY_BYTES_MAX, REQUEST_BYTES_MAX, RESTART_TIME_MAX};
+use headrace_protocol::messages::{Filled, Leave, Ping, Query, Release, Reply, Request, RequestBody};
 use headrace_protocol::{Error, ErrorKind, Result, error};
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
+use super::backlog::Backlog;
+use super::reattaching::{WayBack, attach};
 use super::retry::{Change, Retrier};
+use crate::runtime;
 
 /// The id of requests whose reply, if any, nobody waits for.
 const UNTRACKED: u64 = 0;
+const REDIAL_PAUSE_MIN: Duration = Duration::from_millis(10);
+const REDIAL_PAUSE_MAX: Duration = Duration::from_millis(250);
 
 /// The socket closes only when the last [`Hold`] is gone too, however the connection has fared: closing it tells a
 /// unit that the space it lent is no longer being copied to or from.
@@ -28,15 +36,15 @@ pub struct Connection {
 struct Shared {
     /// Says which server this is, in errors.
     name: String,
-    outbox: Outbox,
     state: Mutex<State>,
     closes_on_failure: bool,
 }
 
-#[derive(Default)]
 struct State {
+    outbox: Arc<Outbox>,
+    backlog: Option<Backlog>,
     last_id: u64,
-    waiting: HashMap<u64, oneshot::Sender<Reply>>,
+    waiting: BTreeMap<u64, oneshot::Sender<Reply>>,
     failure: Option<Error>,
     /// Let go of on failure, so that a dead unit's memory is not kept alive by an idle client.
     arena: Option<Arc<Arena>>,
@@ -45,11 +53,39 @@ struct State {
 impl Connection {
     /// `arena` is for a unit that shares its memory.
     pub fn open(socket: Socket, name: String, arena: Option<Arc<Arena>>, retrier: Option<Arc<Retrier>>) -> Arc<Self> {
-        let outbox = Outbox::new(socket, REQUEST_BYTES_MAX);
-        let (closes_on_failure, state) = (arena.is_none(), Mutex::new(State { arena, ..State::default() }));
-        let shared = Arc::new(Shared { name, outbox, state, closes_on_failure });
-        let task = tokio::spawn(Arc::clone(&shared).run()).abort_handle();
+        Self::start(socket, name, arena, retrier, None)
+    }
+
+    /// The socket is attached to the backlog's session.
+    pub fn of_session(socket: Socket, name: String, backlog: Backlog, way_back: WayBack) -> Arc<Self> {
+        Self::start(socket, name, None, None, Some((backlog, way_back)))
+    }
+
+    fn start(
+        socket: Socket,
+        name: String,
+        arena: Option<Arc<Arena>>,
+        retrier: Option<Arc<Retrier>>,
+        session: Option<(Backlog, WayBack)>,
+    ) -> Arc<Self> {
+        let (outbox, (backlog, way_back)) = (Arc::new(Outbox::new(socket, REQUEST_BYTES_MAX)), session.unzip());
+        let closes_on_failure = arena.is_none();
+        let state = Mutex::new(State { outbox, backlog, last_id: 0, waiting: BTreeMap::new(), failure: None, arena });
+        let shared = Arc::new(Shared { name, state, closes_on_failure });
+        let task = tokio::spawn(Arc::clone(&shared).run(way_back)).abort_handle();
         Arc::new(Self { shared, task, retrier })
+    }
+
+    /// Of a session that has no socket: since when, why, and whether changes may have arrived without an answer.
+    pub fn outage(&self) -> Option<(Instant, Error, bool)> {
+        let state = self.shared.lock();
+        let backlog = state.backlog.as_ref()?;
+        backlog.outage.clone().map(|(since, cause)| (since, cause, backlog.doubtful().next().is_some()))
+    }
+
+    /// How often a session has lost its socket.
+    pub fn outages(&self) -> u64 {
+        self.shared.lock().backlog.as_ref().map_or(0, |backlog| backlog.outages)
     }
 
     pub fn name(&self) -> &str {
@@ -57,14 +93,15 @@ impl Connection {
     }
 
     pub fn arena(&self) -> Result<Option<Arc<Arena>>> {
-        let state = self.shared.state.lock().unwrap();
+        let state = self.shared.lock();
         state.failure.clone().map_or_else(|| Ok(state.arena.clone()), Err)
     }
 
     pub fn has_failed(&self) -> bool {
-        let state = self.shared.state.lock().unwrap();
+        let state = self.shared.lock();
         // While nothing is awaited, nobody may have been reading.
-        state.failure.is_some() || (state.waiting.is_empty() && self.shared.outbox.socket().has_peer_closed())
+        let is_idle = state.waiting.is_empty() && state.backlog.is_none();
+        state.failure.is_some() || (is_idle && state.outbox.socket().has_peer_closed())
     }
 
     /// Ends all requests, now and from now on, with this error.
@@ -83,11 +120,11 @@ impl Connection {
 
     /// For a request that is not answered.
     pub fn tell(&self, request: impl Into<Request>) {
-        _ = self.shared.post(UNTRACKED, &request.into());
+        let mut state = self.shared.lock();
+        state.queue_untracked(request.into());
         // A unit that was given up on may wake, and has to find its space released. No task is left to send that.
-        if self.shared.state.lock().unwrap().failure.is_some() {
-            self.shared.outbox.flush_now();
-        }
+        let is_urgent = state.failure.is_some();
+        flush(state, is_urgent);
     }
 
     /// For a request that makes the server keep something. It is let go of if this fails or is cancelled.
@@ -109,7 +146,7 @@ impl Connection {
             return sent.answer().await;
         };
         let mut change = retrier.begin().await;
-        retrier.take_heard().into_iter().try_for_each(|it| self.shared.outbox.queue(UNTRACKED, &Request::from(it)))?;
+        retrier.take_heard().into_iter().for_each(|heard| self.shared.lock().queue_untracked(heard.into()));
         let sent = self.shared.send(request)?;
         change.request = sent.id;
         note_id(sent.id);
@@ -135,68 +172,149 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.task.abort();
         // The task owns the socket, and is not dropped until the runtime next runs.
-        self.shared.outbox.socket().close();
+        self.shared.lock().close();
     }
 }
 
-impl Shared {
-    fn send(&self, request: &Request) -> Result<Unanswered<'_>> {
-        let (sender, reply) = oneshot::channel();
-        let id = {
-            let state = &mut *self.state.lock().unwrap();
-            state.failure.clone().map_or(Ok(()), Err)?;
-            state.last_id += 1;
-            state.waiting.insert(state.last_id, sender);
-            state.last_id
-        };
-        let sent = Unanswered { shared: self, id, reply };
-        self.post(id, request)?;
-        Ok(sent)
+impl State {
+    fn queue_untracked(&mut self, request: Request) {
+        if let Some(backlog) = &mut self.backlog {
+            if let Some(RequestBody::Release(release)) = &request.body {
+                backlog.add_release(self.last_id, release.clone());
+            }
+            if backlog.outage.is_some() {
+                return;
+            }
+        }
+        _ = self.outbox.queue(UNTRACKED, &request);
     }
 
-    fn post(&self, id: u64, request: &Request) -> Result<()> {
-        self.outbox.queue(id, request)?;
-        // Asynchronous calls come in crowds, and share a system call. A blocking one should not wait.
-        if tokio::task::try_id().is_some() {
-            self.outbox.flush_soon()
-        } else {
-            self.outbox.flush_now()
+    fn close(&mut self) {
+        if self.backlog.is_some() {
+            self.queue_untracked(Leave {}.into());
+            self.outbox.flush_now();
         }
-        Ok(())
+        self.outbox.socket().close();
+    }
+}
+
+fn flush(state: MutexGuard<'_, State>, is_urgent: bool) {
+    let outbox = Arc::clone(&state.outbox);
+    drop(state);
+    // Asynchronous calls come in crowds, and share a system call. A blocking one should not wait.
+    if tokio::task::try_id().is_some() && !is_urgent { outbox.flush_soon() } else { outbox.flush_now() }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    fn send(&self, request: &Request) -> Result<Unanswered<'_>> {
+        let (sender, reply) = oneshot::channel();
+        let mut state = self.lock();
+        let State { outbox, backlog, last_id, waiting, failure, .. } = &mut *state;
+        failure.clone().map_or(Ok(()), Err)?;
+        *last_id += 1;
+        let id = *last_id;
+        if backlog.as_ref().is_none_or(|backlog| backlog.outage.is_none()) {
+            backlog
+                .as_mut()
+                .and_then(Backlog::take_heard)
+                .map_or(Ok(()), |it| outbox.queue(UNTRACKED, &Request::from(it)))?;
+            outbox.queue(id, request)?;
+        }
+        backlog.iter_mut().for_each(|backlog| backlog.add(id, request));
+        waiting.insert(id, sender);
+        flush(state, false);
+        Ok(Unanswered { shared: self, id, reply })
     }
 
     /// Returns the requests that were waiting. Those that are dropped count as lost, and may be retried.
-    fn fail(&self, error: Error) -> HashMap<u64, oneshot::Sender<Reply>> {
-        let state = &mut *self.state.lock().unwrap();
+    fn fail(&self, error: Error) -> BTreeMap<u64, oneshot::Sender<Reply>> {
+        let state = &mut *self.lock();
         state.arena = None;
         state.failure.get_or_insert(error);
         if self.closes_on_failure {
-            self.outbox.socket().close();
+            state.close();
         }
         std::mem::take(&mut state.waiting)
     }
 
-    async fn run(self: Arc<Self>) {
-        let cause = tokio::select! {
-            biased;
-            Err(cause) = self.receive_replies() => cause,
-            cause = self.outbox.run() => cause,
+    async fn run(self: Arc<Self>, way_back: Option<WayBack>) {
+        let failure = loop {
+            let outbox = Arc::clone(&self.lock().outbox);
+            let cause = tokio::select! {
+                biased;
+                Err(cause) = self.receive_replies(outbox.socket()) => cause,
+                cause = outbox.run() => cause,
+            };
+            let loss = error!(Unavailable, "lost {}: {cause}", self.name);
+            let Some(way_back) = &way_back else { break loss };
+            if let Err(refusal) = self.reattach(way_back, loss).await {
+                break refusal;
+            }
         };
-        self.fail(error!(Unavailable, "lost {}: {cause}", self.name));
+        self.fail(failure);
     }
 
-    async fn receive_replies(&self) -> Result<()> {
+    /// Keeps trying for as long as that may help. The old socket stays open meanwhile, in case the controller is only
+    /// paused: to close it would say that this process has died.
+    async fn reattach(&self, way_back: &WayBack, mut cause: Error) -> Result<()> {
+        let (started, mut driving) = (Instant::now(), runtime::keep_driving());
+        while cause.is_outage() || cause.kind() == ErrorKind::StoreFull {
+            self.with_backlog(|backlog| backlog.note_outage(cause))?;
+            driving.take_if(|_| started.elapsed() > RESTART_TIME_MAX);
+            tokio::time::sleep((started.elapsed() / 4).clamp(REDIAL_PAUSE_MIN, REDIAL_PAUSE_MAX)).await;
+            let attaching = async {
+                let socket = way_back.dial(&self.name).await?;
+                let attached = attach(&socket, self.with_backlog(Backlog::attach)?).await;
+                let is_known = attached.map_err(|error| error.context(&self.name))?.is_known;
+                self.resume(socket, is_known)
+            };
+            let Err(failure) = attaching.await else { return Ok(()) };
+            cause = failure;
+        }
+        Err(cause)
+    }
+
+    fn with_backlog<T>(&self, change: impl FnOnce(&mut Backlog) -> T) -> Result<T> {
+        let state = &mut *self.lock();
+        state.failure.clone().map_or_else(|| Ok(change(state.backlog.as_mut().expect("it is a session"))), Err)
+    }
+
+    fn resume(&self, socket: Socket, is_known: bool) -> Result<()> {
+        let mut state = self.lock();
+        let State { outbox, backlog, waiting, failure, .. } = &mut *state;
+        failure.clone().map_or(Ok(()), Err)?;
+        let backlog = backlog.as_mut().expect("it is a session");
+        let mut refuse = |id, error: Error| _ = waiting.remove(&id).map(|sender| sender.send(error.into()));
+        for id in Vec::from_iter(backlog.doubtful().filter(|_| !is_known)) {
+            backlog.remove(id);
+            let doubt = error!(Unavailable, "{} no longer knows whether the request has taken effect", self.name);
+            refuse(id, doubt.lasting());
+        }
+        std::mem::replace(outbox, Arc::new(Outbox::new(socket, REQUEST_BYTES_MAX))).socket().close();
+        for (id, request) in backlog.resume() {
+            _ = outbox.queue(id.unwrap_or(UNTRACKED), &request).map_err(|error| id.map(|id| refuse(id, error)));
+        }
+        flush(state, false);
+        Ok(())
+    }
+
+    async fn receive_replies(&self, socket: &Socket) -> Result<()> {
         let (mut inbox, mut ticks) = (Inbox::new(REPLY_BYTES_MAX), tokio::time::interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut silent_ticks = 0;
         loop {
             while let Some((id, reply)) = inbox.pop::<Reply>()? {
-                let sender = self.state.lock().unwrap().waiting.remove(&id);
-                sender.into_iter().zip([reply]).for_each(|(sender, reply)| _ = sender.send(reply));
+                let state = &mut *self.lock();
+                state.backlog.iter_mut().for_each(|backlog| backlog.note_reply(id));
+                state.waiting.remove(&id).map(|sender| sender.send(reply));
             }
             silent_ticks = tokio::select! {
                 biased;
-                filled = inbox.fill(self.outbox.socket()) => filled.map(|()| 0)?,
+                filled = inbox.fill(socket) => filled.map(|()| 0)?,
                 _ = ticks.tick() => self.probe(silent_ticks)?,
             };
         }
@@ -204,11 +322,13 @@ impl Shared {
 
     /// Tells a server with nothing to say yet from one that has stopped. Returns the new count of silent ticks.
     fn probe(&self, silent_ticks: u32) -> Result<u32> {
-        if self.state.lock().unwrap().waiting.is_empty() {
-            return Ok(0);
-        }
+        let mut state = self.lock();
         match silent_ticks {
-            1 => self.post(UNTRACKED, &Ping {}.into())?,
+            _ if state.waiting.is_empty() => return Ok(0),
+            1 => {
+                state.queue_untracked(Ping {}.into());
+                flush(state, false);
+            }
             SILENT_TICKS_MAX.. => return Err(silence().into()),
             _ => {}
         }
@@ -225,7 +345,7 @@ struct Unanswered<'a> {
 
 impl Unanswered<'_> {
     async fn answer(mut self) -> Result<Reply> {
-        let failure = || self.shared.state.lock().unwrap().failure.clone();
+        let failure = || self.shared.lock().failure.clone();
         let lost = || error!(Unavailable, "lost {}", self.shared.name);
         (&mut self.reply).await.map_err(|_| failure().unwrap_or_else(lost))
     }
@@ -233,7 +353,9 @@ impl Unanswered<'_> {
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        self.shared.state.lock().unwrap().waiting.remove(&self.id);
+        let state = &mut *self.shared.lock();
+        state.waiting.remove(&self.id);
+        state.backlog.iter_mut().for_each(|backlog| backlog.remove(self.id));
     }
 }
 
@@ -254,7 +376,7 @@ impl Hold {
     /// For a release that nobody waits for. It goes with the next request, which saves waking the server for it.
     pub fn release_later(self) {
         let release = Release { request: self.request, has_failed: self.has_failed };
-        _ = self.connection.shared.outbox.queue(UNTRACKED, &Request::from(release));
+        self.connection.shared.lock().queue_untracked(release.into());
         self.forget();
     }
 

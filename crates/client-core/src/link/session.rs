@@ -1,16 +1,19 @@
-//! A client's dealings with one incarnation of the controller, and with its units.
+//! A client's dealings with one incarnation of the controller, or with all that share a data folder, and with its units.
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use headrace_net::{Dialed, Dialer, Token, random};
 use headrace_protocol::messages::{AwaitRoom, Directory, Done, Identify, Introduce, Query, Request, Service};
 use headrace_protocol::{Error, Result, UnitId, error};
+use tokio::time::Instant;
 
+use super::backlog::Backlog;
 use super::connection::Connection;
+use super::reattaching::{WayBack, attach};
 use super::retry::Retrier;
 use super::unit::{Route, Unit, whole_millis};
 
@@ -22,7 +25,9 @@ pub type LastRetrier = Mutex<Option<Arc<Retrier>>>;
 
 pub struct Session {
     pub controller: Arc<Connection>,
+    /// With a data folder, the deployment's.
     pub incarnation: u64,
+    pub is_durable: bool,
     route: Route,
     directory: Mutex<KnownUnits>,
     /// Spreads puts over units that are equally near.
@@ -41,18 +46,28 @@ impl Session {
         let name = format!("the controller at {}", address.escape_debug());
         let settling = OptionFuture::from(earlier.as_deref().map(Retrier::settle));
         let (dialed, _) = tokio::join!(dialer.dial(address, Service::Controller), settling);
-        let Dialed { socket, address, incarnation } =
-            dialed.map_err(|error| error.context(format!("cannot reach {name}")))?;
+        let Dialed { socket, address: reached, identity } =
+            dialed.map_err(|it| it.context(format!("cannot reach {name}")))?;
+        let (incarnation, is_durable) =
+            (identity.deployment.unwrap_or(identity.incarnation), identity.deployment.is_some());
         // A Unix socket loses nothing.
-        let retrier = socket.peer().map(|_| Retrier::new(dialer.clone(), address, incarnation));
-        let controller = Connection::open(socket, name, None, retrier.clone());
+        let retrier = socket.peer().filter(|_| !is_durable).map(|_| Retrier::new(dialer.clone(), reached, incarnation));
+        let controller = match identity.deployment {
+            Some(deployment) => {
+                let mut backlog = Backlog::new(u64::from_ne_bytes(random()));
+                attach(&socket, backlog.attach()).await.map_err(|error| error.context(&name))?;
+                let way_back = WayBack { dialer: dialer.clone(), address: address.into(), deployment };
+                Connection::of_session(socket, name, backlog, way_back)
+            }
+            None => Connection::open(socket, name, None, retrier.clone()),
+        };
         if let Some(retrier) = &retrier {
             controller.ask(Identify { name: retrier.name, replaces: earlier.map(|earlier| earlier.name) }).await?;
         }
         *last.lock().unwrap() = retrier;
-        let route = Route { dialer: dialer.clone(), controller: Arc::downgrade(&controller), address };
+        let route = Route { dialer: dialer.clone(), controller: Arc::downgrade(&controller), address: reached };
         let turn = usize::from(random::<1>()[0]).into();
-        Ok(Arc::new(Self { controller, incarnation, route, directory: Mutex::default(), turn }))
+        Ok(Arc::new(Self { controller, incarnation, is_durable, route, directory: Mutex::default(), turn }))
     }
 
     /// Ends all requests with this error.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -13,11 +13,12 @@ use headrace_memory::{Arena, Piece};
 use headrace_net::{Dialer, Socket, is_on_this_host, patiently};
 use headrace_protocol::limits::{HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX, REPLY_BYTES_MAX};
 use headrace_protocol::messages::{
-    Blame, Contact, Damage, Done, Measure, Pin, Pinned, Read, Reply, ReplyBody, Request, Reserve, Reserved, Service,
-    Stripe, Usage, Write,
+    Blame, Contact, Damage, Done, Measure, Persist, Pin, Pinned, Read, Reply, ReplyBody, Request, Reserve, Reserved,
+    Service, Stripe, Usage, Write,
 };
-use headrace_protocol::{Error, ErrorKind, Result, Slice, Slices, UnitId, ensure, error};
+use headrace_protocol::{Error, ErrorKind, Result, Slice, Slices, UnitId, error};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::connection::{Connection, Hold};
 use super::reopening::Reopening;
@@ -37,6 +38,8 @@ pub struct Unit {
     pub address: SocketAddr,
     pub capacity: u64,
     pub disk_capacity: u64,
+    /// It has a data folder.
+    pub is_durable: bool,
     pub is_on_this_host: bool,
     /// The bytes that it held when it was last heard of.
     stored: AtomicU64,
@@ -99,7 +102,7 @@ pub fn whole_millis(duration: Duration) -> u64 {
 
 impl Unit {
     pub fn new(id: UnitId, contact: &Contact, route: Route) -> Result<Arc<Self>> {
-        let &Contact { incarnation, capacity, disk_capacity, stored, .. } = contact;
+        let &Contact { incarnation, capacity, disk_capacity, stored, is_durable, .. } = contact;
         let mut address: SocketAddr =
             contact.address.parse().map_err(|_| error!(Unavailable, "storage unit {id} has no usable address"))?;
         if address.ip().is_unspecified() {
@@ -113,6 +116,7 @@ impl Unit {
             address,
             capacity,
             disk_capacity,
+            is_durable,
             is_on_this_host,
             stored: stored.into(),
             failed_at,
@@ -128,8 +132,16 @@ impl Unit {
     }
 
     /// In memory and on disk.
+    pub fn room(&self) -> u64 {
+        self.disk_capacity.saturating_add(if self.is_durable { 0 } else { self.capacity })
+    }
+
+    pub fn reservation_bytes_max(&self) -> u64 {
+        self.capacity.min(self.room())
+    }
+
     pub fn free_bytes(&self) -> u64 {
-        self.capacity.saturating_add(self.disk_capacity).saturating_sub(self.stored.load(Relaxed))
+        self.room().saturating_sub(self.stored.load(Relaxed))
     }
 
     /// More than 1 if it has spilled.
@@ -242,11 +254,11 @@ impl Unit {
     }
 
     async fn open(&self) -> Result<Channel> {
-        ensure!(
-            !self.is_out_of_reach,
-            Unavailable,
-            "it listens only on its own host's loopback; start it with --listen"
-        );
+        if self.is_out_of_reach {
+            return Err(
+                error!(Unavailable, "it listens only on its own host's loopback; start it with --listen").lasting()
+            );
+        }
         let socket = self.route.dialer.dial_known(self.address, self.incarnation, Service::Unit).await?;
         let arena = match socket.peer() {
             None => Some(map_once(self.incarnation, patiently(socket.receive_descriptor()).await?)?),
@@ -326,8 +338,17 @@ fn map_once(incarnation: u64, file: PrivateFd) -> Result<Arc<Arena>> {
 }
 
 impl Reservation {
-    /// Copies `parts`, the stripe that begins with `first_row`, into the space.
+    /// Copies `parts`, the stripe that begins with `first_row`, into the space, and on into a data folder.
     pub async fn fill(self, first_row: usize, parts: Vec<Bytes>) -> Result<Placed> {
+        let is_durable = self.unit.is_durable;
+        let (stripe, hold) = self.copy_in(first_row, parts).await?;
+        if is_durable {
+            hold.connection.ask(Persist { request: hold.request }).await?;
+        }
+        Ok((stripe, hold))
+    }
+
+    async fn copy_in(self, first_row: usize, parts: Vec<Bytes>) -> Result<Placed> {
         let Self { unit, path, reserved, length, hold } = self;
         let placed = (Stripe { first_row: first_row as u64, unit: unit.id, allocation: reserved.allocation }, hold);
         match path {

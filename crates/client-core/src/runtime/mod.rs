@@ -79,19 +79,36 @@ impl<T> Drop for Task<T> {
     }
 }
 
-pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<Task<T>> {
-    let (engine, driver) = Engine::get()?;
-    if engine.tasks_in_flight.fetch_add(1, SeqCst) == 0 {
-        driver.unpark();
-    }
-    // It keeps the background thread driving.
-    let in_flight = scopeguard::guard(engine, |engine| {
-        if engine.tasks_in_flight.fetch_sub(1, SeqCst) == 1 {
-            engine.last_task_ended.notify_one();
+/// Keeps the background thread driving, until it is dropped.
+pub(crate) struct Driving(&'static Engine);
+
+impl Driving {
+    fn begin() -> Result<Self> {
+        let (engine, driver) = Engine::get()?;
+        if engine.tasks_in_flight.fetch_add(1, SeqCst) == 0 {
+            driver.unpark();
         }
-    });
-    Ok(Task(engine.runtime.spawn(async move {
-        let _in_flight = in_flight;
+        Ok(Self(engine))
+    }
+}
+
+impl Drop for Driving {
+    fn drop(&mut self) {
+        if self.0.tasks_in_flight.fetch_sub(1, SeqCst) == 1 {
+            self.0.last_task_ended.notify_one();
+        }
+    }
+}
+
+/// For a task that has to get on while no call is in flight. `None` on a runtime that is not this crate's to drive.
+pub(crate) fn keep_driving() -> Option<Driving> {
+    ENGINE.get_or_try_make(|| Err(())).ok().and_then(|_| Driving::begin().ok())
+}
+
+pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<Task<T>> {
+    let driving = Driving::begin()?;
+    Ok(Task(driving.0.runtime.spawn(async move {
+        let _driving = driving;
         work.await
     })))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -10,6 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_net::{SILENT_TICKS_MAX, TICK, random};
 use headrace_protocol::messages::{self, Crowded, Query, Reserve, WrittenColumn};
 use headrace_protocol::{Error, ErrorKind, Result, ensure, error, size};
+use tokio::time::Instant;
 
 use super::stripes::{Stripe, cut};
 use crate::link::{Hold, Placed, Reservation, Session, Unit, whole_millis};
@@ -21,6 +22,8 @@ const UNSTRIPED_BYTES_MAX: u64 = 16 << 20;
 const STRIPE_BYTES_MIN: u64 = 4 << 20;
 /// A unit with a disk takes a put in stripes of one part in this many of its memory, and spills them meanwhile.
 const SPILLING_SHARE: u64 = 4;
+/// For a data folder they are no longer than this, so that the disk works while the rest is being copied.
+const DURABLE_STRIPE_BYTES: u64 = 8 << 20;
 const SPILLING_STRIPES_AT_ONCE: usize = 4;
 /// A unit is passed over once this much more of its budget is in use than of the emptiest one's.
 const FULLNESS_MARGIN: f64 = 0.25;
@@ -95,7 +98,7 @@ pub async fn store(
 }
 
 fn room_in(units: &[Arc<Unit>]) -> u64 {
-    units.iter().fold(0, |room, unit| room.saturating_add(unit.capacity).saturating_add(unit.disk_capacity))
+    units.iter().fold(0, |room, unit| room.saturating_add(unit.room()))
 }
 
 fn spans_hosts(units: &[Arc<Unit>]) -> bool {
@@ -105,7 +108,8 @@ fn spans_hosts(units: &[Arc<Unit>]) -> bool {
 fn stripe_bytes(units: &[Arc<Unit>], length: u64, is_spread: bool) -> u64 {
     let spilling = units.iter().filter(|unit| unit.disk_capacity > 0).map(|unit| unit.capacity / SPILLING_SHARE);
     let spread = is_spread.then(|| length.div_ceil(units.len() as u64).max(STRIPE_BYTES_MIN));
-    spilling.chain(spread).fold(length, u64::min).max(1)
+    let durable = units.iter().any(|unit| unit.is_durable).then_some(DURABLE_STRIPE_BYTES);
+    spilling.chain(durable).chain(spread).fold(length, u64::min).max(1)
 }
 
 impl Placement<'_> {
@@ -129,7 +133,8 @@ impl Placement<'_> {
     }
 
     async fn may_yet_fit(&self, stripes: &[Stripe<'_>]) -> Result<bool> {
-        let largest = self.session.recent_units().await?.iter().map(|unit| unit.capacity).max().unwrap_or(0);
+        let largest =
+            self.session.recent_units().await?.iter().map(|unit| unit.reservation_bytes_max()).max().unwrap_or(0);
         Ok(self.started.elapsed() < self.timeout && stripes.iter().all(|stripe| stripe.length <= largest))
     }
 
@@ -169,7 +174,7 @@ impl Placement<'_> {
         let (mut units, mut wait, mut is_fresh) = (self.session.recent_units().await?, Duration::ZERO, false);
         loop {
             let round = Instant::now();
-            let could_fit = units.iter().any(|unit| unit.capacity >= stripe.length);
+            let could_fit = units.iter().any(|unit| unit.reservation_bytes_max() >= stripe.length);
             let refusal = match self.reserve_among(self.ranked(units, stripe.length, index), stripe, wait).await {
                 Ok(reservation) => return Ok(reservation),
                 Err(refusal) => refusal,
@@ -191,11 +196,11 @@ impl Placement<'_> {
         if units.len() == 1 {
             return units;
         }
-        let is_usable = |unit: &Unit| unit.capacity >= length && !unit.is_suspect();
+        let is_usable = |unit: &Unit| unit.reservation_bytes_max() >= length && !unit.is_suspect();
         let emptiest = units.iter().filter(|unit| is_usable(unit)).map(|unit| unit.fullness()).fold(f64::MAX, f64::min);
         let rank = |unit: Arc<Unit>| {
             let (is_fuller, is_far) = (unit.fullness() > emptiest + FULLNESS_MARGIN, !unit.is_on_this_host);
-            ((unit.capacity < length, unit.is_suspect(), is_fuller, is_far && !self.is_spread), unit)
+            ((unit.reservation_bytes_max() < length, unit.is_suspect(), is_fuller, is_far && !self.is_spread), unit)
         };
         let mut units: Vec<_> = units.into_iter().map(rank).collect();
         units.sort_by_key(|&(rank, _)| rank);
@@ -213,7 +218,7 @@ impl Placement<'_> {
     ) -> Result<Reservation> {
         let mut refusal: Option<Error> = None;
         for unit in units {
-            if unit.capacity < stripe.length && refusal.is_some() {
+            if unit.reservation_bytes_max() < stripe.length && refusal.is_some() {
                 break;
             }
             let cell_runs = if unit.disk_capacity > 0 { stripe.cell_runs() } else { Vec::new() };

@@ -64,6 +64,11 @@ impl Draft {
         self.row_groups.is_empty()
     }
 
+    /// In the order in which they were drawn.
+    pub fn rows(&self) -> Vec<RowId> {
+        self.row_groups.concat()
+    }
+
     /// The rows of each rank.
     pub fn into_shares(self, take: &Take, table: &Table) -> Result<Vec<Vec<RowId>>> {
         let Self { row_groups, tokens, bins, .. } = self;

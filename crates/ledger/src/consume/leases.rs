@@ -1,6 +1,8 @@
 //! Every lease, and what became of it. One that has ended takes a bit or so, and can be asked about for ever.
 
-use std::collections::BTreeMap;
+mod journaling;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::{LeaseId, Seat, Take, Terms};
 use headrace_protocol::{Result, RowId, Ticket, ensure, error};
@@ -21,6 +23,7 @@ pub enum State {
     Disconnected,
     /// Another replica has used up the row's attempts.
     SetAside,
+    Rewound,
 }
 
 pub struct Lease {
@@ -49,6 +52,8 @@ pub struct Leases {
     failed: BTreeMap<State, RoaringTreemap>,
     /// The rows of acknowledged leases that had already left them in another way.
     exceptions: BTreeMap<u64, Vec<(RowId, State)>>,
+    /// Those that the journal has yet to hear of. `None` for all, and so if there is no journal.
+    changed: Option<BTreeSet<u64>>,
 }
 
 impl State {
@@ -64,8 +69,9 @@ impl State {
                 lease_ms as f64 / 1000.0
             ),
             Self::Disconnected => {
-                error!(Unavailable, "its lease ended with its connection, and its rows were taken back")
+                error!(Unavailable, "its lease ended with its connection, and its rows were taken back").lasting()
             }
+            Self::Rewound => error!(NotFound, "its task was rewound, which ended its lease"),
             Self::SetAside => error!(NotFound, "some of its rows were set aside when another replica failed on them"),
         })
     }
@@ -76,6 +82,11 @@ impl Lease {
         let (partition, task, holder) = (take.partition.clone(), take.task.clone(), (ticket.connection, take.consumer));
         let (states, prefetched_by) = (vec![State::Held; rows.len()], take.is_prefetch.then_some(take.stream));
         Self { ticket, holder, partition, task, states, rows, share, terms: take.terms, prefetched_by }
+    }
+
+    /// `place` is a partition and a task.
+    pub fn is_of(&self, place: [&str; 2]) -> bool {
+        [&self.partition[..], &self.task] == place
     }
 
     /// Ends its hold on some of its rows.
@@ -103,6 +114,7 @@ impl Leases {
     pub fn grant(&mut self, lease: Lease) -> LeaseId {
         self.last_number += 1;
         self.open.insert(self.last_number, lease);
+        self.note_change(self.last_number);
         LeaseId { run: self.run, number: self.last_number }
     }
 
@@ -111,11 +123,22 @@ impl Leases {
     }
 
     pub fn get_mut(&mut self, number: u64) -> Option<&mut Lease> {
+        self.note_change(number);
         self.open.get_mut(&number)
+    }
+
+    /// Oldest first.
+    pub fn open(&self) -> impl Iterator<Item = (u64, &Lease)> {
+        self.open.iter().map(|(&number, lease)| (number, lease))
+    }
+
+    pub fn of_task(&self, place: [&str; 2]) -> impl Iterator<Item = (u64, &Lease)> {
+        self.open().filter(move |(_, lease)| lease.is_of(place))
     }
 
     pub fn end(&mut self, number: u64, outcome: State) -> Option<Lease> {
         let lease = self.open.remove(&number)?;
+        self.note_change(number);
         if outcome == State::Acknowledged {
             let ended: Vec<_> = lease.ended_rows().collect();
             self.exceptions.extend((!ended.is_empty()).then_some((number, ended)));
@@ -132,7 +155,9 @@ impl Leases {
 
     /// Fails unless the lease is open, or was acknowledged.
     pub fn check(&self, LeaseId { run, number }: LeaseId) -> Result<()> {
-        ensure!(run == self.run, Unavailable, "its lease ended when the controller restarted");
+        if run != self.run {
+            return Err(error!(Unavailable, "its lease ended when the controller restarted").lasting());
+        }
         if self.open.contains_key(&number) {
             return Ok(());
         }
@@ -141,9 +166,18 @@ impl Leases {
         self.failed.iter().find(|(_, numbers)| numbers.contains(number)).map_or(Ok(()), |(outcome, _)| outcome.check())
     }
 
+    /// Of those that pass the [check](Self::check).
+    pub fn numbers_of(&self, ids: &[LeaseId]) -> Vec<u64> {
+        ids.iter().filter(|&&id| self.check(id).is_ok()).map(|id| id.number).collect()
+    }
+
     /// Fails unless these rows may be changed through the lease.
     pub fn check_change(&self, id: LeaseId, rows: &[RowId]) -> Result<()> {
         self.check_rows(id, rows).map_err(|error| error.context("the batch can no longer be changed"))
+    }
+
+    fn note_change(&mut self, number: u64) {
+        self.changed.iter_mut().for_each(|changed| _ = changed.insert(number));
     }
 
     fn check_rows(&self, id: LeaseId, rows: &[RowId]) -> Result<()> {

@@ -1,9 +1,11 @@
 //! What each task has had of a partition, and what is ready for it.
 
 mod batching;
+mod bookmarks;
 mod crowding;
 mod ending;
 mod explaining;
+mod journaling;
 mod leases;
 mod lottery;
 mod marks;

@@ -63,8 +63,14 @@ impl Queue {
 
     pub fn rebuild(&mut self, marks: &Marks, table: &Table) {
         self.ready = marks.unmarked(table.ready_in(&self.rule.fields));
-        self.selection =
-            (!self.rule.is_plain()).then(|| Selection::new(self.rule.clone(), self.ready.clone(), marks.deliveries));
+        let rewound = marks.rewound() & &self.ready;
+        // A sampler makes its own order.
+        let is_needed = !self.rule.is_plain() || !(marks.rewound().is_empty() || self.rule.is_for_fetches);
+        self.selection = is_needed.then(|| {
+            let mut selection = Selection::new(self.rule.clone(), self.ready.clone(), marks.deliveries);
+            rewound.iter().for_each(|row| selection.add(row, marks.turn_after_rewind(row)));
+            selection
+        });
         self.changes += 1;
     }
 
@@ -75,7 +81,7 @@ impl Queue {
                 self.remove(row);
             } else if self.ready.insert(row) || were_labelled {
                 self.changes += 1;
-                self.selection.iter_mut().for_each(|selection| selection.add(row));
+                self.selection.iter_mut().for_each(|selection| selection.add(row, marks.turn_after_rewind(row)));
             }
         }
     }

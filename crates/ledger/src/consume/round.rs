@@ -3,6 +3,8 @@
 //! Processes that wait for each other make their steps together. So one that restarts makes a step again that another
 //! has yet to make: with no rows if its share is done, and otherwise with the same rows. One that carries on does not.
 
+mod journaling;
+
 use headrace_protocol::RowId;
 use headrace_protocol::messages::Seat;
 
@@ -17,6 +19,8 @@ pub struct Round {
     unfinished: usize,
     /// Whether a process has failed or left. If not, no turn is repeated, and none has to be looked at.
     is_disturbed: bool,
+    /// Whether the journal has it as it is.
+    is_written: bool,
 }
 
 pub struct Share {
@@ -97,10 +101,17 @@ impl Round {
         let unfinished = rows_by_rank.len() * replicas;
         let share =
             |rows| Share { rows, is_settled: false, was_refused: false, turns: vec![Turn::default(); replicas] };
-        Self { uses, shares: rows_by_rank.into_iter().map(share).collect(), unfinished, is_disturbed: false }
+        Self {
+            uses,
+            shares: rows_by_rank.into_iter().map(share).collect(),
+            unfinished,
+            is_disturbed: false,
+            is_written: false,
+        }
     }
 
     pub fn share(&mut self, seat: Seat) -> &mut Share {
+        self.is_written = false;
         &mut self.shares[seat.rank as usize]
     }
 
@@ -267,6 +278,7 @@ impl Round {
     }
 
     fn turns_mut(&mut self) -> impl Iterator<Item = &mut Turn> {
+        self.is_written = false;
         self.shares.iter_mut().flat_map(|share| &mut share.turns)
     }
 }

@@ -3,6 +3,7 @@
 use headrace_protocol::messages::SavedTask;
 
 use super::leases::Leases;
+use super::marks::Marks;
 use super::rule::Rule;
 use super::task::Task;
 use crate::rows::Table;
@@ -10,10 +11,23 @@ use crate::rows::Table;
 impl Task {
     /// `finished` are the numbers of leases, of any task, that count as acknowledged. `None` if it has nothing to save.
     pub fn save(&self, partition: &str, name: &str, finished: &[u64], leases: &Leases) -> Option<SavedTask> {
-        let (mut marks, mut unfinished_batches) =
-            (self.marks.clone(), self.holders.values().map(|held| held.requests.len() as u64).sum::<u64>());
+        let marks = self.marks_after(self.marks.clone(), [partition, name], finished, leases);
+        let draws: Vec<_> =
+            self.queues.iter().filter_map(|queue| queue.selection.as_ref()?.save(&marks.leased)).collect();
+        let bookmarks: Vec<_> = self.bookmarks.all.iter().map(|(name, marks)| marks.save(name)).collect();
+        (!marks.is_empty() || marks.deliveries > 0 || !draws.is_empty() || !bookmarks.is_empty()).then(|| SavedTask {
+            draws,
+            marks: bookmarks,
+            ..marks.save(name)
+        })
+    }
+
+    /// A copy of the task's marks, as it would be if the `finished` leases were acknowledged, and no others granted.
+    pub(super) fn marks_after(&self, mut marks: Marks, place: [&str; 2], finished: &[u64], leases: &Leases) -> Marks {
+        marks.leased.clone_from(&self.marks.leased);
+        let mut unfinished_batches = self.holders.values().map(|held| held.requests.len() as u64).sum::<u64>();
         let own = finished.iter().filter_map(|&number| leases.get(number));
-        for lease in own.filter(|it| it.share.is_none() && it.partition == partition && it.task == name) {
+        for lease in own.filter(|lease| lease.share.is_none() && lease.is_of(place)) {
             marks.succeed(&lease.rows, lease.terms.uses.unwrap_or(1));
             unfinished_batches = unfinished_batches.saturating_sub(1);
         }
@@ -23,10 +37,13 @@ impl Task {
             unfinished_batches += later_rounds as u64;
         }
         marks.deliveries = marks.deliveries.saturating_sub(unfinished_batches);
-        let draws: Vec<_> =
-            self.queues.iter().filter_map(|queue| queue.selection.as_ref()?.save(&marks.leased)).collect();
-        (!marks.is_empty() || marks.deliveries > 0 || !draws.is_empty())
-            .then(|| SavedTask { draws, ..marks.save(name) })
+        marks
+    }
+
+    pub fn restore_marks(&mut self, saved: &SavedTask, table: &Table) {
+        self.marks = Marks::restore(saved, table);
+        self.bookmarks.all = saved.marks.iter().map(|it| (it.name.clone(), Marks::restore(it, table))).collect();
+        self.bookmarks.have_changed = true;
     }
 
     /// To be called once the marks are restored, and the queues rebuilt.

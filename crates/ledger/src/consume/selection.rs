@@ -23,6 +23,8 @@ pub type RowGroup = SmallVec<[RowId; 2]>;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
+    /// By its turn before the rewind.
+    Rewound(u64),
     Ascending(Scalar<'static>),
     Descending(Reverse<Scalar<'static>>),
     Last,
@@ -53,6 +55,9 @@ pub struct Selection {
     unexamined: RoaringTreemap,
     /// Those of the unexamined rows that are known to pass.
     screened: RoaringTreemap,
+    /// The turns of the rows that a rewind has brought back, and those of them that may be unexamined.
+    rewound: HashMap<RowId, u64>,
+    newly_rewound: Vec<RowId>,
     places: HashMap<RowId, Place>,
     row_groups: BTreeMap<Position, RowGroup>,
     /// The rows of each group that are too few for a row group.
@@ -71,8 +76,12 @@ impl Selection {
     }
 
     /// For a row that has become ready, or whose tag or group has changed.
-    pub fn add(&mut self, row: RowId) {
+    pub fn add(&mut self, row: RowId, turn_after_rewind: Option<u64>) {
         self.remove(row);
+        if let Some(turn) = turn_after_rewind {
+            self.rewound.insert(row, turn);
+            self.newly_rewound.push(row);
+        }
         self.delivered.remove(&row);
         self.unexamined.insert(row);
     }
@@ -87,6 +96,10 @@ impl Selection {
         for other in row_group.into_iter().chain(group.and_then(|group| self.loose.remove(&group))).flatten() {
             self.places.remove(&other);
             self.unexamined.insert(other);
+            self.newly_rewound.extend(self.rewound.contains_key(&other).then_some(other));
+        }
+        if !self.rewound.is_empty() {
+            self.rewound.remove(&row);
         }
         self.unexamined.remove(row);
         self.screened.remove(row);
@@ -110,6 +123,7 @@ impl Selection {
 
     /// In order.
     pub fn row_groups<'a>(&'a mut self, table: &'a Table) -> impl Iterator<Item = RowGroup> + 'a {
+        self.examine_rewound(table);
         if self.rule.order != Default::default() {
             self.examine_all(table);
         }
@@ -140,6 +154,7 @@ impl Selection {
         for row in rows.iter().take_while(|_| self.rule.order.seed.is_some()) {
             if let Some(Place::RowGroup(position @ (rank, last), _)) = self.places.get(row)
                 && last == row
+                && !matches!(rank, Rank::Rewound(_))
             {
                 if rank.turn().is_finite() {
                     self.lottery.clock = rank.turn().max(self.lottery.clock);
@@ -154,7 +169,8 @@ impl Selection {
         let Rule { fields, filter, group_size, order, .. } = self.rule.order.seed.map(|_| self.rule.clone())?;
         let delivered =
             self.delivered.values().filter(|(_, row_group)| row_group.iter().all(|&row| unfinished.contains(row)));
-        let waiting = self.row_groups.iter().map(|((rank, _), row_group)| (rank.turn(), row_group));
+        let drawn = self.row_groups.iter().filter(|((rank, _), _)| !matches!(rank, Rank::Rewound(_)));
+        let waiting = drawn.map(|((rank, _), row_group)| (rank.turn(), row_group));
         let (turns, row_groups): (_, Vec<_>) =
             delivered.map(|(turn, row_group)| (*turn, row_group)).chain(waiting).unzip();
         let (Lottery { generator, clock, .. }, filter) = (&self.lottery, filter.encoded().to_vec());
@@ -194,7 +210,19 @@ impl Selection {
         self.loose.values().flatten().collect()
     }
 
+    /// In their first order, so that a label with many rows makes the groups that it made then.
+    fn examine_rewound(&mut self, table: &Table) {
+        let mut rows = std::mem::take(&mut self.newly_rewound);
+        rows.sort_by_key(|row| self.rewound.get(row).copied());
+        for row in rows {
+            if self.unexamined.remove(row) {
+                self.examine(row, table);
+            }
+        }
+    }
+
     fn examine_all(&mut self, table: &Table) {
+        self.examine_rewound(table);
         std::mem::take(&mut self.unexamined).into_iter().for_each(|row| self.examine(row, table));
         if std::mem::take(&mut self.lottery.is_blurred) {
             self.lottery.clock = 0.0;
@@ -237,6 +265,9 @@ impl Selection {
 
     /// A group ranks as its foremost row does, and weighs what its rows weigh together.
     fn rank(&mut self, row_group: &RowGroup, table: &Table) -> Rank {
+        if let Some(turns) = row_group.iter().map(|row| self.rewound.get(row)).collect::<Option<SmallVec<[_; 8]>>>() {
+            return Rank::Rewound(turns.into_iter().copied().min().unwrap_or(0));
+        }
         let order = &self.rule.order;
         let values = |name| row_group.iter().filter_map(move |row| Scalar::in_tag(table.rows[row].tag(), name));
         let rank = if let Some(name) = &order.by_tag {

@@ -3,6 +3,8 @@
 //! The first process to ask has a round cut for all ranks. Each process then gets its rank's shares in order, and a
 //! share is done when all replicas of the rank have acknowledged it. So no process has to count steps.
 
+mod journaling;
+
 use std::collections::BTreeMap;
 
 use headrace_protocol::RowId;

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::Seat;
+use headrace_protocol::messages::journal::TaskHead;
 use headrace_protocol::{Result, RowId, error};
 use roaring::RoaringTreemap;
 
+use super::bookmarks::Bookmarks;
 use super::leases::{Holder, Lease, Leases, State};
 use super::marks::Marks;
 use super::queue::{Queue, Waiter, Want};
@@ -33,6 +35,9 @@ pub struct Task {
     /// The rows that its stream has ended without, for want of a whole group. Later stages need not wait for them.
     pub without_group: RoaringTreemap,
     pub tally: Tally,
+    pub bookmarks: Bookmarks,
+    /// What the journal last heard of it, with its count of deliveries.
+    pub(super) written: Option<(TaskHead, u64)>,
 }
 
 impl Task {
@@ -44,6 +49,7 @@ impl Task {
         self.marks.is_empty()
             && self.queues.is_empty()
             && self.holders.is_empty()
+            && self.bookmarks.is_empty()
             && self.split.as_ref().is_none_or(Split::is_empty)
     }
 
@@ -134,7 +140,7 @@ impl Task {
 
     /// Keeps ready rows from all other consumers of the task.
     pub fn hold(&mut self, rows: &[RowId]) {
-        self.marks.leased.extend(rows);
+        self.marks.lease(rows);
         self.marks.deliveries = self.marks.deliveries.saturating_add(1);
         self.withdraw(rows);
     }
@@ -147,7 +153,7 @@ impl Task {
     }
 
     pub fn unconsume(&mut self, rows: &[RowId], table: &Table) {
-        let marked: Vec<_> = rows.iter().copied().filter(|&row| self.marks.acknowledged.remove(row)).collect();
+        let marked: Vec<_> = rows.iter().copied().filter(|&row| self.marks.unconsume(row)).collect();
         self.reconsider(&marked, false, table);
     }
 
@@ -159,7 +165,7 @@ impl Task {
     /// Keeps only the waiters.
     pub fn start_over(&mut self, table: &Table) {
         (self.marks, self.holders, self.tally.consumed_rows, self.tally.redelivered_rows) = Default::default();
-        self.without_group.clear();
+        (self.without_group, self.bookmarks, self.written) = Default::default();
         self.split.iter_mut().for_each(|split| _ = split.drain());
         self.rebuild_queues(table);
     }

@@ -12,11 +12,15 @@ impl Partition {
         self.clear_finished(&candidates, shared);
     }
 
-    /// Clears those of the rows that all of the lifetime's tasks have acknowledged.
+    /// Clears those of the rows that all of the lifetime's tasks have acknowledged, unless a rewind could want them.
     pub fn clear_finished(&mut self, rows: &[RowId], shared: &mut Shared) {
         let marks = self.lifetime.tasks.iter().map(|task| Some(&self.tasks.get(task)?.marks.acknowledged));
         let Some(marks) = marks.collect::<Option<Vec<_>>>().filter(|marks| !marks.is_empty()) else { return };
-        let finished: Vec<_> = rows.iter().copied().filter(|&row| marks.iter().all(|set| set.contains(row))).collect();
+        let mut finished: Vec<_> =
+            rows.iter().copied().filter(|&row| marks.iter().all(|set| set.contains(row))).collect();
+        for task in self.tasks.values().filter(|task| !task.bookmarks.is_empty()) {
+            finished.retain(|&row| !task.may_want_back(row));
+        }
         self.remove_rows(&finished, shared);
     }
 

@@ -1,5 +1,6 @@
 //! One partition: its table, its tasks and those who wait on it.
 
+mod journaling;
 mod lifetime;
 mod observers;
 mod report;
@@ -8,4 +9,5 @@ mod serving;
 mod settling;
 mod state;
 
+pub use journaling::{Replayed, Restating};
 pub use state::{Observer, PARTITION_BYTES, Partition};

@@ -31,7 +31,7 @@ impl Partition {
         (table.reserved, table.is_sealed) = (start..shared.history.next_row, saved.is_sealed);
         shared.row_count += table.rows.len() as u64;
         for task in &saved.tasks {
-            self.tasks.entry(task.name.clone()).or_default().marks.restore(task, &table);
+            self.tasks.entry(task.name.clone()).or_default().restore_marks(task, &table);
         }
         // Rows that are held for a rank which this sampler does not have would never be fetched.
         let sampler = shared.settings.sampler;
@@ -40,8 +40,8 @@ impl Partition {
         (self.samples, self.lifetime) = (Samples::restore(saved.samples), saved.lifetime);
         for (task, rows) in self.samples.promises() {
             let marks = &mut self.tasks.entry(task.clone()).or_default().marks;
-            let held: Vec<_> = rows.iter().filter(|&&row| table.ids.contains(row) && !marks.has(row)).collect();
-            marks.leased.extend(held);
+            let held: Vec<_> = rows.iter().copied().filter(|&row| table.ids.contains(row) && !marks.has(row)).collect();
+            marks.lease(&held);
         }
         self.tasks.values_mut().for_each(|task| task.rebuild_queues(&table));
         for task in &saved.tasks {

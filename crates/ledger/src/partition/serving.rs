@@ -113,7 +113,9 @@ impl Task {
             _ => {}
         }
 
+        let drawn = if self.bookmarks.is_empty() { Vec::new() } else { draft.rows() };
         let shares = draft.into_shares(take, table)?;
+        self.marks.note_turns(&drawn);
         let rows = shares.concat();
         queue.selection.iter_mut().for_each(|selection| selection.note_delivery(&rows, &self.marks.leased));
         self.hold(&rows);

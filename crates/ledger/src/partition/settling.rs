@@ -36,6 +36,7 @@ impl Partition {
             task.tally.note_waiters(task.has_waiters(), shared.open_requests.now_ms);
         }
         self.notify_observers(shared);
+        shared.touch(&self.name);
         let footprint = if self.exists { PARTITION_BYTES + self.table.footprint } else { 0 };
         shared.budget.used = shared.budget.used + footprint - std::mem::replace(&mut self.charged, footprint);
     }

@@ -1,8 +1,9 @@
 //! Keeps a partition's table, tasks and feed in step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use headrace_protocol::messages::{Fields, Lifetime, WrittenColumn};
+use headrace_protocol::messages::journal::PartitionHead;
+use headrace_protocol::messages::{Fields, Lifetime, SavedField, WrittenColumn};
 use headrace_protocol::{RowId, Ticket};
 
 use crate::authors::Authors;
@@ -48,6 +49,20 @@ pub struct Partition {
     pub authors: Authors,
     /// What the controller's budget counts for it.
     pub(super) charged: u64,
+    /// The serial number of its creation.
+    pub birth: u64,
+    /// Leases with lower numbers are on an earlier partition of its name.
+    pub first_lease: u64,
+    pub(super) written: Written,
+}
+
+/// What the journal last heard of a partition.
+#[derive(Default)]
+pub(super) struct Written {
+    pub head: Option<PartitionHead>,
+    pub fields: Vec<SavedField>,
+    pub tasks: BTreeSet<String>,
+    pub feed_position: u64,
 }
 
 impl Partition {
@@ -59,6 +74,7 @@ impl Partition {
         let start = shared.history.next_row;
         shared.history.next_row += shared.settings.reserved_rows;
         (self.exists, self.table.reserved, self.version) = (true, start..shared.history.next_row, shared.serial());
+        (self.birth, self.first_lease) = (self.version, shared.leases.next_number());
     }
 
     pub fn is_unused(&self) -> bool {

@@ -46,8 +46,7 @@ impl Ledger {
 
     pub(super) fn make_cut(&mut self, ticket: Ticket, request: &Cut, sampler_state: Option<Vec<u8>>) {
         let (with_cells, leases) = (request.with_cells, &self.shared.leases);
-        let finished: Vec<_> =
-            request.finished.iter().filter(|&&id| leases.check(id).is_ok()).map(|id| id.number).collect();
+        let finished = leases.numbers_of(&request.finished);
         let existing = || self.partitions.values().filter(|partition| partition.exists);
         let pages = existing().map(|partition| {
             pages(&partition.name, &partition.table, with_cells, &self.shared.history, &self.shared.units)
@@ -79,6 +78,7 @@ impl Ledger {
     fn stage(&mut self, ticket: Ticket, stage: Stage) -> Result<()> {
         let staging = self.with_staging(ticket, |staging, shared| {
             staging.add(stage, &mut shared.history, &mut shared.units, shared.open_requests.now_ms)?;
+            shared.budget.check_disk().map_err(|refusal| refusal.with_amount(0))?;
             staging.check_fits(shared.budget.capacity_max())
         })?;
         self.shared.open_requests.open(ticket, Claim::Staging(staging), None);

@@ -32,6 +32,7 @@ impl Ledger {
                 continue;
             }
             let mut question = Question { number: self.shared.serial(), ..Question::default() };
+            let sent = (host, item.clone());
             let (topic, ticket) = match item {
                 Item::Sample(ticket) if self.present(ticket, &mut question).is_none() => continue,
                 Item::Sample(ticket) => (Topic::Sample, Some(ticket)),
@@ -49,7 +50,8 @@ impl Ledger {
             let deadline_ms = self.shared.open_requests.deadline_in(self.shared.settings.sampler.call_time_max_ms);
             let fetch = &question.fetch;
             let cached_in = fetch.rank.map(|_| (fetch.partition.clone(), fetch.task.clone()));
-            self.shared.host.asked = Some(Asked { number: question.number, topic, ticket, cached_in, deadline_ms });
+            self.shared.host.asked =
+                Some(Asked { number: question.number, topic, ticket, cached_in, deadline_ms, sent });
             self.shared.open_requests.answer(host, Question { topic: topic.into(), ..question });
         }
     }

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod hosted;
+mod rewinding;
 mod routing;
 mod rows;
 mod sampling;

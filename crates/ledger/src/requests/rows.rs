@@ -100,7 +100,7 @@ impl Ledger {
     }
 
     /// It looks at every row, which spares the ledger an index that only a failing disk would need.
-    fn blame(&mut self, Blame { unit, damage }: &Blame) -> Result<()> {
+    pub(crate) fn blame(&mut self, Blame { unit, damage }: &Blame) -> Result<()> {
         let starts: BTreeSet<_> = damage.slices.iter().map(|it| (it.allocation, it.offset, it.range().end)).collect();
         let is_damaged = |slice: Slice| {
             let mut before = starts.range((slice.allocation, 0, 0)..(slice.allocation, slice.range().end, 0));
@@ -109,9 +109,10 @@ impl Ledger {
         let (mut named, mut unnamed, mut is_news) = (Vec::new(), 0, false);
         for (partition, table) in self.partitions.iter().map(|(name, partition)| (name, &partition.table)) {
             for (&id, row) in &table.rows {
-                for cell in
-                    row.cells().iter().filter(|cell| cell.unit == *unit && cell.unit != 0 && is_damaged(cell.slice))
-                {
+                for cell in row.cells().iter().filter(|cell| cell.unit != 0 && is_damaged(cell.slice)) {
+                    if self.shared.units.server_of(cell.unit) != *unit {
+                        continue;
+                    }
                     is_news |= self.shared.units.note_damage(cell);
                     match table.fields.get_index(cell.field as usize).filter(|_| named.len() < NAMED_MAX) {
                         Some((field, _)) => named.push(format!("field {field:?} of {} in {partition:?}", row.name(id))),

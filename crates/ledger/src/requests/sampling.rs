@@ -75,7 +75,7 @@ impl Ledger {
     /// A new owner starts from the default settings.
     fn claim_settings(&mut self, connection: u64) -> Created {
         let settings = &mut self.shared.settings;
-        let is_new = settings.owner.is_none();
+        let is_new = settings.owner.is_none() || settings.is_owner_away;
         if is_new {
             let Settings { sampler, is_sampler_configured, .. } = *settings;
             *settings = Settings { owner: Some(connection), sampler, is_sampler_configured, ..Settings::default() };

@@ -32,7 +32,7 @@ impl Ledger {
             ..Statistics::default()
         };
         for (unit, rows) in self.partitions.values().flat_map(|partition| partition.census.rows_by_unit()) {
-            *statistics.rows_by_unit.entry(unit).or_default() += rows;
+            *statistics.rows_by_unit.entry(self.shared.units.server_of(unit)).or_default() += rows;
         }
         statistics
     }

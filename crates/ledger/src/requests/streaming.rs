@@ -22,7 +22,9 @@ impl Ledger {
             Take(take) => later(self.take(ticket, take)),
             Acknowledge(request) => done(self.acknowledge(request.lease)),
             Release(release) => {
-                self.release(Ticket { request: release.request, ..ticket }, release.has_failed);
+                let released = Ticket { request: release.request, ..ticket };
+                self.shared.host.note_release(released);
+                self.release(released, release.has_failed);
                 None
             }
             ListSetAside(request) => reply(self.list_set_aside(&request)),
@@ -31,6 +33,9 @@ impl Ledger {
             SetLifetime(request) => done(self.set_lifetime(request)),
             ListLost(request) => reply(self.list_lost(&request)),
             Follow(follow) => later(self.follow(ticket, &follow)),
+            Mark(mark) => done(self.mark(mark)),
+            Rewind(rewind) => reply(self.rewind(&rewind)),
+            ListMarks(request) => reply(self.list_marks(&request)),
             other => return Continue(other),
         })
     }
@@ -118,7 +123,7 @@ impl Ledger {
         if let Some(task) = tasks.get_mut(&request.task) {
             rows.extend(&task.marks.set_aside);
             if request.retry {
-                task.marks.set_aside.clear();
+                task.marks.retry_set_aside();
                 task.reconsider(&rows, false, table);
                 *version = shared.serial();
             }
@@ -181,6 +186,7 @@ impl Ledger {
             let name = format!("{:x}-{serial}", shared.history.issuer);
             let everything = feed.get_or_insert_with(|| Feed::new(name)).everything(&filter, table, &shared.history);
             shared.open_requests.answer(ticket, everything);
+            shared.touch(&request.partition);
             return Ok(());
         };
         let parsed = cursor.split_once('.').and_then(|(feed, position)| Some((feed.into(), position.parse().ok()?)));

@@ -82,6 +82,7 @@ impl Ledger {
         let plan = self.table(name).plan(publish, &self.shared.history).map_err(in_partition(name))?;
         self.shared.settings.check_room(self.shared.row_count, plan.new_rows)?;
         let growth = self.table(name).growth(&plan) + if self.existing(name).is_ok() { 0 } else { PARTITION_BYTES };
+        self.shared.budget.check_disk()?;
         self.shared.budget.make_room_for(growth);
         if let Err(refusal) = self.shared.budget.check_growth(growth, plan.new_rows > 0) {
             let (capacity, put_rows) = (self.shared.budget.capacity_for_new_rows(), publish.row_count);

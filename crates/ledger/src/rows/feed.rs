@@ -21,7 +21,7 @@ pub struct Feed {
     pub name: String,
     pub position: u64,
     /// Clears up to here have been forgotten.
-    floor: u64,
+    pub floor: u64,
     written: BTreeMap<u64, RowId>,
     positions: HashMap<RowId, u64>,
     cleared: VecDeque<(u64, Arc<str>)>,
@@ -60,6 +60,27 @@ impl Feed {
         }
     }
 
+    pub fn position_of(&self, row: RowId) -> Option<u64> {
+        self.positions.get(&row).copied()
+    }
+
+    /// With their positions, oldest first.
+    pub fn cleared_after(&self, since: u64) -> impl Iterator<Item = &(u64, Arc<str>)> + Clone {
+        self.cleared.range(self.cleared.partition_point(|&(position, _)| position <= since)..)
+    }
+
+    pub fn replay_write(&mut self, row: RowId, position: u64) {
+        self.positions.insert(row, position);
+    }
+
+    /// To be called once all entries have been replayed.
+    pub fn finish_recovery(&mut self, cleared: BTreeMap<u64, String>, table: &Table) {
+        self.positions.retain(|row, _| table.rows.get(row).is_some_and(|row| row.key.is_some()));
+        self.written = self.positions.iter().map(|(&row, &position)| (position, row)).collect();
+        self.cleared = cleared.into_iter().map(|(position, key)| (position, key.into())).collect();
+        self.cleared_bytes = self.cleared.iter().map(|(_, key)| key.len()).sum();
+    }
+
     /// All keys, as if they had just been written.
     pub fn everything(&self, filter: &Filter, table: &Table, history: &History) -> Changes {
         let keyed = table.rows.iter().filter(|(_, row)| row.key.is_some()).map(|(&id, _)| id);
@@ -71,9 +92,8 @@ impl Feed {
         if since < self.floor {
             return Err(too_old(format!("more than {} keys have been cleared since", self.cleared.len())));
         }
-        let cleared = self.cleared.range(self.cleared.partition_point(|&(position, _)| position <= since)..);
         let written = self.written.range(since + 1..).map(|(_, &row)| row);
-        let cleared = cleared.map(|(_, key)| key.as_bytes()).collect();
+        let cleared = self.cleared_after(since).map(|(_, key)| key.as_bytes()).collect();
         Ok(Changes { cleared, ..self.report(written, filter, table, history) })
     }
 

@@ -101,6 +101,13 @@ impl Field {
         (self.declared_axis, self.was_put_nested) = (saved.declared_axis, saved.is_nested);
     }
 
+    /// To be called once its cells have been added again, in another order than at first.
+    pub fn recover(&mut self, saved: &SavedField) {
+        self.restore(saved);
+        self.observed_axis = saved.observed_axis;
+        self.is_axis_settled &= saved.observed_axis.is_some();
+    }
+
     fn observe(&mut self, shape: &[u64], is_alone: bool) {
         let Some(last) = self.last_form.as_ref().filter(|last| last.format.has_shape()) else { return };
         if last.shape.len() != shape.len() {

@@ -1,11 +1,13 @@
 //! A partition's rows, cells and tags.
 
 mod census;
+mod changes;
 mod feed;
 mod field;
 mod filter;
 mod integers;
 mod number;
+mod packing;
 mod paging;
 mod reading;
 mod row;
@@ -14,8 +16,10 @@ mod table;
 mod voided;
 
 pub use census::Census;
+pub use changes::{Changes, Part};
 pub use feed::{Feed, too_old};
 pub use filter::{Filter, Scalar};
+pub use packing::{Packer, Unpacker};
 pub use paging::pages;
 pub use reading::{Picked, list_rows, show_group};
 pub use row::{Group, Row};

@@ -3,7 +3,7 @@
 use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::{LocatedColumn, Resolve, Resolved, RowList};
 use headrace_protocol::tag::{self, Token};
-use headrace_protocol::{CellsBuilder, Result, RowId, ensure, error};
+use headrace_protocol::{CellsBuilder, Result, RowId, error};
 use indexmap::IndexSet;
 
 use super::row::Row;
@@ -71,16 +71,13 @@ impl<'a> Picked<'a> {
         let mut cells = CellsBuilder::default();
         for (position, row) in self.rows.iter().enumerate() {
             let cell = row.cell(index).expect("the row has the field");
-            ensure!(
-                !units.has_lost(cell),
-                Unavailable,
-                "field {name:?} of {} was lost with storage unit {}",
-                self.name_of(position),
-                cell.unit
-            );
+            if units.has_lost(cell) {
+                let (row, unit) = (self.name_of(position), cell.unit);
+                return Err(error!(Unavailable, "field {name:?} of {row} was lost with storage unit {unit}").lasting());
+            }
             let format = cells.format(&cell.form.format);
             cells.push(format, &cell.form.shape, cell.slice.length);
-            column.units.push(cell.unit);
+            column.units.push(units.server_of(cell.unit));
             column.allocations.push(cell.slice.allocation);
             column.offsets.push(cell.slice.offset);
         }

@@ -76,6 +76,10 @@ impl Row {
         &self.cells
     }
 
+    pub fn cells_mut(&mut self) -> &mut [Cell] {
+        &mut self.cells
+    }
+
     pub fn cell(&self, field: FieldIndex) -> Option<&Cell> {
         self.cells.binary_search_by_key(&field, |cell| cell.field).ok().map(|position| &self.cells[position])
     }

@@ -1,5 +1,7 @@
 //! One partition's rows, and the changes to them.
 
+mod recovering;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use headrace_protocol::{Result, RowId, Slice, UnitId, ensure, error, quote_some,
 use indexmap::IndexMap;
 use roaring::RoaringTreemap;
 
+use super::changes::{Changes, Part};
 use super::field::Field;
 use super::row::{Group, ROW_BYTES, Row, cell_bytes, part_bytes};
 use super::voided::VoidedCells;
@@ -50,6 +53,8 @@ pub struct Table {
     /// The last put that found no room, unless rows have come or gone since.
     pub shortage: Option<Shortage>,
     pub voided: VoidedCells,
+    /// `None` until the journal has heard of the table, and so if there is no journal.
+    pub changes: Option<Changes>,
     ids_by_key: HashMap<Arc<str>, RowId>,
 }
 
@@ -173,7 +178,7 @@ impl Table {
     pub fn apply(&mut self, plan: Plan<'_>, history: &mut History, units: &mut Units, now_ms: u64) -> Vec<RowId> {
         let Plan { new_rows, publish, keys, groups, targets, merged_tags } = plan;
         let (first, mut created) = (self.claim_ids(new_rows, history), 0);
-        let ids = targets.into_iter().enumerate().map(|(position, target)| {
+        let ids = targets.iter().enumerate().map(|(position, target)| {
             target.unwrap_or_else(|| {
                 let (id, key) = (first + u64::from(created), keys.get(position).copied());
                 self.insert(id, Row::new(key, now_ms, created, new_rows as u32));
@@ -190,6 +195,7 @@ impl Table {
         let mut columns: Vec<_> = columns.collect();
         self.bytes += offsets.iter().sum::<u64>();
 
+        self.note_put(publish, &ids, &targets);
         let mut merged_tags = merged_tags.into_iter();
         for id in &ids {
             let row = self.rows.get_mut(id).expect("the row was found or created");
@@ -224,6 +230,7 @@ impl Table {
             let row = self.rows.get_mut(&id).expect("the row exists");
             self.footprint = self.footprint + part_bytes(Some(&tag)) - part_bytes(Some(row.tag()));
             row.set_tag(tag);
+            self.changes.iter_mut().for_each(|changes| changes.written.push((id, Part::Labels)));
         }
         Ok(())
     }
@@ -235,6 +242,10 @@ impl Table {
             let Some(row) = self.rows.remove(&id) else { continue };
             (self.footprint, self.shortage) = (self.footprint - row.footprint(), None);
             self.ids.remove(id);
+            if let Some(changes) = &mut self.changes {
+                changes.removed.insert(id);
+                changes.fields.extend(row.cells().iter().map(|cell| cell.field));
+            }
             row.key.iter().for_each(|key| _ = self.ids_by_key.remove(key));
             row.group.iter().for_each(|group| self.leave_group(id, group));
             for cell in row.cells() {
@@ -273,7 +284,10 @@ impl Table {
     pub fn note_losses(&mut self, units: &Units, only: Option<UnitId>) -> Vec<RowId> {
         let mut changed = Vec::new();
         for (&id, row) in &self.rows {
-            let changes = row.cells().iter().filter(|cell| only.map_or(cell.unit != 0, |unit| unit == cell.unit));
+            let changes = row
+                .cells()
+                .iter()
+                .filter(|cell| only.map_or(cell.unit != 0, |unit| unit == units.server_of(cell.unit)));
             let changes = changes.filter(|cell| {
                 let ready = &mut self.fields[cell.field as usize].ready;
                 if units.is_lost_or_damaged(cell) { ready.remove(id) } else { ready.insert(id) }
@@ -299,6 +313,19 @@ impl Table {
             let cells = row.take_cells().into_iter();
             row.store(cells.map(|cell| Cell { field: indexes[cell.field as usize] as FieldIndex, ..cell }), |_| {});
         }
+    }
+
+    /// `targets` are those of the put's plan.
+    fn note_put(&mut self, publish: &Publish, ids: &[RowId], targets: &[Option<RowId>]) {
+        let Some(changes) = &mut self.changes else { return };
+        let fields = publish.columns.iter().filter_map(|column| self.fields.get_index_of(&column.field));
+        let fields: Vec<_> = fields.map(|index| index as FieldIndex).collect();
+        let first = if publish.tags.is_empty() && publish.groups.is_empty() { Part::Position } else { Part::Labels };
+        for (&id, target) in ids.iter().zip(targets) {
+            changes.written.push((id, target.map_or(Part::Whole, |_| first)));
+            changes.written.extend(fields.iter().take_while(|_| target.is_some()).map(|&it| (id, Part::Cell(it))));
+        }
+        changes.fields.extend(fields);
     }
 
     /// Creates the field if need be.

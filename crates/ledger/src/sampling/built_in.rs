@@ -1,6 +1,6 @@
 //! Runs the samplers that come with TransferQueue on a task's rows, and keeps their batches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use headrace_protocol::messages::{Fetch, SamplerKind, SavedSample};
@@ -27,6 +27,8 @@ struct Sample {
 pub struct Samples {
     cache: BTreeMap<SampleKey, Sample>,
     size_after_sweep: usize,
+    /// Those that the journal has yet to hear of. `None` for all, and so if there is no journal.
+    changed: Option<BTreeSet<SampleKey>>,
 }
 
 impl Samples {
@@ -36,7 +38,7 @@ impl Samples {
         if self.cache.len() > 2 * self.size_after_sweep {
             let is_gone = |sample: &&mut Sample| !sample.rows.iter().any(|&row| table.ids.contains(row));
             self.cache.values_mut().filter(is_gone).for_each(|sample| sample.rows = Vec::new());
-            self.size_after_sweep = self.cache.len();
+            (self.size_after_sweep, self.changed) = (self.cache.len(), None);
         }
     }
 
@@ -45,23 +47,53 @@ impl Samples {
         self.cache.values().filter_map(|sample| Some((sample.promised_to.as_ref()?, &sample.rows[..])))
     }
 
-    pub fn save(&self) -> Vec<SavedSample> {
-        let saved = self.cache.iter().map(|((cache_name, batch_index, rank), sample)| SavedSample {
-            cache_name: cache_name.clone(),
-            batch_index: *batch_index,
-            rank: *rank,
-            rows: sample.rows.clone(),
-            promised_to: sample.promised_to.clone(),
+    /// For a task that is rewound: drops the batches that it has not had in full.
+    pub fn forget_unless(&mut self, task: &str, has_had: impl Fn(RowId) -> bool) {
+        self.cache.retain(|(cache_name, ..), Sample { rows, promised_to }| match promised_to {
+            Some(holder) => holder != task,
+            None => cache_name != task || rows.iter().all(|&row| has_had(row)),
         });
-        saved.collect()
+        self.changed = None;
+    }
+
+    pub fn save(&self) -> Vec<SavedSample> {
+        self.cache.iter().map(save).collect()
     }
 
     pub fn restore(saved: Vec<SavedSample>) -> Self {
-        let samples = saved.into_iter().map(|SavedSample { cache_name, batch_index, rank, rows, promised_to }| {
-            ((cache_name, batch_index, rank), Sample { rows, promised_to })
-        });
-        Self { cache: samples.collect(), size_after_sweep: 0 }
+        let mut samples = Self::default();
+        samples.replay(saved);
+        samples
     }
+
+    pub fn restate(&mut self) {
+        self.changed = None;
+    }
+
+    /// Those that have changed since the last call, and whether that is all of them.
+    pub fn take_changes(&mut self) -> (Vec<SavedSample>, bool) {
+        match self.changed.replace(BTreeSet::new()) {
+            Some(keys) => (keys.iter().filter_map(|key| self.cache.get_key_value(key)).map(save).collect(), false),
+            None => (self.save(), true),
+        }
+    }
+
+    pub fn replay(&mut self, saved: Vec<SavedSample>) {
+        self.cache.extend(saved.into_iter().map(|SavedSample { cache_name, batch_index, rank, rows, promised_to }| {
+            ((cache_name, batch_index, rank), Sample { rows, promised_to })
+        }));
+    }
+
+    /// Returns the one that it replaces.
+    fn insert(&mut self, key: SampleKey, sample: Sample) -> Option<Sample> {
+        self.changed.iter_mut().for_each(|changed| _ = changed.insert(key.clone()));
+        self.cache.insert(key, sample)
+    }
+}
+
+fn save(((cache_name, batch_index, rank), Sample { rows, promised_to }): (&SampleKey, &Sample)) -> SavedSample {
+    let (cache_name, rows, promised_to) = (cache_name.clone(), rows.clone(), promised_to.clone());
+    SavedSample { cache_name, batch_index: *batch_index, rank: *rank, rows, promised_to }
 }
 
 /// For a batch that no sampler has cached. A cached one stays consumed, since its rank gets it by asking again.
@@ -142,14 +174,12 @@ impl Source for Fetching<'_> {
     type Error = Error;
 
     fn recall(&mut self) -> Result<Option<Vec<RowId>>> {
-        Ok(self.samples.cache.get_mut(&self.key(self.place.1)).map(|sample| {
-            sample.promised_to = None;
-            sample.rows.clone()
-        }))
+        let rows = self.samples.cache.get(&self.key(self.place.1)).map(|sample| sample.rows.clone());
+        rows.iter().try_for_each(|rows| self.keep(rows)).map(|()| rows)
     }
 
     fn keep(&mut self, rows: &[RowId]) -> Result<()> {
-        self.samples.cache.insert(self.key(self.place.1), Sample { rows: rows.to_vec(), promised_to: None });
+        self.samples.insert(self.key(self.place.1), Sample { rows: rows.to_vec(), promised_to: None });
         Ok(())
     }
 
@@ -157,7 +187,7 @@ impl Source for Fetching<'_> {
         self.task.hold(&shares.concat());
         for (rank, rows) in (0..).zip(shares) {
             let share = Sample { rows, promised_to: Some(self.fetch.task.clone()) };
-            if let Some(Sample { rows, promised_to: Some(_) }) = self.samples.cache.insert(self.key(rank), share) {
+            if let Some(Sample { rows, promised_to: Some(_) }) = self.samples.insert(self.key(rank), share) {
                 self.task.let_go(&rows, self.table);
             }
         }

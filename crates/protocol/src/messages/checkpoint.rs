@@ -64,6 +64,12 @@ messages! {
         /// How many batches it has had.
         deliveries: u64 = 6 (uint64),
         draws: Vec<SavedDraws> = 7 (message, repeated),
+        /// Its marks, oldest first. Each has the mark's name, and what the task had had by then.
+        marks: Vec<SavedTask> = 8 (message, repeated),
+        /// By row: its place in the order in which rows were first delivered, if a mark can bring it back.
+        turns: BTreeMap<u64, u64> = 9 (btree_map = "uint64, uint64"),
+        /// The rows that a rewind has brought back, and that come before all others.
+        rewound: Vec<u64> = 10 (uint64, repeated),
     }
 
     /// Where a seeded order has got to.

@@ -120,6 +120,11 @@ impl RequestBody {
     pub fn is_change(&self) -> bool {
         self.effect() != Effect::Passing
     }
+
+    /// Whether a session keeps its reply. Any other request is released and made afresh, which also undoes a fetch.
+    pub fn is_answered_once(&self) -> bool {
+        self.is_change() && !matches!(self, Self::Fetch(_))
+    }
 }
 
 impl Reply {

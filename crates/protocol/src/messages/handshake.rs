@@ -35,6 +35,8 @@ messages! {
         incarnation: u64 = 2 (fixed64),
         /// Over a Unix socket, the descriptor by which the server's process shows that it is the one that answers.
         badge: Option<i32> = 3 (int32, optional),
+        /// From a controller with a data folder: what names that folder's state through all restarts.
+        deployment: Option<u64> = 4 (fixed64, optional),
     }
 
     Proof {

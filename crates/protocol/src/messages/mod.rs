@@ -14,6 +14,7 @@ macro_rules! messages {
 }
 
 mod handles;
+pub mod journal;
 #[macro_use]
 mod handshake;
 #[macro_use]

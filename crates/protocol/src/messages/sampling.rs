@@ -15,8 +15,8 @@ macro_rules! sampling_table {
             Create = 66 => Created, Change;
             Watch = 67 => Version, Passing;
             Consult = 68 => Question, Passing;
-            Verdict = 69 => Done, Passing;
-            ClaimSettings = 70 => Created, Passing;
+            Verdict = 69 => Done, BoundChange;
+            ClaimSettings = 70 => Created, BoundChange;
         } replies { Described = 60, Progress = 61, Created = 62, Version = 63, Question = 64 } }
     };
 }

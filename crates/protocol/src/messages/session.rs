@@ -1,4 +1,4 @@
-//! What any connection carries, and how a TCP client finds out what became of a change whose reply it did not get.
+//! What any connection carries, and how a client finds out what became of a change whose reply it did not get.
 
 use crate::{Error, ErrorKind};
 
@@ -10,7 +10,9 @@ macro_rules! session_table {
             Identify = 5 => Done, Passing;
             Heard = 6, Passing;
             Retry = 7, Passing;
-        } replies { Failure = 1, Done = 2 } }
+            Attach = 8 => Attached, Passing;
+            Leave = 9, Passing;
+        } replies { Failure = 1, Done = 2, Attached = 5 } }
     };
 }
 
@@ -55,6 +57,27 @@ messages! {
         /// The request, encoded.
         change: Vec<u8> = 3 (bytes = "vec"),
     }
+
+    /// The first request to a controller with a data folder. There, requests and what they hold belong to a *session*,
+    /// which outlasts connections and restarts. The client then repeats what was not answered, under the same ids.
+    Attach {
+        /// Random.
+        session: u64 = 1 (fixed64),
+        /// Counts up, so that an attempt that was stuck cannot displace a later one.
+        attempt: u64 = 2 (uint64),
+        /// Those that may not have arrived, and one for each request that is to be made afresh.
+        releases: Vec<Release> = 3 (message, repeated),
+        /// The changes whose replies it still waits for. It has heard all others.
+        awaited: Vec<u64> = 4 (uint64, repeated),
+    }
+
+    Attached {
+        /// If not, the controller cannot tell what became of earlier changes.
+        is_known: bool = 1 (bool),
+    }
+
+    /// Ends the session, so that what it holds need not be kept for its return. It is not answered.
+    Leave {}
 }
 
 #[doc(hidden)]

@@ -15,7 +15,10 @@ macro_rules! streaming_table {
             ListGroups = 23 => Groups, Passing;
             Follow = 24 => Changes, Passing;
             ListLost = 26 => RowList, Change if |it| it.clear;
-        } replies { Taken = 14, Groups = 17, Changes = 18 } }
+            Mark = 30 => Done, Change;
+            Rewind = 31 => Rewound, Change;
+            ListMarks = 32 => Fields, Passing;
+        } replies { Taken = 14, Groups = 17, Changes = 18, Rewound = 30, Fields = 31 } }
     };
 }
 
@@ -154,6 +157,35 @@ messages! {
         partition: String = 1 (string),
         /// Also removes them.
         clear: bool = 2 (bool),
+    }
+
+    /// Gives a name to what a task has had so far. An earlier mark of that name is dropped.
+    Mark {
+        partition: String = 1 (string),
+        task: String = 2 (string),
+        name: String = 3 (string),
+        /// How many of its newest marks the task keeps.
+        keep: u64 = 4 (uint64),
+        /// As in a [`Cut`](super::Cut).
+        finished: Vec<LeaseId> = 5 (message, repeated),
+    }
+
+    /// Takes a task back to one of its marks, or else to its start.
+    Rewind {
+        partition: String = 1 (string),
+        task: String = 2 (string),
+        mark: Option<String> = 3 (string, optional),
+    }
+
+    Rewound {
+        /// Those that are offered again.
+        rows: u64 = 1 (uint64),
+    }
+
+    /// Asks for the names of a task's marks, oldest first.
+    ListMarks {
+        partition: String = 1 (string),
+        task: String = 2 (string),
     }
 }
 

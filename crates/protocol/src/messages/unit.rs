@@ -18,6 +18,7 @@ macro_rules! unit_table {
             Measure = 44 => Usage, Passing;
             Introduce = 45, Passing;
             Filled = 46, Passing;
+            Persist = 47 => Done, Passing;
         } replies { Units = 10, Reserved = 40, Pinned = 41, Usage = 42 } }
     };
 }
@@ -43,6 +44,11 @@ messages! {
 
     /// A reservation has all of its bytes, and may be spilled before it is published. It is not answered.
     Filled {
+        request: u64 = 1 (uint64),
+    }
+
+    /// As [`Filled`], for a unit with a data folder. It is answered once the bytes would survive a power cut.
+    Persist {
         request: u64 = 1 (uint64),
     }
 
@@ -132,6 +138,8 @@ messages! {
         disk_capacity: u64 = 4 (uint64),
         /// The bytes that it held lately, in memory and on disk.
         stored: u64 = 5 (uint64),
+        /// It has a data folder. All of its cells are on disk, and its memory only has copies.
+        is_durable: bool = 6 (bool),
     }
 
     /// Has a unit join a controller, unless it has already. From then on it admits that controller's clients too.
@@ -147,6 +155,8 @@ messages! {
         contact: Contact = 1 (message, required),
         /// The unit has joined before, and may hold cells.
         is_back: bool = 2 (bool),
+        /// Whose data folder it has, unless that is still empty.
+        deployment: Option<u64> = 3 (fixed64, optional),
     }
 
     /// From a unit to the controller.
@@ -157,6 +167,34 @@ messages! {
         barrier: u64 = 2 (uint64),
         /// In a heartbeat; as in a [`Contact`].
         stored: Option<u64> = 3 (uint64, optional),
+        /// At the start of a unit with a data folder, and whenever it is asked to look.
+        view: Option<View> = 4 (message, optional),
+        inherited: Option<Inherited> = 5 (message, optional),
+        /// With an inheritance, which can raise it.
+        disk_capacity: Option<u64> = 6 (uint64, optional),
+    }
+
+    View {
+        /// Those whose files the unit can see.
+        units: Vec<u32> = 1 (uint32, repeated),
+    }
+
+    /// Has a unit take over the files of others that are gone. The first also tells it who it is.
+    Inherit {
+        /// Counts up, so that a repeated order is noticed.
+        number: u64 = 1 (uint64),
+        deployment: u64 = 2 (fixed64),
+        heir: u32 = 3 (uint32),
+        ancestors: Vec<u32> = 4 (uint32, repeated),
+        /// Ascending. All else in their files is to be freed.
+        live: Slices = 5 (message, required),
+    }
+
+    /// The unit serves the cells of an [`Inherit`].
+    Inherited {
+        number: u64 = 1 (uint64),
+        /// The live ones that it has not found.
+        missing: Slices = 2 (message, required),
     }
 
     /// From the controller to a unit, to be applied in the order of the fields.
@@ -169,6 +207,9 @@ messages! {
         barrier: u64 = 4 (uint64),
         /// Cells that are about to be taken.
         read_ahead: Slices = 5 (message, required),
+        /// Asks for a [`View`].
+        look: bool = 6 (bool),
+        inherit: Vec<Inherit> = 7 (message, repeated),
     }
 
     /// Asks for the live units.

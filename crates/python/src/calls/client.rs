@@ -49,11 +49,12 @@ impl Client {
         rows: Option<&Rows>,
         tags: Option<&Tags>,
         columns: &mut Columns,
-        timeout: Any,
+        timeout: Option<Any>,
         describe: bool,
         groups: Option<Any>,
     ) -> Fallible<Call> {
-        let (partition, timeout) = (encoded(self.wire(), partition)?, Some(seconds("timeout", timeout)?));
+        let (partition, timeout) =
+            (encoded(self.wire(), partition)?, timeout.map(|it| seconds("timeout", it)).transpose()?);
         groups.into_iter().try_for_each(|groups| arguments::check_ordered("groups", groups))?;
         let (rows, lease, tags) =
             (rows.map(Rows::message), rows.and_then(|it| it.lease), tags.map(|tags| tags.0.clone()));

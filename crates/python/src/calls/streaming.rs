@@ -2,7 +2,7 @@
 
 use headrace::Partition;
 use headrace_client_core::{EncodedPartition, TAKE_TIMEOUT, Tensors, whole_millis};
-use headrace_protocol::messages::{ListGroups, ListLost, ListSetAside, Seat, Take};
+use headrace_protocol::messages::{ListGroups, ListLost, ListSetAside, Mark, Seat, Take};
 use headrace_protocol::{ensure, error};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -70,6 +70,23 @@ impl Streaming {
         let task = name("task", task)?.into();
         let listing = EncodedPartition::of(&self.0).ask(|partition| ListSetAside { partition, task, retry });
         Ok(Call::new(listing, |py, list| present_rows(py, &list)))
+    }
+
+    /// `finished` are the rows of batches that count as acknowledged.
+    fn mark(&self, task: Any, mark: Any, keep: Any, finished: Vec<PyRef<'_, Rows>>) -> Fallible<Call> {
+        let (task, name, keep) = (name("task", task)?.into(), name("mark", mark)?.into(), count("`keep`", keep)?);
+        let finished = finished.iter().filter_map(|rows| rows.lease).collect();
+        let marking = EncodedPartition::of(&self.0).ask(|partition| Mark { partition, task, name, keep, finished });
+        Ok(Call::void(marking))
+    }
+
+    fn rewind(&self, task: Any, mark: Option<Any>) -> Fallible<Call> {
+        let mark = mark.map(|mark| name("mark", mark)).transpose()?;
+        Ok(Call::new(self.0.rewind(name("task", task)?, mark), |py, rows| object(py, rows)))
+    }
+
+    fn marks(&self, task: Any) -> Fallible<Call> {
+        Ok(Call::new(self.0.marks(name("task", task)?), |py, names| object(py, names)))
     }
 
     /// Gives the keys, groups and tags.

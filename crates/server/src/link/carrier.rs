@@ -44,12 +44,9 @@ impl<Out: Message> Carrier<Out> {
                     (received, confirmed) = (received + 1, count);
                     receive(message);
                 }
+                // In this order, neither end falls silent under a flood.
                 let message = tokio::select! {
-                    filled = inbox.fill(outbox.socket()) => {
-                        silent_ticks = filled.map(|()| 0)?;
-                        continue;
-                    }
-                    Some(message) = self.fresh.recv() => message,
+                    biased;
                     _ = ticks.tick() => {
                         silent_ticks += u32::from(self.gives_up_on_silence);
                         if silent_ticks > SILENT_TICKS_MAX {
@@ -57,6 +54,11 @@ impl<Out: Message> Carrier<Out> {
                         }
                         heartbeat()
                     }
+                    filled = inbox.fill(outbox.socket()) => {
+                        silent_ticks = filled.map(|()| 0)?;
+                        continue;
+                    }
+                    Some(message) = self.fresh.recv() => message,
                 };
                 outbox.queue(received, &message)?;
                 outbox.flush_soon();
@@ -64,6 +66,7 @@ impl<Out: Message> Carrier<Out> {
             }
         };
         tokio::select! {
+            biased;
             Err::<(), _>(cause) = exchange => cause,
             cause = outbox.run() => cause,
         }

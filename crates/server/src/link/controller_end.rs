@@ -13,11 +13,12 @@ use crate::controller::Controller;
 const ABSENCE_MAX: Duration = Duration::from_secs(15 * 60);
 
 pub async fn serve(controller: &Controller, socket: Socket) -> Result<()> {
-    let Join { contact, is_back } = patiently(socket.receive_request()).await?;
+    let join: Join = patiently(socket.receive_request()).await?;
+    let (fits, Join { contact, is_back, .. }) = (controller.check_fits(&join), join);
     let Err(socket) = controller.hand_to_known_unit(contact.incarnation, socket) else { return Ok(()) };
     let contact = match is_back {
         true => Err(error!(NotFound, "it does not know this unit, having restarted or given up on it")),
-        false => reachable(contact, socket.peer(), socket.local_address()),
+        false => fits.and_then(|()| reachable(contact, socket.peer(), socket.local_address())),
     };
     match contact {
         Ok(contact) => attend(controller, contact, socket).await,
@@ -51,7 +52,9 @@ async fn attend(controller: &Controller, contact: Contact, mut socket: Socket) {
         tracing::warn!("lost storage unit {unit} at {address}: {cause}");
         let Ok(Some(next)) = tokio::time::timeout(ABSENCE_MAX, next_sockets.recv()).await else { break };
         socket = next;
-        controller.regain_unit(unit);
+        if !controller.regain_unit(unit) {
+            break;
+        }
         tracing::warn!("storage unit {unit} at {address} is back, with its cells");
     }
     controller.forget_unit(unit);

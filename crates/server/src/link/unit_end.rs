@@ -1,11 +1,12 @@
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use headrace_net::{Dialer, Socket, TICK};
 use headrace_protocol::messages::{Contact, Done, Join, Report, Service};
 use headrace_protocol::{Error, ErrorKind, Result};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::time::Instant;
 
 use super::carrier::Carrier;
 use crate::controller::Controller;
@@ -33,9 +34,10 @@ pub fn join_in_process(
         let mut ticks = tokio::time::interval(TICK);
         loop {
             tokio::select! {
+                biased;
+                _ = ticks.tick() => controller.hear_unit(id, &unit.heartbeat()),
                 Some(orders) = orders.recv() => unit.obey(&orders),
                 Some(report) = reports.recv() => controller.hear_unit(id, &report),
-                _ = ticks.tick() => controller.hear_unit(id, &unit.heartbeat()),
             }
         }
     })
@@ -45,6 +47,8 @@ pub struct Joining {
     pub dialer: Dialer,
     pub controller: String,
     pub contact: Contact,
+    /// Whose data folder the unit has, unless that is still empty.
+    pub deployment: Option<u64>,
     /// How long to keep trying once the link has broken.
     pub patience: Duration,
 }
@@ -82,7 +86,7 @@ impl Joining {
 
     async fn attempt(&self, is_back: bool) -> Result<Socket> {
         let socket = self.dialer.dial(&self.controller, Service::Link).await?.socket;
-        socket.exchange::<Done>(Join { contact: self.contact.clone(), is_back }).await?;
+        socket.exchange::<Done>(Join { contact: self.contact.clone(), is_back, deployment: self.deployment }).await?;
         Ok(socket)
     }
 

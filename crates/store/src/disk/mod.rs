@@ -4,6 +4,7 @@
 //! costs only the cells that it touches. Spans are written in batches to the end of a *segment*, which is one file.
 
 mod backlog;
+mod durable;
 mod readers;
 mod segments;
 mod spans;
@@ -12,11 +13,13 @@ use std::collections::VecDeque;
 
 use headrace_protocol::Slice;
 use headrace_protocol::messages::Usage;
-pub use segments::{Cleanup, DISK_BLOCK_BYTES, Place, SegmentId};
-pub use spans::{SPAN_BYTES_MAX, Span};
+pub use headrace_protocol::spans::SPAN_BYTES_MAX;
+pub use segments::{Cleanup, DISK_BLOCK_BYTES, Place, SegmentId, Tolerance};
+pub use spans::Span;
 
 use self::backlog::Backlog;
 pub use self::backlog::CellRuns;
+pub use self::durable::{Durable, Unwritten};
 use self::readers::Readers;
 pub use self::readers::STAGING_BYTES;
 use self::segments::Segments;
@@ -29,6 +32,14 @@ pub struct DiskSettings {
     pub budget: u64,
     /// Cells of at least this size are spilled at once, whether or not memory is short.
     pub eager_bytes: Option<u64>,
+    /// If the one folder is a data folder: how much waste in it is left alone.
+    pub waste_bytes_min: Option<u64>,
+}
+
+impl DiskSettings {
+    pub fn is_durable(&self) -> bool {
+        self.waste_bytes_min.is_some()
+    }
 }
 
 #[derive(Default)]
@@ -48,23 +59,38 @@ pub struct Disk {
     pub is_reading_ahead: bool,
     /// Its counters.
     pub counts: Usage,
+    pub durable: Option<Durable>,
 }
 
 impl Disk {
-    pub fn new(DiskSettings { folders, budget, eager_bytes }: DiskSettings) -> Self {
-        let counts = Usage { has_disk: true, disk_capacity: budget, ..Usage::default() };
-        Self { backlog: Backlog::new(eager_bytes), segments: Segments::new(folders, budget), counts, ..Self::default() }
+    pub fn new(DiskSettings { folders, budget, eager_bytes, waste_bytes_min }: DiskSettings) -> Self {
+        let is_durable = waste_bytes_min.is_some();
+        let backlog = Backlog::new(if is_durable { Some(0) } else { eager_bytes });
+        let (segments, durable) = (
+            Segments::new(folders, budget, is_durable),
+            waste_bytes_min.map(|waste_bytes_min| Durable { waste_bytes_min, ..Durable::default() }),
+        );
+        Self { backlog, segments, durable, counts: Usage { has_disk: true, ..Usage::default() }, ..Self::default() }
     }
 
     pub fn usage(&self) -> Usage {
         let (spilled, spilled_cells) = (self.spans.bytes, self.spans.cells);
-        Usage { spilled, spilled_cells, disk_used: self.segments.held_bytes(), ..self.counts.clone() }
+        let (disk_used, disk_capacity) = (self.segments.held_bytes(), self.segments.budget());
+        Usage { spilled, spilled_cells, disk_used, disk_capacity, ..self.counts.clone() }
     }
 
     pub fn free(&mut self, slice: Slice) {
         self.backlog.subtract(slice);
         while let Some(span) = self.spans.pop_overlapping(slice) {
-            self.segments.free(span.position..span.position + u64::from(span.length));
+            self.segments.free_span(span.position, span.length.into());
         }
+        self.durable.iter_mut().for_each(|durable| durable.note_freed(slice));
+    }
+
+    /// Whether so many more bytes would not fit into a data folder's budget.
+    pub fn lacks_room_for(&self, length: u64) -> bool {
+        self.durable.as_ref().is_some_and(|durable| {
+            length.saturating_add(self.segments.held_bytes() + durable.promised_bytes) > self.segments.budget()
+        })
     }
 }

@@ -1,19 +1,25 @@
 //! Space on disk.
 //!
 //! A position is never used twice, so a read that races with a free cannot find another cell's bytes. Freed blocks are
-//! punched out of their file, and an empty file is removed, so nothing has to be compacted.
+//! punched out of their file, and an empty file is removed. In a data folder, what that leaves is [moved](moving).
+
+mod moving;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use headrace_protocol::{RangeSet, size};
+use headrace_protocol::spans::{INDEX_BYTES, SEGMENT_BYTES, index_bytes_max};
+use headrace_protocol::{RangeSet, Slice, Slices, size};
 
+pub use self::moving::Tolerance;
 use crate::allocation::length_of;
 
 pub const DISK_BLOCK_BYTES: u64 = 4096;
 /// With several folders, so that one that hangs or is slow does not take all workers from the others.
 const WRITES_PER_FOLDER_MAX: usize = 2;
-const SEGMENT_BYTES: u64 = 64 << 20;
+/// About what a span takes of an index, and what each write adds.
+const SPAN_RECORD_BYTES: u64 = 12;
+const BATCH_RECORD_BYTES: u64 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SegmentId {
@@ -50,6 +56,13 @@ struct Segment {
     /// Freed bytes that share their block with live ones.
     crumbs: RangeSet,
     holes: RangeSet,
+    live_spans: u64,
+    /// In a data folder: all that was written to it, and no less than that takes of its index.
+    contents: Slices,
+    index_bytes: u64,
+    is_being_written: bool,
+    /// Some of its spans cannot be read, so to move the others would gain nothing.
+    is_stuck: bool,
 }
 
 #[derive(Clone, Default)]
@@ -73,22 +86,44 @@ pub struct Segments {
     last_number: u64,
     /// Those with something to give back.
     untidy: BTreeSet<u64>,
-    is_cleaning: bool,
+    /// The one that a cleanup is under way on.
+    cleaning: Option<u64>,
+    /// Each has an index, as in a data folder.
+    are_indexed: bool,
 }
 
 impl Segments {
-    pub fn new(folders: usize, budget: u64) -> Self {
-        Self { budget, folders: vec![Folder::default(); folders], ..Self::default() }
+    pub fn new(folders: usize, budget: u64, are_indexed: bool) -> Self {
+        Self { budget, are_indexed, folders: vec![Folder::default(); folders], ..Self::default() }
     }
 
     pub fn held_bytes(&self) -> u64 {
         self.held_bytes
     }
 
-    /// How much the next write may have.
+    pub fn budget(&self) -> u64 {
+        self.budget
+    }
+
+    pub fn raise_budget(&mut self, bytes: u64) {
+        self.budget = self.budget.saturating_add(bytes);
+    }
+
+    pub fn is_tidying(&self) -> bool {
+        self.cleaning.is_some() || !self.untidy.is_empty()
+    }
+
+    /// For a segment that is not added to by [`append`](Self::append).
+    pub fn new_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    /// How much the next write may have. In a data folder, the budget has had its say when the space was reserved.
     pub fn room(&self) -> u64 {
         let is_usable = self.folders.iter().any(|folder| self.is_usable(folder));
-        if is_usable { (self.budget - self.held_bytes) / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES } else { 0 }
+        let left = if self.are_indexed { u64::MAX } else { self.budget - self.held_bytes };
+        if is_usable { left / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES } else { 0 }
     }
 
     fn is_usable(&self, folder: &Folder) -> bool {
@@ -97,7 +132,7 @@ impl Segments {
 
     /// Whether there is room in a folder that works, or soon will be.
     pub fn can_take_more(&self) -> bool {
-        let has_room = self.budget - self.held_bytes >= DISK_BLOCK_BYTES || self.is_cleaning || self.has_cleanup();
+        let has_room = self.budget.saturating_sub(self.held_bytes) >= DISK_BLOCK_BYTES || self.is_tidying();
         has_room && self.folders.iter().any(|folder| folder.failure.is_none() || !folder.is_resting)
     }
 
@@ -108,23 +143,31 @@ impl Segments {
         format!("{held} of the disk budget of {budget}{}", failure.map_or(String::new(), |it| format!("; {it}")))
     }
 
-    /// Takes whole blocks for `length` bytes, which must fit in the [`room`](Self::room), from each folder in turn.
-    pub fn append(&mut self, length: u64) -> Place {
+    /// Takes whole blocks for the spans, which must fit in the [`room`](Self::room), from each folder in turn.
+    pub fn append(&mut self, spans: &[Slice]) -> Place {
+        let length: u64 = spans.iter().map(|span| span.length).sum();
+        let index_bytes = if self.are_indexed { index_bytes_max(spans.len()) } else { 0 };
         let (padded, count) = (length.next_multiple_of(DISK_BLOCK_BYTES), self.folders.len());
         let mut turns = (1..=count).map(|step| (self.last_folder + step) % count);
         let folder = turns.find(|&folder| self.is_usable(&self.folders[folder])).expect("there is room");
         self.folders[folder].writes += 1;
-        let fits = |number: &u64| self.by_number.get(number).is_some_and(|it| it.end + padded <= SEGMENT_BYTES);
-        let number = std::iter::from_fn(|| self.folders[folder].open.pop()).find(fits).unwrap_or_else(|| {
-            self.last_number += 1;
-            self.last_number
-        });
+        let has_room = |it: &Segment| it.end + padded <= SEGMENT_BYTES && it.index_bytes + index_bytes <= INDEX_BYTES;
+        let fits = |number: &u64| self.by_number.get(number).is_some_and(has_room);
+        let number = std::iter::from_fn(|| self.folders[folder].open.pop()).find(fits);
+        let number = number.unwrap_or_else(|| self.new_number());
         self.last_folder = folder;
 
         let segment = self.by_number.entry(number).or_insert_with(|| Segment { folder, ..Segment::default() });
         let place = Place { segment: SegmentId { folder, number }, offset: segment.end };
         for bytes in [&mut segment.end, &mut segment.live_bytes, &mut segment.held_bytes, &mut self.held_bytes] {
             *bytes += padded;
+        }
+        (segment.index_bytes, segment.is_being_written) = (segment.index_bytes + index_bytes, true);
+        segment.live_spans += spans.len() as u64;
+        if self.are_indexed {
+            spans.iter().for_each(|&span| segment.contents.push(span));
+            let records = index_estimate(spans.len() as u64, place.offset == 0);
+            (segment.held_bytes, self.held_bytes) = (segment.held_bytes + records, self.held_bytes + records);
         }
         self.free(place.position() + length..place.position() + padded);
         place
@@ -136,7 +179,12 @@ impl Segments {
         Place { segment, offset: position % SEGMENT_BYTES }
     }
 
-    pub fn free(&mut self, positions: Range<u64>) {
+    pub fn free_span(&mut self, position: u64, length: u64) {
+        self.by_number.entry(position / SEGMENT_BYTES).and_modify(|segment| segment.live_spans -= 1);
+        self.free(position..position + length);
+    }
+
+    fn free(&mut self, positions: Range<u64>) {
         if positions.is_empty() {
             return;
         }
@@ -148,12 +196,15 @@ impl Segments {
         if !blocks.is_empty() {
             segment.crumbs.remove(&blocks);
             segment.holes.insert(blocks);
+        }
+        if !segment.holes.is_empty() || segment.live_bytes == 0 {
             self.untidy.insert(number);
         }
     }
 
     /// Returns whether that is news.
     pub fn note_write(&mut self, segment: SegmentId, failure: Option<String>) -> bool {
+        self.by_number.entry(segment.number).and_modify(|segment| segment.is_being_written = false);
         let folder = &mut self.folders[segment.folder];
         folder.writes -= 1;
         match failure {
@@ -168,7 +219,7 @@ impl Segments {
     }
 
     pub fn has_cleanup(&self) -> bool {
-        !self.is_cleaning && !self.untidy.is_empty()
+        self.cleaning.is_none() && !self.untidy.is_empty()
     }
 
     /// One at a time, so that holes grow together meanwhile.
@@ -176,7 +227,7 @@ impl Segments {
         let number = self.has_cleanup().then(|| self.untidy.pop_first())??;
         let segment = self.by_number.get_mut(&number)?;
         let id = SegmentId { folder: segment.folder, number };
-        self.is_cleaning = true;
+        self.cleaning = Some(number);
         if segment.live_bytes == 0 {
             return self.by_number.remove(&number).map(|it| Cleanup { segment: id, holes: None, bytes: it.held_bytes });
         }
@@ -186,10 +237,15 @@ impl Segments {
 
     /// Where holes cannot be punched, their space counts as held until the file is removed.
     pub fn finish_cleanup(&mut self, Cleanup { segment, holes, bytes }: Cleanup, has_worked: bool) {
-        self.is_cleaning = false;
+        self.cleaning = None;
         if has_worked || holes.is_none() {
             self.held_bytes -= bytes;
             self.by_number.get_mut(&segment.number).into_iter().for_each(|segment| segment.held_bytes -= bytes);
         }
     }
+}
+
+/// The first batch of a file also pays for the block that the index starts in.
+fn index_estimate(spans: u64, is_first: bool) -> u64 {
+    spans * SPAN_RECORD_BYTES + if is_first { DISK_BLOCK_BYTES } else { BATCH_RECORD_BYTES }
 }

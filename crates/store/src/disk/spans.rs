@@ -4,9 +4,6 @@ use std::collections::BTreeMap;
 
 use headrace_protocol::{AllocationId, Slice};
 
-/// A span is always read whole, to check it.
-pub const SPAN_BYTES_MAX: u64 = 256 << 10;
-
 #[derive(Clone, Copy)]
 pub struct Span {
     /// Among all segments.
@@ -28,6 +25,27 @@ impl Spans {
         self.bytes += u64::from(span.length);
         self.cells += u64::from(span.starts_cell);
         self.by_start.insert((allocation, offset), span);
+    }
+
+    /// `spans` must be sorted, and new.
+    pub fn extend(&mut self, spans: Vec<((AllocationId, u64), Span)>) {
+        self.bytes += spans.iter().map(|(_, span)| u64::from(span.length)).sum::<u64>();
+        self.cells += spans.iter().filter(|(_, span)| span.starts_cell).count() as u64;
+        self.by_start.append(&mut spans.into_iter().collect());
+    }
+
+    pub fn count(&self) -> u64 {
+        self.by_start.len() as u64
+    }
+
+    /// Those that start within the slice.
+    pub fn within(&self, Slice { allocation, offset, length }: Slice) -> impl Iterator<Item = (Slice, Span)> {
+        let spans = self.by_start.range((allocation, offset)..(allocation, offset + length));
+        spans.map(move |(&(_, offset), &span)| (Slice { allocation, offset, length: span.length.into() }, span))
+    }
+
+    pub fn starting_at(&mut self, slice: Slice) -> Option<&mut Span> {
+        self.by_start.get_mut(&(slice.allocation, slice.offset))
     }
 
     pub fn has_any_of(&self, allocation: AllocationId) -> bool {

@@ -74,6 +74,16 @@ impl Store {
         if !matches!(self.holdings.get(&ticket), Some(Holding::Load { serial: awaited }) if *awaited == serial) {
             return self.unpin(pin);
         }
+        let disk = self.disk_mut();
+        let has_moved = |read: &SpanRead| {
+            let found = disk.spans.around(read.slice.allocation, read.slice.offset);
+            found.is_some_and(|(_, span)| span.position != read.place.position())
+        };
+        // Its old file may have been removed under the read.
+        if !matches!(outcome, Ok(None)) && reads.iter().any(has_moved) {
+            disk.readers.add(ticket, serial, slices);
+            return self.unpin(pin);
+        }
         self.holdings.insert(ticket, Holding::Pin(pin));
         let is_freed = |slice| self.walk(slice, drop).is_none();
         let located = match outcome {
@@ -104,8 +114,8 @@ impl Store {
                 None => Located::Stale,
                 Some(bytes) if bytes > LOAD_BYTES_MAX => Located::TooLarge,
                 Some(bytes) if bytes > self.free_bytes() => {
-                    self.drop_read_ahead().then_some(())?;
-                    while bytes > self.free_bytes() && self.drop_read_ahead() {}
+                    self.drop_copy().then_some(())?;
+                    while bytes > self.free_bytes() && self.drop_copy() {}
                     continue;
                 }
                 Some(bytes) => {
@@ -158,6 +168,7 @@ impl Store {
         spans.sort_unstable();
         spans.dedup();
         while self.disk_mut().read_ahead_bytes + bytes > share && self.drop_read_ahead() {}
+        while !spans.is_empty() && self.allocator.used_bytes() + bytes > self.budget && self.drop_cached() {}
         if spans.is_empty() || self.waiting_bytes > 0 || self.allocator.used_bytes() + bytes > self.budget {
             self.disk_mut().expected.clear();
             return None;
@@ -167,8 +178,13 @@ impl Store {
         Some(Load { reads, pin, reader: None })
     }
 
+    /// Gives up the memory of something that is on disk too, if there is any.
+    pub(crate) fn drop_copy(&mut self) -> bool {
+        self.drop_cached() || self.drop_read_ahead()
+    }
+
     /// Gives up the memory of the oldest span that was read ahead, if there is one.
-    pub(crate) fn drop_read_ahead(&mut self) -> bool {
+    fn drop_read_ahead(&mut self) -> bool {
         let Some(slice) = self.disk.as_mut().and_then(|disk| disk.read_ahead.pop_front()) else { return false };
         self.disk_mut().read_ahead_bytes -= slice.length;
         self.vacate(slice);

@@ -1,9 +1,11 @@
 //! Decides what the disk does next, and takes in what it has done.
 
 mod loading;
+mod moving;
 mod spilling;
 
 pub use loading::{Load, SpanRead};
+pub use moving::Move;
 pub use spilling::{BATCH_BYTES_MAX, Spill};
 
 use crate::Store;
@@ -14,6 +16,7 @@ pub enum Job {
     Spill(Spill),
     Load(Load),
     Cleanup(Cleanup),
+    Move(Move),
 }
 
 impl Store {
@@ -24,7 +27,7 @@ impl Store {
         let spill = |store: &mut Self| cleanup(store).or_else(|| store.next_spill().map(Job::Spill));
         let urgent =
             if prefers_loads { load(self).or_else(|| spill(self)) } else { spill(self).or_else(|| load(self)) };
-        urgent.or_else(|| self.next_read_ahead().map(Job::Load))
+        urgent.or_else(|| self.next_read_ahead().map(Job::Load)).or_else(|| self.next_move().map(Job::Move))
     }
 
     /// If not, there is surely none.
@@ -34,15 +37,21 @@ impl Store {
                 || !disk.expected.is_empty()
                 || disk.segments.has_cleanup()
                 || self.wants_spill()
+                || self.may_want_move()
         })
     }
 
     pub fn finish_cleanup(&mut self, cleanup: Cleanup, has_worked: bool) {
         self.disk_mut().segments.finish_cleanup(cleanup, has_worked);
+        if let Some(durable) = self.durable_mut() {
+            durable.is_move_futile = false;
+            self.has_new_room = true;
+        }
     }
 
     /// Has folders whose last write failed tried again.
     pub fn retry_failed_folders(&mut self) {
         self.disk_mut().segments.retry_failed_folders();
+        self.durable_mut().into_iter().for_each(|it| (it.has_move_failed, it.is_move_futile) = (false, false));
     }
 }

@@ -1,6 +1,6 @@
 //! A server's own folder within each spill folder.
 //!
-//! It holds a lock there for as long as it lives, on a file that says [who it is](super::owner).
+//! It holds a lock there for as long as it lives, on a file that says [who it is](crate::owner).
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder};
@@ -8,14 +8,13 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use headrace_memory::fork::PrivateFd;
 use headrace_net::random;
 use headrace_protocol::{Result, error};
 use prost::Message;
-use rustix::fs::{FlockOperation, Mode, OFlags, fdatasync, flock, fstat, open, statvfs};
-use rustix::io::Errno;
+use rustix::fs::{fdatasync, fstat, statvfs};
 
-use super::owner::{Fate, Owner};
+use crate::lock::Lock;
+use crate::owner::{Fate, Owner};
 
 const PREFIX: &str = "headrace-";
 const DIGITS: usize = 16;
@@ -42,7 +41,7 @@ impl Folders {
         Ok(folders)
     }
 
-    pub fn paths(&self) -> &[PathBuf] {
+    pub fn paths(&self) -> &Vec<PathBuf> {
         &self.paths
     }
 
@@ -87,7 +86,7 @@ fn claim_in(parent: &Path) -> io::Result<(PathBuf, Lock)> {
 }
 
 fn occupy(folder: &Path) -> io::Result<Option<Lock>> {
-    let Some(lock) = Lock::take(folder)? else { return Ok(None) };
+    let Some(lock) = Lock::take(&folder.join(LOCK))? else { return Ok(None) };
     let owner = Owner::this_process(folder, &lock.file, lock.excludes)?;
     let record = owner.encode_to_vec();
     if rustix::io::write(&lock.file, &record)? < record.len() {
@@ -105,7 +104,7 @@ fn remove_if_abandoned(folder: &Path) -> io::Result<()> {
     if fs::remove_dir(folder).is_ok() {
         return Ok(());
     }
-    let Some(lock) = Lock::take(folder)? else { return Ok(()) };
+    let Some(lock) = Lock::take(&folder.join(LOCK))? else { return Ok(()) };
     match Owner::this_process(folder, &lock.file, lock.excludes)?.judge(&fs::read(folder.join(LOCK))?) {
         Fate::Dead => {
             tracing::info!("removing {folder:?}, which a dead server has left");
@@ -121,32 +120,6 @@ fn is_a_servers(entry: &fs::DirEntry) -> bool {
     let digits = name.to_str().and_then(|name| name.strip_prefix(PREFIX)).unwrap_or_default();
     let is_ours = |it: fs::Metadata| it.is_dir() && it.uid() == rustix::process::geteuid().as_raw();
     digits.len() == DIGITS && digits.bytes().all(|it| it.is_ascii_hexdigit()) && entry.metadata().is_ok_and(is_ours)
-}
-
-/// It is on a file, since NFS shares only those locks between hosts.
-struct Lock {
-    file: PrivateFd,
-    /// Whether it was seen to keep others out. Not every file system has locks.
-    excludes: bool,
-}
-
-impl Lock {
-    /// `None` if another has it, or the folder is gone.
-    fn take(folder: &Path) -> io::Result<Option<Self>> {
-        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOFOLLOW;
-        let open = || PrivateFd::open(|| Ok(open(folder.join(LOCK), flags, Mode::RUSR | Mode::WUSR)?));
-        let (file, rival) = match open().and_then(|file| Ok((file, open()?))) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            opened => opened?,
-        };
-        let try_lock = |file| flock(file, FlockOperation::NonBlockingLockExclusive);
-        let locked = try_lock(&file);
-        if locked == Err(Errno::WOULDBLOCK) || fstat(&file)?.st_nlink == 0 {
-            return Ok(None);
-        }
-        let excludes = locked.is_ok() && try_lock(&rival) == Err(Errno::WOULDBLOCK);
-        Ok(Some(Self { file, excludes }))
-    }
 }
 
 /// The lock's file goes last, so that a removal which is cut short can be finished.

@@ -1,4 +1,4 @@
-//! Whose a spill folder is, and whether that server is certainly dead.
+//! Whose a folder is, and whether that server is certainly dead.
 //!
 //! A free lock does not show it: Lustre's `localflock`, NFS's `nolock` and FUSE keep locks to one mount of one host.
 //! Nor do a machine id and a host name tell a reboot from another host, since hosts made from one image can share both.

@@ -1,0 +1,104 @@
+//! How long a call waits for servers that have a data folder. Without one, it does not wait at all.
+
+use std::time::Duration;
+
+use headrace_protocol::limits::RESTART_TIME_MAX;
+use headrace_protocol::{Error, ErrorKind, Result};
+use tokio::time::{Instant, sleep};
+
+use super::session::Session;
+
+/// Time is counted in steps, so that a process which was itself stopped for a while does not blame the servers.
+const STEP: Duration = Duration::from_millis(50);
+const PAUSE_MIN: Duration = Duration::from_millis(10);
+const PAUSE_MAX: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub struct Patience {
+    time: Duration,
+    is_for_news: bool,
+}
+
+impl Patience {
+    pub const FULL: Self = Self { time: RESTART_TIME_MAX, is_for_news: false };
+
+    /// A timeout of 0 says not to wait for rows or room, and nothing about restarts.
+    pub fn of(timeout: Option<Duration>) -> Self {
+        timeout.filter(|time| !time.is_zero()).map_or(Self::FULL, |time| Self { time, is_for_news: false })
+    }
+
+    /// For a call that waits for rows or changes. To one that polls, a restart looks like a time when there are none.
+    pub fn for_news(timeout_ms: u64) -> Self {
+        Self { is_for_news: timeout_ms > 0, ..Self::of(Some(Duration::from_millis(timeout_ms))) }
+    }
+
+    fn give_up(self, cause: &Error, outage: Duration, remark: &str) -> Error {
+        let kind = if self.is_for_news && outage < RESTART_TIME_MAX { ErrorKind::Deadline } else { cause.kind() };
+        let error = Error::new(kind, format!("{cause}; waited {} s for that to end{remark}", self.time.as_secs_f64()));
+        if kind == ErrorKind::Unavailable { error.lasting() } else { error }
+    }
+}
+
+impl Session {
+    /// Gives up on `call` once the controller has been away for too long. Until then its requests are kept.
+    pub async fn outwait<T>(&self, patience: Patience, call: impl Future<Output = Result<T>>) -> Result<T> {
+        if !self.is_durable {
+            return call.await;
+        }
+        let running_out = async {
+            let mut waited = Duration::ZERO;
+            loop {
+                sleep(STEP).await;
+                let Some((since, cause, has_doubts)) = self.controller.outage() else { continue };
+                waited += STEP;
+                if waited >= patience.time {
+                    let remark =
+                        if has_doubts { "; a change that was under way may or may not have taken effect" } else { "" };
+                    return patience.give_up(&cause, since.elapsed(), remark);
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = call => outcome,
+            cause = running_out => Err(cause),
+        }
+    }
+
+    /// For a call that starts over if a unit is away.
+    pub fn attempts(&self, patience: Patience) -> Attempts {
+        Attempts::new(self.is_durable, patience)
+    }
+
+    /// A copy of what an attempt uses up, if there may be another attempt.
+    pub fn spare<T: Clone + Default>(&self, original: &mut T) -> T {
+        if self.is_durable { original.clone() } else { std::mem::take(original) }
+    }
+}
+
+pub struct Attempts {
+    patience: Option<Patience>,
+    first_failure: Option<Instant>,
+}
+
+impl Attempts {
+    pub fn new(is_durable: bool, patience: Patience) -> Self {
+        Self { patience: is_durable.then_some(patience), first_failure: None }
+    }
+
+    /// Waits a moment for the next attempt, or else returns the failure.
+    pub async fn after(&mut self, failure: Error) -> Result<()> {
+        let Some(patience) = self.patience.filter(|_| failure.is_outage()) else { return Err(failure) };
+        let waited = self.first_failure.get_or_insert_with(Instant::now).elapsed();
+        if waited >= patience.time {
+            return Err(patience.give_up(&failure, waited, ""));
+        }
+        sleep((waited / 4).clamp(PAUSE_MIN, PAUSE_MAX)).await;
+        Ok(())
+    }
+
+    /// Since the first failure.
+    pub fn waited(&self) -> Duration {
+        self.first_failure.map_or(Duration::ZERO, |first| first.elapsed())
+    }
+}

@@ -1,0 +1,26 @@
+//! What the journal has yet to hear of a table.
+
+use std::collections::BTreeSet;
+
+use headrace_protocol::RowId;
+use roaring::RoaringTreemap;
+
+use crate::cell::FieldIndex;
+
+/// Of a row. Only what has changed is written, or each new column would cost as much as all before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Whole,
+    /// Its tag and its group.
+    Labels,
+    /// Its position in the feed, which is written with any other part too.
+    Position,
+    Cell(FieldIndex),
+}
+
+#[derive(Default)]
+pub struct Changes {
+    pub written: Vec<(RowId, Part)>,
+    pub removed: RoaringTreemap,
+    pub fields: BTreeSet<FieldIndex>,
+}

@@ -1,0 +1,128 @@
+//! Who serves the cells of units that are gone, if those are in a data folder.
+//!
+//! Each start of a unit is a new unit. It can be given the *estate* of one that is away: that unit's files, with all
+//! that it had inherited or was about to. A cell goes on naming the unit that it was put in.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use headrace_protocol::messages::Inherit;
+use headrace_protocol::messages::journal::Lineage;
+use headrace_protocol::{RangeSet, Result, Slices, UnitId, allocations_of};
+
+use super::Units;
+use crate::cell::Cell;
+use crate::sets::malformed;
+
+/// Its allocations' ids have to fit into 64 bits.
+const UNIT_ID_MAX: UnitId = (1 << 24) - 2;
+
+#[derive(Default)]
+pub struct Inheritance {
+    /// For each unit whose cells another serves.
+    heirs: BTreeMap<UnitId, UnitId>,
+    /// For each unit whose estate is on its way to another: that one, and the number of its order.
+    bequests: BTreeMap<UnitId, (UnitId, u64)>,
+    last_order: u64,
+    /// What units that are away held at some time since they left. One look at all rows then serves for all of them.
+    pub holdings: BTreeMap<UnitId, Slices>,
+    /// Since the journal's last entry.
+    pub has_changed: bool,
+}
+
+impl Units {
+    pub fn server_of(&self, unit: UnitId) -> UnitId {
+        self.inheritance.heirs.get(&unit).copied().unwrap_or(unit)
+    }
+
+    /// The units that are away, and whose estate has been given to nobody.
+    pub fn orphans(&self) -> impl Iterator<Item = UnitId> {
+        self.away.keys().copied().filter(|unit| !self.inheritance.bequests.contains_key(unit))
+    }
+
+    /// The unit that has its files, or is to get them.
+    pub fn keeper_of(&self, unit: UnitId) -> UnitId {
+        let server = self.server_of(unit);
+        self.inheritance.bequests.get(&server).map_or(server, |&(heir, _)| heir)
+    }
+
+    pub fn order_look(&mut self, unit: UnitId) {
+        self.due.entry(unit).or_default().orders.look = true;
+    }
+
+    /// `cells` are all that are stored or staged. An heir that gets no estate is only told who it is.
+    pub fn bequeath<'a>(
+        &mut self,
+        orphan: Option<UnitId>,
+        heir: UnitId,
+        deployment: u64,
+        cells: impl Iterator<Item = &'a Cell>,
+    ) {
+        self.inheritance.last_order += 1;
+        let mut order = Inherit { number: self.inheritance.last_order, deployment, heir, ..Inherit::default() };
+        if let Some(orphan) = orphan {
+            order.ancestors = (1..=self.last_id).filter(|&unit| self.keeper_of(unit) == orphan).collect();
+            let servers: BTreeSet<_> = order.ancestors.iter().map(|&unit| self.server_of(unit)).collect();
+            if !servers.iter().all(|server| self.inheritance.holdings.contains_key(server)) {
+                self.take_stock(cells);
+            }
+            let mut live: Vec<_> = servers.iter().flat_map(|it| self.inheritance.holdings[it].iter()).collect();
+            live.sort();
+            order.live = live.into_iter().collect();
+            self.inheritance.bequests.extend(servers.into_iter().map(|server| (server, (heir, order.number))));
+            self.inheritance.has_changed = true;
+        }
+        self.due.entry(heir).or_default().orders.inherit.push(order);
+    }
+
+    /// Returns whether any of the cells had counted as lost.
+    pub fn note_inherited(&mut self, heir: UnitId, order: u64) -> bool {
+        let done = self.inheritance.bequests.extract_if(.., |_, bequest| *bequest == (heir, order));
+        let done: BTreeSet<_> = done.map(|(unit, _)| unit).collect();
+        for unit in Vec::from_iter((1..=self.last_id).filter(|&unit| done.contains(&self.server_of(unit)))) {
+            self.inheritance.heirs.insert(unit, heir);
+            // So that a checkpoint's cut keeps them, and no put can name them.
+            self.settled.entry(heir).and_modify(|settled| _ = settled.insert(allocations_of(unit)));
+        }
+        let were_lost = !done.iter().all(|&unit| self.is_awaited(unit));
+        for unit in done {
+            self.come_back(unit);
+            self.forget(unit);
+        }
+        were_lost
+    }
+
+    pub fn has_lineage_changed(&self) -> bool {
+        self.inheritance.has_changed
+    }
+
+    /// `None` if it has not changed since the last call, and is not asked for `anyway`.
+    pub fn take_lineage(&mut self, anyway: bool) -> Option<Lineage> {
+        (std::mem::take(&mut self.inheritance.has_changed) || anyway)
+            .then(|| Lineage { keepers: (1..=self.last_id).map(|unit| (unit, self.keeper_of(unit))).collect() })
+    }
+
+    /// All are away, and awaited.
+    pub fn recover(Lineage { keepers }: Lineage) -> Result<Self> {
+        let mut units = Self { last_id: keepers.len().min(UNIT_ID_MAX as usize) as UnitId, ..Self::default() };
+        if !keepers.keys().copied().eq(1..=units.last_id) || !keepers.values().all(|it| keepers.get(it) == Some(it)) {
+            return Err(malformed("the list of units"));
+        }
+        for (unit, keeper) in keepers {
+            if unit == keeper {
+                units.settled.insert(unit, RangeSet::default());
+                units.leave(unit, true);
+            } else {
+                units.inheritance.heirs.insert(unit, keeper);
+            }
+        }
+        Ok(units)
+    }
+
+    fn take_stock<'a>(&mut self, cells: impl Iterator<Item = &'a Cell>) {
+        let mut holdings: BTreeMap<_, _> = self.away.keys().map(|&unit| (unit, Slices::default())).collect();
+        for cell in cells {
+            holdings.get_mut(&self.server_of(cell.unit)).into_iter().for_each(|slices| slices.push(cell.slice));
+        }
+        self.inheritance.holdings = holdings;
+    }
+}

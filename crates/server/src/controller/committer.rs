@@ -1,0 +1,205 @@
+//! Writes the controller's entries, one sync for all that arrived during the last, and has the journal compacted.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use headrace_journal::{Folder, Journal, RESERVE_BYTES};
+use headrace_ledger::{Allowance, Recovery};
+use headrace_net::random;
+use headrace_protocol::messages::journal::Entry;
+use headrace_protocol::{Error, Result};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::durable::Durable;
+use super::sessions::Sessions;
+use super::{Controller, State, new_issuer};
+use crate::platform::{Platform, crashed, on_disk};
+
+/// Each start adds one.
+const FILES_MAX: u64 = 8;
+/// A restatement is shorter than the ledger's footprint by about this factor, unless it has long tags.
+const FOOTPRINT_PER_BYTE: u64 = 4;
+const QUIET_TIME: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
+
+/// To be called on the runtime that the controller is to run on. If the journal or `check` fails, nothing has changed.
+pub fn recover(
+    folder: &Folder,
+    allowance: Allowance,
+    check: impl FnOnce() -> Result<()>,
+) -> Result<(Arc<Controller>, Journal)> {
+    let (journal, (ledger, sessions)) = Journal::open(folder, u64::from_ne_bytes(random()), |entries| {
+        let (mut recovery, mut sessions) = (Recovery::new(new_issuer(), allowance), Sessions::default());
+        entries.replay(|mut entry| {
+            entry.sessions.drain(..).for_each(|session| sessions.replay(session));
+            recovery.replay(entry)
+        })?;
+        check()?;
+        let ledger =
+            recovery.finish().map_err(|it| it.context(format_args!("the journal in {:?}", folder.controller())));
+        Ok((ledger?, sessions))
+    })?;
+    let durable = Durable::new(journal.deployment(), folder.clone(), sessions);
+    Ok((Controller::around(ledger, Some(durable))?, journal))
+}
+
+/// Stops writing when dropped.
+pub struct Committer {
+    controller: Arc<Controller>,
+    is_stopping: Arc<AtomicBool>,
+}
+
+impl Committer {
+    /// `failures` is told if another controller takes over.
+    pub fn start(
+        platform: &Arc<dyn Platform>,
+        controller: &Arc<Controller>,
+        folder: Folder,
+        journal: Journal,
+        failures: UnboundedSender<Error>,
+    ) -> Result<Self> {
+        let (committer, (obsolete, removals)) =
+            (Self { controller: Arc::clone(controller), is_stopping: Arc::default() }, unbounded_channel());
+        platform.spawn("headrace-sweeper", Box::pin(sweep(Arc::clone(platform), removals)))?;
+        let footprint = controller.change(|state| state.ledger.footprint());
+        let compaction = Compaction { bytes: footprint / FOOTPRINT_PER_BYTE, footprint, is_under_way: false };
+        let (shared, controller, is_stopping) =
+            (Arc::clone(platform), Arc::clone(controller), Arc::clone(&committer.is_stopping));
+        let mut writer = Writer { platform: shared, controller, folder, journal, compaction, obsolete, is_stopping };
+        let writing = async move {
+            // If it panics, nothing would ever be answered again.
+            let mut failure = scopeguard::guard(crashed(), |failure| _ = failures.send(failure));
+            _ = writer.run().await.map_err(|deposition| *failure = deposition);
+        };
+        platform.spawn("headrace-journal", Box::pin(writing))?;
+        Ok(committer)
+    }
+}
+
+impl Drop for Committer {
+    fn drop(&mut self) {
+        self.is_stopping.store(true, SeqCst);
+        self.controller.has_news.notify_one();
+    }
+}
+
+/// To remove a long file can take longer than a call should wait.
+async fn sweep(platform: Arc<dyn Platform>, mut removals: UnboundedReceiver<Vec<PathBuf>>) {
+    while let Some(paths) = removals.recv().await {
+        let remove = |path: &PathBuf| match platform.files().remove(path) {
+            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
+                Err(tracing::warn!("cannot remove {path:?}: {cause}"))
+            }
+            _ => Ok(()),
+        };
+        _ = on_disk(&*platform, || paths.iter().try_for_each(remove)).await;
+    }
+}
+
+struct Compaction {
+    /// Of the journal and of the ledger, when the last one ended.
+    bytes: u64,
+    footprint: u64,
+    is_under_way: bool,
+}
+
+impl Compaction {
+    /// About how long a restatement would be.
+    fn estimate(&self, footprint: u64) -> u64 {
+        match footprint.checked_sub(self.footprint) {
+            Some(growth) => self.bytes + growth / FOOTPRINT_PER_BYTE,
+            None => (u128::from(self.bytes) * u128::from(footprint) / u128::from(self.footprint)) as u64,
+        }
+    }
+}
+
+struct Writer {
+    platform: Arc<dyn Platform>,
+    controller: Arc<Controller>,
+    folder: Folder,
+    journal: Journal,
+    compaction: Compaction,
+    obsolete: UnboundedSender<Vec<PathBuf>>,
+    is_stopping: Arc<AtomicBool>,
+}
+
+impl Writer {
+    async fn run(&mut self) -> Result<()> {
+        let (mut ended, mut footprint) = (false, self.compaction.footprint);
+        while !self.is_stopping.load(SeqCst) {
+            let restates = !self.compaction.is_under_way && self.wants_compaction(footprint);
+            let shortage = self.journal.shortage().map(ToString::to_string);
+            let (entry, is_restating);
+            (entry, is_restating, footprint) =
+                self.controller.change(|State { ledger, clients, members, durable, .. }| {
+                    let durable = durable.as_mut().expect("only a controller with a data folder has a journal");
+                    std::mem::take(&mut ended).then(|| durable.end_commit(clients, members));
+                    restates.then(|| durable.restate(ledger));
+                    // The reserve is for takes and clears.
+                    let room = if shortage.is_some() && footprint > RESERVE_BYTES {
+                        0
+                    } else {
+                        self.platform.scale().restated_bytes
+                    };
+                    ledger.note_disk_shortage(shortage);
+                    (durable.begin_commit(ledger, room), ledger.is_restating(), ledger.footprint())
+                });
+            if restates {
+                self.journal.begin_restatement();
+                self.compaction.is_under_way = true;
+            }
+            if let Some(entry) = &entry {
+                ended = self.commit(entry).await?;
+            }
+            if self.compaction.is_under_way && !is_restating && (ended || entry.is_none()) {
+                self.journal.end_restatement();
+                self.compaction = Compaction { bytes: self.journal.bytes(), footprint, is_under_way: false };
+            }
+            if entry.is_none() && tokio::time::timeout(QUIET_TIME, self.controller.has_news.notified()).await.is_err() {
+                let looked = on_disk(&*self.platform, || self.journal.look_around()).await;
+                looked.or_else(|failure| if self.journal.is_deposed() { Err(failure) } else { Ok(()) })?;
+            }
+            Some(self.journal.take_obsolete()).filter(|paths| !paths.is_empty()).map(|paths| self.obsolete.send(paths));
+        }
+        // Clients that have just left should not be waited for at the next start.
+        let last = self.controller.change(|state| {
+            let durable = state.durable.as_mut().filter(|durable| ended || !durable.is_committing())?;
+            ended.then(|| durable.end_commit(&mut state.clients, &state.members));
+            durable.begin_commit(&mut state.ledger, 0)
+        });
+        last.map_or(Ok(()), |entry| self.journal.append(&entry))
+    }
+
+    /// Keeps trying, and returns whether the entry is on disk: it is not if the server stops first.
+    async fn commit(&mut self, entry: &Entry) -> Result<bool> {
+        for attempt in (0u64..).take_while(|_| !self.is_stopping.load(SeqCst)) {
+            match on_disk(&*self.platform, || self.journal.append(entry)).await {
+                Ok(()) => {
+                    (attempt > 0).then(|| tracing::warn!("the journal can be written again"));
+                    return Ok(true);
+                }
+                Err(deposition) if self.journal.is_deposed() => return Err(deposition),
+                Err(failure) => {
+                    (attempt == 0).then(|| tracing::error!("{failure}; nothing is confirmed until that is mended"));
+                    self.controller
+                        .change(|state| state.durable.iter_mut().for_each(|it| it.failure = Some(failure.clone())));
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE * attempt.min(5) as u32).await;
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Once the journal is twice as long as it need be, which costs each byte at most one more.
+    fn wants_compaction(&self, footprint: u64) -> bool {
+        let (bytes, estimate) = (self.journal.bytes(), self.compaction.estimate(footprint));
+        let is_long = bytes > (2 * estimate).max(self.platform.scale().compacted_bytes_min);
+        let fits = || {
+            estimate < RESERVE_BYTES / 8
+                || self.folder.files.free_bytes(&self.folder.path).is_ok_and(|it| it > 2 * estimate)
+        };
+        (is_long || self.journal.file_count() > FILES_MAX) && fits()
+    }
+}

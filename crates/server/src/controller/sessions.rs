@@ -1,0 +1,180 @@
+//! The clients of a controller with a data folder, and the replies that they may not have had. No I/O, no clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use headrace_protocol::messages::journal::SessionEntry;
+use headrace_protocol::messages::{Attach, Reply, ReplyBody};
+use headrace_protocol::{Result, Ticket, ensure};
+use prost::Message;
+
+/// How long a client has to come back after a restart, or after its host has fallen silent.
+pub const GRACE: Duration = Duration::from_secs(20);
+/// After its own end has closed the connection, which mostly means that it has died.
+pub const SHORT_GRACE: Duration = Duration::from_secs(2);
+/// For this long after that, it can still learn what became of its changes.
+const MEMORY: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Default)]
+struct Session {
+    connection: Option<u64>,
+    attempt: u64,
+    /// Encoded. `None` while a change waits.
+    replies: BTreeMap<u64, Option<Vec<u8>>>,
+}
+
+#[derive(Clone, Copy)]
+enum Absence {
+    /// What it holds is kept for so much longer.
+    Awaited(Duration),
+    Remembered(Duration),
+}
+
+pub enum Admission {
+    CarryOut,
+    Answered(Box<Reply>),
+    IsWaiting,
+}
+
+#[derive(Default)]
+pub struct Sessions {
+    by_name: BTreeMap<u64, Session>,
+    names: BTreeMap<u64, u64>,
+    absences: BTreeMap<u64, Absence>,
+    /// For the next entry.
+    changes: BTreeMap<u64, SessionEntry>,
+    /// Some of them have to be on disk before anything more is answered.
+    has_news: bool,
+}
+
+impl Sessions {
+    pub fn name_of(&self, connection: u64) -> Option<u64> {
+        self.names.get(&connection).copied()
+    }
+
+    pub fn connections(&self) -> impl Iterator<Item = u64> {
+        self.names.keys().copied()
+    }
+
+    /// Returns whether the session was known, and the connection that it had.
+    pub fn attach(&mut self, connection: u64, request: &Attach) -> Result<(bool, Option<u64>)> {
+        let (name, is_known) = (request.session, self.by_name.contains_key(&request.session));
+        ensure!(!self.names.contains_key(&connection), InvalidInput, "the connection has a session already");
+        let session = self.by_name.entry(name).or_default();
+        ensure!(request.attempt >= session.attempt, Unavailable, "a later connection has taken its place");
+        let earlier = session.connection.replace(connection);
+        session.attempt = request.attempt;
+        let awaited = BTreeSet::from_iter(&request.awaited);
+        let heard = Vec::from_iter(session.replies.keys().copied().filter(|id| !awaited.contains(id)));
+        earlier.map(|earlier| self.names.remove(&earlier));
+        self.names.insert(connection, name);
+        self.absences.remove(&name);
+        self.forget_replies(name, &heard);
+        if !is_known {
+            self.note(name).has_ended = false;
+            self.has_news = true;
+        }
+        Ok((is_known, earlier))
+    }
+
+    /// Returns the session that it had.
+    pub fn detach(&mut self, connection: u64, grace: Duration) -> Option<u64> {
+        let name = self.names.remove(&connection)?;
+        self.by_name.get_mut(&name)?.connection = None;
+        self.absences.insert(name, Absence::Awaited(grace));
+        Some(name)
+    }
+
+    pub fn end(&mut self, name: u64) {
+        self.by_name.remove(&name).and_then(|session| self.names.remove(&session.connection?));
+        self.absences.remove(&name);
+        *self.note(name) = SessionEntry { name, has_ended: true, ..SessionEntry::default() };
+    }
+
+    /// Returns the sessions whose grace has run out.
+    pub fn pass_time(&mut self, time: Duration) -> Vec<u64> {
+        let (mut lapsed, mut forgotten) = (Vec::new(), Vec::new());
+        for (&name, absence) in &mut self.absences {
+            match absence {
+                Absence::Awaited(left) | Absence::Remembered(left) if *left >= time => *left -= time,
+                Absence::Awaited(_) => (*absence, ()) = (Absence::Remembered(MEMORY), lapsed.push(name)),
+                Absence::Remembered(_) => forgotten.push(name),
+            }
+        }
+        forgotten.into_iter().for_each(|name| self.end(name));
+        lapsed
+    }
+
+    /// For a request that is answered only once. The ticket is its session's.
+    pub fn admit(&mut self, ticket: Ticket) -> Admission {
+        let replies = &mut self.by_name.entry(ticket.connection).or_default().replies;
+        match replies.get(&ticket.request) {
+            Some(Some(reply)) => Admission::Answered(Box::new(Reply::decode(&reply[..]).unwrap_or_default())),
+            Some(None) => Admission::IsWaiting,
+            None => (replies.insert(ticket.request, None), Admission::CarryOut).1,
+        }
+    }
+
+    /// Keeps the reply if it has to, and returns the ticket under which it goes out.
+    pub fn note_reply(&mut self, Ticket { connection: name, request }: Ticket, reply: &Reply) -> Option<Ticket> {
+        let session = self.by_name.get_mut(&name)?;
+        let connection = session.connection;
+        match session.replies.get_mut(&request) {
+            // It has changed nothing, so it can as well be tried again.
+            Some(_) if matches!(reply.body, Some(ReplyBody::Failure(_))) => _ = session.replies.remove(&request),
+            Some(kept) => {
+                let encoded = kept.insert(reply.encode_to_vec()).clone();
+                self.note(name).replies.insert(request, encoded);
+                self.has_news = true;
+            }
+            None => {}
+        }
+        connection.map(|connection| Ticket { connection, request })
+    }
+
+    pub fn forget_replies(&mut self, name: u64, requests: &[u64]) {
+        let Some(session) = self.by_name.get_mut(&name) else { return };
+        let kept = Vec::from_iter(requests.iter().copied().filter(|id| session.replies.remove(id).flatten().is_some()));
+        if !kept.is_empty() {
+            self.note(name).heard.extend(kept);
+        }
+    }
+
+    /// A change that was still waiting has been given up with its session's grace.
+    pub fn forget_waits(&mut self, name: u64) {
+        self.by_name.entry(name).and_modify(|session| session.replies.retain(|_, reply| reply.is_some()));
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.has_news
+    }
+
+    pub fn take_changes(&mut self) -> Vec<SessionEntry> {
+        self.has_news = false;
+        std::mem::take(&mut self.changes).into_values().collect()
+    }
+
+    pub fn restate(&mut self) {
+        for (&name, session) in &self.by_name {
+            let replies = session.replies.iter().filter_map(|(&id, reply)| Some((id, reply.clone()?))).collect();
+            let entry = self.changes.entry(name).or_default();
+            (entry.name, entry.replies) = (name, replies);
+        }
+    }
+
+    pub fn replay(&mut self, SessionEntry { name, has_ended, replies, heard }: SessionEntry) {
+        if has_ended {
+            self.by_name.remove(&name);
+            self.absences.remove(&name);
+        } else {
+            let session = self.by_name.entry(name).or_default();
+            session.replies.extend(replies.into_iter().map(|(id, reply)| (id, Some(reply))));
+            heard.iter().for_each(|id| _ = session.replies.remove(id));
+            self.absences.insert(name, Absence::Awaited(GRACE));
+        }
+    }
+
+    fn note(&mut self, name: u64) -> &mut SessionEntry {
+        self.changes.entry(name).or_insert_with(|| SessionEntry { name, ..SessionEntry::default() })
+    }
+}
