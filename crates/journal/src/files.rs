@@ -19,8 +19,6 @@ pub trait Files: Send + Sync {
     /// Fails if there is one.
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>>;
     fn open(&self, path: &Path, for_writing: bool) -> io::Result<Box<dyn File>>;
-    /// Asks the file system itself, and no cache of it that another host's changes do not reach.
-    fn exists(&self, path: &Path) -> io::Result<bool>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn free_bytes(&self, folder: &Path) -> io::Result<u64>;
@@ -91,12 +89,6 @@ impl Files for LocalFiles {
 
     fn open(&self, path: &Path, for_writing: bool) -> io::Result<Box<dyn File>> {
         Ok(Box::new(options().write(for_writing).open(path)?))
-    }
-
-    fn exists(&self, path: &Path) -> io::Result<bool> {
-        // NFS remembers that a name was absent until its folder is next opened.
-        path.parent().map(fs::File::open).transpose()?;
-        path.try_exists()
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -92,9 +92,7 @@ impl Folder {
 
     /// Of the entries that are named by a number and `extension`, ascending.
     pub(crate) fn numbers_in(&self, folder: &Path, extension: &str) -> Result<Vec<u64>> {
-        let is_exact = |number: &u64, name: &str| *number < u64::MAX / 2 && numbered(*number, extension) == name;
-        let number = |name: &String| name.strip_suffix(extension)?.parse().ok().filter(|it| is_exact(it, name));
-        let mut numbers: Vec<_> = self.list(folder)?.iter().filter_map(number).collect();
+        let mut numbers: Vec<_> = self.list(folder)?.iter().filter_map(|name| number_of(name, extension)).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }
@@ -144,4 +142,10 @@ impl Folder {
 
 pub fn numbered(number: u64, extension: &str) -> String {
     format!("{number:010}{extension}")
+}
+
+/// The reverse of [`numbered`].
+pub fn number_of(name: &str, extension: &str) -> Option<u64> {
+    let number = name.strip_suffix(extension)?.parse().ok()?;
+    (number < u64::MAX / 2 && numbered(number, extension) == name).then_some(number)
 }

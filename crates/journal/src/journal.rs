@@ -163,16 +163,10 @@ impl Journal {
         self.newest() + u64::from(self.next.is_none())
     }
 
-    /// A successor may have removed its first file by now, but only after this one's.
+    /// It lists the folder, since a successor's first file may be gone again, and NFS remembers names that were absent.
     fn check_is_newest(&mut self) -> Result<()> {
-        let exists = |number| {
-            let path = path_of(&self.folder, number);
-            match self.folder.files.exists(&path) {
-                Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
-                found => found.map_err(failure_of("look for", &path)),
-            }
-        };
-        self.is_deposed = self.is_deposed || exists(self.newest() + 1)? || !exists(self.newest())?;
+        let numbers = self.folder.numbers_in(&self.folder.controller(), EXTENSION)?;
+        self.is_deposed |= numbers.last() != Some(&self.newest());
         if self.is_deposed { Err(self.deposition()) } else { Ok(()) }
     }
 
@@ -191,22 +185,27 @@ impl Journal {
         }
         self.check_is_newest()?;
         let (predecessor, length) = self.current.as_ref().map_or((0, 0), |it| (it.number, it.tail.end));
-        // Its reserve makes room for the new file, even on a full disk.
-        self.current.iter().for_each(|current| _ = current.file.truncate(length));
         let header = Header::new(MAGIC, self.deployment, self.salt ^ number, [self.first, predecessor, length]);
         let (_, file) = self.next.as_ref().expect("it was just created");
-        let tail = header.write(&**file).map_err(failure_of("write", &path))?;
-        let mut length = FRAMES_OFFSET;
-        let written = extend(&**file, &mut length, tail.end).and_then(|shortage| {
+        let begin = || {
+            let (tail, mut length) = (header.write(&**file)?, FRAMES_OFFSET);
+            let shortage = extend(&**file, &mut length, tail.end)?;
             file.sync()?;
-            self.folder.files.sync_folder(&self.folder.controller()).map(|()| shortage)
-        });
-        self.shortage = written.map_err(failure_of("write", &path))?.map(failure_of("extend", &path));
+            self.folder.files.sync_folder(&self.folder.controller()).map(|()| (tail, length, shortage))
+        };
+        let mut begun = begin();
+        // Only then is the old reserve given up this early: until the new header is there, a successor may read past it.
+        if begun.as_ref().map_or_else(is_out_of_room, |(.., shortage)| shortage.is_some()) {
+            self.current.iter().for_each(|current| _ = current.file.truncate(length));
+            begun = begin();
+        }
+        let (tail, length, shortage) = begun.map_err(failure_of("write", &path))?;
+        self.shortage = shortage.map(failure_of("extend", &path));
         self.check_is_newest()?;
         let (_, file) = self.next.take().expect("it was just written");
         _ = tail.write_receipt(&*file, false);
         if let Some(Current { file, tail, .. }) = self.current.replace(Current { number, file, tail, length }) {
-            _ = tail.write_receipt(&*file, true).and_then(|()| file.sync());
+            _ = tail.write_receipt(&*file, true).and_then(|()| file.truncate(tail.end)).and_then(|()| file.sync());
         }
         self.wants_next = false;
         let numbers = self.folder.numbers_in(&self.folder.controller(), EXTENSION).unwrap_or_default();
@@ -220,12 +219,7 @@ impl Journal {
             Err(cause) if matches!(cause.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => {
                 self.is_deposed = true
             }
-            created => {
-                let file = created.map_err(failure_of("create", &path))?;
-                // The name is also free if a successor has used it and removed it.
-                self.is_deposed |= !self.folder.files.exists(&path_of(&self.folder, number - 1)).unwrap_or(false);
-                self.next = Some((number, file));
-            }
+            created => self.next = Some((number, created.map_err(failure_of("create", &path))?)),
         }
         if self.is_deposed { Err(self.deposition()) } else { Ok(()) }
     }

@@ -1,7 +1,8 @@
 //! A header, a receipt and frames: all of a journal file, and the start of a segment file.
 //!
 //! The *receipt* says how much of the log has been synced, and is written only afterwards. So a frame that is bad
-//! before that point is damaged, and one that is bad after it was torn and never confirmed.
+//! before that point is damaged, and one that is bad after it was torn and never confirmed. Header and
+//! receipt share a sector, which is taken to be written whole or not at all.
 
 use std::io;
 use std::path::Path;
@@ -47,6 +48,13 @@ fn checksum_of(bytes: &[u8], salt: u64) -> U64 {
     xxh3_64_with_seed(&bytes[..bytes.len() - size_of::<u64>()], salt).into()
 }
 
+impl Receipt {
+    fn new(synced: u64, is_closed: bool, salt: u64) -> Self {
+        let receipt = Self { synced: synced.into(), is_closed: u64::from(is_closed).into(), checksum: U64::ZERO };
+        Self { checksum: checksum_of(receipt.as_bytes(), salt), ..receipt }
+    }
+}
+
 impl Header {
     pub fn new(magic: [u8; 8], deployment: u64, salt: u64, chain: [u64; 3]) -> Self {
         let ([first, predecessor, predecessor_length], checksum) = (chain.map(U64::new), U64::ZERO);
@@ -59,7 +67,10 @@ impl Header {
     pub fn write(&self, file: &dyn File) -> io::Result<Tail> {
         let mut start = [0; FRAMES_OFFSET as usize];
         start[..size_of::<Self>()].copy_from_slice(self.as_bytes());
-        file.write_at(&start, 0).map(|()| Tail { salt: self.salt.get(), end: FRAMES_OFFSET })
+        let salt = self.salt.get();
+        start[RECEIPT_OFFSET as usize..][..size_of::<Receipt>()]
+            .copy_from_slice(Receipt::new(0, false, salt).as_bytes());
+        file.write_at(&start, 0).map(|()| Tail { salt, end: FRAMES_OFFSET })
     }
 }
 
@@ -83,9 +94,7 @@ impl Tail {
 
     /// To be called once all before the tail is synced. It reaches the disk with the next sync.
     pub fn write_receipt(self, file: &dyn File, is_closed: bool) -> io::Result<()> {
-        let receipt = Receipt { synced: self.end.into(), is_closed: u64::from(is_closed).into(), checksum: U64::ZERO };
-        let receipt = Receipt { checksum: checksum_of(receipt.as_bytes(), self.salt), ..receipt };
-        file.write_at(receipt.as_bytes(), RECEIPT_OFFSET)
+        file.write_at(Receipt::new(self.end, is_closed, self.salt).as_bytes(), RECEIPT_OFFSET)
     }
 
     fn checksum(self, body: &[u8]) -> u64 {
@@ -115,6 +124,18 @@ impl Flaw {
     }
 }
 
+fn read_start(file: &dyn File, magic: [u8; 8]) -> Result<Option<(Header, Receipt)>, Flaw> {
+    let mut start = [0; FRAMES_OFFSET as usize];
+    file.read_at(&mut start[..file.length()?.min(FRAMES_OFFSET) as usize], 0)?;
+    let (header, _) = Header::read_from_prefix(&start).expect("it fits");
+    let (receipt, _) = Receipt::read_from_prefix(&start[RECEIPT_OFFSET as usize..]).expect("it fits");
+    if header.magic != magic || header.checksum != checksum_of(header.as_bytes(), 0) {
+        return if receipt.synced == 0 { Ok(None) } else { Err(Flaw::Damage("its header is bad".into())) };
+    }
+    let is_good = receipt.checksum == checksum_of(receipt.as_bytes(), header.salt.get());
+    if is_good { Ok(Some((header, receipt))) } else { Err(Flaw::Damage("its receipt is bad".into())) }
+}
+
 pub struct Reader {
     file: Box<dyn File>,
     pub header: Header,
@@ -132,15 +153,11 @@ pub struct Reader {
 impl Reader {
     /// `None` if the header is bad, and nothing says that it ever was synced.
     pub fn open(file: Box<dyn File>, magic: [u8; 8]) -> Result<Option<Self>, Flaw> {
-        let (limit, mut start) = (file.length()?, [0; FRAMES_OFFSET as usize]);
-        file.read_at(&mut start[..limit.min(FRAMES_OFFSET) as usize], 0)?;
-        let (header, _) = Header::read_from_prefix(&start).expect("it fits");
-        let (receipt, _) = Receipt::read_from_prefix(&start[RECEIPT_OFFSET as usize..]).expect("it fits");
-        if header.magic != magic || header.checksum != checksum_of(header.as_bytes(), 0) {
-            return if receipt.synced == 0 { Ok(None) } else { Err(Flaw::Damage("its header is bad".into())) };
-        }
-        let receipt = Some(receipt).filter(|it| it.checksum == checksum_of(it.as_bytes(), header.salt.get()));
-        let (synced, is_closed) = receipt.map_or((0, false), |it| (it.synced.get(), it.is_closed != 0));
+        // Its writer may be running, and have been half way through the receipt.
+        let Some((header, receipt)) = read_start(&*file, magic).or_else(|_| read_start(&*file, magic))? else {
+            return Ok(None);
+        };
+        let (limit, synced, is_closed) = (file.length()?, receipt.synced.get(), receipt.is_closed != 0);
         let tail = Tail { salt: header.salt.get(), end: FRAMES_OFFSET };
         Ok(Some(Self {
             file,

@@ -12,7 +12,7 @@ use headrace_protocol::{Result, UnitId};
 use prost::Message;
 
 use crate::files::{File, failure_of};
-use crate::folder::{Folder, numbered};
+use crate::folder::{Folder, number_of, numbered};
 use crate::log::{Flaw, Header, Reader, Tail};
 
 const MAGIC: [u8; 8] = *b"HRSEGMNT";
@@ -152,7 +152,7 @@ impl UnitFolder {
     pub fn take_over(&self, units: &[UnitId], mut new_number: impl FnMut() -> u64) -> Result<Vec<(u64, SegmentIndex)>> {
         let (files, mut numbers) = (&self.folder.files, Vec::new());
         for unit in self.folder.visible_units()?.into_iter().filter(|unit| units.binary_search(unit).is_ok()) {
-            self.empty(&self.folder.unit(unit), &mut || {
+            self.empty(unit, &mut || {
                 numbers.push(new_number());
                 numbers[numbers.len() - 1]
             })?;
@@ -173,22 +173,23 @@ impl UnitFolder {
         files.list(&self.path).map(|_| indexes).map_err(failure_of("list", &self.path))
     }
 
-    fn empty(&self, ancestor: &Path, new_number: &mut impl FnMut() -> u64) -> Result<()> {
-        let files = &self.folder.files;
+    fn empty(&self, unit: UnitId, new_number: &mut impl FnMut() -> u64) -> Result<()> {
+        let (files, ancestor) = (&self.folder.files, &self.folder.unit(unit));
         loop {
             let mut names = self.folder.list(ancestor)?;
             names.sort_unstable();
             for name in names {
                 let path = ancestor.join(&name);
                 let moved = match name {
-                    _ if name.ends_with(EXTENSION) => files.rename(&path, &self.segment(new_number())),
-                    _ if name.ends_with(DRAFT_EXTENSION) => files.remove(&path),
+                    _ if number_of(&name, EXTENSION).is_some() => files.rename(&path, &self.segment(new_number())),
+                    _ if number_of(&name, DRAFT_EXTENSION).is_some() => files.remove(&path),
                     // It is not Headrace's to remove.
-                    _ => files.rename(&path, &self.path.join(format!("{}-{name}", new_number()))),
+                    _ => files.rename(&path, &self.folder.units().join(format!("stray-{unit}-{name}"))),
                 };
                 match moved {
                     Err(cause)
-                        if cause.kind() == ErrorKind::NotFound && files.exists(&self.path).is_ok_and(|it| it) => {}
+                        if cause.kind() == ErrorKind::NotFound && self.folder.visible_units()?.contains(&self.unit) => {
+                    }
                     moved => moved.map_err(failure_of("move", &path))?,
                 }
             }

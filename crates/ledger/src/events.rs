@@ -40,10 +40,12 @@ impl Ledger {
             Vec::from_iter(waits).into_iter().filter_map(|it| self.end_claim(it, None)).collect();
         affected.iter().for_each(|name| self.settle(name));
         self.shared.settings.is_owner_away |= self.shared.settings.owner == Some(session);
+        self.shared.host.is_away |= self.shared.host.connection == Some(session);
     }
 
     pub fn resume(&mut self, session: u64) {
         self.shared.settings.is_owner_away &= self.shared.settings.owner != Some(session);
+        self.shared.host.is_away &= self.shared.host.connection != Some(session);
     }
 
     /// While there is a cause, puts are refused with it, or wait for room.
@@ -114,6 +116,11 @@ impl Ledger {
     /// The unit that has its files, or is to get them.
     pub fn keeper_of(&self, unit: UnitId) -> UnitId {
         self.shared.units.keeper_of(unit)
+    }
+
+    /// The units that have been given files, and do not serve them yet.
+    pub fn pending_heirs(&self) -> impl Iterator<Item = UnitId> {
+        self.shared.units.pending_heirs()
     }
 
     /// Has a unit report whose files it can see.

@@ -232,6 +232,7 @@ impl Ledger {
             reserved_rows,
             rows_max,
         };
+        shared.host.is_away = true;
         (shared.host.connection, shared.host.unclaimed_state) = (common.sampler_host, common.unclaimed_sampler_state);
         Ok(())
     }

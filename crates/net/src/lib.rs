@@ -7,6 +7,7 @@ mod listener;
 mod outbox;
 mod patience;
 mod principal;
+pub mod simulated;
 mod socket;
 mod token;
 

@@ -8,6 +8,7 @@ use socket2::{SockAddr, SockRef};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use crate::simulated::{self, Acceptor};
 use crate::socket::{Socket, open_stream, watch};
 
 /// A whole job's workers connect at once. The kernel lowers this to its own limit.
@@ -28,6 +29,9 @@ pub(crate) fn local_address(incarnation: u64) -> SockAddr {
 
 /// Whether that incarnation of a server runs on this host.
 pub fn is_on_this_host(incarnation: u64) -> bool {
+    if simulated::network().is_some() {
+        return false;
+    }
     let address = local_address(incarnation);
     let connected = open_stream(&address).and_then(|fd| SockRef::from(&fd).connect(&address));
     connected.map_or_else(|cause| cause.kind() == io::ErrorKind::WouldBlock, |()| true)
@@ -49,26 +53,46 @@ fn listen(address: &SockAddr, backlog: i32) -> io::Result<PrivateFd> {
     Ok(fd)
 }
 
-pub struct Listener(AsyncFd<PrivateFd>);
+pub struct Listener(Port);
+
+enum Port {
+    Kernel(AsyncFd<PrivateFd>),
+    /// `None` in place of a Unix socket.
+    Simulated(Option<Box<dyn Acceptor>>),
+}
 
 impl Listener {
     /// Returns the address that was bound, too.
     pub fn tcp(address: SocketAddr) -> io::Result<(Self, SocketAddr)> {
-        listen_on_tcp(address, BACKLOG).and_then(|(fd, bound)| Ok((Self(watch(fd)?), bound)))
+        if let Some((acceptor, bound)) = simulated::network().map(|network| network.listen(address)) {
+            return Ok((Self(Port::Simulated(Some(acceptor))), bound));
+        }
+        listen_on_tcp(address, BACKLOG).and_then(|(fd, bound)| Ok((Self(Port::Kernel(watch(fd)?)), bound)))
     }
 
     pub fn local(incarnation: u64) -> io::Result<Self> {
-        watch(listen(&local_address(incarnation), BACKLOG)?).map(Self)
+        Ok(Self(match simulated::network() {
+            Some(_) => Port::Simulated(None),
+            None => Port::Kernel(watch(listen(&local_address(incarnation), BACKLOG)?)?),
+        }))
     }
 
     pub async fn accept(&self) -> io::Result<Socket> {
+        let listener = match &self.0 {
+            Port::Kernel(listener) => listener,
+            Port::Simulated(None) => std::future::pending().await,
+            Port::Simulated(Some(acceptor)) => {
+                let (stream, peer) = std::future::poll_fn(|context| acceptor.poll_accept(context)).await;
+                return Ok(Socket::simulated(stream, peer));
+            }
+        };
         let mut peer = None;
         let mut accept = || {
-            let (fd, address) = acceptfrom_with(&self.0, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
+            let (fd, address) = acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
             peer = address.and_then(|address| SocketAddr::try_from(address).ok());
             Ok(fd)
         };
-        let fd = self.0.async_io(Interest::READABLE, |_| PrivateFd::open(&mut accept)).await?;
+        let fd = listener.async_io(Interest::READABLE, |_| PrivateFd::open(&mut accept)).await?;
         Socket::new(fd, peer)
     }
 }

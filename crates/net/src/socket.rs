@@ -1,3 +1,4 @@
+use std::future::poll_fn;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
@@ -19,6 +20,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::patiently;
+use crate::simulated::{self, Stream};
 
 /// The kernel notices a vanished host by itself, whatever the process is busy with.
 const KEEPALIVE: TcpKeepalive =
@@ -29,10 +31,15 @@ const VECTORS_MAX: usize = 1024;
 
 /// A connected stream socket, Unix or TCP, that forked children do not inherit.
 pub struct Socket {
-    fd: AsyncFd<PrivateFd>,
+    wire: Wire,
     /// `None` for a Unix socket.
     peer: Option<SocketAddr>,
     gives_up_on_silence: bool,
+}
+
+enum Wire {
+    Kernel(AsyncFd<PrivateFd>),
+    Simulated(Box<dyn Stream>),
 }
 
 /// Memory for the kernel to copy to or from.
@@ -44,6 +51,10 @@ unsafe impl Send for Vectors {}
 impl Vectors {
     fn of(spans: impl Iterator<Item = (*mut u8, usize)>) -> Self {
         Self(spans.map(|(start, iov_len)| libc::iovec { iov_base: start.cast(), iov_len }).collect())
+    }
+
+    fn from(&mut self, first: usize) -> &mut [libc::iovec] {
+        &mut self.0[first..]
     }
 
     /// Passes over `bytes` bytes from the vector `first` on, and returns the first vector that is left.
@@ -84,10 +95,23 @@ impl Socket {
             options.set_tcp_keepalive(&KEEPALIVE)?;
             options.set_tcp_user_timeout(Some(UNACKNOWLEDGED_TIME_MAX))?;
         }
-        Ok(Self { fd: watch(fd)?, peer, gives_up_on_silence: false })
+        Ok(Self { wire: Wire::Kernel(watch(fd)?), peer, gives_up_on_silence: false })
+    }
+
+    pub(crate) fn simulated(stream: Box<dyn Stream>, peer: SocketAddr) -> Self {
+        Self { wire: Wire::Simulated(stream), peer: Some(peer), gives_up_on_silence: false }
+    }
+
+    fn fd(&self) -> &AsyncFd<PrivateFd> {
+        let Wire::Kernel(fd) = &self.wire else { unreachable!("a simulation has no Unix sockets") };
+        fd
     }
 
     pub(crate) async fn connect(address: &SockAddr) -> io::Result<Self> {
+        if let Some(network) = simulated::network() {
+            let peer = address.as_socket().ok_or(io::ErrorKind::ConnectionRefused)?;
+            return Ok(Self { gives_up_on_silence: true, ..Self::simulated(network.connect(peer), peer) });
+        }
         let fd = open_stream(address)?;
         while let Err(error) = SockRef::from(&fd).connect(address) {
             match error.raw_os_error() {
@@ -98,14 +122,17 @@ impl Socket {
             }
         }
         let socket = Self { gives_up_on_silence: true, ..Self::new(fd, address.as_socket())? };
-        drop(socket.fd.writable().await?);
-        SockRef::from(socket.fd.get_ref()).take_error()?.map_or(Ok(socket), Err)
+        drop(socket.fd().writable().await?);
+        SockRef::from(socket.fd().get_ref()).take_error()?.map_or(Ok(socket), Err)
     }
 
     /// Takes the socket off its runtime. The returned function puts it on the runtime that it is called in.
     pub fn detach(self) -> impl FnOnce() -> io::Result<Self> + Send {
-        let (fd, peer) = (self.fd.into_inner(), self.peer);
-        move || Self::new(fd, peer)
+        let (wire, peer) = (self.wire, self.peer);
+        let detached = if let Wire::Kernel(fd) = wire { Ok(fd.into_inner()) } else { Err(wire) };
+        move || {
+            detached.map_or_else(|wire| Ok(Self { wire, peer, gives_up_on_silence: false }), |fd| Self::new(fd, peer))
+        }
     }
 
     /// `None` for a Unix socket.
@@ -115,7 +142,8 @@ impl Socket {
 
     /// `None` for a Unix socket.
     pub fn local_address(&self) -> Option<SocketAddr> {
-        SockRef::from(self.fd.get_ref()).local_addr().ok()?.as_socket()
+        let Wire::Kernel(fd) = &self.wire else { return None };
+        SockRef::from(fd.get_ref()).local_addr().ok()?.as_socket()
     }
 
     /// Of the process that connected or listened. Its id is `None` if it is outside this process's pid namespace.
@@ -125,7 +153,7 @@ impl Socket {
         let mut length = size_of_val(&peer) as libc::socklen_t;
         // SAFETY: the kernel writes at most `length` bytes to `peer`, and any bytes are a valid `ucred`.
         let status = unsafe {
-            let fd = self.fd.as_raw_fd();
+            let fd = self.fd().as_raw_fd();
             libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &raw mut length)
         };
         if status == 0 {
@@ -137,18 +165,24 @@ impl Socket {
 
     /// Asks the kernel, so it is true even if nobody has been reading.
     pub fn has_peer_closed(&self) -> bool {
-        let peeked = net::recv(self.fd.get_ref(), &mut [0; 1], RecvFlags::PEEK);
+        if let Wire::Simulated(stream) = &self.wire {
+            return stream.has_peer_closed();
+        }
+        let peeked = net::recv(self.fd().get_ref(), &mut [0; 1], RecvFlags::PEEK);
         peeked.map_or_else(|cause| cause != rustix::io::Errno::AGAIN, |(received, _)| received == 0)
     }
 
     /// Ends the connection now, although others may still hold the socket.
     pub fn close(&self) {
-        _ = net::shutdown(self.fd.get_ref(), Shutdown::Both);
+        match &self.wire {
+            Wire::Kernel(fd) => _ = net::shutdown(fd.get_ref(), Shutdown::Both),
+            Wire::Simulated(stream) => stream.close(),
+        }
     }
 
     /// Tells the peer that nothing more will come, and waits until it has closed its end.
     pub async fn await_hangup(&self) {
-        _ = net::shutdown(self.fd.get_ref(), Shutdown::Write);
+        _ = net::shutdown(self.fd().get_ref(), Shutdown::Write);
         let mut ignored = Vec::with_capacity(4096);
         while self.receive_some(&mut ignored).await.is_ok() {
             ignored.clear();
@@ -158,8 +192,11 @@ impl Socket {
     /// Appends at least one byte to `buffer`, within its capacity.
     pub(crate) async fn receive_some(&self, buffer: &mut Vec<u8>) -> io::Result<()> {
         let room = buffer.capacity() - buffer.len();
+        if let Wire::Simulated(stream) = &self.wire {
+            return poll_fn(|context| stream.poll_receive(context, room)).await.map(|bytes| buffer.extend(bytes));
+        }
         loop {
-            let mut ready = self.fd.readable().await?;
+            let mut ready = self.fd().readable().await?;
             let receive =
                 |fd: &AsyncFd<_>| Ok(net::recv(fd, rustix::buffer::spare_capacity(buffer), RecvFlags::empty())?);
             if let Ok(result) = ready.try_io(receive) {
@@ -175,12 +212,18 @@ impl Socket {
 
     /// Sends what fits without waiting.
     pub(crate) fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(net::send(self.fd.get_ref(), bytes, SendFlags::NOSIGNAL)?)
+        match &self.wire {
+            Wire::Kernel(fd) => Ok(net::send(fd.get_ref(), bytes, SendFlags::NOSIGNAL)?),
+            Wire::Simulated(stream) => stream.send(bytes).map(|()| bytes.len()),
+        }
     }
 
     /// Calls `send` whenever there is room, until it no longer reports that it would block.
     pub(crate) async fn when_writable(&self, mut send: impl FnMut() -> io::Result<()>) -> io::Result<()> {
-        self.fd.async_io(Interest::WRITABLE, |_| send()).await
+        match &self.wire {
+            Wire::Kernel(fd) => fd.async_io(Interest::WRITABLE, |_| send()).await,
+            Wire::Simulated(_) => send(),
+        }
     }
 
     /// Sends a frame, and then `payload`.
@@ -242,22 +285,8 @@ impl Socket {
     async unsafe fn transfer(&self, direction: Interest, mut vectors: Vectors) -> io::Result<()> {
         let mut first = vectors.advance(0, 0);
         while first < vectors.0.len() {
-            let rest = &mut vectors;
-            let step = self.fd.async_io(direction, move |fd| {
-                let rest = &mut rest.0[first..];
-                // SAFETY: all zeros is a valid, empty `msghdr`.
-                let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
-                (message.msg_iov, message.msg_iovlen) = (rest.as_mut_ptr(), rest.len().min(VECTORS_MAX) as _);
-                // SAFETY: the caller's promise; the kernel touches the vectors only during the call.
-                let moved = unsafe {
-                    if direction.is_readable() {
-                        libc::recvmsg(fd.as_raw_fd(), &raw mut message, 0)
-                    } else {
-                        libc::sendmsg(fd.as_raw_fd(), &raw const message, libc::MSG_NOSIGNAL)
-                    }
-                };
-                usize::try_from(moved).map_err(|_| io::Error::last_os_error())
-            });
+            // SAFETY: the caller's promise.
+            let step = unsafe { self.transfer_some(direction, &mut vectors, first) };
             match if self.gives_up_on_silence { patiently(step).await } else { step.await }? {
                 0 => return Err(closed()),
                 moved => first = vectors.advance(first, moved),
@@ -266,13 +295,60 @@ impl Socket {
         Ok(())
     }
 
+    /// From the vector `first` on, which is not empty. Returns how many bytes were moved.
+    ///
+    /// # Safety
+    /// As for [`transfer`](Self::transfer).
+    async unsafe fn transfer_some(
+        &self,
+        direction: Interest,
+        vectors: &mut Vectors,
+        first: usize,
+    ) -> io::Result<usize> {
+        match &self.wire {
+            Wire::Kernel(fd) => {
+                let step = fd.async_io(direction, move |fd| {
+                    let rest = vectors.from(first);
+                    // SAFETY: all zeros is a valid, empty `msghdr`.
+                    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+                    (message.msg_iov, message.msg_iovlen) = (rest.as_mut_ptr(), rest.len().min(VECTORS_MAX) as _);
+                    // SAFETY: the caller's promise; the kernel touches the vectors only during the call.
+                    let moved = unsafe {
+                        if direction.is_readable() {
+                            libc::recvmsg(fd.as_raw_fd(), &raw mut message, 0)
+                        } else {
+                            libc::sendmsg(fd.as_raw_fd(), &raw const message, libc::MSG_NOSIGNAL)
+                        }
+                    };
+                    usize::try_from(moved).map_err(|_| io::Error::last_os_error())
+                });
+                step.await
+            }
+            Wire::Simulated(stream) if direction.is_readable() => {
+                let length = vectors.0[first].iov_len;
+                let bytes = poll_fn(|context| stream.poll_receive(context, length)).await?;
+                let length = length.min(bytes.len());
+                // SAFETY: the caller's promise; the vector is at least that long, and `bytes` is no part of it.
+                unsafe { bytes.as_ptr().copy_to_nonoverlapping(vectors.0[first].iov_base.cast(), length) };
+                Ok(length)
+            }
+            Wire::Simulated(stream) => {
+                // SAFETY: the caller's promise; a simulation has one thread, so nothing writes to them meanwhile.
+                let part =
+                    |it: &libc::iovec| unsafe { std::slice::from_raw_parts(it.iov_base.cast::<u8>(), it.iov_len) };
+                let bytes = Vec::from_iter(vectors.from(first).iter().map(part)).concat();
+                stream.send(&bytes).map(|()| bytes.len())
+            }
+        }
+    }
+
     /// Passes a descriptor over a Unix socket, on a byte of its own.
     pub async fn send_descriptor(&self, descriptor: BorrowedFd<'_>) -> io::Result<()> {
         self.when_writable(|| {
             let (descriptors, mut space) = ([descriptor], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
             let mut control = SendAncillaryBuffer::new(&mut space);
             control.push(SendAncillaryMessage::ScmRights(&descriptors));
-            Ok(net::sendmsg(&self.fd, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)?)
+            Ok(net::sendmsg(self.fd(), &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)?)
         })
         .await
     }
@@ -281,13 +357,13 @@ impl Socket {
         let receive = || {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
-            net::recvmsg(&self.fd, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+            net::recvmsg(self.fd(), &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
             let descriptor = control.drain().find_map(|message| match message {
                 RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
                 _ => None,
             });
             descriptor.ok_or_else(|| io::Error::other("the arena did not arrive; is this process out of descriptors?"))
         };
-        self.fd.async_io(Interest::READABLE, |_| PrivateFd::open(receive)).await
+        self.fd().async_io(Interest::READABLE, |_| PrivateFd::open(receive)).await
     }
 }

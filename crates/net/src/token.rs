@@ -15,7 +15,10 @@ const NONCE_BYTES: usize = 32;
 /// Bytes from the system's generator.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("the kernel provides random bytes");
+    match crate::simulated::network() {
+        Some(network) => network.fill_at_random(&mut bytes),
+        None => getrandom::fill(&mut bytes).expect("the kernel provides random bytes"),
+    }
     bytes
 }
 

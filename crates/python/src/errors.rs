@@ -81,6 +81,9 @@ impl From<Failure> for PyErr {
                 if error.rows_left_over() > 0 {
                     _ = raised.value(py).setattr("rows_left_over", error.rows_left_over());
                 }
+                if error.is_outage() {
+                    _ = raised.value(py).setattr("_is_outage", true);
+                }
                 raised
             }),
             Failure::Python(error) => error,

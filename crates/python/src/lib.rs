@@ -36,6 +36,7 @@ mod _native {
         headrace_observe::set_installation_check(crate::metrics::find_installation_problem);
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
         module.add("MARKS_KEPT", MARKS_KEPT)?;
+        module.add("RESTART_TIME", headrace_protocol::limits::RESTART_TIME_MAX.as_secs_f64())?;
         module.add("TAKE_TIMEOUT", TAKE_TIMEOUT.as_secs_f64())?;
         for kind in [Kind::Tensor, Kind::Array, Kind::Pickle, Kind::Bundle] {
             module.add(format!("{kind:?}").to_uppercase(), kind as i32)?;

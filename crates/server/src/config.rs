@@ -98,6 +98,9 @@ impl Config {
             InvalidInput,
             "`spill_dir` cannot be given beside the data folder {path:?}, which is the disk tier too"
         );
+        // No shell has seen a path that comes from a program or a configuration file.
+        let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+        let path = at_home.as_ref().unwrap_or(path);
         // The process may change its working directory later.
         let path =
             std::path::absolute(path).map_err(|cause| error!(InvalidInput, "`data_dir` is {path:?}: {cause}"))?;

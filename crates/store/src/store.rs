@@ -88,7 +88,10 @@ impl Store {
     pub fn usage(&self) -> Usage {
         let (used, resident) = (self.allocator.used_bytes(), self.allocator.resident_bytes());
         let rest = self.disk.as_ref().map(Disk::usage).unwrap_or_default();
-        Usage { used, resident, waiting_writers: self.writers.len() as u64, ..rest }
+        let (waiting_writers, is_durable) = (self.writers.len() as u64, self.durable().is_some());
+        let lacks_disk_room =
+            waiting_writers > 0 && self.disk.as_ref().is_some_and(|it| it.lacks_room_for(self.waiting_bytes));
+        Usage { used, resident, waiting_writers, is_durable, lacks_disk_room, ..rest }
     }
 
     /// The bytes of its cells, wherever they are. For clients, which choose among units by it.

@@ -90,6 +90,11 @@ impl WireClient {
         })
     }
 
+    /// Whether the deployment has a data folder.
+    pub fn is_durable(&self) -> bool {
+        self.0.is_durable.load(SeqCst)
+    }
+
     pub(crate) async fn connect(address: String, dialer: Dialer, recorder: Option<Recorder>) -> Result<Self> {
         let (session, last_retrier) = (PerProcess::new(), PerProcess::new());
         let (known_run, is_durable, is_closed) = Default::default();
@@ -145,7 +150,7 @@ impl WireClient {
 
     /// As [`any_session`](Self::any_session), and waits out a restart. A forked child may have to begin during one.
     pub(crate) async fn awaited_session(&self) -> Result<Arc<Session>> {
-        let mut attempts = Attempts::new(self.0.is_durable.load(SeqCst), Patience::FULL);
+        let mut attempts = Attempts::new(self.is_durable(), Patience::FULL);
         loop {
             match self.any_session().await {
                 Err(failure) => attempts.after(failure).await?,

@@ -32,8 +32,13 @@ impl Patience {
         Self { is_for_news: timeout_ms > 0, ..Self::of(Some(Duration::from_millis(timeout_ms))) }
     }
 
-    fn give_up(self, cause: &Error, outage: Duration, remark: &str) -> Error {
-        let kind = if self.is_for_news && outage < RESTART_TIME_MAX { ErrorKind::Deadline } else { cause.kind() };
+    /// `has_doubts` says that a change may have arrived, and has not been answered.
+    fn give_up(self, cause: &Error, outage: Duration, has_doubts: bool) -> Error {
+        let (kind, remark) = match has_doubts {
+            _ if self.is_for_news && outage < RESTART_TIME_MAX => (ErrorKind::Deadline, ""),
+            true => (ErrorKind::Unavailable, "; a change that was under way may or may not have taken effect"),
+            false => (cause.kind(), ""),
+        };
         let error = Error::new(kind, format!("{cause}; waited {} s for that to end{remark}", self.time.as_secs_f64()));
         if kind == ErrorKind::Unavailable { error.lasting() } else { error }
     }
@@ -52,9 +57,7 @@ impl Session {
                 let Some((since, cause, has_doubts)) = self.controller.outage() else { continue };
                 waited += STEP;
                 if waited >= patience.time {
-                    let remark =
-                        if has_doubts { "; a change that was under way may or may not have taken effect" } else { "" };
-                    return patience.give_up(&cause, since.elapsed(), remark);
+                    return patience.give_up(&cause, since.elapsed(), has_doubts);
                 }
             }
         };
@@ -91,7 +94,7 @@ impl Attempts {
         let Some(patience) = self.patience.filter(|_| failure.is_outage()) else { return Err(failure) };
         let waited = self.first_failure.get_or_insert_with(Instant::now).elapsed();
         if waited >= patience.time {
-            return Err(patience.give_up(&failure, waited, ""));
+            return Err(patience.give_up(&failure, waited, false));
         }
         sleep((waited / 4).clamp(PAUSE_MIN, PAUSE_MAX)).await;
         Ok(())

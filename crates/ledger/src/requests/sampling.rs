@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use headrace_protocol::limits::{CONSUMERS_PER_SPLIT_MAX, ROWS_PER_CALL_MAX, check_batch, check_name};
 use headrace_protocol::messages::{
-    Configure, Created, Describe, Described, Fetch, Marked, Progress, RequestBody, Reset, Retag, Sampler, SamplerKind,
-    Survey,
+    Claimed, Configure, Created, Describe, Described, Fetch, Marked, Progress, RequestBody, Reset, Retag, Sampler,
+    SamplerKind, Survey,
 };
 use headrace_protocol::{Result, RowId, Ticket, ensure, error, tag};
 use roaring::RoaringTreemap;
@@ -25,7 +25,7 @@ impl Ledger {
         use RequestBody::*;
         Break(match request {
             Configure(settings) => done(self.configure(ticket.connection, &settings)),
-            ClaimSettings(_) => reply(self.claim_settings(ticket.connection)),
+            ClaimSettings(claim) => reply(self.claim_settings(ticket.connection, claim.force)),
             Fetch(fetch) => later(self.fetch(ticket, fetch)),
             Describe(request) => reply(self.describe(&request)),
             Retag(request) => done(self.retag(&request)),
@@ -46,6 +46,10 @@ impl Ledger {
             self.replace_sampler(connection, sampler)?;
         }
         let settings = &mut self.shared.settings;
+        if request.resets {
+            let Settings { owner, is_owner_away, sampler, is_sampler_configured, .. } = *settings;
+            *settings = Settings { owner, is_owner_away, sampler, is_sampler_configured, ..Settings::default() };
+        }
         settings.is_polling = request.is_polling.unwrap_or(settings.is_polling);
         settings.fetch_timeout_ms = request.fetch_timeout_ms.unwrap_or(settings.fetch_timeout_ms);
         settings.reserved_rows = request.reserved_rows.unwrap_or(settings.reserved_rows);
@@ -72,15 +76,17 @@ impl Ledger {
         }
     }
 
-    /// A new owner starts from the default settings.
-    fn claim_settings(&mut self, connection: u64) -> Created {
+    fn claim_settings(&mut self, connection: u64, force: bool) -> Claimed {
         let settings = &mut self.shared.settings;
-        let is_new = settings.owner.is_none() || settings.is_owner_away;
-        if is_new {
-            let Settings { sampler, is_sampler_configured, .. } = *settings;
-            *settings = Settings { owner: Some(connection), sampler, is_sampler_configured, ..Settings::default() };
+        let is_new = if settings.owner.is_some() && settings.is_owner_away {
+            force.then_some(true)
+        } else {
+            Some(settings.owner.is_none())
+        };
+        if is_new == Some(true) {
+            (settings.owner, settings.is_owner_away) = (Some(connection), false);
         }
-        Created { is_new }
+        Claimed { is_new }
     }
 
     fn replace_sampler(&mut self, connection: u64, sampler: Sampler) -> Result<()> {
@@ -92,7 +98,15 @@ impl Ledger {
         let is_hosted = sampler.kind() == SamplerKind::Hosted;
         self.shared.settings.is_sampler_configured = true;
         // Each worker of a job may configure the same one.
-        if !is_hosted && sampler == self.shared.settings.sampler {
+        if !is_hosted
+            && sampler == (Sampler { call_time_max_ms: sampler.call_time_max_ms, ..self.shared.settings.sampler })
+        {
+            return Ok(());
+        }
+        // The host has restarted with the controller, and those who wait for it are not to notice.
+        if is_hosted && self.shared.host.connection.is_some() && self.shared.host.is_away {
+            self.shared.settings.sampler = sampler;
+            self.shared.host.succeed(connection);
             return Ok(());
         }
         self.shared.host.connection.into_iter().for_each(|host| self.lose_host(host));

@@ -29,6 +29,8 @@ impl Ledger {
             used: self.shared.budget.used,
             capacity: self.shared.budget.capacity,
             waiting_writers: self.shared.budget.waiters.len() as u64,
+            awaited_units: self.shared.units.awaited().collect(),
+            disk_shortage: self.shared.budget.disk_shortage.clone(),
             ..Statistics::default()
         };
         for (unit, rows) in self.partitions.values().flat_map(|partition| partition.census.rows_by_unit()) {

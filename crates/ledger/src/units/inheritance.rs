@@ -45,6 +45,10 @@ impl Units {
         self.inheritance.bequests.get(&server).map_or(server, |&(heir, _)| heir)
     }
 
+    pub fn pending_heirs(&self) -> impl Iterator<Item = UnitId> {
+        self.inheritance.bequests.values().map(|&(heir, _)| heir)
+    }
+
     pub fn order_look(&mut self, unit: UnitId) {
         self.due.entry(unit).or_default().orders.look = true;
     }

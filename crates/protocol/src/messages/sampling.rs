@@ -16,8 +16,8 @@ macro_rules! sampling_table {
             Watch = 67 => Version, Passing;
             Consult = 68 => Question, Passing;
             Verdict = 69 => Done, BoundChange;
-            ClaimSettings = 70 => Created, BoundChange;
-        } replies { Described = 60, Progress = 61, Created = 62, Version = 63, Question = 64 } }
+            ClaimSettings = 70 => Claimed, BoundChange;
+        } replies { Described = 60, Progress = 61, Created = 62, Version = 63, Question = 64, Claimed = 65 } }
     };
 }
 
@@ -52,10 +52,20 @@ messages! {
         reserved_rows: Option<u64> = 4 (uint64, optional),
         /// For all partitions together.
         rows_max: Option<u64> = 5 (uint64, optional),
+        /// Those that are not given, apart from the sampler, go back to their defaults.
+        resets: bool = 6 (bool),
     }
 
     /// Asks to be the one that configures, which succeeds unless another live connection has.
-    ClaimSettings {}
+    ClaimSettings {
+        /// Also from an owner that has lost its connection, and may yet come back.
+        force: bool = 1 (bool),
+    }
+
+    Claimed {
+        /// Absent while the owner is away.
+        is_new: Option<bool> = 1 (bool, optional),
+    }
 
     /// Has the sampler choose among the rows that are ready for a task. They are consumed at once, unless the
     /// request is then released as never having been delivered.

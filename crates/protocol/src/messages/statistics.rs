@@ -37,6 +37,10 @@ messages! {
         capacity: u64 = 10 (uint64),
         /// Puts that wait for room in that budget.
         waiting_writers: u64 = 11 (uint64),
+        /// Those that are away, and whose cells are waited for since they are in a data folder.
+        awaited_units: Vec<u32> = 12 (uint32, repeated),
+        /// Why the journal has room only for what frees space.
+        disk_shortage: Option<String> = 13 (string, optional),
     }
 
     OperationStatistics {

@@ -125,6 +125,10 @@ messages! {
         /// Of the unit's process.
         rss: u64 = 17 (uint64),
         operations: BTreeMap<String, OperationStatistics> = 18 (btree_map = "string, message"),
+        /// It has a data folder, so its memory only has copies, and what is on its way there.
+        is_durable: bool = 19 (bool),
+        /// The waiting writers do not all fit into that folder's budget.
+        lacks_disk_room: bool = 20 (bool),
     }
 
     /// How to reach a unit.
@@ -217,6 +221,8 @@ messages! {
 
     Units {
         contacts: BTreeMap<u32, Contact> = 1 (btree_map = "uint32, message"),
+        /// How many absent units have files that a live one can see, and does not serve yet.
+        unserved_estates: u64 = 2 (uint64),
     }
 }
 

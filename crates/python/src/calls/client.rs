@@ -133,6 +133,16 @@ impl Client {
         })
     }
 
+    /// How many absent units have files that a live one can see, and does not serve yet.
+    fn unserved_estates(&self) -> Call {
+        Call::new(self.wire().inspect(Directory {}), |py, directory| object(py, directory.unserved_estates))
+    }
+
+    #[getter]
+    fn is_durable(&self) -> bool {
+        self.wire().is_durable()
+    }
+
     fn ping(&self) -> Call {
         Call::void(self.wire().inspect(Directory {}))
     }

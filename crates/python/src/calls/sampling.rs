@@ -38,8 +38,9 @@ impl Sampling {
     }
 
     /// Gives whether this client is now the one that configures.
-    fn claim_settings(&self) -> Call {
-        Call::new(self.0.ask(ClaimSettings {}), |py, created| object(py, created.is_new))
+    #[pyo3(signature = (force = false))]
+    fn claim_settings(&self, force: bool) -> Call {
+        Call::new(self.0.ask(ClaimSettings { force }), |py, claimed| object(py, claimed.is_new))
     }
 
     /// `call_time` limits each call of a hosted sampler.
@@ -62,6 +63,8 @@ impl Sampling {
     ) -> Fallible<Call> {
         let request = Configure {
             sampler: None,
+            // Only the owner sets it, and starts from the defaults.
+            resets: is_polling.is_some(),
             is_polling,
             fetch_timeout_ms: timeout.map(|timeout| millis("the timeout", timeout)).transpose()?,
             reserved_rows: reserved_rows.map(|rows| count("TQ_PRE_ALLOC_SAMPLE_NUM", rows)).transpose()?,

@@ -40,9 +40,14 @@ impl Members {
         Self { deployment, by_id: BTreeMap::new(), absences: BTreeMap::new(), losses: 0 }
     }
 
-    pub fn directory(&self) -> Units {
+    pub fn directory(&self, ledger: &Ledger) -> Units {
         let usable = self.by_id.iter().filter(|(_, member)| member.is_present && member.is_ready);
-        Units { contacts: usable.map(|(&unit, member)| (unit, member.contact.clone())).collect() }
+        let contacts: BTreeMap<_, _> = usable.clone().map(|(&unit, member)| (unit, member.contact.clone())).collect();
+        let views =
+            usable.filter_map(|(_, member)| member.view.as_ref()).take_while(|_| ledger.orphans().next().is_some());
+        let in_sight = BTreeSet::from_iter(views.flat_map(|view| estates_in(ledger, view))).len();
+        let on_the_way = ledger.pending_heirs().filter(|heir| self.by_id.get(heir).is_some_and(|it| it.is_present));
+        Units { contacts, unserved_estates: (in_sight + on_the_way.count()) as u64 }
     }
 
     pub fn order(&self, unit: UnitId, orders: Orders) {

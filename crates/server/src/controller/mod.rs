@@ -229,7 +229,7 @@ impl Controller {
     /// The answer to a request that only asks how things are, or else the request.
     fn observe(&self, state: &mut State, request: RequestBody) -> Result<Reply, RequestBody> {
         match request {
-            RequestBody::Directory(_) => Ok(state.members.directory().into()),
+            RequestBody::Directory(_) => Ok(state.members.directory(&state.ledger).into()),
             RequestBody::Inspect(_) => {
                 let (operations, clients, units_lost) =
                     (self.meter.read(), state.clients.count(), state.members.losses);

@@ -1,0 +1,25 @@
+//! A quick slice of the schedules. `make simulate` runs many more.
+
+use headrace_simulation::{Plant, Settings, run};
+
+#[test]
+fn nothing_that_was_confirmed_is_lost() {
+    for seed in 0..150 {
+        assert_eq!(run(seed, Settings::default()).failure, None, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_run_each_time() {
+    for seed in 0..8 {
+        assert_eq!(run(seed, Settings::default()), run(seed, Settings::default()));
+    }
+}
+
+#[test]
+fn planted_faults_are_caught() {
+    for plant in [Plant::JournalSync, Plant::SegmentSync, Plant::FolderSync, Plant::IgnoredFailure, Plant::Fence] {
+        let settings = Settings { plant: Some(plant), ..Settings::default() };
+        assert!((0..150).any(|seed| run(seed, settings).failure.is_some()), "{plant:?} goes unnoticed");
+    }
+}
