@@ -15,6 +15,9 @@ const TITLE: &str = "Headrace data folder";
 const LABEL_BYTES_MAX: u64 = 4096;
 const CONTROLLER: &str = "controller";
 const UNITS: &str = "units";
+pub const JOURNAL_EXTENSION: &str = ".journal";
+/// Of the files by which controllers show that they are running.
+pub const PRESENCE_PREFIX: &str = "running-";
 
 #[derive(Clone)]
 pub struct Folder {
@@ -39,6 +42,18 @@ impl Folder {
         }
         // Hidden files are drafts of the label, or come from a file system or a file manager.
         names.retain(|name| !name.starts_with('.') && ![CONTROLLER, UNITS, "lost+found"].contains(&name.as_str()));
+        let is_the_controllers =
+            |name: &str| name.starts_with(PRESENCE_PREFIX) || number_of(name, JOURNAL_EXTENSION).is_some();
+        let strangers = self.list(&self.controller())?.into_iter().filter(|name| !is_the_controllers(name));
+        names.extend(strangers.filter(|name| !name.starts_with('.')).map(|name| format!("{CONTROLLER}/{name}")));
+        let units = self.list(&self.units())?.into_iter().filter(|name| !name.starts_with('.'));
+        let units = Vec::from_iter(units.map(|name| format!("{UNITS}/{name}")));
+        // A unit makes its own folder only once there is a label.
+        if !units.is_empty() && self.list(path)?.iter().any(|name| name == LABEL) {
+            return self.read_label().map(Some);
+        }
+        let has_journal = !self.numbers_in(&self.controller(), JOURNAL_EXTENSION)?.is_empty();
+        names.extend(units.into_iter().filter(|_| !has_journal));
         names.sort_unstable();
         ensure!(
             names.is_empty(),

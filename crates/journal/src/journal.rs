@@ -12,9 +12,9 @@ use headrace_protocol::messages::journal::Entry;
 use headrace_protocol::{Error, Result, error};
 
 pub use self::chain::Chain;
-use self::chain::{EXTENSION, MAGIC, path_of};
+use self::chain::{MAGIC, path_of};
 use crate::files::{File, failure_of, is_out_of_room};
-use crate::folder::Folder;
+use crate::folder::{Folder, JOURNAL_EXTENSION as EXTENSION};
 use crate::log::{FRAMES_OFFSET, Header, Tail};
 
 /// Zeros that are kept written ahead, so that takes and clears can go on when the disk is full. They also spare each

@@ -7,7 +7,7 @@ use headrace_memory::host;
 use headrace_protocol::{Result, ensure, error, size};
 use headrace_store::{DISK_BLOCK_BYTES, DiskSettings};
 
-use crate::disk::Tier;
+use crate::disk::{Tier, default_budget};
 use crate::platform::Platform;
 use crate::spill_folders::Folders;
 
@@ -15,8 +15,6 @@ use crate::spill_folders::Folders;
 const DEFAULT_MEMORY_SHARE: u64 = 2;
 /// By default the controller takes no more than one part in this many.
 const CONTROLLER_MEMORY_SHARE: u64 = 4;
-/// The default disk budget leaves one part in this many of the free space to others.
-const SPARED_DISK_SHARE: u64 = 10;
 
 /// From the environment. It is for the servers that users start, and not for those of tools.
 pub fn default_data_dir() -> Option<PathBuf> {
@@ -91,13 +89,28 @@ impl Config {
         matches!(self.role, Role::AllInOne | Role::Controller)
     }
 
+    /// All that can be found wrong without touching a folder.
+    pub(crate) fn check(&self) -> Result<()> {
+        let (SpillConfig { folders, budget, .. }, least) = (&self.spill, DISK_BLOCK_BYTES);
+        match &self.data_dir {
+            Some(path) => ensure!(
+                folders.is_empty(),
+                InvalidInput,
+                "`spill_dir` cannot be given beside the data folder {path:?}, which is the disk tier too"
+            ),
+            None => ensure!(
+                budget.is_none() || !folders.is_empty(),
+                InvalidInput,
+                "a disk budget needs a folder to spill to, or a data folder"
+            ),
+        }
+        ensure!(budget.is_none_or(|it| it >= least), InvalidInput, "the disk budget must be at least {least} bytes");
+        self.memory.map_or(Ok(0), |_| self.budget())?;
+        self.controller_memory.map_or(Ok(()), |_| self.allowance().map(drop))
+    }
+
     pub(crate) fn data_folder(&self, platform: &dyn Platform) -> Result<Option<Folder>> {
         let Some(path) = &self.data_dir else { return Ok(None) };
-        ensure!(
-            self.spill.folders.is_empty(),
-            InvalidInput,
-            "`spill_dir` cannot be given beside the data folder {path:?}, which is the disk tier too"
-        );
         // No shell has seen a path that comes from a program or a configuration file.
         let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
         let path = at_home.as_ref().unwrap_or(path);
@@ -113,12 +126,10 @@ impl Config {
         platform: &dyn Platform,
         data_folder: Option<&Folder>,
     ) -> Result<Option<(Tier, DiskSettings)>> {
-        let (SpillConfig { ref folders, budget, eager_bytes }, least) = (self.spill.clone(), DISK_BLOCK_BYTES);
+        let SpillConfig { ref folders, budget, eager_bytes } = self.spill;
         if folders.is_empty() && data_folder.is_none() {
-            ensure!(budget.is_none(), InvalidInput, "a disk budget needs a folder to spill to, or a data folder");
             return Ok(None);
         }
-        ensure!(budget.is_none_or(|it| it >= least), InvalidInput, "the disk budget must be at least {least} bytes");
         let (tier, free) = match data_folder {
             Some(folder) => {
                 folder.identify()?;
@@ -130,7 +141,7 @@ impl Config {
                 .map(|it| (it.free_bytes().map_err(Into::into), it))
                 .map(|(free, it)| (Tier::Spill(it), free))?,
         };
-        let budget = budget.map_or_else(|| free.map(|free| (free - free / SPARED_DISK_SHARE).max(least)), Ok)?;
+        let budget = budget.map_or_else(|| free.map(default_budget), Ok)?;
         let waste_bytes_min = data_folder.map(|_| platform.scale().waste_bytes_min);
         Ok(Some((tier, DiskSettings { folders: folders.len().max(1), budget, eager_bytes, waste_bytes_min })))
     }

@@ -23,7 +23,7 @@ use crate::{Config, Role};
 
 /// One run of a server, on the current runtime. Returns why it has ended.
 pub async fn serve(config: &Config, platform: Arc<dyn Platform>, on_ready: impl FnOnce()) -> Error {
-    match Parts::start(config, platform).await {
+    match Parts::start(config, platform, |_, _| Ok(())).await {
         Ok(mut parts) => parts.run(on_ready).await,
         Err(failure) => failure,
     }
@@ -51,7 +51,13 @@ struct Site<'a> {
 }
 
 impl Parts {
-    pub async fn start(config: &Config, platform: Arc<dyn Platform>) -> Result<Self> {
+    /// `claim` is given a controller's data folder and its address, before anything in that folder is changed.
+    pub async fn start(
+        config: &Config,
+        platform: Arc<dyn Platform>,
+        claim: impl FnOnce(&Folder, SocketAddr) -> Result<()>,
+    ) -> Result<Self> {
+        config.check()?;
         let token = config.token.as_deref().map_or_else(Token::find_or_generate, Token::new)?;
         let incarnation = u64::from_ne_bytes(random());
         let (tcp, bound) = listen(&config.listen).await?;
@@ -60,6 +66,7 @@ impl Parts {
         let (sender, failures) = unbounded_channel();
         let site = Site { config, folder: config.data_folder(&*platform)?, platform, failures: sender };
         let deployment = site.folder.as_ref().map(Folder::identify).transpose()?.flatten();
+        site.folder.as_ref().filter(|_| config.has_controller()).map_or(Ok(()), |folder| claim(folder, address))?;
         let (ledger, _committer) =
             config.has_controller().then(|| site.start_controller(deployment)).transpose()?.unzip();
         let (mut unit, mut _workers, mut late_join, mut link): (_, _, _, Link) =
@@ -77,7 +84,11 @@ impl Parts {
                 (Role::Unit { controller }, _) => {
                     let dialer = Dialer::new(Some(token.clone()), false)?;
                     let joining = Joining { dialer, controller: controller.clone(), contact, deployment, patience };
-                    let socket = joining.connect(false, config.patience.unwrap_or_default()).await?;
+                    let socket = joining.connect(false, config.patience.unwrap_or_default()).await;
+                    let socket = socket.map_err(|refusal| match &site.folder {
+                        Some(Folder { path, .. }) => refusal.context(format_args!("the unit of {path:?}")),
+                        None => refusal,
+                    })?;
                     joining.into_link(socket, own, reported)
                 }
                 (_, Some(ledger)) => {

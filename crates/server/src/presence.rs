@@ -6,12 +6,13 @@
 
 use std::fs;
 use std::io;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use headrace_journal::{Folder, failure_of};
+use headrace_journal::{Folder, PRESENCE_PREFIX, failure_of};
 use headrace_net::random;
 use headrace_protocol::{Result, error};
 use prost::Message;
@@ -19,7 +20,6 @@ use prost::Message;
 use crate::lock::Lock;
 use crate::owner::{Fate, Owner};
 
-const PREFIX: &str = "running-";
 const BEAT: Duration = Duration::from_millis(500);
 const WATCH_TIME: Duration = Duration::from_secs(4);
 
@@ -41,16 +41,16 @@ pub struct Presence {
 }
 
 impl Presence {
-    pub fn claim(folder: &Folder, listen: &str) -> Result<Self> {
+    pub fn claim(folder: &Folder, address: SocketAddr) -> Result<Self> {
         folder.identify()?;
         let parent = folder.controller();
         folder.create(&parent)?;
-        let path = parent.join(format!("{PREFIX}{:016x}", u64::from_ne_bytes(random())));
+        let path = parent.join(format!("{PRESENCE_PREFIX}{:016x}", u64::from_ne_bytes(random())));
         let lock = Lock::take(&path).map_err(failure_of("create", &path))?;
         let lock = lock.ok_or_else(|| refusal(folder, &[]))?;
         let owner = Owner::this_process(&parent, &lock.file, lock.excludes).map_err(failure_of("inspect", &path))?;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let description = format!("process {} on {host}, told to listen on {listen}", std::process::id());
+        let description = format!("process {} on {host}, at {address}", std::process::id());
         let (stop, stopped) = mpsc::channel();
         let beating = (path.clone(), owner.clone());
         let thread = thread::Builder::new().name("headrace-presence".into()).spawn(move || {
@@ -60,7 +60,7 @@ impl Presence {
             _ = fs::remove_file(beating.0);
         })?;
         let mut presence = Self { stale: Vec::new(), stop, thread: Some(thread) };
-        let others = folder.list(&parent)?.into_iter().filter(|name| name.starts_with(PREFIX));
+        let others = folder.list(&parent)?.into_iter().filter(|name| name.starts_with(PRESENCE_PREFIX));
         presence.stale = others.map(|name| parent.join(name)).filter(|other| *other != path).collect();
         match find_live(&presence.stale, &owner).map_err(failure_of("inspect", &parent))? {
             Some(record) => Err(refusal(folder, &record)),

@@ -83,13 +83,13 @@ impl Drop for Control {
 
 /// The body of the server's thread. A unit that its controller does not know starts again as a new one.
 fn keep_running(mut config: Config, started: impl Fn(SocketAddr), stop: watch::Receiver<bool>) -> Result<()> {
-    let folder = config.data_folder(&ThisMachine::default())?.filter(|_| config.has_controller());
-    let presence = folder.map(|folder| Presence::claim(&folder, &config.listen)).transpose()?;
+    let mut presence = None;
     loop {
         let (machine, mut bound) = (Arc::new(ThisMachine::default()), None);
         let outcome = Builder::new_current_thread().enable_all().build()?.block_on(async {
             let running = async {
-                let mut parts = Parts::start(&config, Arc::clone(&machine) as _).await?;
+                let claim = |folder: &_, address| Presence::claim(folder, address).map(|it| presence = Some(it));
+                let mut parts = Parts::start(&config, Arc::clone(&machine) as _, claim).await?;
                 let _page_warmer = parts.unit().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
                 bound = Some(parts.bound);
                 let address = parts.address;

@@ -132,7 +132,9 @@ impl Unit {
     }
 
     pub fn heartbeat(&self) -> Report {
-        Report { stored: Some(self.change(|state| state.store.holdings_bytes())), ..Report::default() }
+        let (stored, disk_capacity) =
+            self.change(|state| (state.store.holdings_bytes(), state.store.usage().disk_capacity));
+        Report { stored: Some(stored), disk_capacity: Some(disk_capacity), ..Report::default() }
     }
 
     pub fn release(&self, ticket: Ticket) {

@@ -96,15 +96,12 @@ impl Store {
         self.disk_mut().segments.new_number()
     }
 
-    /// With `raises_budget`, the files do not count against the disk's budget as it was.
-    pub fn inherit(&mut self, Estate { spans, segments, missing }: Estate, raises_budget: bool) {
+    pub fn inherit(&mut self, Estate { spans, segments, missing }: Estate) {
         let ids = || spans.chunk_by(|a, b| a.0.0 == b.0.0).map(|spans| spans[0].0.0);
         self.allocations.reserve(ids().count());
         self.allocations.extend(ids().map(|id| (id, Allocation::on_disk())));
         let disk = self.disk_mut();
-        let before = disk.spans.bytes;
         disk.spans.extend(spans);
-        disk.segments.raise_budget(if raises_budget { disk.spans.bytes - before } else { 0 });
         for (number, Inventory { end, records, kept, contents }) in segments {
             disk.segments.add_whole(number, end, records, &kept, contents);
         }

@@ -11,6 +11,11 @@ impl Store {
         self.last_allocation = allocations_of(unit).start;
     }
 
+    pub fn set_disk_budget(&mut self, bytes: u64) {
+        self.has_new_room |= bytes > self.disk_mut().segments.budget();
+        self.disk_mut().segments.set_budget(bytes);
+    }
+
     /// The ticket waits for [`drain_persisted`](Self::drain_persisted).
     pub fn persist(&mut self, ticket: Ticket, reservation: Ticket) -> Result<()> {
         self.check_unused(ticket)?;

@@ -19,8 +19,7 @@ impl Store {
     pub fn reserve(&mut self, ticket: Ticket, length: u64, cell_runs: &[u64]) -> Result<Option<Reservation>> {
         self.check_unused(ticket)?;
         ensure!(length > 0, InvalidInput, "a reservation needs at least one byte");
-        if length > self.budget.min(self.durable().and(self.disk.as_ref()).map_or(u64::MAX, |it| it.segments.budget()))
-        {
+        if length > self.budget {
             return Err(self.full(length));
         }
         let cells = self.disk.as_ref().map(|_| CellRuns::new(cell_runs, length)).transpose()?;

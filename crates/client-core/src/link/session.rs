@@ -113,7 +113,7 @@ impl Session {
         for (&id, contact) in &contacts {
             match known.units.entry(id) {
                 Entry::Vacant(entry) => _ = entry.insert(Unit::new(id, contact, self.route.clone())?),
-                Entry::Occupied(entry) => entry.get().note_stored(contact.stored),
+                Entry::Occupied(entry) => entry.get().note_news(contact),
             }
         }
         known.as_of = Some(Instant::now());

@@ -37,7 +37,8 @@ pub struct Unit {
     pub id: UnitId,
     pub address: SocketAddr,
     pub capacity: u64,
-    pub disk_capacity: u64,
+    /// As it was last heard of.
+    disk_capacity: AtomicU64,
     /// It has a data folder.
     pub is_durable: bool,
     pub is_on_this_host: bool,
@@ -115,7 +116,7 @@ impl Unit {
             id,
             address,
             capacity,
-            disk_capacity,
+            disk_capacity: disk_capacity.into(),
             is_durable,
             is_on_this_host,
             stored: stored.into(),
@@ -127,17 +128,18 @@ impl Unit {
         }))
     }
 
-    pub fn note_stored(&self, bytes: u64) {
-        self.stored.store(bytes, Relaxed);
+    pub fn note_news(&self, contact: &Contact) {
+        self.stored.store(contact.stored, Relaxed);
+        self.disk_capacity.store(contact.disk_capacity, Relaxed);
+    }
+
+    pub fn has_disk(&self) -> bool {
+        self.disk_capacity.load(Relaxed) > 0
     }
 
     /// In memory and on disk.
     pub fn room(&self) -> u64 {
-        self.disk_capacity.saturating_add(if self.is_durable { 0 } else { self.capacity })
-    }
-
-    pub fn reservation_bytes_max(&self) -> u64 {
-        self.capacity.min(self.room())
+        self.disk_capacity.load(Relaxed).saturating_add(if self.is_durable { 0 } else { self.capacity })
     }
 
     pub fn free_bytes(&self) -> u64 {
@@ -157,7 +159,7 @@ impl Unit {
         let reserving = async {
             let (control, path) = self.connect().await?;
             let (length, (reserved, hold)) = (request.length, control.hold(request).await?);
-            self.note_stored(reserved.stored);
+            self.stored.store(reserved.stored, Relaxed);
             Ok(Reservation { unit: Arc::clone(self), path, reserved, length, hold })
         };
         let outcome: Result<_> = reserving.await;
@@ -168,7 +170,7 @@ impl Unit {
 
     /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
     pub async fn read(&self, slices: Slices, targets: Vec<Piece>, length: u64) -> Result<bool> {
-        let again = if self.disk_capacity > 0 { slices.clone() } else { Slices::default() };
+        let again = if self.has_disk() { slices.clone() } else { Slices::default() };
         let mut outcomes = vec![self.read_at_once(slices, targets, length, length).await?];
         if let Some((_, targets)) = outcomes.pop_if(|(pinned, _)| pinned.is_too_large) {
             let parts = stream::iter(in_parts(&again, targets));

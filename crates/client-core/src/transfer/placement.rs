@@ -82,7 +82,7 @@ pub async fn store(
     }
     let is_spread = length > UNSTRIPED_BYTES_MAX && spans_hosts(&units);
     let stripes = cut(columns, parts, stripe_bytes(&units, length, is_spread));
-    let is_spilling = stripes.len() > 1 && units.iter().any(|unit| unit.disk_capacity > 0);
+    let is_spilling = stripes.len() > 1 && units.iter().any(|unit| unit.has_disk());
     if stripes.len() > 1 {
         let [needed, room] = [length, room_in(&units)].map(size::display);
         ensure!(length <= room_in(&units), StoreFull, "no room for {needed}: all budgets together are {room}");
@@ -106,7 +106,7 @@ fn spans_hosts(units: &[Arc<Unit>]) -> bool {
 }
 
 fn stripe_bytes(units: &[Arc<Unit>], length: u64, is_spread: bool) -> u64 {
-    let spilling = units.iter().filter(|unit| unit.disk_capacity > 0).map(|unit| unit.capacity / SPILLING_SHARE);
+    let spilling = units.iter().filter(|unit| unit.has_disk()).map(|unit| unit.capacity / SPILLING_SHARE);
     let spread = is_spread.then(|| length.div_ceil(units.len() as u64).max(STRIPE_BYTES_MIN));
     let durable = units.iter().any(|unit| unit.is_durable).then_some(DURABLE_STRIPE_BYTES);
     spilling.chain(durable).chain(spread).fold(length, u64::min).max(1)
@@ -133,8 +133,7 @@ impl Placement<'_> {
     }
 
     async fn may_yet_fit(&self, stripes: &[Stripe<'_>]) -> Result<bool> {
-        let largest =
-            self.session.recent_units().await?.iter().map(|unit| unit.reservation_bytes_max()).max().unwrap_or(0);
+        let largest = self.session.recent_units().await?.iter().map(|unit| unit.capacity).max().unwrap_or(0);
         Ok(self.started.elapsed() < self.timeout && stripes.iter().all(|stripe| stripe.length <= largest))
     }
 
@@ -174,7 +173,7 @@ impl Placement<'_> {
         let (mut units, mut wait, mut is_fresh) = (self.session.recent_units().await?, Duration::ZERO, false);
         loop {
             let round = Instant::now();
-            let could_fit = units.iter().any(|unit| unit.reservation_bytes_max() >= stripe.length);
+            let could_fit = units.iter().any(|unit| unit.capacity >= stripe.length);
             let refusal = match self.reserve_among(self.ranked(units, stripe.length, index), stripe, wait).await {
                 Ok(reservation) => return Ok(reservation),
                 Err(refusal) => refusal,
@@ -196,11 +195,11 @@ impl Placement<'_> {
         if units.len() == 1 {
             return units;
         }
-        let is_usable = |unit: &Unit| unit.reservation_bytes_max() >= length && !unit.is_suspect();
+        let is_usable = |unit: &Unit| unit.capacity >= length && !unit.is_suspect();
         let emptiest = units.iter().filter(|unit| is_usable(unit)).map(|unit| unit.fullness()).fold(f64::MAX, f64::min);
         let rank = |unit: Arc<Unit>| {
             let (is_fuller, is_far) = (unit.fullness() > emptiest + FULLNESS_MARGIN, !unit.is_on_this_host);
-            ((unit.reservation_bytes_max() < length, unit.is_suspect(), is_fuller, is_far && !self.is_spread), unit)
+            ((unit.capacity < length, unit.is_suspect(), is_fuller, is_far && !self.is_spread), unit)
         };
         let mut units: Vec<_> = units.into_iter().map(rank).collect();
         units.sort_by_key(|&(rank, _)| rank);
@@ -218,10 +217,10 @@ impl Placement<'_> {
     ) -> Result<Reservation> {
         let mut refusal: Option<Error> = None;
         for unit in units {
-            if unit.reservation_bytes_max() < stripe.length && refusal.is_some() {
+            if unit.capacity < stripe.length && refusal.is_some() {
                 break;
             }
-            let cell_runs = if unit.disk_capacity > 0 { stripe.cell_runs() } else { Vec::new() };
+            let cell_runs = if unit.has_disk() { stripe.cell_runs() } else { Vec::new() };
             match unit.reserve(Reserve { length: stripe.length, timeout_ms: whole_millis(wait), cell_runs }).await {
                 Ok(reservation) => return Ok(reservation),
                 Err(full) if full.kind() == ErrorKind::StoreFull => (refusal, wait) = (Some(full), Duration::ZERO),

@@ -7,11 +7,10 @@ use headrace_protocol::messages::journal::Entry;
 use headrace_protocol::{Result, ensure, error};
 use prost::Message;
 
-use crate::folder::{Folder, numbered};
+use crate::folder::{Folder, JOURNAL_EXTENSION as EXTENSION, numbered};
 use crate::log::{FRAMES_OFFSET, Flaw, Reader, Tail};
 
 pub const MAGIC: [u8; 8] = *b"HRJOURNL";
-pub const EXTENSION: &str = ".journal";
 
 pub fn path_of(folder: &Folder, number: u64) -> PathBuf {
     folder.controller().join(numbered(number, EXTENSION))

@@ -3,6 +3,7 @@
 mod budget;
 mod explanations;
 mod filters;
+mod journal;
 mod leases;
 mod lockstep;
 mod malformed;

@@ -174,7 +174,7 @@ messages! {
         /// At the start of a unit with a data folder, and whenever it is asked to look.
         view: Option<View> = 4 (message, optional),
         inherited: Option<Inherited> = 5 (message, optional),
-        /// With an inheritance, which can raise it.
+        /// In a heartbeat. With a data folder it can follow what is free.
         disk_capacity: Option<u64> = 6 (uint64, optional),
     }
 

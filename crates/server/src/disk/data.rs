@@ -20,7 +20,7 @@ pub struct DataTier {
     pub folder: Folder,
     /// Known once the controller has said who the unit is, and so before there is any job.
     pub own: OnceLock<UnitFolder>,
-    /// The disk's budget is a share of what was free, so inherited files come on top.
+    /// The disk's budget follows what is free.
     pub has_default_budget: bool,
     /// Of the indexes, by the segments' numbers.
     pub tails: Mutex<BTreeMap<u64, Tail>>,

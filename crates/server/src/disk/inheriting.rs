@@ -1,14 +1,16 @@
-//! Carries out a unit's errands in its data folder: looking whose files are there, and taking them over.
+//! Carries out a unit's errands in its data folder: looking whose files are there, taking them over, and measuring the room.
 
 use std::sync::Arc;
 
 use headrace_journal::{SegmentIndex, UnitFolder};
+use headrace_net::TICK;
 use headrace_protocol::messages::{Inherit, Inherited, Report, View};
 use headrace_protocol::{Result, size};
 use headrace_store::{Estate, FoundSegment};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::data::DataTier;
+use super::default_budget;
 use crate::platform::{Platform, on_disk};
 use crate::unit::{Errand, Unit};
 
@@ -21,7 +23,11 @@ pub async fn run(
 ) -> Result<()> {
     let mut last_order = 0;
     loop {
-        match errands.recv().await {
+        let Ok(errand) = tokio::time::timeout(TICK, errands.recv()).await else {
+            follow_free_space(unit, tier);
+            continue;
+        };
+        match errand {
             Some(Errand::Look) => {
                 let units = on_disk(platform, || tier.folder.visible_units()).await?;
                 unit.report(Report { view: Some(View { units }), ..Report::default() });
@@ -29,8 +35,7 @@ pub async fn run(
             Some(Errand::Inherit(order)) if order.number > last_order => {
                 last_order = order.number;
                 let inherited = on_disk(platform, || inherit(unit, tier, &order)).await?;
-                let disk_capacity = Some(unit.change(|state| state.store.usage().disk_capacity));
-                unit.report(Report { inherited: Some(inherited), disk_capacity, ..Report::default() });
+                unit.report(Report { inherited: Some(inherited), ..unit.heartbeat() });
                 unit.catch_up().await;
                 unit.is_ready.send_replace(true);
             }
@@ -58,6 +63,16 @@ fn inherit(unit: &Unit, tier: &DataTier, order: &Inherit) -> Result<Inherited> {
     if let bytes @ 1.. = missing.iter().map(|slice| slice.length).sum() {
         tracing::error!("{} of cells are in no file of {folder:?}, and count as lost", size::display(bytes));
     }
-    unit.change(|state| state.store.inherit(estate, tier.has_default_budget));
+    unit.change(|state| state.store.inherit(estate));
+    follow_free_space(unit, tier);
     Ok(Inherited { number: order.number, missing })
+}
+
+/// A budget that was fixed at the start would outlast a disk that was full then.
+fn follow_free_space(unit: &Unit, tier: &DataTier) {
+    if let Some(Ok(free)) = tier.has_default_budget.then(|| tier.folder.files.free_bytes(&tier.folder.path)) {
+        unit.change(|state| {
+            state.store.set_disk_budget(default_budget(free.saturating_add(state.store.usage().disk_used)))
+        });
+    }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use headrace_journal::{Folder, failure_of, is_out_of_room};
 use headrace_protocol::{Error, Result, error};
-use headrace_store::{Cleanup, Job, Spill};
+use headrace_store::{Cleanup, DISK_BLOCK_BYTES, Job, Spill};
 use tokio::sync::mpsc::UnboundedSender;
 
 use self::data::DataTier;
@@ -18,6 +18,13 @@ use self::segment::{Layout, SegmentIo};
 use crate::platform::{Platform, on_disk};
 use crate::spill_folders::Folders;
 use crate::unit::Unit;
+
+/// The default budget leaves one part in this many of the room to others.
+const SPARED_SHARE: u64 = 10;
+
+pub fn default_budget(room: u64) -> u64 {
+    (room - room / SPARED_SHARE).max(DISK_BLOCK_BYTES)
+}
 
 pub enum Tier {
     /// They are removed when the last worker ends.

@@ -105,8 +105,9 @@ impl Segments {
         self.budget
     }
 
-    pub fn raise_budget(&mut self, bytes: u64) {
-        self.budget = self.budget.saturating_add(bytes);
+    /// Only in a data folder, since it may be less than is held.
+    pub fn set_budget(&mut self, bytes: u64) {
+        self.budget = bytes;
     }
 
     pub fn is_tidying(&self) -> bool {
