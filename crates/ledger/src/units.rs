@@ -119,9 +119,15 @@ impl Units {
         publish.stripes.iter().try_for_each(|stripe| self.check_unsettled(stripe.unit, stripe.allocation))
     }
 
+    pub fn check_present(&self, unit: UnitId) -> Result<()> {
+        let is_present = self.settled.contains_key(&unit) && !self.away.contains_key(&unit);
+        ensure!(is_present, Unavailable, "storage unit {unit} is gone");
+        Ok(())
+    }
+
     fn check_unsettled(&self, unit: UnitId, allocation: AllocationId) -> Result<()> {
-        let settled = self.settled.get(&unit).filter(|_| !self.away.contains_key(&unit));
-        let settled = settled.ok_or_else(|| error!(Unavailable, "storage unit {unit} is gone"))?;
+        self.check_present(unit)?;
+        let settled = &self.settled[&unit];
         ensure!(is_unsettled(settled, allocation), Unavailable, "the put's space in storage unit {unit} was given up");
         Ok(())
     }

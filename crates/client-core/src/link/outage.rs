@@ -53,9 +53,9 @@ impl Session {
         let running_out = async {
             let mut waited = Duration::ZERO;
             loop {
-                sleep(STEP).await;
+                sleep(if waited.is_zero() { PAUSE_MAX } else { STEP }).await;
                 let Some((since, cause, has_doubts)) = self.controller.outage() else { continue };
-                waited += STEP;
+                waited += if waited.is_zero() { since.elapsed().clamp(STEP, PAUSE_MAX) } else { STEP };
                 if waited >= patience.time {
                     return patience.give_up(&cause, since.elapsed(), has_doubts);
                 }

@@ -192,6 +192,9 @@ impl Unit {
             && named.kind() == ErrorKind::CorruptData
         {
             cells = named.to_string();
+        } else if self.is_durable {
+            // Its files may have gone to an heir.
+            return error!(Unavailable, "{} cannot read the cells: {cause}", self.name());
         }
         error!(CorruptData, "damaged on the disk of {}: {cells}: {cause}", self.name())
     }

@@ -25,7 +25,7 @@ impl Ledger {
             List(list) => reply(self.list(&list)),
             Clear(clear) => done(self.clear(&clear)),
             Drop(request) => done(self.remove_partition(&request.partition)),
-            Blame(blame) => done(self.blame(&blame)),
+            Blame(blame) => done(self.shared.units.check_present(blame.unit).and_then(|()| self.blame(&blame))),
             other => return Continue(other),
         })
     }

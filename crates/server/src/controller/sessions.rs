@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use headrace_protocol::messages::journal::SessionEntry;
-use headrace_protocol::messages::{Attach, Reply, ReplyBody};
-use headrace_protocol::{Result, Ticket, ensure};
+use headrace_protocol::messages::{Attach, Reply};
+use headrace_protocol::{ErrorKind, Result, Ticket, ensure};
 use prost::Message;
 
 /// How long a client has to come back after a restart, or after its host has fallen silent.
@@ -120,8 +120,11 @@ impl Sessions {
         let session = self.by_name.get_mut(&name)?;
         let connection = session.connection;
         match session.replies.get_mut(&request) {
-            // It has changed nothing, so it can as well be tried again.
-            Some(_) if matches!(reply.body, Some(ReplyBody::Failure(_))) => _ = session.replies.remove(&request),
+            // It has changed nothing, so it can as well be tried again. Word of damage does go through the journal,
+            // which shows that no successor has given the unit's files away.
+            Some(_) if reply.failure().is_some_and(|failure| failure.kind() != ErrorKind::CorruptData) => {
+                _ = session.replies.remove(&request)
+            }
             Some(kept) => {
                 let encoded = kept.insert(reply.encode_to_vec()).clone();
                 self.note(name).replies.insert(request, encoded);
