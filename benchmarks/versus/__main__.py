@@ -4,35 +4,15 @@ Keep the machine otherwise idle. It needs about 20 GiB of memory, or 6 GiB witho
 """
 
 import argparse
-import json
-import os
 import sys
-import tempfile
 from pathlib import Path
 
 import report
+from rounds import ON_ONE_HOST, OVER_TCP, THEIRS, run_round
 
-from peers.isolation import LAUNCHER, execute
-from peers.suites import REPOSITORY, fetch_original
+from peers.suites import REPOSITORY
 
-HERE = Path(__file__).resolve().parent
 WORKLOADS = ["bulk", "step", "crowd", "control"]
-ROUND_SECONDS_MAX = 1200
-THEIRS, ON_ONE_HOST, OVER_TCP = "TransferQueue", "Headrace", "Headrace over TCP"
-
-
-def run_round(name: str, workloads: list[str]) -> report.Figures:
-    # Ray's workers find the modules of this folder by the variable too.
-    variables = {"PYTHONPATH": os.pathsep.join(map(str, [fetch_original(), HERE] if name == THEIRS else [HERE]))}
-    variables["HEADRACE_TRANSPORT"] = "tcp" if name == OVER_TCP else "auto"
-    # The name is short because Ray puts Unix sockets far below it.
-    with tempfile.TemporaryDirectory(prefix="", ignore_cleanup_errors=True) as folder:
-        output, log = Path(folder, "figures.json"), Path(folder, "log")
-        command = [sys.executable, LAUNCHER, str(HERE / "workloads.py"), str(output), *workloads]
-        if (status := execute(command, folder, log, ROUND_SECONDS_MAX, **variables)) != 0:
-            sys.exit(f"{log.read_text(errors='replace')}\n{name} {'timed out' if status is None else 'failed'}")
-        figures: report.Figures = json.loads(output.read_text())
-        return figures
 
 
 def main() -> None:

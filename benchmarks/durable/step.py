@@ -1,0 +1,31 @@
+"""A GRPO step's traffic with a data folder, beside TransferQueue in memory."""
+
+import os
+from statistics import median
+
+from servers import serve
+from versus.rounds import ON_ONE_HOST, THEIRS, run_round
+
+from .common import Plan, judge, spread
+
+ROUNDS = 1
+RATIO_MIN = 5
+
+
+def run_ours(plan: Plan, number: int) -> dict[str, float]:
+    os.environ["HEADRACE_TOKEN"] = token = os.urandom(16).hex()
+    with serve("--data-dir", str(plan.folder / str(number))) as server:
+        return run_round(ON_ONE_HOST, ["step"], HEADRACE_ADDRESS=server.address, HEADRACE_TOKEN=token)
+
+
+def run(plan: Plan) -> bool:
+    # Theirs takes long, so each of its rounds stands between two of ours.
+    ours, theirs = [run_ours(plan, 0)], []
+    for number in range(1, plan.rounds + 1):
+        theirs.append(run_round(THEIRS, ["step"]))
+        ours.append(run_ours(plan, number))
+    for work in ["step", "trajectory_put", "micro_batch_get", "micro_batch_put"]:
+        mine, other = (spread(1e3 * figures[work] for figures in side) for side in (ours, theirs))
+        print(f"{work}, ms: Headrace {mine}, TransferQueue {other}")
+    ratio = median(it["step"] for it in theirs) / median(it["step"] for it in ours)
+    return judge(f"  the step is {ratio:.1f} times faster", f"at least {RATIO_MIN}", ratio >= RATIO_MIN)
