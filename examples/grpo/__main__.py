@@ -4,9 +4,11 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from statistics import fmean
 
-from settings import BATCH_ROWS, GROUP_SIZE, POLICY_MODEL, REWARD_MODEL, STEPS
+import checkpoints
+from settings import BATCH_ROWS, GROUP_SIZE, POLICY_MODEL, REWARD_MODEL, STEPS, TASKS
 from stages import running_stages
 
 import headrace
@@ -20,44 +22,60 @@ def download_models() -> None:
         snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
 
 
-def report(address: str, steps: int, exit_if_failed: Callable[[], None]) -> list[float]:
-    """Print each batch once it has been trained on, and return the mean reward of every step."""
+def report(train: headrace.Partition, steps: int, exit_if_failed: Callable[[], None]) -> list[float]:
+    """Print each batch once it has been trained on, and return their mean rewards."""
     rewards: list[float] = []
+    while True:
+        exit_if_failed()
+        try:
+            batch = train.take("report", ["text", "reward", "kl"], rows=BATCH_ROWS, timeout=1)
+        except headrace.DeadlineError:
+            continue  # a short wait, so that a failed stage is soon noticed
+        except headrace.DrainedError:
+            return rewards
+        with batch:
+            rewards.append(fmean(batch.data["reward"]))
+            step, kl, bar = batch.tags[0]["step"], fmean(batch.data["kl"]), "#" * round(40 * rewards[-1])
+            print(f"step {step:3}/{steps}  reward {rewards[-1]:.2f}  kl {kl:.2f}  {bar}", flush=True)
+            if step in (1, steps):
+                for text in batch.data["text"][::GROUP_SIZE]:
+                    print(f"    {text!a}", flush=True)
+
+
+def run(address: str, steps: int, folder: Path | None) -> list[float]:
     with headrace.connect(address) as client:
-        train = client.partition("train")
-        # Rows are cleared once their last task is done with them.
-        train.set_lifetime(tasks=["update", "report"])
+        if version := checkpoints.resume(client, folder) if folder else 0:
+            print(f"Resuming from the checkpoint of step {version}", flush=True)
+        # Rows are cleared once their last task is done with them, and no mark could bring them back.
+        client.partition("train").set_lifetime(tasks=TASKS)
         client.partition("weights").set_lifetime(tasks=["rollout"])
-        while True:
-            exit_if_failed()
-            try:
-                batch = train.take("report", ["text", "reward", "kl"], rows=BATCH_ROWS, timeout=1)
-            except headrace.DeadlineError:
-                continue  # a short wait, so that a failed stage is soon noticed
-            except headrace.DrainedError:
-                return rewards
-            with batch:
-                rewards.append(fmean(batch.data["reward"]))
-                step, kl, bar = len(rewards), fmean(batch.data["kl"]), "#" * round(40 * rewards[-1])
-                print(f"step {step:3}/{steps}  reward {rewards[-1]:.2f}  kl {kl:.2f}  {bar}", flush=True)
-                if step in (1, steps):
-                    for text in batch.data["text"][::GROUP_SIZE]:
-                        print(f"    {text!a}", flush=True)
+        stages = {"rollout": (address, steps), "reward": (address,), "update": (address, steps, folder, version)}
+        with running_stages(stages) as exit_if_failed:
+            return report(client.partition("train"), steps, exit_if_failed)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python examples/grpo", description=__doc__)
     parser.add_argument("--steps", type=int, default=STEPS, help="training steps (default: %(default)s)")
-    steps = parser.parse_args().steps
+    parser.add_argument(
+        "--data-dir",
+        type=Path,
+        default=os.environ.get("HEADRACE_DATA_DIR") or None,
+        help="keep the samples and the model's checkpoints here; after a kill, the same command resumes",
+    )
+    arguments = parser.parse_args()
+    steps, folder = arguments.steps, arguments.data_dir
     if steps < 1:
         parser.error("--steps must be at least 1")
 
     print(f"Loading {POLICY_MODEL} and {REWARD_MODEL}", flush=True)
     download_models()
-    with headrace.serve(memory="2GiB") as server, running_stages(server.address, steps) as exit_if_failed:
-        rewards = report(server.address, steps, exit_if_failed)
-    few = max(1, min(5, steps // 2))
-    print(f"Mean reward: {fmean(rewards[:few]):.2f} in the first {few} steps, {fmean(rewards[-few:]):.2f} in the last")
+    with headrace.serve(memory="2GiB", data_dir=folder / "samples" if folder else None) as server:
+        rewards = run(server.address, steps, folder)
+    if len(rewards) == steps:
+        few = max(1, min(5, steps // 2))
+        first, last = fmean(rewards[:few]), fmean(rewards[-few:])
+        print(f"Mean reward: {first:.2f} in the first {few} steps, {last:.2f} in the last")
 
 
 if __name__ == "__main__":

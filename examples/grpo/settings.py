@@ -10,7 +10,10 @@ BATCH_ROWS = len(PROMPTS) * GROUP_SIZE
 NEW_TOKENS = 12
 TEMPERATURE = 0.8
 
+TASKS = ["reward", "update", "report"]  # those that read the samples
+
 STEPS = 28
+CHECKPOINT_STEPS = 4  # updates between two checkpoints, if there is a folder for them
 MAX_STALENESS = 1  # updates by which a sample's weights may lag when it is trained on
 LEARNING_RATE = 5e-5
 CLIP_RANGE = 0.2

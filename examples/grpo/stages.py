@@ -10,10 +10,9 @@ from contextlib import ExitStack, contextmanager
 
 
 @contextmanager
-def running_stages(address: str, steps: int) -> Iterator[Callable[[], None]]:
-    """Start the stages, and yield a function that exits if one of them has failed."""
+def running_stages(stages: dict[str, tuple[object, ...]]) -> Iterator[Callable[[], None]]:
+    """Start the stages with their arguments, yield a function that exits if one has failed, and wait for them."""
     spawn = multiprocessing.get_context("spawn")
-    stages = {"rollout": (address, steps), "reward": (address,), "update": (address,)}
     processes = [spawn.Process(target=run_stage, args=(name, *stages[name]), name=name) for name in stages]
 
     def exit_if_failed() -> None:
@@ -27,6 +26,11 @@ def running_stages(address: str, steps: int) -> Iterator[Callable[[], None]]:
             cleanup.callback(process.join)
             cleanup.callback(process.kill)
         yield exit_if_failed
+        for process in processes:
+            while process.is_alive():
+                exit_if_failed()
+                process.join(1)
+        exit_if_failed()
 
 
 def run_stage(name: str, *arguments: object) -> None:
