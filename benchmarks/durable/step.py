@@ -1,9 +1,7 @@
 """A GRPO step's traffic with a data folder, beside TransferQueue in memory."""
 
-import os
 from statistics import median
 
-from servers import serve
 from versus.rounds import ON_ONE_HOST, THEIRS, run_round
 
 from .common import Plan, judge, spread
@@ -13,9 +11,10 @@ RATIO_MIN = 5
 
 
 def run_ours(plan: Plan, number: int) -> dict[str, float]:
-    os.environ["HEADRACE_TOKEN"] = token = os.urandom(16).hex()
-    with serve("--data-dir", str(plan.folder / str(number))) as server:
-        return run_round(ON_ONE_HOST, ["step"], HEADRACE_ADDRESS=server.address, HEADRACE_TOKEN=token)
+    folder = plan.folder / str(number)
+    figures = run_round(ON_ONE_HOST, ["step"], HEADRACE_DATA_DIR=str(folder))
+    assert any(folder.glob("controller/*.journal")), "the data folder was not used"
+    return figures
 
 
 def run(plan: Plan) -> bool:
