@@ -5,7 +5,7 @@ mod inheritance;
 use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::{LocatedColumn, Orders, Publish, Report, Stripe};
-use headrace_protocol::{AllocationId, RangeSet, Result, Slice, Slices, UnitId, ensure, error};
+use headrace_protocol::{AllocationId, RangeSet, Result, Slice, Slices, UnitId, ensure};
 
 use self::inheritance::Inheritance;
 use crate::cell::Cell;

@@ -37,7 +37,8 @@ impl Task {
     /// `place` is the task's partition and name, and `finished` is as for a [save](Self::save).
     pub fn add_bookmark(&mut self, place: [&str; 2], name: String, keep: usize, finished: &[u64], leases: &Leases) {
         if self.bookmarks.is_empty() {
-            leases.of_task(place).for_each(|(_, lease)| self.marks.note_turns(&lease.rows));
+            let held = leases.of_task(place).flat_map(|(_, lease)| lease.rows.iter().copied());
+            self.marks.note_turns(&Vec::from_iter(held.filter(|&row| self.marks.leased.contains(row))));
         }
         let outcomes = self.marks_after(self.marks.outcomes(), place, finished, leases).outcomes();
         let all = &mut self.bookmarks.all;
