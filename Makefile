@@ -10,19 +10,24 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo bench test test-peers test-wheel test-pythons lint build fetch
+.PHONY: demo bench simulate test test-peers test-wheel test-pythons lint build fetch
 .NOTPARALLEL:
 
 demo: $(VENV)/has-demo build
-	$(BIN)/python examples/grpo
+	$(BIN)/python examples/grpo $(OPTIONS)
 
 # Runs beside TransferQueue, and draws a chart. OPTIONS=--help tells more.
 bench: $(VENV)/has-bench build
 	PYTHONPATH=tests $(BIN)/python benchmarks/versus $(OPTIONS)
 
+# Runs a whole deployment with a data folder through faults, once for each seed. OPTIONS=--help tells more.
+simulate:
+	cargo run --locked --profile simulation --package headrace-simulation -- $(OPTIONS)
+
+# Many tests wait out a timeout, so there are more workers than a small machine has cores.
 test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
 	cargo test --locked --workspace --exclude headrace-python
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 	PYTHONPATH=$(abspath $(NEWEST_TENSORDICT)) $(BIN)/python -m pytest tests/native/values tests/drop_in/test_values.py
 
 # Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace, and compares the two.

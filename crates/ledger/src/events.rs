@@ -143,7 +143,9 @@ impl Ledger {
     pub fn regain_unit(&mut self, unit: UnitId) {
         let was_lost = !self.shared.units.is_awaited(unit);
         self.shared.units.come_back(unit);
-        was_lost.then(|| self.review_losses(unit));
+        if was_lost {
+            self.review_losses(unit);
+        }
     }
 
     /// A lost unit will not come back.

@@ -5,6 +5,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// As the `amount` of an `Unavailable` error.
 const LASTING: u64 = 1;
 const SILENCE: u64 = 2;
+const ASK_AGAIN: u64 = 3;
 
 /// What went wrong, by what the caller can do about it.
 // The numbers are the codes on the wire.
@@ -71,6 +72,12 @@ impl Error {
     #[doc(hidden)]
     pub fn is_outage(&self) -> bool {
         self.kind == ErrorKind::Unavailable && self.amount != LASTING
+    }
+
+    /// Ends a wait that is to go on only if its client is alive.
+    #[doc(hidden)]
+    pub fn ask_again() -> Self {
+        Self::new(ErrorKind::Unavailable, "the request has to be made again").with_amount(ASK_AGAIN)
     }
 
     /// Whether a peer has stopped answering, and has not closed its end.

@@ -161,7 +161,9 @@ impl Unit {
             {
                 let state = &mut *self.state.lock().unwrap();
                 // Each that leaves wakes the next.
-                state.last_retry.is_none().then(|| self.has_job.notify_one());
+                if state.last_retry.is_none() {
+                    self.has_job.notify_one();
+                }
                 if state.last_retry?.elapsed() >= REST_TIME {
                     state.last_retry = Some(Instant::now());
                     state.store.retry_failed_folders();
@@ -170,7 +172,9 @@ impl Unit {
                 self.answer_waiters(state);
                 if job.is_some() {
                     self.demand.note(&state.store.usage());
-                    state.store.may_have_job().then(|| self.has_job.notify_one());
+                    if state.store.may_have_job() {
+                        self.has_job.notify_one();
+                    }
                     return job;
                 }
             }
@@ -232,7 +236,9 @@ impl Unit {
     fn pin(self: &Arc<Self>, ticket: Ticket, slices: Slices) -> Result<Option<Pinned>> {
         self.change(|state| {
             let pinned = state.pin(ticket, slices)?;
-            pinned.is_none().then(|| self.limit_wait(state, ticket));
+            if pinned.is_none() {
+                self.limit_wait(state, ticket);
+            }
             Ok(pinned)
         })
     }

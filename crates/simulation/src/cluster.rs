@@ -118,7 +118,9 @@ impl Cluster {
             }
         }
         for post in 0..self.posts.len() {
-            self.posts[post].vacancy.filter(|&(due_ms, _)| due_ms <= now_ms).map(|(_, last)| self.fill(post, last));
+            if let Some((_, last_holder)) = self.posts[post].vacancy.filter(|&(due_ms, _)| due_ms <= now_ms) {
+                self.fill(post, last_holder);
+            }
         }
     }
 

@@ -59,22 +59,43 @@ impl Faults {
         let server = if dice.percent(50) { controller.or(unit) } else { unit.or(controller) };
         let (volume, time_ms) = (dice.pick(&cluster.volumes), dice.skewed(30_000));
         Some(match dice.within(0..100) {
-            0..15 => (cluster.kill(server?, Death::Kill), "servers killed").1,
-            15..22 => (cluster.kill(server?, Death::PowerCut), "power cuts of a host").1,
-            22..28 => (cluster.kill(server?, Death::Blackout), "power cuts of all hosts").1,
+            0..15 => {
+                cluster.kill(server?, Death::Kill);
+                "servers killed"
+            }
+            15..22 => {
+                cluster.kill(server?, Death::PowerCut);
+                "power cuts of a host"
+            }
+            22..28 => {
+                cluster.kill(server?, Death::Blackout);
+                "power cuts of all hosts"
+            }
             28..48 => {
                 let death = dice.pick(&[Death::Kill, Death::PowerCut, Death::Blackout]);
-                // The next to start is in its recovery.
                 let fuse = Some((dice.skewed(60), death));
                 match dice.percent(50) {
                     true => cluster.world.get().lives[server?].fuse = fuse,
-                    false => (cluster.kill(server?, Death::Kill), cluster.next_fuse = fuse).0,
+                    false => {
+                        cluster.kill(server?, Death::Kill);
+                        // Its successor dies during the recovery.
+                        cluster.next_fuse = fuse;
+                    }
                 }
                 "fuses lit"
             }
-            48..54 => (cluster.kill(client?, dice.pick(&[Death::Kill, Death::PowerCut])), "clients killed").1,
-            54..62 => (volume.get().failing_syncs += dice.within(1..4), "spells of failing syncs").1,
-            62..65 => (volume.get().failing_writes += dice.within(1..4), "spells of failing writes").1,
+            48..54 => {
+                cluster.kill(client?, dice.pick(&[Death::Kill, Death::PowerCut]));
+                "clients killed"
+            }
+            54..62 => {
+                volume.get().failing_syncs += dice.within(1..4);
+                "spells of failing syncs"
+            }
+            62..65 => {
+                volume.get().failing_writes += dice.within(1..4);
+                "spells of failing writes"
+            }
             65..72 => {
                 let used = volume.get().used_pages();
                 (volume.get().capacity, self.room_ms) = (Some(used + dice.skewed(8)), now_ms + time_ms.min(5000));
@@ -82,31 +103,41 @@ impl Faults {
             }
             72..86 => {
                 let ends = cluster.wires.get().cut(&mut cluster.world.get())?;
-                (cut_off(cluster, &ends), "connections cut").1
+                cut_off(cluster, &ends);
+                "connections cut"
             }
             86..90 => {
                 let victim = dice.pick(&[server?, client.or(server)?]);
                 let host = cluster.world.get().lives[victim].host;
                 cluster.wires.get().isolate(host, now_ms + time_ms);
-                (cut_off(cluster, &Vec::from_iter(cluster.processes.keys().copied())), "hosts isolated").1
+                cut_off(cluster, &Vec::from_iter(cluster.processes.keys().copied()));
+                "hosts isolated"
             }
             90..93 => {
-                (stop(cluster, dice.pick(&[server?, client.or(server)?]), now_ms + time_ms), "processes stopped").1
+                stop(cluster, dice.pick(&[server?, client.or(server)?]), now_ms + time_ms);
+                "processes stopped"
             }
             93..97 if cluster.is_shared() => {
                 // The supervisor takes it for dead.
                 let rival = controller?;
-                dice.percent(50).then(|| stop(cluster, rival, now_ms + time_ms.min(3000)));
+                if dice.percent(50) {
+                    stop(cluster, rival, now_ms + time_ms.min(3000));
+                }
                 (cluster.posts[0].holder, cluster.posts[0].vacancy) = (None, Some((now_ms, None)));
-                (cut_off(cluster, &Vec::from_iter(cluster.processes.keys().copied())), "second controllers").1
+                cut_off(cluster, &Vec::from_iter(cluster.processes.keys().copied()));
+                "second controllers"
             }
             97 | 98 if cluster.is_shared() => {
                 let units = cluster.posts.iter().filter(|it| matches!(it.job, Job::Server(Role::Unit { .. })));
                 let (unit, count) = (unit?, units.filter(|it| it.holder.is_some() || it.vacancy.is_some()).count());
                 (count > 1).then(|| cluster.posts.iter_mut().find(|it| it.holder == Some(unit)))??.holder = None;
-                (cluster.kill(unit, Death::Kill), "units that stay away").1
+                cluster.kill(unit, Death::Kill);
+                "units that stay away"
             }
-            _ => (cluster.add_unit(), "units added").1,
+            _ => {
+                cluster.add_unit();
+                "units added"
+            }
         })
     }
 }

@@ -79,7 +79,9 @@ impl Wires {
                 continue;
             }
             let end = &mut self.ends[index];
-            while let Some((_, parcel)) = end.on_the_way.pop_front_if(|(due, _)| *due <= world.now_ms) {
+            while end.on_the_way.front().is_some_and(|(due, _)| *due <= world.now_ms)
+                && let Some((_, parcel)) = end.on_the_way.pop_front()
+            {
                 match (parcel, end.address.and_then(|at| self.ports.get_mut(&at)).filter(|it| it.owner == process)) {
                     (Parcel::Knock, Some(port)) => {
                         port.backlog.push_back(index);
@@ -91,7 +93,9 @@ impl Wires {
                 }
                 end.reader.take().into_iter().for_each(Waker::wake);
             }
-            end.on_the_way.is_empty().then(|| self.busy.remove(&index));
+            if end.on_the_way.is_empty() {
+                self.busy.remove(&index);
+            }
         }
     }
 
@@ -111,7 +115,9 @@ impl Wires {
         self.ends[index ^ 1].is_mute = true;
         let on_the_way = &mut self.ends[index].on_the_way;
         let kept = world.dice.within(0..on_the_way.len() as u64 + 1) as usize;
-        (kept < on_the_way.len()).then(|| world.count("messages dropped"));
+        if kept < on_the_way.len() {
+            world.count("messages dropped");
+        }
         on_the_way.truncate(kept);
         match world.dice.percent(10) {
             true => self.post(world, index, Parcel::End(ErrorKind::TimedOut), TIMEOUT_MS),
@@ -127,7 +133,9 @@ impl Wires {
         self.ports.retain(|_, port| port.owner != process);
         for index in 0..self.ends.len() {
             if self.ends[index].owner == Some(process) && !self.ends[index].is_closed {
-                (!has_power).then(|| self.sever(world, index ^ 1));
+                if !has_power {
+                    self.sever(world, index ^ 1);
+                }
                 self.close(world, index);
             }
         }

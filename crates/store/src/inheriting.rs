@@ -65,7 +65,9 @@ impl Estate {
         // With the offset up to which it has been found.
         let mut current = live.next().map(|slice| (slice, slice.offset));
         let mut miss = |slice: Slice, range: Range<u64>| {
-            (!range.is_empty()).then(|| self.missing.push(Slice::new(slice.allocation, range)));
+            if !range.is_empty() {
+                self.missing.push(Slice::new(slice.allocation, range));
+            }
         };
         self.spans.retain(|&((allocation, offset), span)| {
             while let Some((slice, found)) =

@@ -7,7 +7,7 @@ use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::messages::{
     Describe, Described, Fetch, Fields, List, Listing, Resolve, Resolved, RowList, Rows, Take, Taken,
 };
-use headrace_protocol::{ErrorKind, Result};
+use headrace_protocol::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
 use super::client::WireClient;
@@ -66,10 +66,7 @@ impl WireClient {
         self.call(|client| async move {
             let (session, span) = client.begin(Traced::Fetch(&request)).await?;
             let patience = request.timeout_ms.map_or(Patience::FULL, Patience::for_news);
-            let fetched = session
-                .outwait(patience, session.controller.hold(request))
-                .await
-                .map(|(rows, hold)| (rows, Fetched::new(hold)));
+            let fetched = session.outwait(patience, fetch(&session, request)).await;
             trace::end(span, fetched, |record, (described, _)| record.ids.clone_from(&described.rows.ids))
         })
     }
@@ -91,7 +88,12 @@ impl WireClient {
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
         let mut attempts = session.attempts(Patience::for_news(timeout_ms));
         loop {
-            let (Taken { rows, columns, lease }, hold) = session.controller.hold(request.clone()).await?;
+            let taken = session.controller.hold(request.clone()).await;
+            request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
+            let (Taken { rows, columns, lease }, hold) = match taken {
+                Err(answer) if answer == Error::ask_again() => continue,
+                taken => taken?,
+            };
             // A lease keeps rows from other consumers, but not their cells from writers.
             let needs_keeping = columns.iter().any(|column| tensors.defers(column));
             let mut gathered =
@@ -123,6 +125,16 @@ impl WireClient {
                 gathered = read(session, again, tensors).await.map(|(_, columns)| Some(columns));
             }
             request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
+        }
+    }
+}
+
+async fn fetch(session: &Session, request: Fetch) -> Result<(Described, Fetched)> {
+    let request = request.into();
+    loop {
+        match session.controller.hold_borrowed::<Fetch>(&request).await {
+            Err(answer) if answer == Error::ask_again() => {}
+            fetched => return fetched.map(|(rows, hold)| (rows, Fetched::new(hold))),
         }
     }
 }

@@ -288,7 +288,11 @@ impl Shared {
         let State { outbox, backlog, waiting, failure, .. } = &mut *state;
         failure.clone().map_or(Ok(()), Err)?;
         let backlog = backlog.as_mut().expect("it is a session");
-        let mut refuse = |id, error: Error| _ = waiting.remove(&id).map(|sender| sender.send(error.into()));
+        let mut refuse = |id, error: Error| {
+            if let Some(sender) = waiting.remove(&id) {
+                _ = sender.send(error.into());
+            }
+        };
         for id in Vec::from_iter(backlog.doubtful().filter(|_| !is_known)) {
             backlog.remove(id);
             let doubt = error!(Unavailable, "{} no longer knows whether the request has taken effect", self.name);
@@ -296,7 +300,8 @@ impl Shared {
         }
         std::mem::replace(outbox, Arc::new(Outbox::new(socket, REQUEST_BYTES_MAX))).socket().close();
         for (id, request) in backlog.resume() {
-            _ = outbox.queue(id.unwrap_or(UNTRACKED), &request).map_err(|error| id.map(|id| refuse(id, error)));
+            let id = id.unwrap_or(UNTRACKED);
+            outbox.queue(id, &request).unwrap_or_else(|too_long| refuse(id, too_long));
         }
         flush(state, false);
         Ok(())
@@ -310,7 +315,9 @@ impl Shared {
             while let Some((id, reply)) = inbox.pop::<Reply>()? {
                 let state = &mut *self.lock();
                 state.backlog.iter_mut().for_each(|backlog| backlog.note_reply(id));
-                state.waiting.remove(&id).map(|sender| sender.send(reply));
+                if let Some(sender) = state.waiting.remove(&id) {
+                    _ = sender.send(reply);
+                }
             }
             silent_ticks = tokio::select! {
                 biased;

@@ -8,8 +8,9 @@ use tokio::time::{Instant, sleep};
 
 use super::session::Session;
 
-/// Time is counted in steps, so that a process which was itself stopped for a while does not blame the servers.
 const STEP: Duration = Duration::from_millis(50);
+/// No step counts for more, so that a process which was itself stopped for a while does not blame the servers.
+const STEP_MAX: Duration = Duration::from_secs(1);
 const PAUSE_MIN: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_millis(250);
 
@@ -53,9 +54,10 @@ impl Session {
         let running_out = async {
             let mut waited = Duration::ZERO;
             loop {
+                let began = Instant::now();
                 sleep(if waited.is_zero() { PAUSE_MAX } else { STEP }).await;
                 let Some((since, cause, has_doubts)) = self.controller.outage() else { continue };
-                waited += if waited.is_zero() { since.elapsed().clamp(STEP, PAUSE_MAX) } else { STEP };
+                waited += began.max(since).elapsed().min(STEP_MAX);
                 if waited >= patience.time {
                     return patience.give_up(&cause, since.elapsed(), has_doubts);
                 }

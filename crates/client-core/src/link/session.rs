@@ -109,7 +109,7 @@ impl Session {
     pub async fn fetch_units(&self) -> Result<Vec<Arc<Unit>>> {
         let contacts = self.controller.ask(Directory {}).await?.contacts;
         let known = &mut *self.directory.lock().unwrap();
-        known.units.retain(|id, _| contacts.contains_key(id));
+        known.units.retain(|id, unit| contacts.get(id).is_some_and(|it| it.incarnation == unit.incarnation));
         for (&id, contact) in &contacts {
             match known.units.entry(id) {
                 Entry::Vacant(entry) => _ = entry.insert(Unit::new(id, contact, self.route.clone())?),

@@ -48,7 +48,7 @@ pub struct Unit {
     failed_at: Mutex<Option<Instant>>,
     /// It listens on the loopback address of another host.
     is_out_of_reach: bool,
-    incarnation: u64,
+    pub incarnation: u64,
     route: Route,
     channel: Reopening<Channel>,
 }

@@ -104,7 +104,8 @@ impl Partition {
     }
 
     fn write_tasks(&mut self, entry: &mut PartitionEntry) {
-        entry.removed_tasks.extend(self.written.tasks.extract_if(.., |name| !self.tasks.contains_key(name)));
+        entry.removed_tasks.extend(self.written.tasks.iter().filter(|name| !self.tasks.contains_key(*name)).cloned());
+        entry.removed_tasks.iter().for_each(|name| _ = self.written.tasks.remove(name));
         entry.tasks.extend(self.tasks.iter_mut().filter_map(|(name, task)| task.take_entry(name)));
         self.written.tasks.extend(entry.tasks.iter().filter(|task| task.is_whole).map(|task| task.name.clone()));
     }

@@ -1,8 +1,10 @@
 //! Marks, and rewinds to them.
 
+use std::collections::BTreeMap;
+
 use headrace_protocol::limits::{MARKS_PER_TASK_MAX, check_name};
 use headrace_protocol::messages::{Fields, ListMarks, Mark, Rewind, Rewound};
-use headrace_protocol::{Result, ensure};
+use headrace_protocol::{Error, Result, ensure};
 
 use crate::Ledger;
 use crate::consume::{State, Task};
@@ -52,7 +54,7 @@ impl Ledger {
         self.partitions.get(partition)?.tasks.get(task)
     }
 
-    /// Ends a task's leases and fetches, and leaves it to the caller to see to their rows.
+    /// Ends a task's leases, fetches and waits, and leaves it to the caller to see to their rows.
     fn end_holds(&mut self, place: [&str; 2]) {
         let leases = self.shared.leases.of_task(place).map(|(number, lease)| (number, lease.ticket));
         for (number, ticket) in Vec::from_iter(leases) {
@@ -64,6 +66,13 @@ impl Ledger {
         );
         for ticket in Vec::from_iter(fetches.map(|(ticket, _)| ticket)) {
             self.shared.open_requests.close(ticket);
+        }
+        // One of them may be from a host that has just lost power, and would get the first rows.
+        let queues = self.task(place[0], place[1]).into_iter().flat_map(|task| &task.queues);
+        let waiters = BTreeMap::from_iter(queues.flat_map(|it| &it.waiters).map(|(&serial, it)| (serial, it.ticket)));
+        for ticket in waiters.into_values() {
+            self.end_claim(ticket, None);
+            self.shared.open_requests.answer(ticket, Error::ask_again());
         }
     }
 }

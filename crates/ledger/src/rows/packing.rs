@@ -168,8 +168,9 @@ impl Unpacker {
         let row = if flags & HAS_ORIGIN != 0 {
             input.last.created_ms ^= input.number()?;
             let (position, size, key) = (input.small()?, input.small()?, input.text()?.map(str::from_utf8));
-            let row = Box::new(Row::new(key.transpose().ok()?, input.last.created_ms, position, size));
-            (position < size).then(|| &mut **rows.entry(id).insert_entry(row).into_mut())?
+            let (key, row) = (key.transpose().ok().filter(|_| position < size)?, &mut **rows.entry(id).or_default());
+            *row = Row::new(key, input.last.created_ms, position, size);
+            row
         } else {
             rows.get_mut(&id).map_or(&mut absent, |row| row)
         };

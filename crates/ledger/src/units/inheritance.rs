@@ -80,8 +80,9 @@ impl Units {
 
     /// Returns whether any of the cells had counted as lost.
     pub fn note_inherited(&mut self, heir: UnitId, order: u64) -> bool {
-        let done = self.inheritance.bequests.extract_if(.., |_, bequest| *bequest == (heir, order));
-        let done: BTreeSet<_> = done.map(|(unit, _)| unit).collect();
+        let done = self.inheritance.bequests.iter().filter(|(_, bequest)| **bequest == (heir, order));
+        let done: BTreeSet<_> = done.map(|(&unit, _)| unit).collect();
+        self.inheritance.bequests.retain(|unit, _| !done.contains(unit));
         for unit in Vec::from_iter((1..=self.last_id).filter(|&unit| done.contains(&self.server_of(unit)))) {
             self.inheritance.heirs.insert(unit, heir);
             // So that a checkpoint's cut keeps them, and no put can name them.

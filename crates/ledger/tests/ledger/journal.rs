@@ -32,7 +32,7 @@ fn image(ledger: &mut Ledger) -> JournalEntry {
 
 impl Run {
     fn put(&mut self, partition: Name) {
-        let (dice, has_keys) = (&mut self.dice, self.bench.now_ms % 3 > 0);
+        let (dice, has_keys) = (&mut self.dice, !self.bench.now_ms.is_multiple_of(3));
         let entries = Vec::from_iter(dice.some(&KEYS, 1, 4).into_iter().map(|key| Entry {
             key: has_keys.then(|| key.into()),
             tag: Tag::from_iter(dice.maybe(50, |dice| (dice.pick(&KEYS).into(), dice.below(9) as i64))),

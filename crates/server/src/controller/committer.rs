@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use headrace_journal::{Folder, Journal, RESERVE_BYTES};
+use headrace_journal::{Folder, Journal, RESERVE_BYTES, failure_of};
 use headrace_ledger::{Allowance, Recovery};
 use headrace_net::random;
 use headrace_protocol::messages::journal::Entry;
@@ -89,12 +89,12 @@ impl Drop for Committer {
 async fn sweep(platform: Arc<dyn Platform>, mut removals: UnboundedReceiver<Vec<PathBuf>>) {
     while let Some(paths) = removals.recv().await {
         let remove = |path: &PathBuf| match platform.files().remove(path) {
-            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => {
-                Err(tracing::warn!("cannot remove {path:?}: {cause}"))
-            }
+            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(failure_of("remove", path)(cause)),
             _ => Ok(()),
         };
-        _ = on_disk(&*platform, || paths.iter().try_for_each(remove)).await;
+        if let Err(failure) = on_disk(&*platform, || paths.iter().try_for_each(remove)).await {
+            tracing::warn!("{failure}");
+        }
     }
 }
 
@@ -135,8 +135,12 @@ impl Writer {
             (entry, is_restating, footprint) =
                 self.controller.change(|State { ledger, clients, members, durable, .. }| {
                     let durable = durable.as_mut().expect("only a controller with a data folder has a journal");
-                    std::mem::take(&mut ended).then(|| durable.end_commit(clients, members));
-                    restates.then(|| durable.restate(ledger));
+                    if std::mem::take(&mut ended) {
+                        durable.end_commit(clients, members);
+                    }
+                    if restates {
+                        durable.restate(ledger);
+                    }
                     // The reserve is for takes and clears.
                     let room = if shortage.is_some() && footprint > RESERVE_BYTES {
                         0
@@ -161,12 +165,17 @@ impl Writer {
                 let looked = on_disk(&*self.platform, || self.journal.look_around()).await;
                 looked.or_else(|failure| if self.journal.is_deposed() { Err(failure) } else { Ok(()) })?;
             }
-            Some(self.journal.take_obsolete()).filter(|paths| !paths.is_empty()).map(|paths| self.obsolete.send(paths));
+            let obsolete = self.journal.take_obsolete();
+            if !obsolete.is_empty() {
+                _ = self.obsolete.send(obsolete);
+            }
         }
         // Clients that have just left should not be waited for at the next start.
         let last = self.controller.change(|state| {
             let durable = state.durable.as_mut().filter(|durable| ended || !durable.is_committing())?;
-            ended.then(|| durable.end_commit(&mut state.clients, &state.members));
+            if ended {
+                durable.end_commit(&mut state.clients, &state.members);
+            }
             durable.begin_commit(&mut state.ledger, 0)
         });
         last.map_or(Ok(()), |entry| self.journal.append(&entry))
@@ -177,7 +186,9 @@ impl Writer {
         for attempt in (0u64..).take_while(|_| !self.is_stopping.load(SeqCst)) {
             match on_disk(&*self.platform, || self.journal.append(entry)).await {
                 Ok(()) => {
-                    (attempt > 0).then(|| tracing::warn!("the journal can be written again"));
+                    if attempt > 0 {
+                        tracing::warn!("the journal can be written again");
+                    }
                     return Ok(true);
                 }
                 Err(deposition) if self.journal.is_deposed() => return Err(deposition),

@@ -171,7 +171,10 @@ impl Durable {
         let added = match request {
             RequestBody::Publish(_) | RequestBody::Retag(_) => estimate(),
             RequestBody::Commit(_) => estimate() + std::mem::take(&mut self.staged_bytes),
-            RequestBody::Stage(_) => return Ok(self.staged_bytes += estimate()),
+            RequestBody::Stage(_) => {
+                self.staged_bytes += estimate();
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         let (bytes, path) = (self.coming_bytes + added, &self.folder.path);

@@ -51,7 +51,9 @@ impl Members {
     }
 
     pub fn order(&self, unit: UnitId, orders: Orders) {
-        self.by_id.get(&unit).map(|member| member.orders.send(orders));
+        if let Some(member) = self.by_id.get(&unit) {
+            _ = member.orders.send(orders);
+        }
     }
 
     pub fn join(
@@ -78,7 +80,10 @@ impl Members {
     pub fn hear(&mut self, ledger: &mut Ledger, unit: UnitId, report: &Report) {
         let Some(member) = self.by_id.get_mut(&unit) else { return };
         member.contact.stored = report.stored.unwrap_or(member.contact.stored);
-        member.contact.disk_capacity = report.disk_capacity.unwrap_or(member.contact.disk_capacity);
+        if let Some(bytes) = report.disk_capacity.filter(|&bytes| bytes != member.contact.disk_capacity) {
+            member.contact.disk_capacity = bytes;
+            ledger.note_budgets(unit, member.contact.capacity, bytes);
+        }
         member.is_ready |= report.inherited.is_some();
         ledger.hear_unit(unit, report);
         // One estate for each newcomer spreads the files over as many units as they came from.
@@ -105,14 +110,18 @@ impl Members {
         let Some(member) = self.by_id.get_mut(&unit) else { return false };
         member.is_present = true;
         ledger.regain_unit(unit);
-        self.deployment.map(|_| ledger.order_look(unit));
+        if self.deployment.is_some() {
+            ledger.order_look(unit);
+        }
         true
     }
 
     pub fn forget(&mut self, ledger: &mut Ledger, unit: UnitId) {
         self.by_id.remove(&unit);
         // Files can turn up at any time.
-        self.deployment.is_none().then(|| ledger.forget_unit(unit));
+        if self.deployment.is_none() {
+            ledger.forget_unit(unit);
+        }
     }
 
     pub fn tick(&mut self, ledger: &mut Ledger) {

@@ -118,7 +118,9 @@ impl Controller {
 
     /// Tells the ledger the time whenever one of its deadlines comes.
     pub async fn keep_time(self: Arc<Self>) {
-        self.deployment.map(|_| tokio::spawn(Arc::clone(&self).count_absences()));
+        if self.deployment.is_some() {
+            tokio::spawn(Arc::clone(&self).count_absences());
+        }
         loop {
             let alarm_ms = self.change(|state| {
                 state.alarm_ms = state.ledger.next_deadline().unwrap_or(u64::MAX).min(self.now_ms() + SLEEP_MS_MAX);
@@ -226,17 +228,17 @@ impl Controller {
         result
     }
 
-    /// The answer to a request that only asks how things are, or else the request.
-    fn observe(&self, state: &mut State, request: RequestBody) -> Result<Reply, RequestBody> {
+    /// The answer to a request that only asks how things are.
+    fn observe(&self, state: &mut State, request: &RequestBody) -> Option<Reply> {
         match request {
-            RequestBody::Directory(_) => Ok(state.members.directory(&state.ledger).into()),
+            RequestBody::Directory(_) => Some(state.members.directory(&state.ledger).into()),
             RequestBody::Inspect(_) => {
                 let (operations, clients, units_lost) =
                     (self.meter.read(), state.clients.count(), state.members.losses);
                 let (rss, uptime_ms) = (resident_bytes(), self.now_ms() - self.started_ms);
-                Ok(Statistics { rss, uptime_ms, operations, clients, units_lost, ..state.ledger.statistics() }.into())
+                Some(Statistics { rss, uptime_ms, operations, clients, units_lost, ..state.ledger.statistics() }.into())
             }
-            other => Err(other),
+            _ => None,
         }
     }
 }
@@ -255,11 +257,11 @@ impl Handler for Controller {
     }
 
     fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
-        self.change(|state| match (self.observe(state, request), &mut state.durable) {
-            (Ok(reply), None) => Some(reply),
-            (Ok(reply), Some(durable)) => durable.hold_back(ticket, reply),
-            (Err(request), Some(durable)) => durable.handle(&mut state.ledger, &state.clients, ticket, request),
-            (Err(request), None) => state.handle(ticket, request),
+        self.change(|state| match (self.observe(state, &request), &mut state.durable) {
+            (Some(reply), None) => Some(reply),
+            (Some(reply), Some(durable)) => durable.hold_back(ticket, reply),
+            (None, Some(durable)) => durable.handle(&mut state.ledger, &state.clients, ticket, request),
+            (None, None) => state.handle(ticket, request),
         })
     }
 

@@ -66,7 +66,7 @@ impl Sessions {
         session.attempt = request.attempt;
         let awaited = BTreeSet::from_iter(&request.awaited);
         let heard = Vec::from_iter(session.replies.keys().copied().filter(|id| !awaited.contains(id)));
-        earlier.map(|earlier| self.names.remove(&earlier));
+        earlier.iter().for_each(|earlier| _ = self.names.remove(earlier));
         self.names.insert(connection, name);
         self.absences.remove(&name);
         self.forget_replies(name, &heard);
@@ -86,7 +86,9 @@ impl Sessions {
     }
 
     pub fn end(&mut self, name: u64) {
-        self.by_name.remove(&name).and_then(|session| self.names.remove(&session.connection?));
+        if let Some(connection) = self.by_name.remove(&name).and_then(|session| session.connection) {
+            self.names.remove(&connection);
+        }
         self.absences.remove(&name);
         *self.note(name) = SessionEntry { name, has_ended: true, ..SessionEntry::default() };
     }
@@ -97,7 +99,10 @@ impl Sessions {
         for (&name, absence) in &mut self.absences {
             match absence {
                 Absence::Awaited(left) | Absence::Remembered(left) if *left >= time => *left -= time,
-                Absence::Awaited(_) => (*absence, ()) = (Absence::Remembered(MEMORY), lapsed.push(name)),
+                Absence::Awaited(_) => {
+                    *absence = Absence::Remembered(MEMORY);
+                    lapsed.push(name);
+                }
                 Absence::Remembered(_) => forgotten.push(name),
             }
         }
@@ -111,7 +116,10 @@ impl Sessions {
         match replies.get(&ticket.request) {
             Some(Some(reply)) => Admission::Answered(Box::new(Reply::decode(&reply[..]).unwrap_or_default())),
             Some(None) => Admission::IsWaiting,
-            None => (replies.insert(ticket.request, None), Admission::CarryOut).1,
+            None => {
+                replies.insert(ticket.request, None);
+                Admission::CarryOut
+            }
         }
     }
 

@@ -140,6 +140,8 @@ pub async fn follow(actor: Actor, keys: Shared<Keys>) {
 
 async fn catch_up(actor: &Actor, keys: &Shared<Keys>, timeout: Duration) {
     let cursor = keys.get().mirror.1.clone();
+    // Without a cursor there is no waiting for changes, so a timeout would only cut short the wait for a restart.
+    let timeout = cursor.as_ref().map_or(Duration::ZERO, |_| timeout);
     let changes =
         actor.insist(actor.client.partition(PARTITION).changes(cursor.as_deref(), &Filter::new(), timeout)).await;
     let (tags, cursor) = &mut keys.get().mirror;

@@ -146,7 +146,9 @@ pub async fn consume(actor: Actor, pipeline: Shared<Pipeline>, rank: Option<(u64
         let outcome = actor.call(batch.acknowledge()).await;
         pipeline.get().count_doubts(task, &rows, -1);
         actor.tell(format_args!("{task} acknowledges {rows:?}: {outcome:?}"));
-        holds(&actor, outcome).then(|| pipeline.get().note_acknowledged(task, &rows));
+        if holds(&actor, outcome) {
+            pipeline.get().note_acknowledged(task, &rows);
+        }
     }
 }
 

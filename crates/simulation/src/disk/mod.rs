@@ -65,7 +65,9 @@ impl Mount {
                 return call(volume, world);
             }
             world.count("deaths between two writes");
-            world.dice.percent(50).then(|| call(volume, world));
+            if world.dice.percent(50) {
+                _ = call(volume, world);
+            }
             Err(broken())
         })
     }
@@ -132,14 +134,18 @@ impl Files for Mount {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.act(|volume, world| {
-            from.extension().filter(|&it| it == "draft").map(|_| world.count("segments compacted"));
+            if from.extension().is_some_and(|it| it == "draft") {
+                world.count("segments compacted");
+            }
             volume.place(volume.find(from)?, Some(to))
         })
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.act(|volume, world| {
-            path.extension().filter(|&it| it == "journal").map(|_| world.count("journal files removed"));
+            if path.extension().is_some_and(|it| it == "journal") {
+                world.count("journal files removed");
+            }
             volume.place(volume.find(path)?, None)
         })
     }
@@ -208,7 +214,9 @@ impl File for OpenFile {
                 0 => Change::Clear(offset..offset + length as u64),
                 _ => Change::Write(offset, bytes[..length].into()),
             };
-            (length > 0).then(|| self.change(volume, world, change));
+            if length > 0 {
+                self.change(volume, world, change);
+            }
             failure.map_or(Ok(()), Err)
         })
     }
@@ -218,7 +226,10 @@ impl File for OpenFile {
     }
 
     fn truncate(&self, length: u64) -> io::Result<()> {
-        self.mount.act(|volume, world| Ok(self.change(volume, world, Change::Truncate(length))))
+        self.mount.act(|volume, world| {
+            self.change(volume, world, Change::Truncate(length));
+            Ok(())
+        })
     }
 
     fn punch(&self, offset: u64, length: u64) -> io::Result<()> {
@@ -234,7 +245,8 @@ impl File for OpenFile {
                 return Ok(());
             }
             if self.mount.try_sync(volume, world) {
-                return Ok(self.contents(volume).sync());
+                self.contents(volume).sync();
+                return Ok(());
             }
             self.contents(volume).fail_sync(&mut world.dice);
             if self.mount.plant == Some(Plant::IgnoredFailure) { Ok(()) } else { Err(broken()) }

@@ -37,7 +37,9 @@ impl Durable {
         self.is_move_futile = false;
         if let Some(ranges) = self.missing.get_mut(&slice.allocation) {
             ranges.subtract(&slice.range());
-            ranges.is_empty().then(|| self.missing.remove(&slice.allocation));
+            if ranges.is_empty() {
+                self.missing.remove(&slice.allocation);
+            }
         }
     }
 

@@ -63,7 +63,9 @@ impl Store {
                 }
                 (is_live, _) => {
                     disk.segments.free_span(position, length);
-                    (is_live && disk.durable.is_none()).then(|| disk.backlog.add(slice));
+                    if is_live && disk.durable.is_none() {
+                        disk.backlog.add(slice);
+                    }
                 }
             }
             position += length;
