@@ -149,8 +149,14 @@ impl UnitFolder {
     }
 
     /// Moves in the files of those of the units that have any here. Returns each segment's new number and its index.
-    pub fn take_over(&self, units: &[UnitId], mut new_number: impl FnMut() -> u64) -> Result<Vec<(u64, SegmentIndex)>> {
-        let (files, mut numbers) = (&self.folder.files, Vec::new());
+    /// `numbers` are those that it has given out, for another attempt after a failure.
+    pub fn take_over(
+        &self,
+        units: &[UnitId],
+        numbers: &mut Vec<u64>,
+        mut new_number: impl FnMut() -> u64,
+    ) -> Result<Vec<(u64, SegmentIndex)>> {
+        let files = &self.folder.files;
         for unit in self.folder.visible_units()?.into_iter().filter(|unit| units.binary_search(unit).is_ok()) {
             self.empty(unit, &mut || {
                 numbers.push(new_number());
@@ -161,7 +167,7 @@ impl UnitFolder {
         for folder in [&self.path, &self.folder.units()] {
             files.sync_folder(folder).map_err(failure_of("sync", folder))?;
         }
-        let indexes = numbers.into_iter().filter_map(|number| {
+        let indexes = numbers.iter().filter_map(|&number| {
             match self.folder.read_index(&self.segment(number), self.deployment) {
                 // Its unit had removed it first.
                 Err(cause) if cause.kind() == ErrorKind::NotFound => None,

@@ -12,8 +12,21 @@ use crate::open_requests::Claim;
 impl Ledger {
     /// Ends all that the connection waits for or holds. Its leases count as failed.
     pub fn disconnect(&mut self, connection: u64) {
+        self.end_claims_of(connection, self.shared.open_requests.tickets_of(connection));
+    }
+
+    /// As [`disconnect`](Self::disconnect), for a session that may still come back and say that the reply to a fetch
+    /// was lost. Nobody else is waiting for those rows.
+    pub fn lapse(&mut self, session: u64) {
+        let mut tickets = self.shared.open_requests.tickets_of(session);
+        tickets.retain(|&ticket| !matches!(self.shared.open_requests.get(ticket), Some(Claim::Fetched { .. })));
+        self.end_claims_of(session, tickets);
+    }
+
+    fn end_claims_of(&mut self, connection: u64, tickets: Vec<Ticket>) {
+        self.shared.suspended.remove(&connection);
         // All end before any is served, or the rows of one could go to another.
-        let tickets = self.shared.open_requests.tickets_of(connection).into_iter();
+        let tickets = tickets.into_iter();
         let mut affected: BTreeSet<_> =
             tickets.filter_map(|ticket| self.end_claim(ticket, Some(State::Disconnected))).collect();
         for (name, partition) in &mut self.partitions {
@@ -39,13 +52,11 @@ impl Ledger {
         let affected: BTreeSet<_> =
             Vec::from_iter(waits).into_iter().filter_map(|it| self.end_claim(it, None)).collect();
         affected.iter().for_each(|name| self.settle(name));
-        self.shared.settings.is_owner_away |= self.shared.settings.owner == Some(session);
-        self.shared.host.is_away |= self.shared.host.connection == Some(session);
+        self.shared.suspended.insert(session);
     }
 
     pub fn resume(&mut self, session: u64) {
-        self.shared.settings.is_owner_away &= self.shared.settings.owner != Some(session);
-        self.shared.host.is_away &= self.shared.host.connection != Some(session);
+        self.shared.suspended.remove(&session);
     }
 
     /// While there is a cause, puts are refused with it, or wait for room.
@@ -76,9 +87,10 @@ impl Ledger {
 
     pub fn hear_unit(&mut self, unit: UnitId, report: &Report) {
         self.shared.units.hear(unit, report);
+        report.declined.into_iter().for_each(|order| self.shared.units.take_back(unit, order));
         if let Some(Inherited { number, missing }) = &report.inherited {
             if self.shared.units.note_inherited(unit, *number) {
-                self.review_losses(unit);
+                self.review_losses(Some(unit));
             }
             self.shared.budget.follow_units(self.shared.units.total_budgets());
             if missing.iter().next().is_some() {
@@ -95,8 +107,17 @@ impl Ledger {
 
     /// The unit's cells stay listed as lost: reading one fails, and takes pass over its row.
     pub fn lose_unit(&mut self, unit: UnitId) {
-        self.shared.units.leave(unit, false);
-        self.review_losses(unit);
+        self.lose_units(&[unit]);
+    }
+
+    /// It looks at each row once, however many they are.
+    pub fn lose_units(&mut self, units: &[UnitId]) {
+        units.iter().for_each(|&unit| self.shared.units.leave(unit, false));
+        match units {
+            [] => {}
+            &[unit] => self.review_losses(Some(unit)),
+            _ => self.review_losses(None),
+        }
     }
 
     /// For a unit whose cells are on disk. They are offered as before, and their readers wait for it or for its heir.
@@ -116,11 +137,6 @@ impl Ledger {
     /// The unit that has its files, or is to get them.
     pub fn keeper_of(&self, unit: UnitId) -> UnitId {
         self.shared.units.keeper_of(unit)
-    }
-
-    /// The units that have been given files, and do not serve them yet.
-    pub fn pending_heirs(&self) -> impl Iterator<Item = UnitId> {
-        self.shared.units.pending_heirs()
     }
 
     /// Has a unit report whose files it can see.
@@ -144,7 +160,7 @@ impl Ledger {
         let was_lost = !self.shared.units.is_awaited(unit);
         self.shared.units.come_back(unit);
         if was_lost {
-            self.review_losses(unit);
+            self.review_losses(Some(unit));
         }
     }
 

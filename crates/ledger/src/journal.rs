@@ -159,7 +159,7 @@ impl Recovery {
         (shared.open_requests.now_ms, shared.history.next_row) = (entry.now_ms, entry.next_row);
         shared.last_serial = entry.last_serial;
         self.common = entry.common.or(self.common.take());
-        entry.units.into_iter().for_each(|lineage| self.lineage = lineage);
+        self.lineage.keepers.extend(entry.units.into_iter().flat_map(|lineage| lineage.keepers));
         entry.removed_partitions.iter().for_each(|name| _ = self.partitions.remove(name));
         for partition in entry.partitions {
             let name = partition.name.clone();
@@ -176,8 +176,8 @@ impl Recovery {
         Ok(())
     }
 
-    /// All units are [awaited](Ledger::await_unit), and all sessions [suspended](Ledger::suspend). Each lease has its
-    /// whole time again.
+    /// All units are [awaited](Ledger::await_unit), and each lease has its whole time again. It is for the caller to
+    /// [suspend](Ledger::suspend) the sessions.
     pub fn finish(self) -> Result<Ledger> {
         let Self { mut ledger, common, lineage, partitions, fetches, .. } = self;
         let Some(common) = common else {
@@ -221,18 +221,8 @@ impl Ledger {
         }
         let shared = &mut self.shared;
         shared.history = History { next_row: shared.history.next_row, issuer, ancestors, has_loaded_checkpoint };
-        let is_owner_away = true;
-        shared.settings = Settings {
-            owner,
-            is_owner_away,
-            sampler,
-            is_sampler_configured,
-            is_polling,
-            fetch_timeout_ms,
-            reserved_rows,
-            rows_max,
-        };
-        shared.host.is_away = true;
+        shared.settings =
+            Settings { owner, sampler, is_sampler_configured, is_polling, fetch_timeout_ms, reserved_rows, rows_max };
         (shared.host.connection, shared.host.unclaimed_state) = (common.sampler_host, common.unclaimed_sampler_state);
         Ok(())
     }

@@ -95,9 +95,9 @@ impl Ledger {
         };
     }
 
-    pub(crate) fn review_losses(&mut self, unit: UnitId) {
+    pub(crate) fn review_losses(&mut self, only: Option<UnitId>) {
         for partition in self.partitions.values_mut() {
-            let changed = partition.table.note_losses(&self.shared.units, Some(unit));
+            let changed = partition.table.note_losses(&self.shared.units, only);
             partition.census.count_losses(changed.iter().copied(), &partition.table, &self.shared.units);
             partition.reconsider(&changed, false, &mut self.shared);
             partition.settle(&mut self.shared);

@@ -19,8 +19,6 @@ pub enum Item {
 #[derive(Default)]
 pub struct Host {
     pub connection: Option<u64>,
-    /// Its session has no connection, and may never have one again.
-    pub is_away: bool,
     /// Its request for the next question.
     pub consulting: Option<Ticket>,
     pub agenda: VecDeque<Item>,
@@ -55,13 +53,13 @@ impl Host {
     }
 
     pub fn attach(&mut self, connection: u64) {
-        (self.connection, self.is_away) = (Some(connection), false);
+        self.connection = Some(connection);
         self.unclaimed_state.take().into_iter().for_each(|state| self.schedule(Item::LoadState(None, state)));
     }
 
     /// Another takes the place of one that is away, and gets its questions.
     pub fn succeed(&mut self, connection: u64) {
-        (self.connection, self.is_away, self.consulting) = (Some(connection), false, None);
+        (self.connection, self.consulting) = (Some(connection), None);
         self.asked.take().into_iter().for_each(|asked| self.agenda.push_front(asked.sent.1));
     }
 

@@ -6,8 +6,6 @@ use headrace_protocol::{Result, ensure};
 pub struct Settings {
     /// The connection that has claimed them.
     pub owner: Option<u64>,
-    /// Its session has no connection, and may never have one again.
-    pub is_owner_away: bool,
     pub sampler: Sampler,
     pub is_sampler_configured: bool,
     pub is_polling: bool,
@@ -20,7 +18,6 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             owner: None,
-            is_owner_away: false,
             sampler: Sampler::default(),
             is_sampler_configured: false,
             is_polling: false,

@@ -26,6 +26,8 @@ pub struct Shared {
     pub settings: Settings,
     pub host: Host,
     pub row_count: u64,
+    /// The sessions that have no connection, and may never have one again.
+    pub suspended: BTreeSet<u64>,
     pub last_serial: u64,
     /// The partitions that may have changed since the journal's last entry. `None` if there is no journal.
     pub touched: Option<BTreeSet<String>>,
@@ -36,6 +38,10 @@ impl Shared {
     pub fn serial(&mut self) -> u64 {
         self.last_serial += 1;
         self.last_serial
+    }
+
+    pub fn is_away(&self, session: Option<u64>) -> bool {
+        session.is_some_and(|session| self.suspended.contains(&session))
     }
 
     pub fn touch(&mut self, partition: &str) {

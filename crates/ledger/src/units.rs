@@ -54,7 +54,7 @@ impl Units {
     pub fn join(&mut self) -> UnitId {
         self.last_id += 1;
         self.settled.insert(self.last_id, RangeSet::default());
-        self.inheritance.has_changed = true;
+        self.inheritance.changed.insert(self.last_id);
         self.last_id
     }
 

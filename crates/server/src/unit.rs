@@ -1,6 +1,7 @@
 //! A storage unit: the store and its arena, with sockets and timers around them.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -32,6 +33,8 @@ pub struct Unit {
     state: Mutex<State>,
     /// With a data folder, not before it has what it inherits at its start.
     pub is_ready: watch::Sender<bool>,
+    /// It has not looked since it was last told to.
+    pub has_to_look: AtomicBool,
     has_job: Notify,
     errands: OnceLock<UnboundedSender<Errand>>,
     reports: UnboundedSender<Report>,
@@ -101,7 +104,18 @@ impl Unit {
         let state = State { store, page_epoch: 0, traffic, bulk_readers, clients, last_barrier: 0, last_retry };
         let (state, errands) = (Mutex::new(state), OnceLock::new());
         let is_ready = watch::Sender::new(!disk.is_some_and(|disk| disk.is_durable()));
-        Ok(Arc::new(Self { arena, demand, meter, state, is_ready, has_job, errands, reports, barrier }))
+        Ok(Arc::new(Self {
+            arena,
+            demand,
+            meter,
+            state,
+            is_ready,
+            has_to_look: true.into(),
+            has_job,
+            errands,
+            reports,
+            barrier,
+        }))
     }
 
     /// The first is to look around.
@@ -120,6 +134,7 @@ impl Unit {
         let started = std::time::Instant::now();
         self.change(|state| state.store.obey(orders));
         if let Some(errands) = self.errands.get() {
+            self.has_to_look.fetch_or(orders.look, SeqCst);
             let all = orders.inherit.iter().cloned().map(Errand::Inherit).chain(orders.look.then_some(Errand::Look));
             all.for_each(|errand| _ = errands.send(errand));
         }
@@ -180,6 +195,10 @@ impl Unit {
             }
             _ = tokio::time::timeout(REST_TIME, self.has_job.notified()).await;
         }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.change(|state| state.last_retry.is_none())
     }
 
     pub fn dismiss_workers(&self) {

@@ -162,9 +162,13 @@ impl Cluster {
             // It was deposed or forgotten, or its disk has failed during its start.
             Some(failure) => {
                 self.world.get().tell(format_args!("it says: {failure}"));
-                let is_usual =
-                    matches!(failure.kind(), ErrorKind::Unavailable | ErrorKind::NotFound | ErrorKind::StoreFull);
-                assert!(is_usual && !failure.to_string().contains("internal"), "a server has failed: {failure}");
+                let is_usual = match failure.kind() {
+                    ErrorKind::NotFound => true,
+                    _ if self.world.get().lives[id].has_served => failure.to_string().contains("has taken over"),
+                    ErrorKind::Unavailable | ErrorKind::StoreFull => !failure.to_string().contains("internal"),
+                    _ => false,
+                };
+                assert!(is_usual, "a server has failed: {failure}");
             }
         }
     }
@@ -182,7 +186,7 @@ impl Cluster {
                 _ => {}
             }
             let fuse = self.next_fuse.take_if(|_| matches!(post.job, Job::Server(_)));
-            world.lives.push(Life { host: post.host, death: None, fuse, was_cut_off: false });
+            world.lives.push(Life { host: post.host, death: None, fuse, cut_off_ms: 0, has_served: false });
             world.tell(format_args!(
                 "process {} starts on host {}, for post {index}",
                 world.lives.len() - 1,
@@ -204,7 +208,9 @@ impl Cluster {
                 let volume = self.volumes[post.host % self.volumes.len()].clone();
                 let mount = Mount { world: self.world.clone(), volume, process: id, plant: self.plant };
                 let (config, machine) = (configure(role, post.host), Arc::new(Machine { mount, scale: self.scale }));
-                Process::start(plug, async move { Some(serve(&config, machine, || {}).await) })
+                let world = self.world.clone();
+                let on_ready = move || world.get().lives[id].has_served = true;
+                Process::start(plug, async move { Some(serve(&config, machine, on_ready).await) })
             }
         };
         (post.holder, post.vacancy) = (Some(id), None);

@@ -55,6 +55,7 @@ impl Faults {
         };
         let controller = cluster.posts[0].holder;
         let unit = pick(cluster, |job| matches!(job, Job::Server(Role::Unit { .. })));
+        let any_client = pick(cluster, |job| matches!(job, Job::Client { .. }));
         let client = pick(cluster, |job| matches!(job, Job::Client { is_mortal: true, .. }));
         let server = if dice.percent(50) { controller.or(unit) } else { unit.or(controller) };
         let (volume, time_ms) = (dice.pick(&cluster.volumes), dice.skewed(30_000));
@@ -102,29 +103,28 @@ impl Faults {
                 "disks filled"
             }
             72..86 => {
-                let ends = cluster.wires.get().cut(&mut cluster.world.get())?;
-                cut_off(cluster, &ends);
+                let (opener, time_ms) = cluster.wires.get().cut(&mut cluster.world.get())?;
+                cluster.world.get().lives[opener].cut_off_ms += time_ms;
                 "connections cut"
             }
             86..90 => {
-                let victim = dice.pick(&[server?, client.or(server)?]);
+                let victim = dice.pick(&[server?, any_client.or(server)?]);
                 let host = cluster.world.get().lives[victim].host;
                 cluster.wires.get().isolate(host, now_ms + time_ms);
-                cut_off(cluster, &Vec::from_iter(cluster.processes.keys().copied()));
+                cut_off(cluster, victim, time_ms);
                 "hosts isolated"
             }
             90..93 => {
-                stop(cluster, dice.pick(&[server?, client.or(server)?]), now_ms + time_ms);
+                stop(cluster, dice.pick(&[server?, any_client.or(server)?]), time_ms);
                 "processes stopped"
             }
             93..97 if cluster.is_shared() => {
                 // The supervisor takes it for dead.
                 let rival = controller?;
                 if dice.percent(50) {
-                    stop(cluster, rival, now_ms + time_ms.min(3000));
+                    stop(cluster, rival, time_ms.min(3000));
                 }
                 (cluster.posts[0].holder, cluster.posts[0].vacancy) = (None, Some((now_ms, None)));
-                cut_off(cluster, &Vec::from_iter(cluster.processes.keys().copied()));
                 "second controllers"
             }
             97 | 98 if cluster.is_shared() => {
@@ -142,12 +142,16 @@ impl Faults {
     }
 }
 
-fn cut_off(cluster: &Cluster, processes: &[ProcessId]) {
-    processes.iter().for_each(|&id| cluster.world.get().lives[id].was_cut_off = true);
+/// If it is a server, all others are cut off from it.
+fn cut_off(cluster: &Cluster, id: ProcessId, time_ms: u64) {
+    let is_client = cluster.posts.iter().any(|post| post.holder == Some(id) && matches!(post.job, Job::Client { .. }));
+    let lives = &mut cluster.world.get().lives;
+    (0..).zip(lives).filter(|(other, _)| *other == id || !is_client).for_each(|(_, life)| life.cut_off_ms += time_ms);
 }
 
-fn stop(cluster: &mut Cluster, id: ProcessId, until_ms: u64) {
+fn stop(cluster: &mut Cluster, id: ProcessId, time_ms: u64) {
+    let until_ms = cluster.world.get().now_ms + time_ms;
     cluster.processes.entry(id).and_modify(|process| process.stopped_until_ms = until_ms);
     cluster.world.get().alarms.insert((until_ms, id));
-    cut_off(cluster, &[id]);
+    cut_off(cluster, id, time_ms);
 }

@@ -110,8 +110,8 @@ impl Wires {
         self.busy.remove(&index);
     }
 
-    /// The end learns of it after a while, and gets only some of what was on the way.
-    fn sever(&mut self, world: &mut World, index: usize) {
+    /// The end gets only some of what was on the way. Returns how long it takes to learn of that.
+    fn sever(&mut self, world: &mut World, index: usize) -> u64 {
         self.ends[index ^ 1].is_mute = true;
         let on_the_way = &mut self.ends[index].on_the_way;
         let kept = world.dice.within(0..on_the_way.len() as u64 + 1) as usize;
@@ -119,13 +119,12 @@ impl Wires {
             world.count("messages dropped");
         }
         on_the_way.truncate(kept);
-        match world.dice.percent(10) {
-            true => self.post(world, index, Parcel::End(ErrorKind::TimedOut), TIMEOUT_MS),
-            false => {
-                let delay_ms = world.dice.skewed(1000);
-                self.post(world, index, Parcel::End(ErrorKind::ConnectionReset), delay_ms);
-            }
-        }
+        let (kind, delay_ms) = match world.dice.percent(10) {
+            true => (ErrorKind::TimedOut, TIMEOUT_MS),
+            false => (ErrorKind::ConnectionReset, world.dice.skewed(1000)),
+        };
+        self.post(world, index, Parcel::End(kind), delay_ms);
+        delay_ms
     }
 
     /// Without `has_power`, its kernel tells nobody.
@@ -141,12 +140,13 @@ impl Wires {
         }
     }
 
-    /// Breaks a connection, if there is one. Returns the processes at its ends.
-    pub fn cut(&mut self, world: &mut World) -> Option<[ProcessId; 2]> {
+    /// Breaks a connection, if there is one. Returns the process that had opened it, and how long that may not notice.
+    pub fn cut(&mut self, world: &mut World) -> Option<(ProcessId, u64)> {
         let is_open = |index: &usize| !self.ends[*index].is_mute && !self.ends[index ^ 1].is_mute;
         let busy = Vec::from_iter(self.busy.iter().copied().filter(is_open));
         let open = if busy.is_empty() { Vec::from_iter((0..self.ends.len()).filter(is_open)) } else { busy };
         let index = (!open.is_empty()).then(|| world.dice.pick(&open))?;
+        let mut unaware_ms = 0;
         if world.dice.percent(50) {
             // The sender gives up and says it all again on a new connection. The first copy turns up around then.
             world.count("messages repeated");
@@ -158,9 +158,10 @@ impl Wires {
             self.ends[index ^ 1].on_the_way.clear();
             self.post(world, index ^ 1, Parcel::End(ErrorKind::ConnectionReset), 0);
         } else {
-            [index, index ^ 1].into_iter().for_each(|end| self.sever(world, end));
+            self.sever(world, index | 1);
+            unaware_ms = self.sever(world, index & !1);
         }
-        Some([self.ends[index].owner?, self.ends[index ^ 1].owner?])
+        Some((self.ends[index & !1].owner?, unaware_ms + 500))
     }
 
     pub fn isolate(&mut self, host: HostId, until_ms: u64) {

@@ -27,8 +27,10 @@ pub struct Life {
     pub death: Option<Death>,
     /// It dies in the midst of its call to the disk after so many more.
     pub fuse: Option<(u64, Death)>,
-    /// It was kept from its controller for long enough to lose leases.
-    pub was_cut_off: bool,
+    /// How long faults of the network may have kept it from a controller that was running, all together.
+    pub cut_off_ms: u64,
+    /// Of a server.
+    pub has_served: bool,
 }
 
 #[derive(Default)]

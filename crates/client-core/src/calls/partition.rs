@@ -81,25 +81,30 @@ async fn write(
     mut parts: Vec<Bytes>,
     timeout: Option<Duration>,
 ) -> Result<Published> {
-    let (started, mut attempts) = (Instant::now(), session.attempts(Patience::of(timeout)));
-    let time_left = || timeout.unwrap_or(PUT_TIMEOUT).saturating_sub(started.elapsed());
+    let (mut started, mut attempts) = (Instant::now(), session.attempts(Patience::of(timeout)));
+    let time_left = |started: Instant| timeout.unwrap_or(PUT_TIMEOUT).saturating_sub(started.elapsed());
     loop {
-        let failure =
-            match store(session, Some(&publish.partition), &publish.columns, session.spare(&mut parts), time_left())
-                .await
-            {
-                Ok(stored) => {
-                    match stored.hand_over(session, |stripes| Publish { stripes, ..session.spare(&mut publish) }).await
-                    {
-                        Err(failure) => failure,
-                        published => return published,
-                    }
+        let failure = match store(
+            session,
+            Some(&publish.partition),
+            &publish.columns,
+            session.spare(&mut parts),
+            time_left(started),
+        )
+        .await
+        {
+            Ok(stored) => {
+                match stored.hand_over(session, |stripes| Publish { stripes, ..session.spare(&mut publish) }).await {
+                    Err(failure) => failure,
+                    published => return published,
                 }
-                Err(failure) => failure,
-            };
-        match failure.awaited_room().filter(|_| session.is_durable && !time_left().is_zero()) {
-            Some(_) => tokio::time::sleep(PAUSE_ON_FULL_DISK.min(time_left())).await,
-            None => attempts.after(failure).await?,
+            }
+            Err(failure) => failure,
+        };
+        match failure.awaited_room().filter(|_| session.is_durable && !time_left(started).is_zero()) {
+            Some(_) => tokio::time::sleep(PAUSE_ON_FULL_DISK.min(time_left(started))).await,
+            // The wait for servers is not one for room.
+            None => started = attempts.after(failure).await.map(|()| Instant::now())?,
         }
     }
 }

@@ -92,7 +92,11 @@ impl WireClient {
             request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
             let (Taken { rows, columns, lease }, hold) = match taken {
                 Err(answer) if answer == Error::ask_again() => continue,
-                taken => taken?,
+                Err(failure) => {
+                    attempts.after(failure).await?;
+                    continue;
+                }
+                Ok(taken) => taken,
             };
             // A lease keeps rows from other consumers, but not their cells from writers.
             let needs_keeping = columns.iter().any(|column| tensors.defers(column));

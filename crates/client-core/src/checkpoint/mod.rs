@@ -13,12 +13,15 @@ use headrace_protocol::messages::{
     BeginLoad, Chunk, Commit, Cut, CutMade, LeaseId, Page, SavedState, Stage, TurnPage, WrittenColumn,
 };
 use headrace_protocol::{Error, ErrorKind, Result, error};
+use tokio::time::Instant;
 
 use self::file::{Contents, Reader, Writer};
 use crate::calls::WireClient;
 use crate::link::{Hold, Patience, Session};
 use crate::runtime::{Call, run_here};
 use crate::transfer::{Gathered, gather, store};
+
+const PAUSE_MAX: Duration = Duration::from_secs(5);
 
 /// Runs file I/O on a thread of its own, and hands `file` back.
 async fn on_disk<F: Send + 'static, T: Send + 'static>(
@@ -60,7 +63,7 @@ impl WireClient {
 async fn until_undisturbed<F: Future<Output = Result<()>>>(session: &Session, attempt: impl Fn() -> F) -> Result<()> {
     let mut attempts = session.attempts(Patience::FULL);
     loop {
-        let outages = session.controller.outages();
+        let (outages, started) = (session.controller.outages(), Instant::now());
         match session.outwait(Patience::FULL, attempt()).await {
             Err(failure) if session.controller.outages() != outages && failure.kind() != ErrorKind::Unavailable => {
                 attempts.after(error!(Unavailable, "{failure}")).await?;
@@ -68,6 +71,8 @@ async fn until_undisturbed<F: Future<Output = Result<()>>>(session: &Session, at
             Err(failure) => attempts.after(failure).await?,
             done => return done,
         }
+        // Each cut keeps the controller busy for a time that goes with its rows.
+        tokio::time::sleep(started.elapsed().min(PAUSE_MAX)).await;
     }
 }
 

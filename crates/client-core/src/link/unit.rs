@@ -164,8 +164,15 @@ impl Unit {
         };
         let outcome: Result<_> = reserving.await;
         let has_failed = outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::StoreFull);
-        *self.failed_at.lock().unwrap() = has_failed.then(Instant::now);
+        // With a data folder, it has yet to show that it can write.
+        if has_failed || !self.is_durable {
+            self.note_health(has_failed);
+        }
         outcome
+    }
+
+    fn note_health(&self, has_failed: bool) {
+        *self.failed_at.lock().unwrap() = has_failed.then(Instant::now);
     }
 
     /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
@@ -345,10 +352,12 @@ fn map_once(incarnation: u64, file: PrivateFd) -> Result<Arc<Arena>> {
 impl Reservation {
     /// Copies `parts`, the stripe that begins with `first_row`, into the space, and on into a data folder.
     pub async fn fill(self, first_row: usize, parts: Vec<Bytes>) -> Result<Placed> {
-        let is_durable = self.unit.is_durable;
+        let unit = Arc::clone(&self.unit);
         let (stripe, hold) = self.copy_in(first_row, parts).await?;
-        if is_durable {
-            hold.connection.ask(Persist { request: hold.request }).await?;
+        if unit.is_durable {
+            let persisted = hold.connection.ask(Persist { request: hold.request }).await;
+            unit.note_health(persisted.is_err());
+            persisted?;
         }
         Ok((stripe, hold))
     }

@@ -138,6 +138,11 @@ impl Round {
         self.shares.iter().any(|share| share.leases().next().is_some())
     }
 
+    pub fn leases_finished_by(&self, connection: u64) -> impl Iterator<Item = u64> {
+        let done = self.turns().filter(move |turn| turn.progress == Progress::Done { connection });
+        done.map(|turn| turn.lease).filter(|&lease| lease != 0)
+    }
+
     pub fn has_lease(&self, number: u64) -> bool {
         self.turns().any(|turn| turn.lease == number)
     }

@@ -166,6 +166,11 @@ impl Split {
         (rows.copied().collect(), newest.uses, self.rounds.range(last + 1..).count())
     }
 
+    /// In the rounds that are not over.
+    pub fn leases_finished_by(&self, connection: u64) -> impl Iterator<Item = u64> {
+        self.rounds.values().flat_map(move |round| round.leases_finished_by(connection))
+    }
+
     /// Drops all rounds, and returns the rows that were held for them.
     pub fn drain(&mut self) -> Vec<RowId> {
         let rounds = std::mem::take(&mut self.rounds);

@@ -11,7 +11,11 @@ use crate::consume::{State, Task};
 use crate::open_requests::Claim;
 
 impl Ledger {
-    pub(super) fn mark(&mut self, Mark { partition: name, task, name: mark, keep, finished }: Mark) -> Result<()> {
+    pub(super) fn mark(
+        &mut self,
+        connection: u64,
+        Mark { partition: name, task, name: mark, keep, finished }: Mark,
+    ) -> Result<()> {
         check_name("task", &task)?;
         check_name("mark", &mark)?;
         ensure!(
@@ -20,8 +24,10 @@ impl Ledger {
             "`keep` must be from 1 to {MARKS_PER_TASK_MAX}"
         );
         let (partition, shared) = self.establish(&name)?;
-        let finished = shared.leases.numbers_of(&finished);
+        let mut finished = shared.leases.numbers_of(&finished);
         let marked = partition.tasks.entry(task.clone()).or_default();
+        // A step that the caller has made is in the mark for all ranks, whose acknowledgements may be a moment behind.
+        finished.extend(marked.split.iter().flat_map(|split| split.leases_finished_by(connection)));
         marked.add_bookmark([&name, &task], mark, keep as usize, &finished, &shared.leases);
         partition.clear_all_finished(shared);
         self.settle(&name);

@@ -121,7 +121,7 @@ impl Ledger {
                 }
             }
         }
-        is_news.then(|| self.review_losses(*unit));
+        is_news.then(|| self.review_losses(Some(*unit)));
         named.extend((unnamed > 0).then(|| format!("and {unnamed} more cells")));
         if named.is_empty() { Ok(()) } else { Err(error!(CorruptData, "{}", named.join(", "))) }
     }

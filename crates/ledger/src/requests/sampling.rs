@@ -47,8 +47,8 @@ impl Ledger {
         }
         let settings = &mut self.shared.settings;
         if request.resets {
-            let Settings { owner, is_owner_away, sampler, is_sampler_configured, .. } = *settings;
-            *settings = Settings { owner, is_owner_away, sampler, is_sampler_configured, ..Settings::default() };
+            let Settings { owner, sampler, is_sampler_configured, .. } = *settings;
+            *settings = Settings { owner, sampler, is_sampler_configured, ..Settings::default() };
         }
         settings.is_polling = request.is_polling.unwrap_or(settings.is_polling);
         settings.fetch_timeout_ms = request.fetch_timeout_ms.unwrap_or(settings.fetch_timeout_ms);
@@ -77,14 +77,10 @@ impl Ledger {
     }
 
     fn claim_settings(&mut self, connection: u64, force: bool) -> Claimed {
-        let settings = &mut self.shared.settings;
-        let is_new = if settings.owner.is_some() && settings.is_owner_away {
-            force.then_some(true)
-        } else {
-            Some(settings.owner.is_none())
-        };
+        let owner = self.shared.settings.owner;
+        let is_new = if self.shared.is_away(owner) { force.then_some(true) } else { Some(owner.is_none()) };
         if is_new == Some(true) {
-            (settings.owner, settings.is_owner_away) = (Some(connection), false);
+            self.shared.settings.owner = Some(connection);
         }
         Claimed { is_new }
     }
@@ -104,7 +100,7 @@ impl Ledger {
             return Ok(());
         }
         // The host has restarted with the controller, and those who wait for it are not to notice.
-        if is_hosted && self.shared.host.connection.is_some() && self.shared.host.is_away {
+        if is_hosted && self.shared.is_away(self.shared.host.connection) {
             self.shared.settings.sampler = sampler;
             self.shared.host.succeed(connection);
             return Ok(());

@@ -33,7 +33,7 @@ impl Ledger {
             SetLifetime(request) => done(self.set_lifetime(request)),
             ListLost(request) => reply(self.list_lost(&request)),
             Follow(follow) => later(self.follow(ticket, &follow)),
-            Mark(mark) => done(self.mark(mark)),
+            Mark(mark) => done(self.mark(ticket.connection, mark)),
             Rewind(rewind) => reply(self.rewind(&rewind)),
             ListMarks(request) => reply(self.list_marks(&request)),
             other => return Continue(other),
@@ -55,6 +55,10 @@ impl Ledger {
                 task.admit(seat, [take.row_count, take.tokens_max, take.group_size], &rule.fields, table)
             {
                 self.settle(&name);
+                let mut holders = self.shared.leases.of_task([&name, &take.task]).map(|(_, it)| it.holder.0).peekable();
+                if holders.peek().is_some() && holders.all(|holder| self.shared.suspended.contains(&holder)) {
+                    return Err(error!(Unavailable, "{refusal}, whose processes may yet come back"));
+                }
                 return Err(refusal);
             }
             task.split.iter_mut().for_each(|split| split.note_asker(seat, (ticket.connection, take.stream)));

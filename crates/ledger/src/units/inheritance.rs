@@ -20,13 +20,21 @@ const UNIT_ID_MAX: UnitId = (1 << 24) - 2;
 pub struct Inheritance {
     /// For each unit whose cells another serves.
     heirs: BTreeMap<UnitId, UnitId>,
-    /// For each unit whose estate is on its way to another: that one, and the number of its order.
-    bequests: BTreeMap<UnitId, (UnitId, u64)>,
+    /// For each unit whose cells are on their way to another.
+    bequests: BTreeMap<UnitId, Bequest>,
     last_order: u64,
     /// What units that are away held at some time since they left. One look at all rows then serves for all of them.
     pub holdings: BTreeMap<UnitId, Slices>,
-    /// Since the journal's last entry.
-    pub has_changed: bool,
+    /// The units that the journal has yet to hear of.
+    pub changed: BTreeSet<UnitId>,
+}
+
+#[derive(Clone, Copy)]
+struct Bequest {
+    heir: UnitId,
+    order: u64,
+    /// Whose estate it is part of.
+    orphan: UnitId,
 }
 
 impl Units {
@@ -42,11 +50,7 @@ impl Units {
     /// The unit that has its files, or is to get them.
     pub fn keeper_of(&self, unit: UnitId) -> UnitId {
         let server = self.server_of(unit);
-        self.inheritance.bequests.get(&server).map_or(server, |&(heir, _)| heir)
-    }
-
-    pub fn pending_heirs(&self) -> impl Iterator<Item = UnitId> {
-        self.inheritance.bequests.values().map(|&(heir, _)| heir)
+        self.inheritance.bequests.get(&server).map_or(server, |bequest| bequest.heir)
     }
 
     pub fn order_look(&mut self, unit: UnitId) {
@@ -72,15 +76,28 @@ impl Units {
             let mut live: Vec<_> = servers.iter().flat_map(|it| self.inheritance.holdings[it].iter()).collect();
             live.sort();
             order.live = live.into_iter().collect();
-            self.inheritance.bequests.extend(servers.into_iter().map(|server| (server, (heir, order.number))));
-            self.inheritance.has_changed = true;
+            let bequest = Bequest { heir, order: order.number, orphan };
+            self.inheritance.bequests.extend(servers.iter().map(|&server| (server, bequest)));
+            self.inheritance.changed.extend(servers);
         }
         self.due.entry(heir).or_default().orders.inherit.push(order);
     }
 
+    /// For an estate that its heir has declined.
+    pub fn take_back(&mut self, heir: UnitId, order: u64) {
+        self.inheritance.bequests.retain(|&unit, bequest| {
+            if (bequest.heir, bequest.order) != (heir, order) {
+                return true;
+            }
+            self.inheritance.changed.insert(unit);
+            *bequest = Bequest { heir: bequest.orphan, order: 0, ..*bequest };
+            unit != bequest.orphan
+        });
+    }
+
     /// Returns whether any of the cells had counted as lost.
     pub fn note_inherited(&mut self, heir: UnitId, order: u64) -> bool {
-        let done = self.inheritance.bequests.iter().filter(|(_, bequest)| **bequest == (heir, order));
+        let done = self.inheritance.bequests.iter().filter(|(_, it)| (it.heir, it.order) == (heir, order));
         let done: BTreeSet<_> = done.map(|(&unit, _)| unit).collect();
         self.inheritance.bequests.retain(|unit, _| !done.contains(unit));
         for unit in Vec::from_iter((1..=self.last_id).filter(|&unit| done.contains(&self.server_of(unit)))) {
@@ -97,17 +114,24 @@ impl Units {
     }
 
     pub fn has_lineage_changed(&self) -> bool {
-        self.inheritance.has_changed
+        !self.inheritance.changed.is_empty()
     }
 
-    /// `None` if it has not changed since the last call, and is not asked for `anyway`.
-    pub fn take_lineage(&mut self, anyway: bool) -> Option<Lineage> {
-        (std::mem::take(&mut self.inheritance.has_changed) || anyway)
-            .then(|| Lineage { keepers: (1..=self.last_id).map(|unit| (unit, self.keeper_of(unit))).collect() })
+    /// What has changed since the last call, or `all`.
+    pub fn take_lineage(&mut self, all: bool) -> Option<Lineage> {
+        let mut units = std::mem::take(&mut self.inheritance.changed);
+        units.extend((1..=self.last_id).take_while(|_| all));
+        // One step only, since a bequest can be taken back.
+        let next = |unit| self.inheritance.heirs.get(&unit).copied().unwrap_or_else(|| self.keeper_of(unit));
+        (!units.is_empty()).then(|| Lineage { keepers: units.into_iter().map(|unit| (unit, next(unit))).collect() })
     }
 
     /// All are away, and awaited.
-    pub fn recover(Lineage { keepers }: Lineage) -> Result<Self> {
+    pub fn recover(Lineage { mut keepers }: Lineage) -> Result<Self> {
+        // Each pass halves every chain of heirs.
+        for _ in 0..=keepers.len().checked_ilog2().unwrap_or(0) {
+            keepers = keepers.iter().map(|(&unit, next)| (unit, keepers.get(next).copied().unwrap_or(0))).collect();
+        }
         let mut units = Self { last_id: keepers.len().min(UNIT_ID_MAX as usize) as UnitId, ..Self::default() };
         if !keepers.keys().copied().eq(1..=units.last_id) || !keepers.values().all(|it| keepers.get(it) == Some(it)) {
             return Err(malformed("the list of units"));

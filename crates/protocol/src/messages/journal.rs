@@ -48,7 +48,8 @@ messages! {
     }
 
     Lineage {
-        /// For each unit that there has been, the one that has its files or is to get them. That may be itself.
+        /// For each unit that is new or has changed hands, the one that has been given its files, or else itself. That
+        /// one's files may have been given on.
         keepers: BTreeMap<u32, u32> = 1 (btree_map = "uint32, uint32"),
     }
 
@@ -225,6 +226,8 @@ messages! {
         replies: BTreeMap<u64, Vec<u8>> = 3 (btree_map = "uint64, bytes"),
         /// The requests whose replies need not be kept any longer.
         heard: Vec<u64> = 4 (uint64, repeated),
+        /// If its grace has run out: when it is forgotten, by the ledger's clock.
+        forgotten_at_ms: Option<u64> = 5 (uint64, optional),
     }
 
     /// In a segment file: the spans that one write has added, which lie end to end.

@@ -176,6 +176,8 @@ messages! {
         inherited: Option<Inherited> = 5 (message, optional),
         /// In a heartbeat. With a data folder it can follow what is free.
         disk_capacity: Option<u64> = 6 (uint64, optional),
+        /// The number of an [`Inherit`] whose files it cannot read, and has not touched.
+        declined: Option<u64> = 7 (uint64, optional),
     }
 
     View {

@@ -9,8 +9,9 @@ use headrace_journal::{Folder, Journal, RESERVE_BYTES, failure_of};
 use headrace_ledger::{Allowance, Recovery};
 use headrace_net::random;
 use headrace_protocol::messages::journal::Entry;
-use headrace_protocol::{Error, Result};
+use headrace_protocol::{Error, Result, error};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::Instant;
 
 use super::durable::Durable;
 use super::sessions::Sessions;
@@ -21,7 +22,8 @@ use crate::platform::{Platform, crashed, on_disk};
 const FILES_MAX: u64 = 8;
 /// A restatement is shorter than the ledger's footprint by about this factor, unless it has long tags.
 const FOOTPRINT_PER_BYTE: u64 = 4;
-const QUIET_TIME: Duration = Duration::from_millis(500);
+/// For a successor, and for room.
+const LOOK_PERIOD: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
 /// To be called on the runtime that the controller is to run on. If the journal or `check` fails, nothing has changed.
@@ -30,7 +32,7 @@ pub fn recover(
     allowance: Allowance,
     check: impl FnOnce() -> Result<()>,
 ) -> Result<(Arc<Controller>, Journal)> {
-    let (journal, (ledger, sessions)) = Journal::open(folder, u64::from_ne_bytes(random()), |entries| {
+    let (journal, (mut ledger, sessions)) = Journal::open(folder, u64::from_ne_bytes(random()), |entries| {
         let (mut recovery, mut sessions) = (Recovery::new(new_issuer(), allowance), Sessions::default());
         entries.replay(|mut entry| {
             entry.sessions.drain(..).for_each(|session| sessions.replay(session));
@@ -41,6 +43,7 @@ pub fn recover(
             recovery.finish().map_err(|it| it.context(format_args!("the journal in {:?}", folder.controller())));
         Ok((ledger?, sessions))
     })?;
+    sessions.awaited().for_each(|session| ledger.suspend(session));
     let durable = Durable::new(journal.deployment(), folder.clone(), sessions);
     Ok((Controller::around(ledger, Some(durable))?, journal))
 }
@@ -127,43 +130,44 @@ struct Writer {
 
 impl Writer {
     async fn run(&mut self) -> Result<()> {
-        let (mut ended, mut footprint) = (false, self.compaction.footprint);
+        let mut footprint = self.compaction.footprint;
+        let mut next_look = Instant::now() + LOOK_PERIOD;
         while !self.is_stopping.load(SeqCst) {
             let restates = !self.compaction.is_under_way && self.wants_compaction(footprint);
             let shortage = self.journal.shortage().map(ToString::to_string);
             let (entry, is_restating);
-            (entry, is_restating, footprint) =
-                self.controller.change(|State { ledger, clients, members, durable, .. }| {
-                    let durable = durable.as_mut().expect("only a controller with a data folder has a journal");
-                    if std::mem::take(&mut ended) {
-                        durable.end_commit(clients, members);
-                    }
-                    if restates {
-                        durable.restate(ledger);
-                    }
-                    // The reserve is for takes and clears.
-                    let room = if shortage.is_some() && footprint > RESERVE_BYTES {
-                        0
-                    } else {
-                        self.platform.scale().restated_bytes
-                    };
-                    ledger.note_disk_shortage(shortage);
-                    (durable.begin_commit(ledger, room), ledger.is_restating(), ledger.footprint())
-                });
+            (entry, is_restating, footprint) = self.controller.change(|State { ledger, durable, .. }| {
+                let durable = durable.as_mut().expect("only a controller with a data folder has a journal");
+                if restates {
+                    durable.restate(ledger);
+                }
+                // The reserve is for takes and clears.
+                let has_room = shortage.is_none() || footprint <= RESERVE_BYTES;
+                ledger.note_disk_shortage(shortage);
+                let restated_bytes = if has_room { self.platform.scale().restated_bytes } else { 0 };
+                (durable.begin_commit(ledger, restated_bytes), ledger.is_restating(), ledger.footprint())
+            });
             if restates {
                 self.journal.begin_restatement();
                 self.compaction.is_under_way = true;
             }
             if let Some(entry) = &entry {
-                ended = self.commit(entry).await?;
+                self.commit(entry).await?;
+                self.controller.change(|State { clients, members, durable, .. }| {
+                    durable.iter_mut().for_each(|durable| durable.end_commit(clients, members));
+                });
             }
-            if self.compaction.is_under_way && !is_restating && (ended || entry.is_none()) {
+            if self.compaction.is_under_way && !is_restating {
                 self.journal.end_restatement();
                 self.compaction = Compaction { bytes: self.journal.bytes(), footprint, is_under_way: false };
             }
-            if entry.is_none() && tokio::time::timeout(QUIET_TIME, self.controller.has_news.notified()).await.is_err() {
+            if entry.is_none() {
+                _ = tokio::time::timeout_at(next_look, self.controller.has_news.notified()).await;
+            }
+            if Instant::now() >= next_look {
                 let looked = on_disk(&*self.platform, || self.journal.look_around()).await;
                 looked.or_else(|failure| if self.journal.is_deposed() { Err(failure) } else { Ok(()) })?;
+                next_look = Instant::now() + LOOK_PERIOD;
             }
             let obsolete = self.journal.take_obsolete();
             if !obsolete.is_empty() {
@@ -171,25 +175,19 @@ impl Writer {
             }
         }
         // Clients that have just left should not be waited for at the next start.
-        let last = self.controller.change(|state| {
-            let durable = state.durable.as_mut().filter(|durable| ended || !durable.is_committing())?;
-            if ended {
-                durable.end_commit(&mut state.clients, &state.members);
-            }
-            durable.begin_commit(&mut state.ledger, 0)
-        });
+        let last = self.controller.change(|state| state.durable.as_mut()?.begin_commit(&mut state.ledger, 0));
         last.map_or(Ok(()), |entry| self.journal.append(&entry))
     }
 
-    /// Keeps trying, and returns whether the entry is on disk: it is not if the server stops first.
-    async fn commit(&mut self, entry: &Entry) -> Result<bool> {
+    /// Keeps trying, until the server stops.
+    async fn commit(&mut self, entry: &Entry) -> Result<()> {
         for attempt in (0u64..).take_while(|_| !self.is_stopping.load(SeqCst)) {
             match on_disk(&*self.platform, || self.journal.append(entry)).await {
                 Ok(()) => {
                     if attempt > 0 {
                         tracing::warn!("the journal can be written again");
                     }
-                    return Ok(true);
+                    return Ok(());
                 }
                 Err(deposition) if self.journal.is_deposed() => return Err(deposition),
                 Err(failure) => {
@@ -200,7 +198,7 @@ impl Writer {
                 }
             }
         }
-        Ok(false)
+        Err(error!(Unavailable, "the server has stopped"))
     }
 
     /// Once the journal is twice as long as it need be, which costs each byte at most one more.

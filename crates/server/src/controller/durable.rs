@@ -100,10 +100,6 @@ impl Durable {
         has_news && !self.gate.is_committing()
     }
 
-    pub fn is_committing(&self) -> bool {
-        self.gate.is_committing()
-    }
-
     pub fn restate(&mut self, ledger: &mut Ledger) {
         self.sessions.restate();
         ledger.restate();
@@ -131,10 +127,9 @@ impl Durable {
             self.sessions.connections().for_each(|connection| clients.hang_up(connection));
             return false;
         }
-        for name in self.sessions.pass_time(TICK) {
-            ledger.disconnect(name);
-            self.sessions.forget_waits(name);
-        }
+        let [lapsed, forgotten] = self.sessions.pass_time(TICK, ledger.now_ms());
+        lapsed.into_iter().for_each(|name| ledger.lapse(name));
+        forgotten.into_iter().for_each(|name| ledger.disconnect(name));
         true
     }
 

@@ -14,6 +14,12 @@ use super::durable::TICK;
 
 /// For this long, a unit's files are kept for the unit itself, or for one that starts in its place.
 const SUCCESSION_TIME: Duration = Duration::from_secs(3);
+/// While units keep joining, each is to get files of its own, and the first not all of them.
+const JOINING_TIME: Duration = Duration::from_secs(5);
+/// Units that keep joining for longer may be one that keeps dying.
+const JOINING_TIME_MAX: Duration = Duration::from_secs(30);
+/// Files that a unit could not read are not given to one that is running for this long.
+const REST_TIME: Duration = Duration::from_secs(30);
 
 struct Member {
     contact: Contact,
@@ -25,6 +31,8 @@ struct Member {
     /// The units whose files it has seen.
     view: Option<Vec<UnitId>>,
     estates: u64,
+    /// The estate that it has been given, and has not answered for yet.
+    pending: Option<UnitId>,
 }
 
 pub struct Members {
@@ -32,22 +40,33 @@ pub struct Members {
     by_id: BTreeMap<UnitId, Member>,
     /// How long each of the ledger's awaited units has been away.
     absences: BTreeMap<UnitId, Duration>,
+    /// The ticks so far, as a time.
+    now: Duration,
+    /// While units keep joining: when the first did, and the last.
+    joining: Option<[Duration; 2]>,
+    resting_until: BTreeMap<UnitId, Duration>,
+    /// For each orphan, the usable units that can see its files. `None` if that has to be worked out again.
+    sights: Option<BTreeMap<UnitId, Vec<UnitId>>>,
     pub losses: u64,
+}
+
+impl Member {
+    fn is_usable(&self) -> bool {
+        self.is_present && self.is_ready
+    }
 }
 
 impl Members {
     pub fn new(deployment: Option<u64>) -> Self {
-        Self { deployment, by_id: BTreeMap::new(), absences: BTreeMap::new(), losses: 0 }
+        let (by_id, absences, now, joining, resting_until, sights) = Default::default();
+        Self { deployment, by_id, absences, now, joining, resting_until, sights, losses: 0 }
     }
 
-    pub fn directory(&self, ledger: &Ledger) -> Units {
-        let usable = self.by_id.iter().filter(|(_, member)| member.is_present && member.is_ready);
-        let contacts: BTreeMap<_, _> = usable.clone().map(|(&unit, member)| (unit, member.contact.clone())).collect();
-        let views =
-            usable.filter_map(|(_, member)| member.view.as_ref()).take_while(|_| ledger.orphans().next().is_some());
-        let in_sight = BTreeSet::from_iter(views.flat_map(|view| estates_in(ledger, view))).len();
-        let on_the_way = ledger.pending_heirs().filter(|heir| self.by_id.get(heir).is_some_and(|it| it.is_present));
-        Units { contacts, unserved_estates: (in_sight + on_the_way.count()) as u64 }
+    pub fn directory(&mut self, ledger: &Ledger) -> Units {
+        let usable = self.by_id.iter().filter(|(_, member)| member.is_usable());
+        let contacts = usable.map(|(&unit, member)| (unit, member.contact.clone())).collect();
+        let on_the_way = self.by_id.values().filter(|member| member.is_present && member.pending.is_some()).count();
+        Units { contacts, unserved_estates: (self.sights(ledger).len() + on_the_way) as u64 }
     }
 
     pub fn order(&self, unit: UnitId, orders: Orders) {
@@ -65,8 +84,10 @@ impl Members {
     ) -> UnitId {
         let (unit, is_ready) = (ledger.join_unit(), self.deployment.is_none());
         ledger.note_budgets(unit, contact.capacity, contact.disk_capacity);
-        self.by_id
-            .insert(unit, Member { contact, orders, successors, is_present: true, is_ready, view: None, estates: 0 });
+        self.by_id.insert(
+            unit,
+            Member { contact, orders, successors, is_present: true, is_ready, view: None, estates: 0, pending: None },
+        );
         unit
     }
 
@@ -85,11 +106,17 @@ impl Members {
             ledger.note_budgets(unit, member.contact.capacity, bytes);
         }
         member.is_ready |= report.inherited.is_some();
+        if report.inherited.is_some() || report.declined.is_some() {
+            let declined = member.pending.take().filter(|_| report.declined.is_some());
+            self.resting_until.extend(declined.map(|orphan| (orphan, self.now + REST_TIME)));
+        }
+        self.sights.take_if(|_| report.inherited.is_some() || report.declined.is_some() || report.view.is_some());
         ledger.hear_unit(unit, report);
         // One estate for each newcomer spreads the files over as many units as they came from.
         if let Some(view) = &report.view
             && member.view.replace(view.units.clone()).is_none()
         {
+            self.note_arrival();
             let estate = estates_in(ledger, &view.units).pop_last();
             self.bequeath(ledger, estate, unit);
         }
@@ -97,7 +124,7 @@ impl Members {
 
     pub fn lose(&mut self, ledger: &mut Ledger, unit: UnitId) {
         self.by_id.entry(unit).and_modify(|member| member.is_present = false);
-        self.losses += 1;
+        (self.losses, self.sights) = (self.losses + 1, None);
         if self.deployment.is_none() {
             return ledger.lose_unit(unit);
         }
@@ -109,6 +136,7 @@ impl Members {
     pub fn regain(&mut self, ledger: &mut Ledger, unit: UnitId) -> bool {
         let Some(member) = self.by_id.get_mut(&unit) else { return false };
         member.is_present = true;
+        self.note_arrival();
         ledger.regain_unit(unit);
         if self.deployment.is_some() {
             ledger.order_look(unit);
@@ -125,22 +153,41 @@ impl Members {
     }
 
     pub fn tick(&mut self, ledger: &mut Ledger) {
+        self.now += TICK;
         let absence = |unit| (unit, self.absences.get(&unit).map_or(Duration::ZERO, |absence| *absence + TICK));
         self.absences = ledger.awaited_units().map(absence).collect();
-        for (&unit, _) in self.absences.iter().filter(|(_, absence)| **absence >= RESTART_TIME_MAX) {
-            ledger.lose_unit(unit);
+        let lost = self.absences.iter().filter(|(_, absence)| **absence >= RESTART_TIME_MAX).map(|(&unit, _)| unit);
+        ledger.lose_units(&Vec::from_iter(lost));
+        self.resting_until.retain(|_, until| *until > self.now);
+        self.joining.take_if(|[_, last]| self.now >= *last + JOINING_TIME);
+        if self.joining.is_some_and(|[first, _]| self.now < first + JOINING_TIME_MAX) {
+            return;
         }
-        let is_due = |unit: &UnitId| self.absences.get(unit).is_none_or(|absence| *absence >= SUCCESSION_TIME);
-        let due = Vec::from_iter(ledger.orphans().filter(is_due));
-        let heirs = self.by_id.iter().filter(|(_, member)| !due.is_empty() && member.is_present && member.is_ready);
-        let sights: Vec<_> =
-            heirs.map(|(&unit, it)| (unit, estates_in(ledger, it.view.as_deref().unwrap_or_default()))).collect();
-        for orphan in due {
-            let heirs = sights.iter().filter(|(_, estates)| estates.contains(&orphan)).map(|&(unit, _)| unit);
-            if let Some(heir) = heirs.min_by_key(|heir| (self.by_id[heir].estates, self.by_id[heir].contact.stored)) {
+        for (orphan, heirs) in self.sights(ledger).clone() {
+            let is_due = self.absences.get(&orphan).is_none_or(|absence| *absence >= SUCCESSION_TIME);
+            let idle = heirs.into_iter().filter(|heir| self.by_id[heir].pending.is_none());
+            let heir = idle.min_by_key(|heir| (self.by_id[heir].estates, self.by_id[heir].contact.stored));
+            if let Some(heir) = heir.filter(|_| is_due && !self.resting_until.contains_key(&orphan)) {
                 self.bequeath(ledger, Some(orphan), heir);
             }
         }
+    }
+
+    fn note_arrival(&mut self) {
+        (self.joining, self.sights) = (Some([self.joining.map_or(self.now, |[first, _]| first), self.now]), None);
+    }
+
+    fn sights(&mut self, ledger: &Ledger) -> &BTreeMap<UnitId, Vec<UnitId>> {
+        self.sights.get_or_insert_with(|| {
+            let mut sights = BTreeMap::<_, Vec<_>>::new();
+            for (&unit, member) in
+                self.by_id.iter().filter(|(_, it)| it.is_usable() && ledger.orphans().next().is_some())
+            {
+                let estates = estates_in(ledger, member.view.as_deref().unwrap_or_default());
+                estates.into_iter().for_each(|orphan| sights.entry(orphan).or_default().push(unit));
+            }
+            sights
+        })
     }
 
     fn bequeath(&mut self, ledger: &mut Ledger, orphan: Option<UnitId>, heir: UnitId) {
@@ -149,7 +196,8 @@ impl Members {
             tracing::info!("storage unit {heir} takes over the files of unit {orphan}");
             // If it is still running, it is told to start afresh.
             self.by_id.remove(&orphan);
-            self.by_id.entry(heir).and_modify(|member| member.estates += 1);
+            self.by_id.entry(heir).and_modify(|it| (it.estates, it.pending) = (it.estates + 1, Some(orphan)));
+            self.sights = None;
         }
         ledger.bequeath(orphan, heir, deployment);
     }

@@ -13,7 +13,7 @@ pub const GRACE: Duration = Duration::from_secs(20);
 /// After its own end has closed the connection, which mostly means that it has died.
 pub const SHORT_GRACE: Duration = Duration::from_secs(2);
 /// For this long after that, it can still learn what became of its changes.
-const MEMORY: Duration = Duration::from_secs(60 * 60);
+const MEMORY_MS: u64 = 60 * 60 * 1000;
 
 #[derive(Default)]
 struct Session {
@@ -27,7 +27,8 @@ struct Session {
 enum Absence {
     /// What it holds is kept for so much longer.
     Awaited(Duration),
-    Remembered(Duration),
+    /// Until then, by the ledger's clock.
+    Remembered(u64),
 }
 
 pub enum Admission {
@@ -68,10 +69,11 @@ impl Sessions {
         let heard = Vec::from_iter(session.replies.keys().copied().filter(|id| !awaited.contains(id)));
         earlier.iter().for_each(|earlier| _ = self.names.remove(earlier));
         self.names.insert(connection, name);
-        self.absences.remove(&name);
+        let had_lapsed = matches!(self.absences.remove(&name), Some(Absence::Remembered(_)));
         self.forget_replies(name, &heard);
-        if !is_known {
-            self.note(name).has_ended = false;
+        if !is_known || had_lapsed {
+            let entry = self.note(name);
+            (entry.has_ended, entry.forgotten_at_ms) = (false, None);
             self.has_news = true;
         }
         Ok((is_known, earlier))
@@ -93,21 +95,30 @@ impl Sessions {
         *self.note(name) = SessionEntry { name, has_ended: true, ..SessionEntry::default() };
     }
 
-    /// Returns the sessions whose grace has run out.
-    pub fn pass_time(&mut self, time: Duration) -> Vec<u64> {
+    /// Returns the sessions whose grace has run out, and those that have ended.
+    pub fn pass_time(&mut self, time: Duration, now_ms: u64) -> [Vec<u64>; 2] {
         let (mut lapsed, mut forgotten) = (Vec::new(), Vec::new());
         for (&name, absence) in &mut self.absences {
             match absence {
-                Absence::Awaited(left) | Absence::Remembered(left) if *left >= time => *left -= time,
-                Absence::Awaited(_) => {
-                    *absence = Absence::Remembered(MEMORY);
-                    lapsed.push(name);
-                }
-                Absence::Remembered(_) => forgotten.push(name),
+                Absence::Awaited(left) if *left >= time => *left -= time,
+                Absence::Awaited(_) => lapsed.push(name),
+                Absence::Remembered(until_ms) => forgotten.extend((*until_ms <= now_ms).then_some(name)),
             }
         }
-        forgotten.into_iter().for_each(|name| self.end(name));
-        lapsed
+        for &name in &lapsed {
+            self.absences.insert(name, Absence::Remembered(now_ms + MEMORY_MS));
+            // A change that was still waiting is given up.
+            self.by_name.entry(name).and_modify(|session| session.replies.retain(|_, reply| reply.is_some()));
+            self.note(name).forgotten_at_ms = Some(now_ms + MEMORY_MS);
+            self.has_news = true;
+        }
+        forgotten.iter().for_each(|&name| self.end(name));
+        [lapsed, forgotten]
+    }
+
+    /// Those that have no connection, and whose grace has not run out.
+    pub fn awaited(&self) -> impl Iterator<Item = u64> {
+        self.absences.iter().filter(|(_, absence)| matches!(absence, Absence::Awaited(_))).map(|(&name, _)| name)
     }
 
     /// For a request that is answered only once. The ticket is its session's.
@@ -151,11 +162,6 @@ impl Sessions {
         }
     }
 
-    /// A change that was still waiting has been given up with its session's grace.
-    pub fn forget_waits(&mut self, name: u64) {
-        self.by_name.entry(name).and_modify(|session| session.replies.retain(|_, reply| reply.is_some()));
-    }
-
     pub fn has_news(&self) -> bool {
         self.has_news
     }
@@ -170,10 +176,13 @@ impl Sessions {
             let replies = session.replies.iter().filter_map(|(&id, reply)| Some((id, reply.clone()?))).collect();
             let entry = self.changes.entry(name).or_default();
             (entry.name, entry.replies) = (name, replies);
+            if let Some(&Absence::Remembered(until_ms)) = self.absences.get(&name) {
+                entry.forgotten_at_ms = Some(until_ms);
+            }
         }
     }
 
-    pub fn replay(&mut self, SessionEntry { name, has_ended, replies, heard }: SessionEntry) {
+    pub fn replay(&mut self, SessionEntry { name, has_ended, replies, heard, forgotten_at_ms }: SessionEntry) {
         if has_ended {
             self.by_name.remove(&name);
             self.absences.remove(&name);
@@ -181,7 +190,7 @@ impl Sessions {
             let session = self.by_name.entry(name).or_default();
             session.replies.extend(replies.into_iter().map(|(id, reply)| (id, Some(reply))));
             heard.iter().for_each(|id| _ = session.replies.remove(id));
-            self.absences.insert(name, Absence::Awaited(GRACE));
+            self.absences.insert(name, forgotten_at_ms.map_or(Absence::Awaited(GRACE), Absence::Remembered));
         }
     }
 

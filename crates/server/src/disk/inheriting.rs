@@ -1,8 +1,9 @@
 //! Carries out a unit's errands in its data folder: looking whose files are there, taking them over, and measuring the room.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use headrace_journal::{SegmentIndex, UnitFolder};
+use headrace_journal::{Flaw, SegmentIndex, UnitFolder};
 use headrace_net::TICK;
 use headrace_protocol::messages::{Inherit, Inherited, Report, View};
 use headrace_protocol::{Result, size};
@@ -28,44 +29,71 @@ pub async fn run(
             continue;
         };
         match errand {
-            Some(Errand::Look) => {
-                let units = on_disk(platform, || tier.folder.visible_units()).await?;
+            // Each loss of a unit has all others look, and many can be lost at once.
+            Some(Errand::Look) if unit.has_to_look.swap(false, SeqCst) => {
+                let units = persevere(platform, unit, || tier.folder.visible_units()).await?;
                 unit.report(Report { view: Some(View { units }), ..Report::default() });
             }
             Some(Errand::Inherit(order)) if order.number > last_order => {
                 last_order = order.number;
-                let inherited = on_disk(platform, || inherit(unit, tier, &order)).await?;
-                unit.report(Report { inherited: Some(inherited), ..unit.heartbeat() });
-                unit.catch_up().await;
-                unit.is_ready.send_replace(true);
+                match on_disk(platform, || tier.folder.check_indexes(&order.ancestors, order.deployment)).await {
+                    Ok(()) => inherit(platform, unit, tier, &order).await?,
+                    Err(failure) if tier.own.get().is_none() => return Err(failure),
+                    Err(failure) => {
+                        tracing::error!("cannot take over the files of a unit that is gone: {failure}");
+                        unit.report(Report { declined: Some(order.number), ..Report::default() });
+                    }
+                }
             }
-            Some(Errand::Inherit(_)) => {}
+            Some(Errand::Look | Errand::Inherit(_)) => {}
             Some(Errand::Stop) | None => return Ok(()),
         }
     }
 }
 
-fn inherit(unit: &Unit, tier: &DataTier, order: &Inherit) -> Result<Inherited> {
-    // A unit that is running has cells of its own to serve, so it takes what it can.
+/// A failure ends only a unit that is starting. One that is running has cells of its own to serve.
+async fn persevere<T>(platform: &dyn Platform, unit: &Unit, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut has_warned = false;
+    loop {
+        match on_disk(platform, &mut attempt).await {
+            Err(failure) if *unit.is_ready.borrow() && !unit.is_stopping() => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::error!("{failure}; trying again until it works");
+                }
+                tokio::time::sleep(TICK).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn inherit(platform: &dyn Platform, unit: &Unit, tier: &DataTier, order: &Inherit) -> Result<()> {
     if tier.own.get().is_none() {
-        tier.folder.check_indexes(&order.ancestors, order.deployment)?;
-        let own = UnitFolder::create(&tier.folder, order.deployment, order.heir)?;
+        let own = on_disk(platform, || UnitFolder::create(&tier.folder, order.deployment, order.heir)).await?;
         tier.own.get_or_init(|| own);
         unit.change(|state| state.store.assume(order.heir));
     }
-    let indexes = tier.own().take_over(&order.ancestors, || unit.change(|state| state.store.new_segment_number()))?;
-    let found = indexes.into_iter().map(|(number, SegmentIndex { length, batches, damage })| {
-        damage.inspect(|how| tracing::error!("{:?} is damaged: {how}", tier.own().segment(number)));
-        FoundSegment { number, length, batches }
+    let (mut numbers, new_number) = (Vec::new(), || unit.change(|state| state.store.new_segment_number()));
+    let found = persevere(platform, unit, || {
+        let indexes = tier.own().take_over(&order.ancestors, &mut numbers, new_number)?;
+        let found = indexes.into_iter().map(|(number, SegmentIndex { length, batches, damage })| match damage {
+            // What lies behind the damage would be taken for free space.
+            Some(how) => Err(Flaw::Damage(how).of(&tier.own().segment(number))),
+            None => Ok(FoundSegment { number, length, batches }),
+        });
+        found.collect()
     });
-    let estate = Estate::new(found.collect(), &order.live);
+    let estate = Estate::new(found.await?, &order.live);
     let (missing, folder) = (estate.missing.clone(), &tier.folder.path);
     if let bytes @ 1.. = missing.iter().map(|slice| slice.length).sum() {
         tracing::error!("{} of cells are in no file of {folder:?}, and count as lost", size::display(bytes));
     }
     unit.change(|state| state.store.inherit(estate));
     follow_free_space(unit, tier);
-    Ok(Inherited { number: order.number, missing })
+    unit.report(Report { inherited: Some(Inherited { number: order.number, missing }), ..unit.heartbeat() });
+    unit.catch_up().await;
+    unit.is_ready.send_replace(true);
+    Ok(())
 }
 
 /// A budget that was fixed at the start would outlast a disk that was full then.

@@ -8,6 +8,9 @@ use crate::dice::Dice;
 use crate::network::Plug;
 use crate::process::alarm_in;
 
+/// The shortest grace, less the time that a new connection can take.
+const CUT_OFF_MS_MAX: u64 = 1200;
+
 #[derive(Clone)]
 pub struct Actor {
     pub client: Client,
@@ -39,7 +42,7 @@ impl Actor {
 
     /// Whether it may have lost a lease through no fault of the servers.
     pub fn was_cut_off(&self) -> bool {
-        self.plug.world.get().lives[self.plug.process].was_cut_off
+        self.plug.world.get().lives[self.plug.process].cut_off_ms > CUT_OFF_MS_MAX
     }
 
     pub fn count(&self, what: &'static str) {

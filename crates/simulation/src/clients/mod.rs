@@ -78,7 +78,8 @@ pub fn hire(cluster: &mut Cluster, dice: &mut Dice) -> Model {
 pub fn hire_auditor(cluster: &mut Cluster, model: &Model) {
     add(cluster, model, false, |actor, model| async move {
         keys::audit(&actor, &model.keys).await;
-        pipeline::audit(&actor, &model.pipeline).await;
+        let spared = trainer::count_spared(&actor, &model.lineage).await;
+        pipeline::audit(&actor, &model.pipeline, spared).await;
         trainer::audit(&actor, &model.pipeline, &model.lineage).await;
         for partition in [keys::PARTITION, pipeline::PARTITION] {
             actor.insist(actor.client.partition(partition).remove()).await;

@@ -178,7 +178,8 @@ pub async fn fetch(actor: Actor, pipeline: Shared<Pipeline>) {
     }
 }
 
-pub async fn audit(actor: &Actor, pipeline: &Shared<Pipeline>) {
+/// `spared` rows are kept for marks.
+pub async fn audit(actor: &Actor, pipeline: &Shared<Pipeline>, spared: u64) {
     let tasks = pipeline.get().tasks.clone();
     if tasks.is_empty() {
         return;
@@ -196,6 +197,7 @@ pub async fn audit(actor: &Actor, pipeline: &Shared<Pipeline>) {
     let pipeline = pipeline.get();
     let rows = pipeline.rows();
     assert!(found.len() as u64 == stored, "{stored} rows are stored, and {found:?} have all their fields");
+    assert!(!pipeline.has_lifetime || stored <= spared, "{stored} rows outlive their lifetime, and {spared} may");
     assert!(pipeline.has_lifetime || found.iter().eq(&rows), "{found:?} are stored, and {rows:?} were put");
     let tasks = [(SCORE, true), (UPDATE, pipeline.tasks.contains(&UPDATE)), (FETCH, pipeline.has_fetcher)];
     for (task, _) in tasks.into_iter().filter(|&(_, is_there)| is_there) {

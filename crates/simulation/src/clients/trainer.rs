@@ -1,6 +1,6 @@
 //! A trainer that marks before it saves its model, and rewinds to that when it starts again.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use headrace_client_core::api::{Mark, Take};
 
@@ -18,7 +18,8 @@ pub struct Lineage {
     saved: Option<(String, usize)>,
     /// Those that have to come next.
     again: VecDeque<u64>,
-    marks_made: u64,
+    /// By name, how many rows the model had had at each mark that was asked for.
+    marks: BTreeMap<String, usize>,
 }
 
 pub async fn train(actor: Actor, pipeline: Shared<Pipeline>, lineage: Shared<Lineage>) {
@@ -55,11 +56,23 @@ pub async fn train(actor: Actor, pipeline: Shared<Pipeline>, lineage: Shared<Lin
 }
 
 async fn save(actor: &Actor, lineage: &Shared<Lineage>) {
-    lineage.get().marks_made += 1;
-    let name = format!("model-{}", lineage.get().marks_made);
+    let name = {
+        let Lineage { marks, trained, .. } = &mut *lineage.get();
+        let name = format!("model-{}", marks.len());
+        marks.insert(name.clone(), trained.len());
+        name
+    };
     actor.insist(actor.client.partition(PARTITION).mark(Mark::new(TASK, &name))).await;
     let lineage = &mut *lineage.get();
     lineage.saved = Some((name, lineage.trained.len()));
+}
+
+/// Checks the marks, and returns how many rows the oldest can bring back.
+pub async fn count_spared(actor: &Actor, lineage: &Shared<Lineage>) -> u64 {
+    let names = actor.insist(actor.client.partition(PARTITION).marks(TASK)).await;
+    let Lineage { trained, saved, marks, .. } = &*lineage.get();
+    assert!(names.len() <= 2 && names.last() == saved.as_ref().map(|(name, _)| name), "the marks are {names:?}");
+    names.first().map_or(0, |oldest| (trained.len() - marks[oldest]) as u64)
 }
 
 pub async fn audit(actor: &Actor, pipeline: &Shared<Pipeline>, lineage: &Shared<Lineage>) {
