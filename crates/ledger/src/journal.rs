@@ -159,6 +159,9 @@ impl Recovery {
         (shared.open_requests.now_ms, shared.history.next_row) = (entry.now_ms, entry.next_row);
         shared.last_serial = entry.last_serial;
         self.common = entry.common.or(self.common.take());
+        if self.common.is_none() {
+            return Err(malformed("the first entry"));
+        }
         self.lineage.keepers.extend(entry.units.into_iter().flat_map(|lineage| lineage.keepers));
         entry.removed_partitions.iter().for_each(|name| _ = self.partitions.remove(name));
         for partition in entry.partitions {
@@ -229,10 +232,14 @@ impl Ledger {
 
     fn recover_leases(&mut self) -> Result<()> {
         for (number, lease) in self.shared.leases.open() {
+            let is_known = number < self.shared.leases.next_number();
+            if !is_known || self.shared.open_requests.get(lease.ticket).is_some() {
+                return Err(malformed("a lease"));
+            }
             self.shared.open_requests.open(lease.ticket, Claim::Lease(number), lease.terms.lease_ms);
             let partition =
                 self.partitions.get_mut(&lease.partition).filter(|it| it.exists && number >= it.first_lease);
-            partition.and_then(|it| it.tasks.get_mut(&lease.task)).map_or(Ok(()), |task| task.regain(lease))?;
+            partition.and_then(|it| it.tasks.get_mut(&lease.task)).map_or(Ok(()), |task| task.regain(number, lease))?;
         }
         Ok(())
     }

@@ -108,7 +108,12 @@ impl Store {
             disk.segments.add_whole(number, end, records, &kept, contents);
         }
         let durable = disk.durable.as_mut().expect("only a store with a data folder inherits");
-        missing.iter().for_each(|slice| _ = durable.missing.entry(slice.allocation).or_default().insert(slice.range()));
+        for slice in missing.iter() {
+            // A malformed journal can name bytes twice.
+            let ranges = durable.missing.entry(slice.allocation).or_default();
+            ranges.subtract(&slice.range());
+            ranges.insert(slice.range());
+        }
         durable.is_move_futile = false;
     }
 }

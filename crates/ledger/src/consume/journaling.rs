@@ -68,9 +68,10 @@ impl Task {
     }
 
     /// To be called with each of its open leases, once all entries have been replayed.
-    pub fn regain(&mut self, lease: &Lease) -> Result<()> {
+    pub fn regain(&mut self, number: u64, lease: &Lease) -> Result<()> {
+        let agrees = |split: &Split, seat, round| split.agrees_with(seat, round, lease.holder, number);
         match lease.share {
-            Some((seat, round)) if self.split.as_ref().is_none_or(|it| it.agrees_with(seat, round, lease.holder)) => {}
+            Some((seat, round)) if self.split.as_ref().is_none_or(|split| agrees(split, seat, round)) => {}
             Some(_) => return Err(malformed("a lease on a share")),
             None => _ = self.holders.entry(lease.holder).or_default().requests.insert(lease.ticket.request),
         }
@@ -79,6 +80,8 @@ impl Task {
 
     pub fn finish_recovery(&mut self, table: &Table) {
         self.marks.keep_only(table);
+        // A few bytes can name billions of rows, which a checkpoint would list one by one.
+        self.bookmarks.all.iter_mut().for_each(|(_, marks)| marks.keep_only(table));
         self.holders.retain(|_, held| !held.requests.is_empty());
         self.take_entry("");
     }

@@ -200,7 +200,8 @@ impl Unpacker {
             (slice.allocation, slice.offset) = (input.last.allocation, input.last.end ^ input.number()?);
             input.last.end = Some(slice.range().end).filter(|&end| end <= OFFSET_MAX && slice.allocation < u64::MAX)?;
         }
-        let format = input.formats.get(format as usize)?;
+        let fits = |format: &&Arc<Format>| !format.has_shape() || format.bytes_of(&shape) == Some(slice.length);
+        let format = input.formats.get(format as usize).filter(fits)?;
         if self.forms.len() <= field as usize {
             self.forms.resize(field as usize + 1, None);
         }

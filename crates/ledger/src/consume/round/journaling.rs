@@ -1,6 +1,7 @@
 //! A round in the journal.
 
 use headrace_protocol::Result;
+use headrace_protocol::messages::Seat;
 use headrace_protocol::messages::journal::{RoundEntry, ShareEntry, TurnEntry};
 
 use super::{Progress, Round, Share, Turn};
@@ -70,6 +71,10 @@ impl Round {
         let mut round = Self { uses, shares, unfinished: 0, is_disturbed, is_written: true };
         round.unfinished = round.turns().filter(|turn| !turn.is_done()).count();
         Ok(round)
+    }
+
+    pub fn lease_of(&self, seat: Seat) -> u64 {
+        self.turn(seat).lease
     }
 
     pub fn has_shape(&self, ranks: u64, replicas: u64) -> bool {

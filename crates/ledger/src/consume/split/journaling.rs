@@ -38,18 +38,20 @@ impl Split {
     }
 
     pub fn replay_round(&mut self, number: u64, entry: RoundEntry) -> Result<()> {
-        let round = Some(Round::replay(entry)?).filter(|round| round.has_shape(self.ranks, self.replicas));
+        let fits = |round: &Round| number < u64::MAX && round.has_shape(self.ranks, self.replicas);
+        let round = Some(Round::replay(entry)?).filter(fits);
         self.rounds.insert(number, round.ok_or_else(|| malformed("a round"))?);
         Ok(())
     }
 
     /// Whether a lease on that share can be. Its round may have been dropped.
-    pub fn agrees_with(&self, seat: Seat, number: u64, holder: Holder) -> bool {
+    pub fn agrees_with(&self, seat: Seat, number: u64, holder: Holder, lease: u64) -> bool {
         self.rounds.get(&number).is_none_or(|round| {
             seat.rank < self.ranks
                 && seat.replica < self.replicas
                 && self.fits(seat, &self.fields)
                 && round.holder(seat) == Some(holder)
+                && round.lease_of(seat) == lease
         })
     }
 }
