@@ -2,8 +2,8 @@ use headrace::Client;
 use headrace_client_core::{UnitStatus, WireClient};
 use headrace_observe::DEFAULT_ADDRESS;
 use headrace_observe::output::{print, to_ascii};
-use headrace_protocol::messages::{PartitionSummary, Summarize, Summary};
-use headrace_protocol::{Result, size};
+use headrace_protocol::messages::{Inspect, PartitionSummary, Summarize, Summary};
+use headrace_protocol::{Result, UnitId, size};
 use serde_json::{Map, Value, json};
 
 #[derive(clap::Args)]
@@ -20,15 +20,18 @@ pub fn run(Arguments { address, json }: &Arguments) -> Result<()> {
     let client = Client::connect(address).wait()?;
     let summary = WireClient::of(&client).inspect(Summarize {}).wait()?;
     let units = WireClient::of(&client).measure_units().wait()?;
-    let report = if *json { to_ascii(&as_json(address, &summary, &units)) } else { as_text(address, &summary, &units) };
-    print(&report)
+    let awaited = WireClient::of(&client).inspect(Inspect {}).wait()?.awaited_units;
+    print(&match json {
+        true => to_ascii(&as_json(address, &summary, &units, &awaited)),
+        false => as_text(address, &summary, &units, &awaited),
+    })
 }
 
 fn transport(is_shared: bool) -> &'static str {
     if is_shared { "shm" } else { "tcp" }
 }
 
-fn as_json(address: &str, summary: &Summary, units: &[UnitStatus]) -> Value {
+fn as_json(address: &str, summary: &Summary, units: &[UnitStatus], awaited: &[UnitId]) -> Value {
     let units = units.iter().map(|UnitStatus { id, address, capacity, usage }| {
         let measured = usage.as_ref().ok();
         json!({
@@ -41,6 +44,7 @@ fn as_json(address: &str, summary: &Summary, units: &[UnitStatus]) -> Value {
             "disk_used_bytes": measured.map(|(usage, _)| usage.disk_used),
             "disk_budget_bytes": measured.map(|(usage, _)| usage.disk_capacity),
             "disk_read_bytes": measured.map(|(usage, _)| usage.disk_read),
+            "durable": measured.map(|(usage, _)| usage.is_durable),
             "transport": measured.map(|&(_, is_shared)| transport(is_shared)),
             "error": usage.as_ref().err().map(ToString::to_string),
         })
@@ -53,13 +57,14 @@ fn as_json(address: &str, summary: &Summary, units: &[UnitStatus]) -> Value {
     json!({
         "address": address,
         "units": Vec::from_iter(units),
+        "awaited_units": awaited,
         "partitions": Map::from_iter(partitions),
         "waiting_takes": summary.waiting_takes,
     })
 }
 
 /// Users' names are quoted and escaped, so that none can steer the terminal.
-fn as_text(address: &str, summary: &Summary, units: &[UnitStatus]) -> String {
+fn as_text(address: &str, summary: &Summary, units: &[UnitStatus], awaited: &[UnitId]) -> String {
     let mut lines = vec![format!(
         "controller at {}: {} storage units, {} partitions, {} waiting takes",
         address.escape_debug(),
@@ -72,13 +77,15 @@ fn as_text(address: &str, summary: &Summary, units: &[UnitStatus]) -> String {
             let [used, budget, resident] = [usage.used, *capacity, usage.resident].map(size::display);
             let [on_disk, disk_budget] = [usage.disk_used, usage.disk_capacity].map(size::display);
             let disk = if usage.has_disk { format!(", {on_disk} of {disk_budget} on disk") } else { String::new() };
-            format!(
-                "unit {id} at {address} ({}): {used} of {budget} used, {resident} resident{disk}",
-                transport(*is_shared)
-            )
+            let space = match usage.is_durable {
+                true => format!("{on_disk} of {disk_budget} in its data folder, {used} of {budget} cached"),
+                false => format!("{used} of {budget} used, {resident} resident{disk}"),
+            };
+            format!("unit {id} at {address} ({}): {space}", transport(*is_shared))
         }
         Err(error) => format!("unit {id}: {error}"),
     }));
+    lines.extend(awaited.iter().map(|id| format!("unit {id}: away; reads of its cells wait for it, or for an heir")));
     for PartitionSummary { name, rows, bytes, fields, tasks, is_sealed } in &summary.partitions {
         let sealed = if *is_sealed { ", sealed" } else { "" };
         lines.push(format!("partition {name:?}: {rows} rows, {}{sealed}", size::display(*bytes)));

@@ -1,5 +1,7 @@
 //! A data folder: what is where in it, and whose it is.
 
+pub mod inspection;
+
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -12,6 +12,7 @@ use headrace_protocol::messages::journal::Entry;
 use headrace_protocol::{Error, Result, error};
 
 pub use self::chain::Chain;
+pub(crate) use self::chain::EXTENSION as JOURNAL_EXTENSION;
 use self::chain::{EXTENSION, MAGIC, path_of};
 use crate::files::{File, failure_of, is_out_of_room};
 use crate::folder::Folder;

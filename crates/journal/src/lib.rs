@@ -12,6 +12,7 @@ mod log;
 mod segments;
 
 pub use files::{File, Files, LocalFiles, failure_of, is_out_of_room};
+pub use folder::inspection::LogSurvey;
 pub use folder::{Folder, VERSION};
 pub use journal::{Chain, Journal, RESERVE_BYTES};
 pub use log::{Flaw, Tail};

@@ -14,6 +14,7 @@ mod cell;
 mod consume;
 mod events;
 mod history;
+mod inventory;
 mod journal;
 mod ledger;
 mod open_requests;
@@ -29,6 +30,7 @@ mod shared;
 mod units;
 
 pub use budget::Allowance;
+pub use inventory::StoredCell;
 pub use journal::Recovery;
 pub use ledger::Ledger;
 pub use rows::Filter;

@@ -1,4 +1,4 @@
-//! Shows what a Headrace deployment is doing. The servers only count; all that is here is their client.
+//! Shows what a Headrace deployment is doing. The servers only count; all that is here is their client, or reads their files.
 #![forbid(unsafe_code)]
 
 mod doctor;
@@ -16,7 +16,7 @@ pub use top::DEFAULT_ADDRESS;
 pub enum Command {
     /// Watch a deployment's partitions, tasks, rates and memory, and see which stage holds the others up
     Top(top::Arguments),
-    /// Check what this host allows, and say how to mend what it does not
+    /// Check what this host allows, and whether a data folder is whole, and say how to mend what is not
     Doctor(doctor::Arguments),
 }
 

@@ -13,6 +13,11 @@ pub fn print(report: &str) -> Result<()> {
     }
 }
 
+/// A count with its noun.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// JSON allows raw control and direction marks, so all but printable ASCII is escaped.
 pub fn to_ascii(value: &Value) -> String {
     let escape = |unit: u16| match u8::try_from(unit) {

@@ -3,6 +3,9 @@
 use headrace_protocol::frame::{HEADER_BYTES, Header, VERSION};
 use headrace_protocol::limits::REQUEST_BYTES_MAX;
 
+/// In the `journal` target, a frame whose id has this bit is an entry.
+pub const ENTRY: u64 = 1 << 32;
+
 /// The ids and bodies of the frames, up to the first that is malformed.
 pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
     std::iter::from_fn(move || {

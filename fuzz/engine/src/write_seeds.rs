@@ -3,9 +3,13 @@
 use std::fs;
 use std::path::Path;
 
-use headrace_fuzz_engine::script::{self, Cue, Event};
+use headrace_fuzz_engine::deployment::{Deployment, ISSUER};
+use headrace_fuzz_engine::forgery::Part;
+use headrace_fuzz_engine::script::{self, Cue, ENTRY, Event};
 use headrace_fuzz_engine::sections;
+use headrace_protocol::messages::journal::Batch;
 use headrace_protocol::messages::*;
+use headrace_protocol::spans::SpanRecord;
 use headrace_protocol::{Blobs, CellsBuilder, Format, Kind, Layout, Slice, Slices};
 use prost::Message;
 
@@ -14,8 +18,6 @@ const FILTER: &[u8] = b"\x81\xa1n\x81\xa2>=\x01";
 /// `{"n": {"in": [1, 2.5, "a"]}}`
 const CHOICE: &[u8] = b"\x81\xa1n\x81\xa2in\x93\x01\xca\x40\x20\x00\x00\xa1a";
 const ROWS: u64 = 4;
-/// As the frames target starts its ledger.
-const ISSUER: u64 = 1;
 /// The id of the put that every script starts with. The next request gets the next.
 const PUT: u64 = 2;
 
@@ -228,7 +230,8 @@ fn load(keep_cells: bool) -> Script {
 
 fn unit_requests() -> Script {
     let slices = Slices::from_iter([Slice::new(1, 240..400), Slice::new(1, 0..120)]);
-    let orders = Orders { seal: vec![2], abort: vec![3], free: slices.clone(), barrier: 1, read_ahead: slices.clone() };
+    let orders = Orders { seal: vec![2], abort: vec![3], free: slices.clone(), barrier: 1, ..Orders::default() };
+    let orders = Orders { read_ahead: slices.clone(), ..orders };
     (stocked().ask_unit(reserve()).ask_unit(Write { allocation: 2 }).ask_unit(Filled { request: PUT + 1 }))
         .event(Event::DiskWorks)
         .ask_unit(Pin { slices })
@@ -238,10 +241,61 @@ fn unit_requests() -> Script {
         .ask_unit(Reserve { length: 9_000, ..Reserve::default() })
         .event(Event::DiskFails)
         .ask_unit(Release { request: PUT + 1, has_failed: false })
-        .then(0, Event::Report, Report { abandoned: vec![3], barrier: 1, stored: Some(1) })
+        .then(0, Event::Report, Report { abandoned: vec![3], barrier: 1, stored: Some(1), ..Report::default() })
         .then(0, Event::Orders, orders)
         .event(Event::Disconnect)
         .event(Event::DiskWorks)
+}
+
+fn marks() -> Script {
+    let (partition, task) = (|| "p".to_owned(), || "t".to_owned());
+    let mark = |name: &str| Mark { partition: partition(), task: task(), name: name.into(), keep: 2, finished: vec![] };
+    let acknowledge = |number| Acknowledge { lease: LeaseId { run: ISSUER, number } };
+    (stocked().ask(mark("1")).ask(take()).ask(acknowledge(1)).ask(mark("2")).ask(take()))
+        .ask(Rewind { partition: partition(), task: task(), mark: Some("1".into()) })
+        .ask(take())
+        .ask(Cut { with_cells: true, finished: Vec::new() })
+        .ask(Rewind { partition: partition(), task: task(), mark: None })
+}
+
+/// The entries that the script's first requests cause, and then the other requests.
+fn restarted(script: &Script, after: usize) -> Vec<(u64, Vec<u8>)> {
+    let (mut deployment, (before, rest)) = (Deployment::default(), script.0.split_at(after));
+    deployment.ledger.restate();
+    let entries = before.iter().filter_map(|(id, body)| {
+        deployment.play(Cue::of(*id), body);
+        let (entry, has_news) = deployment.ledger.take_entry(usize::MAX);
+        has_news.then(|| (ENTRY, entry.encode_to_vec()))
+    });
+    entries.chain(rest.iter().cloned()).collect()
+}
+
+/// A label, and a chain of two files after one that no longer counts, with a torn write.
+fn folder() -> Vec<u8> {
+    let entries = restarted(&marks(), 4).into_iter().filter(|(id, _)| *id == ENTRY).map(|(_, entry)| entry);
+    let label = b"Headrace data folder\nformat 1\ndeployment 0000000000000007\n";
+    let mut parts = vec![(Part::Raw.of(0), label.to_vec()), (Part::Header.of(1), vec![7, 1, 1, 0])];
+    parts.push((Part::Header.of(2), vec![7, 2, 1, 1]));
+    parts.extend(entries.map(|entry| (Part::Frame.of(2), entry)));
+    parts.extend([(Part::Receipt.of(2), vec![0, 1]), (Part::Header.of(3), vec![7, 3, 2, 2])]);
+    parts.extend([(Part::Receipt.of(3), vec![0, 0]), (Part::Raw.of(3), vec![9; 20])]);
+    script::join(&parts)
+}
+
+/// Two segments that share a span, and what is live of them.
+fn index(span_bytes: u64) -> Vec<u8> {
+    let slice = |number| Slice::new(1 + number / 4, number % 4 * span_bytes..(number % 4 + 1) * span_bytes);
+    let batch = |offset, numbers: std::ops::Range<u64>| {
+        let spans = numbers.map(|number| SpanRecord { slice: slice(number), checksum: 0, starts_cell: true });
+        Batch::new(offset, spans).encode_to_vec()
+    };
+    let live = Slices::from_iter([0, 2, 5, 6, 7, 11].map(slice));
+    script::join(&[
+        (Part::Raw.of(0), live.encode_to_vec()),
+        (Part::Frame.of(1), batch(0, 0..3)),
+        (Part::Frame.of(1), batch((3 * span_bytes).next_multiple_of(4096), 3..6)),
+        (Part::Frame.of(2), batch(0, 5..9)),
+    ])
 }
 
 fn write(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
@@ -251,8 +305,12 @@ fn write(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
 }
 
 fn main() {
-    let scripts = [takes(), fetches(), row_requests(), vec![load(false), load(true), unit_requests()]];
+    let scripts = [takes(), fetches(), row_requests(), vec![load(false), load(true), unit_requests(), marks()]];
     write("frames", scripts.iter().flatten().map(|it| script::join(&it.0)));
+    let restarts = scripts.iter().flatten().flat_map(|it| (3..=it.0.len()).step_by(2).map(|after| restarted(it, after)));
+    write("journal", restarts.map(|frames| script::join(&frames)));
+    write("folder", [folder()]);
+    write("index", [100, 5000, 200_000].map(index));
 
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/native/checkpoints/version1");
     let files = ["everything.headrace", "books_only.headrace"].map(|name| folder.join(name));

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{LazyLock, Mutex};
 
+use headrace_journal::LocalFiles;
 use headrace_memory::{Arena, BLOCK_BYTES};
 use headrace_protocol::messages::Orders;
 use headrace_protocol::{Slice, Slices, Ticket};
@@ -16,26 +17,30 @@ use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
 use xxhash_rust::xxh3::xxh3_64;
 
-#[path = "../../../crates/server/src/spill/segment.rs"]
+use self::segment::Layout;
+
+#[path = "../../../crates/server/src/disk/segment.rs"]
+#[allow(dead_code, reason = "only spilling is used here")]
 mod segment;
 
 const BUDGET: u64 = 1 << 20;
-const SETTINGS: DiskSettings = DiskSettings { folders: 2, budget: 64 << 20, eager_bytes: Some(1) };
+const SETTINGS: DiskSettings = DiskSettings { folders: 2, budget: 64 << 20, eager_bytes: Some(1), waste_bytes_min: None };
 
 /// What is too slow to make for each input.
 struct Tools {
     io: segment::SegmentIo,
     arena: Arena,
-    folders: [PathBuf; 2],
+    folders: Vec<PathBuf>,
     /// Cells are cut from it.
     noise: Vec<u8>,
 }
 
 static TOOLS: LazyLock<Mutex<Tools>> = LazyLock::new(|| {
     let arena = Arena::create(Store::new(BUDGET, BLOCK_BYTES, Some(SETTINGS)).arena_bytes()).unwrap();
-    let folders = ["a", "b"].map(|name| std::env::temp_dir().join("headrace-fuzz-segment").join(name));
+    let folders = ["a", "b"].map(|name| std::env::temp_dir().join("headrace-fuzz-segment").join(name)).into();
     let noise = (0..BUDGET / 4).flat_map(|word| xxh3_64(&word.to_le_bytes()).to_le_bytes()).collect();
-    Mutex::new(Tools { io: segment::SegmentIo::new().unwrap(), arena, folders, noise })
+    let io = segment::SegmentIo::new(Box::new(segment::DirectIo::new().unwrap())).unwrap();
+    Mutex::new(Tools { io, arena, folders, noise })
 });
 
 /// Where part of a cell was written.
@@ -149,24 +154,25 @@ impl Unit<'_> {
         while let Some(job) = self.store.next_job(true) {
             match job {
                 Job::Spill(spill) => {
-                    let segment = spill.place.segment;
-                    let path = folders[segment.folder].join(format!("{:08}.bin", segment.number));
+                    let path = folders.path_of(spill.place.segment);
                     let mut offset = spill.place.offset as usize;
                     for &span in &spill.spans {
                         self.written.push(Written { span, path: path.clone(), offset });
                         offset += span.length as usize;
                     }
-                    let checksums = io.write(folders, arena, &spill).unwrap();
+                    let checksums = io.gather(arena, &spill).unwrap();
+                    io.write_gathered(folders, &spill).unwrap();
                     self.store.finish_spill(spill, Ok(checksums));
                 }
                 Job::Load(load) => {
-                    let damage = io.read(folders, arena, &load.reads).unwrap();
+                    let damage = io.load(folders, arena, &load.reads).unwrap();
                     self.store.finish_load(load, Ok(damage));
                 }
                 Job::Cleanup(cleanup) => {
-                    let has_worked = segment::clean(folders, &cleanup).is_ok();
+                    let has_worked = segment::clean(&LocalFiles, folders, &cleanup).is_ok();
                     self.store.finish_cleanup(cleanup, has_worked);
                 }
+                Job::Move(_) => unreachable!("it has no data folder"),
             }
         }
     }

@@ -27,22 +27,24 @@ pub fn io_uring() -> Finding {
     }
 }
 
-/// A folder that cannot be used is broken only if the user has named it.
-pub fn direct_io(given: Option<&Path>) -> Finding {
+/// A folder that cannot be used is broken only if the user has named it. Also returns whether its disk has answered.
+pub fn direct_io(given: Option<&Path>) -> (Finding, bool) {
     let folder = given.map_or_else(std::env::temp_dir, Path::to_owned);
-    let found =
-        examine_in_time(folder.clone()).map_err(|cause| format!("cannot write and read a file in {folder:?}: {cause}"));
+    let found = examine_in_time(folder.clone());
+    let has_answered = !found.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::TimedOut);
+    let found = found.map_err(|cause| format!("cannot write and read a file in {folder:?}: {cause}"));
     let remedy = "name a folder that exists, has room, and that this user may write to";
-    found.unwrap_or_else(
+    let finding = found.unwrap_or_else(
         |cause| if given.is_some() { Finding::broken(cause, remedy) } else { Finding::warning(cause, remedy) },
-    )
+    );
+    (finding, has_answered)
 }
 
 /// A thread that is stuck in the kernel cannot be called back, so it is left behind.
 fn examine_in_time(folder: PathBuf) -> io::Result<Finding> {
     let (sender, receiver) = mpsc::channel();
     thread::Builder::new().spawn(move || sender.send(examine(&folder)))?;
-    let silence = |_| io::Error::other(format!("the disk has not answered for {} s", PATIENCE.as_secs()));
+    let silence = |_| io::Error::new(io::ErrorKind::TimedOut, format!("the disk has not answered for {} s", PATIENCE.as_secs()));
     receiver.recv_timeout(PATIENCE).map_err(silence)?
 }
 
@@ -52,7 +54,7 @@ fn examine(folder: &Path) -> io::Result<Finding> {
     let free = size::display(system.f_bavail.saturating_mul(system.f_bsize as u64));
     Ok(match refusal {
         _ if MEMORY_FILE_SYSTEMS.contains(&(system.f_type as u32)) => Finding::warning(
-            format!("{folder:?} is in memory, so spilling to it frees none"),
+            format!("{folder:?} is in memory, so spilling to it frees none, and no data in it outlasts the host"),
             "use a folder on a local disk",
         ),
         Some(refusal) => Finding::warning(
@@ -68,7 +70,8 @@ fn round_trip(folder: &Path) -> io::Result<Option<String>> {
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < ALIGNMENT as u64) {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
-    let trial = tempfile::Builder::new().prefix("headrace-doctor-").tempfile_in(folder)?;
+    // It is hidden, or a server that starts meanwhile would refuse a new data folder.
+    let trial = tempfile::Builder::new().prefix(".headrace-doctor-").tempfile_in(folder)?;
     let file = File::open(trial.path(), Access::Write)?;
     // Without a name, nothing is left behind however this ends.
     drop(trial);

@@ -8,6 +8,12 @@ pub fn write(page: &mut Page, snapshot: &Snapshot) {
     let mut one = page.about([(Labels::default(), &snapshot.controller)]);
     one.gauge("headrace_clients", "Connections to the controller", |it| it.clients);
     one.counter("headrace_units_lost_total", "Storage units that have left or died", |it| it.units_lost);
+    one.gauge("headrace_units_awaited", "Storage units that are away, and whose cells are waited for", |it| {
+        it.awaited_units.len()
+    });
+    one.gauge("headrace_journal_disk_full", "Whether the journal has room only for takes and clears", |it| {
+        u8::from(it.disk_shortage.is_some())
+    });
     one.gauge("headrace_controller_used_bytes", "Keys, tags and bookkeeping", |it| it.used);
     one.gauge("headrace_controller_capacity_bytes", "The budget for keys, tags and bookkeeping", |it| it.capacity);
     one.gauge("headrace_controller_waiting_writers", "Puts that wait for room in that budget", |it| it.waiting_writers);
@@ -63,9 +69,12 @@ fn write_units(page: &mut Page, snapshot: &Snapshot) {
     each.gauge("headrace_unit_capacity_bytes", "A tier's budget", |(_, capacity)| capacity);
 
     let mut each = page.about(usages(snapshot));
+    each.gauge("headrace_unit_durable", "Whether it has a data folder, so that its memory is a cache", |it| {
+        u8::from(it.is_durable)
+    });
     each.gauge("headrace_unit_resident_bytes", "Memory that is in use, or kept warm", |it| it.resident);
     each.gauge("headrace_unit_waiting_writers", "Puts that wait for room", |it| it.waiting_writers);
-    each.counter("headrace_unit_disk_failures_total", "Spills that failed", |it| it.disk_failures);
+    each.counter("headrace_unit_disk_failures_total", "Writes to disk that failed", |it| it.disk_failures);
     each.counter("headrace_unit_damaged_reads_total", "Reads that found damage on disk", |it| it.damaged_reads);
 }
 

@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 
 use headrace_protocol::messages::Consumer;
-use headrace_protocol::size;
-use serde::Serialize;
 
+use super::culprit::Culprit;
+use super::storage;
 use super::table::{duration, figure};
 use super::window::{Stage, Window, stages_of};
 
@@ -20,37 +20,6 @@ const CHAIN_LENGTH_MAX: usize = 32;
 /// A task that has been silent for this long is more likely stuck than slow.
 const LONG_SILENCE_MS: u64 = 5000;
 
-/// `--json` shows these names.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Culprit<'a> {
-    Task {
-        partition: &'a str,
-        task: &'a str,
-    },
-    /// Whatever writes the field, which is no known task.
-    Field {
-        partition: &'a str,
-        field: &'a str,
-    },
-    /// Whatever adds rows, which is no known task.
-    Producer {
-        partition: &'a str,
-    },
-    LostCells {
-        partition: &'a str,
-    },
-    /// The rows are there, and the task's own terms pass over them.
-    Selection {
-        partition: &'a str,
-        task: &'a str,
-    },
-    SilentUnit {
-        unit: u32,
-    },
-    FullStore,
-}
-
 pub struct Bottleneck<'a> {
     pub culprit: Culprit<'a>,
     /// Users' names are quoted and escaped in it.
@@ -58,24 +27,9 @@ pub struct Bottleneck<'a> {
     pub holds_up: Vec<Stage<'a>>,
 }
 
-impl Culprit<'_> {
-    pub fn title(self) -> String {
-        match self {
-            Self::Task { partition, task } | Self::Selection { partition, task } => {
-                format!("task {task:?} of {partition:?}")
-            }
-            Self::Field { partition, field } => format!("the writer of field {field:?} of {partition:?}"),
-            Self::Producer { partition } => format!("the producer of {partition:?}"),
-            Self::LostCells { partition } => format!("lost cells in {partition:?}"),
-            Self::SilentUnit { unit } => format!("storage unit {unit}"),
-            Self::FullStore => "the store is full".into(),
-        }
-    }
-}
-
 pub fn find(window: Window<'_>) -> Option<Bottleneck<'_>> {
     let waiting: Vec<_> = window.stages().filter(|&stage| is_held_up(window, stage)).collect();
-    if let Some((culprit, reason)) = blame_storage(window) {
+    if let Some((culprit, reason)) = storage::blame(window) {
         return Some(Bottleneck { culprit, reason, holds_up: waiting });
     }
     let mut suspects = BTreeMap::new();
@@ -115,34 +69,6 @@ fn find_laggard(window: Window<'_>, are_rows_awaited: bool) -> Option<Stage<'_>>
 
 fn is_held_up(window: Window<'_>, stage: Stage<'_>) -> bool {
     window.wait_share(stage) > WAIT_SHARE_MAX
-}
-
-/// Trouble in storage stops every stage, so it comes before any of them.
-fn blame_storage(window: Window<'_>) -> Option<(Culprit<'_>, String)> {
-    if let Some((id, cause)) = window.now.units.iter().find_map(|unit| Some((unit.id, unit.usage.as_ref().err()?))) {
-        return Some((Culprit::SilentUnit { unit: id }, format!("It does not answer: {cause}.")));
-    }
-    let writers: u64 = window.now.usages().map(|(_, usage)| usage.waiting_writers).sum();
-    let controller = &window.now.controller;
-    if controller.waiting_writers > 0 {
-        let [used, capacity] = [controller.used, controller.capacity].map(size::display);
-        let writers = controller.waiting_writers;
-        let reason = format!(
-            "Puts wait for room in the controller: {writers}. Keys, tags and bookkeeping take {used} of its {capacity}."
-        );
-        return Some((Culprit::FullStore, reason));
-    }
-    let largest = controller.partitions.iter().max_by_key(|it| it.bytes).filter(|_| writers > 0)?;
-    let unfinished = |stage: &Stage<'_>| largest.rows.saturating_sub(stage.task.acknowledged);
-    let keeper = match stages_of(largest).max_by_key(unfinished) {
-        Some(stage) if unfinished(&stage) > 0 => {
-            format!("task {:?} has yet to finish {} of its {} rows", stage.name, unfinished(&stage), largest.rows)
-        }
-        Some(_) => "its tasks are done with its rows, but nobody clears them".into(),
-        None => "no task takes its rows".into(),
-    };
-    let (name, bytes) = (&largest.name, size::display(largest.bytes));
-    Some((Culprit::FullStore, format!("Puts wait for room: {writers}. Partition {name:?} has {bytes}, and {keeper}.")))
 }
 
 /// The culprit, and the waiting task that depends on it directly.
@@ -237,7 +163,7 @@ fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> Stri
                 task.backlog + task.passed_over
             )
         }
-        Culprit::SilentUnit { .. } | Culprit::FullStore => unreachable!("no task's wait leads to storage"),
+        Culprit::SilentUnit { .. } | Culprit::Disk { .. } | Culprit::FullStore => unreachable!("no task's wait leads to storage"),
     }
 }
 

@@ -18,6 +18,7 @@ pub fn report(address: &str, window: Window<'_>) -> Value {
         "bottleneck": bottleneck::find(window).map(verdict),
         "partitions": Map::from_iter(partitions),
         "units": Vec::from_iter(window.now.units.iter().map(|it| unit(window, it))),
+        "awaited_units": controller.awaited_units,
         "operations": Map::from_iter(window.operations().map(|(name, rates)| (name.to_owned(), json!(rates)))),
     })
 }
@@ -63,6 +64,8 @@ fn unit(window: Window<'_>, unit: &UnitStatus) -> Value {
         "budget_bytes": unit.capacity,
         "used_bytes": usage.map(|it| it.used),
         "disk_used_bytes": usage.map(|it| it.disk_used),
+        "disk_budget_bytes": usage.map(|it| it.disk_capacity),
+        "durable": usage.map(|it| it.is_durable),
         "waiting_writers": usage.map(|it| it.waiting_writers),
         "written_bytes_per_second": traffic.map(|[written, _]| written),
         "read_bytes_per_second": traffic.map(|[_, read]| read),

@@ -2,8 +2,10 @@
 
 mod arguments;
 mod bottleneck;
+mod culprit;
 mod json;
 mod live;
+mod storage;
 mod table;
 mod text;
 mod window;

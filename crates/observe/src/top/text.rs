@@ -2,14 +2,16 @@
 
 use headrace_protocol::{quote_some, size};
 
-use super::bottleneck::{self, Bottleneck, Culprit};
+use super::bottleneck::{self, Bottleneck};
+use super::culprit::Culprit;
 use super::table::{Line, Style, duration, figure, name, table};
 use super::window::Window;
+use crate::output::counted;
 
 pub fn report(address: &str, window: Window<'_>) -> Vec<Line> {
     let controller = &window.now.controller;
     let (uptime, seconds) = (duration(controller.uptime_ms as f64 / 1000.0), duration(window.seconds()));
-    let clients = format!("{} client{}", controller.clients, if controller.clients == 1 { "" } else { "s" });
+    let clients = counted(controller.clients, "client");
     let title = format!("headrace at {address}: up {uptime}, {clients}, rates over {seconds}");
     let bottleneck = bottleneck::find(window);
     let culprit = bottleneck.as_ref().map(|it| it.culprit);
@@ -70,7 +72,8 @@ fn partitions(window: Window<'_>) -> Vec<Line> {
 }
 
 fn units(window: Window<'_>) -> Vec<Line> {
-    if window.now.units.is_empty() {
+    let awaited = &window.now.controller.awaited_units;
+    if window.now.units.is_empty() && awaited.is_empty() {
         return vec![Line::new(Style::Plain, ""), Line::new(Style::Alert, "The controller has no storage unit.")];
     }
     let rows = window.now.units.iter().map(|unit| {
@@ -78,12 +81,18 @@ fn units(window: Window<'_>) -> Vec<Line> {
         let Ok((usage, _)) = &unit.usage else {
             return (Style::Alert, [id, address, "silent".into(), "-".into(), "-".into(), "-".into()]);
         };
-        let memory = format!("{} / {}", size::display(usage.used), size::display(unit.capacity));
-        let disk = if usage.has_disk { size::display(usage.disk_used) } else { "-".into() };
+        let [used, on_disk] = [usage.used, usage.disk_used].map(size::display);
+        let (memory, disk) = match usage.is_durable {
+            true => (format!("{used} cached"), format!("{on_disk} / {}", size::display(usage.disk_capacity))),
+            false => {
+                (format!("{used} / {}", size::display(unit.capacity)), if usage.has_disk { on_disk } else { "-".into() })
+            }
+        };
         let [written, read] = window.traffic(unit.id, usage).map(|rate| size::display(rate as u64));
         (alert_if(usage.waiting_writers > 0), [id, address, memory, disk, written, read])
     });
-    table(["UNIT", "ADDRESS", "MEMORY", "DISK", "IN/S", "OUT/S"], 2, rows)
+    let away = awaited.iter().map(|id| (Style::Alert, [&id.to_string(), "-", "away", "-", "-", "-"].map(String::from)));
+    table(["UNIT", "ADDRESS", "MEMORY", "DISK", "IN/S", "OUT/S"], 2, rows.chain(away))
 }
 
 fn operations(window: Window<'_>) -> Vec<Line> {

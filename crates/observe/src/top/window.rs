@@ -6,6 +6,8 @@ use serde::Serialize;
 
 use crate::snapshot::Snapshot;
 
+const PERSIST: &str = "PERSIST";
+
 #[derive(Clone, Copy)]
 pub struct Window<'a> {
     pub before: &'a Snapshot,
@@ -71,20 +73,27 @@ impl<'a> Window<'a> {
     }
 
     /// Bytes each second that clients have written to the unit, and read from it.
-    pub fn traffic(self, unit: UnitId, now: &Usage) -> [f64; 2] {
-        let before =
-            self.before.units.binary_search_by_key(&unit, |it| it.id).ok().map(|it| &self.before.units[it].usage);
-        // What a unit has moved before a silence is not known, and must not all fall into this window.
-        let before = before.map(|usage| usage.as_ref().map_or(now, |(usage, _)| usage));
+    pub fn traffic(self, unit: UnitId, now: &'a Usage) -> [f64; 2] {
+        let before = self.earlier_usage(unit, now);
         let written = self.rate(before, now, |it| it.shared_written + it.tcp_written);
         [written, self.rate(before, now, |it| it.shared_read + it.tcp_read)]
     }
 
-    /// Of the controller's operations that have ended within the window.
+    pub fn has_failed_writes(self, unit: UnitId, now: &'a Usage) -> bool {
+        self.rate(self.earlier_usage(unit, now), now, |it| it.disk_failures) > 0.0
+    }
+
+    /// Of those that have ended within the window: the controller's, and the waits for a data folder at all units.
     pub fn operations(self) -> impl Iterator<Item = (&'a str, OperationRates)> {
-        self.now.controller.operations.iter().filter_map(move |(name, now)| {
+        let before = &self.before.controller.operations;
+        let own = self.now.controller.operations.iter().map(|(name, now)| (&name[..], vec![(before.get(name), now)]));
+        let persists = self.now.usages().filter_map(|(unit, now)| {
+            let before = self.earlier_usage(unit.id, now).and_then(|it| it.operations.get(PERSIST));
+            Some((before, now.operations.get(PERSIST)?))
+        });
+        own.chain([(PERSIST, persists.collect())]).filter_map(move |(name, counts)| {
             let rate = |read: fn(&OperationStatistics) -> u64| {
-                self.rate(self.before.controller.operations.get(name), now, read)
+                counts.iter().map(|&(before, now)| self.rate(before, now, read)).sum::<f64>()
             };
             let ended = Some(rate(|it| it.ended)).filter(|&ended| ended > 0.0)?;
             let rates = OperationRates {
@@ -93,8 +102,14 @@ impl<'a> Window<'a> {
                 rows_per_second: rate(|it| it.rows),
                 mean_seconds: rate(|it| it.total_micros as u64) / 1e6 / ended,
             };
-            Some((name.as_str(), rates))
+            Some((name, rates))
         })
+    }
+
+    /// What a unit has done before a silence is not known, and must not all fall into this window.
+    fn earlier_usage(self, unit: UnitId, now: &'a Usage) -> Option<&'a Usage> {
+        let index = self.before.units.binary_search_by_key(&unit, |it| it.id).ok()?;
+        Some(self.before.units[index].usage.as_ref().map_or(now, |(usage, _)| usage))
     }
 
     fn earlier(self, stage: Stage<'_>) -> Option<&'a TaskStatistics> {
