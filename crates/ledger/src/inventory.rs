@@ -21,7 +21,14 @@ impl Ledger {
             it.table.rows.iter().flat_map(move |(&id, row)| {
                 row.cells().iter().filter(|cell| cell.unit != 0).map(move |cell| {
                     let (field, _) = it.table.fields.get_index(cell.field as usize).expect("a field is never removed");
-                    StoredCell { partition, row: id, key: row.key.as_deref(), field, unit: cell.unit, slice: cell.slice }
+                    StoredCell {
+                        partition,
+                        row: id,
+                        key: row.key.as_deref(),
+                        field,
+                        unit: cell.unit,
+                        slice: cell.slice,
+                    }
                 })
             })
         })

@@ -138,15 +138,19 @@ fn fetches() -> Vec<Script> {
         let (rank, batch_index, cache_name) = (Some(0), Some(0), Some(task.clone()));
         let fetch = Fetch { partition, task, fields, row_count: 2, rank, batch_index, cache_name, ..Fetch::default() };
         let (all, x) = (Some(Fields { names: names(&["t"]) }), Some(Fields { names: names(&["x"]) }));
-        (stocked().ask(ClaimSettings {}).ask(Configure { sampler, reserved_rows: Some(2), ..Configure::default() }))
-            .ask(Consult {})
-            .ask_as(1, fetch.clone())
-            .ask(Verdict { number: 1, sampled: vec![0, 1], consumed: vec![0, 1], ..Verdict::default() })
-            .ask_as(2, Fetch { rank: Some(1), timeout_ms: Some(9), ..fetch })
-            .ask(Survey { partition: "p".into(), fields: x, tasks: all, is_brief: false })
-            .ask_as(3, Cut { with_cells: true, finished: Vec::new() })
-            .ask(Reset { partition: "p".into(), task: Some("t".into()) })
-            .ask(Create { partition: "q".into() })
+        (stocked().ask(ClaimSettings::default()).ask(Configure {
+            sampler,
+            reserved_rows: Some(2),
+            ..Configure::default()
+        }))
+        .ask(Consult {})
+        .ask_as(1, fetch.clone())
+        .ask(Verdict { number: 1, sampled: vec![0, 1], consumed: vec![0, 1], ..Verdict::default() })
+        .ask_as(2, Fetch { rank: Some(1), timeout_ms: Some(9), ..fetch })
+        .ask(Survey { partition: "p".into(), fields: x, tasks: all, is_brief: false })
+        .ask_as(3, Cut { with_cells: true, finished: Vec::new() })
+        .ask(Reset { partition: "p".into(), task: Some("t".into()) })
+        .ask(Create { partition: "q".into() })
     };
     (0..5).map(script).collect()
 }
@@ -307,7 +311,8 @@ fn write(target: &str, seeds: impl IntoIterator<Item = Vec<u8>>) {
 fn main() {
     let scripts = [takes(), fetches(), row_requests(), vec![load(false), load(true), unit_requests(), marks()]];
     write("frames", scripts.iter().flatten().map(|it| script::join(&it.0)));
-    let restarts = scripts.iter().flatten().flat_map(|it| (3..=it.0.len()).step_by(2).map(|after| restarted(it, after)));
+    let restarts =
+        scripts.iter().flatten().flat_map(|it| (3..=it.0.len()).step_by(2).map(|after| restarted(it, after)));
     write("journal", restarts.map(|frames| script::join(&frames)));
     write("folder", [folder()]);
     write("index", [100, 5000, 200_000].map(index));

@@ -48,7 +48,8 @@ fuzz_target!(|bytes: &[u8]| {
     });
     let found = found.collect();
     let missing = heir.inherit(found, &live.iter().copied().collect());
-    let overlap = |a: Slice, b: Slice| a.allocation == b.allocation && a.offset < b.range().end && b.offset < a.range().end;
+    let overlap =
+        |a: Slice, b: Slice| a.allocation == b.allocation && a.offset < b.range().end && b.offset < a.range().end;
     live.iter().for_each(|&slice| match heir.read(slice) {
         Located::Here(_) => {}
         Located::Damaged(_) => assert!(missing.iter().any(|it| overlap(it, slice))),

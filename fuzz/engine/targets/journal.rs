@@ -6,8 +6,8 @@
 
 use headrace_fuzz_engine::deployment::{ALLOWANCE, Deployment, ISSUER};
 use headrace_fuzz_engine::heir::Heir;
-use headrace_fuzz_engine::script::{self, Cue, ENTRY};
 use headrace_fuzz_engine::mutation;
+use headrace_fuzz_engine::script::{self, Cue, ENTRY};
 use headrace_ledger::{Ledger, Recovery};
 use headrace_protocol::Result;
 use headrace_protocol::messages::journal::Entry;

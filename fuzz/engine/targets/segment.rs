@@ -24,7 +24,8 @@ use self::segment::Layout;
 mod segment;
 
 const BUDGET: u64 = 1 << 20;
-const SETTINGS: DiskSettings = DiskSettings { folders: 2, budget: 64 << 20, eager_bytes: Some(1), waste_bytes_min: None };
+const SETTINGS: DiskSettings =
+    DiskSettings { folders: 2, budget: 64 << 20, eager_bytes: Some(1), waste_bytes_min: None };
 
 /// What is too slow to make for each input.
 struct Tools {

@@ -34,9 +34,9 @@ pub fn direct_io(given: Option<&Path>) -> (Finding, bool) {
     let has_answered = !found.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::TimedOut);
     let found = found.map_err(|cause| format!("cannot write and read a file in {folder:?}: {cause}"));
     let remedy = "name a folder that exists, has room, and that this user may write to";
-    let finding = found.unwrap_or_else(
-        |cause| if given.is_some() { Finding::broken(cause, remedy) } else { Finding::warning(cause, remedy) },
-    );
+    let finding = found.unwrap_or_else(|cause| {
+        if given.is_some() { Finding::broken(cause, remedy) } else { Finding::warning(cause, remedy) }
+    });
     (finding, has_answered)
 }
 
@@ -44,7 +44,8 @@ pub fn direct_io(given: Option<&Path>) -> (Finding, bool) {
 fn examine_in_time(folder: PathBuf) -> io::Result<Finding> {
     let (sender, receiver) = mpsc::channel();
     thread::Builder::new().spawn(move || sender.send(examine(&folder)))?;
-    let silence = |_| io::Error::new(io::ErrorKind::TimedOut, format!("the disk has not answered for {} s", PATIENCE.as_secs()));
+    let silence =
+        |_| io::Error::new(io::ErrorKind::TimedOut, format!("the disk has not answered for {} s", PATIENCE.as_secs()));
     receiver.recv_timeout(PATIENCE).map_err(silence)?
 }
 

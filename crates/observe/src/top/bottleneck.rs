@@ -163,7 +163,9 @@ fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> Stri
                 task.backlog + task.passed_over
             )
         }
-        Culprit::SilentUnit { .. } | Culprit::Disk { .. } | Culprit::FullStore => unreachable!("no task's wait leads to storage"),
+        Culprit::SilentUnit { .. } | Culprit::Disk { .. } | Culprit::FullStore => {
+            unreachable!("no task's wait leads to storage")
+        }
     }
 }
 

@@ -60,10 +60,14 @@ fn disk(window: Window<'_>) -> Blame<'_> {
         let reason = match usage.waiting_writers {
             _ if window.has_failed_writes(unit.id, usage) => {
                 let time = duration(window.seconds());
-                format!("Writes to its data folder have failed in the last {time}; it may be full. Its log has the cause.")
+                format!(
+                    "Writes to its data folder have failed in the last {time}; it may be full. Its log has the cause."
+                )
             }
             0 => return None,
-            writers => format!("Puts wait for memory, which holds cells that are still being written or read: {writers}."),
+            writers => {
+                format!("Puts wait for memory, which holds cells that are still being written or read: {writers}.")
+            }
         };
         Some((Culprit::Disk { unit: unit.id }, reason))
     })

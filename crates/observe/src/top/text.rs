@@ -84,9 +84,10 @@ fn units(window: Window<'_>) -> Vec<Line> {
         let [used, on_disk] = [usage.used, usage.disk_used].map(size::display);
         let (memory, disk) = match usage.is_durable {
             true => (format!("{used} cached"), format!("{on_disk} / {}", size::display(usage.disk_capacity))),
-            false => {
-                (format!("{used} / {}", size::display(unit.capacity)), if usage.has_disk { on_disk } else { "-".into() })
-            }
+            false => (
+                format!("{used} / {}", size::display(unit.capacity)),
+                if usage.has_disk { on_disk } else { "-".into() },
+            ),
         };
         let [written, read] = window.traffic(unit.id, usage).map(|rate| size::display(rate as u64));
         (alert_if(usage.waiting_writers > 0), [id, address, memory, disk, written, read])

@@ -86,7 +86,8 @@ impl<'a> Window<'a> {
     /// Of those that have ended within the window: the controller's, and the waits for a data folder at all units.
     pub fn operations(self) -> impl Iterator<Item = (&'a str, OperationRates)> {
         let before = &self.before.controller.operations;
-        let own = self.now.controller.operations.iter().map(|(name, now)| (&name[..], vec![(before.get(name), now)]));
+        let own =
+            self.now.controller.operations.iter().map(move |(name, now)| (&name[..], vec![(before.get(name), now)]));
         let persists = self.now.usages().filter_map(|(unit, now)| {
             let before = self.earlier_usage(unit.id, now).and_then(|it| it.operations.get(PERSIST));
             Some((before, now.operations.get(PERSIST)?))

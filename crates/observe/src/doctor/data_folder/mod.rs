@@ -96,7 +96,8 @@ impl Report {
 
     fn describe(&mut self, ledger: &mut Ledger, torn_write: Option<String>) -> Finding {
         let holdings = ledger.statistics().partitions.into_iter();
-        let holdings = self.partitions.insert(holdings.map(|it| (it.name, Holding { rows: it.rows, bytes: it.bytes })).collect());
+        let holdings =
+            self.partitions.insert(holdings.map(|it| (it.name, Holding { rows: it.rows, bytes: it.bytes })).collect());
         let rows = counted(holdings.values().map(|it| it.rows).sum(), "row");
         let items = holdings.iter().map(|(name, Holding { rows, bytes })| {
             format!("partition {name:?}: {}, {}", counted(*rows, "row"), size::display(*bytes))

@@ -81,7 +81,8 @@ impl Sweep {
         if self.bad_indexes.is_empty() {
             return Finding::fine(format!("{files}, with no damaged index{}", note_torn(&self.torn_writes)));
         }
-        let cause = format!("the index is damaged in {} of {files}, which stops a unit's start", self.bad_indexes.len());
+        let cause =
+            format!("the index is damaged in {} of {files}, which stops a unit's start", self.bad_indexes.len());
         Finding::broken(cause, "restore those files from a copy, or remove them to go on without their cells")
             .with(self.bad_indexes.iter().map(|file| file.damage.clone()))
     }
@@ -93,15 +94,24 @@ impl Sweep {
             let bytes = size::display(self.intact_bytes);
             Finding::fine(format!("{bytes} pass their checksums; only a journal can tell whether any are missing"))
         } else {
-            let cause = format!("some are damaged in {}; only a journal can tell whose", counted(files.len() as u64, "file"));
+            let cause =
+                format!("some are damaged in {}; only a journal can tell whose", counted(files.len() as u64, "file"));
             Finding::broken(cause, "restore those files from a copy, or write again the cells that reads fail on")
         };
         (finding.with(files.iter().map(|file| file.damage.clone())), files)
     }
 
     /// Fails if the index is damaged, and has then noted nothing.
-    fn check(&mut self, folder: &Folder, path: &Path, deployment: Option<u64>, mut live: Option<&mut Coverage>) -> Result<()> {
-        let Some(LogSurvey { deployment: own, receipted_frames, mut torn_at }) = folder.survey_log(path, INDEX_BYTES)? else {
+    fn check(
+        &mut self,
+        folder: &Folder,
+        path: &Path,
+        deployment: Option<u64>,
+        mut live: Option<&mut Coverage>,
+    ) -> Result<()> {
+        let Some(LogSurvey { deployment: own, receipted_frames, mut torn_at }) =
+            folder.survey_log(path, INDEX_BYTES)?
+        else {
             self.headless.push(path.to_owned());
             return Ok(());
         };
