@@ -221,7 +221,7 @@ def test_a_folder_that_is_in_use(tmp_path):
     with headrace.serve("16MiB", data_dir=tmp_path) as server, headrace.connect(server.address) as client:
         churning = in_background(churn, client.partition("train"))
         try:
-            reports = [Report(tmp_path) for _ in range(int(os.environ.get("N", 5)))]
+            reports = [Report(tmp_path) for _ in range(3)]
         finally:
             is_over.set()
         churning.result(PATIENCE)

@@ -47,7 +47,7 @@ def fill_through_sampler(address):
     tq.init({"controller": {"sampler": tq.SeqlenBalancedSampler(2, 2)}})
     checkpoint.fill_through_sampler()
     tq.kv_put("key", "handled", {"x": "by handle"})
-    handle = tq.get_client().get_meta(["x"], 1, "handled", mode="force_fetch")
+    handle = tq.get_client().kv_retrieve_meta(["key"], "handled")
     tq.close()
     return handle
 
