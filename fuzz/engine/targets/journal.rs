@@ -11,7 +11,7 @@ use headrace_fuzz_engine::script::{self, Cue, ENTRY};
 use headrace_ledger::{Ledger, Recovery};
 use headrace_protocol::Result;
 use headrace_protocol::messages::journal::Entry;
-use headrace_protocol::messages::{Inherited, Report, Summarize};
+use headrace_protocol::messages::{Inherited, PartitionSummary, Report, Summarize};
 use libfuzzer_sys::{fuzz_crossover, fuzz_mutator, fuzz_target};
 use prost::Message;
 
@@ -23,6 +23,12 @@ fn recover(entries: &[Entry]) -> Result<Ledger> {
     let mut recovery = Recovery::new(ISSUER, ALLOWANCE);
     entries.iter().try_for_each(|entry| recovery.replay(entry.clone()))?;
     recovery.finish()
+}
+
+/// Without the fields' counts, which leave out lost cells. The journal does not say which those are.
+fn summarize(deployment: &mut Deployment) -> Vec<PartitionSummary> {
+    let partitions = deployment.ask(1, Summarize {}).partitions.into_iter();
+    partitions.map(|it| PartitionSummary { fields: Default::default(), ..it }).collect()
 }
 
 /// None of the files is there.
@@ -52,10 +58,10 @@ fuzz_target!(|bytes: &[u8]| {
         deployment.play(cue, body);
         entries.push(deployment.ledger.take_entry(RESTATED_BYTES).0);
     }
-    let held = deployment.ask(1, Summarize {}).partitions;
+    let held = summarize(&mut deployment);
     entries.push(deployment.ledger.take_entry(usize::MAX).0);
     for start in [0, first] {
-        assert_eq!(Deployment::around(recover(&entries[start..]).unwrap()).ask(1, Summarize {}).partitions, held);
+        assert_eq!(summarize(&mut Deployment::around(recover(&entries[start..]).unwrap())), held);
     }
     deployment.assert_recovery();
 });

@@ -68,10 +68,10 @@ impl Report {
         let (deployment, label) = (folder.identify(), folder.label_path());
         let finding = match &deployment {
             Ok(Some(id)) => Finding::fine(format!("the data folder of deployment {id:016x}")),
-            Ok(None) => Finding::warning(format!("{label:?} is missing"), "start a server, which writes it again"),
+            Ok(None) => Finding::warning(format!("{label:?} is missing"), "start the controller, which writes it again"),
             Err(cause) if cause.kind() == ErrorKind::CorruptData => {
                 self.damaged_files.push(DamagedFile::new(&label, cause));
-                Finding::broken(cause, "remove that file, and check again; a server writes a new one")
+                Finding::broken(cause, "copy it from another host; or remove it, and the controller writes it again")
             }
             Err(cause) => Finding::broken(cause, "see to that, and check again"),
         };
