@@ -21,7 +21,7 @@ impl Heir {
     pub fn inherit(&mut self, found: Vec<FoundSegment>, live: &Slices) -> Slices {
         let estate = Estate::new(found, live);
         let missing = estate.missing.clone();
-        self.0.inherit(estate, true);
+        self.0.inherit(estate);
         self.work();
         missing
     }

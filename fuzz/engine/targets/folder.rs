@@ -20,7 +20,11 @@ const FILES: usize = 6;
 fn open(folder: &Folder, nonce: u64) -> Result<(Journal, Vec<Entry>)> {
     Journal::open(folder, nonce, |chain| {
         let mut entries = Vec::new();
-        chain.replay(|entry| Ok(entries.push(entry))).map(|()| entries)
+        chain.replay(|entry| {
+            entries.push(entry);
+            Ok(())
+        })?;
+        Ok(entries)
     })
 }
 

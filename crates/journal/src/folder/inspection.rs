@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use headrace_protocol::Result;
 
-use super::{Folder, LABEL, numbered};
+use super::{Folder, JOURNAL_EXTENSION, LABEL, numbered};
 use crate::files::File;
-use crate::journal::JOURNAL_EXTENSION;
 use crate::log::{Flaw, Reader};
 
 /// Of a journal file, or of a segment's index.

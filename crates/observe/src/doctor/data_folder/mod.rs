@@ -68,7 +68,9 @@ impl Report {
         let (deployment, label) = (folder.identify(), folder.label_path());
         let finding = match &deployment {
             Ok(Some(id)) => Finding::fine(format!("the data folder of deployment {id:016x}")),
-            Ok(None) => Finding::warning(format!("{label:?} is missing"), "start the controller, which writes it again"),
+            Ok(None) => {
+                Finding::warning(format!("{label:?} is missing"), "start the controller, which writes it again")
+            }
             Err(cause) if cause.kind() == ErrorKind::CorruptData => {
                 self.damaged_files.push(DamagedFile::new(&label, cause));
                 Finding::broken(cause, "copy it from another host; or remove it, and the controller writes it again")
