@@ -39,7 +39,7 @@ fuzz_target!(|bytes: &[u8]| {
     }
     let folder = Folder { files: Arc::new(LocalFiles), path: std::env::temp_dir() };
     let (mut heir, path, live) = (Heir::default(), folder.path.join("headrace-fuzz-index"), tidy(live));
-    // A unit that is running takes what it can of a damaged index.
+    // Of a damaged index, the part before the damage is as good an input as any.
     let found = logs[1..].iter().zip([0, 5000, 1 << 40]).map(|(log, length)| {
         fs::write(&path, &log.bytes).unwrap();
         fs::File::options().write(true).open(&path).unwrap().set_len(cells_offset(length)).unwrap();
