@@ -86,6 +86,8 @@ class AsyncTransferQueueClient:
         backend = configuration.BACKEND if is_legacy else manager_type
         manager = StorageManagerFactory.create(backend, self._controller, config)
         if isinstance(manager, AsyncSimpleStorageManager):
+            if config.get("data_dir") is not None and not native.is_durable:
+                raise ValueError("data_dir is set, but the controller has no data folder; give it `data_dir` too")
             register_units(native, self._controller, configuration.unit_infos(config, is_legacy=is_legacy))
             self._operations = (LegacyOperations if is_legacy else Operations)(native)
             self._operations.sampling.configure(rows_max=config.get("total_storage_size")).wait()

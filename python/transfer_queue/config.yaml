@@ -22,6 +22,8 @@ backend:
     num_data_storage_units: 2
     # Only nodes that have this Ray resource are eligible.
     required_node_resource: null
+    # A folder that keeps all that a call has confirmed, through restarts and jobs; null for HEADRACE_DATA_DIR.
+    data_dir: null
     # Set by `init`.
     zmq_info: null
     ssd_offload:

@@ -1,17 +1,22 @@
 """The controller as a Ray actor."""
 
 import contextlib
+import functools
+import os
+from collections.abc import Callable
 from typing import Any
 
 import ray
 
 from headrace import _native, _ray
 
-from ._control.configurator import Configurator, sampler_from
+from ._control.configurator import Configurator, Settings, sampler_from
+from ._control.sampler_memory import SamplerMemory
 from ._control.snapshot import PartitionSnapshot, take_snapshot
 from ._wiring import configuration
+from ._wiring.actors import server_actor
 from ._wiring.addresses import address_of, describe_server, secret_of
-from .sampler import SequentialSampler
+from .sampler import BaseSampler, SequentialSampler
 from .utils.enum_utils import Role
 from .utils.zmq_utils import ZMQServerInfo
 
@@ -21,19 +26,25 @@ class _Controller:
         self,
         sampler: Any = SequentialSampler,
         polling_mode: bool = False,
+        data_dir: str | os.PathLike[str] | None = None,
         _place: tuple[_ray.Contact, dict[str, Any]] | None = None,
+        _settle: Callable[[Any], str | None] = _ray.settle_data_dir,
     ) -> None:
         """`init` gives `_place`, the contact and the server's settings with which Ray restarts it."""
-        self._settings: dict[str, Any] = {"sampler": sampler_from(sampler), "config": None, "metrics_port": None}
+        self._settings: dict[str, Any] = dict.fromkeys(("config", "metrics_port", "sampler_memory"))
+        self._settings["sampler"] = sampler_from(sampler)
         self._polling_mode = polling_mode
         self._exporter: _native.Exporter | None = None
         self._host = self._saved = None
         if _place is None:
-            self._server, secret = _ray.start_standalone("controller")
+            folder = _settle(data_dir)
+            self._is_durable = folder is not None
+            self._server, secret = _ray.start_standalone("controller", data_dir=folder)
             self._configure(self._server, secret)
             return
 
         contact, settings = _place
+        self._is_durable = contact.is_durable
         self._saved = _ray.SavedSettings(configuration.RAY_NAMESPACE, contact.address)
         self._settings |= self._saved.recall(*self._settings)
         self._host = _ray.Host(
@@ -43,16 +54,23 @@ class _Controller:
     def _configure(self, server: _native.Server, secret: str) -> _native.Server:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(server.stop)
-            self._info = describe_server(Role.CONTROLLER, server.address, secret)
-            configurator = Configurator.claim(self._info, self._settings["sampler"], self._polling_mode)
+            self._info = describe_server(Role.CONTROLLER, server.address, secret, self._is_durable)
+            sampler, config = self._settings["sampler"], self._settings["config"]
+            settings = Settings(sampler, self._polling_mode, None if config is None else configuration.rows_max(config))
+            configurator = Configurator.claim(self._info, settings, is_own=True, memory=self._memory_of(sampler))
             assert configurator is not None, "only this actor configures its server"
             self._own_configurator = configurator
-            if (config := self._settings["config"]) is not None and not configuration.has_backend(config):
-                configurator.sampling.configure(rows_max=config.backend.SimpleStorage.total_storage_size).wait()
             if (port := self._settings["metrics_port"]) is not None:
                 self._export(port)
             cleanup.pop_all()
         return server
+
+    def _memory_of(self, sampler: BaseSampler) -> SamplerMemory | None:
+        """Rows outlast this process if there is a data folder, so what the sampler has said of them has to."""
+        if self._saved is None or not self._is_durable:
+            return None
+        keep = functools.partial(self._remember, "sampler_memory")
+        return SamplerMemory(sampler, keep, self._settings["sampler_memory"])
 
     def _export(self, port: int) -> None:
         listen = _ray.join_address(ray.util.get_node_ip_address(), port)
@@ -80,12 +98,21 @@ class _Controller:
         self._remember("config", conf)
 
     def get_config(self) -> Any:
+        """`None` until `init` has stored it, and while the deployment ends."""
+        if self._host is not None and self._host.is_stopped:
+            return None
         self._await_start()
         return self._settings["config"]
 
+    def shutdown(self) -> None:
+        """Frees the data folder."""
+        (self._host or self._server).stop()
+
     def register_sampler(self, sampler: Any = SequentialSampler) -> None:
         sampler = sampler_from(sampler)
-        self._configurator.set_sampler(sampler)
+        configurator = self._configurator
+        self._remember("sampler_memory", None)
+        configurator.set_sampler(sampler, self._memory_of(sampler))
         self._remember("sampler", sampler)
 
     def start_metrics(self, port: int = 0) -> str:
@@ -127,4 +154,4 @@ class _Controller:
         return self.delete_partition(partition_id)
 
 
-TransferQueueController = _ray.actor_class("TransferQueueController", _Controller)
+TransferQueueController = server_actor("TransferQueueController", _Controller)

@@ -66,17 +66,27 @@ def unread_bytes(address):
     return sum(int(row[4].partition(":")[2], 16) for row in rows if row[1].endswith(port))
 
 
-def actor_pids(title):
-    """Of the live Ray actors on this host whose class has this name."""
+def actor_pids(title, anywhere=False):
+    """Of the live Ray actors, on this host or on any, whose class has this name."""
     network = os.readlink("/proc/self/ns/net")
     found = []
     for process in psutil.process_iter(["cmdline"]):
         try:
             if "".join(process.info["cmdline"] or []).startswith(f"ray::{title}"):
-                found += [process.pid] * (os.readlink(f"/proc/{process.pid}/ns/net") == network)
+                found += [process.pid] * (anywhere or os.readlink(f"/proc/{process.pid}/ns/net") == network)
         except OSError:
             continue
     return found
+
+
+def end_node(ip):
+    """From any host. It returns once Ray knows, which a sudden end would take its health checks to find out."""
+    import ray
+
+    for process in psutil.process_iter(["cmdline"]):
+        if f"--node_ip_address={ip}" in (process.info["cmdline"] or []):
+            process.terminate()
+    wait_until(lambda: not any(node["Alive"] and node["NodeManagerAddress"] == ip for node in ray.nodes()))
 
 
 def signal_actor(title, number=signal.SIGKILL):

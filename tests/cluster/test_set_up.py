@@ -4,11 +4,10 @@ import os
 import signal
 from pathlib import Path
 
-import psutil
 import pytest
 
 import transfer_queue as tq
-from cluster.probes import actor_pids, names, put, units, verify
+from cluster.probes import actor_pids, end_node, names, put, units, verify
 from support.waiting import PATIENCE, wait_until
 
 
@@ -27,11 +26,8 @@ def test_only_nodes_with_the_resource_get_units_as_they_come_and_go(cluster, age
     wait_until(lambda: a(lambda _: len(tq.get_client()._native.units().wait())) == 3)
     a(lambda _: tq.close())
 
-    def remove_node(it, option=f"--node_ip_address={late.ipv6}"):
-        [raylet] = [
-            process for process in psutil.process_iter(["cmdline"]) if option in (process.info["cmdline"] or [])
-        ]
-        raylet.terminate()
+    def remove_node(it, ip=late.ipv6):
+        end_node(ip)
         wait_until(it.train.list_lost)
         it.deployment.wait()
         assert len(units(address)) == 2

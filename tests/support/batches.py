@@ -18,3 +18,8 @@ def fetch(client, size, partition="train", fields=("x",), task="update", **confi
     """The values of `x` in the next batch."""
     meta = client.get_meta(list(fields), size, partition, task_name=task, sampling_config=config)
     return client.get_data(meta)["x"].tolist() if meta else []
+
+
+def fetch_for_rank(client, batch_index, rank=0):
+    """The values of `x` in a batch of two, which a rank-aware sampler keeps."""
+    return fetch(client, 2, task_name="update", partition_id="train", dp_rank=rank, batch_index=batch_index)

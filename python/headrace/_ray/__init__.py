@@ -6,7 +6,8 @@ Importing it does not import Ray. The first use of a name that needs Ray does.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .addresses import Contact, Node, join_address, lasting_port
+from .addresses import Contact, Node, connect, join_address, lasting_port
+from .folders import settle_data_dir
 from .presence import has_inherited_ray, is_installed, is_running, node_address, require_own_ray
 
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
         answer,
         find_actor,
         find_ready,
-        has_restarted,
         kept_on,
         kill,
         on_node,
@@ -45,10 +45,10 @@ __all__ = [
     "SavedSettings",
     "actor_class",
     "answer",
+    "connect",
     "find_actor",
     "find_ready",
     "has_inherited_ray",
-    "has_restarted",
     "host_unit",
     "is_installed",
     "is_running",
@@ -59,6 +59,7 @@ __all__ = [
     "node_address",
     "on_node",
     "require_own_ray",
+    "settle_data_dir",
     "shut_down",
     "start_standalone",
 ]

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,7 +14,7 @@ from .._errors import UnavailableError
 # A cluster that has to fetch a runtime environment can take minutes to start an actor.
 START_SECONDS_MAX = 600.0
 POLL_SECONDS = 0.05
-# How long servers get to remove their spill files and free their ports.
+# How long servers get to remove their spill files, and to free their ports and their data folder.
 _STOP_SECONDS_MAX = 15.0
 
 
@@ -33,19 +32,15 @@ def kept_on(node: str) -> dict[str, Any]:
     return {"scheduling_strategy": on_node(node), "max_restarts": -1, "max_task_retries": 2}
 
 
-def has_restarted() -> bool:
-    """Of the actor that calls it."""
-    with warnings.catch_warnings():
-        # Ray's property uses another that Ray has deprecated.
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return bool(ray.get_runtime_context().was_current_actor_reconstructed)
-
-
 def find_actor(name: str, namespace: str) -> Any:
     try:
         return ray.get_actor(name, namespace=namespace)
     except ValueError:
         return None
+
+
+def list_actors(namespace: str) -> list[str]:
+    return [it["name"] for it in ray.util.list_named_actors(all_namespaces=True) if it["namespace"] == namespace]
 
 
 def find_ready(name: str, namespace: str, method: str, whom: str, deadline: float) -> tuple[Any, Any] | None:

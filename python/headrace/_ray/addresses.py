@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import socket
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from .._errors import UnavailableError
 # Above Ray's worker ports, and below those of torch.distributed and of Kubernetes' node ports.
 _PORTS = range(20000, 29000)
 _PORT_ATTEMPTS = 64
+_REDIAL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,11 @@ class Contact:
 
     address: str
     token: str = field(repr=False)
+    # Whether it has a data folder, so that it is worth waiting for.
+    is_durable: bool = False
 
     def connect(self) -> _native.Client:
-        return _native.connect(self.address, self.token).wait()  # type: ignore[no-any-return]
+        return connect(self.address, self.token, 0)
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,21 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def default_token() -> str:
+def connect(address: str, token: str | None, patience: float) -> _native.Client:
+    """Keeps trying for `patience` seconds while nobody is there."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return _native.connect(address, token).wait()  # type: ignore[no-any-return]
+        except UnavailableError:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(_REDIAL_SECONDS)
+
+
+def given_token(token: str | None) -> str | None:
     """Not the user's token file, which other nodes may not share."""
-    return os.environ.get("HEADRACE_TOKEN") or secrets.token_hex(32)
+    return (os.environ.get("HEADRACE_TOKEN") or None) if token is None else token
 
 
 def lasting_port() -> int:

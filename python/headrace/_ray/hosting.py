@@ -6,17 +6,20 @@ import os
 import secrets
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
 
 from .. import _native
-from .._errors import Error, UnavailableError
+from .._errors import CorruptDataError, Error, UnavailableError
 from .addresses import Contact, Node, join_address
 
 _PAUSE_SECONDS_MIN = 0.02
 _PAUSE_SECONDS_MAX = 1.0
+# A refusal seldom passes soon, and a new attempt may read a whole journal.
+_REFUSAL_PAUSE_SECONDS_MAX = 60.0
 # Servers start together, so it is usual for a unit to fail at first.
 _QUIET_SECONDS = 30.0
 
@@ -26,6 +29,14 @@ logger = logging.getLogger("headrace")
 def actor_class(name: str, methods: type) -> Any:
     """It reserves no CPU. It is a subclass, so that Ray pickles the methods by reference and still shows `name`."""
     return ray.remote(num_cpus=0)(type(name, (methods,), {"__module__": methods.__module__}))
+
+
+def has_restarted() -> bool:
+    """Of the actor that calls it."""
+    with warnings.catch_warnings():
+        # Ray's property uses another that Ray has deprecated.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return bool(ray.get_runtime_context().was_current_actor_reconstructed)
 
 
 def start_standalone(role: Any, **settings: Any) -> tuple[_native.Server, str]:
@@ -40,17 +51,30 @@ class Host:
     def __init__(self, start: Callable[[], _native.Server]) -> None:
         self._start = start
         self._server: _native.Server | None = None
+        self._damage: CorruptDataError | None = None
+        self._is_first_run = not has_restarted()
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         threading.Thread(target=self._keep, name="headrace-host", daemon=True).start()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped.is_set()
 
     def running(self) -> _native.Server:
         """Raises whatever keeps the server from starting."""
         with self._lock:
             if self._stopped.is_set():
                 raise UnavailableError("the server has been stopped")
+            if self._damage is not None:
+                raise self._damage
             if self._server is None:
-                self._server = self._start()
+                try:
+                    self._server = self._start()
+                except CorruptDataError as damage:
+                    # Another attempt might succeed without the damaged files, and whoever starts it would never hear.
+                    self._damage = damage if self._is_first_run else None
+                    raise
             return self._server
 
     def stop(self) -> None:
@@ -73,9 +97,12 @@ class Host:
             except Error as error:
                 waited = time.monotonic() - started
                 if waited > _QUIET_SECONDS and not has_warned:
-                    logger.warning("the server cannot start, and keeps trying: %s", error)
+                    logger.warning("the server cannot start: %s", error)
                     has_warned = True
-                self._stopped.wait(min(max(waited / 16, _PAUSE_SECONDS_MIN), _PAUSE_SECONDS_MAX))
+                if isinstance(error, UnavailableError):
+                    self._stopped.wait(min(max(waited / 16, _PAUSE_SECONDS_MIN), _PAUSE_SECONDS_MAX))
+                else:
+                    self._stopped.wait(min(max(waited, _PAUSE_SECONDS_MAX), _REFUSAL_PAUSE_SECONDS_MAX))
         return None
 
 

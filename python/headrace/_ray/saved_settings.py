@@ -6,7 +6,7 @@ import ray
 from ray import cloudpickle
 from ray.experimental import internal_kv
 
-from .actors import has_restarted
+from .hosting import has_restarted
 
 _ROOT = "controller/"
 

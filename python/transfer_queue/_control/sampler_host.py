@@ -12,6 +12,7 @@ from headrace._codec import dumps
 
 from ..sampler import BaseSampler
 from ..utils.logging_utils import get_logger
+from .sampler_memory import SamplerMemory
 from .snapshot import PartitionView
 
 logger = get_logger(__name__)
@@ -20,8 +21,9 @@ logger = get_logger(__name__)
 class SamplerHost:
     """Answers the controller's questions until the client closes, or another sampler replaces this one."""
 
-    def __init__(self, sampling: _native.Sampling, sampler: BaseSampler) -> None:
+    def __init__(self, sampling: _native.Sampling, sampler: BaseSampler, memory: SamplerMemory) -> None:
         self._sampling = sampling
+        self._memory = memory
         self._sampler = sampler
         self._earlier_state: bytes | None = None
         # A subclass may have skipped the base constructor.
@@ -41,26 +43,47 @@ class SamplerHost:
                 worker.questions.put(question)
         worker.questions.put(None)
 
-    def prepare_answer(self, number: int, topic: str, arguments: tuple[Any, ...]) -> _native.Call:
+    def prepare_answer(self, number: int, topic: str, arguments: tuple[Any, ...]) -> tuple[_native.Call, list[int]]:
+        """With the rows that it consumes."""
         try:
-            return self._sampling.answer(number, **getattr(self, f"_{topic}")(*arguments))
+            verdict = getattr(self, f"_{topic}")(*arguments)
+            if not verdict.get("is_premature"):
+                self._memory.save()
+            return self._sampling.answer(number, **verdict), verdict.get("consumed", [])
         except BaseException as error:
             logger.warning("the sampler failed", exc_info=True)
             failure = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
-            return self._sampling.answer(number, failure=failure)
+            return self._sampling.answer(number, failure=failure), []
+
+    def deliver(self, answer: _native.Call, consumed: list[int], topic: str, arguments: tuple[Any, ...]) -> None:
+        try:
+            answer.wait()
+        except Error:  # it came too late or was refused, or the controller has restarted or is gone
+            if topic == "load":
+                self._undo_load()
+            return
+        if consumed:
+            # If that cannot be kept, the next call says so.
+            with contextlib.suppress(Exception):
+                self._memory.note_consumed(arguments[0], arguments[1], consumed)
 
     def _sample(
         self, partition: str, task: str, batch_size: int, config: bytes, ready: list[int], puts: list[int]
     ) -> dict[str, Any]:
         keywords = pickle.loads(config) if config else {}
+        ready = self._memory.unpromised(partition, task, ready)
         if len(ready) < batch_size and not self._sampler.has_cached_result(partition, task, keywords):
             return {"is_premature": True}
         view = PartitionView(self._sampling, partition, puts)
         sampled, consumed = self._sampler(ready, batch_size, **{"partition": view, **keywords})
-        return {"sampled": [*map(operator.index, sampled)], "consumed": [*map(operator.index, consumed)]}
+        sampled, consumed = [*map(operator.index, sampled)], [*map(operator.index, consumed)]
+        if consumed and self._sampler.has_cached_result(partition, task, keywords):
+            self._memory.promise(partition, task, consumed)
+        return {"sampled": sampled, "consumed": consumed}
 
     def _forget(self, partition: str) -> dict[str, Any]:
         self._sampler.clear_cache(partition)
+        self._memory.forget(partition)
         return {}
 
     def _save(self) -> dict[str, Any]:
@@ -72,13 +95,15 @@ class SamplerHost:
         with contextlib.suppress(Exception):
             self._earlier_state = self._save()["state"]
         self._sampler.load_checkpoint(pickle.loads(state))
+        self._memory.forget()
         return {}
 
-    def undo_load(self) -> None:
+    def _undo_load(self) -> None:
         """For a load that has failed, here or in the controller, and so must have changed nothing."""
         try:
             if self._earlier_state is not None:
                 self._sampler.load_checkpoint(pickle.loads(self._earlier_state))
+                self._memory.save()
         except Exception:
             logger.warning("the sampler cannot go back to the state that it had before the load", exc_info=True)
 
@@ -91,10 +116,6 @@ class _Worker:
 
     def _work(self, host: SamplerHost) -> None:
         while (question := self.questions.get()) is not None:
-            answer = host.prepare_answer(*question)
+            answer, consumed = host.prepare_answer(*question)
             self.is_busy = False
-            try:
-                answer.wait()
-            except Error:  # it came too late or was refused, or the controller is gone
-                if question[1] == "load":
-                    host.undo_load()
+            host.deliver(answer, consumed, *question[1:])

@@ -50,22 +50,28 @@ def _start(config: Any) -> Deployment | None:
     """`None` if another process was first."""
     block, has_units = config.backend.SimpleStorage, not configuration.has_backend(config)
     sampler = sampler_from(config.controller.sampler)
+    settings = configuration.controller_settings(config)
+    folder = settings["data_dir"]
+    # Raises before anything has started.
+    configuration.unit_settings(block, folder)
     nodes = Nodes(block.required_node_resource, block.get("advertise"))
     if has_units:
         nodes.require_eligible()
 
     def start_controller(options: dict[str, Any], contact: Contact, listening: dict[str, Any]) -> Any:
         actor_class = TransferQueueController.options(**options)
-        place = contact, {**listening, **configuration.controller_settings(config)}
+        place = contact, {**listening, **settings}
         return actor_class.remote(sampler=sampler, polling_mode=config.controller.polling_mode, _place=place)
 
     # A plain dict spares each unit the import of omegaconf.
-    plain_block = OmegaConf.to_container(block)
+    plain_block: Any = OmegaConf.to_container(block)
+    plain_block["data_dir"] = folder
 
     def start_unit(options: dict[str, Any], node: Node) -> Any:
         return SimpleStorageUnit.options(**options).remote(plain_block, _place=(contact, node))
 
-    if not (fleet := Fleet.start_controller(CONTROLLER_NAME, RAY_NAMESPACE, nodes.own(), None, start_controller)):
+    place = CONTROLLER_NAME, RAY_NAMESPACE, nodes.own()
+    if not (fleet := Fleet.start_controller(*place, None, start_controller, is_durable=folder is not None)):
         return None
     controller, contact, deadline = fleet.controller, fleet.contact, time.monotonic() + START_SECONDS_MAX
     with contextlib.ExitStack() as cleanup:

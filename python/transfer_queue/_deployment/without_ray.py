@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import headrace
-from headrace import _native
+from headrace import _native, _ray
 
-from .._control.configurator import Configurator, LastingConfigurator, sampler_from
+from .._control.configurator import Configurator, LastingConfigurator, Settings, sampler_from
 from .._wiring import configuration
 from .._wiring.addresses import address_of, describe_server
 from ..utils.enum_utils import Role
@@ -16,6 +16,9 @@ from . import backend_setup
 from .record import Deployment
 
 ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
+
+# Where this process has met a server with a data folder, which is worth waiting for.
+_durable_addresses: set[str] = set()
 
 
 def find_or_start(address: str, conf: Any) -> Deployment:
@@ -28,18 +31,24 @@ def find_or_start(address: str, conf: Any) -> Deployment:
 
 def _deployment_at(address: str, config: Any) -> Deployment:
     # Fails with a clear error if the address is malformed, or nobody is there.
-    headrace.connect(address).close()
-    config.controller.zmq_info = describe_server(Role.CONTROLLER, address, None)
+    with contextlib.closing(
+        _ray.connect(address, None, _native.RESTART_TIME * (address in _durable_addresses))
+    ) as probe:
+        is_durable = probe.is_durable
+    (_durable_addresses.add if is_durable else _durable_addresses.discard)(address)
+    if config.backend.SimpleStorage.get("data_dir") is not None and not is_durable:
+        raise ValueError(f"data_dir is set, but the server at {address} has no data folder; start it with --data-dir")
+    config.controller.zmq_info = describe_server(Role.CONTROLLER, address, None, is_durable)
     config.backend.SimpleStorage.zmq_info = {}
     return Deployment(config, controller=address)
 
 
-def _configure(deployment: Deployment) -> Deployment:
+def _configure(deployment: Deployment, is_own: bool = False) -> Deployment:
     settings = deployment.config.controller
-    wanted = settings.zmq_info, sampler_from(settings.sampler), settings.polling_mode
-    if first := Configurator.claim(*wanted):
+    wanted = Settings(sampler_from(settings.sampler), settings.polling_mode, configuration.rows_max(deployment.config))
+    if first := Configurator.claim(settings.zmq_info, wanted, is_own=is_own):
         with contextlib.ExitStack() as cleanup:
-            configurator = LastingConfigurator(first, *wanted)
+            configurator = LastingConfigurator(first, settings.zmq_info, wanted)
             deployment.renew_settings = configurator.renew
             cleanup.callback(configurator.close)
             if (metrics := deployment.config.metrics).enabled:
@@ -55,10 +64,12 @@ def _configure(deployment: Deployment) -> Deployment:
 
 def embed(config: Any) -> Deployment:
     with contextlib.ExitStack() as cleanup:
-        settings = configuration.unit_settings(config.backend.SimpleStorage)
-        native = _native.Server("all", **settings, **configuration.controller_settings(config))
+        settings = configuration.controller_settings(config)
+        settings |= configuration.unit_settings(config.backend.SimpleStorage, settings["data_dir"])
+        native = _native.Server("all", **settings)
         server = cleanup.enter_context(headrace.Server(native, None))
-        deployment = _configure(_deployment_at(server.address, config))
+        deployment = _configure(_deployment_at(server.address, config), is_own=True)
+        cleanup.callback(_durable_addresses.discard, server.address)
         if deployment.stop is not None:
             cleanup.callback(deployment.stop)
         # Child processes find it by this.

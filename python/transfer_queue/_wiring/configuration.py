@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from headrace._ray import settle_data_dir
+
 BACKEND = "SimpleStorage"
 RAY_NAMESPACE = "transfer_queue"
 TIMEOUT_VARIABLE = "TQ_CONTROLLER_GET_METADATA_TIMEOUT"
@@ -36,23 +38,39 @@ def _check(config: Any) -> None:
         raise ValueError(f"backend.storage_backend must be a name, not {name!r}")
     if config.backend.get(name) is None:
         config.backend[name] = {}
-    unit_settings(config.backend[BACKEND])
+    block = config.backend[BACKEND]
+    if has_backend(config) and block.get("data_dir") is not None:
+        raise ValueError(f"backend.{BACKEND}.data_dir cannot keep the values of the storage backend {name}")
+    # The default folder is only for servers that this process starts.
+    unit_settings(block, None if block.get("data_dir") is None else data_dir(config))
     port = config.metrics.port
     if config.metrics.enabled and (type(port) is not int or not 0 <= port < 1 << 16):
         raise ValueError(f"metrics.port must be a number from 0 to 65535, not {port!r}")
 
 
+def data_dir(config: Any) -> str | None:
+    """Of the servers that this process starts. It would outlast a backend's values, so there is none with one."""
+    return None if has_backend(config) else settle_data_dir(config.backend[BACKEND].get("data_dir"))
+
+
+def rows_max(config: Any) -> Any:
+    return None if has_backend(config) else config.backend[BACKEND].total_storage_size
+
+
 def controller_settings(config: Any) -> dict[str, Any]:
-    return {"controller_memory": config.controller.get("controller_memory")}
+    return {"controller_memory": config.controller.get("controller_memory"), "data_dir": data_dir(config)}
 
 
-def unit_settings(block: Any) -> dict[str, Any]:
-    """The settings of a server, from a `backend.SimpleStorage` block that may lack any key."""
+def unit_settings(block: Any, folder: str | None) -> dict[str, Any]:
+    """The settings of a server, from a `backend.SimpleStorage` block that may lack any key, and its data folder."""
     settings, offload = {"memory": block.get("memory")}, block.get("ssd_offload") or {}
     if not isinstance(offload, Mapping):
         raise ValueError(f"ssd_offload must be a block of settings, not {offload!r}")
     if not offload.get("enabled"):
-        return settings
+        return settings if folder is None else {**settings, "data_dir": folder, "disk": block.get("disk")}
+    if folder is not None:
+        source = "HEADRACE_DATA_DIR" if block.get("data_dir") is None else "data_dir"
+        raise ValueError(f"ssd_offload cannot be enabled beside {source} ({folder!r}), which is the disk tier too")
     if not (path := offload.get("path")):
         raise ValueError("ssd_offload is enabled, but has no path")
     if not isinstance(path, str | os.PathLike):

@@ -1,11 +1,12 @@
 """The storage unit as a Ray actor."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from headrace import NotFoundError as StorageKeyNotFoundError
 from headrace import _ray
 
+from .._wiring.actors import server_actor
 from .._wiring.addresses import describe_server
 from .._wiring.configuration import unit_settings
 from ..utils.common import limit_pytorch_auto_parallel_threads
@@ -23,12 +24,14 @@ class _Unit:
         config: Any = None,
         storage_unit_size: int | None = None,
         _place: tuple[_ray.Contact, _ray.Node] | None = None,
+        _settle: Callable[[Any], str | None] = _ray.settle_data_dir,
     ) -> None:
         """Older callers give a row limit, by name or in place of `config`. A unit's only limit is its byte budget.
 
         `init` gives `_place`, with which it joins the controller by itself, at every restart of either.
         """
-        settings = unit_settings(config if isinstance(config, Mapping) else {})
+        block = config if isinstance(config, Mapping) else {}
+        settings = unit_settings(block, _settle(block.get("data_dir")) if _place is None else block["data_dir"])
         if _place is None:
             server, self._secret = _ray.start_standalone("unit", **settings)
             self._running, self._stop = lambda: server, server.stop
@@ -46,4 +49,4 @@ class _Unit:
         self._stop()
 
 
-SimpleStorageUnit = _ray.actor_class("SimpleStorageUnit", _Unit)
+SimpleStorageUnit = server_actor("SimpleStorageUnit", _Unit)

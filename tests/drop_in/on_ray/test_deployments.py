@@ -1,4 +1,4 @@
-"""Deployments on a real Ray with two CPUs."""
+"""Deployments without a data folder."""
 
 import importlib.resources
 import json
@@ -6,9 +6,7 @@ import os
 import re
 import signal
 import sys
-import tempfile
 
-import psutil
 import pytest
 import ray
 import torch
@@ -18,6 +16,7 @@ from packaging.version import Version
 import headrace
 import headrace.ray
 import transfer_queue as tq
+from on_ray.actors import actor, actor_names, kill_process_of
 from support.batches import batch, fetch
 from support.child import exit_code, fork
 from support.metrics import scrape
@@ -29,54 +28,6 @@ from transfer_queue.controller import TransferQueueController
 from transfer_queue.storage.simple_storage import SimpleStorageUnit
 from transfer_queue.utils.common import get_placement_group
 from transfer_queue.utils.zmq_utils import ZMQServerInfo, process_zmq_server_info
-
-# Ray's own start takes minutes on a busy machine.
-pytestmark = pytest.mark.timeout(900)
-
-
-def start_ray(folder, attempts=4):
-    """Ray gives its node a fixed time to start, which a busy machine can miss."""
-    try:
-        ray.init("local", num_cpus=2, resources={"storage": 1}, object_store_memory=100 << 20, _temp_dir=folder)
-    except Exception as error:
-        if attempts == 1 or "timed out during startup" not in str(error):
-            raise
-        ray.shutdown()
-        start_ray(folder, attempts - 1)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    # The name is short because Ray puts Unix sockets far below it.
-    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(prefix="") as folder:
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        # At Ray's usual low priority, workers starve on a busy machine.
-        patch.setenv("RAY_worker_niceness", "0")
-        # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
-        # The dashboard's process starts even with `include_dashboard=False`, and probes cloud metadata addresses.
-        patch.setattr("ray._private.services.start_api_server", lambda *args, **kwargs: ("", None))
-        start_ray(folder)
-        try:
-            assert ray.util.get_node_ip_address() == "127.0.0.1"
-            yield
-        finally:
-            ray.shutdown()
-
-
-@pytest.fixture(autouse=True)
-def closed_afterwards():
-    yield
-    tq.close()
-
-
-def actor(name="TransferQueueController"):
-    return ray.get_actor(name, namespace="transfer_queue")
-
-
-def actor_names():
-    return sorted(named["name"] for named in ray.util.list_named_actors(all_namespaces=True))
 
 
 def test_one_unit_serves_the_node_and_leaves_both_cpus_to_workers_that_attach():
@@ -231,12 +182,6 @@ def test_an_init_that_cannot_attach_again_does_not_end_the_deployment(monkeypatc
             tq.init()
     assert tq.init() is None
     assert tq.kv_list() == {"train": {"a": {}}}
-
-
-def kill_process_of(handle):
-    pid = ray.get(handle.__ray_call__.remote(lambda _: os.getpid()))
-    os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not psutil.pid_exists(pid))
 
 
 def test_a_restarted_controller_has_its_configuration_sampler_metrics_and_units(tmp_path):
