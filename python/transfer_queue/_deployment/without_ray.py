@@ -30,10 +30,9 @@ def find_or_start(address: str, conf: Any) -> Deployment:
 
 
 def _deployment_at(address: str, config: Any) -> Deployment:
+    patience = _native.RESTART_TIME if address in _durable_addresses else 0
     # Fails with a clear error if the address is malformed, or nobody is there.
-    with contextlib.closing(
-        _ray.connect(address, None, _native.RESTART_TIME * (address in _durable_addresses))
-    ) as probe:
+    with contextlib.closing(_ray.connect(address, None, patience)) as probe:
         is_durable = probe.is_durable
     (_durable_addresses.add if is_durable else _durable_addresses.discard)(address)
     if config.backend.SimpleStorage.get("data_dir") is not None and not is_durable:
