@@ -54,8 +54,7 @@ class TestEmbedded:
 
             sys.modules["ray"] = None
             tq.init({"controller": {"sampler": Own}, "backend": {"SimpleStorage": {"data_dir": str(tmp_path)}}})
-            tq.kv_put("a", "train", {"x": "first"})
-            tq.kv_put("b", "train", {"x": "second"})
+            tq.get_client().put(batch(x=[1, 2]), partition_id="train")
             say(tq.get_client().get_meta(["x"], 1, "train", task_name="update").global_indexes)
             wait_for_test()
 
@@ -65,7 +64,7 @@ class TestEmbedded:
             tq.init(conf)
         first.crash()
         assert tq.init(conf | {"controller": {"polling_mode": True}}) is not None
-        assert [fetch(tq.get_client(), 1) for _ in range(2)] == [["second"], []]
+        assert [fetch(tq.get_client(), 1) for _ in range(2)] == [[2], []]
 
     @pytest.mark.parametrize("is_default", [False, True])
     def test_offloading_beside_it_is_refused(self, tmp_path, monkeypatch, is_default):
