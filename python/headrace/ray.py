@@ -134,7 +134,8 @@ def start(
             plan, fleet = found
             cleanup.callback(fleet.close)
         plan.end_earlier_units()
-        plan.start_units(fleet)
+        plan.define_units(fleet)
+        fleet.start_units()
         deployment = Deployment(name, fleet)
         deployment.wait(max(deadline - time.monotonic(), 0))
         _ray.answer(fleet.controller.open.remote, "the controller", deadline)

@@ -1,5 +1,6 @@
 """Deployments on a folder that all hosts share, through the loss of servers, nodes and jobs."""
 
+import contextlib
 import os
 import signal
 from collections import defaultdict
@@ -18,15 +19,16 @@ def settings(agents, tmp_path):
     """Of `start`. The deployment and the nodes that a test has added end with it."""
     yield {"memory": "32MiB", "data_dir": tmp_path / "run", "required_node_resource": "three", "token": TOKEN}
 
-    def clean_up(it):
-        for worker in vars(it).get("workers", {}).values():
-            worker.finish()
-        vars(it).clear()
-        if actor_pids("HeadraceUnit"):
+    def stop(_):
+        with contextlib.suppress(headrace.NotFoundError):
             headrace.ray.stop()
 
-    for agent in agents:
-        agent(clean_up)
+    try:
+        for agent in agents:
+            agent(lambda it: [worker.finish() for worker in vars(it).pop("workers", {}).values()])
+            agent(lambda it: vars(it).clear())
+    finally:
+        agents[0](stop)
 
 
 @pytest.fixture
@@ -92,7 +94,7 @@ def test_a_pipeline_loses_and_repeats_nothing_through_kills_a_lost_node_and_a_ne
             agent(blow)
         job(lambda it: it.deployment.wait())
     pipeline.await_progress()
-    a(lambda _: end_node(late.ipv6))
+    a(lambda _, ip=late.ipv6: end_node(ip))
     b(lambda _: verify(headrace.ray.connect().partition("kept"), striped))
     pipeline.await_progress()
 
@@ -153,7 +155,7 @@ def test_a_detached_deployment_outlives_its_job_and_is_replaced_after_its_node(c
     assert c(lambda _: headrace.ray.start(detached=True, **settings).address) == address
     assert [agent(lambda _: actor_pids("HeadraceUnit")) for agent in agents] == before
 
-    a(lambda _: end_node(home.ipv6))
+    a(lambda _, ip=home.ipv6: end_node(ip))
     assert c(lambda _: headrace.ray.start(detached=True, **settings).address).startswith(f"[{c.host.ipv6}]")
     a(lambda _: verify(headrace.ray.connect().partition("train"), keys))
     a(lambda _: wait_until(lambda: len(actor_pids("HeadraceUnit", anywhere=True)) == 4))

@@ -72,10 +72,13 @@ class Fleet:
             return None
         return cls(actor, name, namespace, contact, run)
 
-    def start_units(self, nodes: Nodes, prefix: str, start: Callable[[dict[str, Any], Node], Any]) -> None:
-        """`start` makes a unit's actor with the Ray options that it is given. This does not wait for them."""
+    def define_units(self, nodes: Nodes, prefix: str, start: Callable[[dict[str, Any], Node], Any]) -> None:
+        """`start` makes a unit's actor with the Ray options that it is given."""
         self._nodes, self._prefix, self._start = nodes, prefix, start
-        self._cover(nodes.eligible())
+
+    def start_units(self) -> None:
+        """This does not wait for them."""
+        self._cover(self._nodes.eligible())
 
     def watch(self) -> None:
         """From now on, serve the nodes that join, and end the units if the controller is ended for good."""

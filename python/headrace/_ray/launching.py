@@ -62,13 +62,13 @@ class Plan:
     def end_earlier_units(self) -> None:
         shut_down([unit for name, unit in find_units(self.name).items() if f"#{self.run}-" not in name])
 
-    def start_units(self, fleet: Fleet) -> None:
+    def define_units(self, fleet: Fleet) -> None:
         contact, settings = fleet.contact, {name: self.settings[name] for name in _UNIT_SETTINGS}
 
         def start(options: dict[str, Any], node: Node) -> Any:
             return _UnitActor.options(**options).remote(contact, node, settings)
 
-        fleet.start_units(self.nodes, f"{self.name}/unit", start)
+        fleet.define_units(self.nodes, f"{self.name}/unit", start)
 
 
 class _Controller:
@@ -99,7 +99,7 @@ class _Controller:
         """A detached one looks after the units from now on, since no job may be there to do it."""
         if self._plan.run is not None and self._fleet is None:
             self._fleet = self._plan.adopt(ray.get_runtime_context().current_actor, self._contact)
-            self._plan.start_units(self._fleet)
+            self._plan.define_units(self._fleet)
             self._fleet.watch()
         self._is_open = True
 

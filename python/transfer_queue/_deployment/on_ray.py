@@ -78,7 +78,8 @@ def _start(config: Any) -> Deployment | None:
         cleanup.callback(_ray.SavedSettings(RAY_NAMESPACE, contact.address).discard)
         cleanup.callback(fleet.close)
         if has_units:
-            fleet.start_units(nodes, _UNIT_PREFIX, start_unit)
+            fleet.define_units(nodes, _UNIT_PREFIX, start_unit)
+            fleet.start_units()
         config.controller.zmq_info = answer(controller.get_zmq_server_info.remote, _WHOM, deadline)
         if config.metrics.enabled:
             port = config.metrics.port
