@@ -60,6 +60,6 @@ class Worker:
         return self._done
 
     def _run(self, step, train, prefix):
-        while not self._is_stopping.wait(0.05 if step is produce else 0.01):
+        while not self._is_stopping.wait(0.3 if step is produce else 0.05):
             with contextlib.suppress(*[] if step is produce else [headrace.DeadlineError]):
                 self._done += step(train, prefix, self._done)

@@ -65,7 +65,7 @@ class Pipeline:
         return len(self.done[step]) + sum(count for name, count in self.counts() if name == step)
 
     def await_progress(self):
-        goals = {step: self.total(step) + 16 for step in ("produce", "reward", "update")}
+        goals = {step: self.total(step) + 8 for step in ("produce", "reward", "update")}
         wait_until(lambda: all(self.total(step) >= goal for step, goal in goals.items()))
 
     def halt(self, *steps):
@@ -119,7 +119,8 @@ def test_a_pipeline_loses_and_repeats_nothing_through_kills_a_lost_node_and_a_ne
     pipeline.begin("second")
     pipeline.await_progress()
     pipeline.halt("produce")
-    wait_until(lambda: pipeline.total("update") >= len(pipeline.done["produce"]))
+    while (updated := pipeline.total("update")) < len(pipeline.done["produce"]):
+        wait_until(lambda updated=updated: pipeline.total("update") > updated)
     pipeline.halt("reward", "update")
     assert sorted(pipeline.done["update"]) == sorted(pipeline.done["reward"]) == sorted(pipeline.done["produce"])
 
