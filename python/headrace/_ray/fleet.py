@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import logging
 import os
+import re
 import secrets
 import threading
 from collections.abc import Callable
@@ -66,8 +67,9 @@ class Fleet:
         contact = Contact(node.address(port), secrets.token_hex(32) if token is None else token, is_durable)
         try:
             actor = start(_options(name, namespace, node, run), contact, node.listening(port))
-        except ValueError:
-            if find_actor(name, namespace) is None:
+        except ValueError as error:
+            # To look the name up would not tell, since its holder may have ended meanwhile.
+            if not re.search("already (taken|exists)", str(error)):
                 raise
             return None
         return cls(actor, name, namespace, contact, run)
