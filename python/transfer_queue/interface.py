@@ -10,7 +10,7 @@ from headrace import Error, UnavailableError
 from headrace._running import Steps, awaitable, blocking
 
 from . import _checkpoint_folder
-from ._deployment import finding
+from ._deployment import finding, without_ray
 from ._deployment.record import Deployment
 from ._meta.keys import KVBatchMeta as KVBatchMeta
 from ._operations.client import Operations
@@ -49,6 +49,8 @@ def init(conf: Any = None) -> Any:
     The process that starts it gets back the full configuration. Any other gets `conf`, which it has ignored.
     """
     global _owned, _TQ_STORAGE
+    # Without the lock, which `close` needs.
+    without_ray.await_restart()
     with _lock:
         if _is_attached():
             return conf
@@ -160,6 +162,7 @@ def _attach(deployment: Deployment) -> None:
 def _store() -> Operations:
     """Attaches on first use."""
     if _TQ_CLIENT is None:
+        without_ray.await_restart()
         with _lock:
             if _TQ_CLIENT is None and (deployment := finding.find()):
                 _attach(deployment)

@@ -191,9 +191,11 @@ class TestRestarts:
         tq.init()
         client = tq.get_client()
         durable.kill()
-        waiting = in_background(client.get_partition_list)
-        wait_until(waiting.running)
+        waiting, attaching = in_background(client.get_partition_list), in_background(tq.init)
+        wait_until(lambda: waiting.running() and attaching.running())
         in_background(tq.close).result(PATIENCE)
         assert isinstance(waiting.exception(PATIENCE), headrace.UnavailableError)
         other.resume()
         assert other.wait(PATIENCE) == 0
+        durable.start()
+        assert attaching.result(PATIENCE) is None

@@ -21,6 +21,11 @@ ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 _durable_addresses: set[str] = set()
 
 
+def await_restart() -> None:
+    if (address := os.environ.get(ADDRESS_VARIABLE, "")) in _durable_addresses:
+        _ray.connect(address, None, _native.RESTART_TIME).close()
+
+
 def find_or_start(address: str, conf: Any) -> Deployment:
     """The server counts as started by the first live process that gives it a configuration."""
     configured = None if conf is None else _configure(_deployment_at(address, configuration.over_defaults(conf)))
@@ -30,9 +35,8 @@ def find_or_start(address: str, conf: Any) -> Deployment:
 
 
 def _deployment_at(address: str, config: Any) -> Deployment:
-    patience = _native.RESTART_TIME if address in _durable_addresses else 0
     # Fails with a clear error if the address is malformed, or nobody is there.
-    with contextlib.closing(_ray.connect(address, None, patience)) as probe:
+    with contextlib.closing(_ray.connect(address, None, 0)) as probe:
         is_durable = probe.is_durable
     (_durable_addresses.add if is_durable else _durable_addresses.discard)(address)
     if config.backend.SimpleStorage.get("data_dir") is not None and not is_durable:
