@@ -65,7 +65,9 @@ impl Estate {
         // With the offset up to which it has been found.
         let mut current = live.next().map(|slice| (slice, slice.offset));
         let mut miss = |slice: Slice, range: Range<u64>| {
-            (!range.is_empty()).then(|| self.missing.push(Slice::new(slice.allocation, range)));
+            if !range.is_empty() {
+                self.missing.push(Slice::new(slice.allocation, range));
+            }
         };
         self.spans.retain(|&((allocation, offset), span)| {
             while let Some((slice, found)) =
@@ -96,15 +98,12 @@ impl Store {
         self.disk_mut().segments.new_number()
     }
 
-    /// With `raises_budget`, the files do not count against the disk's budget as it was.
-    pub fn inherit(&mut self, Estate { spans, segments, missing }: Estate, raises_budget: bool) {
+    pub fn inherit(&mut self, Estate { spans, segments, missing }: Estate) {
         let ids = || spans.chunk_by(|a, b| a.0.0 == b.0.0).map(|spans| spans[0].0.0);
         self.allocations.reserve(ids().count());
         self.allocations.extend(ids().map(|id| (id, Allocation::on_disk())));
         let disk = self.disk_mut();
-        let before = disk.spans.bytes;
         disk.spans.extend(spans);
-        disk.segments.raise_budget(if raises_budget { disk.spans.bytes - before } else { 0 });
         for (number, Inventory { end, records, kept, contents }) in segments {
             disk.segments.add_whole(number, end, records, &kept, contents);
         }
