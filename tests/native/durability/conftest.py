@@ -1,0 +1,45 @@
+import contextlib
+
+import pytest
+
+import headrace
+from support.restarting import Servers
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def prepare(processes, folder):
+    """Makes `Servers` that have not been started."""
+    with contextlib.ExitStack() as stack:
+
+        def make(units=0, folder=folder, **options):
+            return stack.enter_context(contextlib.closing(Servers(processes, folder, units, **options)))
+
+        yield make
+
+
+@pytest.fixture
+def connect():
+    """Gives the partition "train", through a new client."""
+    with contextlib.ExitStack() as stack:
+        yield lambda servers: stack.enter_context(headrace.connect(servers.address)).partition("train")
+
+
+@pytest.fixture
+def servers(request, prepare):
+    """One process, unless the test's `units` say otherwise."""
+    return prepare(request.getfixturevalue("units") if "units" in request.fixturenames else 0).start()
+
+
+@pytest.fixture
+def address(servers):
+    return servers.address
+
+
+@pytest.fixture
+def train(partition):
+    return partition
