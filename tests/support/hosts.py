@@ -8,6 +8,8 @@ import struct
 import subprocess
 import sys
 import uuid
+from pathlib import Path
+from types import SimpleNamespace
 
 import cloudpickle
 import pytest
@@ -50,6 +52,16 @@ def host(scratch, *, is_another_kernel=True, mounting=None, options=()):
         steps.append(["bindfs", "--no-allow-other", str(mounting), str(mounting)])
     script = " && ".join([*map(shlex.join, steps), 'exec "$@"'])
     return _allowed(["unshare", "--map-root-user", *_OWN_PROCESSES, *options, "sh", "-c", script, "sh"])
+
+
+def small_disk(processes, folder, size):
+    """Mounts one on `folder` for the commands that are given its `prefix`. This process has a `view` of it."""
+    folder.mkdir()
+    mount = ["unshare", "-Urm", "sh", "-c", f'mount -t tmpfs -o size={size} none "$0" && exec "$@"', str(folder)]
+    keeper = processes.start(*_allowed(mount), "sh", "-c", "echo mounted; read _")
+    keeper.read_line()
+    prefix = _allowed(["nsenter", f"--target={keeper.pid}", "--user", "--mount", "--preserve-credentials"])
+    return SimpleNamespace(prefix=prefix, view=Path(f"/proc/{keeper.pid}/root{folder}"))
 
 
 def call_in(processes, prefix, function):

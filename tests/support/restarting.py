@@ -1,19 +1,28 @@
 """Servers with a data folder, to kill and to start again at the same address."""
 
+import contextlib
+import os
+import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
 import headrace
+from support.waiting import PATIENCE
 
 # The command without the package around it, whose import takes most of a start.
-_QUICK_COMMAND = [
-    sys.executable,
-    "-S",
-    "-c",
-    "import sys; sys.path[0] = sys.argv.pop(1); import _native; sys.exit(_native.run_command(['headrace', *sys.argv[1:]]))",
-    str(Path(headrace.__file__).parent),
-]
+_SCRIPT = "import sys; sys.path[0] = sys.argv[1]; import _native; sys.exit(_native.run_command(sys.argv[1:]))"
+_QUICK_COMMAND = [sys.executable, "-S", "-c", _SCRIPT, str(Path(headrace.__file__).parent)]
+
+
+@contextlib.contextmanager
+def lasting_address():
+    """Its port is given to no other socket while no server listens there."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def launch(processes, *options, prefix=(), stderr=None):
@@ -29,16 +38,11 @@ def until_serving(server):
 class Servers:
     """A controller and `units` units, each in a process. With no units, one process is both."""
 
-    def __init__(self, processes, folder, units=0, *, memory="16M", disk=None, prefix=()):
-        self.folder = folder
+    def __init__(self, processes, address, folder, units=0, *, memory="16M", disk=None, prefix=()):
+        self.address, self.folder = address, folder
         self.controller, self.units = None, [None] * units
         self._processes, self._prefix = processes, prefix
         self._budgets = ["--memory", memory, *(["--disk", disk] if disk else [])]
-        # While no server listens there, this keeps the port from being given to another socket.
-        self._port = socket.socket()
-        self._port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._port.bind(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._port.getsockname()[1]}"
 
     @property
     def all(self):
@@ -74,11 +78,36 @@ class Servers:
         self.crash(victims)
         self.start()
 
-    def close(self):
-        self._port.close()
-
     def _launch(self, *arguments, **options):
         return launch(self._processes, *arguments, **{"prefix": self._prefix, **options})
+
+
+def pause(process):
+    """Returns once all of its threads have stopped."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+
+
+def refusal(processes, *options, prefix=()):
+    """What a server says that does not start."""
+    server = launch(processes, "--listen", "127.0.0.1:0", *options, prefix=prefix, stderr=subprocess.PIPE)
+    assert server.stdout.readline() == b""
+    assert server.wait(PATIENCE) == 1
+    return server.stderr.read().decode()
+
+
+def files_in(folder):
+    """`{path: bytes}`, without the sign that a controller is running."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "running-" not in path.name}
+
+
+def bytes_in(folder):
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                total += Path(parent, name).stat().st_blocks * 512
+    return total
 
 
 def _is_down(server):

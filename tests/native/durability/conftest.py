@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 import headrace
-from support.restarting import Servers
+from support.restarting import Servers, lasting_address
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def prepare(processes, folder):
     with contextlib.ExitStack() as stack:
 
         def make(units=0, folder=folder, **options):
-            return stack.enter_context(contextlib.closing(Servers(processes, folder, units, **options)))
+            return Servers(processes, stack.enter_context(lasting_address()), folder, units, **options)
 
         yield make
 

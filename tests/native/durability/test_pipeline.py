@@ -86,7 +86,9 @@ def test_every_row_is_put_once_and_acknowledged_once_through_kills(processes, pr
             wait_for_traffic()
         time.sleep(generator.uniform(0, 0.02 if moment == "traffic" else 0.12))
         progress()
-        victim, victims = generator.choice([("controller", [0]), ("unit", [generator.randint(1, 2)]), ("all", [0, 1, 2])])
+        victim, victims = generator.choice(
+            [("controller", [0]), ("unit", [generator.randint(1, 2)]), ("all", [0, 1, 2])]
+        )
         for index in victims:
             servers.all[index].kill()
         for index in victims:

@@ -1,0 +1,313 @@
+"""To a client, a restart is a pause."""
+
+import asyncio
+import os
+import signal
+import time
+
+import pytest
+
+import headrace
+from support.child import exit_code, fork, say, wait_for_test
+from support.deployments import MIB, used_bytes, wait_for_takes
+from support.restarting import pause
+from support.rows import assert_nothing_offered, drain, flatten, numbered, take_keys
+from support.spilling import are_intact, fill, put_rows
+from support.waiting import PATIENCE, in_background, wait_until
+
+each_victim = pytest.mark.parametrize(("units", "victims"), [(0, "all"), (2, "all"), (2, "controller"), (2, "units")])
+
+
+@each_victim
+def test_calls_made_during_an_outage_wait_and_apply_once(servers, train, transport, victims):
+    put_rows(train, ["a", "b", "gone"], MIB)
+    batch = train.take("task", [], 1)
+    servers.crash(victims)
+    calls = [
+        in_background(train.put, {"y": [bytes(3 * MIB)]}),
+        in_background(are_intact, train, ["a", "b"], MIB),
+        in_background(take_keys, train, 2, ["x"], task="other"),
+        in_background(train.clear, ["gone"]),
+        in_background(batch.acknowledge),
+    ]
+    time.sleep(0.1)
+    assert not calls[0].done()
+    servers.start()
+    assert [call.result(PATIENCE) for call in calls] == [None, True, ["a", "b"], None, None]
+    assert drain(train, 9) == [["b", None]]
+
+
+@each_victim
+def test_calls_that_were_waiting_go_on_waiting(servers, train, victims):
+    async def wait_for_news():
+        cursor = (await train.changes_async()).cursor
+        batch, changes = await asyncio.gather(
+            train.take_async("task", ["x"], 1), train.changes_async(cursor, timeout=PATIENCE)
+        )
+        return batch.data, changes.changed
+
+    waiting = in_background(asyncio.run, wait_for_news())
+    wait_for_takes(servers.address, 1)
+    servers.restart(victims)
+    train.put({"x": [1]}, ["a"])
+    assert waiting.result(PATIENCE) == ({"x": [1]}, {"a": {}})
+
+
+def test_a_put_that_waits_for_room_goes_on_waiting(prepare, connect):
+    servers = prepare(disk="4M").start()
+    train = connect(servers)
+    put_rows(train, ["a"], 3 * MIB)
+    putting = in_background(put_rows, train, ["b"], 3 * MIB)
+    time.sleep(0.1)
+    servers.restart()
+    assert list(train.list()) == ["a"]
+    train.clear(["a"])
+    putting.result(PATIENCE)
+    assert are_intact(train, ["b"], 3 * MIB)
+
+
+def test_a_held_batch_stays_its_holders_and_can_be_written_to(servers, train, connect):
+    train.put({"x": [1, 2]})
+    kept, given_back = train.take("task", [], 1), train.take("task", [], 1)
+    servers.restart()
+    assert_nothing_offered(connect(servers))
+    kept.put({"y": ["scored"]})
+    servers.crash()
+    given_back.release()
+    servers.start()
+    kept.acknowledge()
+    train.seal()
+    assert [batch.data for batch in train.stream("task", ["x"], 2)] == [{"x": [2]}]
+    assert train.take("update", ["x", "y"], 1).data == {"x": [1], "y": ["scored"]}
+
+
+def test_a_handle_on_a_cleared_row_never_meets_a_later_one(servers, train):
+    train.put(keys=["a"])
+    batch = train.take("task", [], 1)
+    train.remove()
+    servers.restart()
+    train.put({"x": ["later"]}, ["a"])
+    with pytest.raises(headrace.NotFoundError):
+        batch.put({"x": ["stale"]})
+    assert train.get(["a"]) == {"x": ["later"]}
+
+
+def test_a_cursor_serves_another_client_after_a_restart(servers, train, connect):
+    train.put(keys=["old", "cleared"])
+    cursor = train.changes().cursor
+    train.put(keys=["before"])
+    train.clear(["cleared"])
+    servers.restart()
+    train.put(keys=["after"])
+    assert connect(servers).changes(cursor)[:2] == ({"before": {}, "after": {}}, ["cleared"])
+
+
+@pytest.mark.parametrize("prefetch", [0, 3])
+def test_a_stream_goes_on_in_order(servers, train, prefetch):
+    fill(train, numbered(8), 1000)
+    train.seal()
+    seen = []
+    for batch in train.stream("task", ["x"], 1, prefetch=prefetch):
+        seen += batch.keys
+        servers.restart()
+    assert seen == numbered(8)
+
+
+def test_ranks_and_replicas_get_their_shares_of_a_batch_that_was_cut_before(servers, train, connect):
+    def take(rank, replica):
+        return connect(servers).take("task", [], 2, rank=rank, ranks=2, replica=replica, replicas=2, timeout=PATIENCE)
+
+    train.put(keys=numbered(8))
+    first = take(0, 0)
+    servers.restart()
+    others = [take(0, 1), take(1, 0)]
+    others[1].acknowledge()
+    servers.restart()
+    others.append(take(1, 1))
+    assert (first.keys, others[1].keys) == (others[0].keys, others[2].keys)
+    assert sorted(first.keys + others[1].keys) == numbered(4)
+    for batch in [first, *others]:
+        batch.acknowledge()
+    servers.restart()
+    assert sorted(take(0, 0).keys + take(1, 0).keys) == numbered(8)[4:]
+
+
+def test_children_that_were_forked_before_or_during_an_outage_go_on(processes, servers, train):
+    address = servers.address
+
+    def work():
+        train = headrace.connect(address).partition("train")
+        train.put(keys=["held"])
+        held, (gate, opening) = train.take("task", [], 1), os.pipe()
+
+        def early_child():
+            train.put(keys=["early"])
+            say("forked")
+            os.read(gate, 1)
+            train.put(keys=["early again"])
+
+        children = [fork(early_child)]
+        wait_for_test()
+        os.write(opening, b"x")
+        children.append(fork(lambda: train.put(keys=["late"])))
+        say("forked")
+        codes = [*map(exit_code, children)]
+        held.acknowledge()
+        return codes
+
+    parent = processes.call(work)
+    parent.hear()
+    servers.crash()
+    parent.resume()
+    parent.hear()
+    time.sleep(0.1)
+    servers.start()
+    assert parent.hear() == [0, 0]
+    assert sorted(flatten(drain(train, 9))) == ["early", "early again", "late"]
+
+
+def hold_a_batch(processes, address):
+    def hold():
+        with headrace.connect(address).partition("train").take("task", [], 1) as batch:
+            say(batch.keys)
+            wait_for_test()
+
+    holder = processes.call(hold)
+    holder.hear()
+    return holder
+
+
+def test_the_batch_of_a_client_that_dies_after_a_restart_comes_again(processes, servers, train):
+    train.put(keys=["a"])
+    holder = hold_a_batch(processes, servers.address)
+    servers.restart()
+    holder.crash()
+    assert take_keys(train, 1) == ["a"]
+
+
+def test_after_the_grace_only_the_batches_of_clients_that_have_not_returned_come_again(processes, servers, train):
+    train.put(keys=["idle", "dead", "paused"])
+    idle, dead, paused = (hold_a_batch(processes, servers.address) for _ in range(3))
+    pause(paused)
+    servers.crash()
+    dead.crash()
+    servers.start()
+    assert_nothing_offered(train)
+    with train.take("task", [], 2, timeout=PATIENCE) as batch:
+        assert batch.keys == ["dead", "paused"]
+        paused.send_signal(signal.SIGCONT)
+        for holder in [idle, paused]:
+            holder.resume()
+        assert (idle.wait(PATIENCE), paused.wait(PATIENCE)) == (0, 1)
+    assert drain(train, 3) == []
+
+
+def test_a_job_that_has_closed_its_client_leaves_no_batch_held(folder):
+    with headrace.serve(MIB, data_dir=folder) as server, headrace.connect(server.address) as client:
+        client.partition("train").put(keys=["a"])
+        held = client.partition("train").take("task", [], 1)
+    with headrace.serve(MIB, data_dir=folder) as server, headrace.connect(server.address) as client:
+        assert client.partition("train").take("task", [], 1, timeout=5).keys == held.keys
+
+
+def test_leases_and_lifetimes_still_run_out(servers, train, client):
+    brief = client.partition("brief")
+    brief.put(keys=["a"])
+    brief.set_lifetime(ttl=0.5)
+    train.put(keys=["a"])
+    batch = train.take("task", [], 1, lease=0.5)
+    servers.restart()
+    assert take_keys(train, 1) == ["a"]
+    with pytest.raises(headrace.DeadlineError):
+        batch.acknowledge()
+    wait_until(lambda: brief.list() == {})
+
+
+@each_victim
+def test_a_call_gives_up_after_its_own_timeout_and_leaves_nothing(servers, train, victims):
+    train.put({"x": [1]}, ["a"])
+    servers.crash(victims)
+    with pytest.raises(headrace.UnavailableError, match=r"waited 0\.2 s"):
+        train.put({"x": [2]}, ["given up"], timeout=0.2)
+    with pytest.raises(headrace.DeadlineError, match=r"waited 0\.2 s"):
+        train.take("task", ["x"], 1, timeout=0.2, max_attempts=1)
+    servers.start()
+    assert drain(train, 2, ["x"], max_attempts=1) == [["a"]]
+
+
+def test_polling_for_changes_sees_nothing_new_during_an_outage(servers, train):
+    train.put(keys=["a"])
+    cursor = train.changes().cursor
+    servers.crash()
+    assert train.changes(cursor, timeout=0.1) == ({}, [], cursor)
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["blocking", "async"])
+def test_ctrl_c_ends_the_wait_and_the_call_has_no_effect(processes, servers, train, is_async):
+    address = servers.address
+
+    def produce():
+        train = headrace.connect(address).partition("train")
+        say("connected")
+        wait_for_test()
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            asyncio.run(train.put_async(keys=["no"])) if is_async else train.put(keys=["no"])
+        except KeyboardInterrupt:
+            say("interrupted")
+        train.put(keys=["yes"])
+
+    producer = processes.call(produce)
+    producer.hear()
+    servers.crash()
+    producer.resume()
+    assert producer.hear() == "interrupted"
+    servers.start()
+    assert (producer.hear(), train.list()) == (None, {"yes": {}})
+
+
+def test_closing_the_client_ends_the_wait(servers, client, train):
+    servers.crash()
+    listing = in_background(train.list)
+    time.sleep(0.1)
+    client.close()
+    with pytest.raises(headrace.Error, match="closed"):
+        listing.result(5)
+
+
+def test_a_client_is_told_if_the_servers_come_back_with_another_folder(servers, train, tmp_path):
+    train.put(keys=["a"])
+    servers.folder = tmp_path / "another"
+    servers.restart()
+    with pytest.raises(headrace.UnavailableError, match="restart|deployment"):
+        train.put(keys=["b"], timeout=5)
+
+
+@pytest.mark.parametrize("units", [2])
+def test_a_loaded_checkpoint_survives_and_so_does_the_loss_of_what_it_replaced(servers, client, train, tmp_path):
+    fill(train, numbered(40), MIB // 4)
+    take_keys(train, 30)
+    servers.restart()
+    client.save_checkpoint(tmp_path / "saved")
+    train.put({"x": [1]}, ["replaced"])
+    client.load_checkpoint(tmp_path / "saved")
+    servers.restart()
+    assert are_intact(train, numbered(40), MIB // 4)
+    assert drain(train, 40) == [numbered(40)[30:]]
+    train.remove()
+    wait_until(lambda: used_bytes(servers.address) == 0)
+
+
+@pytest.mark.parametrize(("units", "victims"), [(2, "all"), (2, "controller"), (2, "units")])
+def test_saves_and_loads_that_are_under_way_go_on(servers, client, train, tmp_path, victims):
+    fill(train, numbered(40), MIB // 4)
+    for call in [client.save_checkpoint, client.load_checkpoint]:
+        for delay in [0.002, 0.02, 0.06]:
+            calling = in_background(call, tmp_path / "saved")
+            time.sleep(delay)
+            servers.restart(victims)
+            calling.result(PATIENCE)
+    assert are_intact(train, numbered(40), MIB // 4)
+    train.remove()
+    wait_until(lambda: used_bytes(servers.address) == 0)

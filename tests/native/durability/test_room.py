@@ -1,0 +1,147 @@
+"""The folder as the disk tier: its budget, its size, and a disk that is full."""
+
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+import headrace
+from support.deployments import MIB
+from support.hosts import small_disk
+from support.restarting import bytes_in
+from support.rows import numbered, take_keys
+from support.spilling import are_intact, fill, put_rows
+from support.waiting import wait_until
+
+LENGTH = MIB // 4
+
+
+def fill_until_refused(train, cause):
+    for count, key in enumerate(numbered(200)):
+        try:
+            put_rows(train, [key], LENGTH, timeout=0.1)
+        except headrace.StoreFullError as error:
+            assert cause in str(error)  # noqa: PT017
+            return numbered(count)
+    pytest.fail("no put was refused")
+
+
+def test_more_than_fits_in_memory_is_written_once_and_not_read_at_the_start(prepare, connect, transport):
+    servers, keys = prepare(memory="4M").start(), numbered(96)
+    fill(train := connect(servers), keys, LENGTH)
+    assert are_intact(train, keys, LENGTH)
+    assert 24 * MIB < bytes_in(servers.folder) < 27 * MIB
+    servers.restart()
+    counts = dict(line.split(": ") for line in Path(f"/proc/{servers.controller.pid}/io").read_text().splitlines())
+    assert int(counts["rchar"]) < 4 * MIB
+    assert are_intact(train, keys, LENGTH)
+
+
+def test_the_budget_holds_through_a_restart(prepare, connect):
+    servers = prepare(disk="4M").start()
+    keys = fill_until_refused(train := connect(servers), "disk")
+    assert 3 * MIB <= len(keys) * LENGTH <= bytes_in(servers.folder / "units") <= 4 * MIB + LENGTH
+    servers.restart()
+    with pytest.raises(headrace.StoreFullError):
+        put_rows(train, ["more"], LENGTH, timeout=0.1)
+    train.clear(keys[:2])
+    put_rows(train, ["more"], LENGTH)
+    assert are_intact(train, [*keys[2:], "more"], LENGTH)
+
+
+def test_a_budget_below_what_is_stored_loses_nothing(prepare, connect):
+    servers, keys = prepare().start(), numbered(32)
+    fill(connect(servers), keys, LENGTH)
+    servers.crash()
+    train = connect(prepare(memory="1M", disk="2M").start())
+    assert are_intact(train, keys, LENGTH)
+    with pytest.raises(headrace.StoreFullError):
+        put_rows(train, ["more"], LENGTH, timeout=0.1)
+    train.clear(keys[1:])
+    put_rows(train, ["more"], LENGTH)
+
+
+@pytest.mark.parametrize("length", [700, 20_000])
+def test_the_folder_follows_live_data(servers, train, length):
+    generator, kept = random.Random(0), []
+    for step in range(40):
+        keys = numbered(40 if length > 1000 else 200, f"{step}-")
+        put_rows(train, keys, length, tags=[{"note": generator.randbytes(500)} for _ in keys])
+        kept.append(keys.pop(generator.randrange(len(keys))))
+        train.clear(keys)
+        if step % 10 == 5:
+            servers.restart()
+    wait_until(lambda: bytes_in(servers.folder) < 4 * MIB)
+    servers.restart()
+    assert list(train.list()) == kept
+    assert are_intact(train, kept, length)
+
+
+def test_restarts_do_not_pile_up_files(servers, train):
+    for key in numbered(20):
+        put_rows(train, [key], 100)
+        train.clear(numbered(20)[1:])
+        servers.restart()
+    wait_until(lambda: len(list(servers.folder.rglob("*"))) < 18)
+    assert are_intact(train, ["k0"], 100)
+
+
+@pytest.fixture
+def disk(processes, folder):
+    return small_disk(processes, folder, "12m")
+
+
+def stuff(disk):
+    """Takes all the room that is left, as another user of the disk might."""
+    with open(disk.view / ".ballast", "ab", buffering=0) as ballast, pytest.raises(OSError, match="No space"):
+        while True:
+            ballast.write(bytes(64 << 10))
+
+
+@pytest.mark.parametrize("units", [0, 1])
+def test_a_full_disk_refuses_puts_and_all_else_goes_on_even_through_a_restart(prepare, connect, disk, units):
+    servers = prepare(units, memory="2M", disk="1G", prefix=disk.prefix).start()
+    keys = fill_until_refused(train := connect(servers), "No space left")
+    for step in range(3):
+        stuff(disk)
+        with pytest.raises(headrace.StoreFullError):
+            put_rows(train, ["refused"], LENGTH, timeout=0.1)
+        assert list(train.list()) == keys
+        assert are_intact(train, keys, LENGTH)
+        assert take_keys(train, 1, ["x"]) == [keys[step]]
+        stuff(disk)
+        servers.restart()
+    train.clear(keys[8:])
+    fill(train, numbered(8, "later"), LENGTH, rows_per_put=1)
+    servers.restart()
+    assert are_intact(train, keys[:8] + numbered(8, "later"), LENGTH)
+
+
+def test_tags_alone_can_fill_the_disk_and_a_clear_makes_room(prepare, connect, disk):
+    servers, stored = prepare(prefix=disk.prefix).start(), []
+    train = connect(servers)
+
+    def put_until_refused():
+        for key in numbered(1000):
+            train.put(keys=[key], tags=[{"note": os.urandom(50_000)}], timeout=0.1)
+            stored.append(key)
+
+    with pytest.raises(headrace.StoreFullError):
+        put_until_refused()
+    servers.restart()
+    assert list(train.list()) == stored
+    train.clear(stored[1:])
+    fill(train, numbered(24, "later"), LENGTH, rows_per_put=1)
+
+
+def test_writing_resumes_once_somebody_else_makes_room(prepare, connect, disk):
+    servers = prepare(prefix=disk.prefix).start()
+    put_rows(train := connect(servers), ["a"], LENGTH)
+    stuff(disk)
+    servers.restart()
+    with pytest.raises(headrace.StoreFullError):
+        put_rows(train, ["b"], LENGTH, timeout=0.1)
+    (disk.view / ".ballast").unlink()
+    fill(train, numbered(16), LENGTH, rows_per_put=1)
+    assert are_intact(train, ["a", *numbered(16)], LENGTH)

@@ -1,0 +1,90 @@
+"""A new job finds it all, and the cells of a unit that stays away are served by another."""
+
+import signal
+
+import pytest
+
+import headrace
+from support.deployments import MIB, status
+from support.restarting import bytes_in, pause, until_serving
+from support.rows import drain, flatten, numbered, take_keys
+from support.spilling import are_intact, fill
+from support.waiting import PATIENCE, in_background, wait_until
+
+LENGTH = MIB // 8
+KEYS = numbered(96)
+
+
+def spread(servers, train):
+    fill(train, KEYS, LENGTH, rows_per_put=2)
+    assert all(unit["used_bytes"] for unit in status(servers.address)["units"])
+
+
+def test_servers_come_back_elsewhere_and_in_other_numbers(prepare, connect, folder):
+    servers = prepare(units=2, memory="2M").start()
+    spread(servers, train := connect(servers))
+    take_keys(train, 10)
+    keys = [*KEYS]
+    for units in [3, 0, 2]:
+        servers.crash()
+        folder = folder.rename(folder.with_name(f"moved {units}"))
+        servers = prepare(units, folder, memory="2M").start()
+        assert are_intact(train := connect(servers), keys, LENGTH)
+        fill(train, later := numbered(24, f"{units}-"), LENGTH, rows_per_put=2)
+        keys += later
+    assert (flatten(drain(train, 50, ["x"])), train.list_lost()) == (keys[10:], [])
+
+
+def test_the_cells_of_a_unit_that_stays_away_are_served_by_another(prepare, connect, transport):
+    servers = prepare(units=2, memory="2M").start()
+    spread(servers, train := connect(servers))
+    servers.units[0].crash()
+    assert train.list_lost() == []
+    fill(train, ["meanwhile"], LENGTH)
+    assert are_intact(train, [*KEYS, "meanwhile"], LENGTH)
+    train.remove()
+    wait_until(lambda: bytes_in(servers.folder / "units") < 2 * MIB)
+
+
+def test_a_paused_unit_whose_files_were_taken_does_no_harm_when_it_wakes(prepare, connect):
+    servers = prepare(units=2, memory="2M").start()
+    spread(servers, train := connect(servers))
+    pause(servers.units[0])
+    # These leave orders and requests that it finds when it wakes.
+    train.clear(KEYS[::2])
+    putting = [in_background(fill, train, [key], LENGTH) for key in numbered(8, "during")]
+    assert are_intact(train, KEYS[1::2], LENGTH)
+    servers.units[0].send_signal(signal.SIGCONT)
+    assert [put.result(PATIENCE) for put in putting] == [None] * 8
+    wait_until(lambda: len(status(servers.address)["units"]) == 2)
+    fill(train, numbered(32, "after"), LENGTH, rows_per_put=2)
+    servers.restart()
+    assert are_intact(train, KEYS[1::2] + numbered(8, "during") + numbered(32, "after"), LENGTH)
+
+
+def test_each_host_may_have_the_folder_on_its_own_disk(prepare, connect, tmp_path):
+    servers, disks = prepare(units=2, memory="2M"), [tmp_path / "first", tmp_path / "second"]
+    until_serving(servers.launch_controller())
+    for index in (0, 1):
+        until_serving(servers.launch_unit(index, disks[index]))
+    spread(servers, train := connect(servers))
+    for order in [(0, 1), (1, 0)]:
+        servers.crash()
+        until_serving(servers.launch_controller())
+        until_serving(servers.launch_unit(order[0], disks[order[0]]))
+        reading = in_background(are_intact, train, KEYS, LENGTH)
+        with pytest.raises(headrace.DeadlineError):
+            train.take("task", ["x"], len(KEYS), timeout=0.2)
+        assert (reading.done(), train.list_lost()) == (False, [])
+        until_serving(servers.launch_unit(order[1], disks[order[1]]))
+        assert reading.result(PATIENCE)
+
+
+def test_what_was_cleared_while_its_unit_was_away_is_freed_on_its_return(prepare, connect):
+    servers = prepare(units=1).start()
+    fill(train := connect(servers), KEYS, LENGTH)
+    servers.crash("units")
+    train.clear(KEYS[1:])
+    servers.start()
+    wait_until(lambda: bytes_in(servers.folder / "units") < 2 * MIB)
+    assert are_intact(train, KEYS[:1], LENGTH)
