@@ -12,8 +12,8 @@ ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Client"]):
     """A connection to a deployment, for any thread, event loop or forked child. Made by `connect`.
 
-    If the connection breaks, the calls in flight fail and the next call connects again. If the controller has
-    restarted meanwhile, calls fail until some client loads a checkpoint.
+    If the servers have a data folder, calls wait for them through a restart or a broken connection. Otherwise the calls
+    in flight fail and the next call connects again; after a restart, calls fail until some client loads a checkpoint.
     """
 
     def __init__(self, native: _native.Client, address: str) -> None:

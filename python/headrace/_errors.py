@@ -24,7 +24,7 @@ class StoreFullError(Error, MemoryError):
 class UnavailableError(Error, ConnectionError):
     """A server is gone or silent, or data was lost with it. The next call connects again.
 
-    After a restart of the controller, calls raise it until a checkpoint is loaded.
+    After a restart of a controller that has no data folder, calls raise it until a checkpoint is loaded.
     """
 
 

@@ -1,11 +1,13 @@
 import asyncio
 import atexit
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 
 from . import _native
-from ._running import Steps, blocking, opening_twin
+from ._running import IS_AWAITED, Blocking, Steps, blocking, opening_twin
 
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -87,20 +89,22 @@ def serve(
         keep_warm: Seconds for which freed memory is kept for reuse before it goes back to the system; 900 by default.
         token: The secret for TCP clients. The default is `HEADRACE_TOKEN`, or else the user's token file.
     """
-    # It has no step that waits: it takes a millisecond, and on another thread a cancelled start would leave a server.
-    yield from ()
-    native = _native.Server(
+    data_dir = _native.default_data_dir() if data_dir is None else data_dir
+    start = functools.partial(
+        _native.Server,
         "all",
         listen=listen,
         advertise=advertise,
         memory=memory,
         controller_memory=controller_memory,
-        data_dir=_native.default_data_dir() if data_dir is None else data_dir,
+        data_dir=data_dir,
         spill_dir=spill_dir,
         disk=disk,
         keep_warm=keep_warm,
         token=token,
     )
+    # A start takes a millisecond, but a recovery can take seconds.
+    native = (yield from _start_on_thread(start)) if data_dir is not None and (yield IS_AWAITED) else start()
     try:
         return Server(native, None if metrics is None else _native.Exporter(native.address, token, metrics))
     except BaseException:
@@ -109,3 +113,14 @@ def serve(
 
 
 serve_async = opening_twin(serve)
+
+
+def _start_on_thread(start: Callable[[], _native.Server]) -> Steps[_native.Server]:
+    started: Future[_native.Server] = Future()
+    try:
+        yield Blocking(lambda: started.set_result(start()))
+    except BaseException:
+        # The thread goes on after a cancellation.
+        started.add_done_callback(lambda _: started.result().stop())
+        raise
+    return started.result()

@@ -30,9 +30,13 @@ def connect():
 
 
 @pytest.fixture
-def servers(request, prepare):
-    """One process, unless the test's `units` say otherwise."""
-    return prepare(request.getfixturevalue("units") if "units" in request.fixturenames else 0).start()
+def units():
+    return 0
+
+
+@pytest.fixture
+def servers(prepare, units):
+    return prepare(units).start()
 
 
 @pytest.fixture

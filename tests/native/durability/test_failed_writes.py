@@ -36,7 +36,7 @@ def failing_syncs(processes, server):
 
 
 @pytest.fixture(params=[failing_writes, failing_syncs])
-def failing(request, processes, monkeypatch):
+def failing(request, processes):
     return lambda server: request.param(processes, server)
 
 
@@ -52,7 +52,6 @@ def servers(prepare):
 def test_a_change_that_the_journal_cannot_take_waits_unseen(servers, train, connect, failing):
     put_rows(train, ["a"], LENGTH)
     onlooker = connect(servers)
-    cursor = onlooker.changes().cursor
     with failing(servers.controller):
         putting = in_background(train.put, {"x": ["keyless"]}, tags=[{"n": 1}])
         with pytest.raises(headrace.DeadlineError, match=r"\.journal"):
@@ -67,7 +66,7 @@ def test_a_change_that_the_journal_cannot_take_waits_unseen(servers, train, conn
 def test_a_put_whose_cells_cannot_be_written_fails_and_leaves_nothing(servers, train, failing):
     put_rows(train, ["a"], LENGTH)
     with failing(servers.units[0]):
-        with pytest.raises(headrace.Error, match="too large|Input/output"):
+        with pytest.raises(headrace.Error, match=r"too large|Input/output"):
             put_rows(train, ["refused"], LENGTH, timeout=0.3)
         assert are_intact(train, ["a"], LENGTH)
     put_rows(train, ["b"], LENGTH)

@@ -280,7 +280,7 @@ def test_a_client_is_told_if_the_servers_come_back_with_another_folder(servers, 
     train.put(keys=["a"])
     servers.folder = tmp_path / "another"
     servers.restart()
-    with pytest.raises(headrace.UnavailableError, match="restart|deployment"):
+    with pytest.raises(headrace.UnavailableError, match=r"restart|deployment"):
         train.put(keys=["b"], timeout=5)
 
 

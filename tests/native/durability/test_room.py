@@ -94,9 +94,8 @@ def disk(processes, folder):
 
 def stuff(disk):
     """Takes all the room that is left, as another user of the disk might."""
-    with open(disk.view / ".ballast", "ab", buffering=0) as ballast, pytest.raises(OSError, match="No space"):
-        while True:
-            ballast.write(bytes(64 << 10))
+    with pytest.raises(OSError, match="No space"), open(disk.view / ".ballast", "ab") as ballast:
+        ballast.write(bytes(16 * MIB))
 
 
 @pytest.mark.parametrize("units", [0, 1])

@@ -29,7 +29,8 @@ def test_servers_come_back_elsewhere_and_in_other_numbers(prepare, connect, fold
         servers.crash()
         folder = folder.rename(folder.with_name(f"moved {units}"))
         servers = prepare(units, folder, memory="2M").start()
-        assert are_intact(train := connect(servers), keys, LENGTH)
+        train = connect(servers)
+        assert are_intact(train, keys, LENGTH)
         fill(train, later := numbered(24, f"{units}-"), LENGTH, rows_per_put=2)
         keys += later
     assert (flatten(drain(train, 50, ["x"])), train.list_lost()) == (keys[10:], [])
