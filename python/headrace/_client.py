@@ -5,6 +5,7 @@ from . import _native
 from ._errors import InvalidInputError
 from ._partition import Partition
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
+from ._taking.request import note_rewind
 
 ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 
@@ -41,6 +42,7 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
         Values in it may be pickles, so load only what you trust.
         """
         yield self._native.load_checkpoint(path)
+        note_rewind(None)
 
     save_checkpoint_async = async_twin(save_checkpoint)
     load_checkpoint_async = async_twin(load_checkpoint)

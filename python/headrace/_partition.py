@@ -7,14 +7,16 @@ from ._batch import Batch
 from ._codec import decode_columns
 from ._codec.landing import land
 from ._device import open_device
+from ._errors import UnavailableError
 from ._native import MARKS_KEPT, Rows
 from ._operations import Columns, Group, Groups, Tag, Tags, Where
 from ._options import Device, TakeOptions
+from ._outages import Patience
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
 from ._stream import Stream
 from ._taking.consumers import Asker, current_consumer
 from ._taking.prefetching import Prefetcher, check_prefetch
-from ._taking.request import Request
+from ._taking.request import Request, note_rewind, reusable
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -83,10 +85,16 @@ class Partition:
         if staging is None:
             columns, _, _ = yield self._client.get(self._name, Rows.by_key(keys), fields)
             return decode_columns(columns)
-        columns, reader = yield self._client.get_deferring(self._name, Rows.by_key(keys), fields)
-        landed = yield from land(staging, columns, reader)
-        landed.hand_over()
-        return landed.decode()
+        rows, fields, patience = Rows.by_key(keys), reusable(fields), Patience(self._client)
+        while True:
+            columns, reader = yield self._client.get_deferring(self._name, rows, fields)
+            try:
+                landed = yield from land(staging, columns, reader)
+            except UnavailableError as failure:
+                yield from patience.outwait(failure)
+            else:
+                landed.hand_over()
+                return landed.decode()
 
     @blocking
     def list(self, where: Where | None = None) -> Steps[dict[str, Tag]]:
@@ -185,11 +193,13 @@ class Partition:
 
     @blocking
     def rewind(self, task: str, name: str | None = None) -> Steps[int]:
-        """Offer `task` again what it has had since a mark, in the same order; without `name`, every stored row.
+        """Offer `task` again what it has had since a mark, in the same order. Returns how many rows that is.
 
-        That ends the task's leases and drops its later marks. Returns how many rows are offered again.
+        It ends the task's leases and drops its later marks. Without `name`, the task starts afresh on every stored row.
         """
-        return (yield self._streaming.rewind(task, name))
+        count: int = yield self._streaming.rewind(task, name)
+        note_rewind((self._name, task))
+        return count
 
     @blocking
     def marks(self, task: str) -> Steps[builtins.list[str]]:

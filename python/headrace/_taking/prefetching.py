@@ -3,13 +3,12 @@
 import contextlib
 import itertools
 import select
-import time
 from collections import deque
 
 from .. import _native
 from .._batch import Batch, Taken
 from .._device import Staging
-from .._errors import DeadlineError, DrainedError, Error, InvalidInputError
+from .._errors import DeadlineError, DrainedError, Error, InvalidInputError, UnavailableError
 from .._running import Blocking, Steps
 from .consumers import Asker
 from .lander import Lander, Landing
@@ -33,12 +32,14 @@ class Prefetcher:
         self._staging = staging
         self._depth = depth
         self._number = next(_loop_numbers)
+        self._rewinds = request.count_rewinds()
         self._runner: _HostRunner | Lander | None = None
 
     def take(self, consumer: int) -> Steps[Batch]:
         taken, asker = None, Asker(consumer, self._number)
         try:
-            if self._is_outdated():
+            rewinds, self._rewinds = self._rewinds, self._request.count_rewinds()
+            if rewinds != self._rewinds or self._is_outdated():
                 self._cancel()
             taken = yield from (self._oldest(asker) if self._ahead else self._request.fetch(self._staging, asker))
             while len(self._ahead) < self._depth:
@@ -66,12 +67,17 @@ class Prefetcher:
         return where != self._request.current_filter() and not oldest.has_rows()
 
     def _oldest(self, asker: Asker) -> Steps[Taken]:
-        started, (oldest, where) = time.monotonic(), self._ahead[0]
+        # Time that passed while the consumer was busy does not count.
+        patience, (oldest, where) = self._request.patience(), self._ahead[0]
         try:
             taken = yield from oldest.collect()
         except (DeadlineError, DrainedError):
             # Only a take that the consumer waits for can tell that the stream has ended.
             if not self._ahead:
+                raise
+            self._cancel()
+        except UnavailableError as failure:
+            if not self._ahead or not patience.may_outwait(failure):
                 raise
             self._cancel()
         else:
@@ -82,13 +88,10 @@ class Prefetcher:
             self._cancel()
             taken.lease.release()
             del taken
-        # Time that passed while the consumer was busy does not count.
-        timeout = self._request.options.get("timeout", _native.TAKE_TIMEOUT)
-        remaining = max(timeout - (time.monotonic() - started), 0)
         try:
-            return (yield from self._request.fetch(self._staging, asker, timeout=remaining))
+            return (yield from self._request.fetch(self._staging, asker, timeout=patience.remaining_timeout()))
         except DeadlineError as error:
-            raise DeadlineError(f"no batch came in {timeout:g} s; in the last part of that, {error}") from None
+            raise DeadlineError(f"no batch came in {patience.timeout:g} s; in the last part of that, {error}") from None
 
     def _cancel(self) -> None:
         while self._ahead:

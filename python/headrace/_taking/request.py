@@ -1,13 +1,24 @@
 """Makes a batch of a take."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import _native
 from .._batch import Batch, Taken
 from .._device import Staging, open_device
+from .._errors import UnavailableError
+from .._outages import Patience
 from .._running import Steps
 from .consumers import Asker
+
+# Those that this process has made, by partition and task.
+_rewinds: Counter[tuple[str, str] | None] = Counter()
+
+
+def note_rewind(place: tuple[str, str] | None) -> None:
+    """It has ended the leases of what was prefetched. `None` is for a load, which rewinds all tasks."""
+    _rewinds[place] += 1
 
 
 class Request:
@@ -25,8 +36,8 @@ class Request:
         self._client = client
         self._partition = partition
         self._streaming = _native.Streaming(client, partition)
-        names = fields if isinstance(fields, str) or not isinstance(fields, Iterable) else [*fields]
-        self._arguments = task, names, rows
+        self._task = task
+        self._arguments = task, reusable(fields), rows
         self.options = dict(options)
         self._device = self.options.pop("device", None)
 
@@ -43,22 +54,42 @@ class Request:
         """Equal to an earlier one unless the caller has changed `where` since."""
         return _snapshot(self.options.get("where"))
 
+    def count_rewinds(self) -> int:
+        return _rewinds[self._partition, self._task] + _rewinds[None]
+
     def is_fit(self, taken: Taken) -> bool:
         """Whether the rows pass `where` as it is now. A share is not its rank's to judge, since it was cut for all."""
         is_share = self.options.get("ranks") is not None or self.options.get("replicas") is not None
         return is_share or taken.rows.all_pass(self.options.get("where"))
 
     def fetch(self, staging: Staging | None, asker: Asker, **overrides: Any) -> Steps[Taken]:
-        taken = Taken((yield self.call(staging, asker, **overrides)))
-        if staging is not None:
-            yield from taken.land(staging)
-        return taken
+        if staging is None:
+            return Taken((yield self.call(None, asker, **overrides)))
+        patience = self.patience(**overrides)
+        while True:
+            taken = Taken((yield self.call(staging, asker, **overrides)))
+            try:
+                yield from taken.land(staging)
+            except UnavailableError as failure:
+                # Its rows have gone back undelivered, which is no failed attempt.
+                yield from patience.outwait(failure)
+                overrides["timeout"] = patience.remaining_timeout()
+            else:
+                return taken
+
+    def patience(self, **overrides: Any) -> Patience:
+        return Patience(self._client, (self.options | overrides).get("timeout", _native.TAKE_TIMEOUT))
 
     def deliver(self, taken: Taken) -> Batch:
         return Batch(self._client, self._partition, taken)
 
     def take(self, asker: Asker) -> Steps[Batch]:
         return self.deliver((yield from self.fetch(self.open_device(), asker)))
+
+
+def reusable(names: Any) -> Any:
+    """An iterator's names, for more than one call. What is no collection of names is left for the call to refuse."""
+    return names if isinstance(names, str) or not isinstance(names, Iterable) else [*names]
 
 
 def _snapshot(value: Any) -> object:

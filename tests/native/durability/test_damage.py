@@ -7,7 +7,7 @@ import pytest
 import headrace
 from support.deployments import MIB
 from support.restarting import files_in, refusal
-from support.rows import drain, flatten, numbered
+from support.rows import numbered, take_keys
 from support.spilling import are_intact, flip_bit, put_rows, value_of
 
 LENGTH = 20_000
@@ -123,7 +123,7 @@ def test_a_damaged_cell_is_a_lost_cell(stored, servers, train, folder, damage, l
                 train.get([key])
         assert [row.key for row in train.list_lost()] == lost
         assert are_intact(train, sound, LENGTH)
-    assert flatten(drain(train, 2, ["x"])) == sound
+    assert take_keys(train, len(sound), ["x"]) == sound
     put_rows(train, lost, LENGTH)
     servers.restart()
     assert are_intact(train, KEYS, LENGTH)

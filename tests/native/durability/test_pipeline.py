@@ -9,6 +9,7 @@ import select
 import sys
 import time
 
+import cloudpickle
 import pytest
 
 import headrace
@@ -20,21 +21,29 @@ KILLS = int(os.environ.get("KILLS", 200))
 SEED = int(os.environ.get("KILL_SEED", 0))
 TRANSPORTS = ["auto", "tcp"]
 
+# The workers cannot import this module.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+
+def value_of(name):
+    digest = hashlib.sha256(name.encode()).digest()
+    length = 2 * MIB + 4099 * digest[1] if digest[0] < 4 else digest[1] * digest[2] // 8
+    return random.Random(name).randbytes(min(length, 65521)) * (length // 65521 + 1)
+
 
 def start_worker(processes, address, log, transport, role):
     """It adds a line to `log` for each row that it has put or acknowledged."""
 
-    def value_of(name):
-        digest = hashlib.sha256(name.encode()).digest()
-        length = 2 * MIB + 4099 * digest[1] if digest[0] < 4 else digest[1] * digest[2] // 8
-        return random.Random(name).randbytes(min(length, 65521)) * (length // 65521 + 1)
-
-    def produce(train):
+    def produce(train, archive):
         numbers, generator = itertools.count(), random.Random(transport)
         while not select.select([sys.stdin], [], [], 0)[0]:
             names = [f"{transport}-{next(numbers)}" for _ in range(generator.randint(1, 4))]
             keys = generator.choice([names, None])
             train.put({"x": [*map(value_of, names)]}, keys, tags=[{"name": name} for name in names])
+            # Rows that stay among those that go give the compaction of cells and of the journal something to keep.
+            if names[0].endswith("0"):
+                archive.put({"x": [value_of(names[0])]}, tags=[{"name": names[0], "note": bytes(4000)}])
+                yield [f"kept:{names[0]}"]
             yield names
 
     def consume(train):
@@ -54,7 +63,8 @@ def start_worker(processes, address, log, transport, role):
         os.environ["HEADRACE_TRANSPORT"] = transport
         with headrace.connect(address) as client, open(log, "a", buffering=1) as file:
             say("connected")
-            for names in (produce if role == "put" else consume)(client.partition("train")):
+            train = client.partition("train")
+            for names in produce(train, client.partition("archive")) if role == "put" else consume(train):
                 file.write("".join(f"{name}\n" for name in names))
 
     return processes.call(work)
@@ -103,7 +113,13 @@ def test_every_row_is_put_once_and_acknowledged_once_through_kills(processes, pr
     train.seal()
     assert [worker.wait(PATIENCE) for worker in workers] == [0] * 6
     put, scored, updated = (sorted(log.read_text().split()) for log in logs.values())
-    print(f"{len(put)} rows in {time.monotonic() - started:.0f} s, through {sorted(kills.items())}")
-    assert put == scored == updated
+    print(f"{len(scored)} rows in {time.monotonic() - started:.0f} s, through {sorted(kills.items())}")
+    with headrace.connect(servers.address) as client:
+        (archive := client.partition("archive")).seal()
+        kept = [(batch.tags[0]["name"], batch.data["x"]) for batch in archive.stream("check", ["x"], 1)]
+        archive.remove()
+    assert all(values == [value_of(name)] for name, values in kept)
+    assert put == sorted(scored + [f"kept:{name}" for name, _ in kept])
+    assert scored == updated
     assert train.rewind("update") == 0
     wait_until(lambda: used_bytes(servers.address) == 0)

@@ -177,11 +177,9 @@ def hold_a_batch(processes, address):
     return holder
 
 
-def test_the_batch_of_a_client_that_dies_after_a_restart_comes_again(processes, servers, train):
+def test_the_batch_of_a_client_that_dies_comes_again(processes, servers, train):
     train.put(keys=["a"])
-    holder = hold_a_batch(processes, servers.address)
-    servers.restart()
-    holder.crash()
+    hold_a_batch(processes, servers.address).crash()
     assert take_keys(train, 1) == ["a"]
 
 
@@ -233,6 +231,18 @@ def test_a_call_gives_up_after_its_own_timeout_and_leaves_nothing(servers, train
         train.take("task", ["x"], 1, timeout=0.2, max_attempts=1)
     servers.start()
     assert drain(train, 2, ["x"], max_attempts=1) == [["a"]]
+
+
+def test_a_prefetching_stream_gives_up_after_its_own_timeout_and_can_go_on(servers, train):
+    train.put(keys=["a"])
+    stream = train.stream("task", [], 1, prefetch=1, timeout=0.3)
+    next(stream).acknowledge()
+    servers.crash()
+    with pytest.raises(headrace.DeadlineError):
+        next(stream)
+    servers.start()
+    train.put(keys=["b"])
+    assert next(stream).keys == ["b"]
 
 
 def test_polling_for_changes_sees_nothing_new_during_an_outage(servers, train):

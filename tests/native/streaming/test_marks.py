@@ -189,16 +189,17 @@ def test_marks_go_with_their_partition(train):
     assert train.marks("task") == []
 
 
-@pytest.mark.parametrize("name", ["start", None])
-def test_rows_that_became_ready_out_of_order_come_again_in_that_order(train, name):
+def test_rows_that_became_ready_out_of_order_come_again_in_that_order_unless_the_task_starts_afresh(train):
     keys = random.Random(0).sample(numbered(12), 12)
     train.put(keys=numbered(12))
     train.mark("task", "start")
     for key in keys:
         train.put({"x": [key]}, [key])
         assert take_keys(train, 1, ["x"]) == [key]
-    train.rewind("task", name)
+    train.rewind("task", "start")
     assert flatten(drain(train, 5, ["x"])) == keys
+    train.rewind("task")
+    assert flatten(drain(train, 5, ["x"])) == numbered(12)
 
 
 @pytest.mark.parametrize(
@@ -313,19 +314,21 @@ def test_a_mark_counts_no_batch_of_another_task_as_done(partition, train):
     assert drain(train, 1) == drain(train, 1, task="other") == [["a"]]
 
 
-def test_a_stream_never_delivers_what_it_had_prefetched_before_a_rewind(address, partition, train):
+@pytest.mark.parametrize("is_load", [False, True], ids=["rewind", "load"])
+def test_a_stream_drops_what_it_had_prefetched_before_going_back(address, client, partition, train, tmp_path, is_load):
     train.put(keys=numbered(5))
     train.seal()
     train.mark("task", "start")
+    client.save_checkpoint(tmp_path / "saved")
     stream = partition.stream("task", [], 1, prefetch=2)
     next(stream).acknowledge()
     wait_until(lambda: leased(address) == 2)
-    train.rewind("task", "start")
+    client.load_checkpoint(tmp_path / "saved") if is_load else train.rewind("task", "start")
     assert flatten(batch.keys for batch in stream) == numbered(5)
 
 
 def leased(address):
-    return status(address)["partitions"][0]["tasks"][0]["leased"]
+    return status(address)["partitions"]["train"]["tasks"]["task"]["leased"]
 
 
 @pytest.mark.parametrize("form", ["blocking", "async"])
