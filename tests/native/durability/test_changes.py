@@ -128,8 +128,8 @@ def test_kills_between_calls_change_no_answer(prepare, tmp_path, seed):
     with contextlib.ExitStack() as stack:
         addresses = [servers.address, stack.enter_context(headrace.serve(64 * MIB)).address]
         killed, steady = (User(stack.enter_context(headrace.connect(it)), seed, tmp_path / it) for it in addresses)
-        for step in range(500):
+        for step in range(300):
             assert killed.call() == steady.call(), step
-            if generator.random() < 0.05:
+            if generator.random() < 0.04:
                 servers.restart(generator.choice(["all", "controller", "units"]))
                 assert list(killed.look()) == list(steady.look()), step

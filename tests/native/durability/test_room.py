@@ -144,3 +144,10 @@ def test_writing_resumes_once_somebody_else_makes_room(prepare, connect, disk):
     (disk.view / ".ballast").unlink()
     fill(train, numbered(16), LENGTH, rows_per_put=1)
     assert are_intact(train, ["a", *numbered(16)], LENGTH)
+
+
+def test_a_take_that_can_never_fit_in_the_budget_is_refused(prepare, connect):
+    train = connect(prepare(memory="16M", disk="4M").start())
+    fill_until_refused(train, "disk")
+    with pytest.raises(headrace.StoreFullError, match="can never fit"):
+        train.take("task", ["x"], 32, timeout=10)

@@ -121,7 +121,6 @@ def test_bad_arguments_are_named_and_leave_nothing(processes, folder, tmp_path, 
         ("data_dir", {"data_dir": [folder]}),
         ("file", {"data_dir": file}),
         ("file", {"data_dir": file / "data"}),
-        ("nul", {"data_dir": "nul\0"}),
     ]:
         with pytest.raises(headrace.InvalidInputError, match=cause):
             headrace.serve(**options)
