@@ -12,7 +12,7 @@ from support.hosts import small_disk
 from support.restarting import bytes_in
 from support.rows import numbered, take_keys
 from support.spilling import are_intact, fill, put_rows
-from support.waiting import wait_until
+from support.waiting import in_background, wait_until
 
 LENGTH = MIB // 4
 
@@ -23,6 +23,15 @@ def fill_until_refused(train, cause):
             put_rows(train, [key], LENGTH, timeout=0.1)
         except headrace.StoreFullError as error:
             assert cause in str(error)  # noqa: PT017
+            return numbered(count)
+    pytest.fail("no put was refused")
+
+
+def tag_until_refused(train):
+    for count, key in enumerate(numbered(1000)):
+        try:
+            train.put(keys=[key], tags=[{"note": os.urandom(50_000)}], timeout=0.1)
+        except headrace.StoreFullError:
             return numbered(count)
     pytest.fail("no put was refused")
 
@@ -118,16 +127,8 @@ def test_a_full_disk_refuses_puts_and_all_else_goes_on_even_through_a_restart(pr
 
 
 def test_tags_alone_can_fill_the_disk_and_a_clear_makes_room(prepare, connect, disk):
-    servers, stored = prepare(prefix=disk.prefix).start(), []
-    train = connect(servers)
-
-    def put_until_refused():
-        for key in numbered(1000):
-            train.put(keys=[key], tags=[{"note": os.urandom(50_000)}], timeout=0.1)
-            stored.append(key)
-
-    with pytest.raises(headrace.StoreFullError):
-        put_until_refused()
+    servers = prepare(prefix=disk.prefix).start()
+    stored = tag_until_refused(train := connect(servers))
     servers.restart()
     assert list(train.list()) == stored
     train.clear(stored[1:])
@@ -151,3 +152,15 @@ def test_a_take_that_can_never_fit_in_the_budget_is_refused(prepare, connect):
     fill_until_refused(train, "disk")
     with pytest.raises(headrace.StoreFullError, match="can never fit"):
         train.take("task", ["x"], 32, timeout=10)
+
+
+def test_writing_resumes_under_steady_traffic(prepare, connect, disk):
+    servers = prepare(prefix=disk.prefix).start()
+    stuff(disk)
+    servers.restart()
+    tag_until_refused(train := connect(servers))
+    putting = in_background(train.put, keys=["later"], timeout=10)
+    (disk.view / ".ballast").unlink()
+    while not putting.done():
+        train.mark("task", "step")
+    putting.result()
