@@ -204,7 +204,8 @@ class Partition:
     @blocking
     def marks(self, task: str) -> Steps[builtins.list[str]]:
         """The names of the task's marks, oldest first."""
-        return (yield self._streaming.marks(task))
+        names: builtins.list[str] = yield self._streaming.marks(task)
+        return names
 
     @blocking
     def list_lost(self) -> Steps[builtins.list[Row]]:
