@@ -1,6 +1,7 @@
 """Every kind of change survives a kill: the same calls go to a server that is never stopped, and must give the same."""
 
 import contextlib
+import itertools
 import os
 import random
 
@@ -18,7 +19,7 @@ class User:
 
     def __init__(self, client, seed, checkpoint):
         self.client, self.random, self.checkpoint = client, random.Random(seed), checkpoint
-        self.held, self.cursors = [], {}
+        self.held, self.cursors, self.labels = [], {}, itertools.count(100)
 
     def call(self):
         weights = {
@@ -58,8 +59,11 @@ class User:
         fields = choose(["", "x", "x", "y", "xy"])
         columns = {field: [self.random.randbytes(choose([0, 9, 5000])) for _ in keys] for field in fields}
         tags = [{choose("nm"): self.random.randrange(9)} for _ in keys]
-        groups = [int(key[1:]) // 2 for key in keys]
-        partition.put(columns, choose([keys, keys, None]), tags=tags, groups=groups)
+        # No group gets more rows than its size, since which of those go together is not kept through a restart.
+        if choose([True, True, False]):
+            partition.put(columns, keys, tags=tags, groups=[int(key[1:]) // 2 for key in keys])
+        else:
+            partition.put(columns, tags=tags, groups=[next(self.labels) for _ in keys])
 
     def take(self, partition, task):
         side = self.random.randrange(2)
