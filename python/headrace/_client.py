@@ -5,6 +5,7 @@ from . import _native
 from ._errors import InvalidInputError
 from ._partition import Partition
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
+from ._taking.request import note_rewind
 
 ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 
@@ -12,8 +13,8 @@ ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Client"]):
     """A connection to a deployment, for any thread, event loop or forked child. Made by `connect`.
 
-    If the connection breaks, the calls in flight fail and the next call connects again. If the controller has
-    restarted meanwhile, calls fail until some client loads a checkpoint.
+    If the servers have a data folder, calls wait for them through a restart or a broken connection. Otherwise the calls
+    in flight fail and the next call connects again; after a restart, calls fail until some client loads a checkpoint.
     """
 
     def __init__(self, native: _native.Client, address: str) -> None:
@@ -41,6 +42,7 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
         Values in it may be pickles, so load only what you trust.
         """
         yield self._native.load_checkpoint(path)
+        note_rewind(None)
 
     save_checkpoint_async = async_twin(save_checkpoint)
     load_checkpoint_async = async_twin(load_checkpoint)

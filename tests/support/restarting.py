@@ -1,0 +1,114 @@
+"""Servers with a data folder, to kill and to start again at the same address."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import headrace
+from support.waiting import PATIENCE
+
+# The command without the package around it, whose import takes most of a start.
+_SCRIPT = "import sys; sys.path[0] = sys.argv[1]; import _native; sys.exit(_native.run_command(sys.argv[1:]))"
+_QUICK_COMMAND = [sys.executable, "-S", "-c", _SCRIPT, str(Path(headrace.__file__).parent)]
+
+
+@contextlib.contextmanager
+def lasting_address():
+    """Its port is given to no other socket while no server listens there."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+def launch(processes, *options, prefix=(), stderr=None):
+    """Runs `headrace serve`, and does not wait for it."""
+    return processes.start(*prefix, *_QUICK_COMMAND, "serve", *map(str, options), stderr=stderr)
+
+
+def until_serving(server):
+    server.address = server.read_line().removeprefix("listening on ")
+    return server
+
+
+class Servers:
+    """A controller and `units` units, each in a process. With no units, one process is both."""
+
+    def __init__(self, processes, address, folder, units=0, *, memory="16M", disk=None, prefix=()):
+        self.address, self.folder = address, folder
+        self.controller, self.units = None, [None] * units
+        self._processes, self._prefix = processes, prefix
+        self._budgets = ["--memory", memory, *(["--disk", disk] if disk else [])]
+
+    @property
+    def all(self):
+        return [self.controller, *self.units]
+
+    def launch_controller(self, **options):
+        role = ["--controller-only"] if self.units else self._budgets
+        self.controller = self._launch("--listen", self.address, "--data-dir", self.folder, *role, **options)
+        return self.controller
+
+    def launch_unit(self, index, folder=None, **options):
+        joining = ["--join", self.address, "--wait", 300, "--data-dir", folder or self.folder]
+        self.units[index] = self._launch(*joining, *self._budgets, **options)
+        return self.units[index]
+
+    def start(self):
+        """Those that are not running."""
+        if _is_down(self.controller):
+            until_serving(self.launch_controller())
+        for unit in [self.launch_unit(index) for index, unit in enumerate(self.units) if _is_down(unit)]:
+            until_serving(unit)
+        return self
+
+    def crash(self, victims="all"):
+        """Kills "all", the "controller" or the "units"."""
+        servers = {"all": self.all, "controller": [self.controller], "units": self.units}[victims]
+        for server in servers:
+            server.kill()
+        for server in servers:
+            server.wait()
+
+    def restart(self, victims="all"):
+        self.crash(victims)
+        self.start()
+
+    def _launch(self, *arguments, **options):
+        return launch(self._processes, *arguments, **{"prefix": self._prefix, **options})
+
+
+def pause(process):
+    """Returns once all of its threads have stopped."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+
+
+def refusal(processes, *options, prefix=()):
+    """What a server says that does not start."""
+    server = launch(processes, "--listen", "127.0.0.1:0", *options, prefix=prefix, stderr=subprocess.PIPE)
+    assert server.stdout.readline() == b""
+    assert server.wait(PATIENCE) == 1
+    return server.stderr.read().decode()
+
+
+def files_in(folder):
+    """`{path: bytes}`, without the sign that a controller is running."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "running-" not in path.name}
+
+
+def bytes_in(folder):
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                total += Path(parent, name).stat().st_blocks * 512
+    return total
+
+
+def _is_down(server):
+    return server is None or server.poll() is not None
