@@ -103,7 +103,7 @@ def test_status_as_json(address):
     [unit] = report.pop("units")
     tasks = {"update": {"acknowledged": 1, "leased": 2, "set_aside": 0}}
     train = {"rows": 4, "bytes": 5 * 1024, "fields": {"text": 4, "score": 1}, "tasks": tasks, "sealed": False}
-    assert report == {"address": address, "partitions": {"train": train}, "waiting_takes": 0}
+    assert report == {"address": address, "partitions": {"train": train}, "waiting_takes": 0, "awaited_units": []}
     assert 5 * 1024 <= unit["used_bytes"] <= unit["resident_bytes"] <= unit["budget_bytes"] == 256 * MIB
     assert unit["error"] is None
 
