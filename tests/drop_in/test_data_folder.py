@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import pytest
 
@@ -12,6 +13,7 @@ import transfer_queue as tq
 from support.batches import batch, fetch, fetch_for_rank
 from support.child import say, wait_for_test
 from support.plug_ins import MemoryManager
+from support.proxy import Fault, Proxy
 from support.waiting import PATIENCE, in_background, wait_until
 
 
@@ -133,6 +135,21 @@ class TestRestarts:
         ]
         durable.start()
         assert [call.result(PATIENCE) for call in calls] == [None, [0, 1, 2, 3], [], [0, 1, 2, 3]]
+
+    def test_a_fetch_whose_reply_is_lost_gets_its_rows_even_after_the_grace(self, durable, monkeypatch):
+        monkeypatch.setenv("HEADRACE_TRANSPORT", "tcp")
+        with Proxy(durable.address) as proxy:
+            monkeypatch.setenv("HEADRACE_ADDRESS", proxy.address)
+            tq.init()
+            client = tq.get_client()
+            client.put(batch(x=[0, 1]), partition_id="train")
+            with proxy.causing(Fault("Fetch", "reply", "both", lambda: setattr(proxy, "refuses", True))):
+                fetching = in_background(fetch, client, 1)
+                wait_until(lambda: proxy.refuses)
+                time.sleep(3)
+            proxy.refuses = False
+            assert [fetching.result(PATIENCE), fetch(client, 1)] == [[0], [1]]
+            tq.close()
 
     def test_rows_that_a_users_sampler_chose_during_the_kill_go_to_no_other_rank(self, durable):
         has_chosen, may_answer, ranks = threading.Event(), threading.Event(), []

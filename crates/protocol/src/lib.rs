@@ -1,7 +1,7 @@
 //! What Headrace's processes say to each other. Nothing here does I/O.
 //!
-//! Control messages are Protocol Buffers inside a [`frame`]. Cell bytes never enter a message: they go through
-//! shared memory, or follow a frame on a bulk connection.
+//! Control messages are Protocol Buffers inside a [`frame`]. Cell bytes go through shared memory, or
+//! follow a frame on a bulk connection. Only those of a tiny put travel in a message.
 #![forbid(unsafe_code)]
 
 mod blobs;

@@ -30,6 +30,8 @@ pub const HANDSHAKE_BYTES_MAX: usize = 4096;
 pub const REQUEST_BYTES_MAX: usize = 256 << 20;
 pub const REPLY_BYTES_MAX: usize = 2 << 30;
 
+/// A put of no more has its bytes in its request for space, which saves round trips.
+pub const ENCLOSED_BYTES_MAX: u64 = 4096;
 /// What a unit brings back from disk for one request. Clients read more than this in parts.
 pub const LOAD_BYTES_MAX: u64 = 4 << 20;
 /// How long a call with no timeout waits for servers that have a data folder. A unit's cells then count as lost, until

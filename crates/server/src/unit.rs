@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use headrace_memory::{Arena, BLOCK_BYTES};
 use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK};
-use headrace_protocol::messages::{
-    Done, Inherit, Orders, Pinned, Reply, Report, RequestBody, Reserve, Reserved, Usage,
-};
-use headrace_protocol::{AllocationId, Error, Result, Slices, Ticket, error, size};
+use headrace_protocol::limits::ENCLOSED_BYTES_MAX;
+use headrace_protocol::messages::{Inherit, Orders, Pinned, Reply, Report, RequestBody, Reserve, Reserved, Usage};
+use headrace_protocol::{AllocationId, Error, Result, Slices, Ticket, ensure, error, size};
 use headrace_store::{DiskSettings, Job, Located, Reservation, Store};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, oneshot, watch};
@@ -215,8 +214,10 @@ impl Unit {
             let reserved = self.hand_over(state, ticket, reservation);
             state.clients.answer(ticket, reserved);
         }
-        let persisted = state.store.drain_persisted().into_iter();
-        state.clients.answer_all(persisted.map(|(ticket, outcome)| (ticket, outcome.map(|()| Done {}).into())));
+        let (persisted, stored) = (state.store.drain_persisted().into_iter(), state.store.holdings_bytes());
+        state
+            .clients
+            .answer_all(persisted.map(|(ticket, outcome)| (ticket, outcome.map(|it| filled(it, stored)).into())));
         for (ticket, located) in state.store.drain_loaded() {
             let pinned = located.map(|located| state.describe(ticket, located));
             match state.bulk_readers.remove(&ticket) {
@@ -233,13 +234,44 @@ impl Unit {
         if state.clients.is_local(ticket.connection) {
             state.traffic.shared_written += extents.total_bytes();
         }
-        Reserved { allocation, extents, page_epoch: state.page_epoch, stored: state.store.holdings_bytes() }
+        let (page_epoch, stored) = (state.page_epoch, state.store.holdings_bytes());
+        Reserved { allocation, extents, page_epoch, stored, is_filled: false }
+    }
+
+    /// `None` if the answer waits for the disk.
+    fn fill(
+        self: &Arc<Self>,
+        state: &mut State,
+        ticket: Ticket,
+        space: &Reserved,
+        bytes: &[u8],
+    ) -> Result<Option<Reserved>> {
+        self.arena.write(space.extents.iter(), &[bytes], &AtomicBool::new(false))?;
+        if !state.clients.is_local(ticket.connection) {
+            state.traffic.tcp_written += bytes.len() as u64;
+        }
+        if !state.store.usage().is_durable {
+            return Ok(Some(filled(space.allocation, space.stored)));
+        }
+        state.store.persist(ticket, ticket)?;
+        self.limit_wait(state, ticket);
+        Ok(None)
     }
 
     fn reserve(self: &Arc<Self>, ticket: Ticket, request: Reserve) -> Result<Option<Reserved>> {
+        ensure!(
+            request.bytes.len() as u64 <= ENCLOSED_BYTES_MAX,
+            InvalidInput,
+            "a reservation encloses too many bytes"
+        );
         self.change(|state| {
             if let Some(reservation) = state.store.reserve(ticket, request.length, &request.cell_runs)? {
-                return Ok(Some(self.hand_over(state, ticket, reservation)));
+                let reserved = self.hand_over(state, ticket, reservation);
+                return if request.bytes.is_empty() {
+                    Ok(Some(reserved))
+                } else {
+                    self.fill(state, ticket, &reserved, &request.bytes)
+                };
             }
             let unit = Arc::clone(self);
             state.clients.start_timer(ticket, async move {
@@ -304,6 +336,10 @@ impl Unit {
             self.report(Report { abandoned, ..Report::default() });
         }
     }
+}
+
+fn filled(allocation: AllocationId, stored: u64) -> Reserved {
+    Reserved { allocation, stored, is_filled: true, ..Reserved::default() }
 }
 
 impl Handler for Unit {

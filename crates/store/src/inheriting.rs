@@ -25,7 +25,8 @@ pub struct FoundSegment {
 struct Inventory {
     end: u64,
     records: u64,
-    /// Where its live spans are, and whether each is the copy that is used.
+    live_spans: u64,
+    /// Where its live spans are, and whether each is the copy that is used. Neighbours that are used are joined.
     kept: Vec<(Range<u64>, bool)>,
     contents: Slices,
 }
@@ -42,6 +43,7 @@ impl Estate {
     /// `live` must ascend.
     pub fn new(found: Vec<FoundSegment>, live: &Slices) -> Self {
         let mut estate = Self::default();
+        estate.spans.reserve(found.iter().flat_map(|segment| &segment.batches).map(|batch| batch.lengths.len()).sum());
         for FoundSegment { number, length, batches } in found {
             let before = estate.spans.len();
             estate.spans.extend(batches.iter().flat_map(Batch::spans).map(|(offset, record)| {
@@ -81,7 +83,11 @@ impl Estate {
             let Some((slice, found)) = current.as_mut().filter(|(slice, _)| is_within(slice)) else { return false };
             let (is_used, start) = (offset >= *found, span.position % SEGMENT_BYTES);
             let inventory = self.segments.get_mut(&(span.position / SEGMENT_BYTES)).expect("it was found there");
-            inventory.kept.push((start..start + u64::from(span.length), is_used));
+            inventory.live_spans += 1;
+            match inventory.kept.last_mut() {
+                Some((last, true)) if is_used && last.end == start => last.end += u64::from(span.length),
+                _ => inventory.kept.push((start..start + u64::from(span.length), is_used)),
+            }
             if is_used {
                 miss(*slice, std::mem::replace(found, end)..offset);
                 inventory.contents.push(Slice::new(allocation, offset..end));
@@ -104,8 +110,8 @@ impl Store {
         self.allocations.extend(ids().map(|id| (id, Allocation::on_disk())));
         let disk = self.disk_mut();
         disk.spans.extend(spans);
-        for (number, Inventory { end, records, kept, contents }) in segments {
-            disk.segments.add_whole(number, end, records, &kept, contents);
+        for (number, Inventory { end, records, live_spans, kept, contents }) in segments {
+            disk.segments.add_whole(number, end, [records, live_spans], &kept, contents);
         }
         let durable = disk.durable.as_mut().expect("only a store with a data folder inherits");
         for slice in missing.iter() {

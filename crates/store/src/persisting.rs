@@ -16,21 +16,23 @@ impl Store {
         self.disk_mut().segments.set_budget(bytes);
     }
 
-    /// The ticket waits for [`drain_persisted`](Self::drain_persisted).
+    /// The ticket, which may be the reservation's own, waits for [`drain_persisted`](Self::drain_persisted).
     pub fn persist(&mut self, ticket: Ticket, reservation: Ticket) -> Result<()> {
-        self.check_unused(ticket)?;
+        if ticket != reservation {
+            self.check_unused(ticket)?;
+        }
         let Some(&Holding::Reservation(id)) = self.holdings.get(&reservation) else {
             return Err(error!(Unavailable, "the reservation has ended"));
         };
         ensure!(self.allocations.get(&id).is_some_and(|it| !it.is_filled), InvalidInput, "it is filled already");
         let unwritten = self.durable_mut().and_then(|durable| durable.unwritten.get_mut(&id));
         unwritten.ok_or_else(|| error!(InvalidInput, "this storage unit has no data folder"))?.waiter = Some(ticket);
-        self.holdings.insert(ticket, Holding::Persist(id));
+        self.holdings.entry(ticket).or_insert(Holding::Persist(id));
         self.fill(id);
         Ok(())
     }
 
-    pub fn drain_persisted(&mut self) -> Vec<(Ticket, Result<()>)> {
+    pub fn drain_persisted(&mut self) -> Vec<(Ticket, Result<AllocationId>)> {
         self.durable_mut().map(|durable| std::mem::take(&mut durable.outcomes)).unwrap_or_default()
     }
 
@@ -78,10 +80,18 @@ impl Store {
             disk.backlog.subtract(Slice::new(id, 0..u64::MAX));
         }
         if let Some(ticket) = waiter {
-            self.holdings.remove(&ticket);
-            durable.outcomes.push((ticket, outcome));
+            if matches!(self.holdings.get(&ticket), Some(Holding::Persist(_))) {
+                self.holdings.remove(&ticket);
+            }
+            durable.outcomes.push((ticket, outcome.map(|()| id)));
         }
         self.has_new_room = true;
+    }
+
+    /// Returns whether the ticket was waiting for the allocation to be on disk.
+    pub(crate) fn stop_awaiting(&mut self, id: AllocationId, ticket: Ticket) -> bool {
+        let unwritten = self.durable_mut().and_then(|durable| durable.unwritten.get_mut(&id));
+        unwritten.is_some_and(|unwritten| unwritten.waiter.take_if(|waiter| *waiter == ticket).is_some())
     }
 
     /// Gives up the memory of the oldest allocation that is on disk too, if there is one.

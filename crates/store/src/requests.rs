@@ -61,16 +61,17 @@ impl Store {
 
     /// Ends a wait, if the ticket is still waiting, and says why it was in vain.
     pub fn refuse(&mut self, ticket: Ticket) -> Option<Error> {
+        let stuck = || error!(Unavailable, "the cells were not written in time: the disk is stuck").lasting();
         let refusal = match self.holdings.get(&ticket)? {
+            // It stays until its writer releases it, since the controller has to hear of that.
+            &Holding::Reservation(id) => return self.stop_awaiting(id, ticket).then(stuck),
             Holding::Wait { serial } => self.full(self.writers[serial].length),
             Holding::Load { .. } => error!(
                 Unavailable,
                 "spilled cells were not read in time: the disk is stuck, or stalled readers hold the memory for them"
             ),
-            Holding::Persist(_) => {
-                error!(Unavailable, "the cells were not written in time: the disk is stuck").lasting()
-            }
-            _ => return None,
+            Holding::Persist(_) => stuck(),
+            Holding::Pin(_) => return None,
         };
         self.release(ticket);
         Some(refusal)
@@ -125,11 +126,12 @@ impl Store {
     pub fn release(&mut self, ticket: Ticket) -> Option<AllocationId> {
         match self.holdings.remove(&ticket)? {
             Holding::Reservation(id) => {
+                self.stop_awaiting(id, ticket);
                 self.allocations.get_mut(&id)?.writer = None;
                 return Some(id);
             }
             Holding::Pin(pin) => self.unpin(pin),
-            Holding::Persist(id) => self.durable_mut()?.unwritten.get_mut(&id)?.waiter = None,
+            Holding::Persist(id) => _ = self.stop_awaiting(id, ticket),
             Holding::Wait { serial } => {
                 self.waiting_bytes -= self.writers.remove(&serial)?.length;
                 self.has_new_room |= self.disk.is_some();

@@ -78,7 +78,12 @@ fn column(field: &str) -> WrittenColumn {
 }
 
 fn reserve() -> Reserve {
-    Reserve { length: 400, timeout_ms: 5, cell_runs: (1..=ROWS).flat_map(|row| [1, 40 * row]).collect() }
+    Reserve {
+        length: 400,
+        timeout_ms: 5,
+        cell_runs: (1..=ROWS).flat_map(|row| [1, 40 * row]).collect(),
+        bytes: Vec::new(),
+    }
 }
 
 fn stripes(allocation: u64) -> Vec<Stripe> {

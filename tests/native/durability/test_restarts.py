@@ -166,9 +166,9 @@ def test_children_that_were_forked_before_or_during_an_outage_go_on(processes, s
     assert sorted(flatten(drain(train, 9))) == ["early", "early again", "late"]
 
 
-def hold_a_batch(processes, address):
+def hold_a_batch(processes, address, **options):
     def hold():
-        with headrace.connect(address).partition("train").take("task", [], 1) as batch:
+        with headrace.connect(address).partition("train").take("task", [], 1, **options) as batch:
             say(batch.keys)
             wait_for_test()
 
@@ -198,6 +198,12 @@ def test_after_the_grace_only_the_batches_of_clients_that_have_not_returned_come
             holder.resume()
         assert (idle.wait(PATIENCE), paused.wait(PATIENCE)) == (0, 1)
     assert drain(train, 3) == []
+
+
+def test_a_job_with_another_number_of_ranks_waits_for_the_shares_of_the_last(processes, servers, train):
+    train.put(keys=numbered(3))
+    hold_a_batch(processes, servers.address, rank=0, ranks=2).crash()
+    assert sorted(flatten(take_keys(train, 1, rank=rank, ranks=3) for rank in range(3))) == numbered(3)
 
 
 def test_a_job_that_has_closed_its_client_leaves_no_batch_held(folder):

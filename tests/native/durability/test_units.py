@@ -1,14 +1,16 @@
 """A new job finds it all, and the cells of a unit that stays away are served by another."""
 
 import signal
+import subprocess
+import time
 
 import pytest
 
 import headrace
 from support.deployments import MIB, status
-from support.restarting import bytes_in, pause, until_serving
+from support.restarting import bytes_in, files_in, pause, until_serving
 from support.rows import drain, flatten, numbered, take_keys
-from support.spilling import are_intact, fill
+from support.spilling import are_intact, fill, flip_bit
 from support.waiting import PATIENCE, in_background, wait_until
 
 LENGTH = MIB // 8
@@ -89,3 +91,34 @@ def test_what_was_cleared_while_its_unit_was_away_is_freed_on_its_return(prepare
     servers.start()
     wait_until(lambda: bytes_in(servers.folder / "units") < 2 * MIB)
     assert are_intact(train, KEYS[:1], LENGTH)
+
+
+def test_units_that_start_late_and_in_turn_each_get_a_share(prepare, connect, folder):
+    servers = prepare(units=3, memory="2M").start()
+    spread(servers, train := connect(servers))
+    servers.crash()
+    until_serving(servers.launch_controller())
+    # Past the time after which a running unit would be given all files.
+    time.sleep(3.5)
+    for index in range(3):
+        until_serving(servers.launch_unit(index))
+        time.sleep(0.3)
+    assert are_intact(train, KEYS, LENGTH)
+    assert len({path.parent for path in folder.glob("units/*/*.cells")}) == 3
+
+
+@pytest.mark.parametrize("flaw", ["unreadable", "damaged"])
+def test_a_running_unit_leaves_bad_files_alone_and_goes_on(prepare, connect, folder, flaw):
+    servers = prepare(units=1).start()
+    fill(train := connect(servers), KEYS[:6], LENGTH, rows_per_put=1)
+    [segment], [doomed] = folder.glob("units/*/*.cells"), servers.units
+    survivor = until_serving(servers.launch_unit(0, stderr=subprocess.PIPE))
+    if flaw == "unreadable":
+        segment.with_name("0000000099.cells").mkdir()
+    else:
+        flip_bit(segment, 148)
+    files = files_in(segment.parent)
+    doomed.crash()
+    assert any(b"cannot take over" in line for line in survivor.stderr)
+    fill(train, ["later"], LENGTH)
+    assert (are_intact(train, ["later"], LENGTH), files_in(segment.parent)) == (True, files)

@@ -246,6 +246,17 @@ def test_each_rank_gets_its_shares_again(train):
     assert step()[0] == ahead
 
 
+def test_a_step_that_the_marking_rank_has_finished_counts_for_all_ranks(address, partition):
+    partition.put(keys=numbered(4))
+    with headrace.connect(address) as other:
+        slower = other.partition("train").take("task", [], 1, rank=1, ranks=2)
+        take_keys(partition, 1, rank=0, ranks=2)
+        partition.mark("task", "step-1")
+        slower.acknowledge()
+    assert partition.rewind("task", "step-1") == 0
+    assert sorted(flatten(take_keys(partition, 1, rank=rank, ranks=2) for rank in (0, 1))) == ["k2", "k3"]
+
+
 def test_uses_and_rows_that_were_set_aside_go_back_too(train):
     train.put(keys=["a", "b"])
     assert take_keys(train, 2, uses=3) == ["a", "b"]

@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_memory::fork::{PerProcess, PrivateFd};
 use headrace_memory::{Arena, Piece};
 use headrace_net::{Dialer, Socket, is_on_this_host, patiently};
-use headrace_protocol::limits::{HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX, REPLY_BYTES_MAX};
+use headrace_protocol::limits::{ENCLOSED_BYTES_MAX, HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX, REPLY_BYTES_MAX};
 use headrace_protocol::messages::{
     Blame, Contact, Damage, Done, Measure, Persist, Pin, Pinned, Read, Reply, ReplyBody, Request, Reserve, Reserved,
     Service, Stripe, Usage, Write,
@@ -155,9 +155,13 @@ impl Unit {
         self.failed_at.lock().unwrap().is_some_and(|failed_at| failed_at.elapsed() < SUSPICION)
     }
 
-    pub async fn reserve(self: &Arc<Self>, request: Reserve) -> Result<Reservation> {
+    /// If `parts` are given and few, they go along where that saves a round trip.
+    pub async fn reserve(self: &Arc<Self>, mut request: Reserve, parts: &[Bytes]) -> Result<Reservation> {
         let reserving = async {
             let (control, path) = self.connect().await?;
+            if request.length <= ENCLOSED_BYTES_MAX && (self.is_durable || matches!(path, Path::Tcp(_))) {
+                request.bytes = parts.concat();
+            }
             let (length, (reserved, hold)) = (request.length, control.hold(request).await?);
             self.stored.store(reserved.stored, Relaxed);
             Ok(Reservation { unit: Arc::clone(self), path, reserved, length, hold })
@@ -165,7 +169,7 @@ impl Unit {
         let outcome: Result<_> = reserving.await;
         let has_failed = outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::StoreFull);
         // With a data folder, it has yet to show that it can write.
-        if has_failed || !self.is_durable {
+        if has_failed || !self.is_durable || outcome.as_ref().is_ok_and(|it| it.reserved.is_filled) {
             self.note_health(has_failed);
         }
         outcome
@@ -352,9 +356,9 @@ fn map_once(incarnation: u64, file: PrivateFd) -> Result<Arc<Arena>> {
 impl Reservation {
     /// Copies `parts`, the stripe that begins with `first_row`, into the space, and on into a data folder.
     pub async fn fill(self, first_row: usize, parts: Vec<Bytes>) -> Result<Placed> {
-        let unit = Arc::clone(&self.unit);
+        let (unit, was_filled) = (Arc::clone(&self.unit), self.reserved.is_filled);
         let (stripe, hold) = self.copy_in(first_row, parts).await?;
-        if unit.is_durable {
+        if unit.is_durable && !was_filled {
             let persisted = hold.connection.ask(Persist { request: hold.request }).await;
             unit.note_health(persisted.is_err());
             persisted?;
@@ -366,6 +370,7 @@ impl Reservation {
         let Self { unit, path, reserved, length, hold } = self;
         let placed = (Stripe { first_row: first_row as u64, unit: unit.id, allocation: reserved.allocation }, hold);
         match path {
+            _ if reserved.is_filled => Ok(placed),
             Path::Shared(arena) => {
                 let copy = move |cancel: &_| {
                     arena.observe_page_epoch(reserved.page_epoch);

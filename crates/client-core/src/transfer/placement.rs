@@ -174,10 +174,13 @@ impl Placement<'_> {
         loop {
             let round = Instant::now();
             let could_fit = units.iter().any(|unit| unit.capacity >= stripe.length);
-            let refusal = match self.reserve_among(self.ranked(units, stripe.length, index), stripe, wait).await {
-                Ok(reservation) => return Ok(reservation),
-                Err(refusal) => refusal,
-            };
+            // A write that fails is answered at once, so later rounds enclose nothing, or they would not pause.
+            let enclosed = if is_fresh { &[][..] } else { &stripe.parts };
+            let refusal =
+                match self.reserve_among(self.ranked(units, stripe.length, index), stripe, enclosed, wait).await {
+                    Ok(reservation) => return Ok(reservation),
+                    Err(refusal) => refusal,
+                };
             if refusal.kind() == ErrorKind::StoreFull && could_fit {
                 self.crowded.iter().for_each(|crowded| self.session.controller.tell(crowded.clone()));
             }
@@ -213,6 +216,7 @@ impl Placement<'_> {
         &self,
         units: Vec<Arc<Unit>>,
         stripe: &Stripe<'_>,
+        enclosed: &[Bytes],
         mut wait: Duration,
     ) -> Result<Reservation> {
         let mut refusal: Option<Error> = None;
@@ -221,7 +225,9 @@ impl Placement<'_> {
                 break;
             }
             let cell_runs = if unit.has_disk() { stripe.cell_runs() } else { Vec::new() };
-            match unit.reserve(Reserve { length: stripe.length, timeout_ms: whole_millis(wait), cell_runs }).await {
+            let request =
+                Reserve { length: stripe.length, timeout_ms: whole_millis(wait), cell_runs, bytes: Vec::new() };
+            match unit.reserve(request, enclosed).await {
                 Ok(reservation) => return Ok(reservation),
                 Err(full) if full.kind() == ErrorKind::StoreFull => (refusal, wait) = (Some(full), Duration::ZERO),
                 Err(failure) => refusal = refusal.or(Some(failure)),

@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use headrace_protocol::{RowId, UnitId};
 use roaring::RoaringTreemap;
 
-use super::Table;
+use super::{Row, Table};
 use crate::units::Units;
 
 /// The unit of a row's first cell that has bytes, 0 if none has, and `None` if the row has no cells.
 type Home = Option<UnitId>;
+
+fn home_of(row: &Row) -> Home {
+    row.cells().iter().map(|cell| cell.unit).find(|&unit| unit != 0).or(row.cells().first().map(|_| 0))
+}
 
 #[derive(Default)]
 pub struct Census {
@@ -22,17 +26,18 @@ pub struct Census {
 
 impl Census {
     pub fn of(table: &Table, units: &Units) -> Self {
-        let (mut census, rows) = (Self::default(), Vec::from_iter(&table.ids));
-        census.note_written(&rows, table, units);
-        census.count_losses(rows, table, units);
+        let mut census = Self::default();
+        for (&id, row) in &table.rows {
+            _ = census.homes.entry(home_of(row)).or_default().try_push(id);
+            census.note_losses(id, row, units);
+        }
         census
     }
 
     pub fn note_written(&mut self, rows: &[RowId], table: &Table, units: &Units) {
         let mut moved = BTreeMap::<Home, RoaringTreemap>::new();
         for &id in rows {
-            let cells = table.rows[&id].cells();
-            let home = cells.iter().map(|cell| cell.unit).find(|&unit| unit != 0).or(cells.first().map(|_| 0));
+            let home = home_of(&table.rows[&id]);
             if self.homes.entry(home).or_default().insert(id) && self.homes.len() > 1 {
                 moved.entry(home).or_default().insert(id);
             }
@@ -46,11 +51,13 @@ impl Census {
     }
 
     pub fn count_losses(&mut self, rows: impl IntoIterator<Item = RowId>, table: &Table, units: &Units) {
-        for id in rows {
-            let lost = table.rows[&id].cells().iter().filter(|cell| units.is_lost_or_damaged(cell)).count() as u64;
-            let before = if lost == 0 { self.losses.remove(&id) } else { self.losses.insert(id, lost) };
-            self.lost_cells = self.lost_cells + lost - before.unwrap_or(0);
-        }
+        rows.into_iter().for_each(|id| self.note_losses(id, &table.rows[&id], units));
+    }
+
+    fn note_losses(&mut self, id: RowId, row: &Row, units: &Units) {
+        let lost = row.cells().iter().filter(|cell| units.is_lost_or_damaged(cell)).count() as u64;
+        let before = if lost == 0 { self.losses.remove(&id) } else { self.losses.insert(id, lost) };
+        self.lost_cells = self.lost_cells + lost - before.unwrap_or(0);
     }
 
     /// `count` of the rows were stored.

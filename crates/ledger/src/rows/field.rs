@@ -67,6 +67,11 @@ impl Field {
         Arc::clone(self.last_form.insert(Arc::clone(form)))
     }
 
+    /// Counts more cells like one that has been [added](Self::add). It is for the caller to have them ready.
+    pub fn add_alike(&mut self, form: &Form, cells: u64) {
+        self.census.entry(form.shape.clone()).and_modify(|(count, _)| *count += cells);
+    }
+
     /// Discounts a cell that was overwritten.
     pub fn retire(&mut self, form: &Form) {
         let Some((count, _)) = self.census.get_mut(&form.shape) else { return };

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::Inherit;
 use headrace_protocol::messages::journal::Lineage;
-use headrace_protocol::{RangeSet, Result, Slices, UnitId, allocations_of};
+use headrace_protocol::{RangeSet, Result, Slice, Slices, UnitId, allocations_of};
 
 use super::Units;
 use crate::cell::Cell;
@@ -149,9 +149,21 @@ impl Units {
 
     fn take_stock<'a>(&mut self, cells: impl Iterator<Item = &'a Cell>) {
         let mut holdings: BTreeMap<_, _> = self.away.keys().map(|&unit| (unit, Slices::default())).collect();
-        for cell in cells {
-            holdings.get_mut(&self.server_of(cell.unit)).into_iter().for_each(|slices| slices.push(cell.slice));
+        let mut add = |(unit, slice)| holdings.get_mut(&self.server_of(unit)).into_iter().for_each(|it| it.push(slice));
+        // A put's cells of one field are neighbours. To join them here leaves far fewer to be sorted.
+        let mut runs: Vec<Option<(UnitId, Slice)>> = Vec::new();
+        for &Cell { field, unit, slice, .. } in cells.filter(|cell| cell.unit != 0) {
+            runs.resize(runs.len().max(field as usize + 1), None);
+            match &mut runs[field as usize] {
+                Some((home, run))
+                    if (*home, run.allocation, run.range().end) == (unit, slice.allocation, slice.offset) =>
+                {
+                    run.length += slice.length
+                }
+                run => run.replace((unit, slice)).into_iter().for_each(&mut add),
+            }
         }
+        runs.into_iter().flatten().for_each(add);
         self.inheritance.holdings = holdings;
     }
 }

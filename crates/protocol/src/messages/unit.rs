@@ -18,7 +18,7 @@ macro_rules! unit_table {
             Measure = 44 => Usage, Passing;
             Introduce = 45, Passing;
             Filled = 46, Passing;
-            Persist = 47 => Done, Passing;
+            Persist = 47 => Reserved, Passing;
         } replies { Units = 10, Reserved = 40, Pinned = 41, Usage = 42 } }
     };
 }
@@ -31,6 +31,8 @@ messages! {
         timeout_ms: u64 = 2 (uint64),
         /// For a unit with a disk, which checksums each cell apart: a count and a length for each run of equal cells.
         cell_runs: Vec<u64> = 3 (uint64, repeated),
+        /// All of them, or none. If there is room at once, the unit fills the space and persists it before it answers.
+        bytes: Vec<u8> = 4 (bytes = "vec"),
     }
 
     Reserved {
@@ -40,6 +42,8 @@ messages! {
         page_epoch: u64 = 3 (uint64),
         /// As in a [`Contact`].
         stored: u64 = 4 (uint64),
+        /// It has its bytes, in the data folder too if there is one. There are then no extents.
+        is_filled: bool = 5 (bool),
     }
 
     /// A reservation has all of its bytes, and may be spilled before it is published. It is not answered.

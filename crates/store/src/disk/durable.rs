@@ -20,7 +20,7 @@ pub struct Durable {
     /// Those of them that are filled.
     pub due_bytes: u64,
     /// The answers that are due to waiters.
-    pub outcomes: Vec<(Ticket, Result<()>)>,
+    pub outcomes: Vec<(Ticket, Result<AllocationId>)>,
     /// The allocations that are in memory and on disk, so that their memory can be had at once.
     pub cached: BTreeSet<AllocationId>,
     /// Live cells that were not in the inherited files.

@@ -86,7 +86,13 @@ impl Store {
                 (end, records) = (end + slice.length, records + 1);
             }
         }
-        disk.segments.add_whole(target.number, end, records, &kept, contents.into_iter().collect());
+        disk.segments.add_whole(
+            target.number,
+            end,
+            [records, kept.len() as u64],
+            &kept,
+            contents.into_iter().collect(),
+        );
         disk.counts.disk_written += end;
     }
 }

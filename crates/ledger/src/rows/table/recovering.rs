@@ -7,6 +7,7 @@ use headrace_protocol::messages::SavedField;
 use roaring::RoaringTreemap;
 
 use super::{BYTES_MAX, Changes, Table};
+use crate::cell::Form;
 use crate::sets::malformed;
 
 impl Table {
@@ -14,10 +15,11 @@ impl Table {
     pub fn finish_recovery(&mut self, fields: &[SavedField]) -> Result<()> {
         fields.iter().for_each(|field| _ = self.field_index(&field.name));
         self.ids = RoaringTreemap::from_sorted_iter(self.rows.keys().copied()).expect("a map's keys ascend");
-        self.ids_by_key.reserve(self.rows.values().filter(|row| row.key.is_some()).count());
-        let mut is_sound = self.fields.len() == fields.len();
+        let mut keys = Vec::new();
+        // By field: the form that its last cells share, and how many of them are still to be counted.
+        let mut runs: Vec<Option<(Arc<Form>, u64)>> = vec![None; self.fields.len()];
         for (&id, row) in &mut self.rows {
-            is_sound &= row.key.clone().is_none_or(|key| self.ids_by_key.insert(key, id).is_none());
+            keys.extend(row.key.clone().map(|key| (key, id)));
             if let Some(group) = &mut row.group {
                 let members = self.groups.entry(Arc::clone(group));
                 *group = Arc::clone(members.key());
@@ -25,12 +27,29 @@ impl Table {
             }
             for cell in row.cells_mut() {
                 let (_, field) = self.fields.get_index_mut(cell.field as usize).ok_or_else(|| malformed("a cell"))?;
-                cell.form = field.add(id, &cell.form.format, &cell.form.shape);
+                match &mut runs[cell.field as usize] {
+                    Some((form, count)) if Arc::ptr_eq(form, &cell.form) => {
+                        _ = field.ready.try_push(id);
+                        *count += 1;
+                    }
+                    run => {
+                        run.iter().for_each(|(form, count)| field.add_alike(form, *count));
+                        let shared = field.add(id, &cell.form.format, &cell.form.shape);
+                        *run = Some((std::mem::replace(&mut cell.form, shared), 0));
+                    }
+                }
                 self.bytes = self.bytes.saturating_add(cell.slice.length);
             }
             self.footprint += row.footprint();
         }
-        self.fields.values_mut().zip(fields).for_each(|(field, saved)| field.recover(saved));
+        for ((field, saved), run) in self.fields.values_mut().zip(fields).zip(runs) {
+            run.iter().for_each(|(form, count)| field.add_alike(form, *count));
+            field.recover(saved);
+        }
+        // In a loop of its own, the cache misses of the insertions overlap.
+        let key_count = keys.len();
+        self.ids_by_key.extend(keys);
+        let is_sound = self.fields.len() == fields.len() && self.ids_by_key.len() == key_count;
         self.changes = Some(Changes::default());
         (is_sound && self.bytes <= BYTES_MAX).then_some(()).ok_or_else(|| malformed("a table"))
     }

@@ -48,9 +48,16 @@ impl Tolerance {
 impl Segments {
     /// Its cells end at `end`, and its index has `records` spans. `kept` are those that are live, in order, each with
     /// whether this is the copy that is used.
-    pub fn add_whole(&mut self, number: u64, end: u64, records: u64, kept: &[(Range<u64>, bool)], contents: Slices) {
+    pub fn add_whole(
+        &mut self,
+        number: u64,
+        end: u64,
+        [records, live_spans]: [u64; 2],
+        kept: &[(Range<u64>, bool)],
+        contents: Slices,
+    ) {
         let end = end.next_multiple_of(DISK_BLOCK_BYTES);
-        let (held_bytes, live_spans) = (end + index_estimate(records, true), kept.len() as u64);
+        let held_bytes = end + index_estimate(records, true);
         self.held_bytes += held_bytes;
         self.by_number
             .insert(number, Segment { end, live_bytes: end, held_bytes, live_spans, contents, ..Segment::default() });
