@@ -28,7 +28,7 @@ impl Census {
     pub fn of(table: &Table, units: &Units) -> Self {
         let mut census = Self::default();
         for (&id, row) in &table.rows {
-            _ = census.homes.entry(home_of(row)).or_default().try_push(id);
+            census.homes.entry(home_of(row)).or_default().insert(id);
             census.note_losses(id, row, units);
         }
         census

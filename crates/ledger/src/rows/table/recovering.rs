@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use headrace_protocol::Result;
 use headrace_protocol::messages::SavedField;
-use roaring::RoaringTreemap;
 
 use super::{BYTES_MAX, Changes, Table};
 use crate::cell::Form;
@@ -14,7 +13,7 @@ impl Table {
     /// `fields` are by their indexes.
     pub fn finish_recovery(&mut self, fields: &[SavedField]) -> Result<()> {
         fields.iter().for_each(|field| _ = self.field_index(&field.name));
-        self.ids = RoaringTreemap::from_sorted_iter(self.rows.keys().copied()).expect("a map's keys ascend");
+        self.ids = self.rows.keys().collect();
         let mut keys = Vec::new();
         // By field: the form that its last cells share, and how many of them are still to be counted.
         let mut runs: Vec<Option<(Arc<Form>, u64)>> = vec![None; self.fields.len()];
@@ -29,7 +28,7 @@ impl Table {
                 let (_, field) = self.fields.get_index_mut(cell.field as usize).ok_or_else(|| malformed("a cell"))?;
                 match &mut runs[cell.field as usize] {
                     Some((form, count)) if Arc::ptr_eq(form, &cell.form) => {
-                        _ = field.ready.try_push(id);
+                        field.ready.insert(id);
                         *count += 1;
                     }
                     run => {
