@@ -79,7 +79,7 @@ def on_host(train: headrace.Partition) -> None:
     staging = HostOnly(mock.MagicMock(), Settings.from_environment())
 
     def read_in_pieces() -> None:
-        _, reader = train._client.get_deferring(train.name, _native.Rows.by_key(KEYS), None).wait()
+        _, reader = train._client.get(train.name, _native.Rows.by_key(KEYS), None, defers=True).wait()
         run(staging.read(reader))
 
     empty = torch.empty

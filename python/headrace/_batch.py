@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any
 
@@ -5,8 +6,8 @@ from . import _native, _operations
 from ._codec import decode_columns
 from ._codec.landing import Landed, land
 from ._device import Staging
-from ._errors import Error
-from ._operations import Columns, Group, Tag, Tags
+from ._errors import Error, NotFoundError
+from ._operations import Columns, Group, Positions, Tag, Tags
 from ._running import Steps, async_twin, blocking, run, run_async
 
 
@@ -22,9 +23,9 @@ class Taken:
     def __init__(self, result: Any) -> None:
         self.lease, self.rows, (self.keys, self.groups, self.tags), self.columns, self.reader = result
 
-    def land(self, staging: Staging) -> Steps[None]:
+    def land(self, staging: Staging, jagged: bool) -> Steps[None]:
         try:
-            self.landed = yield from land(staging, self.columns, self.reader)
+            self.landed = yield from land(staging, self.columns, self.reader, jagged)
         except BaseException:
             # The traceback would otherwise keep the lease alive.
             self.lease.release()
@@ -44,7 +45,7 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
         data: `{field: column}` for the fields that the take asked for.
     """
 
-    def __init__(self, client: _native.Client, partition: str, taken: Taken) -> None:
+    def __init__(self, client: _native.Client, partition: str, taken: Taken, jagged: bool) -> None:
         self._client = client
         self._partition = partition
         self._lease = taken.lease
@@ -54,17 +55,17 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
         self.tags: list[Tag] = taken.tags
         self._was_given_up = False
         try:
-            self.data: dict[str, Any] = self._decode(taken)
+            self.data: dict[str, Any] = self._decode(taken, jagged)
         except BaseException:
             # The traceback would otherwise keep the lease alive.
             self.release()
             raise
 
-    def _decode(self, taken: Taken) -> dict[str, Any]:
+    def _decode(self, taken: Taken, jagged: bool) -> dict[str, Any]:
         """A row that cannot be rebuilt is a failed attempt. A device's error is not."""
         if taken.landed is None:
             self._lease.note_delivery()
-            return decode_columns(taken.columns)
+            return decode_columns(taken.columns, jagged=jagged)
         taken.landed.hand_over()
         try:
             data = taken.landed.decode()
@@ -76,29 +77,81 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
 
     @blocking
     def put(
-        self, columns: Columns | None = None, *, tags: Tags | None = None, timeout: float | None = None
+        self,
+        columns: Columns | None = None,
+        *,
+        rows: Positions | None = None,
+        tags: Tags | None = None,
+        acknowledge: bool = False,
+        timeout: float | None = None,
     ) -> Steps[None]:
-        """Write more columns or tags to these rows. If one of them has been cleared, that is a `NotFoundError`."""
-        return _operations.put(self._client, self._partition, self._rows, columns, tags, None, timeout)
+        """Write more columns or tags to these rows. If one of them has been cleared, that is a `NotFoundError`.
+
+        Args:
+            rows: Only to those at these positions, in this order.
+            acknowledge: Also marks them as done, in the same step.
+        """
+        return self._write(columns, rows, tags, timeout, None, acknowledge)
 
     @blocking
-    def clear(self) -> Steps[None]:
-        """Remove these rows, for all tasks."""
-        yield self._client.clear(self._partition, self._rows)
+    def append(
+        self,
+        columns: Columns,
+        *,
+        rows: Positions | None = None,
+        tags: Tags | None = None,
+        finish: bool = False,
+        acknowledge: bool = False,
+        timeout: float | None = None,
+    ) -> Steps[None]:
+        """As `Partition.append`, but refused once the rows have been taken back, so that two workers never add to one."""
+        return self._write(columns, rows, tags, timeout, finish or False, acknowledge)
 
     @blocking
-    def acknowledge(self) -> Steps[None]:
-        """Mark the rows as done for this task, as a clean exit from `with` does. It raises if they were taken back."""
-        yield self._lease.acknowledge()
+    def clear(self, rows: Positions | None = None, *, fields: Iterable[str] | None = None) -> Steps[None]:
+        """Remove these rows, or those at some positions, for all tasks. With `fields`, remove only those of them."""
+        yield self._client.clear(self._partition, self._lease.rows_at(rows), fields=fields)
+
+    @blocking
+    def acknowledge(self, rows: Positions | None = None) -> Steps[None]:
+        """Mark the rows at these positions as done for this task. It raises if they were taken back.
+
+        Without `rows`, all that have not been released, as a clean exit from `with` does.
+        """
+        yield self._lease.acknowledge(rows)
+
+    @blocking
+    def renew(self) -> Steps[None]:
+        """Start the `lease` again. It raises if the rows were taken back."""
+        yield self._lease.renew()
 
     put_async = async_twin(put)
+    append_async = async_twin(append)
     clear_async = async_twin(clear)
     acknowledge_async = async_twin(acknowledge)
+    renew_async = async_twin(renew)
 
-    def release(self) -> None:
-        """Have the rows offered again, unless they were acknowledged. It never waits."""
-        self._was_given_up = True
-        self._lease.release()
+    def release(self, rows: Positions | None = None, *, failed: bool = True) -> None:
+        """Have the rows, or those at some positions, offered again, unless they were acknowledged. It never waits.
+
+        It counts towards `max_attempts` only if they have `failed`.
+        """
+        self._lease.release(rows, failed)
+        self._was_given_up |= rows is None
+
+    def _write(
+        self,
+        columns: Columns | None,
+        rows: Positions | None,
+        tags: Tags | None,
+        timeout: float | None,
+        finish: bool | None,
+        acknowledge: bool,
+    ) -> Steps[None]:
+        picked = self._lease.rows_at(rows)
+        yield from _operations.put(
+            self._client, self._partition, picked, columns, tags, None, timeout, finish, acknowledge
+        )
 
     def _finish(self, *, has_failed: bool = False) -> Steps[None]:
         """The end of a block or a loop's body. A consumer that has released the batch knows that it is not done."""
@@ -109,6 +162,17 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def __getitem__(self, field: str) -> Any:
+        if field not in self.data:
+            raise NotFoundError(f"the batch has no field {field!r}; it has {list(self.data)}")
+        return self.data[field]
+
+    def __contains__(self, field: object) -> bool:
+        return field in self.data
+
+    # Python would otherwise ask for items 0, 1 and so on.
+    __iter__ = None
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         run(self._finish(has_failed=kind is not None))

@@ -26,6 +26,12 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
         return Partition(self._native, name)
 
     @blocking
+    def partitions(self) -> Steps[list[str]]:
+        """The names of the partitions, oldest first."""
+        names: list[str] = yield self._native.partitions()
+        return names
+
+    @blocking
     def save_checkpoint(self, path: str | os.PathLike[str], *, repeat_batch: bool = False) -> Steps[None]:
         """Write all partitions, as they are at one moment, to one file. Writers and consumers may go on meanwhile.
 
@@ -44,6 +50,7 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
         yield self._native.load_checkpoint(path)
         note_rewind(None)
 
+    partitions_async = async_twin(partitions)
     save_checkpoint_async = async_twin(save_checkpoint)
     load_checkpoint_async = async_twin(load_checkpoint)
 
@@ -65,16 +72,17 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
 
 
 @blocking
-def connect(address: str | None = None, *, token: str | None = None) -> Steps[Client]:
+def connect(address: str | None = None, *, token: str | None = None, wait: float = 0) -> Steps[Client]:
     """Connect to a controller.
 
     Args:
         address: "host:port". The default is `HEADRACE_ADDRESS`.
         token: The secret for TCP connections. The default is `HEADRACE_TOKEN`, or else the user's token file.
+        wait: Seconds for which to keep trying, for a server that has yet to start.
     """
     if address is None and not (address := os.environ.get(ADDRESS_VARIABLE)):
         raise InvalidInputError(f"no address was given, and {ADDRESS_VARIABLE} is not set")
-    return Client((yield _native.connect(address, token)), address)
+    return Client((yield _native.connect(address, token, wait)), address)
 
 
 connect_async = opening_twin(connect)

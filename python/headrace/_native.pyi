@@ -12,6 +12,8 @@ from ._stubs.swap import *  # noqa: F403
 
 VERSION: str
 MARKS_KEPT: int
+PUBLIC_PARTITION: str
+SHARED_BYTES_MIN: int
 RESTART_TIME: float
 TAKE_TIMEOUT: float
 
@@ -43,7 +45,8 @@ def sample(
     source: Any,
 ) -> list[int] | None: ...
 def balance(weights: Sequence[float], bins: int, equal_counts: bool) -> list[list[int]]: ...
-def connect(address: str, token: str | None) -> Call: ...
+def connect(address: str, token: str | None, wait: float | None = None) -> Call: ...
+def connect_later(address: str, token: str | None) -> Client: ...
 
 class Call:
     def wait(self) -> Any: ...
@@ -109,14 +112,38 @@ class Client:
         self,
         partition: str,
         rows: Rows | None,
-        tags: Tags | None,
+        tags: Tags | Sequence[Any] | Mapping[Any, Any] | None,
         columns: Columns,
         timeout: float | None,
         describe: bool = False,
         groups: Iterable[str | int] | None = None,
+        finish: bool | None = None,
+        acknowledge: bool | None = None,
     ) -> Call: ...
-    def get(self, partition: str, rows: Rows, fields: Iterable[str] | None, lenient: bool = False) -> Call: ...
-    def get_deferring(self, partition: str, rows: Rows, fields: Iterable[str] | None) -> Call: ...
+    def link(
+        self,
+        partition: str,
+        rows: Rows,
+        source: tuple[str, Rows, Iterable[str]],
+        tags: Sequence[Any] | Mapping[Any, Any] | None = None,
+        groups: Iterable[str | int] | None = None,
+        timeout: float | None = None,
+        is_tethered: bool = False,
+    ) -> Call: ...
+    def get(
+        self,
+        partition: str,
+        rows: Rows,
+        fields: Iterable[str] | None,
+        lenient: bool = False,
+        *,
+        unfinished: bool | None = None,
+        slices: Mapping[str, Any] | None = None,
+        defers: bool = False,
+    ) -> Call: ...
+    def list_fields(self, partition: str, rows: Rows) -> Call: ...
+    def clear_untethered(self, stale: Rows) -> Call: ...
+    def partitions(self) -> Call: ...
     def list(self, partition: str | None, filter: Mapping[str, Any] | None = None) -> Call: ...
     def clear(
         self,
@@ -124,6 +151,7 @@ class Client:
         rows: Rows | None,
         filter: Mapping[str, Any] | None = None,
         groups: Iterable[str | int] | None = None,
+        fields: Iterable[str] | None = None,
     ) -> Call: ...
     def remove(self, partition: str) -> Call: ...
     def save_checkpoint(
@@ -153,7 +181,7 @@ class Streaming:
         rows: int | None,
         options: Mapping[str, Any],
         defers: bool,
-        asker: tuple[int, int, bool],
+        asker: tuple[int, int, bool, int],
     ) -> Call: ...
     def __getattr__(self, operation: str) -> Callable[..., Call]:
         """A partition's other operations. The method of `Partition` that passes its arguments on declares them."""
@@ -204,9 +232,12 @@ class Sampling:
     ) -> Call: ...
 
 class Lease:
+    number: int
+    def rows_at(self, rows: Iterable[int] | None) -> Rows: ...
     def note_delivery(self) -> None: ...
-    def acknowledge(self) -> Call: ...
-    def release(self) -> None: ...
+    def acknowledge(self, rows: Iterable[int] | None = None) -> Call: ...
+    def release(self, rows: Iterable[int] | None = None, failed: bool = True) -> None: ...
+    def renew(self) -> Call: ...
 
 class Server:
     address: str

@@ -11,10 +11,13 @@ from ._running import IS_AWAITED, Steps
 # A dict of columns, or a TensorDict.
 Columns = Mapping[str, Any]
 Tag = dict[Any, Any]
-Tags = Sequence[Mapping[Any, Any]]
+# One dict serves for all rows.
+Tags = Sequence[Mapping[Any, Any]] | Mapping[Any, Any]
 Group = str | int
 Groups = Iterable[Group]
 Where = Mapping[str, Any]
+# Of rows in a batch.
+Positions = Iterable[int]
 
 
 def put(
@@ -25,9 +28,11 @@ def put(
     tags: Tags | None,
     groups: Groups | None,
     timeout: float | None,
+    finish: bool | None = None,
+    acknowledge: bool | None = None,
 ) -> Steps[None]:
+    """With any `finish`, it appends."""
     if (yield IS_AWAITED):
         # The copy would otherwise stall the event loop while a device computes the columns.
         yield from wait_for_producers(sample_values(columns))
-    encoded_tags = None if tags is None else _native.Tags(tags)
-    yield client.put(partition, rows, encoded_tags, encode_columns(columns), timeout, False, groups)
+    yield client.put(partition, rows, tags, encode_columns(columns), timeout, False, groups, finish, acknowledge)

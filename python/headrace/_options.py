@@ -1,10 +1,12 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 if TYPE_CHECKING:
     import torch
 
 Device: TypeAlias = "torch.device | str | int | None"
+
+Slices = Mapping[str, slice | Sequence[slice]]
 
 
 class TakeOptions(TypedDict, total=False):
@@ -18,6 +20,12 @@ class TakeOptions(TypedDict, total=False):
     """Only whole groups of this many rows, each with its rows side by side."""
     device: Device
     """Tensors land on this device, such as `"cuda"`, ready for use on the current stream."""
+    min_rows: int | None
+    """A short batch will do, as soon as this many rows are ready."""
+    slices: Slices | None
+    """Only part of a field's values, on their first axis, such as `{"ids": slice(0, 512)}`."""
+    jagged: bool
+    """Tensor columns whose rows have a dimension are jagged, whatever their lengths."""
 
     order_by: str | None
     """In the order of this tag entry, rather than of arrival. Rows that lack it come last."""

@@ -7,13 +7,13 @@ from ._batch import Batch
 from ._codec import decode_columns
 from ._codec.landing import land
 from ._device import open_device
-from ._errors import UnavailableError
+from ._errors import InvalidInputError, UnavailableError
 from ._native import MARKS_KEPT, Rows
 from ._operations import Columns, Group, Groups, Tag, Tags, Where
-from ._options import Device, TakeOptions
+from ._options import Device, Slices, TakeOptions
 from ._outages import Patience
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
-from ._stream import Stream
+from ._stream import Loop, Stream
 from ._taking.consumers import Asker, current_consumer
 from ._taking.prefetching import Prefetcher, check_prefetch
 from ._taking.request import Request, note_rewind, reusable
@@ -66,35 +66,100 @@ class Partition:
 
         Args:
             columns: A dict or a `TensorDict`. A column is a tensor, a NumPy array, or a list with a value for each
-                row. It replaces what the rows had in that field, and may be changed as soon as the put returns.
+                row. It replaces what the rows had in that field, and may be changed as soon as the put returns. A value
+                that it has several times is stored once.
             keys: Names the rows. Unknown keys are created. Without keys, the rows are new.
-            tags: A dict for each row. Its entries replace the stored ones of the same name, and the others stay.
+            tags: A dict for each row, or one for all. Its entries replace the stored ones of the same name.
             groups: A string or an integer for each row, such as its prompt's id.
             timeout: Seconds to wait for room, or for servers that restart. The defaults are 30 and 120.
         """
         return _operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout)
 
     @blocking
-    def get(self, keys: Names, fields: Names | None = None, *, device: Device = None) -> Steps[dict[str, Any]]:
+    def append(
+        self,
+        columns: Columns,
+        keys: Names,
+        *,
+        tags: Tags | None = None,
+        groups: Groups | None = None,
+        finish: bool = False,
+        timeout: float | None = None,
+    ) -> Steps[None]:
+        """As `put`, but add to the values' ends: tensors and arrays on their first axis, and strings and bytes.
+
+        Until an append has `finish`, the field is unfinished, and takes and plain gets do not see it. After that nothing
+        more can be appended.
+        """
+        return _operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout, finish or False)
+
+    @blocking
+    def link(
+        self,
+        keys: Names,
+        fields: Names,
+        *,
+        to: str | Names,
+        partition: "Partition | str | None" = None,
+        tags: Tags | None = None,
+        groups: Groups | None = None,
+        timeout: float | None = None,
+    ) -> Steps[None]:
+        """As `put`, but have the rows share stored values as those are now. No bytes are copied.
+
+        Args:
+            to: The key that has the `fields`, or one for each row.
+            partition: Where those keys are. The default is this one.
+        """
+        name = partition.name if isinstance(partition, Partition) else self._name if partition is None else partition
+        source = name, Rows.by_key([to] if isinstance(to, str) else to), fields
+        yield self._client.link(self._name, Rows.by_key(keys), source, tags, groups, timeout)
+
+    @blocking
+    def get(
+        self,
+        keys: Names,
+        fields: Names | None = None,
+        *,
+        slices: Slices | None = None,
+        unfinished: bool = False,
+        jagged: bool = False,
+        device: Device = None,
+    ) -> Steps[dict[str, Any]]:
         """Read `{field: column}`, with the rows in the order of `keys`. The result is the caller's own.
 
         Without `fields`, those that all of the rows have. An unknown key, or a named field that a row lacks, is a
-        `NotFoundError`. With `device`, tensors land there, ready for use on the current stream.
+        `NotFoundError`.
+
+        Args:
+            slices: By field, the part to read of each row's first axis: one slice, or a list with one for each row.
+            unfinished: Values that are still being appended to count too.
+            jagged: Tensor columns whose rows have a dimension are jagged, whatever their lengths.
+            device: Tensors land there, ready for use on the current stream.
         """
-        staging = open_device(device)
+        _check_flag("jagged", jagged)
+        staging, rows = open_device(device), Rows.by_key(keys)
         if staging is None:
-            columns, _, _ = yield self._client.get(self._name, Rows.by_key(keys), fields)
-            return decode_columns(columns)
-        rows, fields, patience = Rows.by_key(keys), reusable(fields), Patience(self._client)
+            columns, _, _ = yield self._client.get(self._name, rows, fields, unfinished=unfinished, slices=slices)
+            return decode_columns(columns, jagged=jagged)
+        fields, patience = reusable(fields), Patience(self._client)
         while True:
-            columns, reader = yield self._client.get_deferring(self._name, rows, fields)
+            columns, reader = yield self._client.get(
+                self._name, rows, fields, unfinished=unfinished, slices=slices, defers=True
+            )
             try:
-                landed = yield from land(staging, columns, reader)
+                landed = yield from land(staging, columns, reader, jagged)
             except UnavailableError as failure:
                 yield from patience.outwait(failure)
             else:
                 landed.hand_over()
                 return landed.decode()
+
+    @blocking
+    def count(self, where: Where | None = None, fields: Names = ()) -> Steps[int]:
+        """The number of rows, keyed or not, that pass `where` and have all of `fields`."""
+        count: int = yield self._streaming.count(where, fields)
+        return count
 
     @blocking
     def list(self, where: Where | None = None) -> Steps[dict[str, Tag]]:
@@ -104,10 +169,18 @@ class Partition:
 
     @blocking
     def clear(
-        self, keys: Names | None = None, *, where: Where | None = None, groups: Groups | None = None
+        self,
+        keys: Names | None = None,
+        *,
+        where: Where | None = None,
+        groups: Groups | None = None,
+        fields: Names | None = None,
     ) -> Steps[None]:
-        """Remove the rows that meet all of the given conditions, and free their space. Unknown keys are ignored."""
-        yield self._client.clear(self._name, _by_key(keys, is_ordered=False), where, groups)
+        """Remove the rows that meet all of the given conditions, and free their space. Unknown keys are ignored.
+
+        With `fields`, remove only those. The rows then stay, with their tags and what tasks have had of them.
+        """
+        yield self._client.clear(self._name, _by_key(keys, is_ordered=False), where, groups, fields)
 
     @blocking
     def remove(self) -> Steps[None]:
@@ -131,6 +204,7 @@ class Partition:
         rows: int | None = None,
         *,
         prefetch: int | None = None,
+        acknowledge: bool = True,
         **options: "Unpack[TakeOptions]",
     ) -> Stream:
         """One `take` after another, until the partition is sealed and drained.
@@ -139,16 +213,19 @@ class Partition:
         again. `where` is read anew for each batch, so a bound in it can be moved along. If the stream
         ends without some of the stored rows, a `LeftoverWarning` says why.
 
+        Without `acknowledge`, the loop leaves all batches open, and the consumer ends each itself.
+
         `prefetch` batches are taken, and landed on the `device`, while this one is in use. The default is one if there
         is a device and no `lease`, and otherwise none.
         """
         request = self._request(task, fields, rows, options)
         request.check()
+        _check_flag("acknowledge", acknowledge)
         staging = request.open_device()
         # A prefetched batch's lease would run out while the batch before it is in use.
         default = 0 if staging is None or options.get("lease") is not None else 1
         depth = check_prefetch(default if prefetch is None else prefetch)
-        return Stream(lambda: Prefetcher(request, staging, depth))
+        return Stream(lambda: Loop(Prefetcher(request, staging, depth), acknowledge))
 
     @blocking
     def seal(self) -> Steps[None]:
@@ -162,6 +239,14 @@ class Partition:
         It replaces the last setting, and applies to the rows that are stored already.
         """
         yield self._streaming.set_lifetime(tasks, ttl)
+
+    @blocking
+    def set_limit(self, *, rows: int | None = None, size: int | str | None = None) -> Steps[None]:
+        """Have puts wait that would add rows past either limit. Writes to existing rows never wait for it.
+
+        It replaces the last setting. `size` is that of the cells, in bytes or as text such as "32GiB".
+        """
+        yield self._streaming.set_limit(rows, size)
 
     @blocking
     def incomplete_groups(self, group_size: int, fields: Names = ()) -> Steps[dict[Group, int]]:
@@ -227,13 +312,17 @@ class Partition:
         return Changes(*(yield self._streaming.changes(cursor, where, timeout)))
 
     put_async = async_twin(put)
+    append_async = async_twin(append)
+    link_async = async_twin(link)
     get_async = async_twin(get)
+    count_async = async_twin(count)
     list_async = async_twin(list)
     clear_async = async_twin(clear)
     remove_async = async_twin(remove)
     take_async = opening_twin(take)
     seal_async = async_twin(seal)
     set_lifetime_async = async_twin(set_lifetime)
+    set_limit_async = async_twin(set_limit)
     incomplete_groups_async = async_twin(incomplete_groups)
     list_set_aside_async = async_twin(list_set_aside)
     retry_async = async_twin(retry)
@@ -255,3 +344,8 @@ class Partition:
 
 def _by_key(keys: Names | None, *, is_ordered: bool = True) -> Rows | None:
     return None if keys is None else Rows.by_key(keys, is_ordered)
+
+
+def _check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InvalidInputError(f"`{name}` must be a bool, not {type(value).__name__}")

@@ -19,9 +19,13 @@ from ._taking.prefetching import Prefetcher
 
 
 class Loop(Iterator[Batch], AsyncIterator[Batch]):
-    """The iterator of one `for` or `async for`. The batch in hand is offered again when it is closed or dropped."""
+    """The iterator of one `for` or `async for`. The batch in hand is offered again when it is closed or dropped.
 
-    def __init__(self, takes: Prefetcher) -> None:
+    One that does not acknowledge keeps no batch in hand.
+    """
+
+    def __init__(self, takes: Prefetcher, acknowledges: bool = True) -> None:
+        self._acknowledges = acknowledges
         self._takes: Prefetcher | None = takes
         self._in_hand: Batch | None = None
         self._iteration: Iteration | None = None
@@ -63,7 +67,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         if self._takes is not None:
             try:
                 self._in_hand = yield from self._takes.take(consumer)
-                iteration.rows = self._in_hand._rows
+                iteration.rows = self._in_hand._rows if self._acknowledges else None
             except DrainedError as end:
                 self.close()
                 if end.rows_left_over:
@@ -71,7 +75,8 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         # It may have been closed during the wait.
         if self._takes is None:
             self.close()
-        return self._in_hand
+        batch, self._in_hand = self._in_hand, self._in_hand if self._acknowledges else None
+        return batch
 
 
 async def _next_batch(steps: Steps[Batch | None]) -> Batch:
@@ -83,8 +88,8 @@ async def _next_batch(steps: Steps[Batch | None]) -> Batch:
 class Stream:
     """A task's batches. Each loop over it is a consumer of its own, and `next` or `anext` works too."""
 
-    def __init__(self, new_takes: Callable[[], Prefetcher]) -> None:
-        self._new_takes = new_takes
+    def __init__(self, make_loop: Callable[[], Loop]) -> None:
+        self._make_loop = make_loop
         self._is_closed = False
         self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
         self._current = self._new_loop()
@@ -113,7 +118,7 @@ class Stream:
         self.close()
 
     def _new_loop(self) -> Loop:
-        loop = Loop(self._new_takes())
+        loop = self._make_loop()
         self._loops.add(loop)
         if self._is_closed:
             loop.close()

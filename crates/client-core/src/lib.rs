@@ -11,7 +11,7 @@ mod runtime;
 mod trace;
 mod transfer;
 
-pub use api::client::connect_unrecorded;
+pub use api::client::{connect_later, connect_unrecorded};
 pub use api::mark::MARKS_KEPT;
 pub use api::rows::encode_each;
 pub use api::take::TAKE_TIMEOUT;
@@ -19,4 +19,4 @@ pub use calls::{EncodedPartition, EncodedPut, Lease, PUT_TIMEOUT, WireClient};
 pub use checkpoint::{Load, file as checkpoint_file};
 pub use link::{UnitStatus, whole_millis};
 pub use runtime::{Task, map, run_here, spawn, wait_for};
-pub use transfer::{Deferred, Gathered, Tensors, is_uniform};
+pub use transfer::{Deferred, Gathered, Reading, Tensors, Window, Windows, is_uniform};

@@ -19,7 +19,7 @@ fn cells_whose_lists_do_not_match_are_refused_before_they_are_cut_into_stripes()
 
     // One cell of one byte: with no rank at all, and with a rank of 3 but no sizes.
     for encoded in [&b"\x2a\x01\x01"[..], b"\x12\x01\x00\x1a\x01\x03\x2a\x01\x01"] {
-        let column = WrittenColumn { field: "x".into(), cells: Cells::decode(encoded).unwrap(), ragged_axis: None };
+        let column = WrittenColumn::new("x".into(), Cells::decode(encoded).unwrap(), None);
         let rows = RowList { ids: vec![0], ..RowList::default() };
         let chunk = Chunk { rows, columns: vec![column], ..Chunk::default() };
         let load = WireClient::of(&client).begin_load().wait().unwrap();

@@ -46,7 +46,7 @@ impl Ledger {
             use Claim::*;
             matches!(
                 self.shared.open_requests.get(ticket),
-                Some(Waiting { .. } | Observing { .. } | AwaitingRoom | Consulting)
+                Some(Waiting { .. } | Observing { .. } | AwaitingRoom | AtDoor { .. } | Consulting)
             )
         });
         let affected: BTreeSet<_> =

@@ -1,4 +1,4 @@
-//! Lists the cells that have bytes in a unit, for those who check a data folder.
+//! Lists the pieces of all cells, for those who check a data folder.
 
 use headrace_protocol::{RowId, Slice, UnitId};
 
@@ -19,16 +19,9 @@ impl Ledger {
     pub fn stored_cells(&self) -> impl Iterator<Item = StoredCell<'_>> {
         self.partitions.iter().flat_map(|(partition, it)| {
             it.table.rows.iter().flat_map(move |(&id, row)| {
-                row.cells().iter().filter(|cell| cell.unit != 0).map(move |cell| {
-                    let (field, _) = it.table.fields.get_index(cell.field as usize).expect("a field is never removed");
-                    StoredCell {
-                        partition,
-                        row: id,
-                        key: row.key.as_deref(),
-                        field,
-                        unit: cell.unit,
-                        slice: cell.slice,
-                    }
+                row.cells().iter().flat_map(move |cell| {
+                    let (field, key) = (it.table.field_name(cell.field), row.key.as_deref());
+                    cell.pieces().map(move |(unit, slice)| StoredCell { partition, row: id, key, field, unit, slice })
                 })
             })
         })

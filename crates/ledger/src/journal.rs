@@ -3,7 +3,7 @@
 //! Left out is what no call has been told: waits, readings, cuts and loads that are under way, statistics, and where a
 //! seeded order has got to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use headrace_protocol::limits::{CONSUMERS_PER_SPLIT_MAX, ROWS_PER_CALL_MAX};
 use headrace_protocol::messages::journal::{Common, Entry, Lineage, OpenFetch};
@@ -191,11 +191,13 @@ impl Recovery {
         let shared = &mut ledger.shared;
         (shared.units, shared.last_serial) = (Units::recover(lineage)?, shared.last_serial + SERIAL_GAP);
         (shared.touched, shared.open_requests.changed_fetches) = (Some(BTreeSet::new()), None);
+        let mut copied = HashSet::new();
         for (name, replayed) in partitions {
-            let partition = replayed.finish(name.clone(), shared).map_err(in_partition(&name))?;
+            let partition = replayed.finish(name.clone(), &mut copied, shared).map_err(in_partition(&name))?;
             ledger.written.partitions.insert(name.clone());
             ledger.partitions.insert(name, partition);
         }
+        ledger.partitions.values_mut().for_each(|partition| partition.table.count_owners(&copied, &mut shared.units));
         ledger.partitions.sort_by_cached_key(|_, partition| partition.birth);
         for (ticket, OpenFetch { partition, task, rows, .. }) in fetches {
             shared.open_requests.open(ticket, Claim::Fetched { partition, task, rows }, None);

@@ -118,6 +118,10 @@ impl Ledger {
                 self.partitions.get(partition).and_then(|partition| partition.last_word(ticket, &self.shared))
             }
             Some(Claim::AwaitingRoom) => Some(Done {}.into()),
+            Some(Claim::AtDoor { partition: name, serial }) => self.partitions.get_mut(name).and_then(|it| {
+                let applicant = it.door.remove(*serial)?;
+                Some(it.door.last_word(&applicant, name, &it.table, &self.shared.history).into())
+            }),
             Some(&Claim::Lease(number)) => {
                 let lease_ms = self.shared.leases.get(number).and_then(|lease| lease.terms.lease_ms).unwrap_or(0);
                 return self.end_and_settle(ticket, Some(State::TimedOut { lease_ms }));
@@ -167,6 +171,10 @@ impl Ledger {
             Claim::AwaitingRoom => {
                 self.shared.budget.waiters.remove(&ticket);
                 None
+            }
+            Claim::AtDoor { partition, serial } => {
+                self.partitions.get_mut(&partition)?.door.remove(serial);
+                Some(partition)
             }
             Claim::Staging(staging) => {
                 staging.discard(&mut self.shared.units);

@@ -18,6 +18,7 @@ mod inventory;
 mod journal;
 mod ledger;
 mod open_requests;
+mod owners;
 mod partition;
 mod readers;
 mod requests;

@@ -31,6 +31,11 @@ pub enum Claim {
     Reading(Reading),
     /// Waits for room in the controller's budget.
     AwaitingRoom,
+    /// Waits for room within the partition's limit, or holds it.
+    AtDoor {
+        partition: String,
+        serial: u64,
+    },
     /// The sampler's host, waiting for a question.
     Consulting,
     /// A cut that waits for the hosted sampler's state.

@@ -4,10 +4,9 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 use headrace_protocol::messages::LocatedColumn;
-use headrace_protocol::{RangeSet, Slice, UnitId};
+use headrace_protocol::{RangeSet, UnitId};
 
-/// Where a cell's bytes are.
-pub type Place = (UnitId, Slice);
+use crate::cell::Place;
 
 /// What one reader holds.
 pub enum Reading {
@@ -36,8 +35,7 @@ struct OpenCut {
 
 impl Readers {
     pub fn hold_cells(&mut self, columns: &[LocatedColumn]) -> Reading {
-        let places: Vec<_> =
-            columns.iter().flat_map(LocatedColumn::slices).map(|(_, unit, slice)| (unit, slice)).collect();
+        let places: Vec<_> = columns.iter().flat_map(LocatedColumn::places).collect();
         places.iter().for_each(|&place| self.cells.entry(place).or_default().readers += 1);
         Reading::Cells(places)
     }

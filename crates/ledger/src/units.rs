@@ -8,7 +8,8 @@ use headrace_protocol::messages::{LocatedColumn, Orders, Publish, Report, Stripe
 use headrace_protocol::{AllocationId, RangeSet, Result, Slice, Slices, UnitId, ensure};
 
 use self::inheritance::Inheritance;
-use crate::cell::Cell;
+use crate::cell::{Cell, Place};
+use crate::owners::Owners;
 use crate::readers::{Readers, Reading};
 
 #[derive(Default)]
@@ -24,8 +25,10 @@ pub struct Units {
     with_disks: BTreeSet<UnitId>,
     /// The budgets for memory and for disk.
     budgets: BTreeMap<UnitId, [u64; 2]>,
-    /// Cells that a reader has found damaged. They are not offered, but can be asked for, in case the disk recovers.
-    damaged: BTreeSet<(UnitId, Slice)>,
+    /// Pieces that a reader has found damaged. They are not offered, but can be asked for, in case the disk recovers.
+    damaged: BTreeSet<Place>,
+    /// The tables that have a piece in common.
+    pub owners: Owners,
     due: BTreeMap<UnitId, Due>,
     last_id: UnitId,
     readers: Readers,
@@ -100,18 +103,23 @@ impl Units {
         self.due.remove(&unit);
     }
 
-    pub fn has_lost(&self, cell: &Cell) -> bool {
-        let unit = self.server_of(cell.unit);
-        unit != 0 && (!self.settled.contains_key(&unit) || (self.away.contains_key(&unit) && !self.is_awaited(unit)))
+    /// `home` is the unit that a piece was put in.
+    pub fn has_lost(&self, home: UnitId) -> bool {
+        let unit = self.server_of(home);
+        !self.settled.contains_key(&unit) || (self.away.contains_key(&unit) && !self.is_awaited(unit))
     }
 
     /// Whether that is news.
-    pub fn note_damage(&mut self, cell: &Cell) -> bool {
-        self.damaged.insert((cell.unit, cell.slice))
+    pub fn note_damage(&mut self, place: Place) -> bool {
+        self.damaged.insert(place)
     }
 
     pub fn is_lost_or_damaged(&self, cell: &Cell) -> bool {
-        self.has_lost(cell) || self.damaged.contains(&(cell.unit, cell.slice))
+        // Neighbouring pieces are mostly in one unit.
+        let mut sound = 0;
+        cell.pieces().any(|place @ (home, _)| {
+            (std::mem::replace(&mut sound, home) != home && self.has_lost(home)) || self.damaged.contains(&place)
+        })
     }
 
     pub fn check_sealable(&self, publish: &Publish) -> Result<()> {
@@ -140,17 +148,20 @@ impl Units {
         }
     }
 
-    pub fn free(&mut self, cell: &Cell) {
-        self.damaged.remove(&(cell.unit, cell.slice));
-        if !self.readers.withhold((self.server_of(cell.unit), cell.slice)) {
-            self.order_free(cell.unit, cell.slice);
+    /// For a piece that a table no longer has.
+    pub fn free(&mut self, place @ (home, slice): Place) {
+        if self.owners.remove(place) {
+            self.damaged.remove(&place);
+            if !self.readers.withhold((self.server_of(home), slice)) {
+                self.order_free(home, slice);
+            }
         }
     }
 
-    pub fn read_ahead(&mut self, cell: &Cell) {
-        let unit = self.server_of(cell.unit);
+    pub fn read_ahead(&mut self, (home, slice): Place) {
+        let unit = self.server_of(home);
         if self.with_disks.contains(&unit) && !self.away.contains_key(&unit) {
-            self.due.entry(unit).or_default().orders.read_ahead.push(cell.slice);
+            self.due.entry(unit).or_default().orders.read_ahead.push(slice);
         }
     }
 

@@ -6,6 +6,7 @@ use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use crate::copy::{self, Span};
 use crate::mapping::Mapping;
 use crate::pool;
 
@@ -43,6 +44,21 @@ impl Buffer {
         let start = pooled.as_ref().map_or_else(|| unsafe { alloc::alloc_zeroed(heap_layout(length)) }, Mapping::start);
         let source = pooled.map_or(Source::Heap, Source::Pool);
         Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?, length, source })
+    }
+
+    /// Copies each range to where it is to start too. The targets must ascend, and no source may overlap any of them.
+    pub fn repeat(&mut self, copies: &[(Range<usize>, usize)]) {
+        let target = |(source, start): &(Range<usize>, usize)| *start..start.saturating_add(source.len());
+        assert!(copies.is_sorted_by(|a, b| target(a).end <= b.1));
+        for copy @ (source, _) in copies {
+            let next_target = copies.get(copies.partition_point(|it| target(it).end <= source.start));
+            assert!(target(copy).end.max(source.end) <= self.length && next_target.is_none_or(|it| source.end <= it.1));
+        }
+        let span =
+            |range: Range<usize>| Span { start: self.start.as_ptr().wrapping_add(range.start), length: range.len() };
+        let moves = copy::plan(copies.iter().map(|it| span(it.0.clone())), copies.iter().map(target).map(span));
+        // SAFETY: all ranges are within the buffer, which is borrowed exclusively, and no target overlaps another range.
+        unsafe { copy::run(&moves.expect("the lengths are equal"), self.length, |_| true) }
     }
 
     /// For handing the bytes to foreign code, which may write to them while no slice of them is in use.

@@ -85,6 +85,15 @@ impl Format {
         matches!(self.kind(), Kind::Tensor | Kind::Array | Kind::TensorElsewhere)
     }
 
+    /// Whether a value of this shape can grow at its end, and be sliced.
+    pub fn is_sequence(&self, shape: &[u64]) -> bool {
+        match self.kind() {
+            Kind::Bytes | Kind::Text => true,
+            Kind::Tensor | Kind::Array => !shape.is_empty(),
+            _ => false,
+        }
+    }
+
     /// `None` on overflow.
     pub fn bytes_of(&self, shape: &[u64]) -> Option<u64> {
         shape.iter().try_fold(self.element_bytes, |bytes, &size| bytes.checked_mul(size))

@@ -80,6 +80,18 @@ impl Error {
         Self::new(ErrorKind::Unavailable, "the request has to be made again").with_amount(ASK_AGAIN)
     }
 
+    /// Refuses a put that has to [wait for its turn](crate::messages::Admit).
+    #[doc(hidden)]
+    pub fn over_limit() -> Self {
+        Self::new(ErrorKind::StoreFull, "the partition is at its limit")
+    }
+
+    /// Adds a remark behind the cause.
+    #[doc(hidden)]
+    pub fn remark(self, remark: impl Display) -> Self {
+        Self { message: format!("{}; {remark}", self.message), ..self }
+    }
+
     /// Whether a peer has stopped answering, and has not closed its end.
     #[doc(hidden)]
     pub fn is_silence(&self) -> bool {

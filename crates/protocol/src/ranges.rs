@@ -43,6 +43,19 @@ impl Slices {
         }
     }
 
+    /// All of their bytes, once each and ascending.
+    pub fn union(mut slices: Vec<Slice>) -> Self {
+        slices.sort();
+        slices.dedup_by(|next, slice| {
+            let touches = next.allocation == slice.allocation && next.offset <= slice.range().end;
+            if touches {
+                slice.length = slice.length.max(next.range().end - slice.offset);
+            }
+            touches
+        });
+        slices.into_iter().collect()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Slice> {
         self.numbers.as_chunks().0.iter().map(|&[allocation, offset, length]| Slice { allocation, offset, length })
     }

@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use headrace_client_core::{encode_each, whole_millis};
+use headrace_client_core::{Window, Windows, encode_each, whole_millis};
 use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::tag::Token;
-use headrace_protocol::{Blobs, Result, ensure, error};
+use headrace_protocol::{Blobs, Result, ensure, error, size};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyFrozenSet, PyIterator, PySet, PyString};
+use pyo3::types::{PyBool, PyBytes, PyFrozenSet, PyIterator, PyMapping, PySet, PySlice, PyString};
 
 use crate::errors::{Fallible, wrong_type};
 
@@ -56,14 +56,73 @@ pub fn check_ordered(what: &str, values: Any) -> Result<()> {
 
 /// A tensor or an array of labels will do too.
 pub fn groups(groups: Any) -> Fallible<Blobs> {
-    let listed = if groups.hasattr("tolist")? { groups.call_method0("tolist")? } else { groups.clone() };
-    encode_each(items("groups", "a list of strings or integers", &listed)?, |writer, row, label| {
+    encode_each(items("groups", "a list of strings or integers", &listed(groups)?)?, |writer, row, label| {
         let (label, what) = (label?, format_args!("the group of row {row}"));
         Ok(writer.push(match label.is_instance_of::<PyString>() {
             true => Token::Text(text(what, &label)?),
             false => Token::Int(label.extract().map_err(|_| wrong_type(what, "a string or a 64-bit integer", &label))?),
         })?)
     })
+}
+
+/// Of rows in a batch. A mask is refused, since its entries would pass for 0 and 1.
+pub fn positions(rows: Any) -> Fallible<Vec<usize>> {
+    let positions = items("`rows`", "a list of positions", &listed(rows)?)?.enumerate().map(|(index, position)| {
+        let position = listed(&position?)?;
+        check_batch(index, 0)?;
+        ensure!(!position.is_instance_of::<PyBool>(), InvalidInput, "`rows` must be positions, not a mask");
+        Ok(count("a row's position", &position)? as usize)
+    });
+    positions.collect()
+}
+
+/// A `slices`.
+pub fn windows(slices: Option<Any>) -> Fallible<Windows> {
+    let Some(slices) = slices else { return Ok(Windows::default()) };
+    let by_field = slices.cast::<PyMapping>().map_err(|_| wrong_type("`slices`", "a dict of slices", slices))?;
+    let windows = by_field.items()?.iter().map(|entry| {
+        let (field, given) = (entry.get_item(0)?, entry.get_item(1)?);
+        let windows = match given.is_instance_of::<PySlice>() {
+            true => vec![window(&given)?],
+            false => {
+                check_ordered("slices", &given)?;
+                items("a field's slices", "a slice or a list of them", &given)?
+                    .map(|it| window(&it?))
+                    .collect::<Fallible<_>>()?
+            }
+        };
+        Ok((name("field", &field)?.to_owned(), windows))
+    });
+    windows.collect::<Fallible<_>>().map(Windows)
+}
+
+fn window(slice: Any) -> Fallible<Window> {
+    ensure!(slice.is_instance_of::<PySlice>(), InvalidInput, "{}", wrong_type("a row's slice", "a slice", slice));
+    let bound = |part: &str| -> Fallible<Option<i64>> {
+        let value = slice.getattr(part)?;
+        let number: Option<i128> =
+            value.extract().map_err(|_| wrong_type(format_args!("a slice's {part}"), "an integer", &value))?;
+        Ok(number.map(|number| number.clamp(i64::MIN.into(), i64::MAX.into()) as i64))
+    };
+    ensure!(bound("step")?.is_none_or(|step| step == 1), InvalidInput, "a slice must have a step of 1");
+    Ok(Window { start: bound("start")?, stop: bound("stop")? })
+}
+
+/// What a tensor or an array holds.
+fn listed<'py>(value: Any<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
+    if value.hasattr("tolist")? { value.call_method0("tolist") } else { Ok(value.clone()) }
+}
+
+pub fn bytes(what: &str, size: &Bound<'_, PyAny>) -> Result<u64> {
+    if size.is_instance_of::<PyString>() {
+        return size::parse(text(what, size)?).map_err(|error| error.context(what));
+    }
+    size.extract::<i128>().map_err(|_| wrong_type(what, "a size such as \"4GiB\", or an integer", size))?;
+    count(what, size)
+}
+
+pub fn flag(what: impl Display, value: Any) -> Result<bool> {
+    value.extract().map_err(|_| wrong_type(what, "a bool", value))
 }
 
 pub fn millis(what: &str, value: Any) -> Result<u64> {

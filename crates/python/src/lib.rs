@@ -20,7 +20,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        calls::{Client, Lease, Load, Sampling, Streaming, connect},
+        calls::{Client, Lease, Load, Sampling, Streaming, connect, connect_later},
         errors::install_errors,
         metrics::Exporter,
         running::{Call, Mailbox},
@@ -36,6 +36,8 @@ mod _native {
         headrace_observe::set_installation_check(crate::metrics::find_installation_problem);
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
         module.add("MARKS_KEPT", MARKS_KEPT)?;
+        module.add("PUBLIC_PARTITION", headrace_protocol::messages::PUBLIC_PARTITION)?;
+        module.add("SHARED_BYTES_MIN", crate::values::SHARED_BYTES_MIN)?;
         module.add("RESTART_TIME", headrace_protocol::limits::RESTART_TIME_MAX.as_secs_f64())?;
         module.add("TAKE_TIMEOUT", TAKE_TIMEOUT.as_secs_f64())?;
         for kind in [Kind::Tensor, Kind::Array, Kind::Pickle, Kind::Bundle] {

@@ -1,24 +1,16 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use headrace_protocol::{Result, error, size};
+use headrace_protocol::{Result, error};
 use headrace_server::{Config, Role};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::PyDict;
 
-use crate::arguments::{count, seconds, text};
+use crate::arguments::{bytes, seconds, text};
 use crate::errors::{Fallible, wrong_type};
 
 #[pyclass(frozen, module = "headrace._native")]
 pub struct Server(headrace_server::Server);
-
-fn bytes(what: &str, size: &Bound<'_, PyAny>) -> Result<u64> {
-    if size.is_instance_of::<PyString>() {
-        return size::parse(text(what, size)?).map_err(|error| error.context(what));
-    }
-    size.extract::<i128>().map_err(|_| wrong_type(what, "a size such as \"4GiB\", or an integer", size))?;
-    count(what, size)
-}
 
 fn folders(paths: &Bound<'_, PyAny>) -> Result<Vec<PathBuf>> {
     let folders = paths.extract().map(|one| vec![one]).or_else(|_| paths.extract());

@@ -8,7 +8,9 @@ use std::time::Duration;
 use headrace_memory::{Arena, BLOCK_BYTES};
 use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK};
 use headrace_protocol::limits::ENCLOSED_BYTES_MAX;
-use headrace_protocol::messages::{Inherit, Orders, Pinned, Reply, Report, RequestBody, Reserve, Reserved, Usage};
+use headrace_protocol::messages::{
+    Done, Inherit, Orders, Pinned, Reply, Report, RequestBody, Reserve, Reserved, Usage,
+};
 use headrace_protocol::{AllocationId, Error, Result, Slices, Ticket, ensure, error, size};
 use headrace_store::{DiskSettings, Job, Located, Reservation, Store};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -265,7 +267,9 @@ impl Unit {
             "a reservation encloses too many bytes"
         );
         self.change(|state| {
-            if let Some(reservation) = state.store.reserve(ticket, request.length, &request.cell_runs)? {
+            if let Some(reservation) =
+                state.store.reserve_as(ticket, request.length, &request.cell_runs, request.goes_first)?
+            {
                 let reserved = self.hand_over(state, ticket, reservation);
                 return if request.bytes.is_empty() {
                     Ok(Some(reserved))
@@ -281,6 +285,18 @@ impl Unit {
                 unit.change(|state| state.refuse(ticket));
             });
             Ok(None)
+        })
+    }
+
+    fn insist(self: &Arc<Self>, ticket: Ticket, time: Duration) -> Result<Done> {
+        self.change(|state| {
+            state.store.give_precedence(ticket)?;
+            let unit = Arc::clone(self);
+            state.clients.start_timer(ticket, async move {
+                tokio::time::sleep(time).await;
+                unit.release(ticket);
+            });
+            Ok(Done {})
         })
     }
 
@@ -354,6 +370,7 @@ impl Handler for Unit {
     fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
         match request {
             RequestBody::Reserve(reserve) => self.reserve(ticket, reserve).transpose().map(Reply::from),
+            RequestBody::Insist(insist) => Some(self.insist(ticket, Duration::from_millis(insist.timeout_ms)).into()),
             RequestBody::Pin(pin) => self.pin(ticket, pin.slices).transpose().map(Reply::from),
             RequestBody::Release(release) => {
                 self.release(Ticket { request: release.request, ..ticket });

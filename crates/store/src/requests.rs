@@ -17,14 +17,26 @@ pub struct Reservation {
 impl Store {
     /// `None` if there is no room yet. The ticket then waits for [`grant_waiting`](Self::grant_waiting).
     pub fn reserve(&mut self, ticket: Ticket, length: u64, cell_runs: &[u64]) -> Result<Option<Reservation>> {
+        self.reserve_as(ticket, length, cell_runs, false)
+    }
+
+    /// As [`reserve`](Self::reserve), for a writer that may go first.
+    pub fn reserve_as(
+        &mut self,
+        ticket: Ticket,
+        length: u64,
+        cell_runs: &[u64],
+        goes_first: bool,
+    ) -> Result<Option<Reservation>> {
         self.check_unused(ticket)?;
         ensure!(length > 0, InvalidInput, "a reservation needs at least one byte");
         if length > self.budget {
             return Err(self.full(length));
         }
         let cells = self.disk.as_ref().map(|_| CellRuns::new(cell_runs, length)).transpose()?;
-        let mut writer = Writer { ticket, length, cells };
-        let may_go = self.writers.is_empty() || !self.is_making_room();
+        let mut writer = Writer { ticket, length, cells, goes_first };
+        let is_first_in_line = self.writers.values().all(|other| self.holds_back(other));
+        let may_go = !self.holds_back(&writer) && (is_first_in_line || !self.is_making_room());
         let reservation = may_go.then(|| self.allocate(&mut writer)).flatten();
         if reservation.is_none() {
             let serial = self.serial();
@@ -35,6 +47,14 @@ impl Store {
         Ok(reservation)
     }
 
+    /// Until the ticket is released, only writers that go first get room.
+    pub fn give_precedence(&mut self, ticket: Ticket) -> Result<()> {
+        self.check_unused(ticket)?;
+        self.holdings.insert(ticket, Holding::Precedence);
+        self.precedence += 1;
+        Ok(())
+    }
+
     /// Serves the oldest waiters that now fit. Unless the disk is making room for it, a large one does not hold up a
     /// small one, which may be the very put that lets a consumer finish and make room.
     pub fn grant_waiting(&mut self) -> Vec<(Ticket, Reservation)> {
@@ -42,6 +62,9 @@ impl Store {
         if std::mem::take(&mut self.has_new_room) {
             let (mut writers, in_turn, mut may_go) = (std::mem::take(&mut self.writers), self.is_making_room(), true);
             writers.retain(|_, writer| {
+                if self.holds_back(writer) {
+                    return true;
+                }
                 let reservation = may_go.then(|| self.allocate(writer)).flatten();
                 let goes_on_waiting = reservation.is_none();
                 may_go &= !(goes_on_waiting && in_turn);
@@ -71,7 +94,7 @@ impl Store {
                 "spilled cells were not read in time: the disk is stuck, or stalled readers hold the memory for them"
             ),
             Holding::Persist(_) => stuck(),
-            Holding::Pin(_) => return None,
+            Holding::Pin(_) | Holding::Precedence => return None,
         };
         self.release(ticket);
         Some(refusal)
@@ -131,6 +154,7 @@ impl Store {
                 return Some(id);
             }
             Holding::Pin(pin) => self.unpin(pin),
+            Holding::Precedence => (self.precedence, self.has_new_room) = (self.precedence - 1, true),
             Holding::Persist(id) => _ = self.stop_awaiting(id, ticket),
             Holding::Wait { serial } => {
                 self.waiting_bytes -= self.writers.remove(&serial)?.length;
@@ -170,7 +194,11 @@ impl Store {
         Ok(())
     }
 
-    fn allocate(&mut self, Writer { ticket, length, cells }: &mut Writer) -> Option<Reservation> {
+    fn holds_back(&self, writer: &Writer) -> bool {
+        self.precedence > 0 && !writer.goes_first
+    }
+
+    fn allocate(&mut self, Writer { ticket, length, cells, .. }: &mut Writer) -> Option<Reservation> {
         if self.disk.as_ref().is_some_and(|disk| disk.lacks_room_for(*length)) {
             return None;
         }

@@ -38,6 +38,8 @@ pub(crate) enum Holding {
     Pin(Pin),
     /// Waits for the allocation to be on disk.
     Persist(AllocationId),
+    /// Keeps all room for the writers that go first.
+    Precedence,
     /// A place in `Store::writers`.
     Wait {
         serial: u64,
@@ -52,6 +54,7 @@ pub(crate) struct Writer {
     pub ticket: Ticket,
     pub length: u64,
     pub cells: Option<CellRuns>,
+    pub goes_first: bool,
 }
 
 /// Only the controller's orders free an allocation, since only the controller knows whether it was published.
@@ -66,6 +69,8 @@ pub struct Store {
     /// Those that wait for room, oldest first.
     pub(crate) writers: BTreeMap<u64, Writer>,
     pub(crate) waiting_bytes: u64,
+    /// How many tickets hold [`Holding::Precedence`].
+    pub(crate) precedence: usize,
     /// Of all pins' own memory.
     pub(crate) staged_bytes: u64,
     pub(crate) has_new_room: bool,

@@ -19,12 +19,14 @@ def decode_columns(
     columns: Iterable[_native.Column],
     *,
     keep_layout: bool = True,
+    jagged: bool = False,
     landed: Mapping[str, Any] | None = None,
     offsets: tensors.SharedOffsets | None = None,
 ) -> dict[str, Any]:
     """Rebuild each column as the kind that it was put as, or else as the nearest kind that can hold its rows.
 
     Without `keep_layout`, all tensors are treated as if they had been put in a list, and arrays come back in one.
+    With `jagged`, that holds only for tensors.
     `landed` has the bytes of the fields that are on a device, and `offsets` then has their offsets.
     """
     decoded = {}
@@ -32,7 +34,7 @@ def decode_columns(
     for column in columns:
         try:
             on_device = landed.get(column.field) if landed else None
-            decoded[column.field] = _build(column, describe_stored(column, keep_layout), on_device, offsets)
+            decoded[column.field] = _build(column, describe_stored(column, keep_layout, jagged), on_device, offsets)
         except Error:
             raise
         except Exception as error:
@@ -41,11 +43,12 @@ def decode_columns(
     return decoded
 
 
-def describe_stored(column: _native.Column, keep_layout: bool = True) -> Description:
+def describe_stored(column: _native.Column, keep_layout: bool = True, jagged: bool = False) -> Description:
     block = column.block()
     if block is None:
         return "rows", "", (), 0
     kind, dtype, layout, shape, varying = block
+    keep_layout = keep_layout and not (jagged and kind == _native.TENSOR)
     is_dense = keep_layout and layout == _native.DENSE and not varying
     if kind == _native.ARRAY:
         return "array" if is_dense else "rows", dtype, shape, 0
@@ -63,7 +66,7 @@ def _build(column: _native.Column, description: Description, on_device: Any, off
         rows, containers = _rows(column, on_device), column.containers()
         return join_rows(containers, rows) if containers else rows
     if kind == "strided":
-        return tensors.strided(_rows(column, on_device))
+        return tensors.strided(_rows(column, on_device)) if len(column) else tensors.no_strided_rows(dtype, on_device)
     memory = column.memory() if on_device is None else on_device
     if kind == "jagged":
         return tensors.jagged(memory, dtype, shape, axis, offsets.of(column, axis))

@@ -7,8 +7,8 @@ from typing import Any
 from .. import _native
 from .._device import raise_if_machine_failure
 from .._errors import Error, InvalidInputError
-from .classifying import classify, is_plain_array, is_plain_tensor, is_tensordict
-from .copying import array_elements, tensor_elements
+from .classifying import Kind, classify, is_plain_array, is_plain_tensor, is_tensordict
+from .copying import array_elements, check_storage, tensor_elements
 from .describing import Rows, describe, entries
 from .pickling import dump_cell
 
@@ -48,6 +48,8 @@ def _add_column(encoded: _native.Columns, field: str, column: Any) -> None:
         kind = classify(column)
         if kind in _KINDS_WITH_SHAPE and (shape := column.shape):
             encoded.check_room(shape[0])
+        if kind in ("tensor", "array") and _repeats_one_row(kind, column):
+            return _add_repeated(encoded, field, kind, column)
         # The most common kind is its own description.
         if kind == "tensor":
             return encoded.add_dense(field, _native.TENSOR, *tensor_elements(column))
@@ -64,6 +66,22 @@ def _add_column(encoded: _native.Columns, field: str, column: Any) -> None:
         raise_if_machine_failure(error)
         cause = error.__cause__ if isinstance(error, Error) else error
         raise InvalidInputError(f"field {field[:1024]!r}: {error}") from cause
+
+
+def _repeats_one_row(kind: Kind, column: Any) -> bool:
+    """As after `expand` or `broadcast_to`, and the row is worth sharing."""
+    strides = column.stride() if kind == "tensor" else column.strides
+    return strides[:1] == (0,) and len(column) > 1 and column.nbytes >= len(column) * _native.SHARED_BYTES_MIN
+
+
+def _add_repeated(encoded: _native.Columns, field: str, kind: Kind, column: Any) -> None:
+    code, elements = (_native.TENSOR, tensor_elements) if kind == "tensor" else (_native.ARRAY, array_elements)
+    if kind == "tensor":
+        check_storage(column)
+    dtype, element_bytes, shape, memory = elements(column[:1])
+    encoded.add_rows(
+        field, _native.DENSE, [None] * len(column), lambda _: (code, dtype, element_bytes, shape[1:], [memory])
+    )
 
 
 def _copy_row(value: Any) -> Cell:

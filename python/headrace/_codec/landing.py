@@ -19,13 +19,14 @@ class Landed(NamedTuple):
     bytes_by_field: dict[str, Any]
     offsets: SharedOffsets
     fence: Any
+    jagged: bool
 
     def hand_over(self) -> None:
         self.staging.hand_over([*self.bytes_by_field.values(), *self.offsets.placed()], self.fence)
 
     def decode(self) -> dict[str, Any]:
         """After `hand_over`, since some layouts take a kernel to build."""
-        decoded = decode_columns(self.columns, landed=self.bytes_by_field, offsets=self.offsets)
+        decoded = decode_columns(self.columns, jagged=self.jagged, landed=self.bytes_by_field, offsets=self.offsets)
         device = self.staging.accelerator.device
         return {
             field: column if field in self.bytes_by_field else _move(column, device)
@@ -33,7 +34,7 @@ class Landed(NamedTuple):
         }
 
 
-def land(staging: Staging, columns: Sequence[_native.Column], reader: _native.Reader) -> Steps[Landed]:
+def land(staging: Staging, columns: Sequence[_native.Column], reader: _native.Reader, jagged: bool) -> Steps[Landed]:
     try:
         landed = yield from staging.read(reader)
     finally:
@@ -42,10 +43,10 @@ def land(staging: Staging, columns: Sequence[_native.Column], reader: _native.Re
     bytes_by_field = {field: flat for (field, _), flat in zip(reader.lengths, landed, strict=True)}
     offsets = SharedOffsets(place=staging.upload)
     for column in columns:
-        kind, _, _, axis = describe_stored(column)
+        kind, _, _, axis = describe_stored(column, jagged=jagged)
         if kind == "jagged":
             offsets.of(column, axis)
-    return Landed(staging, columns, bytes_by_field, offsets, staging.fence())
+    return Landed(staging, columns, bytes_by_field, offsets, staging.fence(), jagged)
 
 
 def _move(column: Any, device: Any) -> Any:

@@ -103,6 +103,13 @@ def strided(rows: list["Tensor"]) -> Any:
         return rows
 
 
+def no_strided_rows(dtype: str, on_device: Any) -> Any:
+    import torch
+
+    device = "cpu" if on_device is None else on_device.device
+    return torch.nested.nested_tensor([], dtype=getattr(torch, dtype), layout=torch.strided, device=device)
+
+
 def pack_tensors(rows: list["Tensor"], *, prefer_dense: bool = False, axis: int = 0) -> Any:
     """The tensor that can hold the rows together, or else the list. `axis` is called ragged if they do not differ."""
     import torch

@@ -15,6 +15,8 @@ class Asker(NamedTuple):
     # Its loop over a stream, if it has one.
     stream: int = 0
     is_prefetch: bool = False
+    # The number of the last lease that its loop has handed to the consumer.
+    last_delivered: int = 0
 
 
 class _TaskNumbers(threading.local):

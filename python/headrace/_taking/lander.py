@@ -24,7 +24,8 @@ _EXIT_PATIENCE = 10
 class Lander:
     """A thread that lands takes as they end. It lasts until this is dropped, which cancels them."""
 
-    def __init__(self, staging: Staging) -> None:
+    def __init__(self, staging: Staging, jagged: bool) -> None:
+        self._jagged = jagged
         self._mailbox = _native.Mailbox()
         self._numbers = itertools.count(_STOP + 1)
         self._takes: weakref.WeakValueDictionary[int, Landing] = weakref.WeakValueDictionary()
@@ -34,7 +35,7 @@ class Lander:
         _threads[thread] = weakref.finalize(self, _stop, self._mailbox, self._takes)
 
     def start(self, call: _native.Call) -> Landing:
-        number, landing = next(self._numbers), Landing(call)
+        number, landing = next(self._numbers), Landing(call, self._jagged)
         self._takes[number] = landing
         call.start(self._mailbox, number)
         return landing
@@ -43,8 +44,9 @@ class Lander:
 class Landing:
     """One take. Its rows count as delivered only when a batch is made of what `collect` gives."""
 
-    def __init__(self, call: _native.Call) -> None:
+    def __init__(self, call: _native.Call, jagged: bool) -> None:
         self._call = call
+        self._jagged = jagged
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._has_ended = threading.Event()
@@ -83,7 +85,7 @@ class Landing:
             with self._lock:
                 self._taken = taken = Taken(self._call.result())
             staging.accelerator.adopt_thread()
-            run(taken.land(staging))
+            run(taken.land(staging, self._jagged))
         except BaseException as error:
             self._error = error
         if self._is_cancelled or self._error is not None:

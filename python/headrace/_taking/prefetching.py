@@ -32,21 +32,25 @@ class Prefetcher:
         self._staging = staging
         self._depth = depth
         self._number = next(_loop_numbers)
+        self._last_delivered = 0
         self._rewinds = request.count_rewinds()
         self._runner: _HostRunner | Lander | None = None
 
     def take(self, consumer: int) -> Steps[Batch]:
-        taken, asker = None, Asker(consumer, self._number)
+        taken, asker = None, Asker(consumer, self._number, last_delivered=self._last_delivered)
         try:
             rewinds, self._rewinds = self._rewinds, self._request.count_rewinds()
             if rewinds != self._rewinds or self._is_outdated():
                 self._cancel()
             taken = yield from (self._oldest(asker) if self._ahead else self._request.fetch(self._staging, asker))
             while len(self._ahead) < self._depth:
-                self._runner = self._runner or (_HostRunner() if self._staging is None else Lander(self._staging))
+                self._runner = self._runner or (
+                    _HostRunner() if self._staging is None else Lander(self._staging, self._request.is_jagged)
+                )
                 where = self._request.current_filter()
                 call = self._request.call(self._staging, asker._replace(is_prefetch=True))
                 self._ahead.append((self._runner.start(call), where))
+            self._last_delivered = taken.lease.number
             return self._request.deliver(taken)
         except BaseException:
             # The traceback would otherwise keep the rows from other consumers.

@@ -40,6 +40,7 @@ class Request:
         self._arguments = task, reusable(fields), rows
         self.options = dict(options)
         self._device = self.options.pop("device", None)
+        self.is_jagged = self.options.get("jagged", False)
 
     def check(self) -> None:
         self.call(None, Asker(0))
@@ -69,7 +70,7 @@ class Request:
         while True:
             taken = Taken((yield self.call(staging, asker, **overrides)))
             try:
-                yield from taken.land(staging)
+                yield from taken.land(staging, self.is_jagged)
             except UnavailableError as failure:
                 # Its rows have gone back undelivered, which is no failed attempt.
                 yield from patience.outwait(failure)
@@ -81,7 +82,7 @@ class Request:
         return Patience(self._client, (self.options | overrides).get("timeout", _native.TAKE_TIMEOUT))
 
     def deliver(self, taken: Taken) -> Batch:
-        return Batch(self._client, self._partition, taken)
+        return Batch(self._client, self._partition, taken, self.is_jagged)
 
     def take(self, asker: Asker) -> Steps[Batch]:
         return self.deliver((yield from self.fetch(self.open_device(), asker)))

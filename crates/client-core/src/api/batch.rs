@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use headrace_protocol::messages::{Clear, LeaseId, Rows};
+use headrace_protocol::messages::{Clear, Fields, LeaseId};
 use headrace_protocol::{Error, ErrorKind, Result};
 
 use super::{Data, Put, Row, Take};
@@ -12,7 +12,6 @@ use crate::runtime::{Call, run_here};
 /// dropped, its process dies, or its [lease](Take::lease) runs out.
 pub struct Batch {
     partition: EncodedPartition,
-    handle: Rows,
     rows: Vec<Row>,
     data: Data,
     lease: Lease,
@@ -23,7 +22,7 @@ impl Batch {
         let partition = partition.clone();
         Call::or_failed(take.send(&partition)).map(|(rows, columns, lease)| {
             lease.note_delivery();
-            Ok(Self { partition, handle: rows.handle(), rows: Row::list(&rows)?, data: Data::new(columns), lease })
+            Ok(Self { partition, rows: Row::list(&rows)?, data: Data::new(columns), lease })
         })
     }
 
@@ -39,22 +38,61 @@ impl Batch {
 
     /// Writes more columns or tags to these rows. Like a clear, it is refused once they have been taken back.
     pub fn put(&self, put: Put) -> Call<()> {
-        put.through_batch(self.handle.clone(), self.lease.id()).send(&self.partition)
+        put.send(&self.partition, Some(&self.lease))
+    }
+
+    /// As [`Partition::append`](super::Partition::append), for these rows.
+    pub fn append(&self, put: Put, finish: bool) -> Call<()> {
+        self.put(put.appending(finish))
     }
 
     /// Removes these rows, for all tasks.
     pub fn clear(&self) -> Call<()> {
-        let (rows, lease) = (Some(self.handle.clone()), Some(self.lease.id()));
-        self.partition.clear(Clear { rows, lease, ..Clear::default() })
+        self.remove(None, None)
+    }
+
+    /// Removes the rows at these positions.
+    pub fn clear_rows(&self, positions: &[usize]) -> Call<()> {
+        self.remove(Some(positions), None)
+    }
+
+    /// Removes some fields of these rows.
+    pub fn clear_fields(&self, fields: &[&str]) -> Call<()> {
+        self.remove(None, Some(Fields { names: fields.iter().map(|&name| name.into()).collect() }))
+    }
+
+    fn remove(&self, positions: Option<&[usize]>, fields: Option<Fields>) -> Call<()> {
+        let clear = |rows| Clear { rows: Some(rows), lease: Some(self.lease.id()), fields, ..Clear::default() };
+        Call::or_failed(self.lease.rows_at(positions).map(|rows| self.partition.clear(clear(rows))))
     }
 
     pub(super) fn lease_id(&self) -> LeaseId {
         self.lease.id()
     }
 
-    /// Marks the rows as done, so that this task is not offered them again.
+    /// Marks the rows as done, apart from any that were released, so that this task is not offered them again.
     pub fn acknowledge(self) -> Call<()> {
         self.lease.acknowledge()
+    }
+
+    /// Marks only the rows at these positions as done.
+    pub fn acknowledge_rows(&self, positions: &[usize]) -> Call<()> {
+        Call::or_failed(self.lease.acknowledge_rows(positions))
+    }
+
+    /// Has the rows offered again, as dropping it does. That counts as an [attempt](Take::max_attempts) only if it `failed`.
+    pub fn release(self, failed: bool) {
+        self.lease.release(failed);
+    }
+
+    /// As [`release`](Self::release), for only the rows at these positions.
+    pub fn release_rows(&self, positions: &[usize], failed: bool) -> Result<()> {
+        self.lease.release_rows(positions, failed)
+    }
+
+    /// Starts its [lease](Take::lease) again.
+    pub fn renew(&self) -> Call<()> {
+        self.lease.renew()
     }
 }
 

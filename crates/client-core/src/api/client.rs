@@ -1,6 +1,9 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use headrace_net::{Dialer, Token};
+use headrace_protocol::Result;
+use headrace_protocol::messages::Summarize;
 
 use super::Partition;
 use crate::calls::{EncodedPartition, WireClient};
@@ -12,6 +15,7 @@ use crate::trace::Recorder;
 pub struct Options {
     token: Option<String>,
     tcp_only: bool,
+    wait: Duration,
     is_unrecorded: bool,
 }
 
@@ -25,11 +29,23 @@ impl Options {
     pub fn tcp_only(self, tcp_only: bool) -> Self {
         Self { tcp_only, ..self }
     }
+
+    /// Keeps trying for this long, for a server that has yet to start.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
 }
 
 /// Ignores `HEADRACE_TRACE`, so that a replay does not add to the trace that it plays.
 pub fn connect_unrecorded(address: &str, options: Options) -> Call<Client> {
     Client::connect_with(address, Options { is_unrecorded: true, ..options })
+}
+
+/// Gives a client that connects with its first call.
+pub fn connect_later(address: &str, options: &Options) -> Result<Client> {
+    let dialer = Dialer::new(options.token.as_deref().map(Token::new).transpose()?, options.tcp_only)?;
+    let recorder = Recorder::from_environment().filter(|_| !options.is_unrecorded);
+    Ok(Client(WireClient::new(address.into(), dialer, recorder)))
 }
 
 /// A connection to a deployment. Clones share it, and any thread can use it.
@@ -58,15 +74,19 @@ impl Client {
     pub fn connect_with(address: &str, options: Options) -> Call<Self> {
         let address = address.to_owned();
         Call::new(async move {
-            let dialer = Dialer::new(options.token.as_deref().map(Token::new).transpose()?, options.tcp_only)?;
-            let recorder = Recorder::from_environment().filter(|_| !options.is_unrecorded);
-            WireClient::connect(address, dialer, recorder).await.map(Self)
+            let client = connect_later(&address, &options)?;
+            client.0.connect(options.wait).await.map(|()| client)
         })
     }
 
     /// A handle on a partition, which comes into being with its first row.
     pub fn partition(&self, name: &str) -> Partition {
         Partition(EncodedPartition { client: self.0.clone(), name: name.to_owned() })
+    }
+
+    /// The names of the partitions, oldest first.
+    pub fn partitions(&self) -> Call<Vec<String>> {
+        self.0.ask(Summarize {}).map(|summary| Ok(summary.partitions.into_iter().map(|it| it.name).collect()))
     }
 
     /// Writes all partitions, as they are at one moment, to one file. Writers and consumers may go on meanwhile.

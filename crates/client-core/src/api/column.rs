@@ -1,6 +1,9 @@
 //! Columns on their way in.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
+use headrace_protocol::limits::check_batch;
 use headrace_protocol::{CellsBuilder, Format, Kind, Layout, Result, ensure, error};
 use zerocopy::IntoBytes;
 
@@ -40,6 +43,8 @@ pub struct Column(pub(crate) Result<ColumnCells>);
 pub(crate) struct ColumnCells {
     pub cells: CellsBuilder,
     pub parts: Vec<Bytes>,
+    /// As for [`WrittenColumn::with_repeats`](headrace_protocol::messages::WrittenColumn::with_repeats).
+    pub repeats: Vec<(usize, usize)>,
 }
 
 struct Elements<T>(Vec<T>);
@@ -69,7 +74,7 @@ impl Column {
     pub fn dense<T: Element>(shape: &[usize], elements: Vec<T>) -> Self {
         let encode = || {
             let (&rows, row_shape) = shape.split_first().ok_or_else(|| error!(InvalidInput, "its shape is empty"))?;
-            headrace_protocol::limits::check_batch(rows, 1)?;
+            check_batch(rows, 1)?;
             let (count, expected) = (elements.len(), shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size)));
             ensure!(expected == Some(count), InvalidInput, "{count} elements do not make up shape {shape:?}");
 
@@ -77,7 +82,7 @@ impl Column {
             let format = cells.format(&tensor_format::<T>(Layout::Dense));
             let row_shape: Vec<_> = row_shape.iter().map(|&size| size as u64).collect();
             (0..rows).for_each(|_| cells.push(format, &row_shape, (count / rows * size_of::<T>()) as u64));
-            Ok(ColumnCells { cells, parts: vec![Bytes::from_owner(Elements(elements))] })
+            Ok(ColumnCells { cells, parts: vec![Bytes::from_owner(Elements(elements))], repeats: Vec::new() })
         };
         Self(encode())
     }
@@ -91,6 +96,25 @@ impl Column {
             column.parts.push(Bytes::from_owner(Elements(row)));
         }
         Self(Ok(column))
+    }
+
+    /// Each row so many times in succession, as for the rollouts of a prompt. Its bytes are stored once.
+    pub fn repeat(self, times: usize) -> Self {
+        Self(self.0.and_then(|ColumnCells { cells, parts, repeats }| {
+            let (given, mut column) = (cells.finish(), ColumnCells { parts, ..ColumnCells::default() });
+            ensure!(times > 0, InvalidInput, "its rows are repeated 0 times");
+            check_batch(given.len().saturating_mul(times), 1)?;
+            let firsts = HashMap::<_, _>::from_iter(repeats);
+            for (row, cell) in given.iter().enumerate() {
+                let (format, first) =
+                    (column.cells.format(&given.formats()[cell.format]), firsts.get(&row).unwrap_or(&row) * times);
+                for position in row * times..(row + 1) * times {
+                    column.cells.push(format, cell.shape, cell.length);
+                    column.repeats.extend((position != first).then_some((position, first)));
+                }
+            }
+            Ok(column)
+        }))
     }
 
     fn plain(kind: Kind, rows: impl Iterator<Item = Bytes>) -> Self {

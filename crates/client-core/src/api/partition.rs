@@ -1,15 +1,15 @@
 use std::time::Duration;
 
 use headrace_protocol::messages::{
-    self, Clear, Lifetime, ListGroups, ListLost, ListMarks, ListSetAside, Rewind, Seal, SetLifetime,
+    self, Clear, Count, Fields, Lifetime, Limit, ListGroups, ListLost, ListMarks, ListSetAside, Rewind, Seal,
+    SetLifetime, SetLimit,
 };
 
 use super::rows::{encode_groups, encode_keys};
-use super::{Batch, Changes, Data, Filter, Group, Mark, Put, Row, Stream, Tag, Take};
+use super::{Batch, Changes, Data, Filter, Get, Group, Link, Mark, Put, Row, Stream, Tag, Take};
 use crate::calls::EncodedPartition;
 use crate::link::whole_millis;
 use crate::runtime::Call;
-use crate::transfer::Tensors;
 
 /// A table of samples. Clones are cheap.
 #[derive(Clone)]
@@ -33,17 +33,40 @@ impl Partition {
 
     /// Writes keys, columns and tags, which appear together or not at all.
     pub fn put(&self, put: Put) -> Call<()> {
-        put.send(&self.0)
+        put.send(&self.0, None)
+    }
+
+    /// Adds the put's values to the ends of those that its keys have: tensors on their first axis, and strings and bytes.
+    /// Takes and plain gets do not see a field until an append has `finish`.
+    pub fn append(&self, put: Put, finish: bool) -> Call<()> {
+        self.put(put.appending(finish))
+    }
+
+    /// A put of keys, and perhaps tags and groups, whose rows then share stored values as those are now.
+    pub fn link(&self, put: Put, link: Link) -> Call<()> {
+        self.put(put.linking(link, self.name()))
     }
 
     /// Reads the fields that all of the keys have. An unknown key is an error.
     pub fn get(&self, keys: impl IntoIterator<Item: AsRef<str>>) -> Call<Data> {
-        self.read(keys, None)
+        self.read(Get::new(keys))
     }
 
     /// Reads some fields. An unknown key is an error, and so is a field that one of the keys lacks.
     pub fn get_fields(&self, keys: impl IntoIterator<Item: AsRef<str>>, fields: &[&str]) -> Call<Data> {
-        self.read(keys, Some(owned(fields)))
+        self.read(Get::new(keys).fields(owned(fields)))
+    }
+
+    /// A get with options.
+    pub fn read(&self, get: Get) -> Call<Data> {
+        get.send(&self.0)
+    }
+
+    /// The number of rows, keyed or not, that pass and have all of `fields`.
+    pub fn count(&self, filter: &Filter, fields: &[&str]) -> Call<u64> {
+        let counting =
+            filter.encode().map(|filter| self.0.ask(|partition| Count { partition, filter, fields: owned(fields) }));
+        Call::or_failed(counting).map(|counted| Ok(counted.rows))
     }
 
     /// The key and tag of each row that has a key, oldest first.
@@ -63,6 +86,13 @@ impl Partition {
     /// Removes rows and frees their space. Unknown keys are ignored.
     pub fn clear(&self, keys: impl IntoIterator<Item: AsRef<str>>) -> Call<()> {
         Call::or_failed(encode_keys(keys).map(|rows| self.0.clear(Clear { rows: Some(rows), ..Clear::default() })))
+    }
+
+    /// Removes some fields of rows. The rows stay, with their tags and what tasks have had of them.
+    pub fn clear_fields(&self, keys: impl IntoIterator<Item: AsRef<str>>, fields: &[&str]) -> Call<()> {
+        let clear =
+            |rows| Clear { rows: Some(rows), fields: Some(Fields { names: owned(fields) }), ..Clear::default() };
+        Call::or_failed(encode_keys(keys).map(|rows| self.0.clear(clear(rows))))
     }
 
     /// Removes the rows that pass. The filter must have a condition.
@@ -99,6 +129,11 @@ impl Partition {
     pub fn set_lifetime(&self, tasks: &[&str], ttl: Option<Duration>) -> Call<()> {
         let lifetime = Lifetime { tasks: owned(tasks), time_to_live_ms: ttl.map(whole_millis) };
         self.0.ask(|partition| SetLifetime { partition, lifetime }).void()
+    }
+
+    /// Has puts wait that would add rows past either limit. Writes to existing rows never wait for it.
+    pub fn set_limit(&self, rows: Option<u64>, bytes: Option<u64>) -> Call<()> {
+        self.0.ask(|partition| SetLimit { partition, limit: Limit { rows, bytes } }).void()
     }
 
     /// The labels whose rows with all of `fields` are not whole groups, oldest first, with how many are left over.
@@ -152,10 +187,5 @@ impl Partition {
     /// The filter applies to the changed rows. A cursor that is too old is [`NotFound`](super::ErrorKind::NotFound).
     pub fn changes(&self, cursor: Option<&str>, filter: &Filter, timeout: Duration) -> Call<Changes> {
         Call::or_failed(filter.encode().map(|filter| self.0.changes(cursor, filter, timeout))).map(Changes::decode)
-    }
-
-    fn read(&self, keys: impl IntoIterator<Item: AsRef<str>>, fields: Option<Vec<String>>) -> Call<Data> {
-        let reading = encode_keys(keys).map(|rows| self.0.get(rows, fields, false, Tensors::Read));
-        Call::or_failed(reading).map(|(_, columns)| Ok(Data::new(columns)))
     }
 }

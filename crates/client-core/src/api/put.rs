@@ -1,17 +1,21 @@
 use std::time::Duration;
 
-use headrace_protocol::messages::{LeaseId, Rows, WrittenColumn};
+use headrace_protocol::messages::{GivenTags, WrittenColumn};
 use headrace_protocol::{Result, ensure};
 
 use super::column::{Column, ColumnCells};
+use super::link::Link;
 use super::rows::{Group, encode_each, encode_groups, encode_keys};
 use super::tag::Tag;
-use crate::calls::{EncodedPartition, EncodedPut};
+use crate::calls::{EncodedPartition, EncodedPut, Lease};
 use crate::runtime::Call;
 
 /// Columns, keys and tags for some rows. Each is optional, and all must agree on the number of rows.
 #[must_use]
-pub struct Put(Result<EncodedPut>);
+pub struct Put {
+    put: Result<EncodedPut>,
+    positions: Option<Vec<usize>>,
+}
 
 impl Default for Put {
     fn default() -> Self {
@@ -22,7 +26,7 @@ impl Default for Put {
 impl Put {
     /// A put of nothing.
     pub fn new() -> Self {
-        Self(Ok(EncodedPut::default()))
+        Self { put: Ok(EncodedPut::default()), positions: None }
     }
 
     /// Names the rows. Unknown keys are created. Without keys, the rows are new.
@@ -35,7 +39,13 @@ impl Put {
         let tags = encode_each(tags, |writer, row, tag| {
             tag.encode(writer, 0).map_err(|error| error.context(format_args!("row {row}")))
         });
-        self.with(tags, |put, tags| put.tags = Some(tags))
+        self.with(tags, |put, tags| put.tags = Some(GivenTags::ForEach(tags)))
+    }
+
+    /// The same for all rows.
+    pub fn tag(self, tag: &Tag) -> Self {
+        let tags = encode_each([tag], |writer, _, tag| tag.encode(writer, 0));
+        self.with(tags, |put, tags| put.tags = Some(GivenTags::ForAll(tags)))
     }
 
     /// One for each row, such as its prompt's id. A take can then ask for whole groups.
@@ -46,8 +56,9 @@ impl Put {
     /// Writes a field, over any value that the rows have in it.
     pub fn column(self, field: &str, column: Column) -> Self {
         let column = column.0.map_err(|error| error.context(format_args!("field {field:?}")));
-        self.with(column, |put, ColumnCells { cells, parts }| {
-            put.columns.push(WrittenColumn { field: field.to_owned(), cells: cells.finish(), ragged_axis: None });
+        self.with(column, |put, ColumnCells { cells, parts, repeats }| {
+            put.columns
+                .push(WrittenColumn::new(field.into(), cells.finish(), None).with_repeats(put.columns.len(), &repeats));
             put.parts.extend(parts);
         })
     }
@@ -57,19 +68,38 @@ impl Put {
         self.with(Ok(timeout), |put, timeout| put.timeout = Some(timeout))
     }
 
-    pub(super) fn through_batch(self, rows: Rows, lease: LeaseId) -> Self {
-        Self(self.0.and_then(|put| {
-            ensure!(put.rows.is_none(), InvalidInput, "a put into a batch takes no keys");
-            Ok(EncodedPut { rows: Some(rows), lease: Some(lease), ..put })
-        }))
+    /// Through a batch: only to the rows at these positions.
+    pub fn rows(self, positions: impl IntoIterator<Item = usize>) -> Self {
+        Self { positions: Some(positions.into_iter().collect()), ..self }
     }
 
-    pub(super) fn send(self, partition: &EncodedPartition) -> Call<()> {
-        Call::or_failed(self.0.and_then(|put| partition.put(put))).void()
+    /// Through a batch: also acknowledges the rows, in the same step.
+    pub fn acknowledge(self) -> Self {
+        self.with(Ok(()), |put, ()| put.acknowledges = true)
+    }
+
+    pub(super) fn appending(self, finishes: bool) -> Self {
+        self.with(Ok(()), |put, ()| (put.appends, put.finishes) = (true, finishes))
+    }
+
+    pub(super) fn linking(self, link: Link, partition: &str) -> Self {
+        self.with(link.encode(partition), |put, link| put.link = Some(link))
+    }
+
+    pub(super) fn send(self, partition: &EncodedPartition, lease: Option<&Lease>) -> Call<()> {
+        let send = |mut put: EncodedPut| {
+            if let Some(lease) = lease {
+                ensure!(put.rows.is_none(), InvalidInput, "a put into a batch takes no keys");
+                (put.rows, put.lease) = (Some(lease.rows_at(self.positions.as_deref())?), Some(lease.id()));
+            }
+            ensure!(lease.is_some() || self.positions.is_none(), InvalidInput, "only a batch has rows by position");
+            partition.put(put)
+        };
+        Call::or_failed(self.put.and_then(send)).void()
     }
 
     /// The first part that is malformed fails the put.
     fn with<T>(self, part: Result<T>, add: impl FnOnce(&mut EncodedPut, T)) -> Self {
-        Self(self.0.and_then(|mut put| part.map(|part| add(&mut put, part)).map(|()| put)))
+        Self { put: self.put.and_then(|mut put| part.map(|part| add(&mut put, part)).map(|()| put)), ..self }
     }
 }

@@ -1,3 +1,4 @@
+use std::ops::RangeBounds;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -5,10 +6,11 @@ use headrace_protocol::Result;
 use headrace_protocol::messages::{self, Seat};
 
 use super::filter::Filter;
+use super::get::window;
 use crate::calls::{EncodedPartition, Leased};
 use crate::link::whole_millis;
 use crate::runtime::Call;
-use crate::transfer::Tensors;
+use crate::transfer::Reading;
 
 /// How long a take waits for rows, unless the caller says otherwise.
 pub const TAKE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -26,6 +28,7 @@ fn new_consumer() -> u64 {
 pub struct Take {
     request: messages::Take,
     filter: Result<Vec<u8>>,
+    reading: Reading,
 }
 
 impl Take {
@@ -57,6 +60,17 @@ impl Take {
     /// How long to wait for the rows. The default is 10 minutes.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.set(|take| take.timeout_ms = whole_millis(timeout))
+    }
+
+    /// Gives a short batch as soon as this many rows are ready.
+    pub fn min_rows(self, rows: usize) -> Self {
+        self.set(|take| take.rows_enough = Some(rows as u64))
+    }
+
+    /// Reads only this part of a field's values, as [`Get::slice`](super::Get::slice) does.
+    pub fn slice(mut self, field: &str, range: impl RangeBounds<i64>) -> Self {
+        self.reading.windows.0.insert(field.into(), vec![window(range)]);
+        self
     }
 
     /// Only rows whose tags pass.
@@ -121,13 +135,13 @@ impl Take {
     }
 
     pub(super) fn send(self, partition: &EncodedPartition) -> Result<Call<Leased>> {
-        partition.take(messages::Take { filter: self.filter?, ..self.request }, Tensors::Read)
+        partition.take(messages::Take { filter: self.filter?, ..self.request }, self.reading)
     }
 
     fn of_no_size(task: &str, fields: impl IntoIterator<Item: Into<String>>) -> Self {
         let fields = fields.into_iter().map(Into::into).collect();
         let request = messages::Take { task: task.into(), fields, ..Default::default() };
-        Self { request, filter: Ok(Vec::new()) }.timeout(TAKE_TIMEOUT)
+        Self { request, filter: Ok(Vec::new()), reading: Reading::default() }.timeout(TAKE_TIMEOUT)
     }
 
     fn set(mut self, change: impl FnOnce(&mut messages::Take)) -> Self {

@@ -26,7 +26,7 @@ struct Inner {
     dialer: Dialer,
     session: PerProcess<Reopening<Arc<Session>>>,
     last_retrier: PerProcess<LastRetrier>,
-    /// The incarnation of the controller whose state the caller has been working on.
+    /// The incarnation of the controller whose state the caller has been working on. 0 before its first call.
     known_run: AtomicU64,
     /// That controller has a data folder.
     is_durable: AtomicBool,
@@ -96,21 +96,22 @@ impl WireClient {
         self.0.is_durable.load(SeqCst)
     }
 
-    pub(crate) async fn connect(address: String, dialer: Dialer, recorder: Option<Recorder>) -> Result<Self> {
+    /// It connects with its first call.
+    pub(crate) fn new(address: String, dialer: Dialer, recorder: Option<Recorder>) -> Self {
         let (session, last_retrier) = (PerProcess::new(), PerProcess::new());
         let (known_run, is_durable, is_closed) = Default::default();
-        let client = Self(Arc::new(Inner {
-            address,
-            dialer,
-            session,
-            last_retrier,
-            known_run,
-            is_durable,
-            is_closed,
-            recorder,
-        }));
-        client.get_to_know(&*client.any_session().await?);
-        Ok(client)
+        Self(Arc::new(Inner { address, dialer, session, last_retrier, known_run, is_durable, is_closed, recorder }))
+    }
+
+    /// Keeps trying for `wait`.
+    pub(crate) async fn connect(&self, wait: Duration) -> Result<()> {
+        let mut attempts = Attempts::new(!wait.is_zero(), Patience::of(Some(wait)));
+        loop {
+            match self.session().await {
+                Err(failure) => attempts.after(failure).await?,
+                Ok(_) => return Ok(()),
+            }
+        }
     }
 
     pub(crate) fn close(&self) {
@@ -135,8 +136,14 @@ impl WireClient {
 
     pub(crate) async fn session(&self) -> Result<Arc<Session>> {
         let session = self.awaited_session().await?;
-        if session.incarnation != self.0.known_run.load(SeqCst) {
-            if !session.outwait(Patience::FULL, session.controller.ask(CheckResumed {})).await?.has_loaded_checkpoint {
+        let known_run = self.0.known_run.load(SeqCst);
+        if session.incarnation != known_run {
+            if known_run != 0
+                && !session
+                    .outwait(Patience::FULL, session.controller.ask(CheckResumed {}))
+                    .await?
+                    .has_loaded_checkpoint
+            {
                 return Err(has_restarted(session.controller.name()));
             }
             self.get_to_know(&session);

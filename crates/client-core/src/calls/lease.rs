@@ -1,10 +1,12 @@
 //! The client's hold on rows that it has taken or fetched.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use headrace_memory::fork::Uninherited;
-use headrace_protocol::messages::{Acknowledge, LeaseId};
+use headrace_protocol::messages::{Acknowledge, LeaseId, Query, Release, Renew, Rows};
+use headrace_protocol::{Result, RowId, ensure};
 
 use super::client::WireClient;
 use crate::link::{Hold, Patience};
@@ -13,14 +15,22 @@ use crate::runtime::Call;
 /// Keeps taken rows from other consumers. They are offered again if it is dropped. A forked child cannot end it.
 pub struct Lease {
     id: LeaseId,
+    rows: Rows,
     client: WireClient,
-    hold: Uninherited<Mutex<Option<Hold>>>,
+    held: Uninherited<Mutex<Held>>,
     is_acknowledged: Arc<AtomicBool>,
 }
 
+struct Held {
+    hold: Option<Hold>,
+    /// No release is answered, so an acknowledgement of the rest does not count on theirs having arrived.
+    released: BTreeSet<RowId>,
+}
+
 impl Lease {
-    pub(crate) fn new(id: LeaseId, client: WireClient, hold: Hold) -> Self {
-        Self { id, client, hold: Uninherited::new(Mutex::new(Some(hold))), is_acknowledged: Arc::default() }
+    pub(crate) fn new(id: LeaseId, rows: Rows, client: WireClient, hold: Hold) -> Self {
+        let held = Uninherited::new(Mutex::new(Held { hold: Some(hold), released: BTreeSet::new() }));
+        Self { id, rows, client, held, is_acknowledged: Arc::default() }
     }
 
     /// A change that names it is refused once the rows have been taken back.
@@ -28,38 +38,86 @@ impl Lease {
         self.id
     }
 
-    /// The consumer has got the rows. Only from now on does a release count as an attempt that failed.
-    pub fn note_delivery(&self) {
-        if let Some(hold) = self.hold.get() {
-            hold.lock().unwrap().iter_mut().for_each(|hold| hold.has_failed = true);
+    /// The rows at these positions, or else all.
+    pub fn rows_at(&self, positions: Option<&[usize]>) -> Result<Rows> {
+        let Some(positions) = positions else { return Ok(self.rows.clone()) };
+        let (count, mut seen) = (self.rows.ids.len(), BTreeSet::new());
+        for &position in positions {
+            ensure!(position < count, InvalidInput, "there is no row {position} in a batch of {count}");
+            ensure!(seen.insert(position), InvalidInput, "row {position} is repeated");
         }
+        Ok(self.with_ids(positions.iter().map(|&position| self.rows.ids[position])))
     }
 
-    /// The controller knows how the lease has ended, also if an earlier attempt got no answer.
+    /// The consumer has got the rows. Only from now on does a release count as an attempt that failed.
+    pub fn note_delivery(&self) {
+        self.change(|held| held.hold.iter_mut().for_each(|hold| hold.has_failed = true));
+    }
+
+    /// For all rows that it still holds. The controller knows how the lease has ended, also if an earlier attempt got no
+    /// answer.
     pub fn acknowledge(&self) -> Call<()> {
-        if self.hold.get().is_none() || self.is_acknowledged.load(SeqCst) {
-            return Call::new(async { Ok(()) });
-        }
-        let (hold, is_acknowledged, lease) = (self.end(), Arc::clone(&self.is_acknowledged), self.id);
-        self.client.call(|client| async move {
-            let asking = async {
-                let session = client.session().await?;
-                session.outwait(Patience::FULL, session.controller.ask(Acknowledge { lease })).await
-            };
-            asking.await.map_err(|error| error.context("cannot acknowledge the batch"))?;
+        let ending = self.change(|held| {
+            let rest = self.rows.ids.iter().copied().filter(|row| !held.released.contains(row));
+            (held.hold.take(), (!held.released.is_empty()).then(|| self.with_ids(rest)))
+        });
+        let Some((hold, rows)) = ending.filter(|_| !self.is_acknowledged.load(SeqCst)) else { return nothing() };
+        let is_acknowledged = Arc::clone(&self.is_acknowledged);
+        self.ask("acknowledge", Acknowledge { lease: self.id, rows }).map(move |()| {
             is_acknowledged.store(true, SeqCst);
             hold.into_iter().for_each(Hold::forget);
             Ok(())
         })
     }
 
-    pub fn release(&self) {
-        drop(self.end());
+    pub fn acknowledge_rows(&self, positions: &[usize]) -> Result<Call<()>> {
+        let rows = Some(self.rows_at(Some(positions))?);
+        let has_effect = self.held.get().is_some() && !positions.is_empty();
+        Ok(if has_effect { self.ask("acknowledge", Acknowledge { lease: self.id, rows }) } else { nothing() })
     }
 
-    fn end(&self) -> Option<Hold> {
-        self.hold.get()?.lock().unwrap().take()
+    pub fn renew(&self) -> Call<()> {
+        self.ask("renew", Renew { lease: self.id })
     }
+
+    /// It can have failed only if it was delivered.
+    pub fn release(&self, has_failed: bool) {
+        self.change(|held| held.hold.take()).flatten().into_iter().for_each(|mut hold| hold.has_failed &= has_failed);
+    }
+
+    pub fn release_rows(&self, positions: &[usize], has_failed: bool) -> Result<()> {
+        let rows = self.rows_at(Some(positions))?.ids;
+        self.change(|held| {
+            if let Some(hold) = held.hold.as_ref().filter(|_| !rows.is_empty()) {
+                held.released.extend(&rows);
+                hold.connection.tell(Release { has_failed, ..hold.release_of(rows) });
+            }
+        });
+        Ok(())
+    }
+
+    /// `None` in a forked child.
+    fn change<T>(&self, change: impl FnOnce(&mut Held) -> T) -> Option<T> {
+        Some(change(&mut self.held.get()?.lock().unwrap()))
+    }
+
+    fn with_ids(&self, ids: impl Iterator<Item = RowId>) -> Rows {
+        Rows { ids: ids.collect(), issuers: self.rows.issuers.clone(), ..Rows::default() }
+    }
+
+    fn ask<Q: Query<Answer: Send> + Send + 'static>(&self, verb: &'static str, request: Q) -> Call<()> {
+        self.client.call(|client| async move {
+            let asking = async {
+                let session = client.session().await?;
+                session.outwait(Patience::FULL, session.controller.ask(request)).await
+            };
+            asking.await.map(drop).map_err(|error| error.context(format_args!("cannot {verb} the batch")))
+        })
+    }
+}
+
+fn nothing() -> Call<()> {
+    Call::new(async { Ok(()) })
 }
 
 /// Rows that count as consumed already. They are offered again if this is dropped unconfirmed.

@@ -5,8 +5,10 @@ mod lease;
 mod partition;
 mod reading;
 mod units;
+mod writing;
 
 pub use client::{PUT_TIMEOUT, WireClient};
 pub use lease::Lease;
-pub use partition::{EncodedPartition, EncodedPut};
+pub use partition::EncodedPartition;
 pub use reading::Leased;
+pub use writing::EncodedPut;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::messages::{
-    Describe, Described, Fetch, Fields, List, Listing, Resolve, Resolved, RowList, Rows, Take, Taken,
+    Describe, Described, Fetch, Fields, List, Listing, Resolve, Resolved, RowList, Take, Taken,
 };
 use headrace_protocol::{Error, ErrorKind, Result};
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use super::partition::EncodedPartition;
 use crate::link::{Patience, Session, whole_millis};
 use crate::runtime::Call;
 use crate::trace::{self, Traced, sizes_of};
-use crate::transfer::{Gathered, KeptCells, Tensors, gather};
+use crate::transfer::{Gathered, KeptCells, Reading, Tensors, gather};
 
 /// A take whose rows cannot be read for this long gives them back, and sees what there is then.
 const UNREADABLE_TIME_MAX: Duration = Duration::from_secs(10);
@@ -27,28 +27,32 @@ type Read = (Resolved, Vec<Gathered>);
 pub type Leased = (RowList, Vec<Gathered>, Lease);
 
 impl EncodedPartition {
-    pub fn get(&self, rows: Rows, fields: Option<Vec<String>>, lenient: bool, tensors: Tensors) -> Call<Read> {
-        let (field_count, fields) = (fields.as_ref().map_or(0, Vec::len), fields.map(|names| Fields { names }));
-        let request = Resolve { partition: self.name.clone(), rows, fields, lenient, keeps_cells: false };
+    /// The request's own `partition` is ignored.
+    pub fn get(&self, request: Resolve, reading: Reading) -> Call<Read> {
+        let request = Resolve { partition: self.name.clone(), ..request };
         self.client.call(|client| async move {
             let (session, span) = client.begin(Traced::Get(&request)).await?;
-            let reading = async {
+            let getting = async {
+                let (rows, fields) = (request.rows.len(), request.fields.as_ref().map(|fields| &fields.names[..]));
                 check_name("partition", &request.partition)?;
-                check_batch(request.rows.len(), field_count)?;
-                session.outwait(Patience::FULL, read_patiently(&session, request, tensors)).await
+                check_batch(rows, fields.map_or(0, <[_]>::len))?;
+                reading.windows.check(fields, Some(rows as u64))?;
+                session.outwait(Patience::FULL, read_patiently(&session, request, &reading)).await
             };
-            trace::end(span, reading.await, |record, (_, columns)| record.columns = sizes_of(columns))
+            trace::end(span, getting.await, |record, (_, columns)| record.columns = sizes_of(columns))
         })
     }
 
     /// The request's own `partition` is ignored.
-    pub fn take(&self, request: Take, tensors: Tensors) -> Result<Call<Leased>> {
-        let request = Take { partition: self.name.clone(), ..request };
+    pub fn take(&self, request: Take, reading: Reading) -> Result<Call<Leased>> {
+        let sliced_fields = reading.windows.0.keys().cloned().collect();
+        let request = Take { partition: self.name.clone(), sliced_fields, ..request };
         request.check()?;
+        reading.windows.check(Some(&request.fields), request.row_count)?;
         Ok(self.client.call(|client| async move {
             let (session, span) = client.begin(Traced::Take(&request)).await?;
             let patience = Patience::for_news(request.timeout_ms);
-            let taken = session.outwait(patience, client.lease_and_read(&session, request, tensors)).await;
+            let taken = session.outwait(patience, client.lease_and_read(&session, request, &reading)).await;
             trace::end(span, taken, |record, (rows, columns, _)| {
                 (record.ids, record.columns) = (rows.ids.clone(), sizes_of(columns));
             })
@@ -84,7 +88,7 @@ impl WireClient {
         })
     }
 
-    async fn lease_and_read(&self, session: &Arc<Session>, mut request: Take, tensors: Tensors) -> Result<Leased> {
+    async fn lease_and_read(&self, session: &Arc<Session>, mut request: Take, reading: &Reading) -> Result<Leased> {
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
         let mut attempts = session.attempts(Patience::for_news(timeout_ms));
         loop {
@@ -99,13 +103,19 @@ impl WireClient {
                 Ok(taken) => taken,
             };
             // A lease keeps rows from other consumers, but not their cells from writers.
-            let needs_keeping = columns.iter().any(|column| tensors.defers(column));
-            let mut gathered =
-                if needs_keeping { Ok(None) } else { gather(session, columns, rows.ids.len(), None).await };
+            let needs_keeping = columns.iter().any(|column| reading.tensors.defers(column));
+            let mut gathered = if needs_keeping {
+                Ok(None)
+            } else {
+                gather(session, columns, rows.ids.len(), &reading.windows, None).await
+            };
             let waited_before = attempts.waited();
             loop {
                 match gathered {
-                    Ok(Some(columns)) => return Ok((rows, columns, Lease::new(lease, self.clone(), hold))),
+                    Ok(Some(columns)) => {
+                        let lease = Lease::new(lease, rows.handle(), self.clone(), hold);
+                        return Ok((rows, columns, lease));
+                    }
                     Ok(None) => {}
                     // Somebody cleared one of the rows. The others go back, and the take starts over.
                     Err(failure) if failure.kind() == ErrorKind::NotFound => break,
@@ -125,8 +135,8 @@ impl WireClient {
                     }
                 }
                 let (partition, fields) = (request.partition.clone(), Some(Fields { names: request.fields.clone() }));
-                let again = Resolve { partition, rows: rows.handle(), fields, lenient: false, keeps_cells: false };
-                gathered = read(session, again, tensors).await.map(|(_, columns)| Some(columns));
+                let again = Resolve { partition, rows: rows.handle(), fields, ..Resolve::default() };
+                gathered = read(session, again, reading).await.map(|(_, columns)| Some(columns));
             }
             request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
         }
@@ -143,10 +153,10 @@ async fn fetch(session: &Session, request: Fetch) -> Result<(Described, Fetched)
     }
 }
 
-async fn read_patiently(session: &Arc<Session>, mut request: Resolve, tensors: Tensors) -> Result<Read> {
+async fn read_patiently(session: &Arc<Session>, mut request: Resolve, reading: &Reading) -> Result<Read> {
     let mut attempts = session.attempts(Patience::FULL);
     loop {
-        match read(session, session.spare(&mut request), tensors).await {
+        match read(session, session.spare(&mut request), reading).await {
             Err(failure) => attempts.after(failure).await?,
             read => return read,
         }
@@ -154,18 +164,20 @@ async fn read_patiently(session: &Arc<Session>, mut request: Resolve, tensors: T
 }
 
 /// The first attempt costs the controller nothing. If a writer gets in between, the second has the cells kept for it.
-async fn read(session: &Arc<Session>, request: Resolve, tensors: Tensors) -> Result<Read> {
+async fn read(session: &Arc<Session>, request: Resolve, reading: &Reading) -> Result<Read> {
     let rows = request.rows.len();
     // A deferred read cannot start over, so its cells are kept from the outset.
-    if tensors == Tensors::Read {
+    if reading.tensors == Tensors::Read {
         let mut resolved = session.controller.ask(request.clone()).await?;
-        if let Some(columns) = gather(session, std::mem::take(&mut resolved.columns), rows, None).await? {
+        if let Some(columns) =
+            gather(session, std::mem::take(&mut resolved.columns), rows, &reading.windows, None).await?
+        {
             return Ok((resolved, columns));
         }
     }
     let (mut resolved, hold) = session.controller.hold(Resolve { keeps_cells: true, ..request }).await?;
     let kept = Arc::new(KeptCells { session: Arc::clone(session), _hold: hold });
-    let deferring = (tensors == Tensors::Deferred).then_some(&kept);
-    let columns = gather(session, std::mem::take(&mut resolved.columns), rows, deferring).await?;
+    let deferring = (reading.tensors == Tensors::Deferred).then_some(&kept);
+    let columns = gather(session, std::mem::take(&mut resolved.columns), rows, &reading.windows, deferring).await?;
     Ok((resolved, columns.ok_or_else(|| kept.loss())?))
 }

@@ -11,7 +11,8 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::draft::Draft;
 
 const MAGIC: &[u8; 8] = b"HEADRACE";
-const VERSION: u64 = 1;
+/// Each has only added to the one before.
+const VERSION: u64 = 2;
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// What follows the version.
@@ -96,9 +97,9 @@ impl Reader {
             return Err(damaged("its header fails its checksum"));
         }
         ensure!(
-            version == VERSION,
+            (1..=VERSION).contains(&version),
             InvalidInput,
-            "it has format version {version}, and this Headrace reads version {VERSION}; install a newer one"
+            "it has format version {version}, and this Headrace reads versions up to {VERSION}; install a newer one"
         );
         let section = reader.section()?;
         let (&[has_cells, chunk_count], []) = section.as_chunks() else {

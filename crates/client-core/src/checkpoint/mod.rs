@@ -9,9 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use headrace_net::random;
-use headrace_protocol::messages::{
-    BeginLoad, Chunk, Commit, Cut, CutMade, LeaseId, Page, SavedState, Stage, TurnPage, WrittenColumn,
-};
+use headrace_protocol::messages::{BeginLoad, Chunk, Commit, Cut, CutMade, LeaseId, Page, SavedState, Stage, TurnPage};
 use headrace_protocol::{Error, ErrorKind, Result, error};
 use tokio::time::Instant;
 
@@ -19,7 +17,7 @@ use self::file::{Contents, Reader, Writer};
 use crate::calls::WireClient;
 use crate::link::{Hold, Patience, Session};
 use crate::runtime::{Call, run_here};
-use crate::transfer::{Gathered, gather, store};
+use crate::transfer::{Windows, gather, store};
 
 const PAUSE_MAX: Duration = Duration::from_secs(5);
 
@@ -84,21 +82,14 @@ async fn save(session: &Session, path: PathBuf, request: Cut) -> Result<()> {
     let (mut writer, ()) =
         on_disk(writer, move |writer| writer.begin(&contents).and_then(|()| writer.message(&saved))).await?;
     for _ in 0..page_count {
-        let Page { chunk, columns } = session.controller.ask(TurnPage { cut: cut.request }).await?;
-        let columns = gather(session, columns, chunk.rows.ids.len(), None).await?;
-        let columns = columns.ok_or_else(|| error!(Unavailable, "the cut has ended"))?;
-        (writer, ()) = on_disk(writer, move |writer| write_chunk(writer, chunk, &columns)).await?;
+        let Page { chunk, bytes } = session.controller.ask(TurnPage { cut: cut.request }).await?;
+        let read = gather(session, vec![bytes], 1, &Windows::default(), None).await?.and_then(|mut it| it.pop());
+        let bytes = read.ok_or_else(|| error!(Unavailable, "the cut has ended"))?.buffer;
+        (writer, ()) =
+            on_disk(writer, move |writer| writer.message(&chunk).and_then(|()| writer.section(&[&bytes]))).await?;
     }
     drop(cut);
     on_disk(writer, Writer::finish).await.map(drop)
-}
-
-fn write_chunk(writer: &mut Writer, chunk: Chunk, columns: &[Gathered]) -> Result<()> {
-    let described =
-        columns.iter().map(|it| WrittenColumn { field: it.field.clone(), cells: it.cells.clone(), ragged_axis: None });
-    writer.message(&Chunk { columns: described.collect(), ..chunk })?;
-    let cells = columns.iter().flat_map(|column| column.ranges().map(|(_, range)| &column.buffer[range]));
-    writer.section(&cells.collect::<Vec<_>>())
 }
 
 async fn load(session: Arc<Session>, path: PathBuf) -> Result<()> {
@@ -126,10 +117,11 @@ impl Load {
     pub fn stage(&self, chunk: Chunk, parts: Vec<Bytes>) -> Call<()> {
         let Self { session, staging } = self.clone();
         Call::new(async move {
-            chunk.columns.iter().try_for_each(|column| column.cells.check(chunk.rows.ids.len()))?;
+            chunk.columns.iter().try_for_each(|column| column.check(chunk.rows.ids.len()))?;
             let storing = async {
                 let stored = store(&session, None, &chunk.columns, parts, Duration::ZERO).await?;
-                stored.hand_over(&session, |stripes| Stage { load: staging.request, chunk, stripes }).await
+                let request = Stage { load: staging.request, chunk, stripes: stored.stripes() }.into();
+                stored.hand_over::<Stage>(&session, &request).await
             };
             session.outwait(Patience::FULL, storing).await.map(drop).map_err(explain_lack_of_room)
         })

@@ -26,6 +26,7 @@ impl Unanswered {
             Some(RequestBody::Follow(follow)) => Some(&mut follow.timeout_ms),
             Some(RequestBody::Watch(watch)) => Some(&mut watch.timeout_ms),
             Some(RequestBody::AwaitRoom(wait)) => Some(&mut wait.timeout_ms),
+            Some(RequestBody::Admit(wait)) => Some(&mut wait.timeout_ms),
             _ => None,
         };
         timeout_ms.into_iter().for_each(|left| *left = left.saturating_sub(self.since.elapsed().as_millis() as u64));
@@ -89,7 +90,7 @@ impl Backlog {
     pub fn attach(&mut self) -> Attach {
         self.attempts += 1;
         let afresh = self.unanswered.iter().filter(|(_, it)| it.was_sent && !it.is_answered_once());
-        let afresh = afresh.map(|(&request, _)| Release { request, has_failed: false });
+        let afresh = afresh.map(|(&request, _)| Release { request, ..Release::default() });
         let releases = self.releases.iter().map(|(_, release)| release.clone()).chain(afresh).collect();
         Attach { session: self.session, attempt: self.attempts, releases, awaited: self.doubtful().collect() }
     }

@@ -10,7 +10,7 @@ use headrace_memory::Arena;
 use headrace_net::{Inbox, Outbox, SILENT_TICKS_MAX, Socket, TICK, silence};
 use headrace_protocol::limits::{REPLY_BYTES_MAX, REQUEST_BYTES_MAX, RESTART_TIME_MAX};
 use headrace_protocol::messages::{Filled, Leave, Ping, Query, Release, Reply, Request, RequestBody};
-use headrace_protocol::{Error, ErrorKind, Result, error};
+use headrace_protocol::{Error, ErrorKind, Result, RowId, error};
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, MissedTickBehavior};
@@ -382,9 +382,13 @@ impl Hold {
 
     /// For a release that nobody waits for. It goes with the next request, which saves waking the server for it.
     pub fn release_later(self) {
-        let release = Release { request: self.request, has_failed: self.has_failed };
-        self.connection.shared.lock().queue_untracked(release.into());
+        self.connection.shared.lock().queue_untracked(self.release_of(Vec::new()).into());
         self.forget();
+    }
+
+    /// Of a lease, if there are `rows`.
+    pub fn release_of(&self, rows: Vec<RowId>) -> Release {
+        Release { request: self.request, has_failed: self.has_failed, rows }
     }
 
     /// Of a reservation.
@@ -396,7 +400,7 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         if self.request != UNTRACKED {
-            self.connection.tell(Release { request: self.request, has_failed: self.has_failed });
+            self.connection.tell(self.release_of(Vec::new()));
         }
     }
 }

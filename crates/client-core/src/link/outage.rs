@@ -87,8 +87,8 @@ pub struct Attempts {
 }
 
 impl Attempts {
-    pub fn new(is_durable: bool, patience: Patience) -> Self {
-        Self { patience: is_durable.then_some(patience), first_failure: None }
+    pub fn new(may_repeat: bool, patience: Patience) -> Self {
+        Self { patience: may_repeat.then_some(patience), first_failure: None }
     }
 
     /// Waits a moment for the next attempt, or else returns the failure.

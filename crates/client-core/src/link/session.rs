@@ -1,5 +1,6 @@
 //! A client's dealings with one incarnation of the controller, or with all that share a data folder, and with its units.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -32,6 +33,8 @@ pub struct Session {
     directory: Mutex<KnownUnits>,
     /// Spreads puts over units that are equally near.
     turn: AtomicUsize,
+    /// The partitions whose limits its puts have met. Later ones wait for their turn before they copy anything.
+    pub limited: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Default)]
@@ -67,7 +70,8 @@ impl Session {
         *last.lock().unwrap() = retrier;
         let route = Route { dialer: dialer.clone(), controller: Arc::downgrade(&controller), address: reached };
         let turn = usize::from(random::<1>()[0]).into();
-        Ok(Arc::new(Self { controller, incarnation, is_durable, route, directory: Mutex::default(), turn }))
+        let (directory, limited) = Default::default();
+        Ok(Arc::new(Self { controller, incarnation, is_durable, route, directory, turn, limited }))
     }
 
     /// Ends all requests with this error.

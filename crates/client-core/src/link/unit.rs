@@ -13,8 +13,8 @@ use headrace_memory::{Arena, Piece};
 use headrace_net::{Dialer, Socket, is_on_this_host, patiently};
 use headrace_protocol::limits::{ENCLOSED_BYTES_MAX, HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX, REPLY_BYTES_MAX};
 use headrace_protocol::messages::{
-    Blame, Contact, Damage, Done, Measure, Persist, Pin, Pinned, Read, Reply, ReplyBody, Request, Reserve, Reserved,
-    Service, Stripe, Usage, Write,
+    Blame, Contact, Damage, Done, Insist, Measure, Persist, Pin, Pinned, Read, Reply, ReplyBody, Request, Reserve,
+    Reserved, Service, Stripe, Usage, Write,
 };
 use headrace_protocol::{Error, ErrorKind, Result, Slice, Slices, UnitId, error};
 use tokio::sync::Semaphore;
@@ -173,6 +173,11 @@ impl Unit {
             self.note_health(has_failed);
         }
         outcome
+    }
+
+    /// Has it keep its room for the reservations that go first.
+    pub async fn insist(&self, time: Duration) -> Result<Hold> {
+        Ok(self.connect().await?.0.hold(Insist { timeout_ms: whole_millis(time) }).await?.1)
     }
 
     fn note_health(&self, has_failed: bool) {

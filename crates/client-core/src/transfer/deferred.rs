@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use headrace_memory::Piece;
 use headrace_memory::fork::Uninherited;
+use headrace_memory::{Buffer, Piece};
 use headrace_protocol::messages::LocatedColumn;
 use headrace_protocol::{Error, Result, Slice, UnitId, ensure, error};
 
 use super::read_plan::ReadPlan;
 use crate::link::{Hold, Session};
-use crate::runtime::Call;
+use crate::runtime::{self, Call};
 
 pub struct KeptCells {
     pub session: Arc<Session>,
@@ -22,8 +22,10 @@ pub struct KeptCells {
 /// The bytes of one column, whose cells lie end to end.
 pub struct Deferred {
     kept: Uninherited<Arc<KeptCells>>,
-    /// The cells that have bytes, each with where it ends in the column.
-    cells: Vec<(usize, UnitId, Slice)>,
+    /// Each with where it ends in the column.
+    pieces: Vec<(usize, UnitId, Slice)>,
+    /// If they have been read after all.
+    bytes: Option<Arc<Buffer>>,
 }
 
 impl KeptCells {
@@ -34,17 +36,17 @@ impl KeptCells {
 }
 
 impl Deferred {
-    pub(super) fn new(kept: &Arc<KeptCells>, column: &LocatedColumn) -> Self {
+    pub(super) fn new(kept: &Arc<KeptCells>, column: &LocatedColumn, bytes: Option<Arc<Buffer>>) -> Self {
         let mut end = 0usize;
-        let cells = column.slices().map(|(_, unit, slice)| {
+        let pieces = column.places().map(|(unit, slice)| {
             end = end.saturating_add(slice.length as usize);
             (end, unit, slice)
         });
-        Self { kept: Uninherited::new(Arc::clone(kept)), cells: cells.collect() }
+        Self { kept: Uninherited::new(Arc::clone(kept)), pieces: pieces.collect(), bytes }
     }
 
     pub fn length(&self) -> usize {
-        self.cells.last().map_or(0, |&(end, ..)| end)
+        self.pieces.last().map_or(0, |&(end, ..)| end)
     }
 
     /// Fills each piece with its column's bytes from the given start on. The read begins at once, in the background.
@@ -52,17 +54,32 @@ impl Deferred {
         let Some((first, ..)) = parts.first() else { return Ok(Call::new(async { Ok(()) })) };
         let kept = first.kept.get().cloned();
         let kept = kept.ok_or_else(|| error!(Unavailable, "the read began before the process forked"))?;
-        let mut plan = ReadPlan::default();
-        parts.into_iter().try_for_each(|(column, start, target)| column.plan(start, target, &mut plan))?;
-        let mut call =
-            Call::new(async move { plan.read(&kept.session).await?.then_some(()).ok_or_else(|| kept.loss()) });
+        let (mut plan, mut copies) = (ReadPlan::default(), Vec::new());
+        for (column, start, target) in parts {
+            ensure!(
+                start.saturating_add(target.length()) <= column.length(),
+                InvalidInput,
+                "a part lies outside its column"
+            );
+            match &column.bytes {
+                Some(bytes) => copies.push((Arc::clone(bytes), start, target)),
+                None => column.plan(start, target, &mut plan),
+            }
+        }
+        let mut call = Call::new(async move {
+            for (bytes, start, mut target) in copies {
+                let length = target.length();
+                runtime::copy(length as u64, move |_| target.as_mut().copy_from_slice(&bytes[start..][..length]))
+                    .await?;
+            }
+            plan.read(&kept.session).await?.then_some(()).ok_or_else(|| kept.loss())
+        });
         call.move_to_background()?;
         Ok(call)
     }
 
-    fn plan(&self, mut start: usize, mut target: Piece, plan: &mut ReadPlan) -> Result<()> {
-        ensure!(start.saturating_add(target.length()) <= self.length(), InvalidInput, "a part lies outside its column");
-        for (end, unit, cell) in &self.cells[self.cells.partition_point(|&(end, ..)| end <= start)..] {
+    fn plan(&self, mut start: usize, mut target: Piece, plan: &mut ReadPlan) {
+        for (end, unit, cell) in &self.pieces[self.pieces.partition_point(|&(end, ..)| end <= start)..] {
             let length = (end - start).min(target.length());
             if length == 0 {
                 break;
@@ -72,6 +89,5 @@ impl Deferred {
             plan.add(*unit, slice, target.split_to(length));
             start += length;
         }
-        Ok(())
     }
 }

@@ -1,15 +1,18 @@
 //! Reads located cells into one buffer for each column.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use headrace_memory::{Buffer, Filling};
 use headrace_protocol::messages::LocatedColumn;
-use headrace_protocol::{CellInfo, Cells, Kind, Result, ensure, error, size};
+use headrace_protocol::{CellInfo, Cells, Kind, Result, error, size};
 
 use super::deferred::{Deferred, KeptCells};
 use super::read_plan::ReadPlan;
+use super::windows::Windows;
 use crate::link::Session;
+use crate::runtime;
 
 /// Enough for any element type, and what torch gives its own tensors.
 const CELL_ALIGNMENT: u64 = 64;
@@ -20,11 +23,13 @@ pub struct Gathered {
     pub cells: Cells,
     /// The axis to call ragged when these rows do not differ.
     pub ragged_axis: u32,
+    /// If there are no rows: one cell like those of the field, if that has tensors or arrays.
+    pub usual: Option<Cells>,
     /// If the cells [are uniform](is_uniform), they lie in it end to end, as in one tensor.
     pub buffer: Arc<Buffer>,
     /// Where each cell starts in the buffer.
     starts: Vec<usize>,
-    /// If the bytes are still to be read. The buffer and the starts are then empty.
+    /// If the bytes are to be read later. The buffer and the starts are then of no use.
     pub deferred: Option<Deferred>,
 }
 
@@ -44,8 +49,9 @@ pub fn is_uniform(cells: &Cells) -> bool {
 }
 
 /// What a get or take does with the columns whose rows are all tensors of one dtype.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Tensors {
+    #[default]
     Read,
     Deferred,
 }
@@ -56,43 +62,64 @@ impl Tensors {
     }
 }
 
+/// How a get or take reads its cells.
+#[derive(Clone, Default)]
+pub struct Reading {
+    pub tensors: Tensors,
+    pub windows: Windows,
+}
+
+/// A column's buffer, which a plan is to fill.
+struct Layout {
+    filling: Filling,
+    starts: Vec<usize>,
+    /// Bytes that are read once, and where else they start.
+    repeats: Vec<(Range<usize>, usize)>,
+}
+
 /// `None` if a cell was overwritten or cleared after it was located. Given `deferring`, the tensors are left unread.
 pub async fn gather(
     session: &Session,
     columns: Vec<LocatedColumn>,
     rows: usize,
+    windows: &Windows,
     deferring: Option<&Arc<KeptCells>>,
 ) -> Result<Option<Vec<Gathered>>> {
+    windows.check_all_among(&columns, rows)?;
     let (mut plan, mut planned) = (ReadPlan::default(), Vec::with_capacity(columns.len()));
-    for column in &columns {
-        check(column, rows)?;
-        planned.push(match deferring.filter(|_| Tensors::Deferred.defers(column)) {
-            None => (lay_out(column, &mut plan)?, None),
-            Some(kept) => ((Filling::new(0)?, Vec::new()), Some(Deferred::new(kept, column))),
-        });
+    for column in columns {
+        column.check(rows)?;
+        let column = windows.narrow(column)?;
+        let kept = deferring.filter(|_| Tensors::Deferred.defers(&column));
+        // Parts that are read one by one would each fetch a shared piece anew.
+        let is_read_now = kept.is_none() || has_repeats(&column);
+        planned.push((is_read_now.then(|| lay_out(&column, &mut plan)).transpose()?, kept, column));
     }
     if !plan.read(session).await? {
         return Ok(None);
     }
-    let gathered = columns.into_iter().zip(planned).map(|(column, ((filling, starts), deferred))| {
-        let LocatedColumn { field, cells, ragged_axis, .. } = column;
-        Gathered { field, cells, ragged_axis, buffer: filling.finish().into(), starts, deferred }
-    });
-    Ok(Some(gathered.collect()))
+    let mut gathered = Vec::with_capacity(planned.len());
+    for (layout, kept, column) in planned {
+        let is_read = layout.is_some();
+        let (buffer, mut starts) = match layout {
+            Some(layout) => layout.finish().await?,
+            None => (Filling::new(0)?.finish().into(), Vec::new()),
+        };
+        let deferred = kept.map(|kept| Deferred::new(kept, &column, is_read.then(|| Arc::clone(&buffer))));
+        let LocatedColumn { field, cells, ragged_axis, usual, .. } = column;
+        let cells = windows.narrow_texts(&field, cells, &mut starts, &buffer);
+        gathered.push(Gathered { field, cells, ragged_axis, usual, buffer, starts, deferred });
+    }
+    Ok(Some(gathered))
 }
 
-fn check(column: &LocatedColumn, rows: usize) -> Result<()> {
-    column.cells.check(rows)?;
-    ensure!(
-        [column.units.len(), column.allocations.len(), column.offsets.len()] == [rows; 3],
-        Unavailable,
-        "the controller's reply is malformed"
-    );
-    Ok(())
+fn has_repeats(column: &LocatedColumn) -> bool {
+    let mut seen = HashSet::new();
+    column.may_repeat && !column.places().all(|place| seen.insert(place))
 }
 
 /// Makes the column's buffer, and adds its cells to the plan.
-fn lay_out(column: &LocatedColumn, plan: &mut ReadPlan) -> Result<(Filling, Vec<usize>)> {
+fn lay_out(column: &LocatedColumn, plan: &mut ReadPlan) -> Result<Layout> {
     let LocatedColumn { field, cells, .. } = column;
     let (is_packed, mut end) = (is_uniform(cells), 0u64);
     let starts = cells.iter().map(|cell| {
@@ -106,8 +133,29 @@ fn lay_out(column: &LocatedColumn, plan: &mut ReadPlan) -> Result<(Filling, Vec<
     let mut filling = Filling::new(end as usize)
         .map_err(|cause| error!(StoreFull, "cannot allocate {} for field {field:?}: {cause}", size::display(end)))?;
 
-    for (row, unit, slice) in column.slices() {
-        plan.add(unit, slice, filling.piece(starts[row]..starts[row] + slice.length as usize));
+    let (mut firsts, mut repeats) = (HashMap::new(), Vec::new());
+    for ((row, offset), place @ (unit, slice)) in column.pieces() {
+        let (start, length) = (starts[row] + offset as usize, slice.length as usize);
+        match if column.may_repeat { *firsts.entry(place).or_insert(start) } else { start } {
+            first if first == start => plan.add(unit, slice, filling.piece(start..start + length)),
+            first => repeats.push((first..first + length, start)),
+        }
     }
-    Ok((filling, starts))
+    Ok(Layout { filling, starts, repeats })
+}
+
+impl Layout {
+    async fn finish(self) -> Result<(Arc<Buffer>, Vec<usize>)> {
+        let Self { filling, starts, repeats } = self;
+        let mut buffer = filling.finish();
+        if !repeats.is_empty() {
+            let bytes = repeats.iter().map(|(source, _)| source.len() as u64).sum();
+            let copy = move |_: &_| {
+                buffer.repeat(&repeats);
+                buffer
+            };
+            buffer = runtime::copy(bytes, copy).await?;
+        }
+        Ok((buffer.into(), starts))
+    }
 }

@@ -1,11 +1,14 @@
 //! Moves the bytes of cells to and from the units.
 
+mod crowding;
 mod deferred;
 mod gather;
 mod placement;
 mod read_plan;
 mod stripes;
+mod windows;
 
 pub use deferred::{Deferred, KeptCells};
-pub use gather::{Gathered, Tensors, gather, is_uniform};
+pub use gather::{Gathered, Reading, Tensors, gather, is_uniform};
 pub use placement::store;
+pub use windows::{Window, Windows};

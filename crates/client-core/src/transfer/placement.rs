@@ -8,12 +8,13 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_net::{SILENT_TICKS_MAX, TICK, random};
-use headrace_protocol::messages::{self, Crowded, Query, Reserve, WrittenColumn};
+use headrace_protocol::messages::{self, Publish, Published, Query, Request, Reserve, WrittenColumn};
 use headrace_protocol::{Error, ErrorKind, Result, ensure, error, size};
 use tokio::time::Instant;
 
+use super::crowding::Standing;
 use super::stripes::{Stripe, cut};
-use crate::link::{Hold, Placed, Reservation, Session, Unit, whole_millis};
+use crate::link::{Placed, Reservation, Session, Unit, whole_millis};
 use crate::runtime::notice_cancellation;
 
 /// With several hosts, a larger put is spread over them, since every rank will read some of it.
@@ -37,8 +38,7 @@ struct Placement<'a> {
     started: Instant,
     timeout: Duration,
     is_spread: bool,
-    /// For the controller, which can then tell a take that will never be served.
-    crowded: Option<Crowded>,
+    standing: Standing<'a>,
 }
 
 /// Cells in the units, whose space is given up unless they are handed over.
@@ -48,23 +48,30 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// Has the controller take the cells over. `request` is given their places.
-    pub async fn hand_over<Q: Query>(
-        self,
-        session: &Session,
-        request: impl FnOnce(Vec<messages::Stripe>) -> Q,
-    ) -> Result<Q::Answer> {
-        let (places, spaces): (Vec<_>, Vec<_>) = self.placed.into_iter().unzip();
-        let answer = session.ask_with_room::<Q>(&request(places).into(), self.time_left).await?;
-        spaces.into_iter().for_each(Hold::forget);
+    /// Has the controller take the cells over. `request`, a `Q`, has to name their [places](Self::stripes).
+    pub async fn hand_over<Q: Query>(self, session: &Session, request: &Request) -> Result<Q::Answer> {
+        let answer = session.ask_with_room::<Q>(request, self.time_left).await?;
+        self.placed.into_iter().for_each(|(_, space)| space.forget());
         Ok(answer)
+    }
+
+    pub fn stripes(&self) -> Vec<messages::Stripe> {
+        self.placed.iter().map(|&(place, _)| place).collect()
+    }
+
+    /// Leaves the put to the caller, for another attempt.
+    pub async fn publish(self, session: &Session, put: &mut Publish) -> Result<Published> {
+        let request = Request::from(Publish { stripes: self.stripes(), ..std::mem::take(put) });
+        let published = self.hand_over::<Publish>(session, &request).await;
+        *put = request.try_into().expect("it was made of one");
+        published
     }
 }
 
-/// Copies `parts`, the bytes of `columns`, into units. Given a `partition`, the controller hears of a lack of room.
+/// Copies `parts`, the bytes of `columns`, into units. Given their `put`, the controller hears of a lack of room.
 pub async fn store(
     session: &Session,
-    partition: Option<&str>,
+    put: Option<&Publish>,
     columns: &[WrittenColumn],
     parts: Vec<Bytes>,
     timeout: Duration,
@@ -88,10 +95,10 @@ pub async fn store(
         ensure!(length <= room_in(&units), StoreFull, "no room for {needed}: all budgets together are {room}");
     }
 
-    let crowded =
-        partition.map(|it| Crowded { partition: it.into(), rows: columns[0].cells.len() as u64, bytes: length });
-    let placement = Placement { session, turn: session.next_turn(), started, timeout, is_spread, crowded };
-    let placed = if is_spilling { placement.in_turn(stripes).await? } else { placement.at_once(stripes).await? };
+    let (turn, standing) = (session.next_turn(), Standing::of(put));
+    let placement = Placement { session, turn, started, timeout, is_spread, standing };
+    let placed = if is_spilling { placement.in_turn(stripes).await } else { placement.at_once(stripes).await };
+    let placed = placed.map_err(|failure| placement.standing.explain(failure))?;
     // A caller who cancelled during the copy may already have changed the source, so that must be noticed first.
     notice_cancellation().await;
     Ok(Stored { placed, time_left: timeout.saturating_sub(started.elapsed()) })
@@ -182,7 +189,7 @@ impl Placement<'_> {
                     Err(refusal) => refusal,
                 };
             if refusal.kind() == ErrorKind::StoreFull && could_fit {
-                self.crowded.iter().for_each(|crowded| self.session.controller.tell(crowded.clone()));
+                self.standing.note_no_room(self.session, self.timeout.saturating_sub(self.started.elapsed())).await;
             }
             let left = timeout.saturating_sub(self.started.elapsed());
             // Another round would wait out the same silence again.
@@ -225,8 +232,8 @@ impl Placement<'_> {
                 break;
             }
             let cell_runs = if unit.has_disk() { stripe.cell_runs() } else { Vec::new() };
-            let request =
-                Reserve { length: stripe.length, timeout_ms: whole_millis(wait), cell_runs, bytes: Vec::new() };
+            let (timeout_ms, goes_first) = (whole_millis(wait), self.standing.goes_first());
+            let request = Reserve { length: stripe.length, timeout_ms, cell_runs, bytes: Vec::new(), goes_first };
             match unit.reserve(request, enclosed).await {
                 Ok(reservation) => return Ok(reservation),
                 Err(full) if full.kind() == ErrorKind::StoreFull => (refusal, wait) = (Some(full), Duration::ZERO),

@@ -1,5 +1,6 @@
 //! Cuts a put into stripes of whole rows.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -17,8 +18,16 @@ pub struct Stripe<'a> {
 impl Stripe<'_> {
     /// As in a `Reserve`.
     pub fn cell_runs(&self) -> Vec<u64> {
-        let columns = self.columns.iter().map(|column| &column.cells.lengths()[self.rows.clone()]);
-        columns.flat_map(|lengths| lengths.chunk_by(u64::eq)).flat_map(|run| [run.len() as u64, run[0]]).collect()
+        let mut runs = Vec::new();
+        for column in self.columns {
+            let pieces = column.pieces().filter(|(row, _, share)| self.rows.contains(row) && share.has_bytes());
+            let lengths: Cow<'_, [u64]> = match column.pieces {
+                Some(_) => pieces.map(|(_, length, _)| length).collect(),
+                None => column.cells.lengths()[self.rows.clone()].into(),
+            };
+            runs.extend(lengths.chunk_by(u64::eq).flat_map(|run| [run.len() as u64, run[0]]));
+        }
+        runs
     }
 }
 
@@ -29,8 +38,9 @@ pub fn cut(columns: &[WrittenColumn], parts: Vec<Bytes>, stripe_bytes: u64) -> V
         return vec![Stripe { columns, rows: 0..rows, length, parts }];
     }
     let mut stripes = vec![Stripe { columns, rows: 0..0, length: 0, parts: Vec::new() }];
+    let carried: Vec<_> = columns.iter().map(WrittenColumn::carried_lengths).collect();
     for row in 0..rows {
-        let bytes = columns.iter().map(|column| column.cells.lengths()[row]).sum();
+        let bytes = carried.iter().map(|lengths| lengths[row]).sum();
         // A row that is large by itself goes alone, since a unit may have no room for more.
         let takes_it = |last: &&mut Stripe| {
             bytes == 0 || last.length == 0 || (last.length < stripe_bytes && bytes <= stripe_bytes)
@@ -42,9 +52,9 @@ pub fn cut(columns: &[WrittenColumn], parts: Vec<Bytes>, stripe_bytes: u64) -> V
     }
 
     let mut parts = VecDeque::from(parts);
-    for column in columns {
+    for lengths in carried {
         for stripe in &mut stripes {
-            let mut wanted = column.cells.lengths()[stripe.rows.clone()].iter().sum::<u64>() as usize;
+            let mut wanted = lengths[stripe.rows.clone()].iter().sum::<u64>() as usize;
             while let Some(part) = parts.front_mut().filter(|_| wanted > 0) {
                 let taken = part.split_to(wanted.min(part.len()));
                 wanted -= taken.len();

@@ -20,12 +20,19 @@ pub struct Draft {
     tokens: Vec<f64>,
     /// The positions of each rank's row groups, if there is a budget.
     bins: Vec<Vec<usize>>,
-    /// Whether waiting could add nothing.
+    /// Whether the take has no reason to wait for more.
     pub is_full: bool,
 }
 
 impl Draft {
     pub fn new(take: &Take, row_groups: impl Iterator<Item = RowGroup>, table: &Table) -> Result<Self> {
+        let mut draft = Self::fill(take, row_groups, table)?;
+        let rows = draft.row_groups.len() as u64 * take.group_size.unwrap_or(1);
+        draft.is_full |= take.rows_enough_for_all().is_some_and(|enough| rows >= enough);
+        Ok(draft)
+    }
+
+    fn fill(take: &Take, row_groups: impl Iterator<Item = RowGroup>, table: &Table) -> Result<Self> {
         let rows_max =
             take.row_count.unwrap_or(ROWS_PER_CALL_MAX.min(CELLS_PER_CALL_MAX / take.fields.len().max(1)) as u64);
         let (ranks, per_rank) = (take.ranks() as usize, (rows_max / take.group_size.unwrap_or(1)) as usize);

@@ -3,30 +3,40 @@
 use headrace_protocol::{Result, ensure, size};
 
 use super::queue::{Queue, Want};
-use crate::rows::{Row, Shortage, Table};
+use crate::cell::{Cell, Place};
+use crate::rows::{Row, Scarce, Shortage, Table};
 
 /// Sizes alone prove nothing, since later rows may be smaller or the partition may be sealed. So a request is refused
 /// only once a put has found no room, in a budget that is mostly filled with rows that the request itself is to get.
 pub fn check_can_fit(want: &Want, queue: &Queue, table: &Table) -> Result<()> {
-    let Some(Shortage { is_of_controller, capacity, put_rows, put_bytes }) =
-        table.shortage.filter(|_| !table.is_sealed)
-    else {
+    let Some(Shortage { scarce, capacity, put_rows, put_bytes }) = table.shortage.filter(|_| !table.is_sealed) else {
         return Ok(());
     };
+    if let Some(limit) = table.limit.rows.filter(|_| scarce == Scarce::Limit) {
+        let wanted = want.rows_min();
+        ensure!(
+            wanted <= limit,
+            StoreFull,
+            "the batch can never fit: it needs {wanted} rows, the partition's limit is {limit}, and puts wait for that; take \
+             fewer rows, or raise the limit"
+        );
+    }
     let is_most = |bytes: u64| bytes.saturating_add(put_bytes) > capacity / 2;
     let wanted = match want {
         Want::Take(take) if take.tokens_max.is_some() => take.rows_min().max(queue.ready.len() + 1),
         _ => want.rows_min(),
     };
     // The mean size spares most requests a look at their rows.
-    let stored_bytes = if is_of_controller { table.footprint } else { table.bytes };
+    let stored_bytes = if scarce == Scarce::Controller { table.footprint } else { table.holdings.bytes };
     let row_bytes = stored_bytes / (table.rows.len() as u64).max(1);
     if wanted.saturating_mul(row_bytes) <= capacity / 2 || !is_most(queue.ready.len() * row_bytes) {
         return Ok(());
     }
-    let size_of = |row: &Row| match is_of_controller {
-        true => row.footprint(),
-        false => row.cells().iter().map(|cell| cell.slice.length).sum(),
+    // A shared piece is divided among its owners.
+    let share_of = |place @ (_, slice): Place| slice.length / table.holdings.owners.count(place).max(1);
+    let size_of = |row: &Row| match scarce {
+        Scarce::Controller => row.footprint(),
+        _ => row.cells().iter().flat_map(Cell::pieces).map(share_of).sum(),
     };
     let rows = queue.ready.iter().map(|id| &*table.rows[&id]).filter(|row| queue.rule.passes(row));
     let (count, bytes) =
@@ -37,10 +47,14 @@ pub fn check_can_fit(want: &Want, queue: &Queue, table: &Table) -> Result<()> {
         needed <= capacity || !is_most(bytes),
         StoreFull,
         "the batch can never fit: {wanted} rows take about {}, there is room for {}, and puts find none; take fewer \
-         rows, or raise `{}`",
+         rows, or raise {}",
         size::display(needed),
         size::display(capacity),
-        if is_of_controller { "controller_memory" } else { "memory" }
+        match scarce {
+            Scarce::Units => "`memory`",
+            Scarce::Controller => "`controller_memory`",
+            Scarce::Limit => "the partition's limit",
+        }
     );
     Ok(())
 }

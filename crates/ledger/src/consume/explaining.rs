@@ -8,7 +8,7 @@ use roaring::RoaringTreemap;
 use super::queue::{Queue, Waiter, Want};
 use super::split::{LEAD_MAX, Split};
 use super::task::Task;
-use crate::rows::{Table, show_group};
+use crate::rows::{Field, Scarce, Table, show_group};
 
 /// Of fields, of groups and of tasks.
 const NAMES_SHOWN_MAX: usize = 8;
@@ -49,7 +49,10 @@ pub fn explain_wait(
     reasons.extend(set_aside_by_others);
     reasons
         .extend(laggard.map(|(rank, replica)| format!("rank {rank} (replica {replica}) is {LEAD_MAX} batches behind")));
-    reasons.extend(table.shortage.as_ref().map(|_| "puts to it find no room".into()));
+    reasons.extend(table.shortage.map(|it| match it.scarce {
+        Scarce::Limit => "puts to it wait for its limit".into(),
+        _ => "puts to it find no room".into(),
+    }));
     reasons.extend(is_with_sampler.then(|| "the sampler has not answered".into()));
     reasons.extend(table.is_sealed.then(|| "it is sealed".into()));
     let reasons = reasons.join("; ");
@@ -61,18 +64,25 @@ fn describe_want(want: &Want) -> String {
         Want::Take(take) => take,
         Want::Fetch { fetch, .. } => return format!("{} rows", fetch.row_count),
     };
-    let amount =
-        take.tokens_max.map_or_else(|| format!("{} rows", take.row_count.unwrap_or(0)), |it| format!("{it} tokens"));
+    let amount = match (take.rows_enough, take.tokens_max) {
+        (Some(rows), _) => format!("at least {rows} rows"),
+        (None, Some(tokens)) => format!("{tokens} tokens"),
+        (None, None) => format!("{} rows", take.row_count.unwrap_or(0)),
+    };
     if take.ranks() > 1 { format!("{} times {amount}", take.ranks()) } else { amount }
 }
 
 fn explain_rows(queue: &mut Queue, unmarked: RoaringTreemap, table: &Table) -> Vec<String> {
     let lacking = queue.rule.fields.iter().flat_map(|name| {
-        let (ready, lost) = table.fields.get(name).map_or((0, 0), |field| (field.ready.len(), field.lost_cells()));
-        let lacking = table.rows.len() as u64 - ready - lost;
-        let lost =
-            (lost > 0).then(|| format!("{lost} have lost field {name:?} to a storage failure (see `list_lost`)"));
-        (lacking > 0).then(|| format!("{lacking} lack field {name:?}")).into_iter().chain(lost)
+        let counts = |field: &Field| [field.ready.len(), field.lost_cells(), field.unfinished.len()];
+        let [ready, lost, unfinished] = table.fields.get(name).map(counts).unwrap_or_default();
+        let lacking = table.rows.len() as u64 - ready - lost - unfinished;
+        let reasons = [
+            (lacking > 0).then(|| format!("{lacking} lack field {name:?}")),
+            (unfinished > 0).then(|| format!("{unfinished} have field {name:?} unfinished")),
+            (lost > 0).then(|| format!("{lost} have lost field {name:?} to a storage failure (see `list_lost`)")),
+        ];
+        reasons.into_iter().flatten()
     });
     let mut reasons: Vec<_> = lacking.take(NAMES_SHOWN_MAX).collect();
     let Some(selection) = &mut queue.selection else { return reasons };

@@ -8,6 +8,8 @@ use headrace_protocol::messages::{LeaseId, Seat, Take, Terms};
 use headrace_protocol::{Result, RowId, Ticket, ensure, error};
 use roaring::RoaringTreemap;
 
+const EXCEPTIONS_UNSWEPT_MAX: usize = 1024;
+
 /// A connection, and one of its consumers.
 pub type Holder = (u64, u64);
 
@@ -17,6 +19,8 @@ pub enum State {
     Held,
     Acknowledged,
     Released,
+    /// Of a row: released, and not as a failure.
+    Returned,
     TimedOut {
         lease_ms: u64,
     },
@@ -52,15 +56,20 @@ pub struct Leases {
     failed: BTreeMap<State, RoaringTreemap>,
     /// The rows of acknowledged leases that had already left them in another way.
     exceptions: BTreeMap<u64, Vec<(RowId, State)>>,
+    exceptions_after_sweep: usize,
     /// Those that the journal has yet to hear of. `None` for all, and so if there is no journal.
     changed: Option<BTreeSet<u64>>,
 }
 
 impl State {
+    pub fn of_release(has_failed: bool) -> Self {
+        if has_failed { Self::Released } else { Self::Returned }
+    }
+
     fn check(self) -> Result<()> {
         Err(match self {
             Self::Held | Self::Acknowledged => return Ok(()),
-            Self::Released => {
+            Self::Released | Self::Returned => {
                 error!(NotFound, "it was released, or its stream's loop has ended, so its rows were offered again")
             }
             Self::TimedOut { lease_ms } => error!(
@@ -89,14 +98,28 @@ impl Lease {
         [&self.partition[..], &self.task] == place
     }
 
-    /// Ends its hold on some of its rows.
-    pub fn end_rows(&mut self, is_among: impl Fn(RowId) -> bool, outcome: State) {
+    /// Ends its hold on some of its rows. Returns those that it had held.
+    pub fn end_rows(&mut self, is_among: impl Fn(RowId) -> bool, outcome: State) -> Vec<RowId> {
         let held = self.rows.iter().zip(&mut self.states).filter(|(_, state)| **state == State::Held);
-        held.filter(|(row, _)| is_among(**row)).for_each(|(_, state)| *state = outcome);
+        let ended = held.filter(|(row, _)| is_among(**row)).map(|(&row, state)| {
+            *state = outcome;
+            row
+        });
+        ended.collect()
     }
 
-    fn ended_rows(&self) -> impl Iterator<Item = (RowId, State)> {
-        self.rows.iter().copied().zip(self.states.iter().copied()).filter(|&(_, state)| state != State::Held)
+    pub fn rows_in(&self, wanted: State) -> impl Iterator<Item = RowId> {
+        self.rows.iter().zip(&self.states).filter_map(move |(&row, &state)| (state == wanted).then_some(row))
+    }
+
+    pub fn held_rows(&self) -> Vec<RowId> {
+        self.rows_in(State::Held).collect()
+    }
+
+    /// Those that have left it, and not in success.
+    pub fn forfeited_rows(&self) -> impl Iterator<Item = (RowId, State)> {
+        let rows = self.rows.iter().copied().zip(self.states.iter().copied());
+        rows.filter(|&(_, state)| !matches!(state, State::Held | State::Acknowledged))
     }
 }
 
@@ -140,12 +163,20 @@ impl Leases {
         let lease = self.open.remove(&number)?;
         self.note_change(number);
         if outcome == State::Acknowledged {
-            let ended: Vec<_> = lease.ended_rows().collect();
+            let ended: Vec<_> = lease.forfeited_rows().collect();
             self.exceptions.extend((!ended.is_empty()).then_some((number, ended)));
         } else {
             self.failed.entry(outcome).or_default().insert(number);
         }
         Some(lease)
+    }
+
+    /// Now and then, forgets what became of rows that are gone, which no change can name.
+    pub fn sweep(&mut self, exists: impl Fn(RowId) -> bool) {
+        if self.exceptions.len() > EXCEPTIONS_UNSWEPT_MAX.max(2 * self.exceptions_after_sweep) {
+            self.exceptions.retain(|_, rows| rows.iter().any(|&(row, _)| exists(row)));
+            self.exceptions_after_sweep = self.exceptions.len();
+        }
     }
 
     /// For when a checkpoint is loaded.
@@ -173,18 +204,28 @@ impl Leases {
 
     /// Fails unless these rows may be changed through the lease.
     pub fn check_change(&self, id: LeaseId, rows: &[RowId]) -> Result<()> {
-        self.check_rows(id, rows).map_err(|error| error.context("the batch can no longer be changed"))
+        self.check_rows(id, rows, |_| true).map_err(|error| error.context("the batch can no longer be changed"))
+    }
+
+    /// As with a whole batch, it does not matter if another replica has had some of them set aside.
+    pub fn check_acknowledgement(&self, id: LeaseId, rows: &[RowId]) -> Result<()> {
+        self.check_rows(id, rows, |state| state != State::SetAside)
     }
 
     fn note_change(&mut self, number: u64) {
         self.changed.iter_mut().for_each(|changed| _ = changed.insert(number));
     }
 
-    fn check_rows(&self, id: LeaseId, rows: &[RowId]) -> Result<()> {
+    fn check_rows(&self, id: LeaseId, rows: &[RowId], matters: impl Fn(State) -> bool) -> Result<()> {
         self.check(id)?;
-        let open = self.get(id.number).into_iter().flat_map(Lease::ended_rows);
+        let open = self.get(id.number).into_iter().flat_map(Lease::forfeited_rows);
         let ended: BTreeMap<_, _> =
             open.chain(self.exceptions.get(&id.number).into_iter().flatten().copied()).collect();
-        rows.iter().filter_map(|row| ended.get(row)).try_for_each(|state| state.check())
+        match rows.iter().find_map(|row| ended.get(row).copied().filter(|&state| matters(state))) {
+            Some(State::Released | State::Returned) => {
+                Err(error!(NotFound, "some of these rows were released, and so were offered again"))
+            }
+            other => other.map_or(Ok(()), State::check),
+        }
     }
 }

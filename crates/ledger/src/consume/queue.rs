@@ -9,6 +9,7 @@ use roaring::RoaringTreemap;
 use super::marks::Marks;
 use super::rule::Rule;
 use super::selection::Selection;
+use crate::cell::Cell;
 use crate::rows::Table;
 use crate::units::Units;
 
@@ -92,8 +93,8 @@ impl Queue {
         }
     }
 
-    /// Tells units with disks about the `count` rows that are next in turn.
-    pub fn read_ahead(&mut self, count: usize, table: &Table, units: &mut Units) {
+    /// Tells units with disks about the `count` rows that are next in turn, apart from the `sliced` fields.
+    pub fn read_ahead(&mut self, count: usize, sliced: &[String], table: &Table, units: &mut Units) {
         if !units.have_disks() {
             return;
         }
@@ -101,8 +102,11 @@ impl Queue {
             Some(selection) => selection.row_groups(table).flatten().take(count).collect(),
             None => self.ready.iter().take(count).collect(),
         };
-        for (index, _) in self.rule.fields.iter().filter_map(|name| table.field(name)) {
-            rows.iter().filter_map(|id| table.rows[id].cell(index)).for_each(|cell| units.read_ahead(cell));
+        for (index, _) in
+            self.rule.fields.iter().filter(|name| !sliced.contains(name)).filter_map(|name| table.field(name))
+        {
+            let cells = rows.iter().filter_map(|id| table.rows[id].cell(index));
+            cells.flat_map(Cell::pieces).for_each(|place| units.read_ahead(place));
         }
     }
 

@@ -5,6 +5,8 @@
 
 mod journaling;
 
+use std::collections::BTreeMap;
+
 use headrace_protocol::RowId;
 use headrace_protocol::messages::Seat;
 
@@ -29,6 +31,8 @@ pub struct Share {
     pub is_settled: bool,
     /// A replica was refused it, since it could not have the rows that the others had.
     pub was_refused: bool,
+    /// The rows that a replica has released before it finished, and whether that was a failure.
+    pub returned: BTreeMap<RowId, bool>,
     /// By replica.
     turns: Vec<Turn>,
 }
@@ -99,8 +103,13 @@ impl Share {
 impl Round {
     pub fn new(rows_by_rank: Vec<Vec<RowId>>, replicas: usize, uses: u64) -> Self {
         let unfinished = rows_by_rank.len() * replicas;
-        let share =
-            |rows| Share { rows, is_settled: false, was_refused: false, turns: vec![Turn::default(); replicas] };
+        let share = |rows| Share {
+            rows,
+            is_settled: false,
+            was_refused: false,
+            returned: BTreeMap::new(),
+            turns: vec![Turn::default(); replicas],
+        };
         Self {
             uses,
             shares: rows_by_rank.into_iter().map(share).collect(),

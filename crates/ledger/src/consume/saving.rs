@@ -1,6 +1,7 @@
 //! A task in a checkpoint.
 
 use headrace_protocol::messages::SavedTask;
+use roaring::RoaringTreemap;
 
 use super::leases::Leases;
 use super::marks::Marks;
@@ -28,11 +29,15 @@ impl Task {
         let mut unfinished_batches = self.holders.values().map(|held| held.requests.len() as u64).sum::<u64>();
         let own = finished.iter().filter_map(|&number| leases.get(number));
         for lease in own.filter(|lease| lease.share.is_none() && lease.is_of(place)) {
-            marks.succeed(&lease.rows, lease.terms.uses.unwrap_or(1));
+            marks.succeed(&lease.held_rows(), lease.terms.uses.unwrap_or(1));
             unfinished_batches = unfinished_batches.saturating_sub(1);
         }
         if let Some(split) = &self.split {
-            let (rows, uses, later_rounds) = split.progress_up_to(finished);
+            let (mut rows, uses, later_rounds) = split.progress_up_to(finished);
+            let replicas = leases.of_task(place).filter(|(_, it)| it.share.is_some_and(|(seat, _)| seat.replicas > 1));
+            let released =
+                RoaringTreemap::from_iter(replicas.flat_map(|(_, it)| it.forfeited_rows()).map(|(row, _)| row));
+            rows.retain(|&row| !released.contains(row));
             marks.succeed(&rows, uses);
             unfinished_batches += later_rounds as u64;
         }

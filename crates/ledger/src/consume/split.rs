@@ -114,6 +114,10 @@ impl Split {
         Some((number, round.share(seat), was_seen))
     }
 
+    pub fn share(&mut self, seat: Seat, number: u64) -> Option<&mut Share> {
+        Some(self.rounds.get_mut(&number)?.share(seat))
+    }
+
     /// Returns the share's rows if all replicas are now through with it, and whether all of them have had it.
     pub fn finish(&mut self, seat: Seat, number: u64, connection: u64) -> Option<(Vec<RowId>, bool)> {
         let round = self.rounds.get_mut(&number)?;
@@ -162,7 +166,8 @@ impl Split {
         let is_in_hand =
             |rank, replica, lease| leases.contains(&lease) || !earlier().any(|round| round.is_held_by(rank, replica));
         let done = earlier().flat_map(|round| round.shares_worked_on(|_, _, lease| leases.contains(&lease)));
-        let rows = done.chain(newest.shares_worked_on(is_in_hand)).flat_map(|share| &share.rows);
+        let shares = done.chain(newest.shares_worked_on(is_in_hand));
+        let rows = shares.flat_map(|share| share.rows.iter().filter(|row| !share.returned.contains_key(row)));
         (rows.copied().collect(), newest.uses, self.rounds.range(last + 1..).count())
     }
 

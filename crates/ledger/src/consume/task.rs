@@ -177,22 +177,45 @@ impl Task {
     pub fn acknowledge(&mut self, lease: &Lease, table: &Table) {
         let Some((seat, round)) = lease.share else {
             self.drop_holder(lease);
-            return self.succeed(&lease.rows, lease, table);
+            return self.end_hold(&lease.held_rows(), State::Acknowledged, lease, table);
         };
-        match self.split.as_mut().and_then(|split| split.finish(seat, round, lease.holder.0)) {
-            Some((rows, true)) => self.succeed(&rows, lease, table),
-            Some((rows, false)) => self.let_go(&rows, table),
-            None => {}
+        let Some(split) = &mut self.split else { return };
+        let returned = split.share(seat, round).filter(|_| seat.replicas > 1).map(|share| {
+            let released = lease.forfeited_rows().filter(|&(_, state)| state != State::SetAside);
+            released.for_each(|(row, state)| *share.returned.entry(row).or_default() |= state == State::Released);
+            share.returned.clone()
+        });
+        let Some((rows, was_had_by_all)) = split.finish(seat, round, lease.holder.0) else { return };
+        let outcome_of = |row| match returned.as_ref().and_then(|returned| returned.get(row)) {
+            Some(true) => State::Released,
+            None if was_had_by_all => State::Acknowledged,
+            _ => State::Returned,
+        };
+        for outcome in [State::Acknowledged, State::Released, State::Returned] {
+            self.end_hold(
+                &Vec::from_iter(rows.iter().filter(|row| outcome_of(row) == outcome).copied()),
+                outcome,
+                lease,
+                table,
+            );
         }
+    }
+
+    /// For rows that have just left a lease. All replicas of a rank have the same rows, so theirs wait for the share's end.
+    pub fn end_part(&mut self, lease: &Lease, rows: &[RowId], outcome: State, table: &Table) {
+        if let Some((seat, round)) = lease.share {
+            let share = self.split.as_mut().and_then(|split| split.share(seat, round));
+            let Some(share) = share.filter(|share| seat.replicas == 1 && !share.is_settled) else { return };
+            let ended = RoaringTreemap::from_iter(rows);
+            share.rows.retain(|&row| !ended.contains(row));
+        }
+        self.end_hold(rows, outcome, lease, table);
     }
 
     pub fn give_back(&mut self, lease: &Lease, has_failed: bool, table: &Table, leases: &mut Leases) {
         let Some((seat, round)) = lease.share else {
             self.drop_holder(lease);
-            if has_failed {
-                self.marks.fail(&lease.rows, lease.terms.attempts_max);
-            }
-            return self.let_go(&lease.rows, table);
+            return self.end_hold(&lease.held_rows(), State::of_release(has_failed), lease, table);
         };
         if let Some(share) = self.split.as_mut().and_then(|split| split.give_back(seat, round, has_failed)) {
             self.marks.fail(&share.rows, lease.terms.attempts_max);
@@ -200,7 +223,7 @@ impl Task {
             let is_set_aside = |row| self.marks.set_aside.contains(row);
             share.rows.retain(|&row| !is_set_aside(row));
             for number in share.leases() {
-                leases.get_mut(number).into_iter().for_each(|peer| peer.end_rows(is_set_aside, State::SetAside));
+                leases.get_mut(number).into_iter().for_each(|peer| _ = peer.end_rows(is_set_aside, State::SetAside));
             }
         }
     }
@@ -210,11 +233,17 @@ impl Task {
         self.split.as_mut().is_some_and(|split| split.lose_consumer(connection))
     }
 
-    fn succeed(&mut self, rows: &[RowId], lease: &Lease, table: &Table) {
-        let held = self.marks.leased.len();
-        self.marks.succeed(rows, lease.terms.uses.unwrap_or(1));
-        self.tally.consumed_rows += held - self.marks.leased.len();
-        self.reconsider(rows, false, table);
+    fn end_hold(&mut self, rows: &[RowId], outcome: State, lease: &Lease, table: &Table) {
+        match outcome {
+            State::Acknowledged => {
+                let held = self.marks.leased.len();
+                self.marks.succeed(rows, lease.terms.uses.unwrap_or(1));
+                self.tally.consumed_rows += held - self.marks.leased.len();
+            }
+            State::Released => self.marks.fail(rows, lease.terms.attempts_max),
+            _ => {}
+        }
+        self.let_go(rows, table);
     }
 
     fn drop_holder(&mut self, Lease { holder, ticket, .. }: &Lease) {

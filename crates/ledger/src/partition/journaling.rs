@@ -1,6 +1,6 @@
 //! A partition in the journal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
 use headrace_protocol::limits::ROWS_PER_CALL_MAX;
@@ -10,6 +10,7 @@ use headrace_protocol::{Result, RowId};
 
 use super::Partition;
 use super::state::Written;
+use crate::cell::Place;
 use crate::consume::Task;
 use crate::rows::{Census, Changes, Feed, Packer, Part, Unpacker};
 use crate::sampling::Samples;
@@ -58,7 +59,11 @@ impl Partition {
         let mut packer = Packer::default();
         for parts in written.chunk_by(|a, b| a.0 == b.0) {
             let id = parts[0].0;
-            self.table.rows.get(&id).into_iter().for_each(|row| packer.add(id, row, parts, self.feed.as_ref()));
+            self.table
+                .rows
+                .get(&id)
+                .into_iter()
+                .for_each(|row| packer.add(id, row, parts, &self.table, self.feed.as_ref()));
         }
         restating.into_iter().for_each(|it| self.go_on_restating(it, room, &mut packer, &mut entry.cleared_keys));
         (entry.rows, entry.removed_rows) = (packer.finish(), sets::encode(&removed));
@@ -85,6 +90,7 @@ impl Partition {
             feed_position: self.feed.as_ref().map_or(0, |feed| feed.position),
             feed_floor: self.feed.as_ref().map_or(0, |feed| feed.floor),
             first_lease: self.first_lease,
+            limit: self.table.limit,
         }
     }
 
@@ -123,7 +129,7 @@ impl Partition {
             while packer.bytes() - before < *room
                 && let Some((&id, row)) = rows.next()
             {
-                packer.add(id, row, &[(id, Part::Whole)], self.feed.as_ref());
+                packer.add(id, row, &[(id, Part::Whole)], &self.table, self.feed.as_ref());
             }
             left.rows = rows.next().map_or(left.rows.end() + 1, |(&id, _)| id)..=*left.rows.end();
         }
@@ -158,7 +164,7 @@ impl Replayed {
         self.fields.extend(entry.fields);
         self.cleared_keys.extend(entry.cleared_keys);
         let Partition { table, feed, tasks, samples, .. } = &mut self.partition;
-        entry.rows.map_or(Ok(()), |rows| unpacker.unpack(rows, &mut table.rows, feed.as_mut()))?;
+        entry.rows.map_or(Ok(()), |rows| unpacker.unpack(rows, table, feed.as_mut()))?;
         let removed = sets::decode(&entry.removed_rows)?;
         match removed.len() < table.rows.len() as u64 {
             true => removed.iter().for_each(|id| _ = table.rows.remove(&id)),
@@ -182,7 +188,8 @@ impl Replayed {
         (partition.exists, partition.birth) = (head.birth.is_some(), head.birth.unwrap_or(0));
         (partition.table.reserved, partition.table.is_sealed) =
             (head.reserved_start..head.reserved_end, head.is_sealed);
-        (partition.lifetime, partition.first_lease) = (head.lifetime, head.first_lease);
+        (partition.lifetime, partition.first_lease, partition.table.limit) =
+            (head.lifetime, head.first_lease, head.limit);
         if let Some(name) = head.feed {
             let feed = partition.feed.get_or_insert_with(|| Feed::new(name));
             (feed.position, feed.floor) = (head.feed_position, head.feed_floor);
@@ -192,8 +199,8 @@ impl Replayed {
         Ok(())
     }
 
-    /// Its tasks have yet to [regain](Task::regain) their leases.
-    pub fn finish(self, name: String, shared: &mut Shared) -> Result<Partition> {
+    /// Its tasks have yet to [regain](Task::regain) their leases, and its table to count the owners of the `copied` pieces.
+    pub fn finish(self, name: String, copied: &mut HashSet<Place>, shared: &mut Shared) -> Result<Partition> {
         let Self { mut partition, fields, cleared_keys } = self;
         let table = &mut partition.table;
         let next_row = table.rows.last_key_value().map_or(0, |(id, _)| id.saturating_add(1)).max(table.reserved.end);
@@ -203,7 +210,7 @@ impl Replayed {
             return Err(malformed("a partition"));
         }
         let fields = Vec::from_iter(fields.into_values());
-        table.finish_recovery(&fields)?;
+        table.finish_recovery(&fields, copied)?;
         shared.row_count += table.rows.len() as u64;
         partition.census = Census::of(table, &shared.units);
         partition.feed.iter_mut().zip([cleared_keys]).for_each(|(feed, keys)| feed.finish_recovery(keys, table));

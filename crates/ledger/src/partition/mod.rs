@@ -1,5 +1,6 @@
 //! One partition: its table, its tasks and those who wait on it.
 
+mod door;
 mod journaling;
 mod lifetime;
 mod observers;
@@ -9,5 +10,6 @@ mod serving;
 mod settling;
 mod state;
 
+pub use door::{Applicant, Demand, admitted};
 pub use journaling::{Replayed, Restating};
 pub use state::{Observer, PARTITION_BYTES, Partition};

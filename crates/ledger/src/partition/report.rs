@@ -15,7 +15,7 @@ impl Partition {
         PartitionSummary {
             name: self.name.clone(),
             rows: self.table.rows.len() as u64,
-            bytes: self.table.bytes,
+            bytes: self.table.holdings.bytes,
             fields: fields.map(|(name, field)| (name.clone(), field.ready.len())).collect(),
             tasks: tasks.map(|(name, task)| task.marks.summarize(name)).collect(),
             is_sealed: self.table.is_sealed,
@@ -23,11 +23,11 @@ impl Partition {
     }
 
     pub fn statistics(&mut self, now_ms: u64) -> PartitionStatistics {
-        let created_rows = self.created_rows();
-        let Partition { name, exists, table, tasks, census, authors, .. } = self;
+        let (created_rows, has_blocked_writes) = (self.created_rows(), self.has_blocked_writes(now_ms));
+        let Partition { name, exists, table, tasks, census, authors, door, .. } = self;
         let fields = table.fields.iter().map(|(name, field)| {
             let writer = authors.of_fields.get(name).map(|author| (**author).clone());
-            (name.clone(), FieldStatistics { rows: field.ready.len(), writer })
+            (name.clone(), FieldStatistics { rows: field.ready.len(), writer, unfinished_rows: field.unfinished.len() })
         });
         let rows = table.rows.len() as u64;
         PartitionStatistics {
@@ -38,10 +38,13 @@ impl Partition {
             reserved_rows: table.reserved.end - table.reserved.start,
             bare_rows: census.bare_rows(),
             created_rows,
-            bytes: table.bytes,
+            bytes: table.holdings.bytes,
             lost_cells: census.lost_cells,
             fields: fields.collect(),
             tasks: tasks.iter_mut().map(|(name, task)| (name.clone(), describe_task(task, table, now_ms))).collect(),
+            limit: table.limit,
+            waiting_puts: door.waiting_puts(),
+            has_blocked_writes,
             source: authors.of_rows.as_deref().cloned(),
         }
     }

@@ -1,6 +1,7 @@
 //! A partition in a checkpoint, apart from its rows.
 
 use headrace_protocol::messages::{SamplerKind, SavedPartition};
+use roaring::RoaringTreemap;
 
 use super::Partition;
 use crate::consume::Leases;
@@ -20,6 +21,8 @@ impl Partition {
             reserved_end: table.reserved.end,
             is_sealed: table.is_sealed,
             lifetime: lifetime.clone(),
+            limit: table.limit,
+            once_tethered: table.once_tethered.iter().collect(),
         }
     }
 
@@ -29,6 +32,8 @@ impl Partition {
         let start = shared.history.next_row;
         shared.history.next_row += saved.reserved_end - saved.reserved_start;
         (table.reserved, table.is_sealed) = (start..shared.history.next_row, saved.is_sealed);
+        (table.limit, table.once_tethered) =
+            (saved.limit, RoaringTreemap::from_iter(&saved.once_tethered) & &table.ids);
         shared.row_count += table.rows.len() as u64;
         for task in &saved.tasks {
             self.tasks.entry(task.name.clone()).or_default().restore_marks(task, &table);

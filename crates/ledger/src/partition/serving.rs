@@ -55,7 +55,13 @@ impl Task {
             if is_served {
                 self.tally.note_served();
                 let queue = &mut self.queues[index];
-                queue.read_ahead(ready_before.saturating_sub(queue.ready.len()) as usize, table, &mut shared.units);
+                let sliced = if let Want::Take(take) = &waiter.want { &take.sliced_fields[..] } else { &[] };
+                queue.read_ahead(
+                    ready_before.saturating_sub(queue.ready.len()) as usize,
+                    sliced,
+                    table,
+                    &mut shared.units,
+                );
                 return true;
             }
             // Only a user's sampler knows how many rows it needs.

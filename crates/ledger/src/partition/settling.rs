@@ -1,7 +1,9 @@
 //! What follows from a change: rows whose lifetime is over are cleared, and those who wait are served.
 
+use headrace_protocol::RowId;
+
 use super::{PARTITION_BYTES, Partition};
-use crate::consume::{Lease, Stalled};
+use crate::consume::{Lease, Stalled, State};
 use crate::shared::Shared;
 
 impl Partition {
@@ -11,6 +13,18 @@ impl Partition {
         task.tally.note_acknowledged(shared.open_requests.now_ms);
         self.version = shared.serial();
         self.clear_finished(&lease.rows, shared);
+    }
+
+    /// For rows that have just left a lease, which is still open.
+    pub fn end_part(&mut self, lease: u64, rows: &[RowId], outcome: State, shared: &mut Shared) {
+        let Some(lease) = shared.leases.get(lease) else { return };
+        let Some(task) = self.tasks.get_mut(&lease.task) else { return };
+        task.end_part(lease, rows, outcome, &self.table);
+        self.version = shared.serial();
+        if outcome == State::Acknowledged {
+            task.tally.note_acknowledged(shared.open_requests.now_ms);
+            self.clear_finished(rows, shared);
+        }
     }
 
     pub fn give_back(&mut self, lease: &Lease, has_failed: bool, shared: &mut Shared) {
@@ -24,6 +38,7 @@ impl Partition {
         // Serving can let go of rows that only a lease has spared.
         loop {
             self.clear_expired(shared);
+            self.door.admit(&self.name, &mut self.table, shared);
             let stalled = Stalled::of(&self.table, &self.tasks);
             let served =
                 self.tasks.values_mut().map(|task| task.serve_one(&self.table, &stalled, &mut self.samples, shared));

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::journal::PartitionHead;
-use headrace_protocol::messages::{Fields, Lifetime, SavedField, WrittenColumn};
+use headrace_protocol::messages::{Fields, Lifetime, SavedField};
 use headrace_protocol::{RowId, Ticket};
 
+use super::door::Door;
 use crate::authors::Authors;
 use crate::consume::Task;
 use crate::rows::{Census, Feed, Filter, Table};
@@ -14,6 +15,8 @@ use crate::shared::Shared;
 
 /// Every put updates every queue, so those that nobody has asked for lately are dropped, and rebuilt on demand.
 const IDLE_QUEUES_MAX: usize = 64;
+/// A put that waits for room says so more often than this.
+const BLOCKED_MS: u64 = 3000;
 /// What a partition takes of the controller's budget, beside its table.
 pub const PARTITION_BYTES: u64 = 2048;
 
@@ -45,6 +48,9 @@ pub struct Partition {
     pub observers: BTreeMap<Ticket, Observer>,
     /// Changes with the rows, and with what tasks have had of them.
     pub version: u64,
+    pub door: Door,
+    /// When a write to its existing rows last found no room in the units, unless one has succeeded since.
+    pub blocked_ms: Option<u64>,
     pub census: Census,
     pub authors: Authors,
     /// What the controller's budget counts for it.
@@ -78,11 +84,19 @@ impl Partition {
     }
 
     pub fn is_unused(&self) -> bool {
-        !self.exists && self.feed.is_none() && self.observers.is_empty() && !self.tasks.values().any(Task::has_waiters)
+        !self.exists
+            && self.feed.is_none()
+            && self.observers.is_empty()
+            && self.door.is_unused()
+            && !self.tasks.values().any(Task::has_waiters)
     }
 
     pub fn created_rows(&self) -> u64 {
         self.table.rows.len() as u64 + self.census.removed_rows
+    }
+
+    pub fn has_blocked_writes(&self, now_ms: u64) -> bool {
+        self.blocked_ms.is_some_and(|blocked_ms| now_ms <= blocked_ms + BLOCKED_MS)
     }
 
     /// To be called with rows that were written.
@@ -92,11 +106,11 @@ impl Partition {
         self.reconsider(rows, were_labelled, shared);
     }
 
-    /// To be called with columns that a task has written to rows that it holds.
-    pub fn note_writer(&mut self, task: &str, columns: &[WrittenColumn]) {
+    /// To be called with fields that a task has written to rows that it holds.
+    pub fn note_writer<'a>(&mut self, task: &str, fields: impl Iterator<Item = &'a String>) {
         let Some(inputs) = self.tasks.get(task).and_then(Task::inputs) else { return };
-        for column in columns {
-            let writers = &mut self.table.fields[&column.field].writers;
+        for field in fields {
+            let writers = &mut self.table.fields[field].writers;
             if writers.get(task).is_none_or(|known| known.names != inputs) {
                 writers.insert(task.into(), Fields { names: inputs.to_vec() });
             }
@@ -123,10 +137,17 @@ impl Partition {
         self.version = shared.serial();
     }
 
+    pub fn remove_cells(&mut self, rows: &[RowId], fields: &[String], shared: &mut Shared) {
+        let changed = self.table.remove_cells(rows, fields, &mut shared.units);
+        self.note_written(&changed, false, shared);
+    }
+
     /// Ends its existence. Those who wait stay: their rows may yet come, in a new partition of the same name.
     pub fn wipe(&mut self, shared: &mut Shared) {
         let (tasks, observers) = (std::mem::take(&mut self.tasks), std::mem::take(&mut self.observers));
-        let fresh = Self { tasks, observers, version: shared.serial(), charged: self.charged, ..Self::new(&self.name) };
+        let door = std::mem::take(&mut self.door);
+        let fresh =
+            Self { tasks, observers, door, version: shared.serial(), charged: self.charged, ..Self::new(&self.name) };
         let old = std::mem::replace(self, fresh);
         shared.row_count -= old.table.rows.len() as u64;
         old.table.discard(&mut shared.units);

@@ -1,6 +1,6 @@
 //! The ledger's part in checkpoints. A client does the reading and writing, of cells and of files.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ops::ControlFlow::{Break, Continue};
 
 use headrace_protocol::messages::{Commit, Cut, CutMade, Done, Page, RequestBody, Resumed, Sampler, SavedState, Stage};
@@ -10,7 +10,7 @@ use super::routing::{Routed, done, later, reply};
 use crate::ledger::{Ledger, in_partition};
 use crate::open_requests::Claim;
 use crate::readers::Reading;
-use crate::rows::{Staging, Table, pages};
+use crate::rows::{Pager, Staging, Table};
 use crate::sampler_host::Item;
 use crate::shared::Shared;
 
@@ -48,14 +48,13 @@ impl Ledger {
         let (with_cells, leases) = (request.with_cells, &self.shared.leases);
         let finished = leases.numbers_of(&request.finished);
         let existing = || self.partitions.values().filter(|partition| partition.exists);
-        let pages = existing().map(|partition| {
-            pages(&partition.name, &partition.table, with_cells, &self.shared.history, &self.shared.units)
-                .map_err(in_partition(&partition.name))
-        });
-        let pages: VecDeque<_> = match pages.collect::<Result<Vec<_>>>() {
-            Ok(pages) => pages.into_iter().flatten().collect(),
-            Err(lost) => return self.shared.open_requests.answer(ticket, lost),
-        };
+        let mut pager = Pager::new(&self.shared.history, &self.shared.units);
+        let paging = existing()
+            .try_for_each(|it| pager.add_table(&it.name, &it.table, with_cells).map_err(in_partition(&it.name)));
+        let pages = pager.pages;
+        if let Err(lost) = paging {
+            return self.shared.open_requests.answer(ticket, lost);
+        }
         let (mut issuers, next_row) = (self.shared.history.ancestors.clone(), self.shared.history.next_row);
         issuers.insert(self.shared.history.issuer, next_row);
         let partitions = existing().map(|it| it.save(&finished, leases)).collect();
@@ -102,7 +101,7 @@ impl Ledger {
 
     pub(super) fn commit(&mut self, connection: u64, Commit { load, saved, issuer, keep_cells }: Commit) -> Result<()> {
         let ticket = Ticket { connection, request: load };
-        let Staging { mut tables, footprint } =
+        let Staging { mut tables, footprint, .. } =
             self.with_staging(ticket, |staging, shared| staging.check(&saved, &shared.settings, &shared.units))?;
         if keep_cells {
             self.hand_over_cells(&mut tables, &saved);
@@ -174,7 +173,7 @@ impl Ledger {
             let Some(stored) = self.partitions.get_mut(name) else { continue };
             let bare = table.rows.iter().filter(|(id, row)| row.cells().is_empty() && is_same(**id));
             for id in Vec::from_iter(bare.map(|(&id, _)| id)) {
-                table.adopt_cells(id, &mut stored.table);
+                table.adopt_cells(id, &mut stored.table, &mut self.shared.units);
             }
             table.note_losses(&self.shared.units, None);
         }

@@ -2,6 +2,9 @@
 
 mod checkpoint;
 mod hosted;
+mod leasing;
+mod limiting;
+mod linking;
 mod rewinding;
 mod routing;
 mod rows;
@@ -28,6 +31,9 @@ impl Ledger {
 
     fn route(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
         let request = self.route_writing(ticket, request)?;
+        let request = self.route_limiting(ticket, request)?;
+        let request = self.route_linking(request)?;
+        let request = self.route_leasing(ticket, request)?;
         let request = self.route_streaming(ticket, request)?;
         let request = self.route_rows(ticket, request)?;
         let request = self.route_sampling(ticket, request)?;

@@ -4,10 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::ControlFlow::{Break, Continue};
 
 use headrace_protocol::limits::check_batch;
-use headrace_protocol::messages::{Blame, Clear, List, ListedPartition, Listing, RequestBody, Resolve, Resolved};
+use headrace_protocol::messages::{
+    Blame, Clear, Count, Counted, List, ListedPartition, Listing, RequestBody, Resolve, Resolved,
+};
 use headrace_protocol::{Blobs, Result, RowId, Slice, Ticket, ensure, error};
 
 use super::routing::{Routed, done, reply};
+use crate::cell::Place;
 use crate::ledger::{Ledger, in_partition};
 use crate::open_requests::Claim;
 use crate::partition::Partition;
@@ -23,6 +26,7 @@ impl Ledger {
         Break(match request {
             Resolve(resolve) => reply(self.resolve(ticket, &resolve).map_err(in_partition(&resolve.partition))),
             List(list) => reply(self.list(&list)),
+            Count(count) => reply(self.count(&count)),
             Clear(clear) => done(self.clear(&clear)),
             Drop(request) => done(self.remove_partition(&request.partition)),
             Blame(blame) => done(self.shared.units.check_present(blame.unit).and_then(|()| self.blame(&blame))),
@@ -34,7 +38,9 @@ impl Ledger {
         check_batch(request.rows.len(), 0)?;
         let table = self.table(&request.partition);
         let ids = table.require(&request.rows, &self.shared.history)?;
-        let resolved = Picked::new(table, &ids).resolve(request, &self.shared.units)?;
+        let mut picked = Picked::new(table, &ids);
+        picked.with_unfinished = request.with_unfinished;
+        let resolved = picked.resolve(request, &self.shared.units)?;
         if request.keeps_cells {
             let reading = self.shared.units.hold_cells(&resolved.columns);
             self.shared.open_requests.open(ticket, Claim::Reading(reading), None);
@@ -55,6 +61,13 @@ impl Ledger {
             None => self.partitions.values().filter(|partition| partition.exists).map(list).collect(),
         };
         Ok(Listing { partitions })
+    }
+
+    fn count(&self, request: &Count) -> Result<Counted> {
+        let (table, filter) = (self.table(&request.partition), Filter::parse(&request.filter)?);
+        let ready = table.ready_in(&request.fields);
+        let passing = || ready.iter().filter(|id| filter.passes(table.rows[id].tag())).count() as u64;
+        Ok(Counted { rows: if filter.is_empty() { ready.len() } else { passing() } })
     }
 
     fn clear(&mut self, request: &Clear) -> Result<()> {
@@ -83,14 +96,19 @@ impl Ledger {
         }
         ids.sort_unstable();
         ids.dedup();
+        self.check_untethered(&request.partition, ids.iter().copied())?;
         if let Some(partition) = self.partitions.get_mut(&request.partition) {
-            partition.remove_rows(&ids, &mut self.shared);
+            match &request.fields {
+                Some(fields) => partition.remove_cells(&ids, &fields.names, &mut self.shared),
+                None => partition.remove_rows(&ids, &mut self.shared),
+            }
             self.settle(&request.partition);
         }
         Ok(())
     }
 
     fn remove_partition(&mut self, name: &str) -> Result<()> {
+        self.check_untethered(name, self.table(name).ids.iter())?;
         let (partition, shared) = self.open(name)?;
         partition.wipe(shared);
         shared.host.schedule(Item::Forget(name.into()));
@@ -109,14 +127,17 @@ impl Ledger {
         let (mut named, mut unnamed, mut is_news) = (Vec::new(), 0, false);
         for (partition, table) in self.partitions.iter().map(|(name, partition)| (name, &partition.table)) {
             for (&id, row) in &table.rows {
-                for cell in row.cells().iter().filter(|cell| cell.unit != 0 && is_damaged(cell.slice)) {
-                    if self.shared.units.server_of(cell.unit) != *unit {
-                        continue;
-                    }
-                    is_news |= self.shared.units.note_damage(cell);
-                    match table.fields.get_index(cell.field as usize).filter(|_| named.len() < NAMED_MAX) {
-                        Some((field, _)) => named.push(format!("field {field:?} of {} in {partition:?}", row.name(id))),
-                        None => unnamed += 1,
+                for cell in row.cells() {
+                    let is_blamed =
+                        |&(home, slice): &Place| is_damaged(slice) && self.shared.units.server_of(home) == *unit;
+                    let damaged: Vec<_> = cell.pieces().filter(is_blamed).collect();
+                    damaged.iter().for_each(|&place| is_news |= self.shared.units.note_damage(place));
+                    match table.field_name(cell.field) {
+                        _ if damaged.is_empty() => {}
+                        field if named.len() < NAMED_MAX => {
+                            named.push(format!("field {field:?} of {} in {partition:?}", row.name(id)))
+                        }
+                        _ => unnamed += 1,
                     }
                 }
             }

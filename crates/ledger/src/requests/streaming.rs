@@ -1,16 +1,16 @@
-//! Taking rows, ending leases, and following what happens to rows.
+//! Taking rows, and following what happens to rows.
 
 use std::ops::ControlFlow::{Break, Continue};
 
 use headrace_protocol::limits::check_name;
 use headrace_protocol::messages::{
-    Follow, Groups, LeaseId, ListGroups, ListLost, ListSetAside, RequestBody, RowList, SetLifetime, Take, Watch,
+    Follow, Groups, ListGroups, ListLost, ListSetAside, RequestBody, RowList, SetLifetime, Take, Watch,
 };
 use headrace_protocol::{Result, Ticket, ensure, error};
 
 use super::routing::{Routed, done, later, reply};
 use crate::Ledger;
-use crate::consume::{Rule, State, Waiter, Want};
+use crate::consume::{Rule, Waiter, Want};
 use crate::open_requests::Claim;
 use crate::partition::{Observer, Partition};
 use crate::rows::{Feed, Filter, list_rows};
@@ -20,13 +20,6 @@ impl Ledger {
         use RequestBody::*;
         Break(match request {
             Take(take) => later(self.take(ticket, take)),
-            Acknowledge(request) => done(self.acknowledge(request.lease)),
-            Release(release) => {
-                let released = Ticket { request: release.request, ..ticket };
-                self.shared.host.note_release(released);
-                self.release(released, release.has_failed);
-                None
-            }
             ListSetAside(request) => reply(self.list_set_aside(&request)),
             Seal(seal) => done(self.seal(&seal.partition)),
             ListGroups(request) => reply(self.list_groups(&request)),
@@ -72,7 +65,7 @@ impl Ledger {
 
     /// A loop that asks for itself has cancelled the takes that ran ahead. Word of that may come later, and its shares
     /// would then be out of order.
-    fn end_prefetches(&mut self, connection: u64, Take { partition, task, stream, .. }: &Take) {
+    fn end_prefetches(&mut self, connection: u64, Take { partition, task, stream, last_delivered, .. }: &Take) {
         let queues = self.partitions.get(partition).and_then(|it| it.tasks.get(task)).map_or(&[][..], |it| &it.queues);
         let waiters = queues.iter().flat_map(|queue| queue.waiters.values()).filter(|waiter| {
             waiter.ticket.connection == connection
@@ -83,7 +76,7 @@ impl Ledger {
             self.shared.open_requests.answer(ticket, error!(Drained, "the loop has gone on without this take"));
         }
         let leases = self.shared.open_requests.claims_of(connection).filter_map(|claim| match claim {
-            Claim::Lease(number) => self.shared.leases.get(*number),
+            Claim::Lease(number) if number > last_delivered => self.shared.leases.get(*number),
             _ => None,
         });
         let own =
@@ -105,18 +98,6 @@ impl Ledger {
             partition.drop_idle_queues();
         }
         self.settle(name);
-        Ok(())
-    }
-
-    fn acknowledge(&mut self, id: LeaseId) -> Result<()> {
-        self.shared.leases.check(id)?;
-        if let Some(lease) = self.shared.leases.end(id.number, State::Acknowledged) {
-            self.shared.open_requests.close(lease.ticket);
-            if let Some(partition) = self.partitions.get_mut(&lease.partition) {
-                partition.acknowledge(&lease, &mut self.shared);
-            }
-            self.settle(&lease.partition);
-        }
         Ok(())
     }
 

@@ -1,39 +1,32 @@
-//! Puts, and their waits for room.
+//! Puts, appends and links.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
-use headrace_protocol::messages::{Consumer, Publish, Published, RequestBody};
-use headrace_protocol::{Result, RowId, Ticket};
+use headrace_protocol::messages::{Consumer, Limit, PUBLIC_PARTITION, Publish, Published, RequestBody, WrittenColumn};
+use headrace_protocol::{Result, RowId, Ticket, ensure};
 
 use super::routing::{Routed, reply};
+use crate::consume::State;
 use crate::ledger::{Ledger, in_partition};
 use crate::open_requests::Claim;
-use crate::partition::{PARTITION_BYTES, Partition};
-use crate::rows::{Picked, Shortage, list_rows};
+use crate::partition::{Demand, PARTITION_BYTES, Partition};
+use crate::rows::{Picked, Scarce, Shortage, list_rows};
 
 impl Ledger {
     pub(super) fn route_writing(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
-        use RequestBody::*;
-        Break(match request {
-            Publish(publish) => reply(self.publish(ticket.connection, &publish)),
-            AwaitRoom(request) => {
-                self.shared.open_requests.open(ticket, Claim::AwaitingRoom, Some(request.timeout_ms));
-                self.shared.budget.add_waiter(ticket, request.bytes);
-                None
-            }
-            Crowded(put) => {
-                // With a journal, all cells are on disk.
-                let room = |[memory, disk]: [u64; 2]| {
-                    disk.saturating_add(if self.shared.touched.is_some() { 0 } else { memory })
-                };
-                let capacity = self.shared.units.total_budgets().map_or(u64::MAX, room);
-                let shortage = Shortage { is_of_controller: false, capacity, put_rows: put.rows, put_bytes: put.bytes };
-                self.note_shortage(&put.partition, shortage);
-                None
-            }
-            other => return Continue(other),
-        })
+        let RequestBody::Publish(publish) = request else { return Continue(request) };
+        // Nobody is let in between the end of its hold on room and its use of that.
+        let admission = publish.admission.map(|request| Ticket { request, ..ticket });
+        let admission = admission.filter(|&it| matches!(self.shared.open_requests.get(it), Some(Claim::AtDoor { .. })));
+        let admitted_to = admission.and_then(|ticket| self.end_claim(ticket, None));
+        let published = self.publish(ticket.connection, &publish);
+        admitted_to.into_iter().for_each(|name| self.settle(&name));
+        if let Some(lease) = publish.lease.filter(|_| publish.acknowledges && published.is_ok()) {
+            self.end_rows(lease.number, &publish.rows.ids, State::Acknowledged);
+        }
+        Break(reply(published))
     }
 
     fn publish(&mut self, connection: u64, publish: &Publish) -> Result<Published> {
@@ -51,7 +44,7 @@ impl Ledger {
             partition.authors.of_rows.clone_from(&author);
         }
         let authors = &mut partition.authors.of_fields;
-        for field in publish.columns.iter().map(|column| &column.field) {
+        for field in publish.fields() {
             match &author {
                 Some(author) if authors.get(field) == Some(author) => {}
                 Some(author) => _ = authors.insert(field.clone(), Arc::clone(author)),
@@ -75,29 +68,47 @@ impl Ledger {
 
     /// Applies all of a put, or none of it.
     fn write_rows(&mut self, connection: u64, publish: &Publish) -> Result<Published> {
-        publish.check()?;
-        let name = &publish.partition;
+        let (name, link) = (&publish.partition, publish.link.as_ref());
+        check_alone(publish)?;
         publish.lease.into_iter().try_for_each(|lease| self.shared.leases.check_change(lease, &publish.rows.ids))?;
         self.shared.units.check_sealable(publish)?;
         if publish.row_count == 0 {
             return Ok(Published::default());
         }
-        let plan = self.table(name).plan(publish, &self.shared.history).map_err(in_partition(name))?;
+        let (sources, linked) =
+            link.map(|it| self.copy_cells(it, publish.row_count as usize)).transpose()?.unwrap_or_default();
+        let table = self.table(name);
+        let plan = table.plan(publish, linked, &self.shared.history, &self.shared.units).map_err(in_partition(name))?;
+        self.check_untethered(name, plan.targets.iter().flatten().copied())?;
         self.shared.settings.check_room(self.shared.row_count, plan.new_rows)?;
-        let growth = self.table(name).growth(&plan) + if self.existing(name).is_ok() { 0 } else { PARTITION_BYTES };
+        if table.limit != Limit::default() {
+            let linked = link.filter(|link| link.partition != *name).map_or(0, |_| table.bytes_new_in(&plan.linked));
+            let demand = Demand { rows: plan.new_rows, bytes: publish.total_bytes() + linked };
+            demand.check_can_fit(table.limit).map_err(in_partition(name))?;
+            self.partitions[name].door.check(demand, publish.admission.is_some(), table)?;
+        }
+        let growth = table.growth(&plan) + if self.existing(name).is_ok() { 0 } else { PARTITION_BYTES };
         self.shared.budget.check_disk()?;
         self.shared.budget.make_room_for(growth);
         if let Err(refusal) = self.shared.budget.check_growth(growth, plan.new_rows > 0) {
             let (capacity, put_rows) = (self.shared.budget.capacity_for_new_rows(), publish.row_count);
-            self.note_shortage(name, Shortage { is_of_controller: true, capacity, put_rows, put_bytes: growth });
+            self.note_shortage(name, Shortage { scarce: Scarce::Controller, capacity, put_rows, put_bytes: growth });
             return Err(refusal);
         }
-        let may_be_held = plan.new_rows == 0 && !publish.columns.is_empty();
+        let may_be_held = plan.new_rows == 0 && publish.fields().next().is_some();
 
+        link.into_iter().for_each(|link| self.note_linked(link, &sources, &plan.linked));
         let (partition, shared) = self.establish(name)?;
         shared.row_count += plan.new_rows;
         shared.units.seal(publish);
-        let ids = partition.table.apply(plan, &mut shared.history, &mut shared.units, shared.open_requests.now_ms);
+        partition.blocked_ms.take_if(|_| may_be_held);
+        let ids = partition.table.apply(
+            plan,
+            &mut HashMap::new(),
+            &mut shared.history,
+            &mut shared.units,
+            shared.open_requests.now_ms,
+        );
         partition.note_written(&ids, !publish.tags.is_empty() || !publish.groups.is_empty(), shared);
         let mut published = Published::default();
         if publish.describe {
@@ -127,11 +138,23 @@ impl Ledger {
                 holders.next().filter(|_| holders.next().is_none()).map(|(name, _)| name.clone())
             }
         };
-        task.into_iter().for_each(|task| partition.note_writer(&task, &publish.columns));
+        task.into_iter().for_each(|task| partition.note_writer(&task, publish.fields()));
     }
+}
 
-    fn note_shortage(&mut self, name: &str, shortage: Shortage) {
-        self.partitions.get_mut(name).into_iter().for_each(|partition| partition.table.shortage = Some(shortage));
-        self.settle(name);
+/// All that does not depend on the stored state, and that a checkpoint's rows are spared.
+fn check_alone(publish: &Publish) -> Result<()> {
+    publish.check()?;
+    WrittenColumn::check_shares(&publish.columns, |_| None)?;
+    let is_plain = |column: &WrittenColumn| column.unfinished.is_empty() && column.tethers.is_empty();
+    ensure!(
+        publish.columns.iter().all(is_plain),
+        InvalidInput,
+        "only a checkpoint brings unfinished or tethered cells"
+    );
+    if let Some(link) = publish.link.as_ref().filter(|link| link.is_tethered) {
+        ensure!(link.partition == PUBLIC_PARTITION, InvalidInput, "cells can be tethered only to public keys");
+        ensure!(publish.partition != PUBLIC_PARTITION, InvalidInput, "a public key cannot be linked to another");
     }
+    Ok(())
 }

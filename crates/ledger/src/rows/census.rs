@@ -6,13 +6,14 @@ use headrace_protocol::{RowId, UnitId};
 use roaring::RoaringTreemap;
 
 use super::{Row, Table};
+use crate::cell::Cell;
 use crate::units::Units;
 
 /// The unit of a row's first cell that has bytes, 0 if none has, and `None` if the row has no cells.
 type Home = Option<UnitId>;
 
 fn home_of(row: &Row) -> Home {
-    row.cells().iter().map(|cell| cell.unit).find(|&unit| unit != 0).or(row.cells().first().map(|_| 0))
+    row.cells().iter().flat_map(Cell::pieces).map(|(unit, _)| unit).next().or(row.cells().first().map(|_| 0))
 }
 
 #[derive(Default)]

@@ -15,7 +15,8 @@ pub enum Part {
     Labels,
     /// Its position in the feed, which is written with any other part too.
     Position,
-    Cell(FieldIndex),
+    /// With the number of its first pieces that are as they were.
+    Cell(FieldIndex, u32),
 }
 
 #[derive(Default)]
@@ -23,4 +24,10 @@ pub struct Changes {
     pub written: Vec<(RowId, Part)>,
     pub removed: RoaringTreemap,
     pub fields: BTreeSet<FieldIndex>,
+}
+
+impl Changes {
+    pub fn note_cell(&mut self, row: RowId, field: FieldIndex, kept_pieces: usize) {
+        self.written.push((row, Part::Cell(field, kept_pieces.try_into().unwrap_or(0))));
+    }
 }

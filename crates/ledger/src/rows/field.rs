@@ -2,16 +2,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use headrace_protocol::messages::{Fields, SavedField};
-use headrace_protocol::{Format, Layout, RowId};
+use headrace_protocol::{Cells, CellsBuilder, Format, Layout, RowId};
 use roaring::RoaringTreemap;
 
-use crate::cell::{Form, Shape};
+use crate::cell::{Cell, Form, Shape};
 
 /// What is known of one column of a table.
 #[derive(Default)]
 pub struct Field {
     /// The rows whose cell can be read: it was written, and has not been lost.
     pub ready: RoaringTreemap,
+    /// The rows whose cell is still growing. Nothing else here counts those.
+    pub unfinished: RoaringTreemap,
     /// Of the cell that was written last, even if it is gone.
     pub last_form: Option<Arc<Form>>,
     /// The tasks that have written it to rows that they held, each with the fields that it takes.
@@ -72,18 +74,29 @@ impl Field {
         self.census.entry(form.shape.clone()).and_modify(|(count, _)| *count += cells);
     }
 
-    /// Discounts a cell that was overwritten.
-    pub fn retire(&mut self, form: &Form) {
-        let Some((count, _)) = self.census.get_mut(&form.shape) else { return };
-        *count -= 1;
-        if *count == 0 {
-            self.census.remove(&form.shape);
+    /// Counts a cell as [`add`](Self::add) does, unless it is unfinished.
+    pub fn enter(&mut self, row: RowId, cell: &mut Cell) {
+        match cell.is_unfinished() {
+            true => _ = self.unfinished.insert(row),
+            false => cell.form = self.add(row, &cell.form.format, &cell.form.shape),
         }
     }
 
-    pub fn remove(&mut self, row: RowId, form: &Form) {
+    /// Discounts a cell that was overwritten.
+    pub fn retire(&mut self, row: RowId, cell: &Cell) {
+        if cell.is_unfinished() {
+            self.unfinished.remove(row);
+        } else if let Some((count, _)) = self.census.get_mut(&cell.form.shape) {
+            *count -= 1;
+            if *count == 0 {
+                self.census.remove(&cell.form.shape);
+            }
+        }
+    }
+
+    pub fn remove(&mut self, row: RowId, cell: &Cell) {
         self.ready.remove(row);
-        self.retire(form);
+        self.retire(row, cell);
         self.was_put_nested &= self.census.len() > 1;
         if self.census.is_empty() {
             self.census = HashMap::new();
@@ -93,6 +106,17 @@ impl Field {
     /// A shape that stored cells have, if they all have the same.
     pub fn sole_shape(&self) -> Option<&Shape> {
         self.census.keys().next().filter(|_| self.census.len() == 1)
+    }
+
+    /// One like its cells, unless those are no tensors or arrays.
+    pub fn usual_cell(&self) -> Option<Cells> {
+        let Form { format, shape } = &**self.last_form.as_ref().filter(|last| last.format.has_shape())?;
+        let is_ragged = format.layout() == Layout::Dense && self.is_nested();
+        let (mut cells, layout) =
+            (CellsBuilder::default(), if is_ragged { Layout::List.into() } else { format.layout });
+        let index = cells.format(&Format { layout, ..(**format).clone() });
+        cells.push(index, shape, format.bytes_of(shape)?);
+        Some(cells.finish())
     }
 
     pub fn save(&self, name: &str) -> SavedField {
@@ -141,7 +165,7 @@ mod tests {
         let format = Arc::new(Format::new(headrace_protocol::Kind::Tensor, Layout::Dense, "int8", 1));
         let after = generations.iter().map(|shapes| {
             let forms: Vec<_> = (0..).zip(*shapes).map(|(row, shape)| field.add(row, &format, shape)).collect();
-            (0..).zip(forms).for_each(|(row, form)| field.remove(row, &form));
+            (0..).zip(forms).for_each(|(row, form)| field.remove(row, &Cell::new(0, form)));
             field.ragged_axis()
         });
         after.collect()

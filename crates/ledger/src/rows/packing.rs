@@ -1,6 +1,6 @@
 //! Rows in the journal, as a flat list of numbers. `docs/formats/data-folder.md` gives their order.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use headrace_protocol::limits::{FIELDS_PER_PARTITION_MAX, RANK_MAX};
@@ -12,12 +12,20 @@ use smallvec::SmallVec;
 use super::changes::Part;
 use super::feed::Feed;
 use super::row::Row;
-use crate::cell::{Cell, Form, Shape};
+use super::table::Table;
+use crate::cell::{Cell, FieldIndex, Form, Place, Shape};
 use crate::sets::malformed;
 
 const HAS_ORIGIN: u64 = 1;
 const HAS_LABELS: u64 = 2;
 const HAS_POSITION: u64 = 4;
+const WAS_TETHERED: u64 = 8;
+/// Some of its cells are not plain, so all are written in the long way.
+const HAS_LONG_CELLS: u64 = 16;
+
+const IS_REMOVED: u64 = 1;
+const IS_UNFINISHED: u64 = 2;
+const IS_COPY: u64 = 4;
 /// More than any store holds, and little enough that sums cannot overflow.
 const OFFSET_MAX: u64 = 1 << 60;
 
@@ -44,41 +52,50 @@ impl Packer {
     }
 
     /// `parts` must be sorted.
-    pub fn add(&mut self, id: RowId, row: &Row, parts: &[(RowId, Part)], feed: Option<&Feed>) {
+    pub fn add(&mut self, id: RowId, row: &Row, parts: &[(RowId, Part)], table: &Table, feed: Option<&Feed>) {
         let (first, position) = (parts[0].1, feed.and_then(|feed| feed.position_of(id)));
-        let flags = [
+        // Each with its field, and how many of its pieces are known.
+        let mut cells: SmallVec<[(FieldIndex, u32, Option<&Cell>); 16]> =
+            match first {
+                Part::Whole => row.cells().iter().map(|cell| (cell.field, 0, Some(cell))).collect(),
+                _ => parts
+                    .iter()
+                    .filter_map(|&(_, it)| {
+                        if let Part::Cell(field, kept) = it { Some((field, kept, row.cell(field))) } else { None }
+                    })
+                    .collect(),
+            };
+        cells.dedup_by_key(|(field, ..)| *field);
+        let is_long = cells.iter().any(|&(_, kept, cell)| kept > 0 || !cell.is_some_and(Cell::is_plain));
+        let flags = flags([
             (HAS_ORIGIN, first == Part::Whole),
             (HAS_LABELS, first <= Part::Labels),
             (HAS_POSITION, position.is_some()),
-        ];
-        let RowEntries { numbers, texts, .. } = &mut self.entries;
-        numbers.extend([
-            id ^ std::mem::replace(&mut self.last.id, id),
-            flags.iter().filter(|it| it.1).map(|it| it.0).sum(),
+            (WAS_TETHERED, table.once_tethered.contains(id)),
+            (HAS_LONG_CELLS, is_long),
         ]);
-        let mut push_text = |numbers: &mut Vec<u64>, text: Option<&[u8]>| {
-            numbers.push(text.map_or(0, |text| text.len() as u64 + 1));
-            texts.extend_from_slice(text.unwrap_or_default());
-        };
+        self.entries.numbers.extend([id ^ std::mem::replace(&mut self.last.id, id), flags]);
         if first == Part::Whole {
             let created_ms = row.created_ms ^ std::mem::replace(&mut self.last.created_ms, row.created_ms);
-            numbers.extend([created_ms, row.put_position.into(), row.put_size.into()]);
-            push_text(numbers, row.key.as_deref().map(str::as_bytes));
+            self.entries.numbers.extend([created_ms, row.put_position.into(), row.put_size.into()]);
+            self.add_text(row.key.as_deref().map(str::as_bytes));
         }
         if first <= Part::Labels {
-            push_text(numbers, Some(row.tag()).filter(|&it| it != tag::EMPTY));
-            push_text(numbers, row.group.as_deref());
+            self.add_text(Some(row.tag()).filter(|&it| it != tag::EMPTY));
+            self.add_text(row.group.as_deref());
         }
-        numbers.extend(position);
-        let cells: SmallVec<[&Cell; 16]> = match first {
-            Part::Whole => row.cells().iter().collect(),
-            _ => parts
-                .iter()
-                .filter_map(|(_, it)| if let Part::Cell(field) = it { row.cell(*field) } else { None })
-                .collect(),
-        };
-        numbers.push(cells.len() as u64);
-        cells.into_iter().for_each(|cell| self.add_cell(cell));
+        self.entries.numbers.extend(position.into_iter().chain([cells.len() as u64]));
+        for (field, kept, cell) in cells {
+            self.entries.numbers.push(field.into());
+            match cell {
+                None => self.entries.numbers.push(IS_REMOVED),
+                Some(cell) if is_long => self.add_long_cell(cell, kept as usize),
+                Some(cell) => {
+                    self.add_form(&cell.form);
+                    self.add_piece(cell.pieces().next());
+                }
+            }
+        }
     }
 
     pub fn finish(self) -> Option<RowEntries> {
@@ -86,20 +103,38 @@ impl Packer {
         (!self.entries.numbers.is_empty()).then_some(RowEntries { formats, ..self.entries })
     }
 
-    fn add_cell(&mut self, &Cell { field, unit, slice, ref form }: &Cell) {
+    fn add_text(&mut self, text: Option<&[u8]>) {
+        self.entries.numbers.push(text.map_or(0, |text| text.len() as u64 + 1));
+        self.entries.texts.extend_from_slice(text.unwrap_or_default());
+    }
+
+    fn add_long_cell(&mut self, cell: &Cell, kept: usize) {
+        self.entries.numbers.push(flags([(IS_UNFINISHED, cell.is_unfinished()), (IS_COPY, cell.is_copy())]));
+        self.add_form(&cell.form);
+        self.add_text(cell.tether().map(|key| key.as_bytes()));
+        self.entries.numbers.push(kept as u64);
+        cell.pieces_from(kept).for_each(|place| self.add_piece(Some(place)));
+        self.add_piece(None);
+    }
+
+    fn add_form(&mut self, form: &Form) {
         // A few formats are usual, and are then found without hashing.
         let known = self.formats.iter().take(16).position(|format| Arc::ptr_eq(format, &form.format));
         let format = known.unwrap_or_else(|| self.formats.insert_full(Arc::clone(&form.format)).0);
-        let numbers = &mut self.entries.numbers;
-        numbers.extend([field.into(), format as u64, form.shape.len() as u64]);
-        numbers.extend_from_slice(&form.shape);
-        numbers.push(slice.length);
-        if slice.length > 0 {
-            let allocation = slice.allocation ^ std::mem::replace(&mut self.last.allocation, slice.allocation);
-            let offset = slice.offset ^ std::mem::replace(&mut self.last.end, slice.range().end);
-            numbers.extend([unit.into(), allocation, offset]);
-        }
+        self.entries.numbers.extend([format as u64, form.shape.len() as u64]);
+        self.entries.numbers.extend_from_slice(&form.shape);
     }
+
+    fn add_piece(&mut self, place: Option<Place>) {
+        let Some((unit, slice)) = place else { return self.entries.numbers.push(0) };
+        let allocation = slice.allocation ^ std::mem::replace(&mut self.last.allocation, slice.allocation);
+        let offset = slice.offset ^ std::mem::replace(&mut self.last.end, slice.range().end);
+        self.entries.numbers.extend([slice.length, unit.into(), allocation, offset]);
+    }
+}
+
+fn flags<const COUNT: usize>(all: [(u64, bool); COUNT]) -> u64 {
+    all.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).sum()
 }
 
 /// Lets equal formats and forms share their memory, from one entry to the next.
@@ -132,16 +167,20 @@ impl<'a> Input<'a> {
             None => Some(None),
         }
     }
+
+    fn piece(&mut self) -> Option<Option<Place>> {
+        let length @ 1.. = self.number()? else { return Some(None) };
+        let unit = self.small().filter(|&unit| unit != 0)?;
+        self.last.allocation ^= self.number()?;
+        let slice = Slice { allocation: self.last.allocation, offset: self.last.end ^ self.number()?, length };
+        self.last.end = Some(slice.range().end).filter(|&end| end <= OFFSET_MAX && slice.allocation < u64::MAX)?;
+        Some(Some((unit, slice)))
+    }
 }
 
 impl Unpacker {
     /// Parts of rows that are not there are passed over: a compaction has yet to restate those rows.
-    pub fn unpack(
-        &mut self,
-        entries: RowEntries,
-        rows: &mut BTreeMap<RowId, Box<Row>>,
-        mut feed: Option<&mut Feed>,
-    ) -> Result<()> {
+    pub fn unpack(&mut self, entries: RowEntries, table: &mut Table, mut feed: Option<&mut Feed>) -> Result<()> {
         let formats = entries.formats.into_iter().map(|format| {
             self.formats.get(&format).cloned().unwrap_or_else(|| {
                 let format = Arc::new(format);
@@ -152,19 +191,17 @@ impl Unpacker {
         let (numbers, formats) = (entries.numbers.iter(), formats.collect());
         let mut input = Input { numbers, texts: &entries.texts, formats, last: Last::default() };
         while input.numbers.len() > 0 {
-            self.unpack_row(&mut input, rows, feed.as_deref_mut()).ok_or_else(|| malformed("a row"))?;
+            self.unpack_row(&mut input, table, feed.as_deref_mut()).ok_or_else(|| malformed("a row"))?;
         }
         Ok(())
     }
 
-    fn unpack_row(
-        &mut self,
-        input: &mut Input<'_>,
-        rows: &mut BTreeMap<RowId, Box<Row>>,
-        feed: Option<&mut Feed>,
-    ) -> Option<()> {
+    fn unpack_row(&mut self, input: &mut Input<'_>, table: &mut Table, feed: Option<&mut Feed>) -> Option<()> {
         input.last.id ^= input.number()?;
         let (id, flags, mut absent) = (input.last.id, input.number()?, Row::default());
+        let Table { rows, once_tethered, .. } = table;
+        let is_there = flags & HAS_ORIGIN != 0 || rows.contains_key(&id);
+        _ = if flags & WAS_TETHERED != 0 { once_tethered.insert(id) } else { once_tethered.remove(id) };
         let row = if flags & HAS_ORIGIN != 0 {
             input.last.created_ms ^= input.number()?;
             let (position, size, key) = (input.small()?, input.small()?, input.text()?.map(str::from_utf8));
@@ -185,29 +222,70 @@ impl Unpacker {
         if flags & HAS_POSITION != 0 {
             feed?.replay_write(id, input.number()?);
         }
-        let cells = (0..input.number()?).map(|_| self.unpack_cell(input)).collect::<Option<SmallVec<[_; 16]>>>()?;
-        cells.is_sorted_by(|a, b| a.field < b.field).then(|| row.store(cells.into_iter(), |_| {}))
+        let mut cells = SmallVec::<[_; 16]>::new();
+        for _ in 0..input.number()? {
+            let field = input.small().filter(|&field| (field as usize) < FIELDS_PER_PARTITION_MAX)?;
+            if flags & HAS_LONG_CELLS == 0 {
+                let mut cell = Cell::new(field, self.unpack_form(input, field)?);
+                input.piece()?.into_iter().for_each(|place| cell.push(place));
+                cells.push(cell);
+            } else {
+                let known = row.take_cell(field);
+                match input.number()? {
+                    IS_REMOVED => {}
+                    marks => match self.unpack_long_cell(input, field, marks, known)? {
+                        None if is_there => return None,
+                        cell => cells.extend(cell),
+                    },
+                }
+            }
+        }
+        let fits = |cell: &Cell| {
+            let Form { format, shape } = &*cell.form;
+            (!format.has_shape() || format.bytes_of(shape) == Some(cell.length()))
+                && (!cell.is_unfinished() || format.is_sequence(shape))
+        };
+        (cells.is_sorted_by(|a, b| a.field < b.field) && cells.iter().all(fits))
+            .then(|| row.store(cells.into_iter(), |_| {}))
     }
 
-    fn unpack_cell(&mut self, input: &mut Input<'_>) -> Option<Cell> {
-        let field = input.small().filter(|&field| (field as usize) < FIELDS_PER_PARTITION_MAX)?;
+    /// `Some(None)` if it goes on from pieces that the `known` cell does not have.
+    fn unpack_long_cell(
+        &mut self,
+        input: &mut Input<'_>,
+        field: FieldIndex,
+        marks: u64,
+        known: Option<Cell>,
+    ) -> Option<Option<Cell>> {
+        let (form, tether) = (self.unpack_form(input, field)?, input.text()?.map(str::from_utf8).transpose().ok()?);
+        let mut cell = match input.number()? as usize {
+            0 => Some(Cell::new(field, form)),
+            kept => known.filter(|cell| cell.piece_count() >= kept).map(|mut cell| {
+                cell.truncate(kept);
+                cell.form = form;
+                cell
+            }),
+        };
+        while let Some(place) = input.piece()? {
+            cell.iter_mut().for_each(|cell| cell.push(place));
+        }
+        if let Some(cell) = &mut cell {
+            cell.set_tether(tether.map(Arc::from));
+            cell.set_unfinished(marks & IS_UNFINISHED != 0);
+            (marks & IS_COPY != 0).then(|| cell.note_copy());
+        }
+        Some(cell)
+    }
+
+    fn unpack_form(&mut self, input: &mut Input<'_>, field: FieldIndex) -> Option<Arc<Form>> {
         let (format, rank) = (input.number()?, input.number().filter(|&rank| rank <= RANK_MAX as u64)?);
         let shape = (0..rank).map(|_| input.number()).collect::<Option<Shape>>()?;
-        let (mut unit, mut slice) = (0, Slice { allocation: 0, offset: 0, length: input.number()? });
-        if slice.length > 0 {
-            unit = input.small().filter(|&unit| unit != 0)?;
-            input.last.allocation ^= input.number()?;
-            (slice.allocation, slice.offset) = (input.last.allocation, input.last.end ^ input.number()?);
-            input.last.end = Some(slice.range().end).filter(|&end| end <= OFFSET_MAX && slice.allocation < u64::MAX)?;
-        }
-        let fits = |format: &&Arc<Format>| !format.has_shape() || format.bytes_of(&shape) == Some(slice.length);
-        let format = input.formats.get(format as usize).filter(fits)?;
+        let format = input.formats.get(format as usize)?;
         if self.forms.len() <= field as usize {
             self.forms.resize(field as usize + 1, None);
         }
         let last = &mut self.forms[field as usize];
         last.take_if(|form| !Arc::ptr_eq(&form.format, format) || form.shape != shape);
-        let form = last.get_or_insert_with(|| Arc::new(Form { format: Arc::clone(format), shape }));
-        Some(Cell { field, unit, slice, form: Arc::clone(form) })
+        Some(Arc::clone(last.get_or_insert_with(|| Arc::new(Form { format: Arc::clone(format), shape }))))
     }
 }

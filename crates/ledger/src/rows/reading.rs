@@ -3,7 +3,7 @@
 use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::{LocatedColumn, Resolve, Resolved, RowList};
 use headrace_protocol::tag::{self, Token};
-use headrace_protocol::{CellsBuilder, Result, RowId, error};
+use headrace_protocol::{CellsBuilder, Error, Result, RowId, UnitId, error};
 use indexmap::IndexSet;
 
 use super::row::Row;
@@ -17,12 +17,14 @@ pub struct Picked<'a> {
     table: &'a Table,
     ids: &'a [RowId],
     rows: Vec<&'a Row>,
+    /// Cells that are still growing count too.
+    pub with_unfinished: bool,
 }
 
 impl<'a> Picked<'a> {
     /// All of the rows must exist.
     pub fn new(table: &'a Table, ids: &'a [RowId]) -> Self {
-        Self { table, ids, rows: ids.iter().map(|id| &*table.rows[id]).collect() }
+        Self { table, ids, rows: ids.iter().map(|id| &*table.rows[id]).collect(), with_unfinished: false }
     }
 
     pub fn resolve(&self, request: &Resolve, units: &Units) -> Result<Resolved> {
@@ -34,13 +36,13 @@ impl<'a> Picked<'a> {
         check_batch(self.rows.len(), names.len())?;
         for name in names {
             let index = self.table.field(name).map(|(index, _)| index);
-            let has_it = |row: &&Row| index.is_some_and(|index| row.cell(index).is_some());
+            let has_it = |row: &&Row| index.is_some_and(|index| self.has(row, index));
             match self.rows.iter().position(|row| !has_it(row)) {
                 None => resolved.columns.push(self.locate(name, units)?),
                 Some(_) if request.lenient => {
                     resolved.partial_fields.extend(self.rows.iter().any(has_it).then(|| name.to_owned()));
                 }
-                Some(position) => return Err(error!(NotFound, "{} has no field {name:?}", self.name_of(position))),
+                Some(position) => return Err(self.table.lack_of(self.ids[position], name)),
             }
         }
         Ok(resolved)
@@ -53,7 +55,11 @@ impl<'a> Picked<'a> {
 
     fn shared_indexes(&self) -> impl Iterator<Item = FieldIndex> {
         let candidates = self.rows.first().into_iter().flat_map(|row| row.cells()).map(|cell| cell.field);
-        candidates.filter(|&index| self.rows.iter().all(|row| row.cell(index).is_some()))
+        candidates.filter(|&index| self.rows.iter().all(|row| self.has(row, index)))
+    }
+
+    fn has(&self, row: &Row, field: FieldIndex) -> bool {
+        row.cell(field).is_some_and(|cell| self.with_unfinished || !cell.is_unfinished())
     }
 
     /// Sorted by name. A lost cell counts, so that reading it fails rather than leaving its field out.
@@ -68,24 +74,55 @@ impl<'a> Picked<'a> {
     fn locate(&self, name: &str, units: &Units) -> Result<LocatedColumn> {
         let mut column = LocatedColumn { field: name.to_owned(), ..Default::default() };
         let Some((index, field)) = self.table.field(name) else { return Ok(column) };
-        let mut cells = CellsBuilder::default();
-        for (position, row) in self.rows.iter().enumerate() {
+        let (mut cells, mut finder) = (CellsBuilder::default(), Finder::new(self.table, units));
+        for (&id, row) in self.ids.iter().zip(&self.rows) {
             let cell = row.cell(index).expect("the row has the field");
-            if units.has_lost(cell) {
-                let (row, unit) = (self.name_of(position), cell.unit);
-                return Err(error!(Unavailable, "field {name:?} of {row} was lost with storage unit {unit}").lasting());
-            }
             let format = cells.format(&cell.form.format);
-            cells.push(format, &cell.form.shape, cell.slice.length);
-            column.units.push(units.server_of(cell.unit));
-            column.allocations.push(cell.slice.allocation);
-            column.offsets.push(cell.slice.offset);
+            cells.push(format, &cell.form.shape, cell.length());
+            for (home, slice) in cell.pieces() {
+                column.push(finder.server_of(home, id, index)?, slice);
+            }
         }
-        Ok(LocatedColumn { cells: cells.finish(), ragged_axis: field.ragged_axis(), ..column })
+        let (usual, may_repeat) =
+            (self.rows.is_empty().then(|| field.usual_cell()).flatten(), !self.table.holdings.owners.is_empty());
+        Ok(LocatedColumn { cells: cells.finish(), ragged_axis: field.ragged_axis(), usual, may_repeat, ..column })
+    }
+}
+
+/// Finds the units that serve pieces, which are mostly the same from one to the next.
+pub struct Finder<'a> {
+    table: &'a Table,
+    units: &'a Units,
+    home: UnitId,
+    server: UnitId,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(table: &'a Table, units: &'a Units) -> Self {
+        Self { table, units, home: 0, server: 0 }
     }
 
-    fn name_of(&self, position: usize) -> String {
-        self.rows[position].name(self.ids[position])
+    /// Fails if the piece, which is of that row and field, is lost.
+    pub fn server_of(&mut self, home: UnitId, id: RowId, field: FieldIndex) -> Result<UnitId> {
+        if home != self.home {
+            if self.units.has_lost(home) {
+                let (field, row) = (self.table.field_name(field), self.table.rows[&id].name(id));
+                return Err(error!(Unavailable, "field {field:?} of {row} was lost with storage unit {home}").lasting());
+            }
+            (self.home, self.server) = (home, self.units.server_of(home));
+        }
+        Ok(self.server)
+    }
+}
+
+impl Table {
+    /// For a row that has no finished cell in the field.
+    pub fn lack_of(&self, id: RowId, field: &str) -> Error {
+        let row = self.rows[&id].name(id);
+        match self.fields.get(field).is_some_and(|field| field.unfinished.contains(id)) {
+            true => error!(NotFound, "field {field:?} of {row} is unfinished"),
+            false => error!(NotFound, "{row} has no field {field:?}"),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_protocol::{Format, RowId, tag};
+use headrace_protocol::{RowId, tag};
 
 use crate::cell::{Cell, FieldIndex};
 
@@ -12,15 +12,9 @@ pub type Group = Arc<[u8]>;
 /// beside its own bytes.
 pub const ROW_BYTES: u64 = 176;
 const PART_BYTES: u64 = 40;
-/// A cell that a backend keeps has a form of its own.
-const FORM_BYTES: u64 = 160;
 
 pub fn part_bytes(part: Option<&[u8]>) -> u64 {
     part.filter(|part| !part.is_empty() && *part != tag::EMPTY).map_or(0, |part| PART_BYTES + part.len() as u64)
-}
-
-pub fn cell_bytes(format: &Format) -> u64 {
-    size_of::<Cell>() as u64 + if format.is_elsewhere() { FORM_BYTES + format.dtype.len() as u64 } else { 0 }
 }
 
 #[derive(Default)]
@@ -56,7 +50,7 @@ impl Row {
     /// What it takes of the controller's budget.
     pub fn footprint(&self) -> u64 {
         let parts = [self.key.as_deref().map(str::as_bytes), self.group.as_deref(), self.tag.as_deref()];
-        let cells = self.cells.iter().map(|cell| cell_bytes(&cell.form.format));
+        let cells = self.cells.iter().map(Cell::footprint);
         ROW_BYTES + parts.into_iter().map(part_bytes).chain(cells).sum::<u64>()
     }
 
@@ -80,8 +74,17 @@ impl Row {
         &mut self.cells
     }
 
+    /// Finished or not.
     pub fn cell(&self, field: FieldIndex) -> Option<&Cell> {
-        self.cells.binary_search_by_key(&field, |cell| cell.field).ok().map(|position| &self.cells[position])
+        self.position_of(field).map(|position| &self.cells[position])
+    }
+
+    pub fn finished_cell(&self, field: FieldIndex) -> Option<&Cell> {
+        self.cell(field).filter(|cell| !cell.is_unfinished())
+    }
+
+    pub fn take_cell(&mut self, field: FieldIndex) -> Option<Cell> {
+        self.position_of(field).map(|position| self.cells.remove(position))
     }
 
     /// Stores cells of distinct fields, and hands those that they replace to `retire`.
@@ -99,5 +102,9 @@ impl Row {
             left -= 1;
         }
         self.cells.sort_by_key(|cell| cell.field);
+    }
+
+    fn position_of(&self, field: FieldIndex) -> Option<usize> {
+        self.cells.binary_search_by_key(&field, |cell| cell.field).ok()
     }
 }

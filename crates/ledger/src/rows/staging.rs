@@ -1,13 +1,14 @@
 //! A checkpoint's rows are staged out of sight, and then replace all state in one step.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use headrace_protocol::limits::{CONSUMERS_PER_SPLIT_MAX, FIELDS_PER_PARTITION_MAX, ROWS_PER_CALL_MAX, check_name};
-use headrace_protocol::messages::{Chunk, Publish, Rows, SavedState, Stage};
+use headrace_protocol::messages::{Chunk, GivenTags, Publish, Rows, SavedState, Stage, WrittenColumn};
 use headrace_protocol::{Result, ensure, size};
 
 use super::integers::make_exact;
 use super::{Row, Table};
+use crate::cell::Place;
 use crate::history::History;
 use crate::settings::Settings;
 use crate::units::Units;
@@ -20,6 +21,8 @@ pub struct Staging {
     pub tables: BTreeMap<String, Table>,
     /// Of all the tables.
     pub footprint: u64,
+    /// The shared pieces, by their numbers.
+    shared: HashMap<u64, Place>,
 }
 
 impl Staging {
@@ -38,8 +41,12 @@ impl Staging {
         rows.check()?;
         ensure!([put_positions.len(), put_sizes.len()] == [rows.ids.len(); 2], CorruptData, "a chunk is malformed");
         let (by_id, tags, groups) = (Rows::by_id(rows.ids.clone(), 0), make_exact(&rows.tags)?, rows.groups.clone());
-        let publish = Publish { stripes, ..Publish::new(&partition, Some(by_id), Some(tags), Some(groups), columns)? };
+        let publish = Publish {
+            stripes,
+            ..Publish::new(&partition, Some(by_id), Some(GivenTags::ForEach(tags)), Some(groups), columns)?
+        };
         publish.check()?;
+        WrittenColumn::check_shares(&publish.columns, |number| Some(self.shared.get(&number)?.1.length))?;
 
         let table = self.tables.entry(partition).or_default();
         self.footprint -= table.footprint;
@@ -49,10 +56,10 @@ impl Staging {
             let is_sound = position < size && table.insert(id, Row::new(key, now_ms, position, size));
             ensure!(is_sound, CorruptData, "row {id} is malformed, or it or its key is stored twice");
         }
-        let plan = table.plan(&publish, history)?;
+        let plan = table.plan(&publish, Vec::new(), history, units)?;
         units.check_sealable(&publish)?;
         units.seal(&publish);
-        table.apply(plan, history, units, now_ms);
+        table.apply(plan, &mut self.shared, history, units, now_ms);
         self.footprint += table.footprint;
         Ok(())
     }
@@ -67,7 +74,7 @@ impl Staging {
         Ok(())
     }
 
-    pub fn check(&mut self, saved: &SavedState, settings: &Settings, units: &Units) -> Result<()> {
+    pub fn check(&self, saved: &SavedState, settings: &Settings, units: &Units) -> Result<()> {
         let names: HashSet<_> = saved.partitions.iter().map(|partition| &partition.name).collect();
         let is_sound = saved.next_row <= NEXT_ROW_MAX
             && saved.sampler.is_none_or(|sampler| sampler.ranks <= CONSUMERS_PER_SPLIT_MAX)
@@ -83,8 +90,12 @@ impl Staging {
         ensure!(is_sound, CorruptData, "the checkpoint's state does not match its rows");
         names.into_iter().try_for_each(|name| check_name("partition", name))?;
         settings.check_room(0, self.tables.values().map(|table| table.rows.len() as u64).sum())?;
-        let is_whole = self.tables.values_mut().all(|table| table.note_losses(units, None).is_empty());
-        ensure!(is_whole, Unavailable, "a storage unit was lost during the load");
+        let mut cells = self.tables.values().flat_map(|table| table.rows.values()).flat_map(|row| row.cells());
+        ensure!(
+            !cells.any(|cell| units.is_lost_or_damaged(cell)),
+            Unavailable,
+            "a storage unit was lost during the load"
+        );
         Ok(())
     }
 }

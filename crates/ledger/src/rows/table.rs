@@ -1,23 +1,26 @@
 //! One partition's rows, and the changes to them.
 
+mod planning;
 mod recovering;
+mod writing;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_protocol::limits::FIELDS_PER_PARTITION_MAX;
-use headrace_protocol::messages::{Publish, Rows, SavedField, Stripe, WrittenColumn};
-use headrace_protocol::{Result, RowId, Slice, UnitId, ensure, error, quote_some, tag};
+use headrace_protocol::messages::{Limit, Rows, SavedField};
+use headrace_protocol::{Result, RowId, UnitId, error, quote_some};
 use indexmap::IndexMap;
 use roaring::RoaringTreemap;
 
+pub use self::planning::LinkedColumn;
 use super::changes::{Changes, Part};
 use super::field::Field;
-use super::row::{Group, ROW_BYTES, Row, cell_bytes, part_bytes};
+use super::holdings::Holdings;
+use super::row::{Group, Row, part_bytes};
 use super::voided::VoidedCells;
 use crate::budget::Budget;
-use crate::cell::{Cell, FieldIndex};
+use crate::cell::FieldIndex;
 use crate::history::History;
 use crate::units::Units;
 
@@ -26,10 +29,19 @@ const BYTES_MAX: u64 = 1 << 60;
 /// What a field takes of the controller's budget, beside its name.
 const FIELD_BYTES: u64 = 512;
 
-/// A put that has found no room, in the units or in the controller.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scarce {
+    Units,
+    Controller,
+    /// The partition's own.
+    Limit,
+}
+
+/// A put that has found no room.
 #[derive(Clone, Copy)]
 pub struct Shortage {
-    pub is_of_controller: bool,
+    pub scarce: Scarce,
+    /// In bytes.
     pub capacity: u64,
     pub put_rows: u64,
     pub put_bytes: u64,
@@ -47,7 +59,10 @@ pub struct Table {
     /// Ids that are set aside for the next rows.
     pub reserved: Range<RowId>,
     pub is_sealed: bool,
-    pub bytes: u64,
+    pub holdings: Holdings,
+    pub limit: Limit,
+    /// The rows to which a cell has been tethered since they were written.
+    pub once_tethered: RoaringTreemap,
     /// What it takes of the controller's budget.
     pub footprint: u64,
     /// The last put that found no room, unless rows have come or gone since.
@@ -58,47 +73,13 @@ pub struct Table {
     ids_by_key: HashMap<Arc<str>, RowId>,
 }
 
-/// A publish that has been checked against the table, and can no longer fail.
-pub struct Plan<'a> {
-    pub new_rows: u64,
-    publish: &'a Publish,
-    keys: Vec<&'a str>,
-    groups: Vec<&'a [u8]>,
-    /// `None` for a row to create.
-    targets: Vec<Option<RowId>>,
-    merged_tags: Vec<Box<[u8]>>,
-}
-
 impl Table {
-    /// By how much a plan would raise the footprint.
-    pub fn growth(&self, Plan { new_rows, publish, keys, groups, targets, merged_tags }: &Plan<'_>) -> u64 {
-        let (mut added, mut replaced) = (new_rows * ROW_BYTES, 0);
-        let stored = || targets.iter().map(|target| target.map(|id| &*self.rows[&id]));
-        let new_keys = keys.iter().zip(targets).filter(|(_, id)| id.is_none());
-        added += new_keys.map(|(key, _)| part_bytes(Some(key.as_bytes()))).sum::<u64>();
-        for (tag, row) in merged_tags.iter().zip(stored()) {
-            (added, replaced) = (added + part_bytes(Some(tag)), replaced + part_bytes(row.map(Row::tag)));
-        }
-        for (label, row) in groups.iter().zip(stored()).filter(|(label, _)| !label.is_empty()) {
-            (added, replaced) =
-                (added + part_bytes(Some(label)), replaced + part_bytes(row.and_then(|it| it.group.as_deref())));
-        }
-        let rows: Vec<_> = stored().flatten().take_while(|_| !publish.columns.is_empty()).collect();
-        for WrittenColumn { field, cells, .. } in &publish.columns {
-            added += cells.iter().map(|cell| cell_bytes(&cells.formats()[cell.format])).sum::<u64>();
-            match self.field(field) {
-                Some((index, _)) => {
-                    replaced +=
-                        rows.iter().filter_map(|row| row.cell(index)).map(|it| cell_bytes(&it.form.format)).sum::<u64>()
-                }
-                None => added += FIELD_BYTES + field.len() as u64,
-            }
-        }
-        added.saturating_sub(replaced)
-    }
-
     pub fn field(&self, name: &str) -> Option<(FieldIndex, &Field)> {
         self.fields.get_full(name).map(|(index, _, field)| (index as FieldIndex, field))
+    }
+
+    pub fn field_name(&self, index: FieldIndex) -> &str {
+        self.fields.get_index(index as usize).expect("a field is never removed").0
     }
 
     /// The rows that are ready in each field, or `None` if one of them has never been written.
@@ -129,6 +110,15 @@ impl Table {
         Ok(by_key.chain(rows.ids_with_issuers().map(|(id, issuer)| is_known(id, issuer).then_some(id))).collect())
     }
 
+    /// How many rows a put would create.
+    pub fn count_new(&self, rows: &Rows, row_count: u64, history: &History) -> u64 {
+        match self.look_up(rows, history) {
+            _ if !rows.ids.is_empty() => 0,
+            Ok(found) if !found.is_empty() => found.iter().filter(|id| id.is_none()).count() as u64,
+            _ => row_count,
+        }
+    }
+
     /// The id of each row, or an error that names those that do not exist.
     pub fn require(&self, rows: &Rows, history: &History) -> Result<Vec<RowId>> {
         fn missing<T>(names: impl IntoIterator<Item = T>, found: &[Option<RowId>]) -> Vec<T> {
@@ -146,72 +136,6 @@ impl Table {
                 quote_some(&missing(&rows.ids, &found))
             )),
         }
-    }
-
-    /// `publish` must have passed its own check.
-    pub fn plan<'a>(&self, publish: &'a Publish, history: &History) -> Result<Plan<'a>> {
-        let new_fields = publish.columns.iter().filter(|column| !self.fields.contains_key(&column.field)).count();
-        ensure!(
-            self.fields.len() + new_fields <= FIELDS_PER_PARTITION_MAX,
-            InvalidInput,
-            "a partition can have at most {FIELDS_PER_PARTITION_MAX} fields, counting cleared ones until it is removed"
-        );
-        let bytes = publish.total_bytes();
-        ensure!(self.bytes.saturating_add(bytes) <= BYTES_MAX, InvalidInput, "no store holds a put of {bytes} bytes");
-        let keys = publish.rows.keys.keys()?;
-        let targets: Vec<_> = match (keys.is_empty(), publish.rows.ids.is_empty()) {
-            (true, true) => vec![None; publish.row_count as usize],
-            (true, false) => self.require(&publish.rows, history)?.into_iter().map(Some).collect(),
-            (false, _) => keys.iter().map(|&key| self.ids_by_key.get(key).copied()).collect(),
-        };
-        let new_rows = targets.iter().filter(|target| target.is_none()).count() as u64;
-        ensure!(new_rows == 0 || !self.is_sealed, InvalidInput, "it is sealed, so no rows can be added");
-        let merged_tags = publish.tags.iter()?.zip(&targets).enumerate().map(|(position, (update, target))| {
-            let stored = target.map_or(tag::EMPTY, |id| self.rows[&id].tag());
-            tag::merge(stored, update).map_err(|error| error.context(format_args!("row {position}")))
-        });
-        let (merged_tags, groups) = (merged_tags.collect::<Result<_>>()?, publish.groups.iter()?.collect());
-        Ok(Plan { new_rows, publish, keys, groups, merged_tags, targets })
-    }
-
-    /// Returns the ids of the rows, in the order of the put.
-    pub fn apply(&mut self, plan: Plan<'_>, history: &mut History, units: &mut Units, now_ms: u64) -> Vec<RowId> {
-        let Plan { new_rows, publish, keys, groups, targets, merged_tags } = plan;
-        let (first, mut created) = (self.claim_ids(new_rows, history), 0);
-        let ids = targets.iter().enumerate().map(|(position, target)| {
-            target.unwrap_or_else(|| {
-                let (id, key) = (first + u64::from(created), keys.get(position).copied());
-                self.insert(id, Row::new(key, now_ms, created, new_rows as u32));
-                created += 1;
-                id
-            })
-        });
-        let ids: Vec<_> = ids.collect();
-        self.shortage.take_if(|_| new_rows > 0);
-
-        let mut offsets = vec![0; publish.stripes.len()];
-        let columns =
-            publish.columns.iter().map(|it| self.register(&publish.stripes, &mut offsets, it, &ids).into_iter());
-        let mut columns: Vec<_> = columns.collect();
-        self.bytes += offsets.iter().sum::<u64>();
-
-        self.note_put(publish, &ids, &targets);
-        let mut merged_tags = merged_tags.into_iter();
-        for id in &ids {
-            let row = self.rows.get_mut(id).expect("the row was found or created");
-            self.footprint -= row.footprint();
-            let cells = columns.iter_mut().map(|cells| cells.next().expect("each column has a cell for each row"));
-            row.store(cells, |replaced| {
-                self.fields[replaced.field as usize].retire(&replaced.form);
-                self.bytes -= replaced.slice.length;
-                units.free(replaced);
-                self.voided.note(*id, replaced, false);
-            });
-            merged_tags.next().into_iter().for_each(|merged| row.set_tag(merged));
-            self.footprint += row.footprint();
-        }
-        ids.iter().zip(groups).filter(|(_, label)| !label.is_empty()).for_each(|(&id, label)| self.regroup(id, label));
-        ids
     }
 
     /// Adds a row that has no cells. Returns whether its id and its key were both new.
@@ -242,6 +166,7 @@ impl Table {
             let Some(row) = self.rows.remove(&id) else { continue };
             (self.footprint, self.shortage) = (self.footprint - row.footprint(), None);
             self.ids.remove(id);
+            self.once_tethered.remove(id);
             if let Some(changes) = &mut self.changes {
                 changes.removed.insert(id);
                 changes.fields.extend(row.cells().iter().map(|cell| cell.field));
@@ -249,9 +174,8 @@ impl Table {
             row.key.iter().for_each(|key| _ = self.ids_by_key.remove(key));
             row.group.iter().for_each(|group| self.leave_group(id, group));
             for cell in row.cells() {
-                self.fields[cell.field as usize].remove(id, &cell.form);
-                self.bytes -= cell.slice.length;
-                units.free(cell);
+                self.fields[cell.field as usize].remove(id, cell);
+                self.holdings.let_go(cell, units);
                 self.voided.note(id, cell, true);
             }
         }
@@ -262,35 +186,59 @@ impl Table {
         (before - self.rows.len()) as u64
     }
 
-    pub fn discard(self, units: &mut Units) {
-        self.rows.values().flat_map(|row| row.cells()).for_each(|cell| units.free(cell));
+    /// Removes those of the fields that the rows have. Returns the rows that had any.
+    pub fn remove_cells(&mut self, ids: &[RowId], fields: &[String], units: &mut Units) -> Vec<RowId> {
+        let indexes: Vec<_> = fields.iter().filter_map(|name| Some(self.field(name)?.0)).collect();
+        let mut changed = Vec::new();
+        for &id in ids {
+            let row = self.rows.get_mut(&id).expect("the row exists");
+            for cell in indexes.iter().filter_map(|&index| row.take_cell(index)) {
+                (self.footprint, self.shortage) = (self.footprint - cell.footprint(), None);
+                self.fields[cell.field as usize].remove(id, &cell);
+                self.holdings.let_go(&cell, units);
+                self.voided.note(id, &cell, true);
+                self.changes.iter_mut().for_each(|changes| changes.note_cell(id, cell.field, 0));
+                changed.push(id);
+            }
+        }
+        self.changes.iter_mut().for_each(|changes| changes.fields.extend(&indexes));
+        changed.dedup();
+        changed
     }
 
-    /// Moves a row's cells here from another table. The row must be here already, with none.
-    pub fn adopt_cells(&mut self, id: RowId, from: &mut Self) {
-        let cells = from.rows.get_mut(&id).map(|row| row.take_cells()).unwrap_or_default();
-        let adopted = cells.into_iter().filter_map(|cell| {
-            let index = self.field_index(from.fields.get_index(cell.field as usize)?.0);
-            self.bytes += cell.slice.length;
-            self.footprint += cell_bytes(&cell.form.format);
-            let form = self.fields[index].add(id, &cell.form.format, &cell.form.shape);
-            Some(Cell { field: index as FieldIndex, form, ..cell })
-        });
-        let adopted: Vec<_> = adopted.collect();
-        self.rows.get_mut(&id).expect("the row is here").store(adopted.into_iter(), |_| {});
+    pub fn discard(mut self, units: &mut Units) {
+        self.rows.values().flat_map(|row| row.cells()).for_each(|cell| self.holdings.let_go(cell, units));
     }
 
-    /// Takes lost cells out of the ready sets, and puts regained ones back. Returns the rows for which that is news.
+    /// Moves a row's cells here from another table, which is about to be discarded. The row must be here, with none.
+    pub fn adopt_cells(&mut self, id: RowId, from: &mut Self, units: &mut Units) {
+        let mut cells = from.rows.get_mut(&id).map(|row| row.take_cells()).unwrap_or_default();
+        for cell in &mut cells {
+            for place @ (_, slice) in cell.pieces() {
+                if from.holdings.owners.count(place) == 0 {
+                    self.holdings.bytes += slice.length;
+                } else {
+                    self.holdings.share(place, units);
+                    from.holdings.let_go_of_piece(place, units);
+                }
+            }
+            self.holdings.note_tether(cell);
+            let index = self.field_index(from.field_name(cell.field));
+            cell.field = index as FieldIndex;
+            self.fields[index].enter(id, cell);
+            self.footprint += cell.footprint();
+        }
+        self.rows.get_mut(&id).expect("the row is here").store(cells.into_iter(), |_| {});
+    }
+
+    /// Takes lost cells out of the ready sets, and puts regained ones back. Returns the rows for which that may be news.
     pub fn note_losses(&mut self, units: &Units, only: Option<UnitId>) -> Vec<RowId> {
         let mut changed = Vec::new();
         for (&id, row) in &self.rows {
-            let changes = row
-                .cells()
-                .iter()
-                .filter(|cell| only.map_or(cell.unit != 0, |unit| unit == units.server_of(cell.unit)));
-            let changes = changes.filter(|cell| {
+            let is_affected = |(home, _)| only.is_none_or(|unit| unit == units.server_of(home));
+            let changes = row.cells().iter().filter(|cell| cell.pieces().any(is_affected)).filter(|cell| {
                 let ready = &mut self.fields[cell.field as usize].ready;
-                if units.is_lost_or_damaged(cell) { ready.remove(id) } else { ready.insert(id) }
+                cell.is_unfinished() || if units.is_lost_or_damaged(cell) { ready.remove(id) } else { ready.insert(id) }
             });
             changed.extend((changes.count() > 0).then_some(id));
         }
@@ -310,22 +258,10 @@ impl Table {
         }
         saved.iter().for_each(|field| self.fields[&field.name].restore(field));
         for row in self.rows.values_mut() {
-            let cells = row.take_cells().into_iter();
-            row.store(cells.map(|cell| Cell { field: indexes[cell.field as usize] as FieldIndex, ..cell }), |_| {});
+            let mut cells = row.take_cells();
+            cells.iter_mut().for_each(|cell| cell.field = indexes[cell.field as usize] as FieldIndex);
+            row.store(cells.into_iter(), |_| {});
         }
-    }
-
-    /// `targets` are those of the put's plan.
-    fn note_put(&mut self, publish: &Publish, ids: &[RowId], targets: &[Option<RowId>]) {
-        let Some(changes) = &mut self.changes else { return };
-        let fields = publish.columns.iter().filter_map(|column| self.fields.get_index_of(&column.field));
-        let fields: Vec<_> = fields.map(|index| index as FieldIndex).collect();
-        let first = if publish.tags.is_empty() && publish.groups.is_empty() { Part::Position } else { Part::Labels };
-        for (&id, target) in ids.iter().zip(targets) {
-            changes.written.push((id, target.map_or(Part::Whole, |_| first)));
-            changes.written.extend(fields.iter().take_while(|_| target.is_some()).map(|&it| (id, Part::Cell(it))));
-        }
-        changes.fields.extend(fields);
     }
 
     /// Creates the field if need be.
@@ -336,53 +272,9 @@ impl Table {
         })
     }
 
-    /// The first of `count` consecutive ids. Samplers find a put's groups by adjacency.
-    fn claim_ids(&mut self, count: u64, history: &mut History) -> RowId {
-        let can_use_reserved =
-            count <= self.reserved.end - self.reserved.start || self.reserved.end == history.next_row;
-        let first = if can_use_reserved { self.reserved.start } else { history.next_row };
-        self.reserved.start = self.reserved.end.min(self.reserved.start + count);
-        history.next_row = history.next_row.max(first + count);
-        first
-    }
-
-    fn regroup(&mut self, id: RowId, label: &[u8]) {
-        let group = self.groups.get_key_value(label).map_or_else(|| label.into(), |(group, _)| Arc::clone(group));
-        let previous = self.rows.get_mut(&id).and_then(|row| row.group.replace(Arc::clone(&group)));
-        self.footprint = self.footprint + part_bytes(Some(label)) - part_bytes(previous.as_deref());
-        previous.iter().for_each(|previous| self.leave_group(id, previous));
-        self.groups.entry(group).or_default().insert(id);
-    }
-
     fn leave_group(&mut self, id: RowId, group: &Group) {
         if self.groups.get_mut(group).is_some_and(|members| members.remove(&id) && members.is_empty()) {
             self.groups.remove(group);
         }
-    }
-
-    /// Marks a column's cells as ready, and returns them. Its bytes begin at `offsets` in the stripes.
-    fn register(
-        &mut self,
-        stripes: &[Stripe],
-        offsets: &mut [u64],
-        column: &WrittenColumn,
-        ids: &[RowId],
-    ) -> Vec<Cell> {
-        let index = self.field_index(&column.field);
-        let field = &mut self.fields[index];
-        let formats: Vec<_> = column.cells.formats().iter().map(|format| field.share(format)).collect();
-        let cells = (0..).zip(ids).zip(column.cells.iter()).map(|((position, &id), cell)| {
-            let (mut unit, mut slice) = (0, Slice::new(0, 0..0));
-            if cell.length > 0 {
-                let stripe = stripes.partition_point(|stripe| stripe.first_row <= position) - 1;
-                slice = Slice { allocation: stripes[stripe].allocation, offset: offsets[stripe], length: cell.length };
-                unit = stripes[stripe].unit;
-                offsets[stripe] += cell.length;
-            }
-            Cell { field: index as FieldIndex, unit, slice, form: field.add(id, &formats[cell.format], cell.shape) }
-        });
-        let cells = cells.collect();
-        field.declared_axis = column.ragged_axis.or(field.declared_axis);
-        cells
     }
 }

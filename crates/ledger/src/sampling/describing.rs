@@ -36,7 +36,7 @@ pub fn describe(
             ..FieldSchema::default()
         };
         for id in ids.iter().take_while(|_| field.is_nested()) {
-            let form = table.rows.get(id).and_then(|row| Some(&row.cell(index)?.form));
+            let form = table.rows.get(id).and_then(|row| Some(&row.finished_cell(index)?.form));
             let shape = form.filter(|form| form.format.has_shape()).map(|form| &form.shape);
             schema.ranks.push(shape.map_or(-1, |shape| shape.len() as i32));
             schema.sizes.extend(shape.into_iter().flatten());

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::Inherit;
 use headrace_protocol::messages::journal::Lineage;
-use headrace_protocol::{RangeSet, Result, Slice, Slices, UnitId, allocations_of};
+use headrace_protocol::{RangeSet, Result, Slices, UnitId, allocations_of};
 
 use super::Units;
-use crate::cell::Cell;
+use crate::cell::{Cell, Place};
 use crate::sets::malformed;
 
 /// Its allocations' ids have to fit into 64 bits.
@@ -73,9 +73,7 @@ impl Units {
             if !servers.iter().all(|server| self.inheritance.holdings.contains_key(server)) {
                 self.take_stock(cells);
             }
-            let mut live: Vec<_> = servers.iter().flat_map(|it| self.inheritance.holdings[it].iter()).collect();
-            live.sort();
-            order.live = live.into_iter().collect();
+            order.live = Slices::union(servers.iter().flat_map(|it| self.inheritance.holdings[it].iter()).collect());
             let bequest = Bequest { heir, order: order.number, orphan };
             self.inheritance.bequests.extend(servers.iter().map(|&server| (server, bequest)));
             self.inheritance.changed.extend(servers);
@@ -151,8 +149,8 @@ impl Units {
         let mut holdings: BTreeMap<_, _> = self.away.keys().map(|&unit| (unit, Slices::default())).collect();
         let mut add = |(unit, slice)| holdings.get_mut(&self.server_of(unit)).into_iter().for_each(|it| it.push(slice));
         // A put's cells of one field are neighbours. To join them here leaves far fewer to be sorted.
-        let mut runs: Vec<Option<(UnitId, Slice)>> = Vec::new();
-        for &Cell { field, unit, slice, .. } in cells.filter(|cell| cell.unit != 0) {
+        let mut runs: Vec<Option<Place>> = Vec::new();
+        for (field, (unit, slice)) in cells.flat_map(|cell| cell.pieces().map(|place| (cell.field, place))) {
             runs.resize(runs.len().max(field as usize + 1), None);
             match &mut runs[field as usize] {
                 Some((home, run))

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Fields, LeaseId, Lifetime, LocatedColumn, Order, RowList, Sampler, Stripe, WrittenColumn};
+use super::{Fields, LeaseId, Lifetime, Limit, LocatedColumn, Order, RowList, Sampler, Stripe, WrittenColumn};
 
 macro_rules! checkpoint_table {
     ($($others:tt)*) => {
@@ -42,6 +42,9 @@ messages! {
         reserved_end: u64 = 6 (uint64),
         is_sealed: bool = 7 (bool),
         lifetime: Lifetime = 8 (message, required),
+        limit: Limit = 9 (message, required),
+        /// The public rows to which a cell has been tethered since they were written.
+        once_tethered: Vec<u64> = 10 (uint64, repeated),
     }
 
     SavedField {
@@ -126,9 +129,9 @@ messages! {
     }
 
     Page {
-        /// It has no columns.
         chunk: Chunk = 1 (message, required),
-        columns: Vec<LocatedColumn> = 2 (message, repeated),
+        /// All that come with its columns, as if they were one cell.
+        bytes: LocatedColumn = 2 (message, required),
     }
 
     /// Opens a place for rows that nobody sees until they are committed. They are dropped if the request is released.

@@ -112,7 +112,7 @@ macro_rules! tables {
     };
 }
 
-tables!([handshake_table session_table writing_table rows_table streaming_table
+tables!([handshake_table session_table writing_table linking_table rows_table streaming_table
     sampling_table checkpoint_table statistics_table unit_table]);
 
 impl RequestBody {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Lifetime, Sampler, SavedField, SavedSample, Seat, Terms};
+use super::{Lifetime, Limit, Sampler, SavedField, SavedSample, Seat, Terms};
 use crate::Format;
 
 /// Row ids or other numbers, as a 64-bit Roaring bitmap in the portable format. No bytes are no numbers.
@@ -84,6 +84,7 @@ messages! {
         feed_floor: u64 = 8 (uint64),
         /// Leases with lower numbers are on an earlier partition of its name.
         first_lease: u64 = 9 (uint64),
+        limit: Limit = 10 (message, required),
     }
 
     /// Rows, or parts of them. A message for each would make a recovery several times slower.
@@ -160,6 +161,8 @@ messages! {
         was_refused: bool = 3 (bool),
         /// By replica.
         turns: Vec<TurnEntry> = 4 (message, repeated),
+        /// The rows that a replica has released before it finished, and whether that was a failure.
+        returned: BTreeMap<u64, bool> = 5 (btree_map = "uint64, bool"),
     }
 
     TurnEntry {
@@ -197,6 +200,10 @@ messages! {
         round: u64 = 10 (uint64),
         terms: Terms = 11 (message, required),
         prefetched_by: Option<u64> = 12 (uint64, optional),
+        /// The rows that have left it one by one: in success, in failure, and with neither.
+        acknowledged: Set = 13 (bytes = "vec"),
+        released: Set = 14 (bytes = "vec"),
+        returned: Set = 15 (bytes = "vec"),
     }
 
     /// Leases that have ended in one way. One that is never mentioned was acknowledged.
@@ -206,8 +213,9 @@ messages! {
         outcome: u32 = 2 (uint32),
         /// If it timed out.
         lease_ms: u64 = 3 (uint64),
-        /// If it was acknowledged: the rows that had been set aside before.
+        /// If it was acknowledged: the rows that had been set aside before, and those that had been released.
         set_aside: Set = 4 (bytes = "vec"),
+        released: Set = 5 (bytes = "vec"),
     }
 
     /// Rows that a fetch has consumed, and that are offered again if its reply was lost. With none, it has ended.

@@ -13,6 +13,7 @@ macro_rules! messages {
     )*};
 }
 
+mod columns;
 mod handles;
 pub mod journal;
 #[macro_use]
@@ -21,6 +22,8 @@ mod handshake;
 mod session;
 #[macro_use]
 mod writing;
+#[macro_use]
+mod linking;
 #[macro_use]
 mod rows;
 #[macro_use]
@@ -38,9 +41,11 @@ mod unit;
 mod envelopes;
 
 pub use checkpoint::*;
+pub use columns::*;
 pub use envelopes::*;
 pub use handles::*;
 pub use handshake::*;
+pub use linking::*;
 pub use rows::*;
 pub use sampling::*;
 pub use session::*;

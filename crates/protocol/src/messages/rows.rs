@@ -1,7 +1,7 @@
 //! Between a client and the controller: reading and removing rows.
 
-use super::{Fields, LeaseId, Rows};
-use crate::{Blobs, Cells, Slice, UnitId};
+use super::{Fields, LeaseId, LocatedColumn, Rows};
+use crate::Blobs;
 
 macro_rules! rows_table {
     ($($others:tt)*) => {
@@ -10,7 +10,8 @@ macro_rules! rows_table {
             List = 14 => Listing, Passing;
             Clear = 15 => Done, Change;
             Drop = 16 => Done, Change;
-        } replies { Resolved = 12, Listing = 13, RowList = 16 } }
+            Count = 36 => Counted, Passing;
+        } replies { Resolved = 12, Listing = 13, RowList = 16, Counted = 34 } }
     };
 }
 
@@ -25,17 +26,10 @@ messages! {
         lenient: bool = 4 (bool),
         /// Keeps the cells from being freed until the request is released.
         keeps_cells: bool = 5 (bool),
+        /// Cells that are still growing count too.
+        with_unfinished: bool = 6 (bool),
     }
 
-    LocatedColumn {
-        field: String = 1 (string),
-        cells: Cells = 2 (message, required),
-        /// The axis to call ragged when the rows at hand do not differ.
-        ragged_axis: u32 = 3 (uint32),
-        units: Vec<u32> = 4 (uint32, repeated),
-        allocations: Vec<u64> = 5 (uint64, repeated),
-        offsets: Vec<u64> = 6 (uint64, repeated),
-    }
 
     Resolved {
         columns: Vec<LocatedColumn> = 1 (message, repeated),
@@ -72,19 +66,23 @@ messages! {
         groups: Option<Blobs> = 4 (message, optional),
         /// As in a [`Publish`](super::Publish).
         lease: Option<LeaseId> = 5 (message, optional),
+        /// Removes only these cells of the rows.
+        fields: Option<Fields> = 6 (message, optional),
+    }
+
+    /// Asks how many rows pass a filter, as in a [`Take`](super::Take), and have all of the fields.
+    Count {
+        partition: String = 1 (string),
+        filter: Vec<u8> = 2 (bytes = "vec"),
+        fields: Vec<String> = 3 (string, repeated),
+    }
+
+    Counted {
+        rows: u64 = 1 (uint64),
     }
 
     /// Removes a partition with all that is known about it.
     Drop {
         partition: String = 1 (string),
-    }
-}
-
-impl LocatedColumn {
-    /// The row, the unit and the slice of each cell that has bytes. The lists must be of one length.
-    pub fn slices(&self) -> impl Iterator<Item = (usize, UnitId, Slice)> {
-        self.cells.lengths().iter().enumerate().filter(|(_, length)| **length > 0).map(|(row, &length)| {
-            (row, self.units[row], Slice { allocation: self.allocations[row], offset: self.offsets[row], length })
-        })
     }
 }

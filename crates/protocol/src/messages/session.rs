@@ -25,6 +25,8 @@ messages! {
         request: u64 = 1 (uint64),
         /// Of a lease: the consumer had the rows and did not succeed, which counts as an attempt.
         has_failed: bool = 2 (bool),
+        /// Of a lease: only these rows, if there are any.
+        rows: Vec<u64> = 3 (uint64, repeated),
     }
 
     Done {}

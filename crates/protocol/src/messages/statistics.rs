@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::Limit;
+
 macro_rules! statistics_table {
     ($($others:tt)*) => {
         tables! { $($others)* requests {
@@ -82,12 +84,19 @@ messages! {
         tasks: BTreeMap<String, TaskStatistics> = 11 (btree_map = "string, message"),
         /// The task whose consumer last added rows, if a consumer did.
         source: Option<Consumer> = 12 (message, optional),
+        limit: Limit = 13 (message, required),
+        /// Those that wait for that limit.
+        waiting_puts: u64 = 14 (uint64),
+        /// A write to its existing rows has just found no room in the units.
+        has_blocked_writes: bool = 15 (bool),
     }
 
     FieldStatistics {
         rows: u64 = 1 (uint64),
         /// The task whose consumer last wrote it, if a consumer did.
         writer: Option<Consumer> = 2 (message, optional),
+        /// They do not count among its `rows`.
+        unfinished_rows: u64 = 3 (uint64),
     }
 
     TaskStatistics {

@@ -1,6 +1,6 @@
 //! Between a client and the controller: taking rows, and following what happens to them.
 
-use super::{LeaseId, LocatedColumn, RowList};
+use super::{LeaseId, LocatedColumn, RowList, Rows};
 use crate::limits::{CONSUMERS_PER_SPLIT_MAX, check_batch, check_distinct, check_name};
 use crate::{Blobs, Result, ensure};
 
@@ -9,6 +9,7 @@ macro_rules! streaming_table {
         tables! { $($others)* requests {
             Take = 17 => Taken, Passing;
             Acknowledge = 18 => Done, Change;
+            Renew = 35 => Done, Passing;
             Seal = 20 => Done, Change;
             SetLifetime = 21 => Done, Change;
             ListSetAside = 22 => RowList, Change if |it| it.retry;
@@ -51,6 +52,12 @@ messages! {
         is_prefetch: bool = 15 (bool),
         /// Tells the connection's loops over streams apart; 0 outside of any. A rank that begins another has restarted.
         stream: u64 = 16 (uint64),
+        /// For each rank. With this many it does not wait for a full batch.
+        rows_enough: Option<u64> = 17 (uint64, optional),
+        /// Those of `fields` of which only parts will be read, and which are therefore not read ahead.
+        sliced_fields: Vec<String> = 18 (string, repeated),
+        /// The number of the last lease that its loop has handed to the consumer.
+        last_delivered: u64 = 19 (uint64),
     }
 
     /// The default is arrival.
@@ -91,6 +98,13 @@ messages! {
 
     /// Ends a lease in success. It can be repeated, and fails if the lease has ended in any other way.
     Acknowledge {
+        lease: LeaseId = 1 (message, required),
+        /// Only for these rows, by id. The lease ends once it holds no others.
+        rows: Option<Rows> = 2 (message, optional),
+    }
+
+    /// Gives a lease its whole time again.
+    Renew {
         lease: LeaseId = 1 (message, required),
     }
 
@@ -196,8 +210,9 @@ impl Take {
         self.fields.iter().try_for_each(|field| check_name("field", field))?;
         check_distinct("field", &self.fields)?;
         let Terms { lease_ms, attempts_max, uses } = self.terms;
-        let counts = [self.row_count, self.group_size, self.tokens_max, lease_ms, attempts_max, uses];
-        for (name, count) in ["rows", "group_size", "max_tokens", "lease", "max_attempts", "uses"].iter().zip(counts) {
+        let counts = [self.row_count, self.group_size, self.tokens_max, lease_ms, attempts_max, uses, self.rows_enough];
+        let names = ["rows", "group_size", "max_tokens", "lease", "max_attempts", "uses", "min_rows"];
+        for (name, count) in names.iter().zip(counts) {
             ensure!(count != Some(0), InvalidInput, "`{name}` must be more than 0");
         }
         self.seat.iter().try_for_each(Seat::check)?;
@@ -209,10 +224,16 @@ impl Take {
         self.seat.map_or(1, |seat| seat.ranks)
     }
 
-    /// The fewest rows that make a full batch for all ranks.
+    /// The fewest rows that it settles for, for all ranks.
     pub fn rows_min(&self) -> u64 {
         let for_each = self.row_count.filter(|_| self.tokens_max.is_none()).or(self.group_size).unwrap_or(1);
-        for_each.saturating_mul(self.ranks())
+        for_each.saturating_mul(self.ranks()).min(self.rows_enough_for_all().unwrap_or(u64::MAX))
+    }
+
+    /// In whole groups.
+    pub fn rows_enough_for_all(&self) -> Option<u64> {
+        let for_each = self.rows_enough?.checked_next_multiple_of(self.group_size.unwrap_or(1));
+        Some(for_each.unwrap_or(u64::MAX).saturating_mul(self.ranks()))
     }
 
     fn check_size(&self) -> Result<()> {
@@ -224,6 +245,13 @@ impl Take {
         check_batch(self.row_count.or(self.group_size).unwrap_or(1) as usize, self.fields.len())?;
         if let (Some(rows), Some(group_size)) = (self.row_count, self.group_size) {
             ensure!(rows % group_size == 0, InvalidInput, "{rows} rows are not whole groups of {group_size}");
+        }
+        if let (Some(rows), Some(enough)) = (self.row_count, self.rows_enough) {
+            ensure!(
+                enough <= rows,
+                InvalidInput,
+                "`min_rows` is {enough}, which is more than the {rows} rows asked for"
+            );
         }
         if let Some(field) = &self.token_field {
             ensure!(self.token_tag.is_none(), InvalidInput, "give `token_field` or `token_tag`, not both");

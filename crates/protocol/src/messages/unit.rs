@@ -19,6 +19,7 @@ macro_rules! unit_table {
             Introduce = 45, Passing;
             Filled = 46, Passing;
             Persist = 47 => Reserved, Passing;
+            Insist = 48 => Done, Passing;
         } replies { Units = 10, Reserved = 40, Pinned = 41, Usage = 42 } }
     };
 }
@@ -29,10 +30,17 @@ messages! {
         length: u64 = 1 (uint64),
         /// How long to wait for room.
         timeout_ms: u64 = 2 (uint64),
-        /// For a unit with a disk, which checksums each cell apart: a count and a length for each run of equal cells.
+        /// For a unit with a disk, which checksums each piece apart: a count and a length for each run of equal pieces.
         cell_runs: Vec<u64> = 3 (uint64, repeated),
         /// All of them, or none. If there is room at once, the unit fills the space and persists it before it answers.
         bytes: Vec<u8> = 4 (bytes = "vec"),
+        /// Its put adds no rows.
+        goes_first: bool = 5 (bool),
+    }
+
+    /// Until it is released or its time is up, the unit has room only for reservations that go first.
+    Insist {
+        timeout_ms: u64 = 1 (uint64),
     }
 
     Reserved {

@@ -1,22 +1,24 @@
 //! Between a client and the controller: putting rows.
 
-use super::{LeaseId, RowList, Rows};
-use crate::limits::{KEY_BYTES_MAX, check_batch, check_distinct, check_name};
+use super::{LeaseId, Link, RowList, Rows, WrittenColumn};
+use crate::limits::{KEY_BYTES_MAX, check_batch, check_distinct, check_name, check_request_bytes};
 use crate::tag::{Reader, Token};
-use crate::{Blobs, Cells, Result, ensure};
+use crate::{Blobs, Result, ensure};
 
 macro_rules! writing_table {
     ($($others:tt)*) => {
         tables! { $($others)* requests {
             Publish = 12 => Published, Change;
             AwaitRoom = 28 => Done, Passing;
-            Crowded = 29, Passing;
-        } replies { Published = 11 } }
+            Crowded = 29 => Crowding, Passing;
+            SetLimit = 33 => Done, Change;
+            Admit = 34 => Admitted, Passing;
+        } replies { Published = 11, Crowding = 32, Admitted = 33 } }
     };
 }
 
 messages! {
-    /// The cells of the rows from one up to the next stripe's first, column after column without gaps.
+    /// The bytes that come with the rows from one up to the next stripe's first, column after column without gaps.
     #[derive(Copy)]
     Stripe {
         first_row: u64 = 1 (uint64),
@@ -24,12 +26,6 @@ messages! {
         allocation: u64 = 3 (uint64),
     }
 
-    WrittenColumn {
-        field: String = 1 (string),
-        cells: Cells = 2 (message, required),
-        /// Of a jagged column: the axis of a row on which it was declared ragged.
-        ragged_axis: Option<u32> = 3 (uint32, optional),
-    }
 
     /// Makes a put's keys, cells and tags visible, all at once.
     Publish {
@@ -48,6 +44,14 @@ messages! {
         groups: Blobs = 9 (message, required),
         /// Of a put through a batch, which is refused if the batch has lost its rows.
         lease: Option<LeaseId> = 10 (message, optional),
+        /// It ends the lease's hold on the rows, in success.
+        acknowledges: bool = 11 (bool),
+        /// The cells are added to the ends of those that the rows have, which are unfinished until an append `finishes`.
+        appends: bool = 12 (bool),
+        finishes: bool = 13 (bool),
+        link: Option<Link> = 14 (message, optional),
+        /// The [`Admit`] that holds room for it.
+        admission: Option<u64> = 15 (uint64, optional),
         /// Asks for the partition's [`Voided`] cells. A put of no rows does only that.
         collects_voided: bool = 20 (bool),
     }
@@ -78,17 +82,69 @@ messages! {
         timeout_ms: u64 = 2 (uint64),
     }
 
-    /// A put has found no room in the units. It is not answered.
+    /// A put has found no room in the units.
     Crowded {
         partition: String = 1 (string),
-        rows: u64 = 2 (uint64),
+        /// As in its [`Publish`].
+        row_count: u64 = 2 (uint64),
         bytes: u64 = 3 (uint64),
+        rows: Rows = 4 (message, required),
+    }
+
+    Crowding {
+        /// If not, it goes first.
+        adds_rows: bool = 1 (bool),
+        /// A put that adds no rows finds no room, be it this one or another.
+        is_deadlocked: bool = 2 (bool),
+    }
+
+    /// How much a partition may hold before puts that add rows have to wait. Checkpoints store it.
+    #[derive(Copy)]
+    Limit {
+        rows: Option<u64> = 1 (uint64, optional),
+        /// Of cells.
+        bytes: Option<u64> = 2 (uint64, optional),
+    }
+
+    SetLimit {
+        partition: String = 1 (string),
+        limit: Limit = 2 (message, required),
+    }
+
+    /// Waits until a put is within its partition's limit, and holds that room. A put waits here with no space in the units,
+    /// which writes to existing rows may need. The fields are those of its [`Publish`].
+    Admit {
+        partition: String = 1 (string),
+        row_count: u64 = 2 (uint64),
+        bytes: u64 = 3 (uint64),
+        rows: Rows = 4 (message, required),
+        link: Option<Link> = 5 (message, optional),
+        timeout_ms: u64 = 6 (uint64),
+    }
+
+    Admitted {
+        /// If not, later puts need not ask.
+        is_limited: bool = 1 (bool),
     }
 }
 
-impl WrittenColumn {
-    pub fn total_bytes(columns: &[Self]) -> u64 {
-        columns.iter().fold(0, |total, column| total.saturating_add(column.cells.total_bytes()))
+#[derive(Clone)]
+pub enum GivenTags {
+    ForEach(Blobs),
+    /// The same for all rows.
+    ForAll(Blobs),
+}
+
+impl GivenTags {
+    fn for_rows(self, count: usize) -> Result<Blobs> {
+        match self {
+            Self::ForEach(tags) => Ok(tags),
+            Self::ForAll(tags) => {
+                let tag = tags.iter()?.next().unwrap_or_default();
+                check_request_bytes(tag.len().saturating_mul(count))?;
+                Ok(std::iter::repeat_n(tag, count).collect())
+            }
+        }
     }
 }
 
@@ -97,18 +153,20 @@ impl Publish {
     pub fn new(
         partition: &str,
         rows: Option<Rows>,
-        tags: Option<Blobs>,
+        tags: Option<GivenTags>,
         groups: Option<Blobs>,
         columns: Vec<WrittenColumn>,
     ) -> Result<Self> {
-        let [tag_count, group_count] = [&tags, &groups].map(|given| given.as_ref().map(Blobs::len));
+        let tag_count = if let Some(GivenTags::ForEach(tags)) = &tags { Some(tags.len()) } else { None };
+        let group_count = groups.as_ref().map(Blobs::len);
         let count = rows.as_ref().map(Rows::len).or(columns.first().map(|column| column.cells.len()));
         let Some(count) = count.or(tag_count).or(group_count) else {
-            return Err(crate::error!(InvalidInput, "a put needs columns, keys or tags"));
+            return Err(crate::error!(InvalidInput, "a put needs columns, keys or a list of tags"));
         };
         for (what, given) in [("tags", tag_count.unwrap_or(count)), ("groups", group_count.unwrap_or(count))] {
             ensure!(given == count, InvalidInput, "got {given} {what} for {count} rows");
         }
+        let tags = tags.map(|tags| tags.for_rows(count)).transpose()?;
         let (rows, tags, groups) = (rows.unwrap_or_default(), tags.unwrap_or_default(), groups.unwrap_or_default());
         let (partition, row_count) = (partition.into(), count as u64);
         Ok(Self { partition, row_count, rows, tags, groups, columns, ..Self::default() })
@@ -116,6 +174,11 @@ impl Publish {
 
     pub fn total_bytes(&self) -> u64 {
         WrittenColumn::total_bytes(&self.columns)
+    }
+
+    /// Those that it writes.
+    pub fn fields(&self) -> impl Iterator<Item = &String> {
+        self.columns.iter().map(|column| &column.field).chain(self.link.iter().flat_map(|link| &link.fields))
     }
 
     /// To be called after [`check`](Self::check). Stripes have to cover the rows in order, each with an
@@ -129,8 +192,8 @@ impl Publish {
         // An allocation that no cell names would never be freed.
         let mut has_bytes = vec![stripes.len() == 1; stripes.len()];
         for column in self.columns.iter().filter(|_| stripes.len() > 1) {
-            for (row, _) in (0..).zip(column.cells.iter()).filter(|(_, cell)| cell.length > 0) {
-                has_bytes[stripes.partition_point(|stripe| stripe.first_row <= row) - 1] = true;
+            for (row, ..) in column.pieces().filter(|(.., share)| share.has_bytes()) {
+                has_bytes[stripes.partition_point(|stripe| stripe.first_row <= row as u64) - 1] = true;
             }
         }
         ensure!(!has_bytes.contains(&false), InvalidInput, "one of the put's stripes has no bytes");
@@ -151,11 +214,37 @@ impl Publish {
         check_distinct("row", &self.rows.ids)?;
         self.groups.iter()?.filter(|label| !label.is_empty()).try_for_each(check_group)?;
         check_distinct("field", self.columns.iter().map(|column| &column.field))?;
-        self.columns.iter().try_for_each(|WrittenColumn { field, cells, .. }| {
-            check_name("field", field)?;
-            cells.check(rows).map_err(|error| error.context(format_args!("field {field:?}")))
-        })
+        self.columns.iter().try_for_each(|column| column.check(rows))?;
+        ensure!(!self.acknowledges || self.lease.is_some(), InvalidInput, "only a put through a batch can acknowledge");
+        if self.appends {
+            ensure!(!self.columns.is_empty(), InvalidInput, "an append needs a column");
+            ensure!(self.rows.len() == rows, InvalidInput, "an append needs keys");
+            self.columns.iter().try_for_each(check_can_grow)?;
+        }
+        self.link.as_ref().map_or(Ok(()), |link| self.check_link(link))
     }
+
+    fn check_link(&self, Link { partition, keys, fields, .. }: &Link) -> Result<()> {
+        let (rows, sources) = (self.row_count as usize, keys.len());
+        ensure!(self.columns.is_empty() && !self.appends, InvalidInput, "a link has no columns of its own");
+        ensure!(!fields.is_empty(), InvalidInput, "a link needs a field");
+        ensure!(sources == 1 || sources == rows, InvalidInput, "got {sources} keys to link to for {rows} rows");
+        check_name("partition", partition)?;
+        check_batch(rows, fields.len())?;
+        fields.iter().try_for_each(|field| check_name("field", field))?;
+        check_distinct("field", fields)
+    }
+}
+
+fn check_can_grow(WrittenColumn { field, cells, .. }: &WrittenColumn) -> Result<()> {
+    for (row, cell) in cells.iter().enumerate() {
+        ensure!(
+            cells.formats()[cell.format].is_sequence(cell.shape),
+            InvalidInput,
+            "field {field:?}: row {row} cannot be appended: only strings, bytes, and tensors and arrays with a dimension can"
+        );
+    }
+    Ok(())
 }
 
 fn check_group(label: &[u8]) -> Result<()> {

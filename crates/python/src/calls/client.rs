@@ -1,24 +1,50 @@
 use std::path::PathBuf;
 
 use headrace::Options;
-use headrace_client_core::{EncodedPartition, EncodedPut, Tensors, WireClient};
-use headrace_protocol::messages::{Clear, Directory};
+use headrace_client_core::{EncodedPartition, EncodedPut, Reading, Tensors, WireClient};
+use headrace_protocol::messages::{Clear, ClearUntethered, Directory, Fields, Link, ListFields, Resolve};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::checkpoint::Load;
-use crate::arguments::{self, Any, name, optional_names, seconds, text};
+use crate::arguments::{self, Any, flag, name, names, optional_names, seconds, text, windows};
 use crate::errors::{Fallible, wrong_type};
 use crate::running::{Call, object};
 use crate::staging::Reader;
-use crate::values::{Column, Columns, Rows, Tags, encode_filter, present_written, tags_by_key};
+use crate::values::{Column, Columns, Rows, encode_filter, given_tags, present_written, tags_by_key};
+
+fn options(token: Option<Any>) -> Fallible<Options> {
+    let token = token.map(|token| text("the token", token)).transpose()?;
+    Ok(token.into_iter().fold(Options::default(), Options::token))
+}
 
 #[pyfunction]
-pub fn connect(address: Any, token: Option<Any>) -> Fallible<Call> {
-    let token = token.map(|token| text("the token", token)).transpose()?;
-    let options = token.into_iter().fold(Options::default(), Options::token);
-    let connecting = headrace::Client::connect_with(text("the address", address)?, options);
+#[pyo3(signature = (address, token, wait = None))]
+pub fn connect(address: Any, token: Option<Any>, wait: Option<Any>) -> Fallible<Call> {
+    let wait = wait.map(|wait| seconds("`wait`", wait)).transpose()?.unwrap_or_default();
+    let connecting = headrace::Client::connect_with(text("the address", address)?, options(token)?.wait(wait));
     Ok(Call::new(connecting, |py, client| object(py, Client(client))))
+}
+
+/// Gives a client that connects with its first call.
+#[pyfunction]
+pub fn connect_later(address: Any, token: Option<Any>) -> Fallible<Client> {
+    Ok(Client(headrace_client_core::connect_later(text("the address", address)?, &options(token)?)?))
+}
+
+/// All that a put, an append and a link have in common.
+fn labelled(rows: Option<&Rows>, tags: Option<Any>, groups: Option<Any>, timeout: Option<Any>) -> Fallible<EncodedPut> {
+    let timeout = timeout.map(|it| seconds("timeout", it)).transpose()?;
+    groups.into_iter().try_for_each(|groups| arguments::check_ordered("groups", groups))?;
+    let (tags, groups) = (tags.map(given_tags).transpose()?, groups.map(arguments::groups).transpose()?);
+    Ok(EncodedPut {
+        rows: rows.map(Rows::message),
+        lease: rows.and_then(|it| it.lease),
+        tags,
+        groups,
+        timeout,
+        ..Default::default()
+    })
 }
 
 #[pyclass(frozen, module = "headrace._native")]
@@ -40,46 +66,95 @@ pub fn encoded(client: &WireClient, partition: Any) -> Fallible<EncodedPartition
 
 #[pymethods]
 impl Client {
-    /// With `describe`, gives [what was written](present_written).
-    #[pyo3(signature = (partition, rows, tags, columns, timeout, describe = false, groups = None))]
+    /// With `describe`, gives [what was written](present_written). With any `finish`, it appends.
+    #[pyo3(signature = (partition, rows, tags, columns, timeout, describe = false, groups = None, finish = None, acknowledge = None))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's")]
     fn put(
         &self,
         partition: Any,
         rows: Option<&Rows>,
-        tags: Option<&Tags>,
+        tags: Option<Any>,
         columns: &mut Columns,
         timeout: Option<Any>,
         describe: bool,
         groups: Option<Any>,
+        finish: Option<Any>,
+        acknowledge: Option<Any>,
     ) -> Fallible<Call> {
-        let (partition, timeout) =
-            (encoded(self.wire(), partition)?, timeout.map(|it| seconds("timeout", it)).transpose()?);
-        groups.into_iter().try_for_each(|groups| arguments::check_ordered("groups", groups))?;
-        let (rows, lease, tags) =
-            (rows.map(Rows::message), rows.and_then(|it| it.lease), tags.map(|tags| tags.0.clone()));
-        let (groups, (columns, (parts, loans))) = (groups.map(arguments::groups).transpose()?, columns.finish());
-        let put = EncodedPut { rows, lease, tags, groups, columns, parts, timeout, describe, collects_voided: false };
+        let (partition, put) = (encoded(self.wire(), partition)?, labelled(rows, tags, groups, timeout)?);
+        let (appends, finishes) = (finish.is_some(), finish.map_or(Ok(false), |it| flag("`finish`", it))?);
+        let acknowledges = acknowledge.map_or(Ok(false), |it| flag("`acknowledge`", it))?;
+        let (columns, (parts, loans)) = columns.finish();
+        let put = EncodedPut { columns, parts, appends, finishes, acknowledges, describe, ..put };
         Ok(Call::new(partition.put(put)?, |py, written| present_written(py, &written)).borrowing(loans))
     }
 
+    /// `source` is the partition, the rows and the fields that it is to.
+    #[pyo3(signature = (partition, rows, source, tags = None, groups = None, timeout = None, is_tethered = false))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's")]
+    fn link<'py>(
+        &self,
+        partition: Any,
+        rows: &Rows,
+        source: (Bound<'py, PyAny>, PyRef<'py, Rows>, Bound<'py, PyAny>),
+        tags: Option<Any>,
+        groups: Option<Any>,
+        timeout: Option<Any>,
+        is_tethered: bool,
+    ) -> Fallible<Call> {
+        let (keys, fields) = (source.1.message().keys, names("field", &source.2)?);
+        let link = Some(Link { partition: name("partition", &source.0)?.into(), keys, fields, is_tethered });
+        let put = EncodedPut { link, ..labelled(Some(rows), tags, groups, timeout)? };
+        Ok(Call::new(encoded(self.wire(), partition)?.put(put)?, |py, _| object(py, py.None())))
+    }
+
     /// Gives the columns, the fields that `lenient` left out although some rows have them, and whether the rows have
-    /// any field in common.
-    #[pyo3(signature = (partition, rows, fields, lenient = false))]
-    fn get(&self, partition: Any, rows: &Rows, fields: Option<Any>, lenient: bool) -> Fallible<Call> {
-        let (fields, partition) = (optional_names("field", fields)?, encoded(self.wire(), partition)?);
-        Ok(Call::new(partition.get(rows.message(), fields, lenient, Tensors::Read), |py, (resolved, columns)| {
-            object(py, (Column::all(columns), resolved.partial_fields, resolved.share_a_field))
+    /// any field in common. With `defers`, it gives the columns, and the reader of those that hold tensors.
+    #[pyo3(signature = (partition, rows, fields, lenient = false, *, unfinished = None, slices = None, defers = false))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's")]
+    fn get(
+        &self,
+        partition: Any,
+        rows: &Rows,
+        fields: Option<Any>,
+        lenient: bool,
+        unfinished: Option<Any>,
+        slices: Option<Any>,
+        defers: bool,
+    ) -> Fallible<Call> {
+        let fields = optional_names("field", fields)?.map(|names| Fields { names });
+        let with_unfinished = unfinished.map_or(Ok(false), |it| flag("`unfinished`", it))?;
+        let request = Resolve { rows: rows.message(), fields, lenient, with_unfinished, ..Resolve::default() };
+        let reading =
+            Reading { tensors: if defers { Tensors::Deferred } else { Tensors::Read }, windows: windows(slices)? };
+        Ok(Call::new(encoded(self.wire(), partition)?.get(request, reading), move |py, (resolved, mut columns)| {
+            match defers.then(|| Reader::out_of(&mut columns)) {
+                Some(reader) => object(py, (Column::all(columns), reader)),
+                None => object(py, (Column::all(columns), resolved.partial_fields, resolved.share_a_field)),
+            }
         }))
     }
 
-    /// Gives the columns, and the reader of those that hold tensors.
-    fn get_deferring(&self, partition: Any, rows: &Rows, fields: Option<Any>) -> Fallible<Call> {
-        let (fields, partition) = (optional_names("field", fields)?, encoded(self.wire(), partition)?);
-        Ok(Call::new(partition.get(rows.message(), fields, false, Tensors::Deferred), |py, (_, mut columns)| {
-            let reader = Reader::out_of(&mut columns);
-            object(py, (Column::all(columns), reader))
+    /// Gives, for each row, `None` or its ready fields, its unfinished ones, and `{field: public key}`.
+    fn list_fields(&self, partition: Any, rows: &Rows) -> Fallible<Call> {
+        let listing = encoded(self.wire(), partition)?.ask(|partition| ListFields { partition, rows: rows.message() });
+        Ok(Call::new(listing, |py, lists| {
+            object(
+                py,
+                Vec::from_iter(
+                    lists.rows.into_iter().map(|it| it.exists.then_some((it.ready, it.unfinished, it.tethered))),
+                ),
+            )
         }))
+    }
+
+    /// Gives the keys that it has cleared.
+    fn clear_untethered(&self, stale: &Rows) -> Call {
+        Call::new(self.wire().ask(ClearUntethered { stale: stale.message() }), |py, rows| object(py, rows.keys.keys()?))
+    }
+
+    fn partitions(&self) -> Call {
+        Call::new(self.0.partitions(), |py, names| object(py, names))
     }
 
     /// Gives `{partition: {key: tag}}`.
@@ -95,11 +170,19 @@ impl Client {
         }))
     }
 
-    #[pyo3(signature = (partition, rows, filter = None, groups = None))]
-    fn clear(&self, partition: Any, rows: Option<&Rows>, filter: Option<Any>, groups: Option<Any>) -> Fallible<Call> {
+    #[pyo3(signature = (partition, rows, filter = None, groups = None, fields = None))]
+    fn clear(
+        &self,
+        partition: Any,
+        rows: Option<&Rows>,
+        filter: Option<Any>,
+        groups: Option<Any>,
+        fields: Option<Any>,
+    ) -> Fallible<Call> {
+        let fields = optional_names("field", fields)?.map(|names| Fields { names });
         let (partition, groups) = (encoded(self.wire(), partition)?, groups.map(arguments::groups).transpose()?);
         let (rows, lease, filter) = (rows.map(Rows::message), rows.and_then(|rows| rows.lease), encode_filter(filter)?);
-        Ok(Call::void(partition.clear(Clear { rows, lease, filter, groups, ..Clear::default() })))
+        Ok(Call::void(partition.clear(Clear { rows, lease, filter, groups, fields, ..Clear::default() })))
     }
 
     fn remove(&self, partition: Any) -> Fallible<Call> {

@@ -2,11 +2,13 @@
 
 mod checkpoint;
 mod client;
+mod lease;
 mod receipts;
 mod sampling;
 mod streaming;
 
 pub use checkpoint::Load;
-pub use client::{Client, connect};
+pub use client::{Client, connect, connect_later};
+pub use lease::Lease;
 pub use sampling::Sampling;
-pub use streaming::{Lease, Streaming};
+pub use streaming::Streaming;

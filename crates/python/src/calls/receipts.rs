@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use headrace_client_core::{EncodedPartition, EncodedPut};
-use headrace_protocol::messages::WrittenColumn;
+use headrace_protocol::messages::{GivenTags, WrittenColumn};
 use headrace_protocol::{Cells, CellsBuilder, Format, Layout};
 
 use crate::errors::Fallible;
@@ -16,7 +16,7 @@ pub type Cell<'a> = (Option<&'a str>, &'a [u64], &'a str);
 pub type Column = (String, bool, Option<u32>, Vec<(Option<String>, Vec<u64>, String)>);
 
 pub fn put(to: &EncodedPartition, rows: Option<&Rows>, tags: Option<&Tags>, columns: Vec<Column>) -> Fallible<Call> {
-    let (rows, tags) = (rows.map(Rows::message), tags.map(|tags| tags.0.clone()));
+    let (rows, tags) = (rows.map(Rows::message), tags.map(|tags| GivenTags::ForEach(tags.0.clone())));
     let (columns, timeout) = (columns.into_iter().map(encode).collect(), Some(Duration::ZERO));
     let put = EncodedPut { rows, tags, columns, timeout, describe: true, collects_voided: true, ..Default::default() };
     Ok(Call::new(to.put(put)?, |py, published| {
@@ -32,7 +32,7 @@ fn encode((field, is_nested, ragged_axis, given): Column) -> WrittenColumn {
         let format = cells.format(&Format::elsewhere(layout, dtype.as_deref(), &receipt));
         cells.push(format, &shape, 0);
     }
-    WrittenColumn { field, cells: cells.finish(), ragged_axis }
+    WrittenColumn::new(field, cells.finish(), ragged_axis)
 }
 
 /// The cells must have passed their check.

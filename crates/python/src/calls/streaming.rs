@@ -1,15 +1,16 @@
 //! Taking rows, and following what happens to them.
 
 use headrace::Partition;
-use headrace_client_core::{EncodedPartition, TAKE_TIMEOUT, Tensors, whole_millis};
-use headrace_protocol::messages::{ListGroups, ListLost, ListSetAside, Mark, Seat, Take};
+use headrace_client_core::{EncodedPartition, Reading, TAKE_TIMEOUT, Tensors, whole_millis};
+use headrace_protocol::messages::{Count, ListGroups, ListLost, ListSetAside, Mark, Seat, Take};
 use headrace_protocol::{ensure, error};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::client::Client;
-use crate::arguments::{Any, count, millis, name, names, seconds, text};
-use crate::errors::{Fallible, wrong_type};
+use super::lease::Lease;
+use crate::arguments::{Any, bytes, count, flag, millis, name, names, seconds, text, windows};
+use crate::errors::Fallible;
 use crate::running::{Call, object};
 use crate::staging::Reader;
 use crate::values::{Column, Rows, encode_filter, present_group, present_rows, tags_by_key};
@@ -28,7 +29,7 @@ impl Streaming {
     /// Gives the lease, the rows, their keys, groups and tags, their columns, and a reader.
     ///
     /// With `defers`, the reader has the tensors. It is for the caller to note the delivery. `asker` is the
-    /// `consumer`, `stream` and `is_prefetch` of a [`Take`].
+    /// `consumer`, `stream`, `is_prefetch` and `last_delivered` of a [`Take`].
     fn take(
         &self,
         task: Any,
@@ -36,14 +37,16 @@ impl Streaming {
         rows: Option<Any>,
         options: &Bound<'_, PyDict>,
         defers: bool,
-        asker: (u64, u64, bool),
+        asker: (u64, u64, bool, u64),
     ) -> Fallible<Call> {
         let (task, fields) = (name("task", task)?.into(), names("field", fields)?);
-        let (consumer, stream, is_prefetch) = asker;
+        let (consumer, stream, is_prefetch, last_delivered) = asker;
         let row_count = rows.map(|rows| count("`rows`", rows)).transpose()?;
-        let take = Take { task, fields, row_count, consumer, stream, is_prefetch, ..parse_options(options)? };
+        let take =
+            Take { task, fields, row_count, consumer, stream, is_prefetch, last_delivered, ..parse_options(options)? };
         let tensors = if defers { Tensors::Deferred } else { Tensors::Read };
-        let taking = EncodedPartition::of(&self.0).take(take, tensors)?;
+        let windows = windows(options.get_item("slices")?.as_ref().filter(|slices| !slices.is_none()))?;
+        let taking = EncodedPartition::of(&self.0).take(take, Reading { tensors, windows })?;
         Ok(Call::new(taking, move |py, (list, mut columns, lease)| {
             let described = present_rows(py, &list);
             // Tags that cannot be rebuilt are the rows' own fault, so that attempt counts.
@@ -63,6 +66,17 @@ impl Streaming {
     fn set_lifetime(&self, tasks: Any, ttl: Option<Any>) -> Fallible<Call> {
         let (ttl, tasks) = (ttl.map(|ttl| seconds("`ttl`", ttl)).transpose()?, names("task", tasks)?);
         Ok(Call::void(self.0.set_lifetime(&Vec::from_iter(tasks.iter().map(String::as_str)), ttl)))
+    }
+
+    fn set_limit(&self, rows: Option<Any>, size: Option<Any>) -> Fallible<Call> {
+        let rows = rows.map(|rows| count("`rows`", rows)).transpose()?;
+        Ok(Call::void(self.0.set_limit(rows, size.map(|size| bytes("`size`", size)).transpose()?)))
+    }
+
+    fn count(&self, filter: Option<Any>, fields: Any) -> Fallible<Call> {
+        let (filter, fields) = (encode_filter(filter)?, names("field", fields)?);
+        let counting = EncodedPartition::of(&self.0).ask(|partition| Count { partition, filter, fields });
+        Ok(Call::new(counting, |py, counted| object(py, counted.rows)))
     }
 
     /// Gives the keys, groups and tags.
@@ -141,7 +155,11 @@ fn parse_options(options: &Bound<'_, PyDict>) -> Fallible<Take> {
             "token_field" => take.token_field = string()?,
             "token_tag" => take.token_tag = string()?,
             "order_by" => take.order.by_tag = string()?,
-            "descending" => take.order.descending = value.extract().map_err(|_| wrong_type(what, "a bool", &value))?,
+            "descending" => take.order.descending = flag(what, &value)?,
+            "min_rows" => take.rows_enough = number()?,
+            // They say how the rows are read.
+            "jagged" => _ = flag(what, &value)?,
+            "slices" => {}
             "rank" => rank = number()?,
             "ranks" => ranks = number()?,
             "replica" => replica = number()?,
@@ -156,22 +174,4 @@ fn parse_options(options: &Bound<'_, PyDict>) -> Fallible<Take> {
         places => places.map(|place| place.unwrap_or((0, 1))),
     };
     Ok(Take { seat: Some(Seat { rank, ranks, replica, replicas }), ..take })
-}
-
-#[pyclass(frozen, module = "headrace._native")]
-pub struct Lease(headrace_client_core::Lease);
-
-#[pymethods]
-impl Lease {
-    fn note_delivery(&self) {
-        self.0.note_delivery();
-    }
-
-    fn acknowledge(&self) -> Call {
-        Call::void(self.0.acknowledge())
-    }
-
-    fn release(&self) {
-        self.0.release();
-    }
 }

@@ -56,13 +56,15 @@ impl Column {
         self.0.cells.len()
     }
 
-    /// Describes rows of one kind, dtype and rank, which lie end to end in [`memory`](Self::memory).
+    /// Describes rows of one kind, dtype and rank, which lie end to end in [`memory`](Self::memory). With no rows,
+    /// it describes the field's usual ones.
     fn block(&self) -> Option<Block<'_>> {
-        let (formats, first) = (self.0.cells.formats(), self.0.cells.iter().next()?.shape);
-        if !is_uniform(&self.0.cells) || self.0.cells.iter().any(|cell| cell.shape.len() != first.len()) {
+        let cells = self.0.usual.as_ref().unwrap_or(&self.0.cells);
+        let (formats, first) = (cells.formats(), cells.iter().next()?.shape);
+        if !is_uniform(cells) || cells.iter().any(|cell| cell.shape.len() != first.len()) {
             return None;
         }
-        let varying = (0..first.len()).filter(|&axis| self.0.cells.iter().any(|cell| cell.shape[axis] != first[axis]));
+        let varying = (0..first.len()).filter(|&axis| cells.iter().any(|cell| cell.shape[axis] != first[axis]));
         let format = &formats[0];
         let is_one_layout = formats.iter().all(|other| other.layout == format.layout);
         let layout = if is_one_layout { format.layout } else { Layout::List.into() };
@@ -87,7 +89,7 @@ impl Column {
             (total, least, greatest) = (total.saturating_add(size), least.min(size), greatest.max(size));
             offsets.push(total.to_ne_bytes());
         }
-        Ok((PyBytes::new(py, offsets.as_flattened()), least, greatest))
+        Ok((PyBytes::new(py, offsets.as_flattened()), least.min(greatest), greatest))
     }
 
     /// If all rows are pickled rows of whole-column containers, the descriptions of those.

@@ -1,5 +1,7 @@
 //! Collects a put's columns. Python says what each value is; the work for each row is done here.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
 use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::WrittenColumn;
@@ -16,8 +18,40 @@ use crate::errors::Fallible;
 const PLAIN_DEPTH_MAX: usize = 32;
 const PLAIN_ITEMS_MAX: usize = 1 << 20;
 
+/// To share less would cost the controller more than it saves the units.
+pub const SHARED_BYTES_MIN: u64 = 512;
+
 /// Kind, dtype, element size, shape, and the buffers that hold the bytes.
 type Described<'py> = (i32, PyBackedStr, u64, Vec<u64>, Vec<Bound<'py, PyAny>>);
+
+/// The rows of one column so far, of which later ones may be repeats.
+#[derive(Default)]
+struct Rows<'py> {
+    cells: CellsBuilder,
+    count: usize,
+    repeats: Vec<(usize, usize)>,
+    /// By address. Each is held, or another could come to have its address.
+    objects: HashMap<usize, (Bound<'py, PyAny>, Row)>,
+    /// The first with each span of memory, which several views can have.
+    spans: HashMap<(usize, usize), usize>,
+}
+
+#[derive(Clone)]
+struct Row {
+    /// The position of the first that has its bytes.
+    first: usize,
+    format: usize,
+    shape: Vec<u64>,
+    length: u64,
+}
+
+impl Rows<'_> {
+    fn push(&mut self, row: &Row) {
+        self.cells.push(row.format, &row.shape, row.length);
+        self.repeats.extend((row.first != self.count).then_some((self.count, row.first)));
+        self.count += 1;
+    }
+}
 
 #[pyclass(module = "headrace._native")]
 #[derive(Default)]
@@ -47,25 +81,46 @@ impl Columns {
         Ok(Some((Kind::Pickle, self.loans.borrow(pickled)?)))
     }
 
-    fn add_row(
+    fn add_row<'py>(
         &mut self,
-        cells: &mut CellsBuilder,
+        rows: &mut Rows<'py>,
         layout: Layout,
-        value: &Bound<'_, PyAny>,
-        describe: &Bound<'_, PyAny>,
+        value: Bound<'py, PyAny>,
+        describe: &Bound<'py, PyAny>,
     ) -> Fallible<()> {
-        if layout == Layout::List
-            && let Some((kind, length)) = self.borrow_plain(value)?
-        {
-            let format = cells.format(&Format::plain(kind));
-            cells.push(format, &[], length);
+        if let Some((_, row)) = rows.objects.get(&value.as_ptr().addr()) {
+            rows.push(&row.clone());
             return Ok(());
         }
-        let (kind, dtype, element_bytes, shape, buffers): Described<'_> = describe.call1((value,))?.extract()?;
-        let length = buffers.into_iter().map(|buffer| self.loans.borrow(buffer)).sum::<PyResult<_>>()?;
-        let format = cells.format(&Format { kind, layout: layout.into(), dtype: dtype.to_string(), element_bytes });
-        cells.push(format, &shape, length);
+        let (before, first) = (self.loans.count(), rows.count);
+        let mut row = match (layout == Layout::List).then(|| self.borrow_plain(&value)).transpose()?.flatten() {
+            Some((kind, length)) => {
+                Row { first, format: rows.cells.format(&Format::plain(kind)), shape: Vec::new(), length }
+            }
+            None => {
+                let (kind, dtype, element_bytes, shape, buffers): Described<'_> =
+                    describe.call1((&value,))?.extract()?;
+                let length = buffers.into_iter().map(|buffer| self.loans.borrow(buffer)).sum::<PyResult<_>>()?;
+                let format = Format { kind, layout: layout.into(), dtype: dtype.to_string(), element_bytes };
+                Row { first, format: rows.cells.format(&format), shape, length }
+            }
+        };
+        if row.length >= SHARED_BYTES_MIN {
+            if let &[span] = self.loans.spans_since(before) {
+                row.first = *rows.spans.entry(span).or_insert(first);
+            }
+            if row.first != first {
+                self.loans.give_back_since(before);
+            }
+            rows.objects.insert(value.as_ptr().addr(), (value, row.clone()));
+        }
+        rows.push(&row);
         Ok(())
+    }
+
+    fn push(&mut self, field: String, cells: CellsBuilder, ragged_axis: Option<u32>, repeats: &[(usize, usize)]) {
+        self.columns
+            .push(WrittenColumn::new(field, cells.finish(), ragged_axis).with_repeats(self.columns.len(), repeats));
     }
 }
 
@@ -98,7 +153,7 @@ impl Columns {
         let mut cells = CellsBuilder::default();
         let format = cells.format(&Format { kind, layout: Layout::Dense.into(), dtype, element_bytes });
         (0..rows).for_each(|_| cells.push(format, row_shape, length / rows));
-        self.columns.push(WrittenColumn { field, cells: cells.finish(), ragged_axis: None });
+        self.push(field, cells, None, &[]);
         Ok(())
     }
 
@@ -122,29 +177,29 @@ impl Columns {
             *shape.first_mut().ok_or_else(malformed)? = bounds[1].checked_sub(bounds[0]).ok_or_else(malformed)?;
             cells.push(index, &shape, format.bytes_of(&shape).ok_or_else(malformed)?);
         }
-        self.columns.push(WrittenColumn { field, cells: cells.finish(), ragged_axis: Some(0) });
+        self.push(field, cells, Some(0), &[]);
         Ok(())
     }
 
     /// One value for each row. `describe` is called with those that are not built-in.
     #[pyo3(signature = (field, layout, values, describe, ragged_axis = None))]
-    fn add_rows(
+    fn add_rows<'py>(
         &mut self,
         field: String,
         layout: i32,
-        values: &Bound<'_, PyAny>,
-        describe: &Bound<'_, PyAny>,
+        values: &Bound<'py, PyAny>,
+        describe: &Bound<'py, PyAny>,
         ragged_axis: Option<u32>,
     ) -> Fallible<()> {
         self.check_room(values.len()?)?;
         let (py, layout) = (values.py(), Layout::try_from(layout).unwrap_or_default());
-        let mut cells = CellsBuilder::default();
+        let mut rows = Rows::default();
         for (row, value) in values.try_iter()?.enumerate() {
             py.check_signals()?;
-            let added = self.add_row(&mut cells, layout, &value?, describe);
+            let added = self.add_row(&mut rows, layout, value?, describe);
             added.map_err(|failure| failure.refusing(py, format_args!("row {row}")))?;
         }
-        self.columns.push(WrittenColumn { field, cells: cells.finish(), ragged_axis });
+        self.push(field, rows.cells, ragged_axis, &rows.repeats);
         Ok(())
     }
 }

@@ -62,6 +62,20 @@ impl Loans {
         Some(self.add(span, Lender::Object(text.clone().into_any().unbind())))
     }
 
+    pub fn count(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// The addresses and lengths of all but the first `count`.
+    pub fn spans_since(&self, count: usize) -> &[(usize, usize)] {
+        &self.spans[count..]
+    }
+
+    pub fn give_back_since(&mut self, count: usize) {
+        self.spans.truncate(count);
+        self.lenders.truncate(count);
+    }
+
     pub fn into_parts(mut self) -> (Vec<Bytes>, Outstanding) {
         let lenders = Arc::new(Lenders(std::mem::take(&mut self.lenders)));
         let loan = |&(address, length)| Bytes::from_owner(Loan { address, length, _lenders: Arc::clone(&lenders) });

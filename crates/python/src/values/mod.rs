@@ -10,10 +10,10 @@ mod tag_decoding;
 mod tag_encoding;
 
 pub use decode::Column;
-pub use encode::Columns;
+pub use encode::{Columns, SHARED_BYTES_MIN};
 pub use loans::{Outstanding, lend_for_writing, release_returned};
 pub use memory::Memory;
 pub use pickler::install_pickler;
-pub use rows::{Rows, Tags, present_group, present_rows, present_written};
+pub use rows::{Rows, Tags, given_tags, present_group, present_rows, present_written};
 pub use tag_decoding::{decode_tags, tags_by_key};
 pub use tag_encoding::encode_filter;

@@ -4,13 +4,13 @@
 
 use headrace_ledger::Filter;
 use headrace_protocol::limits::check_batch;
-use headrace_protocol::messages::{self, LeaseId, Published, RowList};
+use headrace_protocol::messages::{self, GivenTags, LeaseId, Published, RowList};
 use headrace_protocol::tag::{self, Token};
 use headrace_protocol::{Blobs, BlobsBuilder, RowId};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyList, PyMapping};
 
 use super::tag_decoding::decode_tags;
 use super::tag_encoding::{encode_filter, encode_tags};
@@ -29,6 +29,10 @@ pub struct Rows {
 impl Rows {
     pub fn of(list: &RowList, lease: Option<LeaseId>) -> Self {
         Self { rows: list.handle(), issued_tags: list.tags.clone(), lease }
+    }
+
+    pub fn leased(rows: messages::Rows, lease: LeaseId) -> Self {
+        Self { rows, issued_tags: Blobs::default(), lease: Some(lease) }
     }
 
     pub fn message(&self) -> messages::Rows {
@@ -106,6 +110,17 @@ impl Rows {
 /// One encoded tag for each row.
 #[pyclass(frozen, module = "headrace._native")]
 pub struct Tags(pub Blobs);
+
+/// A dict serves for all rows.
+pub fn given_tags(tags: Any) -> Fallible<GivenTags> {
+    Ok(match tags.cast::<Tags>() {
+        Ok(encoded) => GivenTags::ForEach(encoded.get().0.clone()),
+        Err(_) if tags.cast::<PyMapping>().is_ok() => {
+            GivenTags::ForAll(encode_tags(PyList::new(tags.py(), [tags])?.as_any(), None)?)
+        }
+        Err(_) => GivenTags::ForEach(encode_tags(tags, None)?),
+    })
+}
 
 #[pymethods]
 impl Tags {

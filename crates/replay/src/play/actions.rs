@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use headrace::{Call, Partition};
-use headrace_client_core::{EncodedPartition, EncodedPut, Gathered, Tensors, run_here};
-use headrace_protocol::messages::{Clear, Describe, Directory, Order, Rows, Take, WrittenColumn};
+use headrace_client_core::{EncodedPartition, EncodedPut, Gathered, Reading, run_here};
+use headrace_protocol::messages::{
+    Clear, Describe, Directory, Fields, GivenTags, Order, Resolve, Rows, Take, WrittenColumn,
+};
 use headrace_protocol::tag::{Token, Writer};
 use headrace_protocol::{Blobs, BlobsBuilder, CellsBuilder, Format, Kind, Result, ensure, error};
 
@@ -92,10 +94,10 @@ impl Actor<'_> {
                 described.push(format, &[], cell.length(load.size_scale));
                 parts.extend(contents.parts(cell, self.copy));
             }
-            WrittenColumn { field, cells: described.finish(), ragged_axis: None }
+            WrittenColumn::new(field, described.finish(), None)
         });
         let (columns, rows) = (Vec::from_iter(columns), Some(Rows::by_key(keys(&batch.rows))));
-        let tags = tag_bytes.map(|bytes| self.tags(&batch.rows, bytes)).transpose()?;
+        let tags = tag_bytes.map(|bytes| self.tags(&batch.rows, bytes).map(GivenTags::ForEach)).transpose()?;
         let bytes = WrittenColumn::total_bytes(&columns);
         let put = EncodedPut { rows, tags, columns, parts, timeout: Some(PUT_TIMEOUT), ..EncodedPut::default() };
         run_here(&mut self.encoded.put(put)?).await.map(|_| bytes)
@@ -120,8 +122,9 @@ impl Actor<'_> {
     }
 
     async fn get(&self, batch: &Batch) -> Result<u64> {
-        let (rows, fields) = (Rows::by_key(keys(&batch.rows)), Some(self.fields(batch)));
-        let (_, columns) = run_here(&mut self.encoded.get(rows, fields, false, Tensors::Read)).await?;
+        let (rows, fields) = (Rows::by_key(keys(&batch.rows)), Some(Fields { names: self.fields(batch) }));
+        let request = Resolve { rows, fields, ..Resolve::default() };
+        let (_, columns) = run_here(&mut self.encoded.get(request, Reading::default())).await?;
         self.verify(batch, columns).await
     }
 
@@ -130,7 +133,7 @@ impl Actor<'_> {
         let (task, fields, row_count) = (task.to_string(), self.fields(batch), Some(batch.rows.len() as u64));
         let order = Order { by_tag: Some(task.clone()), ..Order::default() };
         let take = Take { task, fields, row_count, order, ..Take::default() };
-        let (rows, columns, lease) = run_here(&mut self.encoded.take(take, Tensors::Read)?).await?;
+        let (rows, columns, lease) = run_here(&mut self.encoded.take(take, Reading::default())?).await?;
         run_here(&mut lease.acknowledge()).await?;
         ensure!(rows.keys == keys(&batch.rows), CorruptData, "got other rows than were next");
         self.verify(batch, columns).await

@@ -5,7 +5,7 @@ use std::time::Duration;
 use headrace_journal::{Folder, RESERVE_BYTES};
 use headrace_ledger::Ledger;
 use headrace_protocol::messages::journal::Entry;
-use headrace_protocol::messages::{Attach, Attached, Reply, RequestBody};
+use headrace_protocol::messages::{Attach, Attached, Publish, Reply, RequestBody};
 use headrace_protocol::{Error, Result, Ticket, ensure, error, size};
 
 use super::gate::{Gate, Outputs};
@@ -20,6 +20,8 @@ const STALL_TIME: Duration = Duration::from_secs(10);
 const STALL_TIME_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// An entry is at most about this many times as long as the request that causes it.
 const ENTRY_BYTES_PER_REQUEST_BYTE: u64 = 4;
+/// About what a link adds for each cell, none of which is in its request.
+const LINKED_CELL_BYTES: u64 = 64;
 
 pub struct Durable {
     pub deployment: u64,
@@ -164,6 +166,9 @@ impl Durable {
     fn check_room(&mut self, request: &RequestBody) -> Result<()> {
         let estimate = || ENTRY_BYTES_PER_REQUEST_BYTE * request.encoded_len() as u64;
         let added = match request {
+            RequestBody::Publish(Publish { link: Some(link), row_count, .. }) => estimate()
+                .saturating_add(row_count.saturating_mul(link.fields.len() as u64 * LINKED_CELL_BYTES))
+                .min(1 << 40),
             RequestBody::Publish(_) | RequestBody::Retag(_) => estimate(),
             RequestBody::Commit(_) => estimate() + std::mem::take(&mut self.staged_bytes),
             RequestBody::Stage(_) => {

@@ -83,7 +83,7 @@ impl State {
         match self.retries.recall(retry.name, retry.request)? {
             (_, Recalled::Answered(reply)) => Ok(*reply),
             (ticket, Recalled::Waiting) => {
-                let withdrawal = Release { request: ticket.request, has_failed: false };
+                let withdrawal = Release { request: ticket.request, ..Release::default() };
                 self.ledger.handle(Ticket { request: 0, ..ticket }, RequestBody::Release(withdrawal));
                 Err(unserved())
             }

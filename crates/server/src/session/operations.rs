@@ -9,7 +9,8 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
     let (operation, rows) = match request {
         Ping(_) | Release(_) | Directory(_) | Inspect(_) | Measure(_) | ClaimSettings(_) => return None,
         Identify(_) | Heard(_) | Filled(_) | Crowded(_) | AwaitRoom(_) | CheckResumed(_) => return None,
-        Attach(_) | Leave(_) => return None,
+        Attach(_) | Leave(_) | Insist(_) => return None,
+        Admit(_) => ("ADMIT", 0),
         Persist(_) => ("PERSIST", 0),
         Publish(publish) => ("NOTIFY_DATA_UPDATE", publish.row_count as usize),
         Resolve(resolve) if resolve.rows.ids.is_empty() => ("KV_RETRIEVE_META", resolve.rows.len()),

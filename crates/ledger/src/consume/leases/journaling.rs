@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use headrace_protocol::limits::ROWS_PER_CALL_MAX;
 use headrace_protocol::messages::journal::{EndedLease, Entry, OpenLease, PastLeases, Set};
 use headrace_protocol::{Result, RowId, Ticket};
 use roaring::RoaringTreemap;
@@ -9,20 +10,19 @@ use roaring::RoaringTreemap;
 use super::{Lease, Leases, State};
 use crate::sets::{self, malformed};
 
-/// Only another replica's failure ends a lease's hold on single rows.
-fn set_aside(rows: impl IntoIterator<Item = (RowId, State)>) -> Set {
-    sets::encode(&rows.into_iter().map(|(row, _)| row).collect())
+fn set_of(rows: impl IntoIterator<Item = RowId>) -> Set {
+    sets::encode(&rows.into_iter().collect())
 }
 
 fn describe_end(outcome: State, numbers: &RoaringTreemap) -> EndedLease {
     let (outcome, lease_ms) = match outcome {
         State::Held | State::Acknowledged => (0, 0),
-        State::Released | State::SetAside => (1, 0),
+        State::Released | State::Returned | State::SetAside => (1, 0),
         State::TimedOut { lease_ms } => (2, lease_ms),
         State::Disconnected => (3, 0),
         State::Rewound => (4, 0),
     };
-    EndedLease { numbers: sets::encode(numbers), outcome, lease_ms, set_aside: Set::new() }
+    EndedLease { numbers: sets::encode(numbers), outcome, lease_ms, ..EndedLease::default() }
 }
 
 impl Lease {
@@ -35,7 +35,10 @@ impl Lease {
             partition: self.partition.clone(),
             task: self.task.clone(),
             rows: self.rows.clone(),
-            set_aside: set_aside(self.ended_rows()),
+            set_aside: set_of(self.rows_in(State::SetAside)),
+            acknowledged: set_of(self.rows_in(State::Acknowledged)),
+            released: set_of(self.rows_in(State::Released)),
+            returned: set_of(self.rows_in(State::Returned)),
             seat: self.share.map(|(seat, _)| seat),
             round: self.share.map_or(0, |(_, round)| round),
             terms: self.terms,
@@ -45,8 +48,14 @@ impl Lease {
 
     fn replay(entry: OpenLease) -> Result<Self> {
         let OpenLease { session, request, partition, task, rows, terms, prefetched_by, .. } = entry;
-        let set_aside = sets::decode(&entry.set_aside)?;
-        let states = rows.iter().map(|&row| if set_aside.contains(row) { State::SetAside } else { State::Held });
+        let ended = [
+            (sets::decode(&entry.set_aside)?, State::SetAside),
+            (sets::decode(&entry.acknowledged)?, State::Acknowledged),
+            (sets::decode(&entry.released)?, State::Released),
+            (sets::decode(&entry.returned)?, State::Returned),
+        ];
+        let states =
+            rows.iter().map(|&row| ended.iter().find(|(set, _)| set.contains(row)).map_or(State::Held, |it| it.1));
         let (ticket, holder) = (Ticket { connection: session, request }, (session, entry.consumer));
         let (states, share) = (states.collect(), entry.seat.map(|seat| (seat, entry.round)));
         Ok(Self { ticket, holder, partition, task, rows, states, share, terms, prefetched_by })
@@ -75,7 +84,14 @@ impl Leases {
                 entry.open_leases.push(lease.describe(number));
             } else if let Some(rows) = self.exceptions.get(&number) {
                 let plain = describe_end(State::Acknowledged, &[number].into());
-                entry.ended_leases.push(EndedLease { set_aside: set_aside(rows.iter().copied()), ..plain });
+                let [set_aside, released] = [true, false].map(|is_set_aside| {
+                    set_of(
+                        rows.iter()
+                            .filter(|(_, state)| (*state == State::SetAside) == is_set_aside)
+                            .map(|&(row, _)| row),
+                    )
+                });
+                entry.ended_leases.push(EndedLease { set_aside, released, ..plain });
             } else {
                 let failed = self.failed.iter().find(|(_, numbers)| numbers.contains(number));
                 ended.entry(failed.map_or(State::Acknowledged, |(&outcome, _)| outcome)).or_default().insert(number);
@@ -94,16 +110,17 @@ impl Leases {
             self.open.insert(lease.number, Lease::replay(lease)?);
         }
         for ended in &entry.ended_leases {
-            let (numbers, rows) = (sets::decode(&ended.numbers)?, sets::decode(&ended.set_aside)?);
+            let numbers = sets::decode(&ended.numbers)?;
+            let (set_aside, released) = (sets::decode(&ended.set_aside)?, sets::decode(&ended.released)?);
             match numbers.len() < self.open.len() as u64 {
                 true => numbers.iter().for_each(|number| _ = self.open.remove(&number)),
                 false => self.open.retain(|&number, _| !numbers.contains(number)),
             }
             let outcome = match ended.outcome {
-                0 if rows.len() <= headrace_protocol::limits::ROWS_PER_CALL_MAX as u64 => {
-                    let rows = || rows.iter().map(|row| (row, State::SetAside)).collect();
-                    self.exceptions
-                        .extend(numbers.min().filter(|_| !ended.set_aside.is_empty()).map(|it| (it, rows())));
+                0 if set_aside.len().max(released.len()) <= ROWS_PER_CALL_MAX as u64 => {
+                    let rows = set_aside.iter().map(|row| (row, State::SetAside));
+                    let rows: Vec<_> = rows.chain(released.iter().map(|row| (row, State::Released))).collect();
+                    self.exceptions.extend(numbers.min().filter(|_| !rows.is_empty()).map(|number| (number, rows)));
                     continue;
                 }
                 1 => State::Released,

@@ -52,6 +52,7 @@ impl Round {
                 rows: share.rows.clone(),
                 is_settled: share.is_settled,
                 was_refused: share.was_refused,
+                returned: share.returned.clone(),
                 turns: share.turns.iter().map(Turn::describe).collect(),
             });
             RoundEntry { uses: self.uses, is_disturbed: self.is_disturbed, shares: shares.collect() }
@@ -59,11 +60,12 @@ impl Round {
     }
 
     pub fn replay(RoundEntry { uses, is_disturbed, shares }: RoundEntry) -> Result<Self> {
-        let shares = shares.into_iter().map(|ShareEntry { rows, is_settled, was_refused, turns }| {
+        let shares = shares.into_iter().map(|ShareEntry { rows, is_settled, was_refused, returned, turns }| {
             Ok(Share {
                 rows,
                 is_settled,
                 was_refused,
+                returned,
                 turns: turns.into_iter().map(Turn::replay).collect::<Result<_>>()?,
             })
         });

@@ -1,17 +1,19 @@
 //! Builds a table's indexes from its rows, once the journal has been replayed.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use headrace_protocol::Result;
 use headrace_protocol::messages::SavedField;
 
 use super::{BYTES_MAX, Changes, Table};
-use crate::cell::Form;
+use crate::cell::{Cell, Form, Place};
 use crate::sets::malformed;
+use crate::units::Units;
 
 impl Table {
-    /// `fields` are by their indexes.
-    pub fn finish_recovery(&mut self, fields: &[SavedField]) -> Result<()> {
+    /// `fields` are by their indexes. `copied` gets the pieces that may be shared, for [`count_owners`](Self::count_owners).
+    pub fn finish_recovery(&mut self, fields: &[SavedField], copied: &mut HashSet<Place>) -> Result<()> {
         fields.iter().for_each(|field| _ = self.field_index(&field.name));
         self.ids = self.rows.keys().collect();
         let mut keys = Vec::new();
@@ -27,6 +29,7 @@ impl Table {
             for cell in row.cells_mut() {
                 let (_, field) = self.fields.get_index_mut(cell.field as usize).ok_or_else(|| malformed("a cell"))?;
                 match &mut runs[cell.field as usize] {
+                    _ if cell.is_unfinished() => field.enter(id, cell),
                     Some((form, count)) if Arc::ptr_eq(form, &cell.form) => {
                         field.ready.insert(id);
                         *count += 1;
@@ -37,7 +40,11 @@ impl Table {
                         *run = Some((std::mem::replace(&mut cell.form, shared), 0));
                     }
                 }
-                self.bytes = self.bytes.saturating_add(cell.slice.length);
+                self.holdings.bytes = self.holdings.bytes.saturating_add(cell.length());
+                self.holdings.note_tether(cell);
+                if cell.is_copy() {
+                    copied.extend(cell.pieces());
+                }
             }
             self.footprint += row.footprint();
         }
@@ -49,7 +56,18 @@ impl Table {
         let key_count = keys.len();
         self.ids_by_key.extend(keys);
         let is_sound = self.fields.len() == fields.len() && self.ids_by_key.len() == key_count;
+        self.once_tethered &= &self.ids;
         self.changes = Some(Changes::default());
-        (is_sound && self.bytes <= BYTES_MAX).then_some(()).ok_or_else(|| malformed("a table"))
+        (is_sound && self.holdings.bytes <= BYTES_MAX).then_some(()).ok_or_else(|| malformed("a table"))
+    }
+
+    pub fn count_owners(&mut self, copied: &HashSet<Place>, units: &mut Units) {
+        let cells = self.rows.values().take_while(|_| !copied.is_empty()).flat_map(|row| row.cells());
+        for place @ (_, slice) in cells.flat_map(Cell::pieces).filter(|place| copied.contains(place)) {
+            match self.holdings.owners.add(place) {
+                true => _ = units.owners.add(place),
+                false => self.holdings.bytes -= slice.length,
+            }
+        }
     }
 }

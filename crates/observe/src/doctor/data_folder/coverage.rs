@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use headrace_protocol::{RangeSet, Slice};
+use headrace_protocol::{RangeSet, Slice, Slices};
 
 pub struct Coverage {
     /// Ascending and apart, each with where it starts if all are laid end to end.
@@ -13,15 +13,7 @@ pub struct Coverage {
 
 impl Coverage {
     pub fn of(cells: impl Iterator<Item = Slice>) -> Self {
-        let mut live = Vec::from_iter(cells.map(|slice| (slice, 0)));
-        live.sort_unstable();
-        live.dedup_by(|(next, _), (slice, _)| {
-            let touches = next.allocation == slice.allocation && next.offset <= slice.range().end;
-            if touches {
-                slice.length = slice.length.max(next.range().end - slice.offset);
-            }
-            touches
-        });
+        let mut live = Vec::from_iter(Slices::union(cells.collect()).iter().map(|slice| (slice, 0)));
         let (mut end, mut unfound) = (0u64, RangeSet::default());
         for (slice, start) in &mut live {
             (*start, end) = (end, end.saturating_add(slice.length));

@@ -91,6 +91,7 @@ impl Losses {
 
     fn add(&mut self, &StoredCell { partition, row: id, key, field, .. }: &StoredCell<'_>) {
         match self.rows.last_mut().filter(|last| last.id == id && last.partition == partition) {
+            Some(last) if last.fields.last().is_some_and(|known| known == field) => {}
             Some(last) => last.fields.push(field.into()),
             None => {
                 let (partition, key) = (partition.into(), key.map(Into::into));
