@@ -8,10 +8,11 @@ from pathlib import Path
 from statistics import median
 
 from servers import serve
+from verdicts import judge, spread
 
 import headrace
 
-from .common import KIB, MIB, Plan, allocated_bytes, judge, settled_bytes, spread, value_of
+from .common import KIB, MIB, Plan, allocated_bytes, settled_bytes, value_of
 from .probes import bare_syncs, calls, probing
 
 ROUNDS = 1

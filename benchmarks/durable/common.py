@@ -1,4 +1,4 @@
-"""What the parts share: their sizes, their values and their way to report."""
+"""What the parts share: their sizes and their values."""
 
 import contextlib
 import multiprocessing
@@ -6,9 +6,7 @@ import os
 import random
 import time
 import zlib
-from collections.abc import Iterable
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -47,19 +45,3 @@ def settled_bytes(folder: Path, quiet_seconds: float) -> int:
     while size != (size := allocated_bytes(folder)):
         time.sleep(quiet_seconds)
     return size
-
-
-def spread(values: Iterable[float], form: str = ".2f") -> str:
-    values = list(values)
-    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def judge(figures: str, target: str, is_met: bool) -> bool:
-    print(f"{figures}; target {target}: {'met' if is_met else 'MISSED'}", flush=True)
-    return is_met
-
-
-def compare(ours: list[float], theirs: list[float], least: float) -> bool:
-    """For speeds, one of each side in each round."""
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    return judge(f"  ratio within a round {spread(ratios)}", f"at least {least}", median(ratios) >= least)

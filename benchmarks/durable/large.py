@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy
 from servers import serve
+from verdicts import compare, spread
 
 import headrace
 
-from .common import GIB, KIB, Plan, compare, settled_bytes, spread
+from .common import GIB, KIB, Plan, settled_bytes
 
 ROUNDS = 7
 RATIO_MIN = 0.8

@@ -8,10 +8,11 @@ from statistics import median
 
 import numpy
 from servers import serve
+from verdicts import judge, spread
 
 import headrace
 
-from .common import MIB, Plan, allocated_bytes, judge, spread
+from .common import MIB, Plan, allocated_bytes
 
 ROUNDS = 3
 ROW_COUNTS = [250_000, 500_000, 1_000_000]

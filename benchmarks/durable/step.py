@@ -2,9 +2,10 @@
 
 from statistics import median
 
+from verdicts import judge, spread
 from versus.rounds import ON_ONE_HOST, THEIRS, run_round
 
-from .common import Plan, judge, spread
+from .common import Plan
 
 ROUNDS = 1
 RATIO_MIN = 5

@@ -6,7 +6,9 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.synchronize import Barrier
 
-from .common import FORKING, KIB, Plan, compare, settled_bytes, spread, value_of
+from verdicts import compare, spread
+
+from .common import FORKING, KIB, Plan, settled_bytes, value_of
 from .stores import Headrace, Redis, WriteAsync, start_headrace, start_redis
 
 ROUNDS = 3

@@ -9,6 +9,9 @@ from tensordict import NonTensorStack, TensorDict
 ROW_ELEMENTS = 8192
 FIELD_COUNT = 9
 GROUP_SIZE = 8
+PROMPTS, IMAGE_SHAPE = 64, (3, 1024, 1024)
+TRAJECTORIES, TURNS, TURN_TOKENS = 256, 50, 256
+LARGE_VALUE_SHAPE = (65536, 1024)
 TOKEN_FIELDS = ["input_ids", "position_ids", "responses", "response_mask", "rollout_log_probs"]
 
 
@@ -26,6 +29,22 @@ def mixed(rows: int) -> TensorDict:
         columns += [torch.rand(rows, ROW_ELEMENTS), torch.nested.nested_tensor(ragged, layout=torch.jagged)]
         columns.append(NonTensorStack(*texts))
     return _batch(columns, rows)
+
+
+def large_value(rows: int) -> TensorDict:
+    """256 MiB for each row."""
+    return _batch([torch.rand(rows, *LARGE_VALUE_SHAPE)], rows)
+
+
+def rollouts_of_an_image() -> TensorDict:
+    """A group, whose rows have the same image of 12 MiB."""
+    image, responses = torch.rand(IMAGE_SHAPE), torch.randint(150_000, (GROUP_SIZE, 1024))
+    return TensorDict({"image": image.expand(GROUP_SIZE, *IMAGE_SHAPE), "responses": responses}, batch_size=GROUP_SIZE)
+
+
+def conversations() -> torch.Tensor:
+    """The tokens of each turn of each trajectory."""
+    return torch.randint(150_000, (TRAJECTORIES, TURNS, TURN_TOKENS))
 
 
 def _batch(columns: list[Any], rows: int) -> TensorDict:

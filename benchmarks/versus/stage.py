@@ -6,6 +6,7 @@ from time import perf_counter
 
 import samples
 import torch
+from conversing import converse
 from tensordict import TensorDict
 
 import transfer_queue as tq
@@ -71,3 +72,41 @@ class Stage:
             seconds.append((got - started, perf_counter() - computed))
         assert digest % 2**32 == 0
         return seconds
+
+    def prepare_images(self) -> list[int]:
+        self._groups = [samples.rollouts_of_an_image() for _ in range(samples.PROMPTS)]
+        return [samples.digest(group) for group in self._groups]
+
+    def put_images(self, partition: str) -> float:
+        started = perf_counter()
+        for prompt, group in enumerate(self._groups):
+            tq.kv_batch_put(_keys_of_group(prompt), partition, group)
+        return perf_counter() - started
+
+    def get_images(self, partition: str, digests: list[int]) -> tuple[float, float]:
+        """A group at a time. Gives the time of the gets, and that of reading and dropping their results."""
+        getting, started = 0.0, perf_counter()
+        for prompt, digest in enumerate(digests):
+            asked = perf_counter()
+            group = tq.kv_batch_get(_keys_of_group(prompt), partition)
+            getting += perf_counter() - asked
+            assert samples.digest(group) == digest
+            del group
+        return getting, perf_counter() - started - getting
+
+    def rewrite_trajectories(self, partition: str) -> float:
+        """Puts each whole after each of its turns."""
+        conversations = samples.conversations()
+
+        async def rewrite(number: int, turn: int) -> None:
+            so_far = {"ids": conversations[number, : turn + 1].view(-1)}
+            await tq.async_kv_put(f"sample{number}", partition, so_far, {"turns": turn + 1})
+
+        seconds = converse(rewrite)
+        stored = tq.kv_batch_get([f"sample{number}" for number in range(len(conversations))], partition)["ids"]
+        assert torch.equal(torch.stack(stored.unbind()), conversations.flatten(1))
+        return seconds
+
+
+def _keys_of_group(prompt: int) -> list[str]:
+    return [f"prompt{prompt}-{rollout}" for rollout in range(samples.GROUP_SIZE)]

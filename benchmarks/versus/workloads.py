@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
 
 import psutil
@@ -22,6 +22,7 @@ import transfer_queue as tq
 
 ROWS = 1024
 PAIRS_AT_ONCE = 3
+IMAGE_STEPS = 3
 STEP_COLUMNS = ["old_log_probs", "ref_log_probs", "advantages"]
 
 Figures = dict[str, float]
@@ -108,6 +109,29 @@ def control(*_: Any) -> Figures:
     return {"tag_update": median(updates), "list": median(listings), "take": median(takes)}
 
 
+def images(writer: Any, reader: Any) -> Figures:
+    """Its memory is that of the first step, so it has to come first."""
+    digests, steps, added = ray.get(writer.prepare_images.remote()), [], []
+    for _ in range(IMAGE_STEPS):
+        memory = memory_of_all_processes()
+        put = ray.get(writer.put_images.remote("images"))
+        # The store may go on preparing memory for later puts.
+        sleep(1)
+        added.append(memory_of_all_processes() - memory)
+        get, read = ray.get(reader.get_images.remote("images", digests))
+        clear = seconds_for(tq.kv_clear, list(tq.kv_list("images")["images"]), "images")
+        steps.append({"image_put": put, "image_get": get, "image_read": read, "image_step": put + get + read + clear})
+    return {"image_bytes": added[0], **{name: median(figures[name] for figures in steps) for name in steps[0]}}
+
+
+def rewrites(writer: Any, _: Any) -> Figures:
+    return {"rewrites": ray.get(writer.rewrite_trajectories.remote("turns"))}
+
+
+def whole_value(writer: Any, reader: Any) -> Figures:
+    return {"whole_value": median(move_batch(writer, reader, "large_value", 1, 5)[1])}
+
+
 def memory_of_all_processes() -> int:
     """Shared pages are counted once."""
     total = 0
@@ -130,7 +154,7 @@ def main() -> None:
     stages = start_stages(2)
     figures = start()
     ray.get([stage.attach.remote() for stage in stages])
-    for workload in [bulk, step, crowd, control]:
+    for workload in [bulk, step, crowd, control, images, rewrites, whole_value]:
         if workload.__name__ in chosen:
             figures |= workload(*stages)
     tq.close()
