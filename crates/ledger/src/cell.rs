@@ -24,6 +24,17 @@ pub struct Form {
     pub shape: Shape,
 }
 
+impl Form {
+    /// After a piece of that shape is appended. `None` if its size could not be counted.
+    pub fn grown_by(&self, piece: &[u64]) -> Option<Self> {
+        let mut shape = self.shape.clone();
+        if let Some((size, more)) = shape.first_mut().zip(piece.first()) {
+            *size = size.checked_add(*more)?;
+        }
+        self.format.bytes_of(&shape).map(|_| Self { format: Arc::clone(&self.format), shape })
+    }
+}
+
 #[derive(Clone)]
 pub struct Cell {
     pub field: FieldIndex,

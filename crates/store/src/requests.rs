@@ -51,7 +51,8 @@ impl Store {
     pub fn give_precedence(&mut self, ticket: Ticket) -> Result<()> {
         self.check_unused(ticket)?;
         self.holdings.insert(ticket, Holding::Precedence);
-        self.precedence += 1;
+        // One that goes first may have been in line behind those that are now held back.
+        (self.precedence, self.has_new_room) = (self.precedence + 1, true);
         Ok(())
     }
 

@@ -12,20 +12,25 @@ pub fn check_can_fit(want: &Want, queue: &Queue, table: &Table) -> Result<()> {
     let Some(Shortage { scarce, capacity, put_rows, put_bytes }) = table.shortage.filter(|_| !table.is_sealed) else {
         return Ok(());
     };
-    if let Some(limit) = table.limit.rows.filter(|_| scarce == Scarce::Limit) {
-        let wanted = want.rows_min();
-        ensure!(
-            wanted <= limit,
-            StoreFull,
-            "the batch can never fit: it needs {wanted} rows, the partition's limit is {limit}, and puts wait for that; take \
-             fewer rows, or raise the limit"
-        );
-    }
-    let is_most = |bytes: u64| bytes.saturating_add(put_bytes) > capacity / 2;
     let wanted = match want {
         Want::Take(take) if take.tokens_max.is_some() => take.rows_min().max(queue.ready.len() + 1),
         _ => want.rows_min(),
     };
+    if scarce == Scarce::Limit {
+        let (fewest, stored) = (want.rows_min(), table.rows.len() as u64);
+        let limit = table.limit.rows.unwrap_or(u64::MAX);
+        ensure!(
+            fewest <= limit.max(stored),
+            StoreFull,
+            "the batch can never fit: it needs {fewest} rows, the partition's limit is {limit}, and puts wait for that; take \
+             fewer rows, or raise the limit"
+        );
+        // The limit does not keep the rows that are there from getting ready.
+        if wanted <= stored {
+            return Ok(());
+        }
+    }
+    let is_most = |bytes: u64| bytes.saturating_add(put_bytes) > capacity / 2;
     // The mean size spares most requests a look at their rows.
     let stored_bytes = if scarce == Scarce::Controller { table.footprint } else { table.holdings.bytes };
     let row_bytes = stored_bytes / (table.rows.len() as u64).max(1);

@@ -9,6 +9,7 @@ mod journaling;
 mod leases;
 mod lottery;
 mod marks;
+mod outcomes;
 mod queue;
 mod round;
 mod rule;

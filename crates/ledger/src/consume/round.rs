@@ -119,6 +119,15 @@ impl Round {
         }
     }
 
+    /// One more round with no rows yet, if a process has been told since this one that the stream has ended.
+    pub fn sequel(&self) -> Option<Self> {
+        self.turns().any(|turn| turn.has_ended).then(|| {
+            let mut sequel = Self::new(vec![Vec::new(); self.shares.len()], self.shares[0].turns.len(), self.uses);
+            sequel.turns_mut().zip(self.turns()).for_each(|(next, turn)| next.has_ended = turn.has_ended);
+            sequel
+        })
+    }
+
     pub fn share(&mut self, seat: Seat) -> &mut Share {
         self.is_written = false;
         &mut self.shares[seat.rank as usize]
@@ -165,7 +174,9 @@ impl Round {
             Progress::Held((other, _)) | Progress::Done { connection: other } => other != connection,
             Progress::Orphaned => true,
         };
-        is_anothers && !turn.has_ended && !self.shares[seat.rank as usize].turns.iter().all(Turn::is_done)
+        is_anothers
+            && !(turn.has_ended && turn.is_done())
+            && !self.shares[seat.rank as usize].turns.iter().all(Turn::is_done)
     }
 
     /// The unsettled shares that a replica has done, or holds by a lease for which `is_in_hand` holds. That gets the
@@ -195,7 +206,7 @@ impl Round {
 
     pub fn begin(&mut self, seat: Seat, holder: Holder, lease: u64) {
         let turn = self.turn_mut(seat);
-        (turn.progress, turn.lease) = (Progress::Held(holder), lease);
+        (turn.progress, turn.lease, turn.has_ended) = (Progress::Held(holder), lease, false);
         // Those who still hold their shares may have been waiting for this retry.
         if std::mem::take(&mut turn.awaits_retry) && !self.turns().any(|turn| turn.awaits_retry) {
             self.turns_mut().filter(|turn| !turn.is_done()).for_each(|turn| turn.is_outdated = false);
@@ -248,7 +259,7 @@ impl Round {
 
     pub fn note_end(&mut self, seat: Seat) {
         let turn = self.turn_mut(seat);
-        turn.has_ended = turn.is_done();
+        turn.has_ended = !turn.is_open();
     }
 
     /// If it was cut short, the whole job may restart, with those that had reached the end.

@@ -103,6 +103,15 @@ impl Split {
         self.rounds.insert(number, Round::new(rows_by_rank, self.replicas as usize, uses));
     }
 
+    /// See [`Round::sequel`].
+    pub fn sequel_to(&self, number: u64) -> Option<Round> {
+        self.rounds.get(&number)?.sequel()
+    }
+
+    pub fn add_sequel(&mut self, number: u64, sequel: Round) {
+        self.rounds.insert(number, sequel);
+    }
+
     /// Hands a process the oldest share that it has not had, with its round. Also says whether another replica has.
     pub fn claim(&mut self, seat: Seat, holder: Holder, lease: u64) -> Option<(u64, &mut Share, bool)> {
         let next = &mut self.next_rounds[index_of(seat)];

@@ -8,7 +8,7 @@ use headrace_protocol::{Result, RowId, error};
 use roaring::RoaringTreemap;
 
 use super::bookmarks::Bookmarks;
-use super::leases::{Holder, Lease, Leases, State};
+use super::leases::Holder;
 use super::marks::Marks;
 use super::queue::{Queue, Waiter, Want};
 use super::rule::Rule;
@@ -174,83 +174,9 @@ impl Task {
         self.queues.iter_mut().for_each(|queue| queue.rebuild(&self.marks, table));
     }
 
-    pub fn acknowledge(&mut self, lease: &Lease, table: &Table) {
-        let Some((seat, round)) = lease.share else {
-            self.drop_holder(lease);
-            return self.end_hold(&lease.held_rows(), State::Acknowledged, lease, table);
-        };
-        let Some(split) = &mut self.split else { return };
-        let returned = split.share(seat, round).filter(|_| seat.replicas > 1).map(|share| {
-            let released = lease.forfeited_rows().filter(|&(_, state)| state != State::SetAside);
-            released.for_each(|(row, state)| *share.returned.entry(row).or_default() |= state == State::Released);
-            share.returned.clone()
-        });
-        let Some((rows, was_had_by_all)) = split.finish(seat, round, lease.holder.0) else { return };
-        let outcome_of = |row| match returned.as_ref().and_then(|returned| returned.get(row)) {
-            Some(true) => State::Released,
-            None if was_had_by_all => State::Acknowledged,
-            _ => State::Returned,
-        };
-        for outcome in [State::Acknowledged, State::Released, State::Returned] {
-            self.end_hold(
-                &Vec::from_iter(rows.iter().filter(|row| outcome_of(row) == outcome).copied()),
-                outcome,
-                lease,
-                table,
-            );
-        }
-    }
-
-    /// For rows that have just left a lease. All replicas of a rank have the same rows, so theirs wait for the share's end.
-    pub fn end_part(&mut self, lease: &Lease, rows: &[RowId], outcome: State, table: &Table) {
-        if let Some((seat, round)) = lease.share {
-            let share = self.split.as_mut().and_then(|split| split.share(seat, round));
-            let Some(share) = share.filter(|share| seat.replicas == 1 && !share.is_settled) else { return };
-            let ended = RoaringTreemap::from_iter(rows);
-            share.rows.retain(|&row| !ended.contains(row));
-        }
-        self.end_hold(rows, outcome, lease, table);
-    }
-
-    pub fn give_back(&mut self, lease: &Lease, has_failed: bool, table: &Table, leases: &mut Leases) {
-        let Some((seat, round)) = lease.share else {
-            self.drop_holder(lease);
-            return self.end_hold(&lease.held_rows(), State::of_release(has_failed), lease, table);
-        };
-        if let Some(share) = self.split.as_mut().and_then(|split| split.give_back(seat, round, has_failed)) {
-            self.marks.fail(&share.rows, lease.terms.attempts_max);
-            // After a retry they may be leased again, and then not to this share.
-            let is_set_aside = |row| self.marks.set_aside.contains(row);
-            share.rows.retain(|&row| !is_set_aside(row));
-            for number in share.leases() {
-                leases.get_mut(number).into_iter().for_each(|peer| _ = peer.end_rows(is_set_aside, State::SetAside));
-            }
-        }
-    }
-
     /// Returns whether that may have put rows on offer.
     pub fn lose_consumer(&mut self, connection: u64) -> bool {
         self.split.as_mut().is_some_and(|split| split.lose_consumer(connection))
-    }
-
-    fn end_hold(&mut self, rows: &[RowId], outcome: State, lease: &Lease, table: &Table) {
-        match outcome {
-            State::Acknowledged => {
-                let held = self.marks.leased.len();
-                self.marks.succeed(rows, lease.terms.uses.unwrap_or(1));
-                self.tally.consumed_rows += held - self.marks.leased.len();
-            }
-            State::Released => self.marks.fail(rows, lease.terms.attempts_max),
-            _ => {}
-        }
-        self.let_go(rows, table);
-    }
-
-    fn drop_holder(&mut self, Lease { holder, ticket, .. }: &Lease) {
-        let Some(held) = self.holders.get_mut(holder) else { return };
-        if held.requests.remove(&ticket.request) && held.requests.is_empty() {
-            self.holders.remove(holder);
-        }
     }
 
     fn has_seated_waiters(&self) -> bool {

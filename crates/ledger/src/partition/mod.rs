@@ -10,6 +10,6 @@ mod serving;
 mod settling;
 mod state;
 
-pub use door::{Applicant, Demand, admitted};
+pub use door::{Applicant, Demand};
 pub use journaling::{Replayed, Restating};
 pub use state::{Observer, PARTITION_BYTES, Partition};

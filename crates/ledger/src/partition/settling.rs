@@ -2,6 +2,7 @@
 
 use headrace_protocol::RowId;
 
+use super::door::Circumstances;
 use super::{PARTITION_BYTES, Partition};
 use crate::consume::{Lease, Stalled, State};
 use crate::shared::Shared;
@@ -9,18 +10,18 @@ use crate::shared::Shared;
 impl Partition {
     pub fn acknowledge(&mut self, lease: &Lease, shared: &mut Shared) {
         let Some(task) = self.tasks.get_mut(&lease.task) else { return };
-        task.acknowledge(lease, &self.table);
-        task.tally.note_acknowledged(shared.open_requests.now_ms);
         self.version = shared.serial();
+        task.acknowledge(lease, self.version, &self.table);
+        task.tally.note_acknowledged(shared.open_requests.now_ms);
         self.clear_finished(&lease.rows, shared);
     }
 
     /// For rows that have just left a lease, which is still open.
     pub fn end_part(&mut self, lease: u64, rows: &[RowId], outcome: State, shared: &mut Shared) {
+        self.version = shared.serial();
         let Some(lease) = shared.leases.get(lease) else { return };
         let Some(task) = self.tasks.get_mut(&lease.task) else { return };
-        task.end_part(lease, rows, outcome, &self.table);
-        self.version = shared.serial();
+        task.end_part(lease, rows, outcome, self.version, &self.table);
         if outcome == State::Acknowledged {
             task.tally.note_acknowledged(shared.open_requests.now_ms);
             self.clear_finished(rows, shared);
@@ -38,7 +39,9 @@ impl Partition {
         // Serving can let go of rows that only a lease has spared.
         loop {
             self.clear_expired(shared);
-            self.door.admit(&self.name, &mut self.table, shared);
+            let (created_rows, removed_rows) = (self.created_rows(), self.census.removed_rows);
+            let now = Circumstances { birth: self.birth, created_rows, removed_rows, limit: self.table.limit };
+            self.door.admit(&self.name, now, &mut self.table, shared);
             let stalled = Stalled::of(&self.table, &self.tasks);
             let served =
                 self.tasks.values_mut().map(|task| task.serve_one(&self.table, &stalled, &mut self.samples, shared));

@@ -7,9 +7,9 @@ use headrace_protocol::messages::{Admit, Crowded, Crowding, RequestBody, SetLimi
 use headrace_protocol::{Result, Ticket, ensure};
 
 use super::routing::{Routed, done, later, reply};
-use crate::ledger::{Ledger, in_partition};
+use crate::ledger::Ledger;
 use crate::open_requests::Claim;
-use crate::partition::{Applicant, admitted};
+use crate::partition::Applicant;
 use crate::rows::{Scarce, Shortage};
 
 impl Ledger {
@@ -72,17 +72,12 @@ impl Ledger {
         let linked = link.as_ref().map(|link| self.copy_cells(link, link.keys.len())).transpose()?;
         let bytes = bytes.saturating_add(linked.map_or(0, |(_, columns)| table.bytes_new_in(&columns)));
         let applicant = Applicant { ticket, rows, row_count, bytes, timeout_ms };
-        let demand = applicant.demand(table, &self.shared.history);
-        table.check_open_to(demand.rows).and(demand.check_can_fit(table.limit)).map_err(in_partition(&name))?;
-        if demand.rows == 0 {
-            let answer = admitted(table);
-            self.shared.open_requests.answer(ticket, answer);
-            return Ok(());
-        }
         let (partition, shared) = self.open(&name)?;
         let serial = shared.serial();
-        partition.door.add(serial, applicant);
-        shared.open_requests.open(ticket, Claim::AtDoor { partition: name.clone(), serial }, Some(timeout_ms));
+        if applicant.answer_out_of_turn(&name, &partition.table, shared).is_some() {
+            partition.door.add(serial, applicant);
+            shared.open_requests.open(ticket, Claim::AtDoor { partition: name.clone(), serial }, Some(timeout_ms));
+        }
         self.settle(&name);
         if timeout_ms == 0 && self.partitions.get(&name).is_some_and(|it| it.door.is_waiting(serial)) {
             self.expire(ticket);

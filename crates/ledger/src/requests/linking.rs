@@ -6,12 +6,12 @@ use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::{
     ClearUntethered, FieldList, FieldLists, Link, ListFields, PUBLIC_PARTITION, RequestBody, RowList, Rows,
 };
-use headrace_protocol::{Result, RowId, ensure, error};
+use headrace_protocol::{Result, RowId, ensure, error, size};
 
 use super::routing::{Routed, reply};
 use crate::cell::Cell;
 use crate::ledger::{Ledger, in_partition};
-use crate::rows::{LinkedColumn, list_rows};
+use crate::rows::{LinkedColumn, Table, list_rows};
 
 impl Ledger {
     pub(super) fn route_linking(&mut self, request: RequestBody) -> Routed {
@@ -26,6 +26,7 @@ impl Ledger {
     pub(super) fn copy_cells<'a>(&self, link: &'a Link, rows: usize) -> Result<(Vec<RowId>, Vec<LinkedColumn<'a>>)> {
         let (table, in_source) = (self.table(&link.partition), in_partition(&link.partition));
         let sources = table.require(&Rows::by_key(link.keys.clone()), &self.shared.history).map_err(&in_source)?;
+        self.check_copies_fit(table, link, &sources, rows)?;
         let copy = |name: &str, id: RowId| {
             let row = &table.rows[&id];
             let cell = table.field(name).and_then(|(index, _)| row.finished_cell(index));
@@ -74,6 +75,23 @@ impl Ledger {
             )),
             None => Ok(()),
         }
+    }
+
+    /// Each copy lists all pieces of its value, so a short request can ask for more than the controller's memory.
+    fn check_copies_fit(&self, table: &Table, link: &Link, sources: &[RowId], rows: usize) -> Result<()> {
+        let fields = link.fields.iter().filter_map(|name| table.field(name));
+        let cells = fields.flat_map(|(index, _)| sources.iter().filter_map(move |id| table.rows[id].cell(index)));
+        let copies_of_each = (rows / sources.len().max(1)) as u64;
+        let needed = cells.map(Cell::footprint).sum::<u64>().saturating_mul(copies_of_each);
+        let capacity = self.shared.budget.capacity_max();
+        ensure!(
+            needed <= capacity,
+            StoreFull,
+            "the link's bookkeeping takes {}, and the controller has {}; link fewer rows, or raise `controller_memory`",
+            size::display(needed),
+            size::display(capacity)
+        );
+        Ok(())
     }
 
     fn is_tethered(&self, public_row: RowId) -> bool {

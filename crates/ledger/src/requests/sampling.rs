@@ -165,6 +165,7 @@ impl Ledger {
     fn retag(&mut self, request: &Retag) -> Result<()> {
         ensure!(request.tags.len() == request.rows.len(), InvalidInput, "each row needs one tag");
         let ids = self.table(&request.partition).look_up(&request.rows, &self.shared.history)?;
+        self.check_untethered(&request.partition, ids.iter().flatten().copied())?;
         let tags = request.tags.iter()?.map(|tag| tag::merge(tag::EMPTY, tag)).collect::<Result<Vec<_>>>()?;
         let Some(partition) = self.partitions.get_mut(&request.partition) else { return Ok(()) };
         let known = ids.iter().zip(tags).filter_map(|(id, tag)| Some(((*id)?, tag)));

@@ -4,7 +4,8 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use headrace_protocol::limits::check_name;
 use headrace_protocol::messages::{
-    Follow, Groups, ListGroups, ListLost, ListSetAside, RequestBody, RowList, SetLifetime, Take, Watch,
+    Follow, Groups, Lifetime, ListGroups, ListLost, ListSetAside, PUBLIC_PARTITION, RequestBody, RowList, SetLifetime,
+    Take, Watch,
 };
 use headrace_protocol::{Result, Ticket, ensure, error};
 
@@ -144,6 +145,11 @@ impl Ledger {
     fn set_lifetime(&mut self, SetLifetime { partition: name, lifetime }: SetLifetime) -> Result<()> {
         lifetime.tasks.iter().try_for_each(|task| check_name("task", task))?;
         ensure!(lifetime.time_to_live_ms != Some(0), InvalidInput, "`ttl` must be more than 0");
+        ensure!(
+            name != PUBLIC_PARTITION || lifetime == Lifetime::default(),
+            InvalidInput,
+            "public keys last while they are linked, so their partition can have no lifetime"
+        );
         let (partition, shared) = self.establish(&name)?;
         partition.lifetime = lifetime;
         partition.clear_all_finished(shared);

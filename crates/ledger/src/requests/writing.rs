@@ -78,7 +78,7 @@ impl Ledger {
         let (sources, linked) =
             link.map(|it| self.copy_cells(it, publish.row_count as usize)).transpose()?.unwrap_or_default();
         let table = self.table(name);
-        let plan = table.plan(publish, linked, &self.shared.history, &self.shared.units).map_err(in_partition(name))?;
+        let plan = table.plan(publish, linked, &self.shared.history).map_err(in_partition(name))?;
         self.check_untethered(name, plan.targets.iter().flatten().copied())?;
         self.shared.settings.check_room(self.shared.row_count, plan.new_rows)?;
         if table.limit != Limit::default() {

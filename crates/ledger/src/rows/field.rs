@@ -14,6 +14,8 @@ pub struct Field {
     pub ready: RoaringTreemap,
     /// The rows whose cell is still growing. Nothing else here counts those.
     pub unfinished: RoaringTreemap,
+    /// Those of them that have lost a piece. An append then need not look at all pieces before it.
+    pub broken: RoaringTreemap,
     /// Of the cell that was written last, even if it is gone.
     pub last_form: Option<Arc<Form>>,
     /// The tasks that have written it to rows that they held, each with the fields that it takes.
@@ -86,6 +88,7 @@ impl Field {
     pub fn retire(&mut self, row: RowId, cell: &Cell) {
         if cell.is_unfinished() {
             self.unfinished.remove(row);
+            self.broken.remove(row);
         } else if let Some((count, _)) = self.census.get_mut(&cell.form.shape) {
             *count -= 1;
             if *count == 0 {
@@ -101,6 +104,13 @@ impl Field {
         if self.census.is_empty() {
             self.census = HashMap::new();
         }
+    }
+
+    /// Returns whether that is news.
+    pub fn note_state(&mut self, row: RowId, cell: &Cell, is_lost: bool) -> bool {
+        let (rows, is_among) =
+            if cell.is_unfinished() { (&mut self.broken, is_lost) } else { (&mut self.ready, !is_lost) };
+        if is_among { rows.insert(row) } else { rows.remove(row) }
     }
 
     /// A shape that stored cells have, if they all have the same.

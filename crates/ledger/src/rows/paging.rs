@@ -36,7 +36,7 @@ impl<'a> Pager<'a> {
             let cells = if with_cells { row.cells() } else { &[] };
             let (ids, bytes) = open.entry(cells.iter().map(|cell| cell.field).collect()).or_default();
             ids.push(id);
-            *bytes += cells.iter().map(|cell| cell.length() + DESCRIPTION_BYTES).sum::<u64>();
+            *bytes += cells.iter().map(|cell| cell.length().min(PAGE_BYTES) + DESCRIPTION_BYTES).sum::<u64>();
             *bytes += (row.tag().len() + row.key.as_deref().map_or(0, str::len)) as u64 + DESCRIPTION_BYTES;
             if *bytes >= PAGE_BYTES {
                 self.add_page(name, table, &Vec::from_iter(cells.iter().map(|cell| cell.field)), &std::mem::take(ids))?;

@@ -47,6 +47,7 @@ impl Staging {
         };
         publish.check()?;
         WrittenColumn::check_shares(&publish.columns, |number| Some(self.shared.get(&number)?.1.length))?;
+        ensure!(publish.columns.iter().all(can_grow_where_unfinished), CorruptData, "a chunk is malformed");
 
         let table = self.tables.entry(partition).or_default();
         self.footprint -= table.footprint;
@@ -56,7 +57,7 @@ impl Staging {
             let is_sound = position < size && table.insert(id, Row::new(key, now_ms, position, size));
             ensure!(is_sound, CorruptData, "row {id} is malformed, or it or its key is stored twice");
         }
-        let plan = table.plan(&publish, Vec::new(), history, units)?;
+        let plan = table.plan(&publish, Vec::new(), history)?;
         units.check_sealable(&publish)?;
         units.seal(&publish);
         table.apply(plan, &mut self.shared, history, units, now_ms);
@@ -98,4 +99,9 @@ impl Staging {
         );
         Ok(())
     }
+}
+
+fn can_grow_where_unfinished(WrittenColumn { cells, unfinished, .. }: &WrittenColumn) -> bool {
+    let mut growing = (0..).zip(cells.iter()).filter(|(position, _)| unfinished.binary_search(position).is_ok());
+    growing.all(|(_, cell)| cells.formats()[cell.format].is_sequence(cell.shape))
 }

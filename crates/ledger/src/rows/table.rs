@@ -188,7 +188,7 @@ impl Table {
 
     /// Removes those of the fields that the rows have. Returns the rows that had any.
     pub fn remove_cells(&mut self, ids: &[RowId], fields: &[String], units: &mut Units) -> Vec<RowId> {
-        let indexes: Vec<_> = fields.iter().filter_map(|name| Some(self.field(name)?.0)).collect();
+        let indexes: BTreeSet<_> = fields.iter().filter_map(|name| Some(self.field(name)?.0)).collect();
         let mut changed = Vec::new();
         for &id in ids {
             let row = self.rows.get_mut(&id).expect("the row exists");
@@ -231,15 +231,15 @@ impl Table {
         self.rows.get_mut(&id).expect("the row is here").store(cells.into_iter(), |_| {});
     }
 
-    /// Takes lost cells out of the ready sets, and puts regained ones back. Returns the rows for which that may be news.
+    /// Takes lost cells out of the ready sets, and puts regained ones back. Returns the rows for which that is news.
     pub fn note_losses(&mut self, units: &Units, only: Option<UnitId>) -> Vec<RowId> {
         let mut changed = Vec::new();
         for (&id, row) in &self.rows {
             let is_affected = |(home, _)| only.is_none_or(|unit| unit == units.server_of(home));
-            let changes = row.cells().iter().filter(|cell| cell.pieces().any(is_affected)).filter(|cell| {
-                let ready = &mut self.fields[cell.field as usize].ready;
-                cell.is_unfinished() || if units.is_lost_or_damaged(cell) { ready.remove(id) } else { ready.insert(id) }
-            });
+            let changes =
+                row.cells().iter().filter(|cell| cell.pieces().any(is_affected)).filter(|cell| {
+                    self.fields[cell.field as usize].note_state(id, cell, units.is_lost_or_damaged(cell))
+                });
             changed.extend((changes.count() > 0).then_some(id));
         }
         changed

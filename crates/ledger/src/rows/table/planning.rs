@@ -10,7 +10,6 @@ use super::{BYTES_MAX, FIELD_BYTES, Table};
 use crate::cell::{Cell, EXTRA_BYTES, PIECE_BYTES, plain_footprint};
 use crate::history::History;
 use crate::rows::row::{ROW_BYTES, Row, part_bytes};
-use crate::units::Units;
 
 /// Copies of other rows' cells, one for each row of a put.
 pub struct LinkedColumn<'a> {
@@ -38,14 +37,10 @@ impl<'a> Plan<'a> {
 
 impl Table {
     /// `publish` must have passed its own check.
-    pub fn plan<'a>(
-        &self,
-        publish: &'a Publish,
-        linked: Vec<LinkedColumn<'a>>,
-        history: &History,
-        units: &Units,
-    ) -> Result<Plan<'a>> {
-        let bytes = publish.total_bytes();
+    pub fn plan<'a>(&self, publish: &'a Publish, linked: Vec<LinkedColumn<'a>>, history: &History) -> Result<Plan<'a>> {
+        let written = publish.columns.iter().map(|column| column.cells.total_bytes());
+        let bytes =
+            written.chain(linked.iter().flat_map(|it| &it.cells).map(Cell::length)).fold(0, u64::saturating_add);
         ensure!(
             self.holdings.bytes.saturating_add(bytes) <= BYTES_MAX,
             InvalidInput,
@@ -74,7 +69,7 @@ impl Table {
         );
         self.check_tethers(&plan)?;
         let mut appended = publish.columns.iter().take_while(|_| publish.appends);
-        appended.try_for_each(|column| self.check_append(column, &plan.targets, units)).map(|()| plan)
+        appended.try_for_each(|column| self.check_append(column, &plan.targets)).map(|()| plan)
     }
 
     pub fn check_open_to(&self, new_rows: u64) -> Result<()> {
@@ -109,7 +104,9 @@ impl Table {
                 false => column.pieces.as_ref().map_or(0, |_| column.pieces().filter(|it| !it.2.has_bytes()).count()),
             };
             added += cells.iter().map(|cell| plain_footprint(&cells.formats()[cell.format])).sum::<u64>();
-            added += not_plain as u64 * EXTRA_BYTES;
+            let with_bytes = || cells.lengths().iter().filter(|&&length| length > 0).count();
+            let later_pieces = column.pieces.as_ref().map_or(0, |pieces| pieces.lengths.len() - with_bytes());
+            added += not_plain as u64 * EXTRA_BYTES + later_pieces as u64 * (EXTRA_BYTES + PIECE_BYTES);
         }
         added += linked.iter().flat_map(|column| &column.cells).map(Cell::footprint).sum::<u64>();
         let rows: Vec<_> = stored().flatten().take_while(|_| plan.fields().next().is_some()).collect();
@@ -161,7 +158,6 @@ impl Table {
         &self,
         WrittenColumn { field, cells, .. }: &WrittenColumn,
         targets: &[Option<RowId>],
-        units: &Units,
     ) -> Result<()> {
         let pieces: Vec<_> = cells.iter().collect();
         for (position, id, cell) in self.cells_at(field, targets) {
@@ -177,14 +173,14 @@ impl Table {
             let is_alike = (format.kind, &format.dtype, format.element_bytes, shape.get(1..))
                 == (stored.format.kind, &stored.format.dtype, stored.format.element_bytes, stored.shape.get(1..));
             ensure!(
-                is_alike && shape.first().zip(stored.shape.first()).is_none_or(|(a, b)| a.checked_add(*b).is_some()),
+                is_alike && stored.grown_by(shape).is_some(),
                 InvalidInput,
                 "{} has {}, and cannot grow by {}",
                 place(),
                 describe(&stored.format, &stored.shape),
                 describe(format, shape)
             );
-            if units.is_lost_or_damaged(cell) {
+            if self.fields[cell.field as usize].broken.contains(id) {
                 return Err(
                     error!(Unavailable, "part of {} was lost; clear or put it to start afresh", place()).lasting()
                 );

@@ -207,8 +207,6 @@ fn extended(start: Option<Cell>, end: Cell) -> Cell {
     if end.is_copy() {
         cell.note_copy();
     }
-    let (format, mut shape) = (Arc::clone(&cell.form.format), cell.form.shape.clone());
-    shape.iter_mut().zip(end.form.shape.first()).for_each(|(size, more)| *size += more);
-    cell.form = Arc::new(Form { format, shape });
+    cell.form = Arc::new(cell.form.grown_by(&end.form.shape).expect("the plan has checked it"));
     cell
 }
