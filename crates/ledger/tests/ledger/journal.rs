@@ -65,7 +65,7 @@ impl Run {
         let request: Request = match dice.below(100) {
             0..22 => return self.put(name),
             22..45 => return self.take(partition, task),
-            45..57 => Acknowledge { lease: lease.unwrap_or_default() }.into(),
+            45..57 => Acknowledge { lease: lease.unwrap_or_default(), rows: None }.into(),
             57..63 => return ticket.into_iter().for_each(|ticket| self.bench.release(ticket, dice.percent(70))),
             63..65 => return self.bench.disconnect(dice.one_to(3)),
             65..70 => return self.bench.pass_time(dice.below(40)),

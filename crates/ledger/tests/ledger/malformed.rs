@@ -35,11 +35,12 @@ fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
             let wish = Wish::random(dice, TRAIN, TASK, Rule { group_size: None, ..rule.clone() });
             Take { seat, terms, group_size: rule.group_size, tokens_max: maybe_b, timeout_ms: c, ..wish.take() }.into()
         }
-        9 => Acknowledge { lease }.into(),
-        10 => Release { request: earlier, has_failed: true }.into(),
+        9 => Acknowledge { lease, rows: dice.maybe(50, |_| rows) }.into(),
+        10 => Release { request: earlier, has_failed: dice.percent(50), rows: dice.some(&rows.ids, 0, 2) }.into(),
         11 => {
-            Clear { partition, rows: Some(rows), filter: rule.filter(), groups: None, lease: dice.maybe(50, |_| lease) }
-                .into()
+            let (lease, fields) =
+                (dice.maybe(50, |_| lease), dice.maybe(50, |_| Fields { names: strings(&["x", "x"]) }));
+            Clear { partition, rows: Some(rows), filter: rule.filter(), groups: None, lease, fields }.into()
         }
         12 => SetLifetime { partition, lifetime: Lifetime { tasks: vec![task], time_to_live_ms: maybe_a } }.into(),
         13 => Follow { partition, cursor: maybe_a.map(|it| format!("a.{it}")), filter: rule.filter(), timeout_ms: b }
@@ -60,6 +61,7 @@ fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
                 fields: None,
                 lenient: true,
                 keeps_cells: false,
+                with_unfinished: true,
             }
             .into(),
             Describe { partition: partition.clone(), rows: Some(rows.clone()), fields: None, lenient: true }.into(),

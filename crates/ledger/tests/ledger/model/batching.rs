@@ -12,6 +12,8 @@ type RowGroup<'a> = Vec<&'a Row>;
 pub struct Draft {
     /// By rank.
     pub shares: Vec<Vec<RowId>>,
+    /// All of those rows, in the order in which they were drawn.
+    pub drawn: Vec<RowId>,
     pub is_full: bool,
     /// If not, the ledger may choose other rows.
     pub is_determined: bool,
@@ -25,6 +27,15 @@ impl World {
     }
 
     pub fn draft(&self, wish: &Wish) -> Draft {
+        self.draft_by(wish, |row| row.mark(wish.task).is_rewound.then(|| row.mark(wish.task).turn))
+    }
+
+    pub fn draft_in_order_of_arrival(&self, wish: &Wish) -> Draft {
+        self.draft_by(wish, |_| None)
+    }
+
+    /// Row groups whose rows all have a `turn` come first.
+    fn draft_by(&self, wish: &Wish, turn: impl Fn(&Row) -> Option<u64>) -> Draft {
         let (rows, size) = (self.eligible(wish), wish.rule.rows_per_group());
         let (mut row_groups, mut is_determined) = (Vec::<RowGroup>::new(), wish.rule.order.seed.is_none());
         for (position, &row) in rows.iter().enumerate() {
@@ -41,11 +52,18 @@ impl World {
             let rank = |row: &&Row| row.tag.get(name).map_or(i64::MAX, |value| sign * value);
             row_groups.sort_by_key(|row_group| row_group.iter().map(rank).min());
         }
+        row_groups.sort_by_key(|row_group| match row_group.iter().map(|row| turn(row)).min().flatten() {
+            Some(turn) => (turn, row_group.last().unwrap().id),
+            None => (u64::MAX, 0),
+        });
         let tokens: Vec<u64> =
             row_groups.iter().map(|row_group| row_group.iter().map(|row| row.tokens(wish)).sum()).collect();
         let (bins, is_full) = fill(wish, &tokens);
         let ids = |bin: Vec<usize>| bin.into_iter().flat_map(|at| &row_groups[at]).map(|row| row.id).collect();
-        Draft { shares: bins.into_iter().map(ids).collect(), is_full, is_determined }
+        let drawn: Vec<_> = ids((0..bins.iter().map(Vec::len).sum()).collect());
+        let is_full =
+            is_full || wish.rows_that_suffice().is_some_and(|rows| drawn.len() >= wish.ranks() * rows as usize);
+        Draft { shares: bins.into_iter().map(ids).collect(), drawn, is_full, is_determined }
     }
 }
 

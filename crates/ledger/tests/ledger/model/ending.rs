@@ -59,7 +59,7 @@ impl World {
         }
         if !wish.is_prefetch && wish.seat.is_some() {
             self.claimants.entry((wish.partition, wish.task, ticket.connection)).and_modify(|it| *it = true);
-            self.change_done_turns(wish, |replica| replica.has_ended = true);
+            self.change_begun_turns(wish, |replica| replica.has_ended = true);
         }
         true
     }

@@ -1,10 +1,13 @@
 //! The steps of consumers: they ask for rows, succeed, fail, give up, crash and run out of time.
 
+use std::collections::BTreeMap;
+
 use headrace_protocol::messages::{Fetch, Seat};
 use headrace_protocol::{ErrorKind, RowId, Ticket};
 
+use super::limits::HOLD_MS;
 use super::rounds::{Progress, Share};
-use super::state::{Claim, Stage};
+use super::state::{Claim, Fate, Stage};
 use super::{FIELDS, TASKS, TIDY, World};
 use crate::support::{Name, Rule, Wish, kind, strings};
 
@@ -18,9 +21,10 @@ impl World {
         let are_groups_known = partition == TIDY || wish.rule.group_size.is_none();
         if !are_groups_known {
             (wish.rows, wish.tokens_max) = (wish.rows.or(wish.rule.group_size), None);
+            wish.rows_enough = wish.rows_enough.min(wish.rows);
         }
         if are_groups_known && wish.rule.order.seed.is_none() && self.dice.percent(if task == "t" { 85 } else { 5 }) {
-            let usual = if partition == TIDY { (2, 2) } else { (1, 2) };
+            let usual = self.jobs[usize::from(partition == TIDY)];
             let (ranks, replicas) = if self.dice.percent(95) { usual } else { (3, 1) };
             wish.seat =
                 Some(Seat { rank: self.dice.below(ranks), ranks, replica: self.dice.below(replicas), replicas });
@@ -47,7 +51,7 @@ impl World {
         if let Some(Seat { rank, replica, .. }) = wish.seat {
             let asker = (ticket.connection, wish.stream);
             if self.askers.insert((wish.topic(), rank, replica), asker) != Some(asker) {
-                self.change_done_turns(&wish, |replica| replica.has_restarted = true);
+                self.change_begun_turns(&wish, |replica| replica.has_restarted = replica.is_done());
             }
         }
         let is_impatient = wish.timeout_ms == 0;
@@ -59,9 +63,14 @@ impl World {
 
     pub fn fetch(&mut self, partition: Name) {
         let (task, row_count) = (self.dice.pick(&TASKS), self.dice.one_to(3));
-        let rule = Rule { fields: self.dice.some(&FIELDS, 1, 2), ..Rule::default() };
-        let wish =
-            Wish { rows: Some(row_count), tokens_max: None, ..Wish::random(&mut self.dice, partition, task, rule) };
+        let mut rule = Rule { fields: self.dice.some(&FIELDS, 1, 2), ..Rule::default() };
+        rule.fields.sort_unstable();
+        let wish = Wish {
+            rows: Some(row_count),
+            rows_enough: None,
+            tokens_max: None,
+            ..Wish::random(&mut self.dice, partition, task, rule)
+        };
         let fetch = Fetch {
             partition: partition.into(),
             task: task.into(),
@@ -75,20 +84,32 @@ impl World {
     }
 
     pub fn acknowledge(&mut self) {
-        let Some(Claim { ticket, wish, stage, .. }) = self.random_claim() else { return };
-        let rows = match stage {
-            Stage::Waiting => return,
-            Stage::Leased(rows) => rows,
-            Stage::Ended(_, outcome) => return assert_eq!(kind(self.bench.acknowledge(ticket)), outcome),
-        };
-        assert_eq!([(); 2].map(|()| self.bench.acknowledge(ticket)), [Ok(()), Ok(())]);
-        self.close(ticket, Ok(()));
-        if wish.seat.is_none() {
-            self.succeed(&rows, &wish);
-        } else if let Some(index) = self.share_held_by(ticket) {
-            self.finish_share(index, &wish, ticket.connection);
+        let Some(claim @ Claim { ticket, .. }) = self.random_claim() else { return };
+        match claim.stage {
+            Stage::Waiting => {}
+            Stage::Leased(_) => {
+                assert_eq!([(); 2].map(|()| self.bench.acknowledge(ticket)), [Ok(()), Ok(())]);
+                self.finish(&claim);
+            }
+            Stage::Ended(_, outcome) => assert_eq!(kind(self.bench.acknowledge(ticket)), outcome),
         }
-        self.clear_finished(wish.partition, &rows);
+    }
+
+    /// Ends an open lease, in success for the rows that it still holds.
+    pub fn finish(&mut self, claim @ Claim { ticket, wish, stage, fates, .. }: &Claim) {
+        let Stage::Leased(rows) = stage else { panic!("{claim:?} is not open") };
+        self.close(*ticket, Ok(()));
+        if wish.seat.is_none() {
+            self.succeed(&Vec::from_iter(claim.held_rows()), wish);
+        } else if let Some(index) = self.share_held_by(*ticket) {
+            for (&id, &fate) in fates {
+                if let Fate::Released { has_failed } = fate {
+                    *self.shares[index].returned.entry(id).or_default() |= has_failed;
+                }
+            }
+            self.finish_share(index, wish, ticket.connection);
+        }
+        self.clear_finished(wish.partition, rows);
     }
 
     pub fn release(&mut self) {
@@ -119,18 +140,25 @@ impl World {
     }
 
     pub fn pass_time(&mut self) {
-        self.bench.pass_time(self.dice.one_to(25));
-        let now_ms = self.bench.now_ms;
-        let is_overdue = |claim: &&Claim| claim.deadline_ms.is_some_and(|deadline| deadline < now_ms);
-        while let Some(claim) = self.claims.iter().filter(is_overdue).min_by_key(|it| (it.deadline_ms, it.ticket)) {
-            let (claim, partition) = (claim.clone(), claim.wish.partition);
-            if claim.stage == Stage::Waiting {
-                self.expect_refusal(claim.ticket, ErrorKind::Deadline);
-            } else {
-                self.end(claim.ticket, true, ErrorKind::Deadline);
+        self.bench.pass_time(if self.dice.percent(3) { HOLD_MS } else { self.dice.one_to(25) });
+        loop {
+            let claims = self.claims.iter().filter_map(|it| Some((it.deadline_ms?, it.ticket)));
+            let next = claims.chain(self.applicants.iter().map(|it| (it.deadline_ms, it.ticket))).min();
+            let Some((_, ticket)) = next.filter(|&(deadline_ms, _)| deadline_ms < self.bench.now_ms) else { return };
+            match self.applicants.iter().find(|it| it.ticket == ticket) {
+                Some(applicant) => self.time_out_applicant(applicant.clone()),
+                None => self.time_out(ticket),
             }
-            self.settle(partition);
         }
+    }
+
+    fn time_out(&mut self, ticket: Ticket) {
+        let Claim { wish, stage, .. } = self.claims.iter().find(|it| it.ticket == ticket).unwrap().clone();
+        match stage {
+            Stage::Waiting => self.expect_refusal(ticket, ErrorKind::Deadline),
+            _ => self.end(ticket, true, ErrorKind::Deadline),
+        }
+        self.settle(wish.partition);
     }
 
     pub fn list_set_aside(&mut self, partition: Name) {
@@ -142,8 +170,7 @@ impl World {
 
     fn wait(&mut self, ticket: Ticket, wish: Wish, is_fetch: bool) {
         let (partition, deadline_ms) = (wish.partition, Some(self.bench.now_ms + wish.timeout_ms));
-        let ids: Vec<_> = self.rows_of(partition).map(|row| row.id).collect();
-        self.change_marks(&ids, wish.task, |mark| mark.is_without_group = false);
+        self.change_marks(&self.ids_of(partition), wish.task, |mark| mark.is_without_group = false);
         self.roles.insert(ticket.connection, wish.topic());
         self.inputs.insert(wish.topic(), wish.rule.fields.clone());
         self.claims.push(Claim {
@@ -152,7 +179,7 @@ impl World {
             is_fetch,
             deadline_ms,
             stage: Stage::Waiting,
-            set_aside: Vec::new(),
+            fates: BTreeMap::new(),
             is_void: false,
             has_seen_end: false,
         });
@@ -188,7 +215,7 @@ impl World {
     }
 
     /// Notes how a lease has ended, and forgets a wait.
-    fn close(&mut self, ticket: Ticket, outcome: Result<(), ErrorKind>) -> Claim {
+    pub fn close(&mut self, ticket: Ticket, outcome: Result<(), ErrorKind>) -> Claim {
         let index = self.claims.iter().position(|it| it.ticket == ticket).unwrap();
         let claim = self.claims[index].clone();
         match &claim.stage {
@@ -203,10 +230,10 @@ impl World {
     }
 
     fn end(&mut self, ticket: Ticket, has_failed: bool, refusal: ErrorKind) {
-        let Claim { wish, stage, .. } = self.close(ticket, Err(refusal));
-        match (wish.seat, self.share_held_by(ticket), stage) {
-            (None, _, Stage::Leased(rows)) if has_failed => self.fail(&rows, &wish),
-            (_, Some(index), _) => self.give_back_share(index, &wish, has_failed),
+        let claim @ Claim { wish, .. } = &self.close(ticket, Err(refusal));
+        match (wish.seat, self.share_held_by(ticket)) {
+            (None, _) if has_failed => self.fail(&Vec::from_iter(claim.held_rows()), wish),
+            (_, Some(index)) => self.give_back_share(index, wish, has_failed),
             _ => {}
         }
     }
@@ -214,7 +241,7 @@ impl World {
     pub fn succeed(&mut self, rows: &[RowId], wish: &Wish) {
         self.change_marks(rows, wish.task, |mark| {
             assert!(!mark.is_done && !mark.is_set_aside, "acknowledged twice");
-            (mark.uses, mark.failures) = (mark.uses + 1, 0);
+            (mark.uses, mark.failures, mark.is_rewound) = (mark.uses + 1, 0, false);
             mark.is_done = mark.uses >= wish.terms.uses.unwrap_or(1);
         });
     }

@@ -2,44 +2,94 @@
 
 mod batches;
 mod batching;
+mod bookmarks;
 mod checkpoints;
 mod ending;
 mod follower;
 mod leases;
+mod limits;
 mod rounds;
 mod rows;
 mod serving;
+mod space;
 mod state;
 mod statistics;
+mod tethers;
+mod writing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::Ticket;
-use headrace_protocol::messages::Configure;
+use headrace_protocol::messages::{Clear, Configure, PUBLIC_PARTITION, Rows};
 
 use crate::support::{Bench, Dice, Name, Rule, for_each_seed};
 use follower::Follower;
+use limits::Applicant;
 use rounds::Share;
 use state::{Byte, Claim, Store};
 
 const SEEDS: u64 = 150;
-const STEPS: usize = 300;
-const ROWS_MAX: usize = 24;
+const STEPS_PER_SEED: usize = 400;
+const ROWS_MAX: usize = 28;
+const KEYS: [u64; 12] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11];
 const FIELDS: [Name; 3] = ["x", "y", "z"];
 const TASKS: [Name; 2] = ["s", "t"];
 const GROUP_SIZE: u64 = 2;
 /// No label has more rows than a group here, so which rows make a group is determined.
 const TIDY: Name = "tidy";
-const PARTITIONS: [Name; 2] = ["loose", TIDY];
+const PARTITIONS: [Name; 3] = ["loose", TIDY, PUBLIC_PARTITION];
 
 /// A partition and its task, a rank and a replica.
 type Process = ((Name, Name), u64, u64);
+
+/// Each with how often it is taken, on average.
+const STEPS: [(u64, Step); 32] = [
+    (80, World::write),
+    (12, World::get),
+    (3, World::count),
+    (12, World::clear),
+    (1, World::clear_lost),
+    (2, World::remove_partition),
+    (3, World::seal),
+    (3, World::set_lifetime),
+    (2, World::list_groups),
+    (2, World::retag),
+    (4, World::list_fields),
+    (3, |world, _| world.clear_untethered()),
+    (5, World::set_limit),
+    (20, World::ask_for_turn),
+    (12, |world, _| world.use_turn()),
+    (65, World::take),
+    (4, World::fetch),
+    (28, |world, _| world.acknowledge()),
+    (10, |world, _| world.acknowledge_part()),
+    (12, |world, _| world.release()),
+    (12, |world, _| world.release_part()),
+    (5, |world, _| world.renew()),
+    (5, |world, _| world.disconnect()),
+    (4, World::list_set_aside),
+    (4, World::mark),
+    (3, World::rewind),
+    (1, |world, _| world.replace_unit()),
+    (6, |world, _| world.go_on_with_checkpoint()),
+    (20, |world, _| world.pass_time()),
+    (22, |world, _| world.write_through_batch()),
+    (3, |world, _| world.clear_through_batch()),
+    (4, |world, _| world.end_read()),
+];
+
+/// It gets a partition, if it needs one.
+type Step = fn(&mut World, Name);
 
 struct World {
     dice: Dice,
     bench: Bench,
     /// Few, so that takes often have the same.
     rules: Vec<Rule>,
+    /// The usual ranks and replicas of a job, in the other partitions and in the tidy one.
+    jobs: [(u64, u64); 2],
+    /// By position in [`STEPS`]. Runs that leave some steps out get further with the others.
+    weights: Vec<u64>,
     store: Store,
     next_row: u64,
     /// Oldest first.
@@ -57,12 +107,14 @@ struct World {
     roles: BTreeMap<u64, (Name, Name)>,
     /// The connection and the loop that last asked.
     askers: BTreeMap<Process, (u64, u64)>,
+    /// Those that wait for a limit, oldest first, and those that hold room.
+    applicants: Vec<Applicant>,
     /// Those that have their cells kept.
     readers: Vec<(Ticket, Vec<Byte>)>,
     /// What the live unit holds, going by the orders that it was given.
     space: BTreeSet<Byte>,
     checkpoint: Option<checkpoints::Checkpoint>,
-    followers: [Follower; 2],
+    followers: [Follower; 3],
 }
 
 impl World {
@@ -72,10 +124,16 @@ impl World {
         let rules = (0..dice.one_to(4)).map(|_| Rule::random(&mut dice, &FIELDS, GROUP_SIZE)).collect();
         let (store, claims, shares, claimants, sizes, inputs, roles, askers, readers, space) = Default::default();
         let followers = PARTITIONS.map(|partition| Follower::new(partition, &mut bench));
+        let jobs = [(); 2].map(|()| dice.pick(&[(2, 2), (1, 2), (2, 1)]));
+        let weights =
+            STEPS.iter().map(|&(weight, _)| if weight > 10 { weight } else { weight * dice.below(3) }).collect();
         Self {
             dice,
             bench,
             rules,
+            jobs,
+            weights,
+            applicants: Vec::new(),
             store,
             next_row: 0,
             claims,
@@ -93,33 +151,20 @@ impl World {
     }
 
     fn step(&mut self) {
-        let partition = self.dice.pick(&PARTITIONS);
-        match self.dice.below(225) {
-            0..45 => self.put(partition),
-            45..53 => self.get(partition),
-            53..61 => self.clear(partition),
-            61..63 => self.remove_partition(partition),
-            63..65 => self.seal(partition),
-            65..68 => self.set_lifetime(partition),
-            68..71 => self.list_groups(partition),
-            71..120 => self.take(partition),
-            120..124 => self.fetch(partition),
-            124..152 => self.acknowledge(),
-            152..168 => self.release(),
-            168..173 => self.disconnect(),
-            173..177 => self.list_set_aside(partition),
-            177..178 => self.replace_unit(),
-            178..182 => self.go_on_with_checkpoint(),
-            182..200 => self.pass_time(),
-            200..218 => self.put_through_batch(),
-            218..221 => self.clear_through_batch(),
-            _ => self.end_read(),
-        }
+        let partition = PARTITIONS[self.dice.below(7) as usize / 3];
+        let mut draw = self.dice.below(self.weights.iter().sum());
+        let position = self.weights.iter().position(|&weight| draw.checked_sub(weight).map(|it| draw = it).is_none());
+        STEPS[position.unwrap()].1(self, partition);
+        self.settle_all();
+    }
+
+    fn settle_all(&mut self) {
         PARTITIONS.into_iter().for_each(|partition| self.settle(partition));
     }
 
     fn check(&mut self) {
         self.check_space();
+        self.check_cells();
         self.check_summary();
         self.check_statistics();
         for (index, partition) in PARTITIONS.into_iter().enumerate() {
@@ -131,16 +176,35 @@ impl World {
         let unforeseen = self.bench.inbox.iter().find(|(ticket, _)| ticket.connection != follower::CONNECTION);
         assert!(unforeseen.is_none(), "{unforeseen:?} among {:?}", self.claims);
     }
+
+    /// Clears all rows, those with tethered cells first, and ends all that could keep their bytes.
+    fn wind_up(&mut self) {
+        for partition in PARTITIONS {
+            let rows = Some(Rows::by_id(self.ids_of(partition), 0));
+            self.bench.ask(Clear { partition: partition.into(), rows, ..Clear::default() }).unwrap();
+            self.store.rows.retain(|row| row.partition != partition);
+            self.settle_all();
+        }
+        while !self.readers.is_empty() {
+            self.end_read();
+        }
+        if self.checkpoint.as_ref().is_some_and(|checkpoint| !checkpoint.bytes_of_open_cut().is_empty()) {
+            self.go_on_with_checkpoint();
+        }
+        self.check();
+    }
 }
 
 #[test]
 fn the_ledger_agrees_with_a_naive_model() {
     for_each_seed(SEEDS, |dice| {
         let mut world = World::new(dice);
-        for _ in 0..STEPS {
+        for _ in 0..STEPS_PER_SEED {
             world.step();
             world.check();
         }
+        world.wind_up();
+        assert_eq!(world.space, BTreeSet::new(), "bytes are left when all rows are cleared");
         PARTITIONS.into_iter().for_each(|partition| world.remove_partition(partition));
         assert_eq!(world.bench.ledger.statistics().used, 0, "the controller's budget is not given back");
     });

@@ -1,10 +1,12 @@
 //! The shares of split batches, and which processes have to make a step again.
 
+use std::collections::BTreeMap;
+
 use headrace_protocol::messages::Seat;
 use headrace_protocol::{RowId, Ticket};
 
 use super::World;
-use super::state::Claim;
+use super::state::{Claim, Fate};
 use crate::support::{Name, Wish};
 
 const LEAD_MAX: usize = 16;
@@ -18,6 +20,8 @@ pub struct Share {
     pub replicas: Vec<Replica>,
     pub is_settled: bool,
     pub was_refused: bool,
+    /// The rows that a replica has released one by one, and whether that was a failure.
+    pub returned: BTreeMap<RowId, bool>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -27,7 +31,7 @@ pub struct Replica {
     pub has_restarted: bool,
     pub has_ended: bool,
     failures: u64,
-    is_through: bool,
+    pub is_through: bool,
     awaits_retry: bool,
     is_outdated: bool,
 }
@@ -48,6 +52,11 @@ impl Replica {
 }
 
 impl Share {
+    pub fn new(wish: &Wish, round: u64, rank: u64, rows: Vec<RowId>) -> Self {
+        let (replicas, returned) = (vec![Replica::default(); wish.seat.unwrap().replicas as usize], BTreeMap::new());
+        Self { wish: wish.clone(), round, rank, rows, replicas, is_settled: false, was_refused: false, returned }
+    }
+
     pub fn any(&self, test: impl Fn(Progress) -> bool) -> bool {
         self.replicas.iter().any(|replica| test(replica.progress))
     }
@@ -88,20 +97,39 @@ impl World {
                 Progress::Held(other) => other.connection != ticket.connection,
                 Progress::Done(other) => other != Some(ticket.connection),
             };
-            is_anothers && !own.has_ended && !share.replicas.iter().all(Replica::is_done)
+            is_anothers && !(own.has_ended && own.is_done()) && !share.replicas.iter().all(Replica::is_done)
         })
     }
 
-    /// Changes what is known of the wish's process in the rounds that it has done.
-    pub fn change_done_turns(&mut self, wish: &Wish, change: impl Fn(&mut Replica)) {
-        let shares = self.shares.iter_mut().filter(|share| matches!(share.progress_of(wish), Some(Progress::Done(_))));
+    /// Changes what is known of the wish's process in the rounds that it has begun.
+    pub fn change_begun_turns(&mut self, wish: &Wish, change: impl Fn(&mut Replica)) {
+        let shares = self.shares.iter_mut().filter(|it| it.progress_of(wish).is_some_and(|it| it != Progress::Open));
         shares.for_each(|share| change(&mut share.replicas[wish.seat.unwrap().replica as usize]));
         self.realign();
     }
 
+    /// For rows that were released one by one, each with whether that was a failure. If they are from a share and a
+    /// process has reached the end since, they stay with their rank, in a round of their own.
+    pub fn take_back(&mut self, mut rows: Vec<(RowId, bool)>, wish: &Wish, share: Option<usize>) {
+        self.fail(&Vec::from_iter(rows.iter().filter(|it| it.1).map(|it| it.0)), wish);
+        rows.retain(|&(id, _)| self.row(id).is_some_and(|row| row.is_open_to(wish.task)));
+        let Some((round, rank)) = share.map(|index| (self.shares[index].round, self.shares[index].rank)) else {
+            return;
+        };
+        if !rows.is_empty() && self.turns_of(round).any(|it| it.has_ended) {
+            let next = self.bench.fresh_number();
+            let sequel = self.shares.iter().filter(|it| it.round == round).map(|it| {
+                let rows = rows.iter().filter(|_| it.rank == rank).map(|row| row.0).collect();
+                let replicas = it.replicas.iter().map(|it| Replica { has_ended: it.has_ended, ..Replica::default() });
+                Share { replicas: replicas.collect(), ..Share::new(&it.wish, next, it.rank, rows) }
+            });
+            self.shares.extend(Vec::from_iter(sequel));
+        }
+    }
+
     pub fn begin_share(&mut self, index: usize, wish: &Wish, ticket: Ticket) {
         let (round, replica) = (self.shares[index].round, self.replica_of(index, wish));
-        (replica.progress, replica.last_take) = (Progress::Held(ticket), Some(ticket));
+        (replica.progress, replica.last_take, replica.has_ended) = (Progress::Held(ticket), Some(ticket), false);
         if std::mem::take(&mut replica.awaits_retry) && !self.turns_of(round).any(|it| it.awaits_retry) {
             self.turns_of(round).filter(|it| !it.is_done()).for_each(|it| it.is_outdated = false);
         }
@@ -115,8 +143,11 @@ impl World {
             let were_all_outdated = share.replicas.iter().all(|it| it.is_outdated);
             share.replicas.iter_mut().for_each(|it| it.is_outdated = were_all_outdated);
             share.is_settled = true;
-            let rows = if share.was_refused { Vec::new() } else { share.rows.clone() };
-            self.succeed(&rows, wish);
+            let returned = share.rows.iter().filter_map(|&id| Some((id, *share.returned.get(&id)?))).collect();
+            let kept = share.rows.iter().filter(|id| !share.was_refused && !share.returned.contains_key(id));
+            let kept: Vec<_> = kept.copied().collect();
+            self.succeed(&kept, wish);
+            self.take_back(returned, wish, Some(index));
         }
         self.realign();
     }
@@ -137,7 +168,8 @@ impl World {
             let share = &mut self.shares[index];
             share.rows = kept;
             let peers = self.claims.iter_mut().filter(|claim| share.any(|it| it == Progress::Held(claim.ticket)));
-            peers.for_each(|claim| claim.set_aside.extend(&set_aside));
+            peers
+                .for_each(|claim| set_aside.iter().for_each(|&id| _ = claim.fates.entry(id).or_insert(Fate::SetAside)));
         }
         self.realign();
     }

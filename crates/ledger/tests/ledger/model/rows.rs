@@ -1,91 +1,43 @@
-//! The steps that write, read and remove rows, and the checks on what is stored.
+//! The steps that read and remove rows, and the checks on what is listed.
 
 use std::collections::BTreeSet;
 
 use headrace_protocol::messages::{self, *};
 use headrace_protocol::{ErrorKind, RowId};
 
-use super::state::{Byte, Row, Stage, located_bytes, stored_bytes};
-use super::{FIELDS, GROUP_SIZE, PARTITIONS, ROWS_MAX, TASKS, TIDY, World};
-use crate::support::{Entry, Name, Tag, decode_tag, encode_group, kind, publish, strings};
-use headrace_protocol::messages::Stripe;
+use super::space::{distinct_bytes, located_bytes, stored_bytes};
+use super::state::{Row, Stage};
+use super::writing::require;
+use super::{FIELDS, GROUP_SIZE, KEYS, PARTITIONS, TASKS, World};
+use crate::support::{Name, Tag, by_key, decode_tag, encode_group, kind, strings};
 
 const READER: u64 = 98;
-const KEYS: [u64; 12] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11];
 
 impl World {
-    /// The producer may have died before its publish arrives.
-    pub fn put(&mut self, partition: Name) {
-        let (has_keys, is_late) = (self.dice.percent(85), self.dice.percent(8));
-        let keys = self.dice.some(&KEYS, 1, 5).into_iter();
-        let entries: Vec<_> = keys.map(|key| self.random_entry(partition, has_keys.then_some(key))).collect();
-        let fields = self.dice.some(&FIELDS, 0, 3);
-        let publish = self.bench.place(publish(partition, &entries, &fields));
-        let found: Vec<_> = entries.iter().map(|entry| self.find(partition, entry.key.as_ref()?)).collect();
-        let new_rows = found.iter().filter(|id| id.is_none()).count();
-        let expected = match () {
-            () if is_late && publish.total_bytes() > 0 => Err(ErrorKind::Unavailable),
-            () if new_rows > 0 && self.store.sealed.contains(partition) => Err(ErrorKind::InvalidInput),
-            () if self.store.rows.len() + new_rows > ROWS_MAX => Err(ErrorKind::StoreFull),
-            () => Ok(()),
-        };
-
-        let cells = self.occupy(&publish.columns, &publish.stripes);
-        if is_late {
-            self.bench.abandon(&publish.stripes[publish.stripes.len().saturating_sub(1)..]);
-        }
-        assert_eq!(kind(self.bench.ask(publish.clone())).map(drop), expected);
-        self.bench.abandon(&publish.stripes);
-        if expected.is_ok() {
-            let ids: Vec<_> = entries.into_iter().zip(found).map(|(it, id)| self.write(partition, it, id)).collect();
-            self.lay_out(&ids, cells);
-            let holds_first = |task: &Name| new_rows == 0 && self.is_held(self.row(ids[0]).unwrap(), task);
-            if let [task] = Vec::from_iter(TASKS.into_iter().filter(holds_first))[..] {
-                self.note_writer(partition, task, &fields);
-            }
-        }
-    }
-
-    /// Writes the cells to the unit. Returns the position of each one's row, its field and its bytes.
-    pub fn occupy(&mut self, columns: &[WrittenColumn], stripes: &[Stripe]) -> Vec<(usize, String, Vec<Byte>)> {
-        let mut bytes: Vec<_> = stripes.iter().map(|it| (0..).map(|offset| (it.unit, it.allocation, offset))).collect();
-        let mut cells = Vec::new();
-        for column in columns {
-            for (row, cell) in column.cells.iter().enumerate() {
-                let stripe = stripes.iter().rposition(|stripe| stripe.first_row <= row as u64);
-                let held: Vec<_> = (0..cell.length).filter_map(|_| bytes[stripe?].next()).collect();
-                self.space.extend(&held);
-                cells.push((row, column.field.clone(), held));
-            }
-        }
-        cells
-    }
-
-    pub fn lay_out(&mut self, ids: &[RowId], cells: Vec<(usize, String, Vec<Byte>)>) {
-        for (position, field, bytes) in cells {
-            self.store.rows.iter_mut().find(|row| row.id == ids[position]).unwrap().cells.insert(field, bytes);
-        }
-    }
-
     pub fn get(&mut self, partition: Name) {
-        let (keys, fields) = (self.random_keys(), self.dice.maybe(60, |dice| dice.some(&FIELDS, 0, 3)));
-        let keeps_cells = self.dice.percent(40);
+        let (mut keys, fields) = (self.random_keys(), self.dice.maybe(50, |dice| dice.some(&FIELDS, 0, 2)));
+        let (keeps_cells, with_unfinished, is_any) =
+            (self.dice.percent(40), self.dice.percent(50), self.dice.percent(20));
+        keys.retain(|key| is_any || self.find(partition, key).is_some());
         let (ticket, resolved) = self.bench.hold(
             READER,
             Resolve {
                 partition: partition.into(),
-                rows: Rows::by_key(keys.iter().collect()),
+                rows: by_key(&keys),
                 fields: fields.as_deref().map(|names| Fields { names: strings(names) }),
                 lenient: false,
                 keeps_cells,
+                with_unfinished,
             },
         );
         let expected = || {
-            let rows = keys.iter().map(|key| self.row(self.find(partition, key)?));
+            let rows = keys.iter().map(|key| self.find(partition, key));
             let rows: Vec<_> = rows.collect::<Option<_>>().ok_or(ErrorKind::NotFound)?;
-            let is_common = |&field: &Name| rows.iter().all(|row| row.cells.contains_key(field));
-            let fields = fields.unwrap_or_else(|| FIELDS.into_iter().filter(is_common).collect());
-            match fields.iter().find(|field| !rows.iter().all(|row| self.has_fields(row, &[field]))) {
+            let has = |row: &Row, field| row.cells.get(field).is_some_and(|it| with_unfinished || !it.is_unfinished);
+            let is_common = |&field: &Name| rows.iter().all(|row| has(row, field));
+            let fields =
+                fields.unwrap_or_else(|| FIELDS.into_iter().filter(|it| !rows.is_empty() && is_common(it)).collect());
+            match fields.iter().find(|&&it| !rows.iter().all(|row| has(row, it) && !self.is_lost(&row.cells[it]))) {
                 Some(field) if is_common(field) => Err(ErrorKind::Unavailable),
                 Some(_) => Err(ErrorKind::NotFound),
                 None => Ok(stored_bytes(&rows, &fields)),
@@ -94,8 +46,16 @@ impl World {
         let expected = expected();
         assert_eq!(kind(resolved).map(|resolved| located_bytes(&resolved.columns)), expected);
         if let (Ok(columns), true) = (expected, keeps_cells) {
-            self.readers.push((ticket, columns.into_iter().flat_map(|(_, cells)| cells.concat()).collect()));
+            self.readers.push((ticket, columns.into_iter().flat_map(|it| it.1).flat_map(|it| it.1).collect()));
         }
+    }
+
+    pub fn count(&mut self, partition: Name) {
+        let rule = self.dice.pick(&self.rules);
+        let count = Count { partition: partition.into(), filter: rule.filter(), fields: strings(&rule.fields) };
+        let expected =
+            self.rows_of(partition).filter(|row| rule.passes(&row.tag) && self.has_fields(row, &rule.fields)).count();
+        assert_eq!(self.bench.ask(count).unwrap().rows, expected as u64);
     }
 
     pub fn end_read(&mut self) {
@@ -121,16 +81,43 @@ impl World {
                 &|row| row.group == Some(group)
             }
             _ => {
-                clear.rows = Some(Rows::by_key(keys.iter().collect()));
+                clear.rows = Some(by_key(&keys));
                 &|row| row.key.as_ref().is_some_and(|key| keys.contains(key))
             }
         };
-        self.bench.ask(clear).unwrap();
-        self.store.rows.retain(|row| !(row.partition == partition && is_named(row) && rule.passes(&row.tag)));
+        let named = self.rows_of(partition).filter(|row| is_named(row) && rule.passes(&row.tag));
+        self.clear_rows(clear, &Vec::from_iter(named.map(|row| row.id)), Ok(()));
+    }
+
+    /// Sends a clear of those rows, for all or for some of their fields.
+    pub fn clear_rows(&mut self, clear: Clear, ids: &[RowId], allowed: Result<(), ErrorKind>) {
+        let fields = self.dice.maybe(40, |dice| dice.some(&FIELDS, 0, 2));
+        let clear = Clear { fields: fields.as_deref().map(|names| Fields { names: strings(names) }), ..clear };
+        let is_free = !ids.iter().filter_map(|&id| self.row(id)).any(|row| self.is_tethered(row));
+        let expected = allowed.and(require(is_free, ErrorKind::InvalidInput));
+        assert_eq!(kind(self.bench.ask(clear)).map(drop), expected);
+        self.store.rows.retain_mut(|row| {
+            let is_named = expected.is_ok() && ids.contains(&row.id);
+            row.cells.retain(|field, _| !is_named || fields.as_ref().is_some_and(|it| !it.contains(field)));
+            !is_named || fields.is_some()
+        });
+    }
+
+    pub fn clear_lost(&mut self, partition: Name) {
+        let damaged = self.rows_of(partition).filter(|row| row.cells.values().any(|cell| self.is_lost(cell)));
+        let ids: Vec<_> = damaged.map(|row| row.id).collect();
+        assert_eq!(self.bench.ask(ListLost { partition: partition.into(), clear: true }).unwrap().ids, ids);
+        self.store.rows.retain(|row| !ids.contains(&row.id));
     }
 
     pub fn remove_partition(&mut self, partition: Name) {
-        self.bench.ask(messages::Drop { partition: partition.into() }).unwrap();
+        let expected = require(!self.rows_of(partition).any(|row| self.is_tethered(row)), ErrorKind::InvalidInput);
+        assert_eq!(kind(self.bench.ask(messages::Drop { partition: partition.into() })).map(drop), expected);
+        if expected.is_err() {
+            return;
+        }
+        self.store.limits.remove(partition);
+        self.store.bookmarks.retain(|topic, _| topic.0 != partition);
         self.store.rows.retain(|row| row.partition != partition);
         self.store.sealed.remove(partition);
         self.store.lifetimes.remove(partition);
@@ -149,14 +136,19 @@ impl World {
     pub fn set_lifetime(&mut self, partition: Name) {
         let (tasks, time_to_live_ms) = (self.dice.some(&TASKS, 0, 2), self.dice.maybe(50, |dice| dice.one_to(80)));
         let lifetime = Lifetime { tasks: strings(&tasks), time_to_live_ms };
-        self.bench.ask(SetLifetime { partition: partition.into(), lifetime }).unwrap();
-        self.store.lifetimes.insert(partition, (tasks, time_to_live_ms));
-        self.clear_finished(partition, &self.rows_of(partition).map(|row| row.id).collect::<Vec<_>>());
+        let expected =
+            require(partition != PUBLIC_PARTITION || lifetime == Lifetime::default(), ErrorKind::InvalidInput);
+        assert_eq!(kind(self.bench.ask(SetLifetime { partition: partition.into(), lifetime })).map(drop), expected);
+        self.store.lifetimes.extend(expected.map(|()| (partition, (tasks, time_to_live_ms))));
+        self.clear_finished(partition, &self.ids_of(partition));
     }
 
     pub fn clear_finished(&mut self, partition: Name, ids: &[RowId]) {
         let Some((tasks, _)) = self.store.lifetimes.get(partition).filter(|it| !it.0.is_empty()) else { return };
-        self.store.rows.retain(|row| !ids.contains(&row.id) || !tasks.iter().all(|task| row.mark(task).is_done));
+        let done =
+            ids.iter().filter_map(|&id| self.row(id)).filter(|row| tasks.iter().all(|task| row.mark(task).is_done));
+        let finished: Vec<_> = done.filter(|row| !self.is_spared(row)).map(|row| row.id).collect();
+        self.store.rows.retain(|row| !finished.contains(&row.id));
     }
 
     pub fn clear_expired(&mut self, partition: Name) {
@@ -191,23 +183,6 @@ impl World {
         self.space.clear();
     }
 
-    /// The unit holds the bytes of the stored cells, of open reads and of an open cut, and no others.
-    pub fn check_space(&mut self) {
-        for (unit, orders) in self.bench.ledger.drain_orders() {
-            self.space.retain(|(_, allocation, _)| !orders.abort.contains(allocation));
-            for slice in orders.free.iter() {
-                assert!(slice.range().all(|at| self.space.remove(&(unit, slice.allocation, at))), "freed twice");
-            }
-        }
-        let cut = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.rows_of_open_cut());
-        let rows = self.store.rows.iter().chain(cut.unwrap_or_default());
-        let bytes = rows.flat_map(|row| row.cells.values().flatten().copied());
-        let read = self.readers.iter().flat_map(|(_, bytes)| bytes).copied();
-        let needed: BTreeSet<_> = bytes.chain(read).filter(|byte| byte.0 == self.bench.unit).collect();
-        assert!(self.space.is_superset(&needed), "space that is in use was freed");
-        assert!(self.space.len() == needed.len(), "space was not freed");
-    }
-
     pub fn check_listing(&mut self, partition: Name) -> Vec<(String, Tag)> {
         let listing = self.bench.ask(List { partition: Some(partition.into()), filter: Vec::new() }).unwrap();
         let listed = listing.partitions.iter().flat_map(|listed| {
@@ -224,7 +199,7 @@ impl World {
         for partition in PARTITIONS {
             let told = summary.partitions.iter().find(|it| it.name == partition).cloned().unwrap_or_default();
             let count = |test: &dyn Fn(&Row) -> bool| self.rows_of(partition).filter(|row| test(row)).count() as u64;
-            let bytes = self.rows_of(partition).flat_map(|row| row.cells.values()).map(Vec::len).sum::<usize>() as u64;
+            let bytes = distinct_bytes(self.rows_of(partition)).len() as u64;
             let is_sealed = self.store.sealed.contains(partition);
             assert_eq!((told.rows, told.bytes, told.is_sealed), (count(&|_| true), bytes, is_sealed));
             for task in TASKS {
@@ -236,31 +211,7 @@ impl World {
         }
     }
 
-    fn find(&self, partition: Name, key: &str) -> Option<RowId> {
-        self.rows_of(partition).find(|row| row.key.as_deref() == Some(key)).map(|row| row.id)
-    }
-
-    fn random_keys(&mut self) -> Vec<String> {
+    pub fn random_keys(&mut self) -> Vec<String> {
         self.dice.some(&KEYS, 1, 3).iter().map(u64::to_string).collect()
-    }
-
-    fn random_entry(&mut self, partition: Name, key: Option<u64>) -> Entry {
-        let names = self.dice.some(&["version", "score"], 0, 2).into_iter().chain(["tokens"]);
-        let tag = names.map(|name| (name.into(), self.dice.below(4) as i64)).collect();
-        let label = if partition == TIDY { key.map(|key| key / GROUP_SIZE) } else { Some(self.dice.below(3)) };
-        let group = label.filter(|_| self.dice.percent(85)).map(|label| label as i64);
-        Entry { key: key.map(|key| key.to_string()), tag, group, length: self.dice.below(4) }
-    }
-
-    fn write(&mut self, partition: Name, Entry { key, tag, group, .. }: Entry, found: Option<RowId>) -> RowId {
-        let id = found.unwrap_or(self.next_row);
-        if found.is_none() {
-            self.store.rows.push(Row { id, partition, key, created_ms: self.bench.now_ms, ..Row::default() });
-            self.next_row += 1;
-        }
-        let row = self.store.rows.iter_mut().find(|row| row.id == id).unwrap();
-        row.tag.extend(tag);
-        row.group = group.or(row.group);
-        id
     }
 }

@@ -6,16 +6,20 @@ use headrace_protocol::messages::{Described, Taken};
 use headrace_protocol::{ErrorKind, RowId, Ticket};
 
 use super::batching::Draft;
-use super::rounds::{Progress, Replica, Share};
-use super::state::{Claim, Stage, located_bytes, stored_bytes};
+use super::rounds::{Progress, Share};
+use super::space::{located_bytes, stored_bytes};
+use super::state::{Claim, Mark, Stage};
 use super::{TASKS, World};
 use crate::support::{Name, Wish, decode_tag, kind};
 
 impl World {
     pub fn settle(&mut self, partition: Name) {
-        self.clear_expired(partition);
-        while TASKS.map(|task| self.serve_one((partition, task))).contains(&true) {
+        loop {
             self.clear_expired(partition);
+            self.open_door(partition);
+            if !TASKS.map(|task| self.serve_one((partition, task))).contains(&true) {
+                return;
+            }
         }
     }
 
@@ -39,28 +43,33 @@ impl World {
             return true;
         }
         waiters.iter().enumerate().any(|(place, claim)| {
-            let is_its_turn = !waiters[..place].iter().any(|it| !it.is_fetch && it.wish.rule == claim.wish.rule);
-            if claim.is_fetch {
-                self.try_fetch(claim)
-            } else {
-                !self.is_undecided(claim) && (self.try_share(claim) || self.try_take(claim, is_its_turn))
-            }
+            let is_its_turn =
+                !waiters[..place].iter().any(|it| (it.is_fetch, &it.wish.rule) == (claim.is_fetch, &claim.wish.rule));
+            let is_served = match claim.is_fetch {
+                true => self.try_fetch(claim),
+                false => !self.is_undecided(claim) && (self.try_share(claim) || self.try_take(claim, is_its_turn)),
+            };
+            let is_refused = !is_served && is_its_turn && self.is_crowded_out(claim);
+            is_refused.then(|| self.expect_refusal(claim.ticket, ErrorKind::StoreFull));
+            is_served || is_refused
         })
     }
 
     fn try_fetch(&mut self, Claim { ticket, wish, .. }: &Claim) -> bool {
-        let Draft { shares, is_full, .. } = self.draft(wish);
+        let Draft { shares, is_full, .. } = self.draft_in_order_of_arrival(wish);
         if is_full {
             let described: Described = self.bench.reply(*ticket).expect("a fetch was left waiting").unwrap();
             assert_eq!(described.rows.ids, shares[0]);
-            self.change_marks(&shares[0], wish.task, |mark| mark.is_done = true);
+            self.change_marks(&shares[0], wish.task, |mark| {
+                *mark = Mark { is_done: true, is_without_group: mark.is_without_group, ..Mark::default() }
+            });
             self.claims.retain(|claim| claim.ticket != *ticket);
         }
         is_full
     }
 
     fn try_take(&mut self, claim @ Claim { wish, .. }: &Claim, is_its_turn: bool) -> bool {
-        let Draft { shares, is_full, is_determined } = self.draft(wish);
+        let Draft { shares, drawn, is_full, is_determined } = self.draft(wish);
         let is_held_up =
             wish.seat.is_some() && !self.store.sealed.contains(wish.partition) && self.has_laggard(wish.topic());
         if is_held_up || (!is_full && self.awaits_rows(wish, |row| self.is_doubtful(row, wish))) {
@@ -72,31 +81,24 @@ impl World {
         if !is_its_turn {
             return false;
         }
-        let Some(seat) = wish.seat else {
+        if wish.seat.is_none() {
             let eligible: BTreeSet<_> = self.eligible(wish).iter().map(|row| row.id).collect();
             let ids = self.expect_delivery(claim, is_determined.then_some(&shares[0]));
             assert_eq!(eligible.intersection(&ids.iter().copied().collect()).count(), ids.len(), "not eligible");
             assert!(ids.len() == shares[0].len() || (wish.tokens_max.is_some() && !ids.is_empty()), "wrong size");
             wish.check_batch(&self.groups_and_tokens(wish, &ids));
             self.note_end(claim, false);
+            self.note_drawn(&ids, wish.topic());
             return true;
-        };
+        }
+        self.note_drawn(&drawn, wish.topic());
         if self.shares_of(wish.topic()).next().is_none() {
             self.claimants.retain(|&(partition, task, _), _| (partition, task) != wish.topic());
         }
         let round = self.bench.fresh_number();
         for (rank, rows) in (0..).zip(shares) {
             wish.check_batch(&self.groups_and_tokens(wish, &rows));
-            let replicas = vec![Replica::default(); seat.replicas as usize];
-            self.shares.push(Share {
-                wish: wish.clone(),
-                round,
-                rank,
-                rows,
-                replicas,
-                is_settled: false,
-                was_refused: false,
-            });
+            self.shares.push(Share::new(wish, round, rank, rows));
         }
         self.try_share(claim)
     }
@@ -113,6 +115,11 @@ impl World {
         self.begin_share(index, wish, *ticket);
         if is_refused {
             self.shares[index].replicas[seat.replica as usize].last_take = None;
+            // If it is the last to come, all rows are just offered again.
+            let share = &mut self.shares[index];
+            if (0..).zip(&share.replicas).all(|(replica, it)| it.is_through || replica == seat.replica) {
+                share.returned.clear();
+            }
             self.finish_share(index, wish, ticket.connection);
             self.expect_refusal(*ticket, ErrorKind::NotFound);
         } else {

@@ -6,10 +6,10 @@ use headrace_ledger::{Allowance, Ledger};
 use headrace_protocol::messages::*;
 use headrace_protocol::{Error, Result, RowId, Ticket};
 
-use super::{Entry, Name, TRAIN, publish};
+use super::{Entry, Name, TRAIN, Write};
 
 /// Of requests whose sender does not matter.
-const DRIVER: u64 = 0;
+pub const DRIVER: u64 = 0;
 
 pub struct Bench {
     pub ledger: Ledger,
@@ -73,8 +73,12 @@ impl Bench {
     }
 
     pub fn put(&mut self, entries: &[Entry], fields: &[Name]) {
-        let publish = self.place(publish(TRAIN, entries, fields));
-        self.ask(publish).unwrap();
+        self.write(&Write::put(TRAIN, entries.to_vec(), fields.to_vec())).unwrap();
+    }
+
+    pub fn write(&mut self, write: &Write) -> Result<()> {
+        let publish = self.place(write.publish());
+        self.ask(publish).map(drop)
     }
 
     pub fn place(&mut self, publish: Publish) -> Publish {
@@ -83,8 +87,8 @@ impl Bench {
 
     /// Every third row that has bytes starts a stripe.
     fn stripe(&mut self, columns: &[WrittenColumn]) -> Vec<Stripe> {
-        let cells = columns.iter().flat_map(|column| (0..).zip(column.cells.iter()));
-        let rows: BTreeSet<u64> = cells.filter(|(_, cell)| cell.length > 0).map(|(row, _)| row).collect();
+        let cells = columns.iter().flat_map(|column| (0..).zip(column.carried_lengths().into_owned()));
+        let rows: BTreeSet<u64> = cells.filter(|&(_, length)| length > 0).map(|(row, _)| row).collect();
         let first_rows = rows.into_iter().enumerate().step_by(3).map(|(index, row)| if index == 0 { 0 } else { row });
         first_rows.map(|first_row| Stripe { first_row, unit: self.unit, allocation: self.fresh_number() }).collect()
     }
@@ -97,11 +101,20 @@ impl Bench {
     }
 
     pub fn acknowledge(&mut self, ticket: Ticket) -> Result<()> {
-        self.hold(ticket.connection, Acknowledge { lease: self.leases[&ticket] }).1.map(|Done {}| ())
+        self.hold(ticket.connection, Acknowledge { lease: self.leases[&ticket], rows: None }).1.map(drop)
     }
 
-    pub fn release(&mut self, Ticket { connection, request }: Ticket, has_failed: bool) {
-        self.send(connection, Release { request, has_failed });
+    pub fn acknowledge_rows(&mut self, ticket: Ticket, ids: &[RowId]) -> Result<()> {
+        let rows = Some(Rows::by_id(ids.to_vec(), 0));
+        self.hold(ticket.connection, Acknowledge { lease: self.leases[&ticket], rows }).1.map(drop)
+    }
+
+    pub fn release(&mut self, ticket: Ticket, has_failed: bool) {
+        self.release_rows(ticket, &[], has_failed);
+    }
+
+    pub fn release_rows(&mut self, Ticket { connection, request }: Ticket, ids: &[RowId], has_failed: bool) {
+        self.send(connection, Release { request, has_failed, rows: ids.to_vec() });
     }
 
     pub fn disconnect(&mut self, connection: u64) {
@@ -137,8 +150,12 @@ impl Bench {
 
     /// The cut stays open until its ticket is released. The batches of the `finished` takes count as acknowledged.
     pub fn save(&mut self, finished: &[Ticket]) -> Result<(Ticket, Saved)> {
+        self.cut(finished, true)
+    }
+
+    pub fn cut(&mut self, finished: &[Ticket], with_cells: bool) -> Result<(Ticket, Saved)> {
         let finished = finished.iter().map(|ticket| self.leases[ticket]).collect();
-        let (ticket, made) = self.hold(DRIVER, Cut { with_cells: true, finished });
+        let (ticket, made) = self.hold(DRIVER, Cut { with_cells, finished });
         let CutMade { saved, page_count } = made?;
         let pages = (0..page_count).map(|_| self.ask(TurnPage { cut: ticket.request }).unwrap()).collect();
         Ok((ticket, Saved { saved, pages }))
@@ -153,11 +170,8 @@ impl Bench {
     /// Begins a load, and returns the requests that make it up.
     pub fn begin_load(&mut self, Saved { saved, pages }: Saved) -> (Vec<Stage>, Commit) {
         let load = self.hold(DRIVER, BeginLoad {}).0.request;
-        let stages = pages.into_iter().map(|Page { chunk, columns }| {
-            let written = |it: LocatedColumn| WrittenColumn { field: it.field, cells: it.cells, ragged_axis: None };
-            let chunk = Chunk { columns: columns.into_iter().map(written).collect(), ..chunk };
-            Stage { load, stripes: self.stripe(&chunk.columns), chunk }
-        });
+        let stages =
+            pages.into_iter().map(|Page { chunk, .. }| Stage { load, stripes: self.stripe(&chunk.columns), chunk });
         (stages.collect(), Commit { load, saved, issuer: self.fresh_number(), keep_cells: false })
     }
 

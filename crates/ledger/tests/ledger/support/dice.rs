@@ -3,9 +3,10 @@ use std::panic::{RefUnwindSafe, catch_unwind};
 /// A seeded source of choices.
 pub struct Dice(u64);
 
-/// Names the seed of a run that fails.
+/// Names the seed of a run that fails. `SEED_FACTOR` in the environment multiplies their number.
 pub fn for_each_seed(seeds: u64, run: impl Fn(Dice) + RefUnwindSafe) {
-    for seed in 0..seeds {
+    let factor = std::env::var("SEED_FACTOR").map_or(1, |factor| factor.parse().expect("SEED_FACTOR is a number"));
+    for seed in 0..seeds * factor {
         assert!(catch_unwind(|| run(Dice(seed.wrapping_mul(0x2545_f491_4f6c_dd1d)))).is_ok(), "seed {seed} fails");
     }
 }

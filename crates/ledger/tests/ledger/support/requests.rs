@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use headrace_protocol::messages::{Publish, Rows, Take, WrittenColumn};
+use headrace_protocol::messages::{Publish, Rows, Take};
 use headrace_protocol::tag::{Reader, Token, Writer};
-use headrace_protocol::{CellsBuilder, ErrorKind, Format, Kind, Layout, Result};
+use headrace_protocol::{ErrorKind, Result};
+
+use super::Write;
 
 pub type Name = &'static str;
 pub type Tag = BTreeMap<String, i64>;
@@ -66,21 +68,12 @@ pub fn keyed(keys: &[Name]) -> Vec<Entry> {
 }
 
 /// It has yet to be given its space.
-pub fn publish(partition: &str, entries: &[Entry], fields: &[Name]) -> Publish {
-    let mut cells = CellsBuilder::default();
-    let format = cells.format(&Format::new(Kind::Tensor, Layout::Jagged, "int8", 1));
-    entries.iter().for_each(|entry| cells.push(format, &[entry.length], entry.length));
-    let cells = cells.finish();
-    let column = |&field: &Name| WrittenColumn { field: field.into(), cells: cells.clone(), ragged_axis: None };
-    Publish {
-        partition: partition.into(),
-        row_count: entries.len() as u64,
-        rows: Rows::by_key(entries.iter().filter_map(|entry| entry.key.as_ref()).collect()),
-        tags: entries.iter().map(|entry| encode_tag(&entry.tag)).collect(),
-        groups: entries.iter().map(|entry| encode_group(entry.group)).collect(),
-        columns: fields.iter().map(column).collect(),
-        ..Publish::default()
-    }
+pub fn publish(partition: Name, entries: &[Entry], fields: &[Name]) -> Publish {
+    Write::put(partition, entries.to_vec(), fields.to_vec()).publish()
+}
+
+pub fn by_key(keys: &[impl AsRef<[u8]>]) -> Rows {
+    Rows::by_key(keys.iter().collect())
 }
 
 /// Of field `x`. It does not wait.

@@ -22,6 +22,7 @@ pub struct Wish {
     pub task: Name,
     pub rule: Rule,
     pub rows: Option<u64>,
+    pub rows_enough: Option<u64>,
     pub tokens_max: Option<u64>,
     /// By the entry `tokens`, and not by the longest field.
     pub counts_by_tag: bool,
@@ -83,6 +84,7 @@ impl Wish {
             task,
             rule,
             rows,
+            rows_enough: dice.maybe(25, |dice| dice.one_to(rows.unwrap_or(4))),
             tokens_max,
             counts_by_tag,
             seat: None,
@@ -112,6 +114,8 @@ impl Wish {
             consumer: self.consumer,
             stream: self.stream,
             is_prefetch: self.is_prefetch,
+            rows_enough: self.rows_enough,
+            ..Take::default()
         }
     }
 
