@@ -199,7 +199,9 @@ impl UnitFolder {
                     moved => moved.map_err(failure_of("move", &path))?,
                 }
             }
-            match files.remove_folder(ancestor) {
+            // A power cut could otherwise take a move back, be it an earlier heir's, into a folder that is gone.
+            files.sync_folder(&self.path).map_err(failure_of("sync", &self.path))?;
+            match files.sync_folder(ancestor).and_then(|()| files.remove_folder(ancestor)) {
                 Err(cause) if cause.kind() == ErrorKind::DirectoryNotEmpty => {}
                 Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(failure_of("remove", ancestor)(cause)),
                 _ => return Ok(()),

@@ -105,6 +105,11 @@ impl Ledger {
         self.shared.budget.follow_units(self.shared.units.total_budgets());
     }
 
+    /// Its budget for disk may grow at any time, so no take is refused for being larger.
+    pub fn note_elastic(&mut self, unit: UnitId) {
+        self.shared.units.elastic.insert(unit);
+    }
+
     /// The unit's cells stay listed as lost: reading one fails, and takes pass over its row.
     pub fn lose_unit(&mut self, unit: UnitId) {
         self.lose_units(&[unit]);

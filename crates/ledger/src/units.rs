@@ -22,6 +22,7 @@ pub struct Units {
     awaited: BTreeSet<UnitId>,
     inheritance: Inheritance,
     with_disks: BTreeSet<UnitId>,
+    pub elastic: BTreeSet<UnitId>,
     /// The budgets for memory and for disk.
     budgets: BTreeMap<UnitId, [u64; 2]>,
     /// Cells that a reader has found damaged. They are not offered, but can be asked for, in case the disk recovers.
@@ -96,6 +97,7 @@ impl Units {
         self.away.remove(&unit);
         self.awaited.remove(&unit);
         self.with_disks.remove(&unit);
+        self.elastic.remove(&unit);
         self.budgets.remove(&unit);
         self.due.remove(&unit);
     }

@@ -76,7 +76,8 @@ impl Parts {
             let (tier, disk) = config.claim_disk(&*site.platform, site.folder.as_ref())?.unzip();
             let (capacity, disk_capacity) = (config.budget()?, disk.map_or(0, |disk| disk.budget));
             let (address, is_durable) = (address.to_string(), site.folder.is_some());
-            let contact = Contact { address, incarnation, capacity, disk_capacity, stored: 0, is_durable };
+            let is_elastic = is_durable && config.spill.budget.is_none();
+            let contact = Contact { address, incarnation, capacity, disk_capacity, stored: 0, is_durable, is_elastic };
             let own = Arc::clone(unit.insert(Unit::new(capacity, disk, reports)?));
             _workers =
                 tier.map(|tier| Workers::start(&site.platform, &own, tier, site.failures.clone())).transpose()?;

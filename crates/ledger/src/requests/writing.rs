@@ -27,7 +27,8 @@ impl Ledger {
                 let room = |[memory, disk]: [u64; 2]| {
                     disk.saturating_add(if self.shared.touched.is_some() { 0 } else { memory })
                 };
-                let capacity = self.shared.units.total_budgets().map_or(u64::MAX, room);
+                let budgets = self.shared.units.total_budgets().filter(|_| self.shared.units.elastic.is_empty());
+                let capacity = budgets.map_or(u64::MAX, room);
                 let shortage = Shortage { is_of_controller: false, capacity, put_rows: put.rows, put_bytes: put.bytes };
                 self.note_shortage(&put.partition, shortage);
                 None

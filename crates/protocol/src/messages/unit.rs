@@ -148,6 +148,8 @@ messages! {
         stored: u64 = 5 (uint64),
         /// It has a data folder. All of its cells are on disk, and its memory only has copies.
         is_durable: bool = 6 (bool),
+        /// Its `disk_capacity` follows what is free on its file system.
+        is_elastic: bool = 7 (bool),
     }
 
     /// Has a unit join a controller, unless it has already. From then on it admits that controller's clients too.

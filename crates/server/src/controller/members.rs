@@ -84,6 +84,7 @@ impl Members {
     ) -> UnitId {
         let (unit, is_ready) = (ledger.join_unit(), self.deployment.is_none());
         ledger.note_budgets(unit, contact.capacity, contact.disk_capacity);
+        contact.is_elastic.then(|| ledger.note_elastic(unit));
         self.by_id.insert(
             unit,
             Member { contact, orders, successors, is_present: true, is_ready, view: None, estates: 0, pending: None },
