@@ -94,6 +94,17 @@ impl Format {
         }
     }
 
+    /// Fails unless it [is a sequence](Self::is_sequence). `verb` says what could then be done with it.
+    pub fn check_sequence(&self, shape: &[u64], field: &str, row: usize, verb: &str) -> Result<()> {
+        ensure!(
+            self.is_sequence(shape),
+            InvalidInput,
+            "field {field:?}: row {row} cannot be {verb}: only strings, bytes, and tensors and arrays with a dimension can; \
+             a subclass of those, or a string with a lone surrogate, is stored as an object"
+        );
+        Ok(())
+    }
+
     /// `None` on overflow.
     pub fn bytes_of(&self, shape: &[u64]) -> Option<u64> {
         shape.iter().try_fold(self.element_bytes, |bytes, &size| bytes.checked_mul(size))

@@ -91,11 +91,7 @@ fn narrow_cells(field: &str, cells: &Cells, windows: &[Window]) -> Result<(Cells
     let (mut narrowed, mut wanted) = (CellsBuilder::default(), Vec::new());
     for (row, (CellInfo { format, shape, length }, window)) in cells.iter().zip(windows.iter().cycle()).enumerate() {
         let (format, mut shape) = (&cells.formats()[format], shape.to_vec());
-        ensure!(
-            format.is_sequence(&shape),
-            InvalidInput,
-            "field {field:?}: row {row} cannot be sliced: only strings, bytes, and tensors and arrays with a dimension can"
-        );
+        format.check_sequence(&shape, field, row, "sliced")?;
         let bytes = match shape.first_mut().filter(|_| format.has_shape()) {
             Some(size) => {
                 let (part, stride) = (window.within(*size), length.checked_div(*size).unwrap_or(0));

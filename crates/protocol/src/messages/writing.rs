@@ -237,14 +237,8 @@ impl Publish {
 }
 
 fn check_can_grow(WrittenColumn { field, cells, .. }: &WrittenColumn) -> Result<()> {
-    for (row, cell) in cells.iter().enumerate() {
-        ensure!(
-            cells.formats()[cell.format].is_sequence(cell.shape),
-            InvalidInput,
-            "field {field:?}: row {row} cannot be appended: only strings, bytes, and tensors and arrays with a dimension can"
-        );
-    }
-    Ok(())
+    let mut rows = cells.iter().enumerate();
+    rows.try_for_each(|(row, cell)| cells.formats()[cell.format].check_sequence(cell.shape, field, row, "appended"))
 }
 
 fn check_group(label: &[u8]) -> Result<()> {
