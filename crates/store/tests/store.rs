@@ -122,6 +122,43 @@ fn waiters_are_served_oldest_first_among_those_that_fit() {
     assert_eq!(store.reserve(ticket(1, 4), CAPACITY + 1, &[]).unwrap_err().kind(), ErrorKind::StoreFull);
 }
 
+fn granted(store: &mut Store) -> Vec<u64> {
+    store.grant_waiting().iter().map(|(ticket, _)| ticket.request).collect()
+}
+
+#[test]
+fn room_is_kept_for_a_writer_that_goes_first_while_any_precedence_is_held() {
+    let mut store = Store::new(CAPACITY, 16, None);
+    let (allocation, _) = put(&mut store, CAPACITY).unwrap();
+    assert_eq!(store.reserve(ticket(1, 1), 10, &[]), Ok(None));
+    [2, 3].into_iter().for_each(|connection| store.give_precedence(ticket(connection, 0)).unwrap());
+    assert_eq!(store.give_precedence(ticket(2, 0)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(store.reserve_as(ticket(2, 2), 50, &[], true), Ok(None));
+
+    free(&mut store, slices(allocation, 0, 30));
+    assert_eq!(store.reserve(ticket(1, 3), 10, &[]), Ok(None));
+    assert_eq!(granted(&mut store), []);
+    free(&mut store, slices(allocation, 30, 70));
+    assert_eq!(granted(&mut store), [2]);
+    assert!(store.reserve_as(ticket(3, 4), 10, &[], true).unwrap().is_some());
+
+    store.release(ticket(2, 0));
+    assert_eq!(granted(&mut store), []);
+    store.disconnect(3);
+    assert_eq!(granted(&mut store), [1, 3]);
+    assert!(put(&mut store, 10).is_some());
+}
+
+#[test]
+fn a_writer_that_is_held_back_times_out_as_any_other() {
+    let mut store = Store::new(CAPACITY, 16, None);
+    store.give_precedence(ticket(2, 0)).unwrap();
+    assert_eq!(store.reserve(ticket(1, 1), 10, &[]), Ok(None));
+    assert_eq!(store.refuse(ticket(1, 1)).unwrap().kind(), ErrorKind::StoreFull);
+    store.release(ticket(2, 0));
+    assert_eq!((granted(&mut store), store.usage().waiting_writers, store.usage().used), (vec![], 0, 0));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

@@ -11,8 +11,9 @@ use crate::rows::Table;
 use crate::sets::{self, malformed};
 
 impl Task {
-    pub fn restate(&mut self) {
+    pub fn restate(&mut self, table: &Table) {
         self.written = None;
+        self.bookmarks.all.iter_mut().for_each(|(_, marks)| marks.keep_only(table));
     }
 
     /// What has changed since the last call.

@@ -11,7 +11,6 @@ use headrace_protocol::{Result, RowId};
 use super::Partition;
 use super::state::Written;
 use crate::cell::Place;
-use crate::consume::Task;
 use crate::rows::{Census, Changes, Feed, Packer, Part, Unpacker};
 use crate::sampling::Samples;
 use crate::sets::{self, malformed};
@@ -39,7 +38,7 @@ impl Partition {
     /// Has the next entry say all but the rows and the cleared keys, which can be too many for one.
     pub fn restate(&mut self) -> Restating {
         (self.written.head, self.written.fields) = Default::default();
-        self.tasks.values_mut().for_each(Task::restate);
+        self.tasks.values_mut().for_each(|task| task.restate(&self.table));
         self.samples.restate();
         let (last_row, last_position) = (self.table.ids.max(), self.feed.as_ref().map_or(0, |feed| feed.position));
         Restating { rows: u64::from(last_row.is_none())..=last_row.unwrap_or(0), cleared_keys: 1..=last_position }
@@ -199,7 +198,7 @@ impl Replayed {
         Ok(())
     }
 
-    /// Its tasks have yet to [regain](Task::regain) their leases, and its table to count the owners of the `copied` pieces.
+    /// Its tasks have yet to [regain](crate::consume::Task::regain) their leases, and its table to count the owners of the `copied` pieces.
     pub fn finish(self, name: String, copied: &mut HashSet<Place>, shared: &mut Shared) -> Result<Partition> {
         let Self { mut partition, fields, cleared_keys } = self;
         let table = &mut partition.table;

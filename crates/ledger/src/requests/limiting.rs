@@ -69,9 +69,9 @@ impl Ledger {
             link.as_ref().map_or(0, |link| link.fields.len()),
         )?;
         let table = self.table(&name);
-        let link = link.filter(|link| link.partition != name);
         let linked = link.as_ref().map(|link| self.copy_cells(link, link.keys.len())).transpose()?;
-        let bytes = bytes.saturating_add(linked.map_or(0, |(_, columns)| table.bytes_new_in(&columns)));
+        let from_elsewhere = linked.filter(|_| link.as_ref().is_some_and(|link| link.partition != name));
+        let bytes = bytes.saturating_add(from_elsewhere.map_or(0, |(_, columns)| table.bytes_new_in(&columns)));
         let applicant = Applicant { ticket, rows, row_count, bytes, timeout_ms };
         let (partition, shared) = self.open(&name)?;
         let serial = shared.serial();

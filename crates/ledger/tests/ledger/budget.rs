@@ -1,7 +1,7 @@
 //! The controller's own memory.
 
 use headrace_protocol::ErrorKind;
-use headrace_protocol::messages::{AwaitRoom, Clear, Done, Publish, Retag, Rows};
+use headrace_protocol::messages::{AwaitRoom, Clear, Done, Drop, Fields, Publish, Retag, Rows};
 use headrace_protocol::tag::Token;
 
 use crate::support::*;
@@ -47,6 +47,48 @@ fn it_is_never_exceeded_and_depends_only_on_what_is_stored() {
         assert_eq!(used(&mut loaded), used(&mut bench));
         assert!(refusals > 0);
     });
+}
+
+#[test]
+fn pieces_and_copies_count_against_it_until_they_are_cleared() {
+    const SMALL: u64 = 6500;
+    for_each_seed(40, |mut dice| {
+        let (mut bench, mut refusals) = (Bench::with_budget(SMALL), 0);
+        bench.put(&keyed(&KEYS), &["x", "y"]);
+        let clear = |keys: &[Name], fields: &[Name]| {
+            let fields = Some(Fields { names: strings(fields) });
+            Clear { partition: TRAIN.into(), rows: Some(by_key(keys)), fields, ..Clear::default() }
+        };
+        bench.ask(clear(&KEYS, &["x", "y"])).unwrap();
+        let base = used(&mut bench);
+        for _ in 0..200 {
+            let (keys, fields, before) = (dice.some(&KEYS, 1, 3), dice.some(&["x", "y"], 1, 1), used(&mut bench));
+            let write = Write::put(TRAIN, keyed(&keys), fields.clone()).with_random_repeats(&mut dice);
+            let outcome = match dice.below(10) {
+                0 => bench.write(&write),
+                1 | 2 => bench.ask(clear(&keys, &fields)).map(drop),
+                3 | 4 => bench.write(&write.into_random_link(&mut dice, TRAIN, &strings(&KEYS))),
+                _ => bench.write(&write.into_random_append(&mut dice)),
+            };
+            assert!(used(&mut bench) <= SMALL && (outcome.is_ok() || used(&mut bench) == before));
+            refusals += u64::from(kind(outcome) == Err(ErrorKind::StoreFull));
+        }
+        bench.ask(clear(&KEYS, &["x", "y"])).unwrap();
+        assert_eq!((used(&mut bench), refusals > 0), (base, true));
+        bench.ask(Drop { partition: TRAIN.into() }).unwrap();
+        assert_eq!(used(&mut bench), 0);
+    });
+}
+
+#[test]
+fn a_link_whose_copies_could_never_fit_is_refused_before_they_are_made() {
+    let mut bench = Bench::with_budget(BUDGET);
+    let append = Write { appends: true, ..Write::put(TRAIN, keyed(&["a"]), vec!["x"]) };
+    (0..100).for_each(|turn| bench.write(&Write { finishes: turn == 99, ..append.clone() }).unwrap());
+    let source = Some(Source { partition: TRAIN, keys: strings(&["a"]), is_tethered: false });
+    let refusal =
+        bench.write(&Write { source, ..Write::put(TRAIN, vec![Entry::default(); 50], vec!["x"]) }).unwrap_err();
+    assert!(refusal.to_string().contains("link fewer rows") && refusal.awaited_room().is_none(), "{refusal}");
 }
 
 #[test]

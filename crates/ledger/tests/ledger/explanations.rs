@@ -22,6 +22,14 @@ fn fields_and_other_consumers() {
 }
 
 #[test]
+fn unfinished_fields_apart_from_missing_ones() {
+    let mut bench = Bench::new();
+    bench.write(&Write { appends: true, ..Write::put(TRAIN, keyed(&["a", "b"]), vec!["x"]) }).unwrap();
+    bench.put(&keyed(&["c"]), &["y"]);
+    assert_explains(&mut bench, take(1), &["1 lack field \"x\"", "2 have field \"x\" unfinished"]);
+}
+
+#[test]
 fn groups_and_the_filter() {
     let entry = |group, version| Entry { group: Some(group), tag: [("v".into(), version)].into(), ..Entry::default() };
     let mut bench = Bench::new();

@@ -1,14 +1,16 @@
 //! Whatever is asked of a ledger, its entries give the same ledger back, however they are grouped and compacted.
 
+use std::collections::BTreeSet;
+
 use headrace_ledger::{Allowance, Ledger, Recovery};
 use headrace_protocol::messages::journal::Entry as JournalEntry;
 use headrace_protocol::messages::*;
 use headrace_protocol::{Blobs, Ticket};
 use prost::Message;
 
-use crate::support::*;
+use crate::support::{Write, *};
 
-const PARTITIONS: [Name; 2] = [TRAIN, "other"];
+const PARTITIONS: [Name; 3] = [TRAIN, "other", PUBLIC_PARTITION];
 const TASKS: [Name; 2] = [TASK, "late"];
 const KEYS: [Name; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
 
@@ -30,40 +32,133 @@ fn image(ledger: &mut Ledger) -> JournalEntry {
     JournalEntry { last_serial: 0, ..ledger.take_entry(usize::MAX).0 }
 }
 
+fn stored_bytes(ledger: &Ledger) -> BTreeSet<Byte> {
+    ledger.stored_cells().flat_map(|piece| bytes_at((piece.unit, piece.slice))).collect()
+}
+
+/// Who shares a piece is counted anew by a recovery. Each byte has to be freed with the last row that has it.
+fn check_owners(mut bench: Bench) {
+    for partition in PARTITIONS {
+        let clears =
+            KEYS.map(|key| Clear { partition: partition.into(), rows: Some(by_key(&[key])), ..Clear::default() });
+        for request in clears.map(Request::from).into_iter().chain([Drop { partition: partition.into() }.into()]) {
+            let before = stored_bytes(&bench.ledger);
+            bench.send(0, request);
+            let mut freed = Vec::new();
+            for (unit, orders) in bench.ledger.drain_orders() {
+                freed.extend(orders.free.iter().flat_map(|slice| bytes_at((unit, slice))));
+            }
+            assert_eq!(freed, Vec::from_iter(&before - &stored_bytes(&bench.ledger)));
+        }
+    }
+    assert_eq!((stored_bytes(&bench.ledger).len(), bench.ledger.footprint()), (0, 0));
+}
+
+/// The rows, the bytes and each field's ready and unfinished rows, by partition.
+fn counts(ledger: &mut Ledger) -> Vec<(u64, u64, Vec<[u64; 2]>)> {
+    let existing = ledger.statistics().partitions.into_iter().filter(|it| it.exists);
+    existing
+        .map(|it| (it.rows, it.bytes, it.fields.values().map(|it| [it.rows, it.unfinished_rows]).collect()))
+        .collect()
+}
+
 impl Run {
-    fn put(&mut self, partition: Name) {
-        let (dice, has_keys) = (&mut self.dice, !self.bench.now_ms.is_multiple_of(3));
-        let entries = Vec::from_iter(dice.some(&KEYS, 1, 4).into_iter().map(|key| Entry {
+    fn new(dice: Dice) -> Self {
+        let (mut bench, (tickets, saved, journal)) = (Bench::new(), Default::default());
+        bench.ledger.restate();
+        Self { dice, bench, tickets, saved, journal, restating_from: Some(0) }
+    }
+
+    fn random_write(&mut self, partition: Name, keys: Vec<Name>) -> Write {
+        let (dice, has_keys) = (&mut self.dice, self.bench.now_ms % 5 != 1);
+        let entries = Vec::from_iter(keys.into_iter().map(|key| Entry {
             key: has_keys.then(|| key.into()),
             tag: Tag::from_iter(dice.maybe(50, |dice| (dice.pick(&KEYS).into(), dice.below(9) as i64))),
             group: dice.maybe(50, |dice| dice.below(3) as i64),
             length: dice.below(3),
         }));
-        let mut put = self.bench.place(publish(partition, &entries, &dice.some(&["x", "y"], 0, 2)));
-        if dice.percent(40) {
+        let write = Write::put(partition, entries, dice.some(&["x", "y"], 0, 2)).with_random_repeats(dice);
+        let (source, field) = (dice.pick(&PARTITIONS), dice.pick(&["x", "y", "z", "z"]));
+        let pieces = self.bench.ledger.stored_cells().filter(|it| (it.partition, it.field) == (source, field));
+        let sources: Vec<_> = pieces.filter_map(|piece| piece.key.map(String::from)).collect();
+        match dice.below(10) {
+            0..3 => Write { fields: vec![field], ..write }.into_random_append(dice),
+            3..7 if !sources.is_empty() => {
+                Write { fields: vec![field], ..write }.into_random_link(dice, source, &sources)
+            }
+            _ => write,
+        }
+    }
+
+    fn write(&mut self, partition: Name) {
+        let keys = self.dice.some(&KEYS, 1, 3);
+        let write = self.random_write(partition, keys);
+        let mut put = self.bench.place(write.publish());
+        if self.dice.percent(40) {
             (put.tags, put.groups) = Default::default();
         }
-        self.bench.send(dice.one_to(3), put);
+        self.bench.send(self.dice.one_to(3), put);
+    }
+
+    fn work_on_rows_of(&mut self, ticket: Ticket, partition: Name) {
+        let Some(Ok(Taken { rows, lease, .. })) = self.bench.inbox.get(&ticket).cloned().map(Reply::into_result) else {
+            return;
+        };
+        let ids = Vec::from_iter(rows.ids.into_iter().filter(|_| self.dice.percent(60)));
+        match self.dice.below(4) {
+            0 => _ = self.bench.acknowledge_rows(ticket, &ids),
+            1 if !ids.is_empty() => {
+                let write = self.random_write(partition, KEYS[..ids.len()].to_vec());
+                let put =
+                    Publish { rows: Rows::by_id(ids, 0), lease: Some(lease), acknowledges: true, ..write.publish() };
+                let put = self.bench.place(put);
+                self.bench.send(ticket.connection, put);
+            }
+            _ => self.bench.release_rows(ticket, &ids, self.dice.percent(50)),
+        }
     }
 
     fn take(&mut self, partition: String, task: String) {
         let dice = &mut self.dice;
-        let seat = (task == TASK).then(|| Seat { rank: dice.below(2), ranks: 2, replica: dice.below(2), replicas: 2 });
+        let replicas = if partition == TRAIN { 2 } else { 1 };
+        let seat =
+            (task == TASK).then(|| Seat { rank: dice.below(2), ranks: 2, replica: dice.below(replicas), replicas });
         let [lease_ms, attempts_max, uses] = [50, 2, 2].map(|most| dice.maybe(30, |dice| dice.one_to(most)));
         let (terms, group_size) = (Terms { lease_ms, attempts_max, uses }, dice.maybe(20, |_| 2));
         let (seat, timeout_ms, consumer) = (seat.filter(|_| dice.percent(90)), dice.below(30), dice.below(2));
-        let request = Take { partition, task, seat, terms, group_size, timeout_ms, consumer, ..take(2) };
+        let request = Take {
+            partition,
+            task,
+            seat,
+            terms,
+            group_size,
+            timeout_ms,
+            consumer,
+            rows_enough: dice.maybe(30, |_| 1),
+            ..take(2)
+        };
         self.tickets.push(self.bench.send(dice.one_to(3), request));
     }
 
     fn step(&mut self) {
         let dice = &mut self.dice;
-        let (name, task) = (dice.pick(&[TRAIN, TRAIN, PARTITIONS[1]]), String::from(dice.pick(&TASKS)));
+        let (name, task) = (PARTITIONS[dice.pick(&[0, 0, 0, 1, 1, 2])], String::from(dice.pick(&TASKS)));
         let (partition, keys) = (String::from(name), Blobs::from_iter(dice.some(&KEYS, 1, 3)));
         let (ticket, mark) = (self.tickets.iter().rev().nth(dice.below(6) as usize).copied(), dice.pick(&KEYS[..3]));
         let lease = ticket.and_then(|ticket| self.bench.leases.get(&ticket)).copied();
-        let request: Request = match dice.below(100) {
-            0..22 => return self.put(name),
+        let request: Request = match dice.below(145) {
+            0..22 | 100..122 => return self.write(name),
+            122..134 => return ticket.into_iter().for_each(|ticket| self.work_on_rows_of(ticket, name)),
+            134..139 => {
+                let fields = Some(Fields { names: strings(&dice.some(&["x", "y", "z"], 1, 2)) });
+                Clear { partition, rows: Some(Rows::by_key(keys)), fields, ..Clear::default() }.into()
+            }
+            139 | 140 => ClearUntethered { stale: Rows::by_key(keys) }.into(),
+            141 | 142 => {
+                let [rows, bytes] = [12, 60].map(|most| dice.maybe(40, |dice| dice.one_to(most)));
+                SetLimit { partition, limit: Limit { rows, bytes } }.into()
+            }
+            143 | 144 => Renew { lease: lease.unwrap_or_default() }.into(),
             22..45 => return self.take(partition, task),
             45..57 => Acknowledge { lease: lease.unwrap_or_default(), rows: None }.into(),
             57..63 => return ticket.into_iter().for_each(|ticket| self.bench.release(ticket, dice.percent(70))),
@@ -106,8 +201,12 @@ impl Run {
             97 => ClaimSettings::default().into(),
             _ => {
                 return match self.saved.take() {
-                    Some(saved) => self.bench.load(saved),
-                    None => self.saved = self.bench.save(&[]).ok().map(|(_, saved)| saved),
+                    Some(saved) => {
+                        let (stages, commit) = self.bench.begin_load(saved);
+                        stages.into_iter().for_each(|stage| _ = self.bench.ask(stage).unwrap());
+                        self.bench.ask(Commit { keep_cells: true, ..commit }).unwrap();
+                    }
+                    None => self.saved = self.bench.cut(&[], dice.percent(60)).ok().map(|(_, saved)| saved),
                 };
             }
         };
@@ -137,11 +236,9 @@ impl Run {
 
 #[test]
 fn a_recovered_ledger_is_the_one_that_wrote_the_entries() {
-    for_each_seed(200, |dice| {
-        let (bench, (tickets, saved, journal)) = (Bench::new(), Default::default());
-        let mut run = Run { dice, bench, tickets, saved, journal, restating_from: Some(0) };
-        run.bench.ledger.restate();
-        for _ in 0..200 {
+    for_each_seed(120, |dice| {
+        let mut run = Run::new(dice);
+        for _ in 0..300 {
             run.step();
             if run.dice.percent(60) {
                 run.commit();
@@ -149,12 +246,34 @@ fn a_recovered_ledger_is_the_one_that_wrote_the_entries() {
                     let mut recovered = run.recover();
                     assert_eq!(recovered.footprint(), run.bench.ledger.footprint());
                     assert_eq!(image(&mut recovered), image(&mut run.bench.ledger));
-                    if run.dice.percent(20) {
-                        recovered.regain_unit(run.bench.unit);
-                        run.bench.ledger = recovered;
+                    assert_eq!(counts(&mut recovered), counts(&mut run.bench.ledger));
+                    recovered.regain_unit(run.bench.unit);
+                    match run.dice.below(5) {
+                        0 => run.bench.ledger = recovered,
+                        1 => check_owners(run.bench.with_ledger(recovered)),
+                        _ => {}
                     }
                 }
             }
         }
     });
+}
+
+#[test]
+fn an_append_adds_only_its_own_piece() {
+    let (mut bench, mut recovery) = (Bench::new(), Recovery::new(1, Allowance::Exactly(u64::MAX)));
+    bench.ledger.restate();
+    let append = Write { appends: true, ..Write::put(TRAIN, keyed(&["a"]), vec!["x"]) };
+    let numbers = (0..1000).map(|turn| {
+        bench.write(&Write { finishes: turn == 999, ..append.clone() }).unwrap();
+        let (entry, _) = bench.ledger.take_entry(usize::MAX);
+        let count = entry.partitions[0].rows.as_ref().unwrap().numbers.len();
+        recovery.replay(entry).unwrap();
+        count
+    });
+    let numbers: Vec<_> = numbers.collect();
+    assert_eq!(numbers[1..], [numbers[1]; 999]);
+    let pieces = |ledger: &Ledger| Vec::from_iter(ledger.stored_cells().map(|piece| piece.slice));
+    assert_eq!(pieces(&bench.ledger).len(), 1000);
+    assert_eq!(pieces(&recovery.finish().unwrap()), pieces(&bench.ledger));
 }

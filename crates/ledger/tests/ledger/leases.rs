@@ -1,7 +1,7 @@
 //! What becomes of shares when things go wrong.
 
 use headrace_protocol::ErrorKind;
-use headrace_protocol::messages::{Clear, Rows, Seat, Take, Terms};
+use headrace_protocol::messages::{Clear, Rows, Seal, Seat, Take, Terms};
 
 use crate::support::*;
 
@@ -41,4 +41,27 @@ fn a_job_that_restarts_with_no_ranks_gets_the_kept_rows() {
     bench.hold(1, as_replica(0, 2)).1.unwrap();
     bench.disconnect(1);
     assert_eq!(bench.consume(take(2)), Ok(vec![0, 1]));
+}
+
+#[test]
+fn a_row_that_is_released_after_another_rank_has_ended_stays_with_its_own() {
+    let as_rank = |rank| Take { seat: Some(Seat { rank, ranks: 2, replica: 0, replicas: 1 }), ..take(1) };
+    for (ended, acknowledges_first) in [(0, true), (1, true), (0, false), (1, false)] {
+        let mut bench = stocked();
+        bench.ask(Seal { partition: TRAIN.into() }).unwrap();
+        let (last, _) = bench.hold(1, as_rank(ended));
+        acknowledges_first.then(|| bench.acknowledge(last).unwrap());
+        assert_eq!(kind(bench.hold(1, as_rank(ended)).1).err(), Some(ErrorKind::Drained));
+        bench.acknowledge(last).unwrap();
+        bench.disconnect(1);
+        for _ in 0..3 {
+            let (ticket, taken) = bench.hold(2, as_rank(1 - ended));
+            let ids = taken.unwrap().rows.ids;
+            assert_eq!(ids.len(), 1);
+            bench.release_rows(ticket, &ids, true);
+        }
+        assert_eq!(bench.consume(as_rank(1 - ended)).unwrap().len(), 1);
+        assert_eq!(kind(bench.consume(as_rank(1 - ended))), Err(ErrorKind::Drained));
+        assert_eq!(bench.ledger.statistics().partitions[0].tasks[TASK].acknowledged, 2);
+    }
 }

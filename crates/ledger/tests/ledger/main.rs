@@ -5,6 +5,7 @@ mod explanations;
 mod filters;
 mod journal;
 mod leases;
+mod limits;
 mod lockstep;
 mod malformed;
 mod model;

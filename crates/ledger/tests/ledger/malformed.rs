@@ -1,13 +1,38 @@
 //! No request makes the ledger panic, since that would stop the server.
 
 use headrace_protocol::messages::*;
-use headrace_protocol::{CellsBuilder, Format, Kind};
+use headrace_protocol::{CellsBuilder, Format, Kind, Layout};
 use prost::Message;
 
-use crate::support::*;
+use crate::support::{Write, *};
 
 fn extreme(dice: &mut Dice) -> u64 {
     dice.pick(&[0, 1, 1, 2, 2, 3, 4, (1 << 22) + 1, 1 << 32, 1 << 63, u64::MAX - 1, u64::MAX])
+}
+
+/// A put, an append or a link whose parts need not go together.
+fn random_write(dice: &mut Dice, lease: LeaseId) -> Publish {
+    let (entries, source) = (keyed(&dice.some(&["a", "b", "c"], 2, 2)), dice.pick(&[TRAIN, PUBLIC_PARTITION]));
+    let write = Write::put(dice.pick(&[TRAIN, TRAIN, PUBLIC_PARTITION]), entries, dice.some(&["x", "y"], 1, 2));
+    let mut publish = match dice.below(3) {
+        0 => write.with_random_repeats(dice),
+        1 => write.with_random_repeats(dice).into_random_append(dice),
+        _ => write.into_random_link(dice, source, &strings(&["a", "b"])),
+    }
+    .publish();
+    if dice.percent(20) {
+        (publish.lease, publish.acknowledges, publish.admission) = (Some(lease), true, Some(extreme(dice)));
+    }
+    if let Some(column) = publish.columns.first_mut().filter(|_| dice.percent(40)) {
+        let (mut cells, [size, width]) = (CellsBuilder::default(), [extreme(dice), dice.below(2)]);
+        let format = cells.format(&Format::new(Kind::Tensor, Layout::Dense, "int8", 1));
+        (0..2).for_each(|_| cells.push(format, &[size, width], size * width));
+        let lengths = vec![size / 2, size - size / 2, size / 2, size - size / 2];
+        let shares = if dice.percent(70) { vec![2, 4, 3, 5] } else { (0..4).map(|_| extreme(dice)).collect() };
+        (column.cells, column.pieces) = (cells.finish(), dice.maybe(50, |_| Pieces { lengths, shares }));
+        column.unfinished.extend(dice.maybe(10, |dice| extreme(dice) as u32));
+    }
+    publish
 }
 
 fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
@@ -20,7 +45,21 @@ fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
     let (rule, fields) = (Rule::random(dice, &["x", "y"], a), strings(&["x"]));
     let tag = Tag::from([("tokens".into(), a as i64), ("score".into(), b as i64)]);
     let entries = vec![Entry { tag, group: Some(c as i64), length: 1, key: None }; 2];
-    match dice.below(20) {
+    match dice.below(32) {
+        20..27 => bench.place(random_write(dice, lease)).into(),
+        27 => SetLimit { partition, limit: Limit { rows: maybe_a, bytes: maybe_b } }.into(),
+        28 | 29 => {
+            let Publish { rows, link, .. } = random_write(dice, lease);
+            Admit { partition, row_count: a, bytes: b, rows: dice.pick(&[rows, Rows::default()]), link, timeout_ms: c }
+                .into()
+        }
+        30 | 31 => dice.pick(&[
+            Renew { lease }.into(),
+            Count { partition: partition.clone(), filter: rule.filter(), fields }.into(),
+            ListFields { partition: partition.clone(), rows: rows.clone() }.into(),
+            ClearUntethered { stale: rows.clone() }.into(),
+            Crowded { partition, row_count: a, bytes: c, rows }.into(),
+        ]),
         0..4 => bench.place(publish(TRAIN, &entries, &["x"])).into(),
         4 => {
             let (mut cells, mut put) = (CellsBuilder::default(), bench.place(publish(TRAIN, &entries, &["y"])));
@@ -33,7 +72,16 @@ fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
             let seat = dice.maybe(40, |_| Seat { rank: 0, ranks: b, replica: 0, replicas: c });
             let terms = Terms { lease_ms: maybe_a, attempts_max: maybe_b, uses: maybe_c };
             let wish = Wish::random(dice, TRAIN, TASK, Rule { group_size: None, ..rule.clone() });
-            Take { seat, terms, group_size: rule.group_size, tokens_max: maybe_b, timeout_ms: c, ..wish.take() }.into()
+            Take {
+                seat,
+                terms,
+                group_size: rule.group_size,
+                tokens_max: maybe_b,
+                timeout_ms: c,
+                rows_enough: maybe_c.filter(|_| dice.percent(40)),
+                ..wish.take()
+            }
+            .into()
         }
         9 => Acknowledge { lease, rows: dice.maybe(50, |_| rows) }.into(),
         10 => Release { request: earlier, has_failed: dice.percent(50), rows: dice.some(&rows.ids, 0, 2) }.into(),
@@ -92,9 +140,9 @@ fn send_damaged(request: Request, dice: &mut Dice, bench: &mut Bench) {
 
 #[test]
 fn the_ledger_still_serves_after_arbitrary_requests() {
-    for_each_seed(300, |mut dice| {
+    for_each_seed(250, |mut dice| {
         let mut bench = Bench::new();
-        for _ in 0..100 {
+        for _ in 0..140 {
             send_damaged(random_request(&mut dice, &mut bench), &mut dice, &mut bench);
             bench.pass_time(dice.below(2));
             let ticket = dice.percent(4).then(|| bench.send(0, Cut { with_cells: true, finished: Vec::new() }));

@@ -6,10 +6,10 @@ use headrace_protocol::messages::Commit;
 use headrace_protocol::{ErrorKind, Ticket};
 
 use super::rounds::{Progress, Share};
-use super::space::{bytes_at, distinct_bytes};
-use super::state::{Byte, Claim, Fate, Stage, Store};
+use super::space::distinct_bytes;
+use super::state::{Claim, Fate, Stage, Store};
 use super::{PARTITIONS, World};
-use crate::support::{DRIVER, Saved, Wish, kind};
+use crate::support::{Byte, DRIVER, Saved, Wish, bytes_at, kind};
 
 pub struct Checkpoint {
     open_cut: Option<Ticket>,

@@ -22,11 +22,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use headrace_protocol::Ticket;
 use headrace_protocol::messages::{Clear, Configure, PUBLIC_PARTITION, Rows};
 
-use crate::support::{Bench, Dice, Name, Rule, for_each_seed};
+use crate::support::{Bench, Byte, Dice, Name, Rule, for_each_seed};
 use follower::Follower;
 use limits::Applicant;
 use rounds::Share;
-use state::{Byte, Claim, Store};
+use state::{Claim, Store};
 
 const SEEDS: u64 = 150;
 const STEPS_PER_SEED: usize = 400;
@@ -164,17 +164,22 @@ impl World {
 
     fn check(&mut self) {
         self.check_space();
+        if self.dice.percent(15) {
+            self.check_thoroughly();
+        }
+        let unforeseen = self.bench.inbox.iter().find(|(ticket, _)| ticket.connection != follower::CONNECTION);
+        assert!(unforeseen.is_none(), "{unforeseen:?} among {:?}", self.claims);
+    }
+
+    /// It takes longer than a step, and what it finds mostly lasts for some.
+    fn check_thoroughly(&mut self) {
         self.check_cells();
         self.check_summary();
         self.check_statistics();
         for (index, partition) in PARTITIONS.into_iter().enumerate() {
             let listing = self.check_listing(partition);
-            if self.dice.percent(30) {
-                self.followers[index].catch_up(&mut self.bench, listing);
-            }
+            self.followers[index].catch_up(&mut self.bench, listing);
         }
-        let unforeseen = self.bench.inbox.iter().find(|(ticket, _)| ticket.connection != follower::CONNECTION);
-        assert!(unforeseen.is_none(), "{unforeseen:?} among {:?}", self.claims);
     }
 
     /// Clears all rows, those with tethered cells first, and ends all that could keep their bytes.
@@ -192,6 +197,7 @@ impl World {
             self.go_on_with_checkpoint();
         }
         self.check();
+        self.check_thoroughly();
     }
 }
 

@@ -3,18 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::{LocatedColumn, Stripe, WrittenColumn};
-use headrace_protocol::{Slice, UnitId};
 
 use super::World;
-use super::state::{Byte, Row};
-use crate::support::Name;
+use super::state::Row;
+use crate::support::{Byte, Name, bytes_at};
 
 /// Each field with each row's dtype and bytes.
 pub type Columns = Vec<(String, Vec<(String, Vec<Byte>)>)>;
-
-pub fn bytes_at((unit, slice): (UnitId, Slice)) -> impl Iterator<Item = Byte> {
-    slice.range().map(move |offset| (unit, slice.allocation, offset))
-}
 
 pub fn distinct_bytes<'a>(rows: impl IntoIterator<Item = &'a Row>) -> BTreeSet<Byte> {
     rows.into_iter().flat_map(|row| row.cells.values()).flat_map(|cell| &cell.bytes).copied().collect()

@@ -7,10 +7,8 @@ use headrace_protocol::{ErrorKind, RowId, Ticket};
 
 use super::World;
 use super::rounds::Share;
-use crate::support::{Name, Tag, Wish};
+use crate::support::{Byte, Name, Tag, Wish};
 
-/// Unit, allocation and offset.
-pub type Byte = (u32, u64, u64);
 /// Its name, and what its task had had of each row.
 pub type Bookmark = (Name, BTreeMap<RowId, Mark>);
 

@@ -6,9 +6,9 @@ use headrace_protocol::messages::{PUBLIC_PARTITION, Publish};
 use headrace_protocol::{Error, ErrorKind, RowId, Ticket};
 
 use super::space::distinct_bytes;
-use super::state::{Byte, Cell, Row};
+use super::state::{Cell, Row};
 use super::{FIELDS, GROUP_SIZE, KEYS, PARTITIONS, ROWS_MAX, TASKS, TIDY, World};
-use crate::support::{Entry, Name, Source, Write};
+use crate::support::{Byte, Entry, Name, Source, Write};
 
 /// It holds no leases.
 pub const PRODUCER: u64 = 50;

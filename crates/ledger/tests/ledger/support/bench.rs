@@ -45,6 +45,11 @@ impl Bench {
         }
     }
 
+    /// Another bench, for a ledger that was recovered from this one's.
+    pub fn with_ledger(&self, ledger: Ledger) -> Self {
+        Self { ledger, inbox: BTreeMap::new(), leases: BTreeMap::new(), ..*self }
+    }
+
     /// For a request, an allocation, a connection or an issuer.
     pub fn fresh_number(&mut self) -> u64 {
         self.last_number += 1;

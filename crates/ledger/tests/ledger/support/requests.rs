@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use headrace_protocol::messages::{Publish, Rows, Take};
 use headrace_protocol::tag::{Reader, Token, Writer};
-use headrace_protocol::{ErrorKind, Result};
+use headrace_protocol::{ErrorKind, Result, Slice, UnitId};
 
 use super::Write;
 
+/// Unit, allocation and offset.
+pub type Byte = (u32, u64, u64);
 pub type Name = &'static str;
 pub type Tag = BTreeMap<String, i64>;
 
@@ -27,6 +29,10 @@ pub struct Entry {
 
 pub fn kind<T>(result: Result<T>) -> Result<T, ErrorKind> {
     result.map_err(|error| error.kind())
+}
+
+pub fn bytes_at((unit, slice): (UnitId, Slice)) -> impl Iterator<Item = Byte> {
+    slice.range().map(move |offset| (unit, slice.allocation, offset))
 }
 
 pub fn strings(names: &[Name]) -> Vec<String> {
