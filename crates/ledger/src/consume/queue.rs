@@ -13,6 +13,7 @@ use crate::cell::Cell;
 use crate::rows::Table;
 use crate::units::Units;
 
+#[allow(clippy::large_enum_variant, reason = "a box would cost each take an allocation")]
 pub enum Want {
     Take(Take),
     Fetch {

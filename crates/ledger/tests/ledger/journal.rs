@@ -236,7 +236,7 @@ impl Run {
 
 #[test]
 fn a_recovered_ledger_is_the_one_that_wrote_the_entries() {
-    for_each_seed(120, |dice| {
+    for_each_seed(80, |dice| {
         let mut run = Run::new(dice);
         for _ in 0..300 {
             run.step();

@@ -65,3 +65,12 @@ fn a_row_that_is_released_after_another_rank_has_ended_stays_with_its_own() {
         assert_eq!(bench.ledger.statistics().partitions[0].tasks[TASK].acknowledged, 2);
     }
 }
+
+#[test]
+fn a_row_that_a_replica_has_released_is_not_saved_as_done_with_its_batch() {
+    let mut bench = stocked();
+    let [first, second] = [0, 1].map(|replica| bench.hold(1 + replica, as_replica(replica, 2)).0);
+    bench.release_rows(second, &[1], false);
+    let (_, saved) = bench.save(&[first]).unwrap();
+    assert_eq!(saved.saved.partitions[0].tasks[0].acknowledged, [0]);
+}

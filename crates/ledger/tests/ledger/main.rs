@@ -14,4 +14,5 @@ mod resuming;
 mod samplers;
 mod statistics;
 mod support;
+mod values;
 mod weights;

@@ -30,7 +30,8 @@ impl World {
             held.retain(|&id| self.row(id).is_some_and(|row| self.is_held(row, task)));
             self.give_turns(&held, task);
         }
-        let marks = self.store_after(in_hand.as_ref()).rows.iter().map(|row| (row.id, row.mark(task))).collect();
+        let rows = self.store_after(in_hand.as_ref()).rows.into_iter().filter(|row| row.partition == partition);
+        let marks = rows.map(|row| (row.id, row.mark(task))).collect();
         let all = self.store.bookmarks.get_mut(&topic).unwrap();
         all.retain(|(known, _)| *known != name);
         all.push((name, marks));

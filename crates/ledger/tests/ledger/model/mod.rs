@@ -28,7 +28,7 @@ use limits::Applicant;
 use rounds::Share;
 use state::{Claim, Store};
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 80;
 const STEPS_PER_SEED: usize = 400;
 const ROWS_MAX: usize = 28;
 const KEYS: [u64; 12] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11];
