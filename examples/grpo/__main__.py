@@ -9,17 +9,9 @@ from statistics import fmean
 
 import checkpoints
 from settings import BATCH_ROWS, GROUP_SIZE, POLICY_MODEL, REWARD_MODEL, STEPS, TASKS
-from stages import running_stages
+from stages import download_models, running_stages
 
 import headrace
-
-
-def download_models() -> None:
-    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error")
-    from huggingface_hub import snapshot_download  # reads those settings when imported
-
-    for model in (POLICY_MODEL, REWARD_MODEL):
-        snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
 
 
 def report(train: headrace.Partition, steps: int, exit_if_failed: Callable[[], None]) -> list[float]:
@@ -68,8 +60,7 @@ def main() -> None:
     if steps < 1:
         parser.error("--steps must be at least 1")
 
-    print(f"Loading {POLICY_MODEL} and {REWARD_MODEL}", flush=True)
-    download_models()
+    download_models(POLICY_MODEL, REWARD_MODEL)
     with headrace.serve(memory="2GiB", data_dir=folder / "samples" if folder else None) as server:
         rewards = run(server.address, steps, folder)
     if len(rewards) == steps:

@@ -60,7 +60,8 @@ def main(folder, steps, *fatal_events):
     sys.path.insert(0, str(DEMO))
     import settings
 
-    tiny_models.publish(Path(os.environ["HF_HUB_CACHE"]), settings)
+    cache = Path(os.environ["HF_HUB_CACHE"])
+    tiny_models.publish(cache, " ".join(settings.PROMPTS), settings.POLICY_MODEL, settings.REWARD_MODEL)
     for stage in ["rollout", "reward", "update"]:
         __import__(stage)
     forking = multiprocessing.get_context("fork")

@@ -14,18 +14,22 @@ from transformers import (
 REVISION = "0" * 40
 
 
-def publish(cache, settings):
-    words = ["?", *sorted(set(re.findall(r"\w+", " ".join(settings.PROMPTS))))]
+def publish(cache, text, policy_name, judge_name=None):
+    """The models know the words of `text`."""
+    words = ["?", *sorted(set(re.findall(r"\w+", text)))]
     splitter = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, unk_token="?"))
     splitter.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=splitter, pad_token="?")
-    policy = GPT2Config(vocab_size=len(words), n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
+    # Weights large enough for the context to show in the log-probs.
+    policy = GPT2Config(
+        vocab_size=len(words), n_embd=8, n_layer=1, n_head=1, initializer_range=0.2, bos_token_id=0, eos_token_id=0
+    )
     labels = {"id2label": {0: "NEGATIVE", 1: "POSITIVE"}, "label2id": {"NEGATIVE": 0, "POSITIVE": 1}}
     judge = DistilBertConfig(vocab_size=len(words), dim=8, hidden_dim=8, n_layers=1, n_heads=1, **labels)
-    for name, model in [
-        (settings.POLICY_MODEL, GPT2LMHeadModel(policy)),
-        (settings.REWARD_MODEL, DistilBertForSequenceClassification(judge)),
-    ]:
+    published = {policy_name: GPT2LMHeadModel(policy)}
+    if judge_name:
+        published[judge_name] = DistilBertForSequenceClassification(judge)
+    for name, model in published.items():
         folder = cache / f"models--{name.replace('/', '--')}"
         model.save_pretrained(folder / "snapshots" / REVISION)
         tokenizer.save_pretrained(folder / "snapshots" / REVISION)

@@ -1,0 +1,1 @@
+../grpo/stages.py
