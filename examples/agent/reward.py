@@ -19,13 +19,20 @@ async def score(database: Path, batch: headrace.Batch, row: int) -> None:
 
 async def score_all(address: str, database: Path) -> None:
     calls: set[asyncio.Task[None]] = set()  # the partition's limit bounds them
+
+    def end(call: asyncio.Task[None]) -> None:
+        calls.remove(call)
+        if not call.cancelled() and (error := call.exception()):
+            raise SystemExit(f"A reward call failed: {error!r}")
+
     async with await headrace.connect_async(address) as client:
         train = client.partition("train")
         # The loop does not wait for the calls, so it must not acknowledge their rows.
         async for batch in train.stream("reward", ["text"], rows=BATCH_ROWS, min_rows=1, acknowledge=False):
-            calls |= {asyncio.create_task(score(database, batch, row)) for row in range(len(batch))}
-            ended, calls = await asyncio.wait(calls, timeout=0)
-            await asyncio.gather(*ended)  # raises if one has failed
+            for row in range(len(batch)):
+                call = asyncio.create_task(score(database, batch, row))
+                call.add_done_callback(end)
+                calls.add(call)
         await asyncio.gather(*calls)
 
 

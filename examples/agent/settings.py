@@ -8,7 +8,7 @@ MAX_TURNS = 4
 TURN_TOKENS = 2  # a verb and its object
 TEMPERATURE = 0.8
 
-QUESTIONS = 160
+QUESTIONS = 80
 ROW_LIMIT = 2 * BATCH_ROWS  # one batch is rolled out while another is trained on
 MAX_STALENESS = 2  # updates by which a rollout's oldest turn may lag when it is trained on
 LEASE_SECONDS = 60  # for one turn

@@ -65,5 +65,5 @@ def run(address: str) -> None:
                 newest = {"blocks": [policy.blocks.state_dict()], "version": [version]}
                 weights.put(newest, ["newest"], tags={"version": version})
 
-    few = max(1, min(10, len(rewards) // 2))
+    few = max(1, min(5, len(rewards) // 2))
     print(f"Mean reward: {fmean(rewards[:few]):.2f} in the first {few} steps, {fmean(rewards[-few:]):.2f} in the last")

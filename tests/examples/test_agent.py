@@ -20,6 +20,7 @@ def events(tmp_path_factory):
     search_path = os.pathsep.join(filter(None, [str(tests), os.environ.get("PYTHONPATH")]))
     settings = {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     command = [sys.executable, Path(__file__).with_name("watching_agent.py"), folder]
+    command += map(str, [QUESTIONS, CLEARED_IN_PLAY, GRADED_LATE])
     environment = os.environ | settings | {"PYTHONPATH": search_path}
     ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
     assert ended.returncode == 0, ended.stdout + ended.stderr

@@ -1,4 +1,6 @@
-"""Runs the agent example with a tiny model, and logs what its stages do: `watching_agent.py FOLDER`.
+"""Runs the agent example with a tiny model, and logs what its stages do.
+
+    watching_agent.py FOLDER QUESTIONS CLEARED_IN_PLAY GRADED_LATE
 
 The example is unchanged, but its processes are forked, so that torch is imported only once, and some are held up, so
 that every run meets every case. Each event is a line of JSON in `FOLDER/events`.
@@ -20,7 +22,6 @@ from support.processes import run_command
 from support.waiting import wait_until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "agent"
-QUESTIONS, CLEARED_IN_PLAY, GRADED_LATE = 32, 12, 16
 forking = multiprocessing.get_context("fork")
 
 
@@ -38,7 +39,7 @@ def status():
     return json.loads(run_command("status", "--json").stdout)
 
 
-def watch(log):
+def watch(log, cleared_in_play, graded_late):
     import game
     import rollout
     import settings
@@ -82,13 +83,13 @@ def watch(log):
         append(batch, turn, rows=rows, tags=tags, finish=finish, **options)
         stage, [ids] = multiprocessing.current_process().name, turn["ids"]
         note("turn", key=batch.keys[rows[0]], stage=stage, ids=ids, number=tags["turns"], is_last=finish)
-        if tags["question"] == CLEARED_IN_PLAY:
-            train().clear(groups=[CLEARED_IN_PLAY])
+        if tags["question"] == cleared_in_play:
+            train().clear(groups=[cleared_in_play])
 
     # One call lasts until the trainer has gone on so far that the call's group is stale.
     @wrap(game, "grade")
     def _(grade, database, question, text):
-        if question == GRADED_LATE and late_calls.acquire(block=False):
+        if question == graded_late and late_calls.acquire(block=False):
             rows = train()
             wait_until(lambda: not rows.count(where={"question": question}))
         return grade(database, question, text)
@@ -105,7 +106,7 @@ def watch(log):
         return grpo_loss(policy, batch)
 
 
-def main(folder):
+def main(folder, questions, *held_up):
     sys.path.insert(0, str(EXAMPLE))
     import game
     import settings
@@ -117,8 +118,8 @@ def main(folder):
     text = " ".join([game.PROMPT, *game.PEOPLE, *game.CITIES])
     tiny_models.publish(Path(os.environ["HF_HUB_CACHE"]), text, settings.POLICY_MODEL)
     multiprocessing.get_context = lambda _: forking
-    watch(os.open(Path(folder, "events"), os.O_WRONLY | os.O_CREAT | os.O_APPEND))
-    sys.argv[1:] = ["--questions", str(QUESTIONS)]
+    watch(os.open(Path(folder, "events"), os.O_WRONLY | os.O_CREAT | os.O_APPEND), *map(int, held_up))
+    sys.argv[1:] = ["--questions", questions]
     runpy.run_path(str(EXAMPLE), run_name="__main__")
 
 
