@@ -10,11 +10,14 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo bench simulate test test-peers test-wheel test-pythons lint build fetch
+.PHONY: demo demo-agent bench simulate test test-peers test-wheel test-pythons lint build fetch
 .NOTPARALLEL:
 
 demo: $(VENV)/has-demo build
 	$(BIN)/python examples/grpo $(OPTIONS)
+
+demo-agent: $(VENV)/has-demo build
+	$(BIN)/python examples/agent $(OPTIONS)
 
 # Runs beside TransferQueue, and draws a chart. OPTIONS=--help tells more.
 bench: $(VENV)/has-bench build
