@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use headrace_ledger::{Allowance, Ledger, Recovery};
-use headrace_protocol::messages::journal::Entry as JournalEntry;
+use headrace_protocol::messages::journal::{EndedLease, Entry as JournalEntry};
 use headrace_protocol::messages::*;
 use headrace_protocol::{Blobs, Ticket};
 use prost::Message;
+use roaring::RoaringTreemap;
 
 use crate::support::{Write, *};
 
@@ -29,7 +30,12 @@ struct Run {
 /// All that a ledger would journal. It has to have no changes that are not in an entry.
 fn image(ledger: &mut Ledger) -> JournalEntry {
     ledger.restate();
-    JournalEntry { last_serial: 0, ..ledger.take_entry(usize::MAX).0 }
+    let mut image = JournalEntry { last_serial: 0, ..ledger.take_entry(usize::MAX).0 };
+    // A set can have two encodings of the same length, and keeps the one that it was read in.
+    for EndedLease { numbers, .. } in &mut image.ended_leases {
+        *numbers = RoaringTreemap::deserialize_from(&numbers[..]).unwrap().iter().flat_map(u64::to_le_bytes).collect();
+    }
+    image
 }
 
 fn stored_bytes(ledger: &Ledger) -> BTreeSet<Byte> {
