@@ -7,6 +7,8 @@ from tensordict import TensorDict
 import headrace
 import transfer_queue as tq
 from native.checkpoints.version1 import make
+from native.checkpoints.version2 import make as pipelines
+from native.checkpoints.version2.contents import assert_pipelines
 from support.deployments import MIB, deploy, status, used_bytes
 from support.equality import assert_identical
 from support.rows import assert_nothing_offered, numbered, take_keys
@@ -110,6 +112,13 @@ def test_version_1_loads(client, govern):
     assert [fetch("update", rank, 5) for rank in (0, 1)] == [["q0", "q1"], ["p0", "p1"]]
     assert sorted(fetch("other", rank, 0) for rank in (0, 1)) == [["p0", "p1"], ["q0", "q1"]]
     assert len(sampled.get_consumption_status("any", "reserving")[0]) == 3
+
+
+def test_version_2_loads(address, client):
+    client.load_checkpoint(pipelines.FILE)
+    assert {name: it["bytes"] for name, it in status(address)["partitions"].items()} == pipelines.BYTES
+    assert_pipelines(client)
+    wait_until(lambda: used_bytes(address) == 0)
 
 
 def test_rows_held_for_a_rank_are_offered_where_there_is_no_such_rank(client):

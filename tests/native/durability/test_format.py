@@ -10,7 +10,9 @@ import pytest
 import headrace
 import transfer_queue as tq
 from native.checkpoints.version1 import make as checkpoint
-from native.durability.version1 import make
+from native.checkpoints.version2 import make as pipelines
+from native.checkpoints.version2.contents import assert_pipelines
+from native.durability.version1 import make, make_pipelines
 from support.deployments import status
 from support.equality import assert_identical
 from support.processes import run_command
@@ -19,8 +21,8 @@ from support.waiting import wait_until
 ROOT = Path(__file__).parents[3]
 
 
-def unpack(parent):
-    with tarfile.open(make.ARCHIVE) as archive:
+def unpack(parent, path=make.ARCHIVE):
+    with tarfile.open(path) as archive:
         archive.extractall(parent, filter="data")
     return parent / "folder"
 
@@ -125,6 +127,32 @@ def test_the_doctor_finds_only_the_torn_write(tmp_path):
     checks = {check["name"]: check for check in report["checks"]}
     assert [checks[name]["status"] for name in ["label", "journal", "segments", "cells"]] == ["ok"] * 4
     assert "torn last write" in checks["journal"]["detail"]
+
+
+def test_pieces_links_limits_and_a_partly_ended_lease(tmp_path):
+    folder = unpack(tmp_path, make_pipelines.ARCHIVE)
+    with headrace.serve("16MiB", data_dir=folder) as server, headrace.connect(server.address) as client:
+        parts = client.partition("parts")
+        assert keys(parts, "update") == ["returned"]
+        assert [row.key for row in parts.list_set_aside("update")] == ["failed"]
+        assert status(server.address)["partitions"]["parts"]["tasks"]["update"]["leased"] == 1
+        assert_pipelines(client)
+        wait_until(lambda: not list(folder.glob("units/*/*.cells")))
+
+
+def test_the_doctor_counts_a_shared_piece_once_and_names_all_who_lose_it(tmp_path):
+    def examine():
+        return json.loads(run_command("doctor", "--json", str(folder)).stdout)["data_folder"]
+
+    folder = unpack(tmp_path, make_pipelines.ARCHIVE)
+    found = examine()
+    assert {name: it["bytes"] for name, it in found["partitions"].items()} == {**pipelines.BYTES, "parts": 0}
+    assert (found["lost_rows"], found["damaged_files"]) == ([], [])
+
+    for segment in folder.glob("units/*/*.cells"):
+        segment.write_bytes(segment.read_bytes().replace(pipelines.TURNS[1], pipelines.TURNS[1].upper()))
+    lost = sorted((row["partition"], row["key"], row["fields"]) for row in examine()["lost_rows"])
+    assert lost == [("prompts", "copy", ["text"]), ("train", "finished", ["text"]), ("train", "growing", ["text"])]
 
 
 def test_the_manual_has_every_field_of_the_stored_messages():
