@@ -186,7 +186,7 @@ impl Cluster {
                 _ => {}
             }
             let fuse = self.next_fuse.take_if(|_| matches!(post.job, Job::Server(_)));
-            world.lives.push(Life { host: post.host, death: None, fuse, cut_off_ms: 0, has_served: false });
+            world.lives.push(Life { host: post.host, death: None, fuse, cut_off_ms: Vec::new(), has_served: false });
             world.tell(format_args!(
                 "process {} starts on host {}, for post {index}",
                 world.lives.len() - 1,

@@ -4,7 +4,7 @@ use headrace_server::Role;
 
 use crate::cluster::{Cluster, Job};
 use crate::dice::Dice;
-use crate::world::{Death, ProcessId};
+use crate::world::{Death, ProcessId, World};
 
 pub struct Faults {
     dice: Dice,
@@ -104,7 +104,7 @@ impl Faults {
             }
             72..86 => {
                 let (opener, time_ms) = cluster.wires.get().cut(&mut cluster.world.get())?;
-                cluster.world.get().lives[opener].cut_off_ms += time_ms;
+                cluster.world.get().lives[opener].cut_off_ms.push(now_ms..now_ms + time_ms);
                 "connections cut"
             }
             86..90 => {
@@ -145,13 +145,16 @@ impl Faults {
 /// If it is a server, all others are cut off from it.
 fn cut_off(cluster: &Cluster, id: ProcessId, time_ms: u64) {
     let is_client = cluster.posts.iter().any(|post| post.holder == Some(id) && matches!(post.job, Job::Client { .. }));
-    let lives = &mut cluster.world.get().lives;
-    (0..).zip(lives).filter(|(other, _)| *other == id || !is_client).for_each(|(_, life)| life.cut_off_ms += time_ms);
+    let World { lives, now_ms, .. } = &mut *cluster.world.get();
+    let victims = (0..).zip(lives).filter(|(other, _)| *other == id || !is_client);
+    victims.for_each(|(_, life)| life.cut_off_ms.push(*now_ms..*now_ms + time_ms));
 }
 
 fn stop(cluster: &mut Cluster, id: ProcessId, time_ms: u64) {
     let until_ms = cluster.world.get().now_ms + time_ms;
     cluster.processes.entry(id).and_modify(|process| process.stopped_until_ms = until_ms);
     cluster.world.get().alarms.insert((until_ms, id));
-    cut_off(cluster, id, time_ms);
+    if !cluster.posts.iter().any(|post| post.holder == Some(id) && matches!(post.job, Job::Server(Role::Unit { .. }))) {
+        cut_off(cluster, id, time_ms);
+    }
 }

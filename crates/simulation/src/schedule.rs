@@ -1,4 +1,4 @@
-//! One run: clients work through faults, all loses power, and an auditor checks what is left.
+//! One run: clients work through faults, mostly all loses power, and an auditor checks what is left.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -58,12 +58,14 @@ pub fn run(seed: u64, settings: Settings) -> Outcome {
 
 fn play(cluster: &mut Cluster) {
     let mut dice = cluster.world.get().dice.fork();
+    // A recovery counts all owners afresh, which would hide bytes that the running servers have failed to free.
+    let ends_in_blackout = dice.percent(70);
     let (model, mut faults) = (clients::hire(cluster, &mut dice), Faults::new(dice));
     run_until(cluster, "the clients hang", PHASE_MS_MAX, |cluster| {
         faults.strike_if_due(cluster);
         (!faults.are_over() || !cluster.are_clients_done()).then_some(faults.next_ms)
     });
-    let server = cluster.posts.iter().find_map(|post| post.holder);
+    let server = cluster.posts.iter().find_map(|post| post.holder).filter(|_| ends_in_blackout);
     server.into_iter().for_each(|server| cluster.kill(server, Death::Blackout));
     clients::hire_auditor(cluster, &model);
     run_until(cluster, "the auditor hangs", PHASE_MS_MAX, |cluster| (!cluster.are_clients_done()).then_some(u64::MAX));

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Arguments;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::dice::Dice;
@@ -27,8 +28,8 @@ pub struct Life {
     pub death: Option<Death>,
     /// It dies in the midst of its call to the disk after so many more.
     pub fuse: Option<(u64, Death)>,
-    /// How long faults of the network may have kept it from a controller that was running, all together.
-    pub cut_off_ms: u64,
+    /// When faults may have kept it from a controller that was running.
+    pub cut_off_ms: Vec<Range<u64>>,
     /// Of a server.
     pub has_served: bool,
 }

@@ -3,7 +3,7 @@
 use headrace::{Client, ErrorKind, Options, Partition, Result};
 use headrace_server::{Config, Role, Server};
 
-const TOKEN: &str = "a test's token";
+pub const TOKEN: &str = "a test's token";
 pub const UNIT_BYTES: usize = 16 << 20;
 
 pub fn start(role: Role) -> Server {

@@ -1,5 +1,7 @@
 //! One life of a client.
 
+use std::ops::Range;
+
 use headrace_client_core::api::{Call, Client, Options, Result};
 use headrace_client_core::{connect_unrecorded, run_here};
 
@@ -25,6 +27,19 @@ pub fn payload(number: u64) -> Vec<u8> {
     bytes
 }
 
+/// A slice of a value. Its bounds may count from the end, lie past it, or cross.
+pub fn draw_range(dice: &mut Dice) -> Range<i64> {
+    let start = dice.skewed(3000) as i64 * dice.pick(&[1, 1, -1]);
+    start..dice.skewed(3000) as i64 * dice.pick(&[1, -1]) + dice.pick(&[0, start])
+}
+
+pub fn part_of<'a>(bytes: &'a [u8], range: &Range<i64>) -> &'a [u8] {
+    let length = bytes.len() as i64;
+    let [start, end] =
+        [range.start, range.end].map(|it| if it < 0 { it + length } else { it }.clamp(0, length) as usize);
+    &bytes[start..end.max(start)]
+}
+
 impl Actor {
     pub async fn connect(plug: Plug) -> Self {
         for pause_ms in (10..).step_by(10) {
@@ -40,9 +55,15 @@ impl Actor {
         self.plug.world.get().dice.fork()
     }
 
-    /// Whether it may have lost a lease through no fault of the servers.
-    pub fn was_cut_off(&self) -> bool {
-        self.plug.world.get().lives[self.plug.process].cut_off_ms > CUT_OFF_MS_MAX
+    pub fn now_ms(&self) -> u64 {
+        self.plug.world.get().now_ms
+    }
+
+    /// Whether it may have lost a lease that it asked for at that time, through no fault of the servers.
+    pub fn was_cut_off(&self, since_ms: u64) -> bool {
+        let world = self.plug.world.get();
+        let spells = world.lives[self.plug.process].cut_off_ms.iter().filter(|it| it.end + CUT_OFF_MS_MAX > since_ms);
+        spells.map(|spell| spell.end - spell.start).sum::<u64>() > CUT_OFF_MS_MAX
     }
 
     pub fn count(&self, what: &'static str) {
@@ -54,7 +75,11 @@ impl Actor {
     }
 
     pub async fn pause(&self, most_ms: u64) {
-        tokio::time::sleep(alarm_in(&self.plug.world, self.plug.process, self.dice().skewed(most_ms))).await;
+        self.sleep(self.dice().skewed(most_ms)).await;
+    }
+
+    pub async fn sleep(&self, time_ms: u64) {
+        tokio::time::sleep(alarm_in(&self.plug.world, self.plug.process, time_ms)).await;
     }
 
     pub async fn call<T: Send + 'static>(&self, mut call: Call<T>) -> Result<T> {

@@ -36,22 +36,23 @@ pub async fn train(actor: Actor, pipeline: Shared<Pipeline>, lineage: Shared<Lin
             *again = trained.drain(count..).chain(std::mem::take(again)).collect();
         }
         let stream = partition.stream(Take::new(TASK, ["sample"], dice.within(1..4) as usize));
-        while let Some(batch) = actor.insist(stream.next_batch()).await {
-            for row in check(&batch, &pipeline) {
+        loop {
+            let asked_ms = actor.now_ms();
+            let Some(batch) = actor.insist(stream.next_batch()).await else { return };
+            for row in check(&batch, None, &pipeline) {
                 let Lineage { trained, again, .. } = &mut *lineage.get();
                 assert!(again.pop_front().is_none_or(|due| due == row), "row {row} comes out of its first order");
                 assert!(!trained.contains(&row), "the model is trained on row {row} twice");
                 trained.push(row);
             }
             actor.pause(50).await;
-            if !holds(&actor, actor.call(batch.acknowledge()).await) || dice.percent(8) {
+            if !holds(&actor, asked_ms, actor.call(batch.acknowledge()).await) || dice.percent(8) {
                 continue 'resuming;
             }
             if dice.percent(25) {
                 save(&actor, &lineage).await;
             }
         }
-        return;
     }
 }
 
