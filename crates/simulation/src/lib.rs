@@ -3,6 +3,7 @@
 //! The controller, the units, the journal and the clients are the real ones. The sockets, the clock and the disk are
 //! simulated, and fail in every way that [`faults`] can think of. Clients check each answer against an exact model.
 //! Left out are shared memory, direct I/O and the lock on the folder, so nothing here can rest on that lock.
+//! Checkpoints go to the real disk, which has no faults.
 
 #![forbid(unsafe_code)]
 

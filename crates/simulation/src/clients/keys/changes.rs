@@ -35,17 +35,20 @@ pub struct Change {
 impl Change {
     pub fn draw(lane: usize, rows: &Rows, dice: &mut Dice) -> Self {
         // Any lane's call to clear untethered keys would clear the others' too.
-        let partition = dice.pick(&[0, 0, 0, 1, if lane == 0 { 2 } else { 1 }]);
+        let partition = dice.pick(if lane == 0 { &[0, 0, 0, 1, 2, 2][..] } else { &[0, 0, 1] });
         let (partition, names) = (PARTITIONS[partition], key_names(lane));
         let first = dice.within(0..names.len() as u64);
         let keys = names[first as usize..=dice.within(first..names.len() as u64) as usize].to_vec();
+        let fields = dice.pick(&[&FIELDS[..1], &FIELDS[1..], &FIELDS[..]]);
         let kind = match dice.within(0..100) {
-            0..22 => Kind::Put,
-            22..47 => Kind::Append { finishes: dice.percent(30) },
-            47..76 => {
-                let is_tethered = lane == 0 && partition != PUBLIC_PARTITION && dice.percent(40);
+            0..18 => Kind::Put,
+            18..38 => Kind::Append { finishes: dice.percent(35) },
+            38..76 => {
+                let is_tethered = lane == 0 && partition != PUBLIC_PARTITION && dice.percent(60);
                 let source = if is_tethered { PUBLIC_PARTITION } else { dice.pick(&PARTITIONS) };
-                let stored = Vec::from_iter(rows.of(source).map(|(key, _)| key.clone()));
+                let stored = Vec::from_iter(
+                    rows.of(source).filter(|(_, row)| row.has_ready(fields)).map(|(key, _)| key.clone()),
+                );
                 let (known, count) = (if stored.is_empty() { names } else { stored }, dice.pick(&[1, keys.len()]));
                 Kind::Link { sources: (0..count).map(|_| (source, dice.pick(&known))).collect(), is_tethered }
             }
@@ -53,11 +56,9 @@ impl Change {
             96.. if lane == 0 => Kind::ClearUntethered,
             _ => Kind::ClearFields,
         };
-        let least = u64::from(!matches!(kind, Kind::Put));
-        let chosen = dice.within(least..1 << FIELDS.len());
-        let fields = (0..).zip(FIELDS).filter(|(bit, _)| chosen >> bit & 1 == 1);
-        let numbers = |(_, field)| (field, (0..dice.pick(&[1, keys.len()])).map(|_| dice.number()).collect());
-        let columns = fields.map(numbers).collect();
+        let is_tag_only = matches!(kind, Kind::Put) && dice.percent(10);
+        let numbers = |field| (field, (0..dice.pick(&[1, keys.len()])).map(|_| dice.number()).collect());
+        let columns = fields.iter().copied().filter(|_| !is_tag_only).map(numbers).collect();
         Self { kind, partition, keys, tag: dice.number() >> 1, columns }
     }
 

@@ -50,6 +50,12 @@ impl Cell {
     }
 }
 
+impl Row {
+    pub fn has_ready(&self, fields: &[&str]) -> bool {
+        fields.iter().all(|&field| self.cells.get(field).is_some_and(|cell| !cell.is_unfinished))
+    }
+}
+
 impl Rows {
     pub fn of(&self, partition: &str) -> impl Iterator<Item = (&String, &Row)> {
         self.0.iter().filter(move |((other, _), _)| *other == partition).map(|((_, key), row)| (key, row))

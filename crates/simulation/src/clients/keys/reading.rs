@@ -11,6 +11,8 @@ use super::model::{FIELDS, Outline, PARTITIONS, Row, Rows};
 use super::{by_key, key_names, number_in};
 use crate::clients::actor::{Actor, draw_range, part_of};
 
+const WHOLE: Range<i64> = 0..i64::MAX;
+
 /// Of the partitions in which `expected` has a row, and always of the first.
 pub async fn outline(actor: &Actor, lane: usize, expected: &[&Rows]) -> Outline {
     let (keys, mut outline) = (key_names(lane), Outline::new());
@@ -58,13 +60,11 @@ pub async fn check_values(actor: &Actor, rows: &Rows, is_thorough: bool) {
     }
 }
 
-const WHOLE: Range<i64> = 0..i64::MAX;
-
 /// No two lanes have a tag in common.
 pub async fn check_count(actor: &Actor, rows: &Rows) {
     let (name, field) = (actor.dice().pick(&PARTITIONS), actor.dice().pick(&FIELDS));
     let own = Filter::new().one_of("tag", rows.0.values().map(|row| row.tag as i64));
-    let ready = rows.of(name).filter(|(_, row)| row.cells.get(field).is_some_and(|cell| !cell.is_unfinished)).count();
+    let ready = rows.of(name).filter(|(_, row)| row.has_ready(&[field])).count();
     let counted = actor.insist(actor.client.partition(name).count(&own, &[field])).await;
     assert_eq!(counted, ready as u64, "{name} counts other rows with field {field}");
 }
