@@ -75,7 +75,7 @@ pub fn reserve() -> Reserve {
         length: 400,
         timeout_ms: 5,
         cell_runs: (1..=ROWS).flat_map(|row| [1, 40 * row]).collect(),
-        bytes: Vec::new(),
+        ..Reserve::default()
     }
 }
 
