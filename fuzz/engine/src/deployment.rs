@@ -131,7 +131,10 @@ impl Deployment {
     pub fn assert_recovery(&mut self) {
         self.ledger.statistics();
         (0..CONNECTIONS).for_each(|connection| self.disconnect(connection));
-        for partition in self.ask(1, Summarize {}).partitions {
+        let mut partitions = self.ask(1, Summarize {}).partitions;
+        // It cannot be removed while another has a cell tethered to it.
+        partitions.sort_by_key(|partition| partition.name == PUBLIC_PARTITION);
+        for partition in partitions {
             self.ask(2, Drop { partition: partition.name });
         }
         self.ledger.statistics();
