@@ -104,7 +104,7 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
         acknowledge: bool = False,
         timeout: float | None = None,
     ) -> Steps[None]:
-        """As `Partition.append`, but refused once the rows have been taken back, so that two workers never add to one."""
+        """As `Partition.append`, but refused once the rows are taken back, so that two workers never add to one."""
         return self._write(columns, rows, tags, timeout, finish or False, acknowledge)
 
     @blocking

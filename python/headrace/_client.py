@@ -1,7 +1,9 @@
 import os
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any
 
 from . import _native
+from ._connection import Connection, Handle, connected
 from ._errors import InvalidInputError
 from ._partition import Partition
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
@@ -10,28 +12,29 @@ from ._taking.request import note_rewind
 ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 
 
-class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Client"]):
+class Client(Handle, AbstractContextManager["Client"], AbstractAsyncContextManager["Client"]):
     """A connection to a deployment, for any thread, event loop or forked child. Made by `connect`.
 
     If the servers have a data folder, calls wait for them through a restart or a broken connection. Otherwise the calls
     in flight fail and the next call connects again; after a restart, calls fail until some client loads a checkpoint.
+
+    Its pickle holds no token, and gives a client that connects on first use.
     """
 
-    def __init__(self, native: _native.Client, address: str) -> None:
-        self._native = native
-        self._address = address
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def partition(self, name: str) -> Partition:
         """A handle on a partition, which comes into being with its first row."""
-        return Partition(self._native, name)
+        return Partition(self._connection, name)
 
-    @blocking
+    @connected
     def partitions(self) -> Steps[list[str]]:
         """The names of the partitions, oldest first."""
         names: list[str] = yield self._native.partitions()
         return names
 
-    @blocking
+    @connected
     def save_checkpoint(self, path: str | os.PathLike[str], *, repeat_batch: bool = False) -> Steps[None]:
         """Write all partitions, as they are at one moment, to one file. Writers and consumers may go on meanwhile.
 
@@ -41,7 +44,7 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
         """
         yield self._native.save_checkpoint(path, True, [] if repeat_batch else finished_batches())
 
-    @blocking
+    @connected
     def load_checkpoint(self, path: str | os.PathLike[str]) -> Steps[None]:
         """Replace all partitions with those of a checkpoint. If that fails, nothing has changed.
 
@@ -56,7 +59,7 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
 
     def close(self) -> None:
         """Fail the calls in flight and all later ones. Unacknowledged batches are offered again."""
-        self._native.close()
+        self._connection.close()
 
     async def close_async(self) -> None:
         self.close()
@@ -67,8 +70,15 @@ class Client(AbstractContextManager["Client"], AbstractAsyncContextManager["Clie
     async def __aexit__(self, *exception: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self._connection,)
+
     def __repr__(self) -> str:
-        return f"<headrace.Client of {self._address!r}>"
+        return f"<headrace.Client of {self._connection.address!r}>"
+
+    @property
+    def _native(self) -> _native.Client:
+        return self._connection.native
 
 
 @blocking
@@ -82,7 +92,7 @@ def connect(address: str | None = None, *, token: str | None = None, wait: float
     """
     if address is None and not (address := os.environ.get(ADDRESS_VARIABLE)):
         raise InvalidInputError(f"no address was given, and {ADDRESS_VARIABLE} is not set")
-    return Client((yield _native.connect(address, token, wait)), address)
+    return Client(Connection(address, native=(yield _native.connect(address, token, wait))))
 
 
 connect_async = opening_twin(connect)

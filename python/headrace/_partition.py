@@ -6,6 +6,7 @@ from . import _native, _operations
 from ._batch import Batch
 from ._codec import decode_columns
 from ._codec.landing import land
+from ._connection import Connection, Handle, connected
 from ._device import open_device
 from ._errors import InvalidInputError, UnavailableError
 from ._native import MARKS_KEPT, Rows
@@ -40,19 +41,23 @@ class Changes(NamedTuple):
     cursor: str
 
 
-class Partition:
-    """A table of samples. Each row has an optional key and group, a tag dict, and the fields written so far."""
+class Partition(Handle):
+    """A table of samples. Each row has an optional key and group, a tag dict, and the fields written so far.
 
-    def __init__(self, client: _native.Client, name: str) -> None:
-        self._client = client
+    Its pickle holds no token, and gives a partition that connects on first use.
+    """
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        # It checks the name.
+        _native.Streaming(connection.native, name)
+        self._connection = connection
         self._name = name
-        self._streaming = _native.Streaming(client, name)
 
     @property
     def name(self) -> str:
         return self._name
 
-    @blocking
+    @connected
     def put(
         self,
         columns: Columns | None = None,
@@ -73,9 +78,9 @@ class Partition:
             groups: A string or an integer for each row, such as its prompt's id.
             timeout: Seconds to wait for room, or for servers that restart. The defaults are 30 and 120.
         """
-        return _operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout)
+        yield from _operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout)
 
-    @blocking
+    @connected
     def append(
         self,
         columns: Columns,
@@ -88,12 +93,14 @@ class Partition:
     ) -> Steps[None]:
         """As `put`, but add to the values' ends: tensors and arrays on their first axis, and strings and bytes.
 
-        Until an append has `finish`, the field is unfinished, and takes and plain gets do not see it. After that nothing
-        more can be appended.
+        Until an append has `finish`, the field is unfinished, and takes and plain gets do not see it. After that
+        nothing more can be appended.
         """
-        return _operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout, finish or False)
+        yield from _operations.put(
+            self._client, self._name, _by_key(keys), columns, tags, groups, timeout, finish or False
+        )
 
-    @blocking
+    @connected
     def link(
         self,
         keys: Names,
@@ -115,7 +122,7 @@ class Partition:
         source = name, Rows.by_key([to] if isinstance(to, str) else to), fields
         yield self._client.link(self._name, Rows.by_key(keys), source, tags, groups, timeout)
 
-    @blocking
+    @connected
     def get(
         self,
         keys: Names,
@@ -155,19 +162,19 @@ class Partition:
                 landed.hand_over()
                 return landed.decode()
 
-    @blocking
+    @connected
     def count(self, where: Where | None = None, fields: Names = ()) -> Steps[int]:
         """The number of rows, keyed or not, that pass `where` and have all of `fields`."""
         count: int = yield self._streaming.count(where, fields)
         return count
 
-    @blocking
+    @connected
     def list(self, where: Where | None = None) -> Steps[dict[str, Tag]]:
         """`{key: tag}` for the rows that have a key and pass `where`, oldest first."""
         partitions: dict[str, dict[str, Tag]] = yield self._client.list(self._name, where)
         return partitions.get(self._name, {})
 
-    @blocking
+    @connected
     def clear(
         self,
         keys: Names | None = None,
@@ -182,7 +189,7 @@ class Partition:
         """
         yield self._client.clear(self._name, _by_key(keys, is_ordered=False), where, groups, fields)
 
-    @blocking
+    @connected
     def remove(self) -> Steps[None]:
         """Remove the partition with all of its rows. A later put starts it afresh."""
         yield self._client.remove(self._name)
@@ -227,12 +234,12 @@ class Partition:
         depth = check_prefetch(default if prefetch is None else prefetch)
         return Stream(lambda: Loop(Prefetcher(request, staging, depth), acknowledge))
 
-    @blocking
+    @connected
     def seal(self) -> Steps[None]:
         """Declare that no more rows will come. Columns and tags can still be written."""
         yield self._streaming.seal()
 
-    @blocking
+    @connected
     def set_lifetime(self, *, tasks: Names = (), ttl: float | None = None) -> Steps[None]:
         """Have each row cleared once all of `tasks` have acknowledged it, or `ttl` seconds after it was created.
 
@@ -240,7 +247,7 @@ class Partition:
         """
         yield self._streaming.set_lifetime(tasks, ttl)
 
-    @blocking
+    @connected
     def set_limit(self, *, rows: int | None = None, size: int | str | None = None) -> Steps[None]:
         """Have puts wait that would add rows past either limit. Writes to existing rows never wait for it.
 
@@ -248,22 +255,22 @@ class Partition:
         """
         yield self._streaming.set_limit(rows, size)
 
-    @blocking
+    @connected
     def incomplete_groups(self, group_size: int, fields: Names = ()) -> Steps[dict[Group, int]]:
         """The labels whose rows with all of `fields` are not whole groups, oldest first, with the rows left over."""
         return dict((yield self._streaming.incomplete_groups(group_size, fields)))
 
-    @blocking
+    @connected
     def list_set_aside(self, task: str) -> Steps[builtins.list[Row]]:
         """The rows on which `task` has used up its `max_attempts`."""
         return [*map(Row, *(yield self._streaming.set_aside(task, False)))]
 
-    @blocking
+    @connected
     def retry(self, task: str) -> Steps[None]:
         """Offer `task` the rows that were set aside."""
         yield self._streaming.set_aside(task, True)
 
-    @blocking
+    @connected
     def mark(self, task: str, name: str, *, keep: int = MARKS_KEPT, repeat_batch: bool = False) -> Steps[None]:
         """Give a name to what `task` has acknowledged so far, to `rewind` to. Call it before saving the model.
 
@@ -276,7 +283,7 @@ class Partition:
         """
         yield self._streaming.mark(task, name, keep, [] if repeat_batch else finished_batches())
 
-    @blocking
+    @connected
     def rewind(self, task: str, name: str | None = None) -> Steps[int]:
         """Offer `task` again what it has had since a mark, in the same order. Returns how many rows that is.
 
@@ -286,23 +293,23 @@ class Partition:
         note_rewind((self._name, task))
         return count
 
-    @blocking
+    @connected
     def marks(self, task: str) -> Steps[builtins.list[str]]:
         """The names of the task's marks, oldest first."""
         names: builtins.list[str] = yield self._streaming.marks(task)
         return names
 
-    @blocking
+    @connected
     def list_lost(self) -> Steps[builtins.list[Row]]:
         """The rows that have a cell in a storage unit that is dead or out of reach, or one that was found damaged."""
         return [*map(Row, *(yield self._streaming.lost(False)))]
 
-    @blocking
+    @connected
     def clear_lost(self) -> Steps[builtins.list[Row]]:
         """Remove the rows that `list_lost` gives, whether or not they have keys, and return them."""
         return [*map(Row, *(yield self._streaming.lost(True)))]
 
-    @blocking
+    @connected
     def changes(self, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0) -> Steps[Changes]:
         """The keys that were written or cleared since `cursor`, waiting up to `timeout` seconds for there to be any.
 
@@ -335,11 +342,22 @@ class Partition:
     # A stream serves for `async for` as it is.
     stream_async = stream
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Partition, (self._connection, self._name)
+
     def __repr__(self) -> str:
         return f"<headrace.Partition {self._name!r}>"
 
+    @property
+    def _client(self) -> _native.Client:
+        return self._connection.native
+
+    @property
+    def _streaming(self) -> _native.Streaming:
+        return _native.Streaming(self._client, self._name)
+
     def _request(self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any]) -> Request:
-        return Request(self._client, self._name, task, fields, rows, options)
+        return Request(self._connection, self._name, task, fields, rows, options)
 
 
 def _by_key(keys: Names | None, *, is_ordered: bool = True) -> Rows | None:

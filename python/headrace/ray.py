@@ -1,6 +1,7 @@
 """Headrace across a Ray cluster. Unlike `headrace` itself, this imports Ray."""
 
 import contextlib
+import functools
 import os
 import secrets
 import time
@@ -9,6 +10,7 @@ from typing import Any
 
 from . import _native, _ray
 from ._client import Client
+from ._connection import Connection
 from ._errors import InvalidInputError, NotFoundError, UnavailableError
 from ._ray import START_SECONDS_MAX, Contact, Fleet
 from ._ray.actors import ActorEndedError, pause
@@ -165,15 +167,30 @@ def connect(name: str = _DEFAULT_NAME, *, timeout: float = START_SECONDS_MAX) ->
 
     The client does not use Ray. Without a data folder, it works again after a restart of the controller only once a
     checkpoint is loaded. A forked child reaches only a deployment that its parent has started or connected to, and
-    waits only for one that has a data folder.
+    waits only for one that has a data folder. A pickle of the client, or of a partition, finds the deployment by its
+    name in any process of the cluster.
     """
     deadline = _deadline(timeout)
     _check_name(name)
+    contact = _contact(name, deadline)
+    patience = min(deadline - time.monotonic(), _native.RESTART_TIME) if contact.is_durable else 0
+    native = _ray.connect(contact.address, contact.token, patience)
+    return Client(Connection(contact.address, functools.partial(_find_again, name), native=native))
+
+
+def _find_again(name: str) -> tuple[str, str] | None:
+    """For a client that came in a pickle, which holds no token. Stored pickles call this by name."""
+    can_ask = name in _known if _ray.has_inherited_ray() else _ray.is_running()
+    if not can_ask:
+        return None
+    contact = _contact(name, _deadline(START_SECONDS_MAX))
+    return contact.address, contact.token
+
+
+def _contact(name: str, deadline: float) -> Contact:
     if name not in _known or not _ray.has_inherited_ray():
         _known[name] = _find(name, deadline)
-    contact = _known[name]
-    patience = min(deadline - time.monotonic(), _native.RESTART_TIME) if contact.is_durable else 0
-    return Client(_ray.connect(contact.address, contact.token, patience), contact.address)
+    return _known[name]
 
 
 def _find(name: str, deadline: float) -> Contact:

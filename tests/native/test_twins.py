@@ -88,8 +88,8 @@ def test_a_subclass_overrides_one_form():
 REVEALED = {
     "train.list": "def (where: Mapping[str, Any] | None =) -> dict[str, dict[Any, Any]]",
     "train.list_async": "def (where: Mapping[str, Any] | None =) -> Coroutine[Any, Any, dict[str, dict[Any, Any]]]",
-    "headrace.connect": "def (address: str | None =, *, token: str | None =) -> Client",
-    "headrace.connect_async": "def (address: str | None =, *, token: str | None =) -> Opening[Client]",
+    "headrace.connect": "def (address: str | None =, *, token: str | None =, wait: float =) -> Client",
+    "headrace.connect_async": "def (address: str | None =, *, token: str | None =, wait: float =) -> Opening[Client]",
     "train.take('task', ['x'], seed=1)": "Batch",
     "await train.take_async('task', ['x'], seed=1)": "Batch",
     "entered": "Batch",

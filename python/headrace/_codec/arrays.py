@@ -6,6 +6,8 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
+from .ties import Tie
+
 PICKLED_DTYPE = "pickle:"
 
 
@@ -21,4 +23,6 @@ def rebuild(memory: Any, dtype: str, shape: Sequence[int]) -> Any:
     """An array that owns `memory`. Stored pickles call this by name."""
     import numpy
 
+    if type(memory) is Tie:
+        return memory.array(parse_dtype(dtype), shape)
     return numpy.ndarray(shape, parse_dtype(dtype), buffer=memory)

@@ -22,7 +22,7 @@ def tensor_elements(tensor: Any) -> Elements:
     if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
         tensor = to_host(tensor)
         storage = tensor.untyped_storage()
-    return _name_torch_dtype(dtype), tensor.itemsize, tensor.shape, Memory(tensor.data_ptr(), tensor.nbytes, storage)
+    return name_torch_dtype(dtype), tensor.itemsize, tensor.shape, Memory(tensor.data_ptr(), tensor.nbytes, storage)
 
 
 def check_storage(tensor: Any) -> Any:
@@ -48,7 +48,7 @@ def check_storage(tensor: Any) -> Any:
 
 
 @functools.cache
-def _name_torch_dtype(dtype: object) -> str:
+def name_torch_dtype(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
 

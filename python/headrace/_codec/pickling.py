@@ -2,6 +2,8 @@
 
 A *bundle* is a count, the length of each part, and the parts: first the pickle, then its buffers. The numbers are
 little-endian and 8 bytes long, and each part starts at a multiple of 64 bytes.
+
+If some of the tensors or arrays share storage, the pickle is a call of `load_tied`, and the object's own is a buffer.
 """
 
 import contextlib
@@ -15,9 +17,9 @@ import sys
 import threading
 import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -25,13 +27,20 @@ from .. import _native
 from .._device import raise_if_machine_failure
 from . import arrays, ragged, tensors
 from .classifying import is_jagged, is_plain_array, is_plain_subclass, is_plain_tensor, is_tensordict
-from .copying import array_elements, tensor_elements
+from .copying import name_dtype, name_torch_dtype
+from .ties import Shared, Tie
+from .tying import Region, memory_of, tie
 
 _PROTOCOL = 5
 _ALIGNMENT = 64
+# It is writable, or pickles would make read-only what takes its place.
+_NO_BYTES = bytearray()
 _MAIN_MODULES = ("__main__", "__mp_main__")
 # Tells a program with no script file from others. Forked children keep it.
 _LINEAGE = uuid.uuid4().hex
+
+# A part's number, and for a value that shares that part, its offset and strides in bytes.
+_Place = tuple[Any, ...]
 
 _pickled_classes: "weakref.WeakKeyDictionary[type, bytes | None]" = weakref.WeakKeyDictionary()
 _registry_lock = threading.RLock()
@@ -41,12 +50,14 @@ os.register_at_fork(
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def buffer_for(self, value: Any) -> pickle.PickleBuffer:
+        return pickle.PickleBuffer(memory_of(value))
+
     def reducer_override(self, value: Any) -> Any:
         if is_plain_tensor(value) or is_plain_subclass(value):
-            return _reduce_tensor(value)
+            return _reduce_tensor(value, self.buffer_for(value))
         if is_plain_array(value):
-            dtype, _, shape, memory = array_elements(value)
-            return arrays.rebuild, (pickle.PickleBuffer(memory), dtype, shape)
+            return arrays.rebuild, (self.buffer_for(value), name_dtype(value.dtype), value.shape)
         if is_jagged(value):
             return ragged.relabel(value).__reduce_ex__(_PROTOCOL)
         if is_tensordict(value):
@@ -61,9 +72,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _reduce_tensor(tensor: Any) -> tuple[Any, ...]:
-    dtype, _, shape, memory = tensor_elements(tensor)
-    arguments = (pickle.PickleBuffer(memory), dtype, tuple(shape))
+class _CellPickler(_Pickler):
+    """Leaves the elements where they are, since only at its end is it known which of them are shared."""
+
+    held: dict[pickle.PickleBuffer, Any]
+
+    def buffer_for(self, value: Any) -> pickle.PickleBuffer:
+        stand_in = pickle.PickleBuffer(_NO_BYTES)
+        self.held[stand_in] = value
+        return stand_in
+
+
+def _reduce_tensor(tensor: Any, buffer: pickle.PickleBuffer) -> tuple[Any, ...]:
+    arguments = (buffer, name_torch_dtype(tensor.dtype), tuple(tensor.shape))
     if type(tensor) is sys.modules["torch"].Tensor and not tensor.requires_grad and not vars(tensor):
         return tensors.rebuild, arguments
     # The attributes are set afterwards, since they may refer to the tensor.
@@ -80,12 +101,53 @@ def dumps(value: object, keep_out: Callable[[pickle.PickleBuffer], None] | None 
 def dump_cell(value: object) -> tuple[int, list[Any]]:
     """The kind of cell, and the buffers that make it up."""
     kept_out: list[pickle.PickleBuffer] = []
-    pickled = dumps(value, kept_out.append)
+    file = io.BytesIO()
+    pickler = _CellPickler(file, _PROTOCOL, kept_out.append)
+    held: dict[pickle.PickleBuffer, Any] = {}
+    pickler.held = held
+    pickler.dump(value)
     if not kept_out:
-        return _native.PICKLE, [pickled]
-    parts = [memoryview(pickled), *(buffer.raw() for buffer in kept_out)]
-    header = struct.pack(f"<{1 + len(parts)}Q", len(parts), *map(len, parts))
-    return _native.BUNDLE, [piece for part in (header, *parts) for piece in (part, bytes(-len(part) % _ALIGNMENT))]
+        return _native.PICKLE, [file.getvalue()]
+    if len(held) > 1 and (regions := tie([*held.values()])):
+        parts = _tied_parts(file.getvalue(), kept_out, held, regions)
+    else:
+        parts = [file.getvalue(), *(memory_of(held[it]) if it in held else it.raw() for it in kept_out)]
+    pieces: list[Any] = []
+    for part in (struct.pack(f"<{1 + len(parts)}Q", len(parts), *map(len, parts)), *parts):
+        pieces += part.buffers if type(part) is Region else (part,)
+        if padding := -len(part) % _ALIGNMENT:
+            pieces.append(bytes(padding))
+    return _native.BUNDLE, pieces
+
+
+def _tied_parts(pickled: bytes, kept_out: list[Any], held: dict[Any, Any], regions: list[Region]) -> list[Any]:
+    stand_ins = [*held]
+    parts: list[Any] = [*regions]
+    places: dict[Any, _Place] = {
+        stand_ins[position]: (number, *place)
+        for number, region in enumerate(regions)
+        for position, place in region.places.items()
+    }
+    for buffer in kept_out:
+        if buffer not in places:
+            places[buffer] = (len(parts),)
+            parts.append(memory_of(held[buffer]) if buffer in held else buffer.raw())
+    buffers = [pickle.PickleBuffer(_NO_BYTES) for _ in range(1 + len(parts))]
+    call = _TiedCall(([places[buffer] for buffer in kept_out], *buffers))
+    return [pickle.dumps(call, _PROTOCOL, buffer_callback=lambda _: None), pickled, *parts]
+
+
+class _TiedCall(NamedTuple):
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_tied, self.arguments
+
+
+def load_tied(places: Sequence[_Place], pickled: Any, *parts: Any) -> Any:
+    """Stored pickles call this by name. `places` has an entry for each buffer that `pickled` asks for."""
+    shared = [*map(Shared, parts)]
+    return pickle.loads(pickled, buffers=[Tie(shared[part], *at) if at else parts[part] for part, *at in places])
 
 
 def load_bundle(memory: _native.Memory) -> Any:

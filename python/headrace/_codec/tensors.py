@@ -13,17 +13,20 @@ from .._device import raise_if_machine_failure
 from .._device.staging import view_bytes
 from .._native import Column
 from .classifying import has_plain_memory
+from .ties import Tie
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 def rebuild(memory: Any, dtype: str, shape: Sequence[int]) -> "Tensor":
-    """A tensor that owns `memory`, which is a buffer or a device's bytes. Stored pickles call this by name."""
+    """A tensor that owns `memory`, which is a buffer, a device's bytes or a `Tie`. Stored pickles call this by name."""
     import torch
 
     if type(memory) is torch.Tensor:
         return view_bytes(memory, getattr(torch, dtype), shape)
+    if type(memory) is Tie:
+        return memory.tensor(getattr(torch, dtype), shape)
     if len(memory) == 0:
         return torch.empty(tuple(shape), dtype=getattr(torch, dtype), device="cpu")
     flat = torch.frombuffer(memory, dtype=getattr(torch, dtype))

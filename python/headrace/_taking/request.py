@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import _native
 from .._batch import Batch, Taken
+from .._connection import Connection
 from .._device import Staging, open_device
 from .._errors import UnavailableError
 from .._outages import Patience
@@ -26,16 +27,15 @@ class Request:
 
     def __init__(
         self,
-        client: _native.Client,
+        connection: Connection,
         partition: str,
         task: str,
         fields: Iterable[str],
         rows: int | None,
         options: Mapping[str, Any],
     ) -> None:
-        self._client = client
+        self._connection = connection
         self._partition = partition
-        self._streaming = _native.Streaming(client, partition)
         self._task = task
         self._arguments = task, reusable(fields), rows
         self.options = dict(options)
@@ -49,7 +49,8 @@ class Request:
         return open_device(self._device)
 
     def call(self, staging: Staging | None, asker: Asker, **overrides: Any) -> _native.Call:
-        return self._streaming.take(*self._arguments, self.options | overrides, staging is not None, asker)
+        streaming = _native.Streaming(self._connection.native, self._partition)
+        return streaming.take(*self._arguments, self.options | overrides, staging is not None, asker)
 
     def current_filter(self) -> object:
         """Equal to an earlier one unless the caller has changed `where` since."""
@@ -64,6 +65,10 @@ class Request:
         return is_share or taken.rows.all_pass(self.options.get("where"))
 
     def fetch(self, staging: Staging | None, asker: Asker, **overrides: Any) -> Steps[Taken]:
+        if not self._connection.is_open:
+            # A malformed take does not wait.
+            self.check()
+            yield from self._connection.open()
         if staging is None:
             return Taken((yield self.call(None, asker, **overrides)))
         patience = self.patience(**overrides)
@@ -79,10 +84,10 @@ class Request:
                 return taken
 
     def patience(self, **overrides: Any) -> Patience:
-        return Patience(self._client, (self.options | overrides).get("timeout", _native.TAKE_TIMEOUT))
+        return Patience(self._connection.native, (self.options | overrides).get("timeout", _native.TAKE_TIMEOUT))
 
     def deliver(self, taken: Taken) -> Batch:
-        return Batch(self._client, self._partition, taken, self.is_jagged)
+        return Batch(self._connection.native, self._partition, taken, self.is_jagged)
 
     def take(self, asker: Asker) -> Steps[Batch]:
         return self.deliver((yield from self.fetch(self.open_device(), asker)))

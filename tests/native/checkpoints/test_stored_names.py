@@ -8,7 +8,7 @@ RELEASED = {
     # The codec writes these.
     "headrace._codec.arrays": ["rebuild"],
     "headrace._codec.tensors": ["rebuild"],
-    "headrace._codec.pickling": ["find_in_main", "rebuild_tensor_as", "set_attributes"],
+    "headrace._codec.pickling": ["find_in_main", "load_tied", "rebuild_tensor_as", "set_attributes"],
     # A user's value can hold these, if only in an annotation of a class that is stored with it.
     "headrace": [
         *("AuthenticationError", "CorruptDataError", "DeadlineError", "DrainedError", "Error"),
@@ -16,10 +16,11 @@ RELEASED = {
     ],
     "headrace._batch": ["Batch"],
     "headrace._client": ["Client", "connect", "connect_async"],
+    "headrace._connection": ["Connection"],
     "headrace._partition": ["Changes", "Partition", "Row"],
     "headrace._server": ["Server", "serve", "serve_async"],
     "headrace._stream": ["Stream"],
-    "headrace.ray": ["Deployment", "connect", "start"],
+    "headrace.ray": ["Deployment", "_find_again", "connect", "start"],
     "headrace.deepspeed": ["install"],
     "headrace.swap": ["TransferError", "aio_handle", "aio_read", "aio_write"],
     "headrace.torch": ["StreamDataset"],

@@ -73,7 +73,7 @@ def test_a_restart_that_nobody_noticed_fails_every_call_and_spares_the_checkpoin
 
 
 def test_calls_work_again_once_any_client_has_loaded_a_checkpoint(outlived, tmp_path):
-    with headrace.connect(outlived._address) as other:
+    with headrace.connect(outlived._connection.address) as other:
         assert other.partition("train").list() == {}
         with pytest.raises(headrace.NotFoundError):
             other.load_checkpoint(tmp_path / "absent")
