@@ -37,7 +37,8 @@ impl Ledger {
         // With a journal, all cells are on disk.
         let room =
             |[memory, disk]: [u64; 2]| disk.saturating_add(if self.shared.touched.is_some() { 0 } else { memory });
-        let (capacity, now_ms) = (self.shared.units.total_budgets().map_or(u64::MAX, room), self.now_ms());
+        let budgets = self.shared.units.total_budgets().filter(|_| self.shared.units.elastic.is_empty());
+        let (capacity, now_ms) = (budgets.map_or(u64::MAX, room), self.now_ms());
         let adds_rows = self.table(&put.partition).count_new(&put.rows, put.row_count, &self.shared.history) > 0;
         if let Some(partition) = self.partitions.get_mut(&put.partition).filter(|_| !adds_rows) {
             partition.blocked_ms = Some(now_ms);
