@@ -124,7 +124,11 @@ def test_the_reference_has_every_take_option_with_its_default():
     rows = table_rows(section(REFERENCE / "api.md", "Take options"))
     defaults = eval(f"dict({', '.join(span for row in rows for span in spans(row[0]))})")
     # An option that is `None` counts as not given.
-    assert defaults == dict.fromkeys(TakeOptions.__annotations__) | {"timeout": TAKE_TIMEOUT, "descending": False}
+    assert defaults == dict.fromkeys(TakeOptions.__annotations__) | {
+        "timeout": TAKE_TIMEOUT,
+        "descending": False,
+        "jagged": False,
+    }
 
     with headrace.serve("8MiB") as server, headrace.connect(server.address) as client:
         train = client.partition("train")

@@ -6,8 +6,8 @@ from . import _native, _operations
 from ._codec import decode_columns
 from ._codec.landing import Landed, land
 from ._device import Staging
-from ._errors import Error, NotFoundError
-from ._operations import Columns, Group, Positions, Tag, Tags
+from ._errors import Error, InvalidInputError, NotFoundError
+from ._operations import Columns, Group, Positions, Tag, Tags, check_flag
 from ._running import Steps, async_twin, blocking, run, run_async
 
 
@@ -105,7 +105,7 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
         timeout: float | None = None,
     ) -> Steps[None]:
         """As `Partition.append`, but refused once the rows are taken back, so that two workers never add to one."""
-        return self._write(columns, rows, tags, timeout, finish or False, acknowledge)
+        return self._write(columns, rows, tags, timeout, check_flag("finish", finish), acknowledge)
 
     @blocking
     def clear(self, rows: Positions | None = None, *, fields: Iterable[str] | None = None) -> Steps[None]:
@@ -148,6 +148,8 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
         finish: bool | None,
         acknowledge: bool,
     ) -> Steps[None]:
+        if isinstance(rows, set | frozenset):
+            raise InvalidInputError("`rows` must be in the order of the values, and a set has no order")
         picked = self._lease.rows_at(rows)
         yield from _operations.put(
             self._client, self._partition, picked, columns, tags, None, timeout, finish, acknowledge

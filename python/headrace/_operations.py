@@ -6,6 +6,7 @@ from typing import Any
 from . import _native
 from ._codec.encoding import encode_columns, sample_values
 from ._device import wait_for_producers
+from ._errors import InvalidInputError
 from ._running import IS_AWAITED, Steps
 
 # A dict of columns, or a TensorDict.
@@ -18,6 +19,13 @@ Groups = Iterable[Group]
 Where = Mapping[str, Any]
 # Of rows in a batch.
 Positions = Iterable[int]
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """NumPy's will do too."""
+    if type(value).__name__ not in ("bool", "bool_"):
+        raise InvalidInputError(f"`{name}` must be a bool, not {type(value).__name__}")
+    return bool(value)
 
 
 def put(

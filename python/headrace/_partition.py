@@ -10,7 +10,7 @@ from ._connection import Connection, Handle, connected
 from ._device import open_device
 from ._errors import InvalidInputError, UnavailableError
 from ._native import MARKS_KEPT, Rows
-from ._operations import Columns, Group, Groups, Tag, Tags, Where
+from ._operations import Columns, Group, Groups, Tag, Tags, Where, check_flag
 from ._options import Device, Slices, TakeOptions
 from ._outages import Patience
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
@@ -96,9 +96,8 @@ class Partition(Handle):
         Until an append has `finish`, the field is unfinished, and takes and plain gets do not see it. After that
         nothing more can be appended.
         """
-        yield from _operations.put(
-            self._client, self._name, _by_key(keys), columns, tags, groups, timeout, finish or False
-        )
+        finish = check_flag("finish", finish)
+        yield from _operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout, finish)
 
     @connected
     def link(
@@ -118,8 +117,9 @@ class Partition(Handle):
             to: The key that has the `fields`, or one for each row.
             partition: Where those keys are. The default is this one.
         """
-        name = partition.name if isinstance(partition, Partition) else self._name if partition is None else partition
-        source = name, Rows.by_key([to] if isinstance(to, str) else to), fields
+        if not isinstance(to, Iterable):
+            raise InvalidInputError(f"`to` must be a key or a list of keys, not {type(to).__name__}")
+        source = self._name_of(partition), Rows.by_key([to] if isinstance(to, str) else to), fields
         yield self._client.link(self._name, Rows.by_key(keys), source, tags, groups, timeout)
 
     @connected
@@ -144,7 +144,7 @@ class Partition(Handle):
             jagged: Tensor columns whose rows have a dimension are jagged, whatever their lengths.
             device: Tensors land there, ready for use on the current stream.
         """
-        _check_flag("jagged", jagged)
+        check_flag("jagged", jagged)
         staging, rows = open_device(device), Rows.by_key(keys)
         if staging is None:
             columns, _, _ = yield self._client.get(self._name, rows, fields, unfinished=unfinished, slices=slices)
@@ -227,7 +227,7 @@ class Partition(Handle):
         """
         request = self._request(task, fields, rows, options)
         request.check()
-        _check_flag("acknowledge", acknowledge)
+        check_flag("acknowledge", acknowledge)
         staging = request.open_device()
         # A prefetched batch's lease would run out while the batch before it is in use.
         default = 0 if staging is None or options.get("lease") is not None else 1
@@ -356,14 +356,20 @@ class Partition(Handle):
     def _streaming(self) -> _native.Streaming:
         return _native.Streaming(self._client, self._name)
 
+    def _name_of(self, other: "Partition | str | None") -> str:
+        if not isinstance(other, Partition):
+            return self._name if other is None else other
+        # This deployment may have other values under the same names.
+        if (address := other._connection.address) != self._connection.address:
+            raise InvalidInputError(
+                f"partition {other.name!r} is at {address}, and a link cannot reach another deployment; "
+                f"if {self._connection.address} is the same one, give the partition's name"
+            )
+        return other.name
+
     def _request(self, task: str, fields: Names, rows: int | None, options: Mapping[str, Any]) -> Request:
         return Request(self._connection, self._name, task, fields, rows, options)
 
 
 def _by_key(keys: Names | None, *, is_ordered: bool = True) -> Rows | None:
     return None if keys is None else Rows.by_key(keys, is_ordered)
-
-
-def _check_flag(name: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise InvalidInputError(f"`{name}` must be a bool, not {type(value).__name__}")

@@ -18,11 +18,15 @@ Elements = tuple[str, int, Sequence[int], Memory]
 
 
 def tensor_elements(tensor: Any) -> Elements:
-    storage, dtype = check_storage(tensor), tensor.dtype
+    return name_torch_dtype(tensor.dtype), tensor.itemsize, tensor.shape, tensor_memory(tensor, check_storage(tensor))
+
+
+def tensor_memory(tensor: Any, storage: Any) -> Memory:
+    """`storage` is its own, and has been checked."""
     if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg():
         tensor = to_host(tensor)
         storage = tensor.untyped_storage()
-    return name_torch_dtype(dtype), tensor.itemsize, tensor.shape, Memory(tensor.data_ptr(), tensor.nbytes, storage)
+    return Memory(tensor.data_ptr(), tensor.nbytes, storage)
 
 
 def check_storage(tensor: Any) -> Any:
@@ -53,9 +57,13 @@ def name_torch_dtype(dtype: object) -> str:
 
 
 def array_elements(array: Any) -> Elements:
+    return name_dtype(array.dtype), array.itemsize, array.shape, array_memory(array)
+
+
+def array_memory(array: Any) -> Memory:
     if not array.flags.c_contiguous:
         array = array.copy(order="C")
-    return name_dtype(array.dtype), array.itemsize, array.shape, Memory(array.ctypes.data, array.nbytes, array)
+    return Memory(array.ctypes.data, array.nbytes, array)
 
 
 def name_dtype(dtype: Any) -> str:

@@ -29,7 +29,7 @@ from . import arrays, ragged, tensors
 from .classifying import is_jagged, is_plain_array, is_plain_subclass, is_plain_tensor, is_tensordict
 from .copying import name_dtype, name_torch_dtype
 from .ties import Shared, Tie
-from .tying import Region, memory_of, tie
+from .tying import Held, Region, hold_array, hold_tensor, memory_of, tie
 
 _PROTOCOL = 5
 _ALIGNMENT = 64
@@ -50,14 +50,14 @@ os.register_at_fork(
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def buffer_for(self, value: Any) -> pickle.PickleBuffer:
+    def buffer_for(self, value: Held) -> pickle.PickleBuffer:
         return pickle.PickleBuffer(memory_of(value))
 
     def reducer_override(self, value: Any) -> Any:
         if is_plain_tensor(value) or is_plain_subclass(value):
-            return _reduce_tensor(value, self.buffer_for(value))
+            return _reduce_tensor(value, self.buffer_for(hold_tensor(value)))
         if is_plain_array(value):
-            return arrays.rebuild, (self.buffer_for(value), name_dtype(value.dtype), value.shape)
+            return arrays.rebuild, (self.buffer_for(hold_array(value)), name_dtype(value.dtype), value.shape)
         if is_jagged(value):
             return ragged.relabel(value).__reduce_ex__(_PROTOCOL)
         if is_tensordict(value):
@@ -75,9 +75,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class _CellPickler(_Pickler):
     """Leaves the elements where they are, since only at its end is it known which of them are shared."""
 
-    held: dict[pickle.PickleBuffer, Any]
+    held: dict[pickle.PickleBuffer, Held]
 
-    def buffer_for(self, value: Any) -> pickle.PickleBuffer:
+    def buffer_for(self, value: Held) -> pickle.PickleBuffer:
         stand_in = pickle.PickleBuffer(_NO_BYTES)
         self.held[stand_in] = value
         return stand_in
@@ -103,12 +103,12 @@ def dump_cell(value: object) -> tuple[int, list[Any]]:
     kept_out: list[pickle.PickleBuffer] = []
     file = io.BytesIO()
     pickler = _CellPickler(file, _PROTOCOL, kept_out.append)
-    held: dict[pickle.PickleBuffer, Any] = {}
+    held: dict[pickle.PickleBuffer, Held] = {}
     pickler.held = held
     pickler.dump(value)
     if not kept_out:
         return _native.PICKLE, [file.getvalue()]
-    if len(held) > 1 and (regions := tie([*held.values()])):
+    if len(held) > 1 and (regions := tie(held.values())):
         parts = _tied_parts(file.getvalue(), kept_out, held, regions)
     else:
         parts = [file.getvalue(), *(memory_of(held[it]) if it in held else it.raw() for it in kept_out)]
@@ -120,7 +120,7 @@ def dump_cell(value: object) -> tuple[int, list[Any]]:
     return _native.BUNDLE, pieces
 
 
-def _tied_parts(pickled: bytes, kept_out: list[Any], held: dict[Any, Any], regions: list[Region]) -> list[Any]:
+def _tied_parts(pickled: bytes, kept_out: list[Any], held: dict[Any, Held], regions: list[Region]) -> list[Any]:
     stand_ins = [*held]
     parts: list[Any] = [*regions]
     places: dict[Any, _Place] = {

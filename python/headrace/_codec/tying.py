@@ -1,15 +1,21 @@
 """Finds the tensors and arrays of one object that share storage, and packs what they cover of it into one *region*."""
 
-from collections.abc import Iterator, Sequence
+import operator
+import sys
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .._native import Memory
 from .classifying import is_tensor
-from .copying import array_elements, check_storage, tensor_elements
+from .copying import array_memory, check_storage, tensor_memory
 from .footprints import Piece, View, choose_pieces, packed
 
 _ALIGNMENT = 64
+
+# What tells a value's storage from others, the value, and of a tensor that storage.
+Held = tuple[int, Any, Any]
+_IDENTITY = operator.itemgetter(0)
 
 
 @dataclass(slots=True)
@@ -22,34 +28,34 @@ class Region:
         return sum(map(len, self.buffers))
 
 
-def tie(values: Sequence[Any]) -> list[Region]:
+def hold_tensor(tensor: Any) -> Held:
+    storage = check_storage(tensor)
+    return storage.data_ptr(), tensor, storage
+
+
+def hold_array(array: Any) -> Held:
+    return id(array if array.base is None else _root(array)), array, None
+
+
+def memory_of(held: Held) -> memoryview:
+    """Its elements, in row-major order."""
+    _, value, storage = held
+    return memoryview(array_memory(value) if storage is None else tensor_memory(value, storage))
+
+
+def tie(values: Collection[Held]) -> list[Region]:
     """A region for each storage that several of the values have."""
-    storages = [*map(_identify_storage, values)]
-    if len(set(storages)) == len(storages):
+    if len({*map(_IDENTITY, values)}) == len(values):
         return []
     sharing: dict[object, dict[int, Any]] = {}
-    for position, (value, storage) in enumerate(zip(values, storages, strict=True)):
-        if storage and _is_view_of_bytes(value):
-            sharing.setdefault((storage, value.device if is_tensor(value) else None), {})[position] = value
+    for position, (identity, value, storage) in enumerate(values):
+        if _is_view_of_bytes(value):
+            sharing.setdefault((identity, None if storage is None else value.device), {})[position] = value
     return [_pack(members) for members in sharing.values() if len(members) > 1]
 
 
-def memory_of(value: Any) -> memoryview:
-    """The elements of a tensor or an array, in row-major order."""
-    return memoryview((tensor_elements if hasattr(value, "data_ptr") else array_elements)(value)[3])
-
-
-def _identify_storage(value: Any) -> int:
-    if not hasattr(value, "data_ptr"):
-        return id(_root(value))
-    try:
-        return value.untyped_storage().data_ptr()  # type: ignore[no-any-return]
-    except RuntimeError:  # it has no memory of its own, which its copy will report
-        return 0
-
-
 def _root(array: Any) -> Any:
-    while hasattr(array.base, "strides") and hasattr(array.base, "base"):
+    while isinstance(array.base, sys.modules["numpy"].ndarray):
         array = array.base
     return array
 
@@ -83,15 +89,17 @@ def _copy_pieces(
         view, *others = piece.places
         # One that meets no other comes back contiguous, like one that has a storage to itself.
         if not others and (len(owners[view]) == 1 or piece.source == view):
-            yield Piece(view, {view: packed(view)}), memory_of(owners[view][0])
+            yield Piece(view, {view: packed(view)}), memory_of(storage.hold(owners[view][0]))
         else:
-            yield piece, memory_of(storage.bytes_in(piece.source))
+            yield piece, memory_of(storage.hold(storage.bytes_in(piece.source)))
 
 
 class _TensorStorage:
+    hold = staticmethod(hold_tensor)
+
     def __init__(self, tensors: list[Any]) -> None:
         # Storages that were made from one array may differ in length.
-        sizes = [check_storage(tensor).nbytes() for tensor in tensors]
+        sizes = [tensor.untyped_storage().nbytes() for tensor in tensors]
         self.size = max(sizes)
         self._tensor = tensors[sizes.index(self.size)]
 
@@ -109,6 +117,8 @@ class _TensorStorage:
 
 
 class _ArrayStorage:
+    hold = staticmethod(hold_array)
+
     def __init__(self, array: Any) -> None:
         self._root = _root(array)
         self._address = self._root.ctypes.data

@@ -5,6 +5,7 @@ import torch
 
 from headrace._codec import dump_cell
 from support.equality import assert_identical
+from support.meters import metering
 from support.rows import numbered
 from support.tensors import jagged, noise
 
@@ -17,6 +18,15 @@ def test_a_repeated_tensor_comes_from_the_device_and_goes_to_it_as_rows_of_their
     train.link(["linked"], ["x"], to="k0")
     column = train.get([*KEYS, "linked"], device="cuda", jagged=True)["x"]
     assert_identical(gpu.read(column), jagged([IMAGE] * 5))
+
+
+def test_shared_bytes_and_slices_cross_once_on_their_way_to_the_device(gpu, address, train, transport):
+    train.put({"x": [IMAGE] * 4}, KEYS)
+    with metering(address) as meter:
+        assert_identical(gpu.read(train.get(KEYS, device="cuda")["x"]), jagged([IMAGE] * 4))
+        assert meter.moved("read") == IMAGE.nbytes
+        train.get(KEYS[:1], device="cuda", slices={"x": slice(0, 3)})
+        assert meter.moved("read") == IMAGE.nbytes + IMAGE[:3].nbytes
 
 
 def test_slices_of_grown_values_land_on_the_device(gpu, train, transport):

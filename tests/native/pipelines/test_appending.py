@@ -111,16 +111,11 @@ def test_a_refused_append_changes_nothing(train):
     assert_identical(train.get(["a", "b"], unfinished=True), {"x": jagged([piece] * 2)})
 
 
-def test_a_list_of_numbers_or_a_flat_tensor_is_no_piece(train):
-    for column in ([[1, 2]], torch.tensor([1]), [{"a": 1}]):
+def test_a_scalar_or_a_pickled_value_cannot_be_a_first_piece(train):
+    for column in ([[1, 2]], torch.tensor([1]), [{"a": 1}], ["cut \ud83d"]):
         with pytest.raises(headrace.InvalidInputError, match='field "x"'):
             train.append({"x": column}, ["k"])
     assert train.list() == {}
-
-
-def test_text_with_a_lone_surrogate_is_refused_for_that(train):
-    with pytest.raises(headrace.InvalidInputError, match="surrogate"):
-        train.append({"x": ["cut \ud83d"]}, ["k"])
 
 
 def test_concurrent_appends_are_each_applied_whole_and_once(partition):

@@ -1,7 +1,6 @@
 """Working on a batch, row by row."""
 
 import asyncio
-import gc
 import time
 
 import numpy
@@ -253,7 +252,6 @@ def test_a_stream_that_does_not_acknowledge_leaves_its_batches_open(filled):
     batches[1].put({"y": [1]}, acknowledge=True)
     batches[2].release()
     del batches
-    gc.collect()
     assert take_keys(filled, 2, ["x"]) == KEYS[2:]
 
 

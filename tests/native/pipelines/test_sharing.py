@@ -50,7 +50,7 @@ def test_each_row_of_a_result_is_its_own(train, name):
     for column in (train.get(KEYS)["x"], train.take("task", ["x"], 8).data["x"]):
         rows = [row["pixels"] if isinstance(row, dict) else row for row in rows_of(column)]
         rows[0][:] = rows[5][:] = 0
-        assert [bool(row.any()) for row in rows] == [index not in (0, 5) for index in range(8)]
+        assert [bool((row != 0).any()) for row in rows] == [index not in (0, 5) for index in range(8)]
 
 
 def test_repeats_of_several_values_in_any_order(train, meter):

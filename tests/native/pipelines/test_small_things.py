@@ -45,5 +45,5 @@ def test_one_tag_serves_for_all_rows(train):
     assert tags == {"a": {"n": 2, "path": [1]}, "b": {"n": 1, "path": [1]}, "c": {}}
     assert tags["a"]["path"] is not tags["b"]["path"]
     assert train.count({"n": 3}) == 3
-    with pytest.raises(headrace.InvalidInputError, match="rows"):
+    with pytest.raises(headrace.InvalidInputError, match="columns, keys"):
         train.put(tags={"n": 4})
