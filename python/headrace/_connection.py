@@ -71,7 +71,7 @@ def connected(operation: Callable[Concatenate[H, P], Steps[T]]) -> Callable[Conc
     """`blocking`, for a generator that needs its handle's connection to be open."""
 
     @functools.wraps(operation)
-    def opening_first(self: H, *arguments: P.args, **keywords: P.kwargs) -> Steps[T]:
+    def opening_first(self: H, /, *arguments: P.args, **keywords: P.kwargs) -> Steps[T]:
         steps = operation(self, *arguments, **keywords)
         return steps if self._connection.is_open else _chain(self._connection.open(), steps)
 

@@ -73,7 +73,8 @@ def _pack(members: dict[int, Any]) -> Region:
     owners: dict[View, list[Any]] = {}
     for position, view in views.items():
         owners.setdefault(view, []).append(members[position])
-    buffers, places, end = [], {}, 0
+    places: dict[View, tuple[int, tuple[int, ...]]] = {}
+    buffers, end = [], 0
     for piece, memory in _copy_pieces(storage, owners):
         start = end + -end % _ALIGNMENT
         buffers += [memoryview(bytes(start - end)), memory]
