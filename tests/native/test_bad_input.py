@@ -11,7 +11,7 @@ KEYS = ["old", "new"]
 
 # By the words that the error must have: columns, keys, and other arguments.
 BAD_PUTS = {
-    "columns, keys or tags": (None, None, {}),
+    "columns, keys or a list of tags": (None, None, {"tags": {"n": 1}}),
     "1 tags for 2 rows": ({"x": [1, 2]}, KEYS, {"tags": [{}]}),
     "0 tags for 2 rows": ({"x": [1, 2]}, KEYS, {"tags": []}),
     "3 rows where 2|2 keys for 3 rows": ({"x": [1, 2, 3]}, KEYS, {}),
@@ -21,7 +21,7 @@ BAD_PUTS = {
     "'y': row 1.*lock": ({"x": [1, 2], "y": [1, threading.Lock()]}, KEYS, {}),
     "tag of row 1.*lock": ({"x": [1, 2]}, KEYS, {"tags": [{"n": 2}, {"n": threading.Lock()}]}),
     "tag of row 1.*dict, not int": ({"x": [1, 2]}, KEYS, {"tags": [{"n": 2}, 5]}),
-    "tags must be a list of dicts, not dict": ({"x": [1, 2]}, KEYS, {"tags": {"a": 1, "b": 2}}),
+    "tags must be.*not int": ({"x": [1, 2]}, KEYS, {"tags": 5}),
     "keys must be in the order.*set": ({"x": [1, 2]}, set(KEYS), {}),
     "groups must be in the order.*set": ({"x": [1, 2]}, KEYS, {"groups": {1, 2}}),
     "columns must be a dict.*not list": ([1, 2], KEYS, {}),
@@ -34,7 +34,7 @@ BAD_PUTS = {
     "key of row 1 is not valid Unicode": ({"x": [1, 2]}, ["old", "\ud800"], {}),
     "timeout must be 0 or more": ({"x": [1, 2]}, KEYS, {"timeout": -1}),
     "timeout.*NaN": ({"x": [1, 2]}, KEYS, {"timeout": float("nan")}),
-    "timeout.*not NoneType": ({"x": [1, 2]}, KEYS, {"timeout": None}),
+    "timeout.*not str": ({"x": [1, 2]}, KEYS, {"timeout": "soon"}),
 }
 
 # By the words that the error must have: the method and its arguments.

@@ -12,8 +12,8 @@ from support.deployments import MIB, start_cluster, used_bytes
 from support.rows import assert_nothing_offered, contents, numbered
 from support.waiting import PATIENCE, wait_until
 
-# The magic, version 2, and their checksum.
-VERSION_2_HEADER = bytes.fromhex("48454144524143450200000000000000cdd6fc9393712aa2")
+# The magic, version 3, and their checksum.
+VERSION_3_HEADER = bytes.fromhex("484541445241434503000000000000007e78102049c35e9c")
 
 
 @pytest.fixture
@@ -70,8 +70,8 @@ def test_sections_that_are_swapped_repeated_or_added_are_refused(saver, path, sa
 
 
 def test_a_newer_version_is_refused_with_both_versions(client, path, saved, untouched):
-    path.write_bytes(VERSION_2_HEADER + saved[24:])
-    with pytest.raises(headrace.InvalidInputError, match=r"version 2.*version 1"):
+    path.write_bytes(VERSION_3_HEADER + saved[24:])
+    with pytest.raises(headrace.InvalidInputError, match=r"version 3.*version.* 2"):
         client.load_checkpoint(path)
 
 

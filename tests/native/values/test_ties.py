@@ -1,8 +1,10 @@
 """Tensors and arrays that share storage inside one object."""
 
+import base64
 import copy
 import pickle
 import random
+import zlib
 
 import numpy
 import pytest
@@ -137,6 +139,22 @@ def test_a_freed_storage_is_refused(round_trip):
     base.untyped_storage().resize_(8)
     with pytest.raises(ValueError, match="storage has been freed"):
         round_trip([views])
+
+
+# As it was first written. It is never made again.
+STORED = (
+    "eNqlTrFOwzAUfLGTFCQGJuATOkUCoU58Ad66V5VJrNolSpCTDmwsgcUbr8rEzlcSbMdLI1ja83B3T893L4ERu8DfgS8Cp4HP4G+8JfttkOZGCl5o"
+    "notsndeFyLMXlT+XqtqgOS9rXqxbJQr8xPkK5wzsSxl5xw/0mrDUa9Ihi5zvnItY/PgzDIMzordocYnZYf9XkDbVXE9PaEXV1LpBM9PiaadK19+b"
+    "RFXt7cKWMepKlyhpL2NGx3u89TuLe3tC50fmahrNteavDUriEumDukNGx115ORmIDP5FBAQoxJDAcXD/j8cMTsMv+rdptg=="
+)
+
+
+def test_a_stored_bundle_with_ties_still_opens():
+    matrix, array = torch.arange(6, dtype=torch.int16).view(2, 3), numpy.arange(3, dtype="<i2")
+    result = load_bundle(bytearray(zlib.decompress(base64.b64decode(STORED))))
+    assert_identical(result, [matrix, matrix.T, torch.tensor([7]), array, array[::-1]])
+    assert result[0].is_set_to(result[1].T)
+    assert numpy.shares_memory(result[3], result[4])
 
 
 def random_view(base, choices, can_reverse):
