@@ -90,7 +90,7 @@ def test_a_unit_exits_when_its_controller_stays_away(processes, stop):
 
 @pytest.fixture
 def busy(partition):
-    partition.put({"text": [b"x" * 1024] * 4}, ["a", "b", "c", "d"])
+    partition.put({"text": [bytes([row]) * 1024 for row in range(4)]}, ["a", "b", "c", "d"])
     partition.put({"score": [b"y" * 1024]}, ["a"])
     partition.take("update", ["text"], 1).acknowledge()
     with partition.take("update", ["text"], 2):

@@ -103,7 +103,7 @@ def test_a_load_with_no_room_changes_nothing(transport, client, partition, path)
 
 
 def test_a_load_takes_the_room_of_one_just_before_it(client, partition, path):
-    partition.put({"x": [b"x" * MIB] * 12}, numbered(12))
+    partition.put({"x": [b"x" * MIB for _ in range(12)]}, numbered(12))
     client.save_checkpoint(path)
     with headrace.serve(32 * MIB) as server, headrace.connect(server.address) as small:
         for _ in range(20):

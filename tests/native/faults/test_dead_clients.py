@@ -18,7 +18,7 @@ def test_a_producer_killed_during_a_put_leaves_no_keys_and_no_space(processes):
 
     def produce():
         train = headrace.connect(address).partition("train")
-        train.put({"blob": [b"x" * (8 * MIB)] * 64}, numbered(64))
+        train.put({"blob": [b"x" * (8 * MIB) for _ in range(64)]}, numbered(64))
 
     def shared_bytes():
         # The server starts to fault its arena in once space is reserved.
@@ -34,7 +34,7 @@ def test_a_producer_killed_during_a_put_leaves_no_keys_and_no_space(processes):
         producer.crash()
         wait_until(lambda: used_bytes(address) == 0)
         assert train.list() == {}
-        train.put({"blob": [b"y" * (8 * MIB)] * 64}, numbered(64), timeout=0)
+        train.put({"blob": [b"y" * (8 * MIB) for _ in range(64)]}, numbered(64), timeout=0)
         assert train.get(["k63"]) == {"blob": [b"y" * (8 * MIB)]}
 
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("transport")
 
 def leave_two_of_a_large_batch(partition):
     keys = numbered(256)
-    partition.put({"blob": [bytes([row % 2]) * (2 * MIB) for row in range(2)] * 128}, keys)
+    partition.put({"blob": [bytes([row % 2]) * (2 * MIB) for row in range(256)]}, keys)
     partition.clear(keys[1:-1])
 
 
@@ -27,7 +27,7 @@ def test_the_cleared_part_of_a_batch_is_reusable_at_once():
     with headrace.serve(520 * MIB) as server, headrace.connect(server.address) as client:
         train = client.partition("train")
         leave_two_of_a_large_batch(train)
-        train.put({"blob": [b"\2" * (2 * MIB)] * 254}, timeout=0)
+        train.put({"blob": [b"\2" * (2 * MIB) for _ in range(254)]}, timeout=0)
         assert_two_are_intact(train)
 
 
@@ -67,7 +67,7 @@ def test_a_long_run_leaves_client_and_server_flat(processes):
         for phase in range(2):
             for step in range(1200 if phase else 300):
                 keys = numbered(64, f"{phase}-{step}-")
-                train.put({"blob": [bytes(1000 + step % 7)] * 64}, keys, tags=[{"note": "n" * 200}] * 64)
+                train.put({"blob": [bytes(1000 + step % 7) for _ in keys]}, keys, tags=[{"note": "n" * 200}] * 64)
                 train.get(keys)
                 with train.take("task", ["blob"], 64) as batch:
                     batch.put({"score": [0.5] * 64})

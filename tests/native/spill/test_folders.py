@@ -58,7 +58,7 @@ def test_a_server_that_is_stopped_removes_its_files(server, partition, folder):
 def test_a_program_that_ends_without_closing_removes_its_files(processes, folder):
     def spill():
         train = headrace.connect(headrace.serve("1M", spill_dir=folder).address).partition("train")
-        train.put({"x": [bytes(100_000)] * 40})
+        train.put({"x": [bytes(100_000) for _ in range(40)]})
         return len(list(folder.glob("*/*.bin")))
 
     program = processes.call(spill)
@@ -80,4 +80,4 @@ def test_bad_settings_are_named(folder, tmp_path):
         with pytest.raises(headrace.InvalidInputError, match=complaint):
             headrace.serve("1M", **settings)
     assert os.listdir(folder) == []
-    assert "--spill-dir" in run_command("serve", "--disk", "1G").stderr
+    assert "needs a folder" in run_command("serve", "--disk", "1G").stderr

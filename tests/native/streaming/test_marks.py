@@ -148,7 +148,7 @@ def test_a_batch_that_is_held_at_the_mark_comes_again(train):
 
 def test_a_lifetime_spares_the_rows_that_a_kept_mark_would_bring_back(address, train):
     train.set_lifetime(tasks=["task"])
-    train.put({"x": [bytes(MIB)] * 4}, numbered(4))
+    train.put({"x": [bytes(MIB) for _ in range(4)]}, numbered(4))
     take_keys(train, 1)
     for name in "ab":
         train.mark("task", name)
