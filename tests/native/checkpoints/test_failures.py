@@ -12,8 +12,8 @@ from support.deployments import MIB, start_cluster, used_bytes
 from support.rows import assert_nothing_offered, contents, numbered
 from support.waiting import PATIENCE, wait_until
 
-# The magic, version 2, and their checksum.
-VERSION_2_HEADER = bytes.fromhex("48454144524143450200000000000000cdd6fc9393712aa2")
+# The magic, version 3, and their checksum.
+VERSION_3_HEADER = bytes.fromhex("484541445241434503000000000000007e78102049c35e9c")
 
 
 @pytest.fixture
@@ -70,8 +70,8 @@ def test_sections_that_are_swapped_repeated_or_added_are_refused(saver, path, sa
 
 
 def test_a_newer_version_is_refused_with_both_versions(client, path, saved, untouched):
-    path.write_bytes(VERSION_2_HEADER + saved[24:])
-    with pytest.raises(headrace.InvalidInputError, match=r"version 2.*version 1"):
+    path.write_bytes(VERSION_3_HEADER + saved[24:])
+    with pytest.raises(headrace.InvalidInputError, match=r"version 3.*version.* 2"):
         client.load_checkpoint(path)
 
 
@@ -103,7 +103,7 @@ def test_a_load_with_no_room_changes_nothing(transport, client, partition, path)
 
 
 def test_a_load_takes_the_room_of_one_just_before_it(client, partition, path):
-    partition.put({"x": [b"x" * MIB] * 12}, numbered(12))
+    partition.put({"x": [b"x" * MIB for _ in range(12)]}, numbered(12))
     client.save_checkpoint(path)
     with headrace.serve(32 * MIB) as server, headrace.connect(server.address) as small:
         for _ in range(20):
