@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from .client import TransferQueueClient
 from .interface import (
+    PUBLIC_PARTITION,
     async_kv_batch_get,
     async_kv_batch_get_by_meta,
     async_kv_batch_put,
     async_kv_changes,
     async_kv_clear,
+    async_kv_clear_unlinked_public,
+    async_kv_describe,
+    async_kv_exists,
+    async_kv_link,
     async_kv_list,
     async_kv_put,
     close,
@@ -22,6 +27,10 @@ from .interface import (
     kv_batch_put,
     kv_changes,
     kv_clear,
+    kv_clear_unlinked_public,
+    kv_describe,
+    kv_exists,
+    kv_link,
     kv_list,
     kv_put,
     load_checkpoint,
@@ -38,6 +47,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.11"
 
 __all__ = [
+    "PUBLIC_PARTITION",
     "BaseSampler",
     "BatchMeta",
     "GRPOGroupNSampler",
@@ -54,6 +64,10 @@ __all__ = [
     "async_kv_batch_put",
     "async_kv_changes",
     "async_kv_clear",
+    "async_kv_clear_unlinked_public",
+    "async_kv_describe",
+    "async_kv_exists",
+    "async_kv_link",
     "async_kv_list",
     "async_kv_put",
     "close",
@@ -65,6 +79,10 @@ __all__ = [
     "kv_batch_put",
     "kv_changes",
     "kv_clear",
+    "kv_clear_unlinked_public",
+    "kv_describe",
+    "kv_exists",
+    "kv_link",
     "kv_list",
     "kv_put",
     "load_checkpoint",

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
-from headrace import Error, UnavailableError
+from headrace import Error, UnavailableError, _native
 from headrace._running import Steps, awaitable, blocking
 
 from . import _checkpoint_folder
@@ -20,6 +20,9 @@ from .utils.logging_utils import get_logger
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# Has the values that keys are linked to.
+PUBLIC_PARTITION = _native.PUBLIC_PARTITION
 
 # Callers set the first two to `None` to detach.
 _TQ_CLIENT: TransferQueueClient | None = None
@@ -186,3 +189,7 @@ kv_batch_get_by_meta, async_kv_batch_get_by_meta = _twins(_keys.kv_batch_get_by_
 kv_list, async_kv_list = _twins(_keys.kv_list)
 kv_clear, async_kv_clear = _twins(_keys.kv_clear)
 kv_changes, async_kv_changes = _twins(_keys.kv_changes)
+kv_link, async_kv_link = _twins(_keys.kv_link)
+kv_exists, async_kv_exists = _twins(_keys.kv_exists)
+kv_describe, async_kv_describe = _twins(_keys.kv_describe)
+kv_clear_unlinked_public, async_kv_clear_unlinked_public = _twins(_keys.kv_clear_unlinked_public)

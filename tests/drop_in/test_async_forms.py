@@ -49,6 +49,13 @@ def test_the_key_functions(client, is_async):
     assert api.kv_changes("train", first.cursor, where={"n": 2}, timeout=1).cleared == ["c"]
     with pytest.raises(ValueError, match="not found"):
         api.kv_batch_get("c", "train")
+
+    api.kv_batch_put(["p", "q"], tq.PUBLIC_PARTITION, batch(z=[7, 8]))
+    api.kv_link("a", "train", "p", "z")
+    api.kv_clear("a", "train", "x")
+    assert api.kv_exists(["a", "c"], "train") == {"a": ["y", "z"]}
+    assert api.kv_describe("a", "train")["a"]["links"] == {"z": "p"}
+    assert api.kv_clear_unlinked_public(["p", "q"]) == ["q"]
     assert api.not_called() == set()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import headrace
 import transfer_queue as tq
 from headrace import UnavailableError
 from support.batches import batch, fetch, objects
@@ -168,3 +169,25 @@ def test_a_server_that_lacks_a_system_library_says_to_install_it(tmp_path):
         Server("server", [str(program)])
     with pytest.raises(UnavailableError, match="Check its addresses"):
         Server("server", [shutil.which("false")])
+
+
+def test_a_key_value_client_frees_single_fields_and_has_no_links(files):
+    folder = files.storage_manager.storage_client.folder
+    tq.kv_put("a", "train", {"x": 1, "y": 2})
+    tq.kv_put("p", tq.PUBLIC_PARTITION, {"z": 3})
+    with pytest.raises(NotImplementedError, match="links"):
+        tq.kv_link("a", "train", "p", "z")
+    tq.kv_clear("a", "train", fields="y")
+    assert (tq.kv_exists("a", "train"), tq.kv_clear_unlinked_public("p")) == ({"a": ["x"]}, ["p"])
+    assert [path.name for path in folder.iterdir()] == ["0@x"]
+
+
+def test_a_manager_of_whole_rows_is_never_asked_to_clear_one_that_stays(memory, server):
+    tq.kv_batch_put(["a", "b"], "train", batch(x=[1, 2], y=[3, 4]))
+    with pytest.raises(NotImplementedError, match="only whole rows"):
+        tq.kv_clear("a", "train", fields="y")
+    with headrace.connect(server.address) as native:
+        native.partition("train").clear(["a"], fields=["y"])
+    tq.kv_clear("b", "train")
+    assert list(memory.storage_manager.rows) == [0]
+    assert tq.kv_batch_get("a", "train")["x"].tolist() == [1]

@@ -1,12 +1,14 @@
 """Jobs that are stuck in different ways, and whom `headrace top` blames."""
 
 import json
+import re
 import signal
 
 import pytest
 
 import headrace
-from support.deployments import MIB, start_cluster, wait_for_takes
+from support.deployments import MIB, start_cluster, status, wait_for_takes
+from support.metrics import scrape
 from support.processes import run_command
 from support.waiting import PATIENCE, in_background, wait_until
 
@@ -192,6 +194,79 @@ def test_a_full_store_names_the_task_that_keeps_the_rows(address, train):
     found = wait_until(lambda: top(address)["bottleneck"])
     assert found["kind"] == "full_store"
     assert 'task "update" has yet to finish 2 of its 3 rows' in found["reason"]
+
+
+def test_a_write_to_existing_rows_that_finds_no_room_is_named_as_a_deadlock(address, train, endpoint):
+    train.put({"x": [bytes(14 * MIB)]}, ["k"])
+    waiting = in_background(train.put, {"reward": [bytes(3 * MIB)]}, ["k"], timeout=PATIENCE)
+    wait_until(lambda: scrape(endpoint).value("headrace_partition_writes_blocked"))
+    found = top(address)["bottleneck"]
+    assert found["kind"] == "full_store"
+    assert re.search('existing rows of "train" .* deadlock .* `set_limit`', found["reason"])
+    assert status(address)["partitions"]["train"]["writes_blocked"]
+    train.clear(["k"], fields=["x"])
+    waiting.result(PATIENCE)
+    assert top(address)["bottleneck"] is None
+
+
+@pytest.mark.parametrize("is_a_task", [False, True])
+def test_unfinished_fields_are_told_from_missing_ones(address, train, connect, endpoint, is_a_task):
+    train.put({"prompt": [1, 2, 3]}, ["a", "b", "c"])
+    if is_a_task:
+        train.take("rollout", ["prompt"], 1).acknowledge()
+    train.append({"text": ["so", "far"]}, ["a", "b"])
+    wait(connect().partition("train"), "update", ["text"])
+    culprit, _, reason = verdict(address, waiting=1)
+    assert culprit["kind"] == ("task" if is_a_task else "field")
+    assert 'Field "text" is unfinished in 2 of 3 rows, and missing in 1.' in reason
+    assert status(address)["partitions"]["train"]["unfinished"] == {"text": 2}
+    assert scrape(endpoint).by("field", "headrace_field_unfinished_rows") == {"prompt": 0, "text": 2}
+
+
+def fill_to_limit(partition, endpoint, rows):
+    """Has one more put wait."""
+    partition.set_limit(rows=rows, size="1MiB")
+    in_background(partition.put, {"prompt": [0]}, timeout=PATIENCE)
+    wait_until(lambda: scrape(endpoint).value("headrace_partition_waiting_puts", partition_id=partition.name))
+
+
+def test_a_limit_blames_the_task_that_keeps_the_rows_and_never_the_producer(address, train, stages, endpoint):
+    train.put({"prompt": [3, 4]})
+    with stages["rollout"].take("rollout", ["prompt"], 2) as batch:
+        batch.put({"text": [3, 4]})
+    fill_to_limit(train, endpoint, rows=4)
+    wait(stages["rollout"], "rollout", ["prompt"])
+    wait(stages["update"], "update", ["score"])
+    culprit, held_up, reason = verdict(address, waiting=2)
+    assert (culprit, held_up) == ({"kind": "task", "partition": "train", "task": "reward"}, ["rollout", "update"])
+    assert 'Puts wait for a limit: 1. Partition "train" may have 4 rows and 1.0 MiB' in reason
+
+    assert re.search(r"1 waiting put +4 / 4 .* / 1.0 MiB", run_command("top", address, "--interval", "0.05").stdout)
+    assert "limit: 4 rows and 1.0 MiB, 1 waiting puts" in run_command("status", address).stdout
+    assert status(address)["partitions"]["train"]["limit"] == {"rows": 4, "bytes": MIB, "waiting_puts": 1}
+    assert [scrape(endpoint).value(f"headrace_partition_limit_{it}") for it in ("rows", "bytes")] == [4, MIB]
+
+
+@pytest.mark.parametrize("unfinished", [0, 1])
+def test_a_limit_whose_rows_nobody_clears(address, train, stages, endpoint, unfinished):
+    train.put(tags=[{}] * unfinished, columns={field: [3] * unfinished for field in ["prompt", "text", "score"]})
+    fill_to_limit(train, endpoint, rows=2 + unfinished)
+    for task, field in [("rollout", "prompt"), ("reward", "text"), ("update", "score")]:
+        wait(stages[task], task, [field])
+    culprit, _, reason = verdict(address, waiting=3)
+    assert culprit == {"kind": "limit", "partition": "train"}
+    assert "give them a lifetime" in reason
+
+
+def test_a_chain_of_limits_is_followed_to_its_end(address, connect, endpoint):
+    prompts, rollout = connect().partition("prompts"), connect()
+    prompts.put({"prompt": [1, 2]})
+    with rollout.partition("prompts").take("rollout", ["prompt"], 1):
+        rollout.partition("train").put({"text": [1]})
+    with connect().partition("train").take("update", ["text"], 1):
+        fill_to_limit(rollout.partition("train"), endpoint, rows=1)
+        fill_to_limit(prompts, endpoint, rows=2)
+        assert verdict(address, waiting=0)[0] == {"kind": "task", "partition": "train", "task": "update"}
 
 
 def test_a_silent_unit_and_then_its_lost_cells(processes):

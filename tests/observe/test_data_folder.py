@@ -80,6 +80,22 @@ def test_a_failing_disk_and_then_an_absent_unit(processes, tmp_path):
         )
 
 
+def test_a_journal_without_room(processes, tmp_path):
+    controller = processes.serve("--controller-only", "--data-dir", tmp_path)
+    with headrace.connect(controller.address) as client, exporting(controller.address) as endpoint:
+        train = client.partition("train")
+        train.put(keys=["first"])
+        limits = resource.prlimit(controller.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, (MIB, limits[1]))
+        waiting = in_background(lambda: [train.put(tags=[{"pad": bytes(MIB // 2)}]) for _ in range(40)])
+        wait_until(lambda: scrape(endpoint).value("headrace_journal_disk_full"))
+        found = top(controller.address)["bottleneck"]
+        assert found["kind"] == "full_store"
+        assert "The journal's disk has room only for takes and clears" in found["reason"]
+        resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, limits)
+        waiting.result(PATIENCE)
+
+
 def test_watchers_tell_of_an_outage_and_go_on_after_it(processes, tmp_path):
     def try_scrape():
         try:

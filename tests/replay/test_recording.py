@@ -17,6 +17,8 @@ from support.deployments import MIB, deploy
 from support.traces import counts, records, replay
 from support.waiting import wait_until
 
+KEYS = "abcdefghijkl"
+
 
 def exercise(address, name="train", rounds=1):
     """Makes two calls a round."""
@@ -177,8 +179,9 @@ def test_any_run_replays_without_errors_at_any_speed_and_with_records_lost(addre
         return dice.sample(items, dice.randint(1, most))
 
     def call(table, keys, fields):
-        columns = {field: [bytes(dice.choice([0, 5, 3000])) for _ in keys] for field in fields}
-        match dice.randrange(40):
+        columns = {field: dice.choices([b"", bytes(5), bytes(3000)], k=len(keys)) for field in fields}
+        cut = {fields[0]: [slice(dice.randrange(-9, 9), dice.choice([None, 2000])) for _ in keys]}
+        match dice.randrange(70):
             case roll if roll < 15:
                 table.put(columns, keys=keys, tags=[{"rank": dice.randrange(4)} for _ in keys])
             case roll if roll < 21:
@@ -192,18 +195,33 @@ def test_any_run_replays_without_errors_at_any_speed_and_with_records_lost(addre
                 table.clear(where={"rank": 0})
             case 38:
                 table.set_lifetime(tasks=["t"])
-            case _:
+            case 39:
                 table.remove()
+            case roll if roll < 49:
+                table.append(columns, keys, finish=dice.random() < 0.3)
+            case roll if roll < 55:
+                table.link(keys, fields, to=dice.choice(KEYS), partition=dice.choice("pq"))
+            case roll if roll < 62:
+                table.get(keys, fields[:1], unfinished=True, slices=dice.choice([None, cut]))
+            case roll if roll < 64:
+                table.take("v", fields, rows=len(keys), slices=cut, timeout=0).release([0])
+            case roll if roll < 68:
+                table.clear(keys, fields=fields)
+            case 68:
+                table.clear(where={"rank": 1}, fields=fields)
+            case _:
+                table.set_limit(rows=dice.choice([None, len(KEYS)]))
 
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(headrace.connect(address)) for _ in range(3)]
-        for _ in range(1000):
-            with contextlib.suppress(headrace.NotFoundError, headrace.DeadlineError):
-                call(dice.choice(clients).partition(dice.choice("pq")), some("abcdefghijkl", 3), some("xyz", 2))
+        for _ in range(1750):
+            with contextlib.suppress(headrace.NotFoundError, headrace.DeadlineError, headrace.InvalidInputError):
+                call(dice.choice(clients).partition(dice.choice("pq")), some(KEYS, 3), some("xyz", 2))
 
-    whole = replay(trace, "--copies", 2, duration="1ms")
+    whole = replay(trace, "--copies", 2, "--scale-sizes", 1.3, duration="1ms")
     assert (whole["succeeded"], whole["trace"]["filled_in_puts"]) == (2 * len(records(trace)), 0)
     assert counts(whole)["take"] > 50
+    assert min(counts(whole)["append"], counts(whole)["link"]) > 10
     trace.write_text("".join(line for line in trace.read_text().splitlines(True) if dice.random() < 0.7))
     damaged = replay(trace, "--per-worker-clock", duration="1ms")
     assert min(damaged["trace"]["filled_in_puts"], damaged["trace"]["missing_records"]) > 0

@@ -1,9 +1,13 @@
+use std::collections::HashMap;
+
 use headrace::Client;
 use headrace_client_core::{UnitStatus, WireClient};
 use headrace_observe::DEFAULT_ADDRESS;
-use headrace_observe::output::{print, to_ascii};
-use headrace_protocol::messages::{Inspect, PartitionSummary, Summarize, Summary};
-use headrace_protocol::{Result, UnitId, size};
+use headrace_observe::output::{add_holdups, describe_limit, print, to_ascii};
+use headrace_protocol::messages::{
+    Inspect, Limit, PartitionStatistics, PartitionSummary, Statistics, Summarize, Summary,
+};
+use headrace_protocol::{Result, size};
 use serde_json::{Map, Value, json};
 
 #[derive(clap::Args)]
@@ -20,10 +24,10 @@ pub fn run(Arguments { address, json }: &Arguments) -> Result<()> {
     let client = Client::connect(address).wait()?;
     let summary = WireClient::of(&client).inspect(Summarize {}).wait()?;
     let units = WireClient::of(&client).measure_units().wait()?;
-    let awaited = WireClient::of(&client).inspect(Inspect {}).wait()?.awaited_units;
+    let statistics = WireClient::of(&client).inspect(Inspect {}).wait()?;
     print(&match json {
-        true => to_ascii(&as_json(address, &summary, &units, &awaited)),
-        false => as_text(address, &summary, &units, &awaited),
+        true => to_ascii(&as_json(address, &summary, &units, &statistics)),
+        false => as_text(address, &summary, &units, &statistics),
     })
 }
 
@@ -31,7 +35,12 @@ fn transport(is_shared: bool) -> &'static str {
     if is_shared { "shm" } else { "tcp" }
 }
 
-fn as_json(address: &str, summary: &Summary, units: &[UnitStatus], awaited: &[UnitId]) -> Value {
+fn by_name(statistics: &Statistics) -> HashMap<&String, &PartitionStatistics> {
+    statistics.partitions.iter().map(|partition| (&partition.name, partition)).collect()
+}
+
+fn as_json(address: &str, summary: &Summary, units: &[UnitStatus], statistics: &Statistics) -> Value {
+    let (awaited, details) = (&statistics.awaited_units, by_name(statistics));
     let units = units.iter().map(|UnitStatus { id, address, capacity, usage }| {
         let measured = usage.as_ref().ok();
         json!({
@@ -52,7 +61,9 @@ fn as_json(address: &str, summary: &Summary, units: &[UnitStatus], awaited: &[Un
     let partitions = summary.partitions.iter().map(|PartitionSummary { name, rows, bytes, fields, tasks, is_sealed }| {
         let tasks =
             tasks.iter().map(|it| (it.name.clone(), json!({"acknowledged": it.acknowledged, "leased": it.leased, "set_aside": it.set_aside})));
-        (name.clone(), json!({"rows": rows, "bytes": bytes, "sealed": is_sealed, "fields": fields, "tasks": Map::from_iter(tasks)}))
+        let mut report = json!({"rows": rows, "bytes": bytes, "sealed": is_sealed, "fields": fields, "tasks": Map::from_iter(tasks)});
+        details.get(name).into_iter().for_each(|details| add_holdups(&mut report, details));
+        (name.clone(), report)
     });
     json!({
         "address": address,
@@ -64,7 +75,8 @@ fn as_json(address: &str, summary: &Summary, units: &[UnitStatus], awaited: &[Un
 }
 
 /// Users' names are quoted and escaped, so that none can steer the terminal.
-fn as_text(address: &str, summary: &Summary, units: &[UnitStatus], awaited: &[UnitId]) -> String {
+fn as_text(address: &str, summary: &Summary, units: &[UnitStatus], statistics: &Statistics) -> String {
+    let (awaited, details) = (&statistics.awaited_units, by_name(statistics));
     let mut lines = vec![format!(
         "controller at {}: {} storage units, {} partitions, {} waiting takes",
         address.escape_debug(),
@@ -90,6 +102,7 @@ fn as_text(address: &str, summary: &Summary, units: &[UnitStatus], awaited: &[Un
         let sealed = if *is_sealed { ", sealed" } else { "" };
         lines.push(format!("partition {name:?}: {rows} rows, {}{sealed}", size::display(*bytes)));
         lines.extend(fields.iter().map(|(name, rows)| format!("  field {name:?}: {rows} rows")));
+        lines.extend(details.get(name).into_iter().flat_map(|details| holdups(details)));
         lines.extend(tasks.iter().map(|it| {
             format!(
                 "  task {:?}: {} acknowledged, {} leased, {} set aside",
@@ -98,4 +111,15 @@ fn as_text(address: &str, summary: &Summary, units: &[UnitStatus], awaited: &[Un
         }));
     }
     lines.join("\n")
+}
+
+fn holdups(partition: &PartitionStatistics) -> impl Iterator<Item = String> {
+    let PartitionStatistics { fields, limit, waiting_puts, has_blocked_writes, .. } = partition;
+    let unfinished = fields.iter().filter(|(_, field)| field.unfinished_rows > 0);
+    let limit = (*limit != Limit::default())
+        .then(|| format!("  limit: {}, {waiting_puts} waiting puts", describe_limit(*limit)));
+    unfinished
+        .map(|(name, field)| format!("  field {name:?}: unfinished in {} rows", field.unfinished_rows))
+        .chain(limit)
+        .chain(has_blocked_writes.then(|| "  a write to its existing rows finds no room".into()))
 }

@@ -3,7 +3,9 @@
 use std::io::{self, Write};
 
 use headrace_protocol::Result;
-use serde_json::Value;
+use headrace_protocol::messages::{Limit, PartitionStatistics};
+use headrace_protocol::size;
+use serde_json::{Value, json};
 
 /// A reader that has had enough is no failure.
 pub fn print(report: &str) -> Result<()> {
@@ -36,4 +38,23 @@ pub fn printable(text: &str) -> String {
 /// [`printable`], and cut to this many columns of a terminal.
 pub fn shorten(text: &str, width_max: usize) -> String {
     console::truncate_str(&printable(text), width_max, "…").into()
+}
+
+/// Empty if there is none.
+pub fn describe_limit(Limit { rows, bytes }: Limit) -> String {
+    Vec::from_iter(rows.map(|rows| counted(rows, "row")).into_iter().chain(bytes.map(size::display))).join(" and ")
+}
+
+/// Adds to a partition's report whatever may keep its takes and puts waiting.
+pub fn add_holdups(report: &mut Value, partition: &PartitionStatistics) {
+    for (name, field) in partition.fields.iter().filter(|(_, field)| field.unfinished_rows > 0) {
+        report["unfinished"][name] = field.unfinished_rows.into();
+    }
+    if partition.limit != Limit::default() {
+        let Limit { rows, bytes } = partition.limit;
+        report["limit"] = json!({"rows": rows, "bytes": bytes, "waiting_puts": partition.waiting_puts});
+    }
+    if partition.has_blocked_writes {
+        report["writes_blocked"] = true.into();
+    }
 }

@@ -108,5 +108,45 @@ fn a_session_stays_with_one_worker_and_tokens_become_bytes() {
     let workers = Vec::from_iter(plan.steps.iter().map(|step| step.worker));
     assert_eq!(workers, workers[..40].repeat(5));
     assert!((0..ASSIGNMENT.workers).all(|worker| workers.contains(&worker)));
-    assert_eq!([1.0, 2.5].map(|scale| plan.steps[0].action.bytes(scale)), [920, 2300]);
+    assert_eq!([1.0, 2.5].map(|scale| plan.bytes_moved(&plan.steps[0].action, scale)), [920, 2300]);
+}
+
+#[test]
+fn a_put_within_a_limit_waits_for_the_clears_before_its_end() {
+    let line = |start, duration, operation: &str, rest: &str| {
+        format!(
+            r#"{{"headrace_trace":2,"deployment":1,"worker":1,"number":0,"start_us":{start},"duration_us":{duration},"operation":"{operation}","partition":"p"{rest}}}"#
+        )
+    };
+    let lines = [
+        line(0, 0, "set_limit", r#","limit_rows":1"#),
+        line(1, 0, "set_lifetime", ""),
+        line(2, 0, "put", X_BY_BOTH),
+        // It waits for the first row to go, and its own is taken before its answer has come.
+        line(3, 9, "put", &X_BY_BOTH.replace("[0]", "[1]").replace("77", "78")),
+        line(4, 0, "take", X_BY_ID),
+        line(10, 0, "take", &X_BY_ID.replace("[0]", "[1]")),
+    ];
+    let plan = plan_of(&lines.join("\n"));
+    let expected: [(_, &[u32]); _] =
+        [("put", &[]), ("take", &[2]), ("clear", &[2, 3]), ("put", &[4]), ("take", &[3, 5]), ("clear", &[4, 5, 6])];
+    assert_eq!((&outline(&plan)[2..], plan.filled_in), (&expected[..], 0));
+}
+
+#[test]
+fn a_source_that_a_trace_lacks_is_as_large_as_its_links_are_read() {
+    let link = r#","ids":[0,1],"keys":[77,78],"fields":["x"],"source":{"partition":"q","keys":[5]}"#;
+    let plan = recorded(&[(1, 0, "link", link), (1, 1, "get", X_BY_KEY)]);
+    assert_eq!(outline(&plan), [("put", &[][..]), ("link", &[0]), ("get", &[1])]);
+    assert_eq!(Vec::from_iter(plan.steps.iter().map(|step| plan.bytes_moved(&step.action, 1.0))), [8, 0, 8]);
+}
+
+#[test]
+fn fields_that_a_filter_removed_go_after_their_last_use() {
+    let clear = |start| (1, start, "clear_fields_where", r#","fields":["x"]"#);
+    let plan =
+        recorded(&[(1, 0, "put", X_BY_BOTH), clear(1), (1, 2, "get", X_BY_KEY), (1, 3, "put", Y_BY_ID), clear(4)]);
+    assert_eq!(plan.steps[1].action, Action::ClearFields { rows: [].into(), fields: [0].into() });
+    assert_eq!(plan.steps[4].action, Action::ClearFields { rows: [0].into(), fields: [0].into() });
+    assert_eq!(plan.steps[4].after[..], [0, 2]);
 }

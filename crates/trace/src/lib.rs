@@ -1,13 +1,14 @@
 //! The format of recorded traces: one JSON object a line, each complete in itself, so that any number of processes can
 //! append to one file. `docs/formats/traces.md` describes it.
 //!
-//! Every later release must read these records. Entries and operations may be added; any other change needs a new
-//! [`VERSION`].
+//! Every later release must read these records. A change needs a new [`VERSION`] unless an earlier reader can ignore
+//! it and still count the same rows and bytes.
 #![forbid(unsafe_code)]
 
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u64 = 1;
+/// Each version has only added to the one before, so one reader serves for all.
+pub const VERSION: u64 = 2;
 /// How every record begins. It cannot occur inside one, since JSON escapes the quotes in a string.
 pub const MARKER: &str = r#"{"headrace_trace":"#;
 /// Of the files in a folder of traces.
@@ -41,8 +42,20 @@ pub struct Record {
     pub keys: Vec<u64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<Column>,
+    /// Those that were linked, cleared or counted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    /// An append leaves its cells unfinished, or a get accepts such cells.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unfinished: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit_rows: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit_bytes: Option<u64>,
     /// Of the tags that were written, all together.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub tag_bytes: u64,
     /// The kind of the call's error. Its message could quote keys.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,17 +63,33 @@ pub struct Record {
 }
 
 /// The cells of one field that were written or read.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub field: String,
     /// For each row.
     pub bytes: Vec<u64>,
+    /// Of a sliced read: where in its value each row's bytes begin.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub starts: Vec<u64>,
+    /// Of a write: the position of each row whose bytes came with an earlier row, and the position of that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repeats: Vec<(usize, usize)>,
+}
+
+/// What a link is to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub partition: String,
+    /// Digests: one for all rows, or one for each.
+    pub keys: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
     Put,
+    Append,
+    Link,
     Get,
     Take,
     Fetch,
@@ -70,8 +99,14 @@ pub enum Operation {
     Clear,
     /// A clear by filter or by group, of which the client does not learn the rows.
     ClearWhere,
+    ClearFields,
+    ClearFieldsWhere,
     Drop,
     SetLifetime,
+    SetLimit,
+    Count,
+    ListFields,
+    ListPartitions,
     Seal,
     Create,
     Reset,
@@ -86,12 +121,29 @@ pub enum Operation {
     Other,
 }
 
+impl Column {
+    /// Where in its value the bytes of the row at a position end.
+    pub fn end(&self, position: usize) -> u64 {
+        self.starts.get(position).unwrap_or(&0).saturating_add(self.bytes[position])
+    }
+}
+
+impl Operation {
+    pub fn writes_cells(self) -> bool {
+        matches!(self, Self::Put | Self::Append | Self::Link)
+    }
+}
+
 impl Record {
+    pub fn end_us(&self) -> u64 {
+        self.start_us.saturating_add(self.duration_us)
+    }
+
     pub fn row_count(&self) -> usize {
         self.ids.len().max(self.keys.len())
     }
 }
 
-fn is_zero(number: &u64) -> bool {
-    *number == 0
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -37,6 +37,7 @@ class Manager(Protocol):
     """What is asked of a `StorageManager`."""
 
     _names_values_by_index: ClassVar[bool]
+    _frees_whole_rows: ClassVar[bool]
 
     async def put_data(self, data: Any, metadata: BatchMeta, data_parser: DataParser | None = None) -> None: ...
     async def get_data(self, metadata: BatchMeta) -> Any: ...
@@ -111,7 +112,7 @@ class BackendOperations(Operations):
         created: list[int] = []
         if rows is None or by_key:
             known = set() if rows is None else set((yield self.sampling.describe(partition, rows, [], True))[0].ids)
-            _, _, rows = yield self.client.put(partition, rows, Tags.empty(len(data)), _native.Columns(), 0, True)
+            _, _, rows = yield self.client.put(partition, rows, Tags.empty(len(data)), _native.Columns(), None, True)
             created = [index for index in rows.ids if index not in known]
         # A stale handle fails here, before its index can name another row's value.
         meta = self.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
@@ -203,8 +204,23 @@ class BackendOperations(Operations):
                 partial += [field] if any(cells) else []
         return meta, partial
 
-    def clear(self, partition: str, rows: Rows | None, where: Where | None = None) -> Steps[None]:
-        yield from super().clear(partition, rows, where)
+    def link(self, partition: str, rows: Rows, public_rows: Rows, fields: list[str]) -> Steps[None]:
+        raise NotImplementedError(f"{type(self.manager).__name__} does not support links; only SimpleStorage does")
+
+    def clear_unlinked(self, stale: Rows) -> Steps[list[str]]:
+        keys = yield from super().clear_unlinked(stale)
+        yield from self._free_cleared(_native.PUBLIC_PARTITION)
+        return keys
+
+    def clear(
+        self, partition: str, rows: Rows | None, where: Where | None = None, fields: list[str] | None = None
+    ) -> Steps[None]:
+        if fields is not None and self.manager._frees_whole_rows:
+            raise NotImplementedError(f"{type(self.manager).__name__} can clear only whole rows, and not their fields")
+        yield from super().clear(partition, rows, where, fields)
+        yield from self._free_cleared(partition)
+
+    def _free_cleared(self, partition: str) -> Steps[None]:
         has_more = True
         while has_more:
             _, voided, has_more = yield self.sampling.put_receipts(partition, Rows.by_id([]), None, [])
@@ -239,6 +255,11 @@ class BackendOperations(Operations):
         return [(index, field, cell) for index, field, cell, was_cleared in voided if was_cleared or not in_place]
 
     def _free(self, partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Steps[None]:
+        if cells and self.manager._frees_whole_rows:
+            # A native client can clear one field of a row, whose other values must then stay.
+            rows = Rows.by_id({index for index, _, _ in cells})
+            live = set((yield self.sampling.describe(partition, rows, [], True))[0].ids)
+            cells = [cell for cell in cells if cell[0] not in live]
         left = deque(receipts.handles_on(partition, cells))
         try:
             while left:

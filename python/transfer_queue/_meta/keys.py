@@ -12,12 +12,16 @@ Keys = str | list[str]
 Where = Mapping[str, Any]
 
 
+def name_list(what: str, names: Keys | None) -> list[str]:
+    if isinstance(names, str):
+        return [names]
+    if not isinstance(names, list):
+        raise TypeError(f"{what} must be a string or a list of strings, not {type(names).__name__}")
+    return names
+
+
 def key_list(keys: Keys | None) -> list[str]:
-    if isinstance(keys, str):
-        return [keys]
-    if not isinstance(keys, list):
-        raise TypeError(f"keys must be a string or a list of strings, not {type(keys).__name__}")
-    if not keys:
+    if not (keys := name_list("keys", keys)):
         raise ValueError("keys is empty")
     return keys
 

@@ -51,7 +51,7 @@ class Operations(CheckpointOperations):
             raise InvalidInputError(f"ValueError: mode must be 'fetch', 'force_fetch' or 'insert', not {mode!r}")
         if fields is None or size is None or size < 0:
             raise InvalidInputError(f"ValueError: cannot insert a batch_size of {size} with the data_fields {fields}")
-        _, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), _native.Columns(), 0, True)
+        _, _, rows = yield self.client.put(partition, None, _native.Tags.empty(size), _native.Columns(), None, True)
         return self.issue(partition, (yield self.sampling.describe(partition, rows, fields, True)), fields)
 
     def put(
@@ -138,7 +138,10 @@ class Operations(CheckpointOperations):
             if not create and partition_id in (yield self.sampling.partitions()):
                 raise ValueError(f"keys or partition were not found: {error}") from None
         if create:
-            yield self.client.put(partition_id, Rows.by_key(dict.fromkeys(keys)), None, _native.Columns(), 0)
+            # A put to the others would be refused if they are public and linked.
+            found = yield self.client.list_fields(partition_id, rows)
+            missing = {key: None for key, row in zip(keys, found, strict=True) if row is None}
+            yield self.client.put(partition_id, Rows.by_key(missing), None, _native.Columns(), None)
             return self.issue(partition_id, (yield self.sampling.describe(partition_id, rows, None, False)))
         return BatchMeta.empty()
 

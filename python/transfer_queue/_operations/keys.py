@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from headrace import Changes, NotFoundError, _native
+from headrace import Changes, InvalidInputError, NotFoundError, _native
 from headrace._codec import is_tensordict
 from headrace._native import Rows
 from headrace._running import Steps
 
-from .._meta.keys import Keys, KVBatchMeta, Where, key_list
+from .._meta.keys import Keys, KVBatchMeta, Where, key_list, name_list
 from .._meta.rows import deep_copy_dict
 from .._values.parsing import DataParser
 from .._values.tags import encode_tags
@@ -102,10 +102,48 @@ class KeyOperations:
         """`{partition: {key: tag}}`, for one partition or all. With `where`, only the keys whose tags pass."""
         return (yield self._store().client.list(partition_id, where))  # type: ignore[no-any-return]
 
-    def kv_clear(self, keys: Keys | None, partition_id: str, *, where: Where | None = None) -> Steps[None]:
-        """Remove rows. Unknown keys are ignored. With `where`, only those whose tags pass, and `keys` may be `None`."""
+    def kv_clear(
+        self, keys: Keys | None, partition_id: str, fields: Keys | None = None, *, where: Where | None = None
+    ) -> Steps[None]:
+        """Remove rows, or only their `fields`. Unknown keys and fields are ignored.
+
+        With `where`, only the rows whose tags pass, and `keys` may be `None`.
+        """
         rows = None if keys is None and where is not None else Rows.by_key(key_list(keys))
-        return self._store().clear(partition_id, rows, where)
+        return self._store().clear(partition_id, rows, where, None if fields is None else name_list("fields", fields))
+
+    def kv_link(self, keys: Keys, partition_id: str, public_key: Keys, fields: Keys) -> Steps[None]:
+        """Have `keys` share those fields of a public key, or of one for each key. All are linked, or none."""
+        keys, sources = name_list("keys", keys), name_list("public_key", public_key)
+        if not keys:
+            raise InvalidInputError("keys is empty")
+        if isinstance(public_key, list) and len(sources) != len(keys):
+            raise InvalidInputError(f"got {len(sources)} public keys for {len(keys)} keys")
+        return self._store().link(partition_id, Rows.by_key(keys), Rows.by_key(sources), name_list("fields", fields))
+
+    def kv_clear_unlinked_public(self, stale_keys: Keys | None = None) -> Steps[list[str]]:
+        """Clear and return the public keys that have lost all their links, and those of `stale_keys` that have none."""
+        stale = [] if stale_keys is None else name_list("stale_keys", stale_keys)
+        return self._store().clear_unlinked(Rows.by_key(stale))
+
+    def kv_exists(self, keys: Keys, partition_id: str) -> Steps[dict[str, list[str]]]:
+        """`{key: [ready fields]}` for the keys that exist."""
+        keys = list(name_list("keys", keys))
+        found = yield self._store().client.list_fields(partition_id, Rows.by_key(keys))
+        return {key: row[0] for key, row in zip(keys, found, strict=True) if row is not None}
+
+    def kv_describe(self, keys: Keys, partition_id: str) -> Steps[dict[str, dict[str, Any]]]:
+        """Each key's ready `fields`, its `unfinalized` ones, and its `links` as `{field: public key}`."""
+        keys = list(name_list("keys", keys))
+        found = yield self._store().client.list_fields(partition_id, Rows.by_key(keys))
+        if missing := [key for key, row in zip(keys, found, strict=True) if row is None]:
+            raise NotFoundError(
+                f"{len(missing)} keys were not found in partition {partition_id!r}, such as {missing[0]!r}"
+            )
+        return {
+            key: {"fields": ready, "unfinalized": unfinished, "links": links}
+            for key, (ready, unfinished, links) in zip(keys, found, strict=True)
+        }
 
     def kv_changes(
         self, partition_id: str, cursor: str | None = None, *, where: Where | None = None, timeout: float = 0

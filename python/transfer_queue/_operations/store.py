@@ -66,8 +66,16 @@ class Store:
         columns, _, _ = yield self.client.get(part.partition, part.rows, fields)
         return decode_columns(columns, keep_layout=False).items()
 
-    def clear(self, partition: str, rows: Rows | None, where: Where | None = None) -> Steps[None]:
-        yield self.client.clear(partition, rows, where)
+    def clear(
+        self, partition: str, rows: Rows | None, where: Where | None = None, fields: list[str] | None = None
+    ) -> Steps[None]:
+        yield self.client.clear(partition, rows, where, None, fields)
+
+    def link(self, partition: str, rows: Rows, public_rows: Rows, fields: list[str]) -> Steps[None]:
+        yield self.client.link(partition, rows, (_native.PUBLIC_PARTITION, public_rows, fields), is_tethered=True)
+
+    def clear_unlinked(self, stale: Rows) -> Steps[list[str]]:
+        return (yield self.client.clear_untethered(stale))  # type: ignore[no-any-return]
 
 
 def with_tags(parts: list[handles.Part], meta: BatchMeta) -> list[tuple[handles.Part, _native.Tags]]:

@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use headrace_memory::fork::PerProcess;
 use headrace_net::Dialer;
-use headrace_protocol::messages::{Changes, CheckResumed, Follow, Query, Reply, Request, RequestBody, Version, Watch};
+use headrace_protocol::messages::{
+    Changes, CheckResumed, ClearUntethered, Follow, Query, Reply, Request, RequestBody, RowList, Rows, Version, Watch,
+};
 use headrace_protocol::{Error, ErrorKind, Result, error};
+use headrace_trace::Record;
 
 use crate::link::{Attempts, LastRetrier, Patience, Reopening, Session, has_restarted};
 use crate::runtime::Call;
@@ -57,11 +60,24 @@ fn patience_of(request: &Request) -> (Patience, Option<Reply>) {
 impl WireClient {
     /// Asks the controller something that involves no cell bytes.
     pub fn ask<Q: Query<Answer: Send> + 'static>(&self, query: Q) -> Call<Q::Answer> {
+        self.ask_and_record(query, |_, _| {})
+    }
+
+    /// Only the answer tells a trace which rows have gone.
+    pub fn clear_untethered(&self, stale: Rows) -> Call<RowList> {
+        self.ask_and_record(ClearUntethered { stale }, |record, cleared| record.ids.clone_from(&cleared.ids))
+    }
+
+    fn ask_and_record<Q: Query<Answer: Send> + 'static>(
+        &self,
+        query: Q,
+        add_answer: fn(&mut Record, &Q::Answer),
+    ) -> Call<Q::Answer> {
         let request = query.into();
         self.call(|client| async move {
             let (session, span) = client.begin(Traced::Plain(&request)).await?;
             let asking = session.outwait(Patience::FULL, session.ask_with_room::<Q>(&request, PUT_TIMEOUT));
-            trace::end(span, asking.await, |_, _| {})
+            trace::end(span, asking.await, add_answer)
         })
     }
 

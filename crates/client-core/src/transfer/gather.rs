@@ -10,7 +10,7 @@ use headrace_protocol::{CellInfo, Cells, Kind, Result, error, size};
 
 use super::deferred::{Deferred, KeptCells};
 use super::read_plan::ReadPlan;
-use super::windows::Windows;
+use super::windows::{Sliced, Windows};
 use crate::link::Session;
 use crate::runtime;
 
@@ -31,6 +31,7 @@ pub struct Gathered {
     starts: Vec<usize>,
     /// If the bytes are to be read later. The buffer and the starts are then of no use.
     pub deferred: Option<Deferred>,
+    pub(crate) sliced: Sliced,
 }
 
 impl Gathered {
@@ -89,17 +90,17 @@ pub async fn gather(
     let (mut plan, mut planned) = (ReadPlan::default(), Vec::with_capacity(columns.len()));
     for column in columns {
         column.check(rows)?;
-        let column = windows.narrow(column)?;
+        let (column, sliced) = windows.narrow(column)?;
         let kept = deferring.filter(|_| Tensors::Deferred.defers(&column));
         // Parts that are read one by one would each fetch a shared piece anew.
         let is_read_now = kept.is_none() || has_repeats(&column);
-        planned.push((is_read_now.then(|| lay_out(&column, &mut plan)).transpose()?, kept, column));
+        planned.push((is_read_now.then(|| lay_out(&column, &mut plan)).transpose()?, kept, column, sliced));
     }
     if !plan.read(session).await? {
         return Ok(None);
     }
     let mut gathered = Vec::with_capacity(planned.len());
-    for (layout, kept, column) in planned {
+    for (layout, kept, column, sliced) in planned {
         let is_read = layout.is_some();
         let (buffer, mut starts) = match layout {
             Some(layout) => layout.finish().await?,
@@ -108,7 +109,7 @@ pub async fn gather(
         let deferred = kept.map(|kept| Deferred::new(kept, &column, is_read.then(|| Arc::clone(&buffer))));
         let LocatedColumn { field, cells, ragged_axis, usual, .. } = column;
         let cells = windows.narrow_texts(&field, cells, &mut starts, &buffer);
-        gathered.push(Gathered { field, cells, ragged_axis, usual, buffer, starts, deferred });
+        gathered.push(Gathered { field, cells, ragged_axis, usual, buffer, starts, deferred, sliced });
     }
     Ok(Some(gathered))
 }

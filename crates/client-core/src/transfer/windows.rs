@@ -17,6 +17,9 @@ pub struct Window {
 #[derive(Clone, Default)]
 pub struct Windows(pub BTreeMap<String, Vec<Window>>);
 
+/// Of a field that has windows: the bytes that are read of each value.
+pub type Sliced = Option<Vec<Range<u64>>>;
+
 impl Window {
     fn within(self, size: u64) -> Range<u64> {
         let bound = |index: i64| if index < 0 { size.saturating_add_signed(index) } else { size.min(index as u64) };
@@ -46,8 +49,8 @@ impl Windows {
     }
 
     /// Leaves strings whole, since only their bytes can tell where a character is.
-    pub(super) fn narrow(&self, column: LocatedColumn) -> Result<LocatedColumn> {
-        let Some(windows) = self.0.get(&column.field) else { return Ok(column) };
+    pub(super) fn narrow(&self, column: LocatedColumn) -> Result<(LocatedColumn, Sliced)> {
+        let Some(windows) = self.0.get(&column.field) else { return Ok((column, None)) };
         let (cells, wanted) = narrow_cells(&column.field, &column.cells, windows)?;
         let usual =
             column.usual.as_ref().and_then(|usual| narrow_cells(&column.field, usual, windows).ok()).map(|it| it.0);
@@ -60,7 +63,7 @@ impl Windows {
                 narrowed.push(unit, Slice::new(slice.allocation, slice.offset + start..slice.offset + end));
             }
         }
-        Ok(narrowed)
+        Ok((narrowed, Some(wanted)))
     }
 
     /// For cells that have been read, and lie at `starts` in `bytes`.

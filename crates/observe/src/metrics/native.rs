@@ -29,10 +29,26 @@ fn write_partitions(page: &mut Page, snapshot: &Snapshot) {
     each.gauge("headrace_partition_bytes", "Bytes of the stored cells", |it| it.bytes);
     each.gauge("headrace_partition_lost_cells", "Cells of stored rows whose unit is gone", |it| it.lost_cells);
     each.counter("headrace_partition_created_rows_total", "Rows that were added", |it| it.created_rows);
+    each.gauge("headrace_partition_waiting_puts", "Puts that wait for its limit", |it| it.waiting_puts);
+    each.gauge("headrace_partition_writes_blocked", "Whether a write to its existing rows finds no room", |it| {
+        u8::from(it.has_blocked_writes)
+    });
+    page.about(partitions(snapshot).filter_map(|(labels, it)| Some((labels, it.limit.rows?)))).gauge(
+        "headrace_partition_limit_rows",
+        "The rows past which puts wait",
+        |rows| rows,
+    );
+    page.about(partitions(snapshot).filter_map(|(labels, it)| Some((labels, it.limit.bytes?)))).gauge(
+        "headrace_partition_limit_bytes",
+        "The bytes past which puts of new rows wait",
+        |bytes| bytes,
+    );
 
     let fields = partitions(snapshot)
         .flat_map(|(labels, it)| it.fields.iter().map(move |(name, field)| (labels.and("field", name), field)));
-    page.about(fields).gauge("headrace_field_rows", "Stored rows that have the field", |it| it.rows);
+    let mut each = page.about(fields);
+    each.gauge("headrace_field_rows", "Stored rows that have the field", |it| it.rows);
+    each.gauge("headrace_field_unfinished_rows", "Stored rows in which it is still growing", |it| it.unfinished_rows);
 }
 
 fn write_tasks(page: &mut Page, snapshot: &Snapshot) {

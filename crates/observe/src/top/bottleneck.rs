@@ -3,15 +3,17 @@
 //! A task that mostly waits lacks either a field or new rows. The controller knows whose consumer last supplied those.
 //! If that task mostly waits too, the search goes on from it, unless it has had the rows and not passed them on. What
 //! most of the waiting tasks lead to is the bottleneck, but a producer is that only if every task keeps up with it.
+//! While puts wait for a partition's limit, the search begins at the task that keeps its rows from being cleared.
 
 use std::collections::BTreeMap;
 
-use headrace_protocol::messages::Consumer;
+use headrace_protocol::messages::{Consumer, PartitionStatistics};
 
 use super::culprit::Culprit;
 use super::storage;
 use super::table::{duration, figure};
-use super::window::{Stage, Window, stages_of};
+use super::window::{Stage, Window, keeper_of, stages_of};
+use crate::output::describe_limit;
 
 /// A task that waits for more of the window than this is held up.
 const WAIT_SHARE_MAX: f64 = 0.5;
@@ -19,6 +21,7 @@ const WAIT_SHARE_MAX: f64 = 0.5;
 const CHAIN_LENGTH_MAX: usize = 32;
 /// A task that has been silent for this long is more likely stuck than slow.
 const LONG_SILENCE_MS: u64 = 5000;
+const LIMIT_REMEDY: &str = "Clear rows, give them a lifetime, or raise the limit.";
 
 pub struct Bottleneck<'a> {
     pub culprit: Culprit<'a>,
@@ -31,6 +34,10 @@ pub fn find(window: Window<'_>) -> Option<Bottleneck<'_>> {
     let waiting: Vec<_> = window.stages().filter(|&stage| is_held_up(window, stage)).collect();
     if let Some((culprit, reason)) = storage::blame(window) {
         return Some(Bottleneck { culprit, reason, holds_up: waiting });
+    }
+    if let Some((culprit, reason)) = blame_for_limit(window) {
+        let is_other = |it: &Stage<'_>| culprit != Culprit::Task { partition: &it.partition.name, task: it.name };
+        return Some(Bottleneck { culprit, reason, holds_up: waiting.into_iter().filter(is_other).collect() });
     }
     let mut suspects = BTreeMap::new();
     for stage in waiting {
@@ -51,6 +58,31 @@ pub fn find(window: Window<'_>) -> Option<Bottleneck<'_>> {
     }
     let (culprit, (nearest, holds_up)) = chief?;
     Some(Bottleneck { culprit, reason: explain(window, culprit, nearest), holds_up })
+}
+
+/// A limit only passes on the pace of the stages behind it.
+fn blame_for_limit(window: Window<'_>) -> Option<(Culprit<'_>, String)> {
+    let full = || window.now.controller.partitions.iter().filter(|it| it.waiting_puts > 0);
+    let is_at_limit = |&(stage, _): &(Stage<'_>, u64)| {
+        let mut producers = full().filter_map(|it| it.source.as_ref());
+        producers.any(|it| it.partition == stage.partition.name && it.task == stage.name)
+    };
+    let keepers = full().map(|stored| (stored, keeper_of(stored).filter(|&(_, rows)| rows > 0)));
+    let (stored, keeper) = keepers.min_by_key(|(_, keeper)| keeper.as_ref().is_some_and(is_at_limit))?;
+    let (culprit, cause) = match keeper {
+        Some((stage, _)) if is_held_up(window, stage) => {
+            let (culprit, nearest) = trace(window, stage);
+            (culprit, explain(window, culprit, nearest))
+        }
+        Some((stage, _)) => (Culprit::Task { partition: &stored.name, task: stage.name }, explain_task(window, stage)),
+        None => (Culprit::Limit { partition: &stored.name }, LIMIT_REMEDY.into()),
+    };
+    let (name, puts, limit) = (&stored.name, stored.waiting_puts, describe_limit(stored.limit));
+    let keeper = storage::why_rows_stay(stored);
+    Some((
+        culprit,
+        format!("Puts wait for a limit: {puts}. Partition {name:?} may have {limit}, and {keeper}. {cause}"),
+    ))
 }
 
 /// A task that falls behind although none waits for it, as the last one can. A producer that is kept from running
@@ -121,6 +153,7 @@ fn lack_of<'a>(window: Window<'a>, stage: Stage<'a>) -> (Culprit<'a>, Option<&'a
         }
         None if has_enough && window.creation_rate(stored) == 0.0 => (Culprit::Selection { partition, task }, None),
         None if stored.is_sealed => (Culprit::Task { partition, task }, None),
+        None if stored.waiting_puts > 0 => (Culprit::Limit { partition }, None),
         None => (Culprit::Producer { partition }, stored.source.as_ref()),
     }
 }
@@ -129,28 +162,34 @@ fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> Stri
     let Stage { partition: stored, name, task } = nearest;
     let need = format!("Task {name:?} needs {} rows and has {}.", task.wanted_rows, task.backlog);
     match culprit {
-        Culprit::Task { partition, task } => match window.stage(partition, task) {
-            Some(stage) => match owed_rows(window, nearest, stage) {
-                0 => explain_task(window, stage),
-                owed => format!(
+        Culprit::Task { partition, task } => {
+            let pace = match window.stage(partition, task).map(|stage| (stage, owed_rows(window, nearest, stage))) {
+                Some((stage, 0)) => explain_task(window, stage),
+                Some((stage, owed)) => format!(
                     "It has had {owed} rows and not passed them on: it holds {} and has set {} aside. {need}",
                     stage.task.leased, stage.task.set_aside
                 ),
-            },
-            None => format!("It supplies what task {name:?} waits for, and has not asked for more rows."),
-        },
+                None => format!("It supplies what task {name:?} waits for, and has not asked for more rows."),
+            };
+            match lack_of(window, nearest).0 {
+                Culprit::Field { field, .. } if stored.fields.get(field).is_some_and(|it| it.unfinished_rows > 0) => {
+                    format!("{pace} {}", explain_field(stored, field))
+                }
+                _ => pace,
+            }
+        }
         Culprit::Field { field, .. } => {
-            let lacking = stored.rows - stored.fields.get(field).map_or(0, |it| it.rows);
             let holder =
                 stages_of(stored).filter(|it| it.name != name && it.task.leased > 0).max_by_key(|it| it.task.leased);
             let hint = holder.map(|it| format!(" Task {:?} holds {} rows.", it.name, it.task.leased));
-            format!("{lacking} of {} rows lack that field. {need}{}", stored.rows, hint.unwrap_or_default())
+            format!("{} {need}{}", explain_field(stored, field), hint.unwrap_or_default())
         }
         Culprit::Producer { .. } if !stored.exists => format!("Nothing has been put in that partition. {need}"),
         Culprit::Producer { .. } => match window.creation_rate(stored) {
             0.0 => format!("It has added no rows in {}. {need}", duration(window.seconds())),
             rate => format!("It adds {} rows/s, and the tasks could take more.", figure(rate)),
         },
+        Culprit::Limit { .. } => format!("{need} {LIMIT_REMEDY}"),
         Culprit::LostCells { .. } => {
             format!(
                 "{} cells were lost with their storage unit; write them again or clear their rows.",
@@ -166,6 +205,15 @@ fn explain(window: Window<'_>, culprit: Culprit<'_>, nearest: Stage<'_>) -> Stri
         Culprit::SilentUnit { .. } | Culprit::Disk { .. } | Culprit::FullStore => {
             unreachable!("no task's wait leads to storage")
         }
+    }
+}
+
+fn explain_field(stored: &PartitionStatistics, field: &str) -> String {
+    let (ready, unfinished) = stored.fields.get(field).map_or((0, 0), |it| (it.rows, it.unfinished_rows));
+    let (rows, missing) = (stored.rows, stored.rows - ready - unfinished);
+    match unfinished {
+        0 => format!("{missing} of {rows} rows lack that field."),
+        _ => format!("Field {field:?} is unfinished in {unfinished} of {rows} rows, and missing in {missing}."),
     }
 }
 

@@ -27,6 +27,10 @@ pub enum Culprit<'a> {
         partition: &'a str,
         task: &'a str,
     },
+    /// Puts wait for the partition's limit, and no task is on its way to making room.
+    Limit {
+        partition: &'a str,
+    },
     SilentUnit {
         unit: u32,
     },
@@ -46,6 +50,7 @@ impl Culprit<'_> {
             Self::Field { partition, field } => format!("the writer of field {field:?} of {partition:?}"),
             Self::Producer { partition } => format!("the producer of {partition:?}"),
             Self::LostCells { partition } => format!("lost cells in {partition:?}"),
+            Self::Limit { partition } => format!("whoever should clear the rows of {partition:?}"),
             Self::SilentUnit { unit } => format!("storage unit {unit}"),
             Self::Disk { unit } => format!("the disk of storage unit {unit}"),
             Self::FullStore => "the store is full".into(),

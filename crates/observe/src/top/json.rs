@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::bottleneck::{self, Bottleneck};
 use super::window::{Stage, Window, stages_of};
+use crate::output::add_holdups;
 
 pub fn report(address: &str, window: Window<'_>) -> Value {
     let controller = &window.now.controller;
@@ -31,7 +32,7 @@ fn verdict(Bottleneck { culprit, reason, holds_up }: Bottleneck<'_>) -> Value {
 }
 
 fn partition(window: Window<'_>, partition: &PartitionStatistics) -> Value {
-    json!({
+    let mut report = json!({
         "exists": partition.exists,
         "sealed": partition.is_sealed,
         "rows": partition.rows,
@@ -40,7 +41,9 @@ fn partition(window: Window<'_>, partition: &PartitionStatistics) -> Value {
         "new_rows_per_second": window.creation_rate(partition),
         "fields": Map::from_iter(partition.fields.iter().map(|(name, field)| (name.clone(), field.rows.into()))),
         "tasks": Map::from_iter(stages_of(partition).map(|stage| (stage.name.to_owned(), task(window, stage)))),
-    })
+    });
+    add_holdups(&mut report, partition);
+    report
 }
 
 fn task(window: Window<'_>, stage: Stage<'_>) -> Value {

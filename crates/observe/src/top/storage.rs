@@ -1,15 +1,18 @@
 //! Trouble in storage stops every stage, so it comes before any of them.
 
+use headrace_protocol::messages::PartitionStatistics;
 use headrace_protocol::size;
 
 use super::culprit::Culprit;
 use super::table::duration;
-use super::window::{Stage, Window, stages_of};
+use super::window::{Window, keeper_of};
 
 type Blame<'a> = Option<(Culprit<'a>, String)>;
 
 pub fn blame(window: Window<'_>) -> Blame<'_> {
-    [silent_unit, full_controller, full_units, disk, awaited_unit].into_iter().find_map(|check| check(window))
+    [silent_unit, full_controller, blocked_writes, full_units, disk, awaited_unit]
+        .into_iter()
+        .find_map(|check| check(window))
 }
 
 fn silent_unit(window: Window<'_>) -> Blame<'_> {
@@ -36,19 +39,30 @@ fn full_controller(window: Window<'_>) -> Blame<'_> {
     Some((Culprit::FullStore, reason))
 }
 
+pub fn why_rows_stay(partition: &PartitionStatistics) -> String {
+    match keeper_of(partition) {
+        Some((_, 0)) => "its tasks are done with its rows, but nobody clears them".into(),
+        Some((stage, rows)) => format!("task {:?} has yet to finish {rows} of its {} rows", stage.name, partition.rows),
+        None => "no task takes its rows".into(),
+    }
+}
+
+fn blocked_writes(window: Window<'_>) -> Blame<'_> {
+    let name = &window.now.controller.partitions.iter().find(|it| it.has_blocked_writes)?.name;
+    let waits = full_units(window).map(|(_, reason)| format!(" {reason}")).unwrap_or_default();
+    let reason = format!(
+        "A write to existing rows of {name:?} finds no room, which is a deadlock if rows are cleared only after that: \
+         keep producers from filling the store with `set_limit`.{waits}"
+    );
+    Some((Culprit::FullStore, reason))
+}
+
 /// With a data folder, memory is a cache, and only the folder can be full.
 fn full_units(window: Window<'_>) -> Blame<'_> {
     let full = Vec::from_iter(window.now.usages().map(|(_, it)| it).filter(|it| !it.is_durable || it.lacks_disk_room));
     let writers: u64 = full.iter().map(|usage| usage.waiting_writers).sum();
     let largest = window.now.controller.partitions.iter().max_by_key(|it| it.bytes).filter(|_| writers > 0)?;
-    let unfinished = |stage: &Stage<'_>| largest.rows.saturating_sub(stage.task.acknowledged);
-    let keeper = match stages_of(largest).max_by_key(unfinished) {
-        Some(stage) if unfinished(&stage) > 0 => {
-            format!("task {:?} has yet to finish {} of its {} rows", stage.name, unfinished(&stage), largest.rows)
-        }
-        Some(_) => "its tasks are done with its rows, but nobody clears them".into(),
-        None => "no task takes its rows".into(),
-    };
+    let keeper = why_rows_stay(largest);
     let place = if full.iter().any(|usage| usage.is_durable) { " in the data folder's budget" } else { "" };
     let (name, bytes) = (&largest.name, size::display(largest.bytes));
     let reason = format!("Puts wait for room{place}: {writers}. Partition {name:?} has {bytes}, and {keeper}.");

@@ -57,16 +57,23 @@ fn tasks(window: Window<'_>, culprit: Option<Culprit<'_>>) -> Vec<Line> {
 
 fn partitions(window: Window<'_>) -> Vec<Line> {
     let rows = window.now.controller.partitions.iter().filter(|it| it.exists).map(|it| {
+        let out_of = |limit: Option<String>| limit.map(|limit| format!(" / {limit}")).unwrap_or_default();
         let row = [
             name(&it.name),
-            if it.is_sealed { "sealed" } else { "open" }.into(),
-            it.rows.to_string(),
+            match it.waiting_puts {
+                0 => if it.is_sealed { "sealed" } else { "open" }.into(),
+                puts => counted(puts, "waiting put"),
+            },
+            format!("{}{}", it.rows, out_of(it.limit.rows.map(|rows| rows.to_string()))),
             figure(window.creation_rate(it)),
-            it.fields.len().to_string(),
-            size::display(it.bytes),
+            match it.fields.values().map(|field| field.unfinished_rows).sum() {
+                0 => it.fields.len().to_string(),
+                cells => format!("{} ({})", it.fields.len(), counted(cells, "unfinished cell")),
+            },
+            format!("{}{}", size::display(it.bytes), out_of(it.limit.bytes.map(size::display))),
             it.lost_cells.to_string(),
         ];
-        (alert_if(it.lost_cells > 0), row)
+        (alert_if(it.lost_cells > 0 || it.has_blocked_writes), row)
     });
     table(["PARTITION", "STATE", "ROWS", "NEW/S", "FIELDS", "SIZE", "LOST CELLS"], 2, rows)
 }

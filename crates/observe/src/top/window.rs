@@ -124,6 +124,12 @@ impl<'a> Window<'a> {
     }
 }
 
+/// The task that has the most rows yet to finish, and how many. Of equals, one that does not wait for another.
+pub fn keeper_of(partition: &PartitionStatistics) -> Option<(Stage<'_>, u64)> {
+    let stages = stages_of(partition).map(|stage| (stage, partition.rows.saturating_sub(stage.task.acknowledged)));
+    stages.max_by_key(|&(stage, rows)| (rows, stage.task.waiting == 0))
+}
+
 pub fn stages_of(partition: &PartitionStatistics) -> impl Iterator<Item = Stage<'_>> {
     partition.tasks.iter().map(move |(name, task)| Stage { partition, name, task })
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use headrace::Options;
 use headrace_client_core::{EncodedPartition, EncodedPut, Reading, Tensors, WireClient};
-use headrace_protocol::messages::{Clear, ClearUntethered, Directory, Fields, Link, ListFields, Resolve};
+use headrace_protocol::messages::{Clear, Directory, Fields, Link, ListFields, Resolve};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -150,7 +150,7 @@ impl Client {
 
     /// Gives the keys that it has cleared.
     fn clear_untethered(&self, stale: &Rows) -> Call {
-        Call::new(self.wire().ask(ClearUntethered { stale: stale.message() }), |py, rows| object(py, rows.keys.keys()?))
+        Call::new(self.wire().clear_untethered(stale.message()), |py, rows| object(py, rows.keys.keys()?))
     }
 
     fn partitions(&self) -> Call {

@@ -1,7 +1,5 @@
 //! Cells whose values a storage backend keeps. The controller has a receipt for each, in place of its bytes.
 
-use std::time::Duration;
-
 use headrace_client_core::{EncodedPartition, EncodedPut};
 use headrace_protocol::messages::{GivenTags, WrittenColumn};
 use headrace_protocol::{Cells, CellsBuilder, Format, Layout};
@@ -17,8 +15,8 @@ pub type Column = (String, bool, Option<u32>, Vec<(Option<String>, Vec<u64>, Str
 
 pub fn put(to: &EncodedPartition, rows: Option<&Rows>, tags: Option<&Tags>, columns: Vec<Column>) -> Fallible<Call> {
     let (rows, tags) = (rows.map(Rows::message), tags.map(|tags| GivenTags::ForEach(tags.0.clone())));
-    let (columns, timeout) = (columns.into_iter().map(encode).collect(), Some(Duration::ZERO));
-    let put = EncodedPut { rows, tags, columns, timeout, describe: true, collects_voided: true, ..Default::default() };
+    let columns = columns.into_iter().map(encode).collect();
+    let put = EncodedPut { rows, tags, columns, describe: true, collects_voided: true, ..Default::default() };
     Ok(Call::new(to.put(put)?, |py, published| {
         let voided = published.voided.iter();
         let voided = voided.map(|it| (it.row, &it.field, present(&it.format, &it.shape), it.was_cleared));

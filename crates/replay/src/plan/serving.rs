@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::steps::{Action, Batch, Cell, Number, Plan, Step};
+use super::steps::{Action, Batch, Cell, Column, Number, Plan, Step};
 use crate::read::ServingRequest;
 
 const FIELDS: [&str; 3] = ["prompt_ids", "response_ids", "log_probs"];
@@ -39,7 +39,9 @@ impl Batch {
         let [prompt, response] = [prompt_tokens, response_tokens].map(u64::from);
         let sizes = [prompt * TOKEN_ID_BYTES, response * TOKEN_ID_BYTES, response * LOG_PROB_BYTES];
         let seed = |field| u64::from(row) * FIELDS.len() as u64 + u64::from(field);
-        let columns = (0..).zip(sizes).map(|(field, bytes)| (field, vec![Cell { seed: seed(field), bytes }]));
-        Self { rows: vec![row], columns: columns.collect() }
+        let columns = (0..)
+            .zip(sizes)
+            .map(|(field, bytes)| Column::new(field, vec![Cell { seed: seed(field), bytes, before: None }]));
+        Self { rows: vec![row], columns: columns.collect(), unfinished: false }
     }
 }

@@ -1,5 +1,7 @@
 //! A plan and its steps.
 
+use std::ops::Range;
+
 /// Steps, rows, cells and the like are numbered in this.
 pub type Number = u32;
 
@@ -13,6 +15,10 @@ pub struct Plan {
     /// For each row of a recording, its turn in each task that takes it. Tags carry these, and takes are ordered by
     /// them, so that each take gets the rows that it got when it was recorded.
     pub turns: Vec<Vec<Turn>>,
+    /// Cells as they were before an append.
+    pub grown: Vec<Cell>,
+    /// Whether any piece is in several cells.
+    pub has_sharing: bool,
     /// How many puts stand in for writes that the trace lacks.
     pub filled_in: u64,
 }
@@ -48,6 +54,7 @@ pub enum Action {
     Put {
         batch: Box<Batch>,
         tag_bytes: Option<u32>,
+        manner: Manner,
     },
     Get(Box<Batch>),
     Take {
@@ -56,25 +63,65 @@ pub enum Action {
     },
     Describe(Box<[Number]>),
     Clear(Box<[Number]>),
+    ClearFields {
+        rows: Box<[Number]>,
+        fields: Box<[Number]>,
+    },
+    /// Of the rows that have these fields.
+    Count(Box<[Number]>),
     List,
     Drop,
     /// One round trip to the controller.
     Ask,
 }
 
+/// How a put comes by its cells.
+#[derive(Debug, PartialEq)]
+pub enum Manner {
+    Replace,
+    /// It brings the last piece of each.
+    Append,
+    /// They are those of one row for all, or of one for each.
+    Link {
+        partition: Number,
+        rows: Box<[Number]>,
+    },
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Batch {
     pub rows: Vec<Number>,
-    /// A field, and a cell for each row.
-    pub columns: Vec<(Number, Vec<Cell>)>,
+    pub columns: Vec<Column>,
+    /// An append leaves its cells unfinished, or a get accepts such cells.
+    pub unfinished: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Column {
+    pub field: Number,
+    /// For each row.
+    pub cells: Vec<Cell>,
+    /// Of a sliced read: the bytes that it wants of each cell, before scaling.
+    pub slices: Box<[Range<u64>]>,
+    /// Of a write: the positions of rows that share their piece, each with that of the first.
+    pub repeats: Box<[(usize, usize)]>,
+}
+
+/// A value, by its last piece.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cell {
-    /// Decides the contents. Each write of each cell has its own.
+    /// Decides the piece's contents. Each piece that is written has its own.
     pub seed: u64,
-    /// Before scaling.
+    /// Of the piece, before scaling.
     pub bytes: u64,
+    /// What it was appended to, among the plan's [`grown`](Plan::grown) cells.
+    pub before: Option<Number>,
+}
+
+impl Column {
+    pub fn new(field: Number, cells: Vec<Cell>) -> Self {
+        Self { field, cells, ..Self::default() }
+    }
 }
 
 impl Plan {
@@ -88,34 +135,13 @@ impl Action {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Sample { .. } => "sample",
-            Self::Put { .. } => "put",
+            Self::Put { manner: Manner::Replace, .. } => "put",
+            Self::Put { manner: Manner::Append, .. } => "append",
+            Self::Put { manner: Manner::Link { .. }, .. } => "link",
             Self::Get(_) => "get",
             Self::Take { .. } => "take",
-            Self::Clear(_) | Self::Drop => "clear",
-            Self::Describe(_) | Self::List | Self::Ask => "query",
+            Self::Clear(_) | Self::ClearFields { .. } | Self::Drop => "clear",
+            Self::Describe(_) | Self::Count(_) | Self::List | Self::Ask => "query",
         }
-    }
-
-    /// Of the cells that it names.
-    pub fn bytes(&self, scale: f64) -> u64 {
-        match self {
-            &Self::Sample { row, prompt_tokens, response_tokens } => {
-                Batch::sample(row, prompt_tokens, response_tokens).bytes(scale)
-            }
-            Self::Put { batch, .. } | Self::Get(batch) | Self::Take { batch, .. } => batch.bytes(scale),
-            _ => 0,
-        }
-    }
-}
-
-impl Batch {
-    pub fn bytes(&self, scale: f64) -> u64 {
-        self.columns.iter().flat_map(|(_, cells)| cells).map(|cell| cell.length(scale)).fold(0, u64::saturating_add)
-    }
-}
-
-impl Cell {
-    pub fn length(self, scale: f64) -> u64 {
-        (self.bytes as f64 * scale).round() as u64
     }
 }

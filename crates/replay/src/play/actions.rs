@@ -1,19 +1,19 @@
 //! Turns steps into calls, and checks what they read.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use headrace::{Call, Partition};
-use headrace_client_core::{EncodedPartition, EncodedPut, Gathered, Reading, run_here};
+use headrace_client_core::{EncodedPartition, EncodedPut, Gathered, Reading, Window, Windows, run_here};
 use headrace_protocol::messages::{
-    Clear, Describe, Directory, Fields, GivenTags, Order, Resolve, Rows, Take, WrittenColumn,
+    Clear, Count, Describe, Directory, Fields, GivenTags, Link, Order, Resolve, Rows, Take, WrittenColumn,
 };
 use headrace_protocol::tag::{Token, Writer};
 use headrace_protocol::{Blobs, BlobsBuilder, CellsBuilder, Format, Kind, Result, ensure, error};
 
 use super::Player;
-use super::contents::Contents;
-use crate::plan::{Action, Batch, Cell, Number, Step};
+use crate::plan::{Action, Batch, Column, Manner, Number, Step, scaled};
 
 /// How long a put waits for room before the run is given up.
 const PUT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -64,12 +64,18 @@ impl Actor<'_> {
         match action {
             &Action::Sample { row, prompt_tokens, response_tokens } => {
                 let batch = Batch::sample(row, prompt_tokens, response_tokens);
-                Ok(self.put(&batch, None).await? + self.get(&batch).await? + self.clear(&batch.rows).await?)
+                let written = self.put(&batch, None, &Manner::Replace).await?;
+                Ok(written + self.get(&batch).await? + self.clear(&batch.rows, None).await?)
             }
-            Action::Put { batch, tag_bytes } => self.put(batch, *tag_bytes).await,
+            Action::Put { batch, tag_bytes, manner } => self.put(batch, *tag_bytes, manner).await,
             Action::Get(batch) => self.get(batch).await,
             Action::Take { task, batch } => self.take(*task, batch).await,
-            Action::Clear(rows) => self.clear(rows).await,
+            Action::Clear(rows) => self.clear(rows, None).await,
+            Action::ClearFields { rows, fields } => self.clear(rows, Some(fields)).await,
+            Action::Count(fields) => {
+                let fields = fields.iter().map(|&field| self.name(field)).collect();
+                without_bytes(self.encoded.ask(|partition| Count { partition, fields, filter: Vec::new() })).await
+            }
             Action::Describe(rows) if !rows.is_empty() => {
                 let (partition, rows) = (self.partition.name().into(), Some(Rows::by_key(keys(rows))));
                 without_bytes(self.encoded.client.describe(Describe { partition, rows, fields: None, lenient: true }))
@@ -81,26 +87,34 @@ impl Actor<'_> {
         }
     }
 
-    async fn clear(&self, rows: &[Number]) -> Result<u64> {
-        without_bytes(self.encoded.clear(Clear { rows: Some(Rows::by_key(keys(rows))), ..Clear::default() })).await
+    async fn clear(&self, rows: &[Number], fields: Option<&[Number]>) -> Result<u64> {
+        let fields = fields.map(|fields| Fields { names: fields.iter().map(|&field| self.name(field)).collect() });
+        without_bytes(self.encoded.clear(Clear { rows: Some(Rows::by_key(keys(rows))), fields, ..Clear::default() }))
+            .await
     }
 
-    async fn put(&self, batch: &Batch, tag_bytes: Option<u32>) -> Result<u64> {
-        let (Player { contents, load, .. }, mut parts) = (self.player, Vec::new());
-        let columns = self.fields(batch).into_iter().zip(&batch.columns).map(|(field, (_, cells))| {
-            let mut described = CellsBuilder::default();
-            let format = described.format(&Format::plain(Kind::Bytes));
-            for &cell in cells {
-                described.push(format, &[], cell.length(load.size_scale));
-                parts.extend(contents.parts(cell, self.copy));
-            }
-            WrittenColumn::new(field, described.finish(), None)
-        });
-        let (columns, rows) = (Vec::from_iter(columns), Some(Rows::by_key(keys(&batch.rows))));
+    async fn put(&self, batch: &Batch, tag_bytes: Option<u32>, manner: &Manner) -> Result<u64> {
         let tags = tag_bytes.map(|bytes| self.tags(&batch.rows, bytes).map(GivenTags::ForEach)).transpose()?;
-        let bytes = WrittenColumn::total_bytes(&columns);
-        let put = EncodedPut { rows, tags, columns, parts, timeout: Some(PUT_TIMEOUT), ..EncodedPut::default() };
+        let (rows, appends) = (Some(Rows::by_key(keys(&batch.rows))), *manner == Manner::Append);
+        let (finishes, timeout) = (appends && !batch.unfinished, Some(PUT_TIMEOUT));
+        let mut put = EncodedPut { rows, tags, appends, finishes, timeout, ..EncodedPut::default() };
+        if let Manner::Link { partition, rows } = manner {
+            let partition = self.player.partition(self.copy, *partition);
+            put.link = Some(Link { partition, keys: keys(rows), fields: self.fields(batch), is_tethered: false });
+        } else {
+            batch.columns.iter().for_each(|column| self.add_column(&mut put, column));
+        }
+        let bytes = WrittenColumn::total_bytes(&put.columns);
         run_here(&mut self.encoded.put(put)?).await.map(|_| bytes)
+    }
+
+    fn add_column(&self, put: &mut EncodedPut, column: &Column) {
+        let (Player { contents, load, .. }, mut cells) = (self.player, CellsBuilder::default());
+        let format = cells.format(&Format::plain(Kind::Bytes));
+        column.cells.iter().for_each(|cell| cells.push(format, &[], scaled(cell.bytes, load.size_scale)));
+        put.parts.extend(column.new_pieces(load.size_scale).flat_map(|piece| contents.parts(piece, self.copy)));
+        let written = WrittenColumn::new(self.name(column.field), cells.finish(), None);
+        put.columns.push(written.with_repeats(put.columns.len(), &column.repeats));
     }
 
     /// Each has its row's turns, and padding in place of what the recorded tag held.
@@ -123,8 +137,8 @@ impl Actor<'_> {
 
     async fn get(&self, batch: &Batch) -> Result<u64> {
         let (rows, fields) = (Rows::by_key(keys(&batch.rows)), Some(Fields { names: self.fields(batch) }));
-        let request = Resolve { rows, fields, ..Resolve::default() };
-        let (_, columns) = run_here(&mut self.encoded.get(request, Reading::default())).await?;
+        let request = Resolve { rows, fields, with_unfinished: batch.unfinished, ..Resolve::default() };
+        let (_, columns) = run_here(&mut self.encoded.get(request, self.reading(batch))).await?;
         self.verify(batch, columns).await
     }
 
@@ -133,35 +147,49 @@ impl Actor<'_> {
         let (task, fields, row_count) = (task.to_string(), self.fields(batch), Some(batch.rows.len() as u64));
         let order = Order { by_tag: Some(task.clone()), ..Order::default() };
         let take = Take { task, fields, row_count, order, ..Take::default() };
-        let (rows, columns, lease) = run_here(&mut self.encoded.take(take, Reading::default())?).await?;
+        let (rows, columns, lease) = run_here(&mut self.encoded.take(take, self.reading(batch))?).await?;
         run_here(&mut lease.acknowledge()).await?;
         ensure!(rows.keys == keys(&batch.rows), CorruptData, "got other rows than were next");
         self.verify(batch, columns).await
     }
 
+    fn name(&self, field: Number) -> String {
+        self.player.plan.fields[field as usize].clone()
+    }
+
     fn fields(&self, batch: &Batch) -> Vec<String> {
-        batch.columns.iter().map(|&(field, _)| self.player.plan.fields[field as usize].clone()).collect()
+        batch.columns.iter().map(|column| self.name(column.field)).collect()
+    }
+
+    fn reading(&self, batch: &Batch) -> Reading {
+        let bound = |bytes| Some(scaled(bytes, self.player.load.size_scale).try_into().unwrap_or(i64::MAX));
+        let windows = batch.columns.iter().filter(|column| !column.slices.is_empty()).map(|column| {
+            let windows = column.slices.iter().map(|it| Window { start: bound(it.start), stop: bound(it.end) });
+            (self.name(column.field), windows.collect())
+        });
+        Reading { windows: Windows(windows.collect()), ..Reading::default() }
     }
 
     async fn verify(&self, batch: &Batch, columns: Vec<Gathered>) -> Result<u64> {
         let fields = columns.iter().map(|column| &column.field);
         ensure!(fields.eq(&self.fields(batch)), CorruptData, "got other fields than were asked for");
-        let (contents, copy, bytes) = (self.player.contents, self.copy, batch.bytes(self.player.load.size_scale));
-        if bytes <= INLINE_CHECK_BYTES_MAX {
-            return verify_columns(contents, copy, &batch.columns, &columns).map(|()| bytes);
+        let (Player { plan, contents, load, .. }, copy) = (self.player, self.copy);
+        let (plan, contents, scale) = (Arc::clone(plan), *contents, load.size_scale);
+        let (moved, is_small) = (plan.bytes_read(batch, scale), plan.bytes_of(batch, scale) <= INLINE_CHECK_BYTES_MAX);
+        let check = move |expected: &[Column]| {
+            for (expected, column @ Gathered { field, buffer, .. }) in expected.iter().zip(&columns) {
+                for (position, (_, range)) in column.ranges().enumerate() {
+                    let verdict = contents.verify(plan.stretches(expected, position, scale), copy, &buffer[range]);
+                    verdict.map_err(|cause| cause.context(format_args!("field {field:?}")))?;
+                }
+            }
+            Ok(moved)
+        };
+        if is_small {
+            return check(&batch.columns);
         }
         let expected = batch.columns.clone();
-        let checking = tokio::task::spawn_blocking(move || verify_columns(contents, copy, &expected, &columns));
-        checking.await.map_err(|cause| error!(Unavailable, "a check failed: {cause}"))?.map(|()| bytes)
+        let checking = tokio::task::spawn_blocking(move || check(&expected));
+        checking.await.map_err(|cause| error!(Unavailable, "a check failed: {cause}"))?
     }
-}
-
-fn verify_columns(contents: Contents, copy: Number, expected: &[(Number, Vec<Cell>)], read: &[Gathered]) -> Result<()> {
-    for ((_, expected), column @ Gathered { field, buffer, .. }) in expected.iter().zip(read) {
-        for (&cell, (_, range)) in expected.iter().zip(column.ranges()) {
-            let verdict = contents.verify(cell, copy, &buffer[range]);
-            verdict.map_err(|cause| cause.context(format_args!("field {field:?}")))?;
-        }
-    }
-    Ok(())
 }

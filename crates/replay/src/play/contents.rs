@@ -1,4 +1,4 @@
-//! The bytes of the cells. Each is a stretch of one ring of noise, so making one costs nothing and checking it is a
+//! The bytes of the cells. Each piece is an arc of one ring of noise, so making one costs nothing and checking it is a
 //! comparison.
 
 use std::ops::Range;
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use headrace_protocol::{Result, ensure};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::plan::{Cell, Number};
+use crate::plan::{Number, Stretch};
 
 /// A prime, so that a block which lands a power of two from its place is noticed.
 const RING_BYTES: usize = 8_388_617;
@@ -26,35 +26,39 @@ fn mix(number: u64, seed: u64) -> u64 {
 #[derive(Clone, Copy)]
 pub struct Contents {
     ring: &'static [u8],
-    size_scale: f64,
 }
 
 impl Contents {
-    pub fn new(size_scale: f64) -> Self {
-        Self { ring: &RING, size_scale }
+    pub fn new() -> Self {
+        Self { ring: &RING }
     }
 
-    pub fn parts(self, cell: Cell, copy: Number) -> impl Iterator<Item = Bytes> {
-        self.stretches(cell, copy).map(move |stretch| Bytes::from_static(&self.ring[stretch]))
+    pub fn parts(self, stretch: Stretch, copy: Number) -> impl Iterator<Item = Bytes> {
+        arcs(stretch, copy).map(move |arc| Bytes::from_static(&self.ring[arc]))
     }
 
-    pub fn verify(self, cell: Cell, copy: Number, mut read: &[u8]) -> Result<()> {
-        let (length, expected) = (read.len() as u64, cell.length(self.size_scale));
-        ensure!(length == expected, CorruptData, "read {length} bytes where {expected} were written");
-        let is_intact = self.stretches(cell, copy).all(|part| read.split_off(..part.len()) == Some(&self.ring[part]));
-        ensure!(is_intact, CorruptData, "read other bytes than were written");
+    /// `expected` has the last stretch first.
+    pub fn verify(self, expected: impl Iterator<Item = Stretch> + Clone, copy: Number, mut read: &[u8]) -> Result<()> {
+        let (length, written) = (read.len() as u64, expected.clone().map(|it| it.length).fold(0, u64::saturating_add));
+        ensure!(length == written, CorruptData, "read {length} bytes where {written} were written");
+        for stretch in expected {
+            let mut last;
+            (read, last) = read.split_at(read.len() - stretch.length as usize);
+            let is_intact = arcs(stretch, copy).all(|arc| last.split_off(..arc.len()) == Some(&self.ring[arc]));
+            ensure!(is_intact, CorruptData, "read other bytes than were written");
+        }
         Ok(())
     }
+}
 
-    fn stretches(self, cell: Cell, copy: Number) -> impl Iterator<Item = Range<usize>> {
-        let (mut start, mut left) = (mix(cell.seed, copy.into()) as usize % RING_BYTES, cell.length(self.size_scale));
-        std::iter::from_fn(move || {
-            let length = left.min((RING_BYTES - start) as u64);
-            let stretch = start..start + length as usize;
-            (start, left) = (0, left - length);
-            (length > 0).then_some(stretch)
-        })
-    }
+fn arcs(Stretch { seed, start, length: mut left }: Stretch, copy: Number) -> impl Iterator<Item = Range<usize>> {
+    let mut start = (mix(seed, copy.into()) as usize % RING_BYTES + start as usize % RING_BYTES) % RING_BYTES;
+    std::iter::from_fn(move || {
+        let length = left.min((RING_BYTES - start) as u64);
+        let arc = start..start + length as usize;
+        (start, left) = (0, left - length);
+        (length > 0).then_some(arc)
+    })
 }
 
 #[cfg(test)]
@@ -62,16 +66,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_cell_that_was_written_passes() {
-        let (contents, cell) = (Contents::new(2.0), Cell { seed: 7, bytes: RING_BYTES as u64 });
-        let mut written = Vec::from_iter(contents.parts(cell, 0)).concat();
-        assert_eq!(written.len(), 2 * RING_BYTES);
-        assert_eq!(contents.verify(cell, 0, &written), Ok(()));
+    fn only_the_stretches_that_were_written_pass() {
+        let contents = Contents::new();
+        let (first, last) =
+            (Stretch { seed: 7, start: 0, length: 2 * RING_BYTES as u64 }, Stretch { seed: 8, start: 0, length: 16 });
+        let mut written = Vec::from_iter(contents.parts(first, 0).chain(contents.parts(last, 0))).concat();
+        let passes =
+            |expected: [Stretch; 2], copy, read: &[u8]| contents.verify(expected.into_iter(), copy, read).is_ok();
+        assert_eq!(written.len(), 2 * RING_BYTES + 16);
+        assert!(passes([last, first], 0, &written));
+        assert!(passes([last, Stretch { start: 5, length: first.length - 5, ..first }], 0, &written[5..]));
 
-        assert!(contents.verify(cell, 1, &written).is_err());
-        assert!(contents.verify(Cell { seed: 8, ..cell }, 0, &written).is_err());
-        assert!(contents.verify(cell, 0, &written[1..]).is_err());
+        assert!(!passes([last, first], 1, &written));
+        assert!(!passes([first, last], 0, &written));
+        assert!(!passes([Stretch { seed: 9, ..last }, first], 0, &written));
+        assert!(!passes([Stretch { start: 1, ..last }, first], 0, &written));
+        assert!(!passes([last, first], 0, &written[1..]));
         written[2 * RING_BYTES - 1] ^= 1;
-        assert!(contents.verify(cell, 0, &written).is_err());
+        assert!(!passes([last, first], 0, &written));
     }
 }

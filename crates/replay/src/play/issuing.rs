@@ -85,7 +85,7 @@ impl Player {
         for &(due, number) in &self.schedule.entries {
             timer.sleep(due.saturating_sub(start.elapsed())).await?;
             let step = &self.plan.steps[number as usize];
-            let bytes = step.action.bytes(self.load.size_scale);
+            let bytes = self.plan.bytes_held(&step.action, self.load.size_scale);
             for copy in 0..self.load.copies {
                 if under_way.make_room(bytes, self.bytes_under_way_max).await {
                     held_until = start.elapsed();

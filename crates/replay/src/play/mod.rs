@@ -59,7 +59,7 @@ impl Player {
         let units = WireClient::of(&clients[0]).measure_units().await?;
         let capacities = Vec::from_iter(units.iter().map(|unit| unit.capacity));
         let capacity = capacities.iter().max().ok_or_else(|| error!(Unavailable, "the target has no storage unit"))?;
-        let largest = plan.steps.iter().map(|step| step.action.bytes(load.size_scale)).max().unwrap_or(0);
+        let largest = plan.steps.iter().map(|step| plan.bytes_moved(&step.action, load.size_scale)).max().unwrap_or(0);
         ensure!(
             largest <= *capacity,
             StoreFull,
@@ -69,7 +69,7 @@ impl Player {
         );
         Ok(Arc::new(Self {
             schedule: Schedule::new(&plan, load.window, load.is_per_worker),
-            contents: Contents::new(load.size_scale),
+            contents: Contents::new(),
             prefix: format!("headrace-replay-{:016x}", u64::from_le_bytes(headrace_net::random())),
             bytes_under_way_max: (capacities.iter().sum::<u64>() / STORE_SHARE_UNDER_WAY).min(BYTES_UNDER_WAY_MAX),
             tally: Mutex::default(),

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::{Result, ensure, error};
-use headrace_trace::{MARKER, Operation, Record, VERSION};
+use headrace_trace::{Column, MARKER, Operation, Record, VERSION};
 use serde_json::Value;
 
 use super::lines::{Body, at_line, json_cause};
@@ -66,9 +66,9 @@ fn parse_record(text: &str) -> Result<Option<Record>> {
 
 fn check_version(version: u64) -> Result<()> {
     ensure!(
-        version == VERSION,
+        (1..=VERSION).contains(&version),
         InvalidInput,
-        "the trace has format version {version}, and this release of Headrace reads version {VERSION}"
+        "the trace has format version {version}, and this release of Headrace reads versions 1 to {VERSION}"
     );
     Ok(())
 }
@@ -84,17 +84,40 @@ fn check(record: &Record) -> Result<()> {
     for (what, count) in [("ids", record.ids.len()), ("keys", record.keys.len())] {
         ensure!(count == 0 || count == rows, InvalidInput, "the record has {count} {what} for {rows} rows");
     }
-    for column in &record.columns {
-        let (field, count) = (&column.field, column.bytes.len());
-        check_name("field", field)?;
-        ensure!(count == rows, InvalidInput, "field {field:?} has {count} sizes for {rows} rows");
-    }
-    if record.operation == Operation::Put {
+    record.columns.iter().try_for_each(|column| check_column(column, rows))?;
+    if record.operation.writes_cells() {
         ensure!(is_distinct(&record.ids) && is_distinct(&record.keys), InvalidInput, "the put repeats a row");
         let fields = record.columns.iter().map(|column| &column.field);
-        ensure!(is_distinct(fields), InvalidInput, "the put repeats a field");
+        ensure!(is_distinct(fields.chain(&record.fields)), InvalidInput, "the put repeats a field");
+    }
+    match record.operation {
+        Operation::Append => ensure!(!record.columns.is_empty(), InvalidInput, "the append has no column"),
+        Operation::Link => check_link(record, rows)?,
+        _ => {}
     }
     Ok(())
+}
+
+fn check_column(Column { field, bytes, starts, repeats }: &Column, rows: usize) -> Result<()> {
+    check_name("field", field)?;
+    ensure!(bytes.len() == rows, InvalidInput, "field {field:?} has {} sizes for {rows} rows", bytes.len());
+    let count = starts.len();
+    ensure!(count == 0 || count == rows, InvalidInput, "field {field:?} has {count} starts for {rows} rows");
+    let is_repeat = |row| repeats.binary_search_by_key(&row, |&(position, _)| position).is_ok();
+    let is_sound = |&(position, first): &(usize, usize)| {
+        first < position && position < rows && bytes[first] == bytes[position] && !is_repeat(first)
+    };
+    let are_sound = repeats.is_sorted_by(|a, b| a.0 < b.0) && repeats.iter().all(is_sound);
+    ensure!(are_sound, InvalidInput, "the repeats of field {field:?} do not match its rows");
+    Ok(())
+}
+
+fn check_link(Record { source, fields, .. }: &Record, rows: usize) -> Result<()> {
+    let count = source.as_ref().map_or(0, |source| source.keys.len());
+    ensure!(count == 1 || count == rows, InvalidInput, "the link has {count} source keys for {rows} rows");
+    ensure!(!fields.is_empty(), InvalidInput, "the link has no field");
+    check_batch(rows, fields.len())?;
+    fields.iter().try_for_each(|field| check_name("field", field))
 }
 
 fn is_distinct<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> bool {

@@ -32,6 +32,8 @@ class StorageManager(ABC):
 
     # Otherwise `put_data` needs no indexes, so a put can create its rows when the values are stored already.
     _names_values_by_index: ClassVar[bool] = True
+    # Otherwise `clear_data` frees only the fields that it is given.
+    _frees_whole_rows: ClassVar[bool] = True
 
     def __init__(self, controller_info: ZMQServerInfo, config: Any, zmq_context: Any = None) -> None:
         self.storage_manager_id = f"TQ_STORAGE_{uuid.uuid4().hex[:8]}"
@@ -125,6 +127,8 @@ class StorageManagerFactory:
 
 class KVStorageManager(StorageManager):
     """Keeps each cell under the key `<index>@<field>`, in the client that `config["client_name"]` names."""
+
+    _frees_whole_rows = False
 
     def __init__(self, controller_info: ZMQServerInfo, config: Any, zmq_context: Any = None) -> None:
         client_name = (config or {}).get("client_name")

@@ -4,16 +4,25 @@ use std::collections::HashMap;
 
 use headrace_trace::Record;
 
-use super::steps::Number;
+use crate::plan::Number;
 
 /// A row's id and its key's digest, at least one of which is known.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RowName {
     id: Option<u64>,
     key: Option<u64>,
 }
 
 impl RowName {
+    pub fn by_key(key: u64) -> Self {
+        Self { id: None, key: Some(key) }
+    }
+
+    /// By its id alone and by its key alone, as other calls may name the row.
+    pub fn each(self) -> impl Iterator<Item = Self> {
+        self.id.map(|_| Self { key: None, ..self }).into_iter().chain(self.key.map(Self::by_key))
+    }
+
     pub fn all_in(record: &Record) -> impl Iterator<Item = Self> {
         (0..record.row_count()).map(|at| Self { id: record.ids.get(at).copied(), key: record.keys.get(at).copied() })
     }
