@@ -86,8 +86,8 @@ def test_a_journal_without_room(processes, tmp_path):
         train = client.partition("train")
         train.put(keys=["first"])
         limits = resource.prlimit(controller.pid, resource.RLIMIT_FSIZE)
-        resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, (MIB, limits[1]))
-        waiting = in_background(lambda: [train.put(tags=[{"pad": bytes(MIB // 2)}]) for _ in range(40)])
+        resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, (MIB // 2, limits[1]))
+        waiting = in_background(lambda: [train.put(tags=[{"pad": bytes(MIB // 32)}]) for _ in range(16)])
         wait_until(lambda: scrape(endpoint).value("headrace_journal_disk_full"))
         found = top(controller.address)["bottleneck"]
         assert found["kind"] == "full_store"

@@ -15,24 +15,30 @@ pub fn is_set_by(record: &Record) -> bool {
     record.limit_rows.or(record.limit_bytes).is_some()
 }
 
-/// A write may have waited for the limit. So it counts from its end, or else from the next call on one of its rows.
+/// One that adds rows may have waited for the limit. So it counts from its end, or else from the next call on its rows.
 pub fn delay_writes(records: Vec<Record>) -> Vec<Record> {
     let limited =
         HashSet::<_>::from_iter(records.iter().filter(|it| is_set_by(it)).map(|it| (it.deployment, &it.partition)));
     if limited.is_empty() {
         return records;
     }
+    let mut written = HashSet::new();
+    let may_have_waited = |record: &Record| {
+        let is_limited = record.operation.writes_cells() && limited.contains(&(record.deployment, &record.partition));
+        is_limited && record.ids.iter().filter(|&&id| written.insert((record.deployment, id))).count() > 0
+    };
+    let delayed = Vec::from_iter(records.iter().map(may_have_waited));
     let mut moments = Vec::from_iter(records.iter().map(moment_of));
     // A partition's drop is noted under no row.
     let mut next_calls = HashMap::new();
-    for (record, moment) in records.iter().zip(&mut moments).rev() {
+    for ((record, moment), is_delayed) in records.iter().zip(&mut moments).zip(delayed).rev() {
         let own = record.partition.as_deref().unwrap_or_default();
         let place = |partition, row| (record.deployment, partition, row);
         let rows = RowName::all_in(record).flat_map(RowName::each).map(|row| (own, row));
         let sources =
             record.source.iter().flat_map(|it| it.keys.iter().map(|&key| (&it.partition[..], RowName::by_key(key))));
         let rows = Vec::from_iter(rows.chain(sources));
-        if record.operation.writes_cells() && limited.contains(&(record.deployment, &record.partition)) {
+        if is_delayed {
             let places =
                 rows.iter().flat_map(|&(partition, row)| [place(partition, Some(row)), place(partition, None)]);
             *moment = places.filter_map(|place| next_calls.get(&place).copied()).fold(record.end_us(), u64::min);
