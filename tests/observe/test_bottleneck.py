@@ -188,7 +188,7 @@ def test_a_full_controller_is_a_full_store():
 
 
 def test_a_full_store_names_the_task_that_keeps_the_rows(address, train):
-    train.put({"x": [bytes(5 * MIB)] * 3})
+    train.put({"x": [bytes(5 * MIB) for _ in range(3)]})
     train.take("update", ["x"], 1).acknowledge()
     in_background(train.put, {"x": [bytes(5 * MIB)]}, timeout=PATIENCE)
     found = wait_until(lambda: top(address)["bottleneck"])

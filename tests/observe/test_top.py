@@ -18,7 +18,7 @@ HOSTILE = "a\x1b[2J\x07\r\nb\x7f\x9b31m\u202ec"
 
 
 def test_a_pipe_gets_one_plain_report(address, train):
-    train.put({"x": [b"1" * 1024] * 3})
+    train.put({"x": [bytes(1024) for _ in range(3)]})
     with train.take("update", ["x"], 1):
         lines = run_command("top", address, "--interval", "0.05").stdout.splitlines()
     words = [line.split() for line in lines]

@@ -150,3 +150,10 @@ fn fields_that_a_filter_removed_go_after_their_last_use() {
     assert_eq!(plan.steps[4].action, Action::ClearFields { rows: [0].into(), fields: [0].into() });
     assert_eq!(plan.steps[4].after[..], [0, 2]);
 }
+
+#[test]
+fn a_write_waits_for_the_clear_of_a_field_that_was_not_there() {
+    let clear = r#","ids":[0],"fields":["y"]"#;
+    let plan = recorded(&[(1, 0, "put", X_BY_BOTH), (1, 1, "clear_fields", clear), (1, 2, "put", Y_BY_ID)]);
+    assert_eq!(outline(&plan), [("put", &[][..]), ("clear", &[0]), ("put", &[0, 1])]);
+}

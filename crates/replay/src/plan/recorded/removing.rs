@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use headrace_trace::Record;
 
-use super::{Origin, Partition, Planned, Planner, State, in_order};
-use crate::plan::{Action, Manner, Number, Step};
+use super::{Origin, Partition, Planned, Planner, State, Stored, in_order};
+use crate::plan::{Action, Cell, Manner, Number, Step};
 
 fn next_among(clears: &[Number], last_use: Number) -> Option<Number> {
     clears.get(clears.partition_point(|&clear| clear < last_use)).copied()
@@ -27,9 +27,9 @@ impl Planner {
     pub(super) fn clear_fields(&mut self, rows: Box<[Number]>, fields: Box<[Number]>) -> Planned {
         let (step, mut after) = (self.next_step(), Vec::new());
         for &row in &rows {
-            for &field in &fields {
-                self.cells.entry((row, field)).and_modify(|stored| stored.state = State::Cleared);
-            }
+            // Also where there was no cell, since a later write has to wait for this.
+            let cleared = Stored { cell: Cell::default(), writer: step, state: State::Cleared };
+            self.cells.extend(fields.iter().map(|&field| ((row, field), cleared)));
             after.extend(std::mem::replace(&mut self.rows[row].users, vec![step]));
         }
         (Action::ClearFields { rows, fields }, after)
