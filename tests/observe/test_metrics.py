@@ -12,7 +12,7 @@ TRAIN = {"partition_id": "train"}
 
 
 def test_rows_and_progress(train, endpoint):
-    train.put({"x": [b"1" * 1000] * 3}, KEYS[:3])
+    train.put({"x": [bytes(1000) for _ in range(3)]}, KEYS[:3])
     train.put(keys=["d"])
     train.take("update", ["x"], 1).acknowledge()
     with train.take("update", ["x"], 1):
@@ -62,7 +62,7 @@ def test_the_end_of_a_stream_is_no_failure(train, endpoint):
 def test_bytes_are_counted_by_transport(connect, endpoint, monkeypatch, transport):
     monkeypatch.setenv("HEADRACE_TRANSPORT", "tcp" if transport == "tcp" else "auto")
     train = connect().partition("train")
-    train.put({"x": [b"1" * 4096] * 4}, KEYS)
+    train.put({"x": [bytes(4096) for _ in KEYS]}, KEYS)
     train.get(["a"])
     name = "headrace_unit_transferred_bytes_total"
     wait_until(lambda: scrape(endpoint).value(name, transport=transport, direction="read") == 4096)
