@@ -49,7 +49,7 @@ def test_memory_is_a_cache_and_only_the_folder_can_be_full(address, train, endpo
 def test_the_waits_for_the_disk_are_an_operation(address, train):
     # On a slow disk, a window may pass in which no put ends.
     watching = in_background(wait_until, lambda: top(address)["operations"].get("PERSIST"))
-    wait_until(lambda: train.put({"x": [1]}, ["key"]) or watching.done())
+    wait_until(lambda: train.put({"x": [bytes(MIB // 4)]}, ["key"]) or watching.done())
     persist = watching.result()
     assert min(persist["succeeded_per_second"], persist["mean_seconds"]) > 0
 
