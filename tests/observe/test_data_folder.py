@@ -47,9 +47,10 @@ def test_memory_is_a_cache_and_only_the_folder_can_be_full(address, train, endpo
 
 
 def test_the_waits_for_the_disk_are_an_operation(address, train):
-    watching = in_background(top, address)
-    wait_until(lambda: train.put({"x": [1]}, ["key"]) or watching.done())
-    persist = watching.result()["operations"]["PERSIST"]
+    # On a slow disk, a window may pass in which no put ends.
+    watching = in_background(wait_until, lambda: top(address)["operations"].get("PERSIST"))
+    wait_until(lambda: train.put({"x": [bytes(MIB // 4)]}, ["key"]) or watching.done())
+    persist = watching.result()
     assert min(persist["succeeded_per_second"], persist["mean_seconds"]) > 0
 
 
@@ -78,6 +79,22 @@ def test_a_failing_disk_and_then_an_absent_unit(processes, tmp_path):
             [(2, True)],
             [],
         )
+
+
+def test_a_journal_without_room(processes, tmp_path):
+    controller = processes.serve("--controller-only", "--data-dir", tmp_path)
+    with headrace.connect(controller.address) as client, exporting(controller.address) as endpoint:
+        train = client.partition("train")
+        train.put(keys=["first"])
+        limits = resource.prlimit(controller.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, (MIB // 2, limits[1]))
+        waiting = in_background(lambda: [train.put(tags=[{"pad": bytes(MIB // 32)}]) for _ in range(16)])
+        wait_until(lambda: scrape(endpoint).value("headrace_journal_disk_full"))
+        found = top(controller.address)["bottleneck"]
+        assert found["kind"] == "full_store"
+        assert "The journal's disk has room only for takes and clears" in found["reason"]
+        resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, limits)
+        waiting.result(PATIENCE)
 
 
 def test_watchers_tell_of_an_outage_and_go_on_after_it(processes, tmp_path):
