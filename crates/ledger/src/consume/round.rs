@@ -21,6 +21,8 @@ pub struct Round {
     unfinished: usize,
     /// Whether a process has failed or left. If not, no turn is repeated, and none has to be looked at.
     is_disturbed: bool,
+    /// A process has been told since that the stream has ended, and may never ask again.
+    has_seen_end: bool,
     /// Whether the journal has it as it is.
     is_written: bool,
 }
@@ -115,16 +117,17 @@ impl Round {
             shares: rows_by_rank.into_iter().map(share).collect(),
             unfinished,
             is_disturbed: false,
+            has_seen_end: false,
             is_written: false,
         }
     }
 
     /// One more round with no rows yet, if a process has been told since this one that the stream has ended.
     pub fn sequel(&self) -> Option<Self> {
-        self.turns().any(|turn| turn.has_ended).then(|| {
+        self.has_seen_end.then(|| {
             let mut sequel = Self::new(vec![Vec::new(); self.shares.len()], self.shares[0].turns.len(), self.uses);
             sequel.turns_mut().zip(self.turns()).for_each(|(next, turn)| next.has_ended = turn.has_ended);
-            sequel
+            Self { has_seen_end: true, ..sequel }
         })
     }
 
@@ -258,6 +261,7 @@ impl Round {
     }
 
     pub fn note_end(&mut self, seat: Seat) {
+        self.has_seen_end = true;
         let turn = self.turn_mut(seat);
         turn.has_ended = !turn.is_open();
     }

@@ -54,6 +54,8 @@ fn a_row_that_is_released_after_another_rank_has_ended_stays_with_its_own() {
         assert_eq!(kind(bench.hold(1, as_rank(ended)).1).err(), Some(ErrorKind::Drained));
         bench.acknowledge(last).unwrap();
         bench.disconnect(1);
+        bench.hold(3, as_rank(1 - ended)).1.unwrap();
+        bench.disconnect(3);
         for _ in 0..3 {
             let (ticket, taken) = bench.hold(2, as_rank(1 - ended));
             let ids = taken.unwrap().rows.ids;

@@ -153,6 +153,7 @@ messages! {
         is_disturbed: bool = 2 (bool),
         /// By rank.
         shares: Vec<ShareEntry> = 3 (message, repeated),
+        has_seen_end: bool = 4 (bool),
     }
 
     ShareEntry {

@@ -55,11 +55,16 @@ impl Round {
                 returned: share.returned.clone(),
                 turns: share.turns.iter().map(Turn::describe).collect(),
             });
-            RoundEntry { uses: self.uses, is_disturbed: self.is_disturbed, shares: shares.collect() }
+            RoundEntry {
+                uses: self.uses,
+                is_disturbed: self.is_disturbed,
+                has_seen_end: self.has_seen_end,
+                shares: shares.collect(),
+            }
         })
     }
 
-    pub fn replay(RoundEntry { uses, is_disturbed, shares }: RoundEntry) -> Result<Self> {
+    pub fn replay(RoundEntry { uses, is_disturbed, shares, has_seen_end }: RoundEntry) -> Result<Self> {
         let shares = shares.into_iter().map(|ShareEntry { rows, is_settled, was_refused, returned, turns }| {
             Ok(Share {
                 rows,
@@ -70,7 +75,7 @@ impl Round {
             })
         });
         let shares = shares.collect::<Result<_>>()?;
-        let mut round = Self { uses, shares, unfinished: 0, is_disturbed, is_written: true };
+        let mut round = Self { uses, shares, unfinished: 0, is_disturbed, has_seen_end, is_written: true };
         round.unfinished = round.turns().filter(|turn| !turn.is_done()).count();
         Ok(round)
     }

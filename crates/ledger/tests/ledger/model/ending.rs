@@ -59,6 +59,7 @@ impl World {
         }
         if !wish.is_prefetch && wish.seat.is_some() {
             self.claimants.entry((wish.partition, wish.task, ticket.connection)).and_modify(|it| *it = true);
+            self.shares.iter_mut().filter(|it| it.wish.topic() == wish.topic()).for_each(|it| it.has_seen_end = true);
             self.change_begun_turns(wish, |replica| replica.has_ended = true);
         }
         true

@@ -20,6 +20,7 @@ pub struct Share {
     pub replicas: Vec<Replica>,
     pub is_settled: bool,
     pub was_refused: bool,
+    pub has_seen_end: bool,
     /// The rows that a replica has released one by one, and whether that was a failure.
     pub returned: BTreeMap<RowId, bool>,
 }
@@ -54,7 +55,17 @@ impl Replica {
 impl Share {
     pub fn new(wish: &Wish, round: u64, rank: u64, rows: Vec<RowId>) -> Self {
         let (replicas, returned) = (vec![Replica::default(); wish.seat.unwrap().replicas as usize], BTreeMap::new());
-        Self { wish: wish.clone(), round, rank, rows, replicas, is_settled: false, was_refused: false, returned }
+        Self {
+            wish: wish.clone(),
+            round,
+            rank,
+            rows,
+            replicas,
+            is_settled: false,
+            was_refused: false,
+            has_seen_end: false,
+            returned,
+        }
     }
 
     pub fn any(&self, test: impl Fn(Progress) -> bool) -> bool {
@@ -116,12 +127,12 @@ impl World {
         let Some((round, rank)) = share.map(|index| (self.shares[index].round, self.shares[index].rank)) else {
             return;
         };
-        if !rows.is_empty() && self.turns_of(round).any(|it| it.has_ended) {
+        if !rows.is_empty() && self.shares.iter().any(|it| it.round == round && it.has_seen_end) {
             let next = self.bench.fresh_number();
             let sequel = self.shares.iter().filter(|it| it.round == round).map(|it| {
                 let rows = rows.iter().filter(|_| it.rank == rank).map(|row| row.0).collect();
                 let replicas = it.replicas.iter().map(|it| Replica { has_ended: it.has_ended, ..Replica::default() });
-                Share { replicas: replicas.collect(), ..Share::new(&it.wish, next, it.rank, rows) }
+                Share { replicas: replicas.collect(), has_seen_end: true, ..Share::new(&it.wish, next, it.rank, rows) }
             });
             self.shares.extend(Vec::from_iter(sequel));
         }
