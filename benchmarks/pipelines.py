@@ -29,6 +29,7 @@ from rounds import ON_ONE_HOST, THEIRS, run_round
 
 MIB = 1 << 20
 PIECES = 1000
+ROUNDS = 9
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -99,7 +100,8 @@ def time_get(train: headrace.Partition, key: str, expected: torch.Tensor, part: 
 def slices(folder: Path) -> list[bool]:
     print(f"TransferQueue can only read it all, in {1e3 * run_round(THEIRS, ['whole_value'])['whole_value']:.0f} ms")
     value, are_met = torch.rand(samples.LARGE_VALUE_SHAPE), []
-    parts = [slice(start, start + math.ceil(len(value) / 100)) for start in range(100, len(value), len(value) // 15)]
+    length = math.ceil(len(value) / 100)
+    parts = [slice(start, start + length) for start in range(100, len(value) - length, length)]
     for transport in ["shm", "tcp"]:
         use_transport(transport)
         with (
@@ -113,11 +115,19 @@ def slices(folder: Path) -> list[bool]:
                     train.put({"x": torch.zeros(600, MIB, dtype=torch.uint8)})
                     sleep(2)
                 read_before = status(server.address)["units"][0]["disk_read_bytes"]
-                pairs = [(time_get(train, "value", value), time_get(train, "value", value, part)) for part in parts]
+                # Each round reads the whole, and then several parts. The first finds the processor's caches emptied.
+                rounds = [
+                    [time_get(train, "value", value, part) for part in [None, *parts[first::ROUNDS]]]
+                    for first in range(ROUNDS)
+                ]
                 read = status(server.address)["units"][0]["disk_read_bytes"] - read_before
-                assert read >= len(parts) * value.nbytes if tier == "disk" else read == 0
-                whole, part = (1e3 * median(side) for side in zip(*pairs, strict=True))
-                figures = f"  {transport}, from {tier}: {part:.2f} ms of {whole:.1f} ms, or {part / whole:.1%}"
+                assert read >= ROUNDS * value.nbytes if tier == "disk" else read == 0
+                whole, first = (1e3 * median(times[place] for times in rounds) for place in [0, 1])
+                part = 1e3 * median(time for times in rounds for time in times[1:])
+                figures = (
+                    f"  {transport}, from {tier}: {part:.2f} ms of {whole:.1f} ms, or {part / whole:.1%} "
+                    f"({first / whole:.1%} right after the whole)"
+                )
                 are_met.append(judge(figures, "at most 3%", part <= 0.03 * whole))
     use_transport("shm")
     return are_met

@@ -1,3 +1,4 @@
+import warnings
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any
@@ -6,7 +7,7 @@ from . import _native, _operations
 from ._codec import decode_columns
 from ._codec.landing import Landed, land
 from ._device import Staging
-from ._errors import Error, InvalidInputError, NotFoundError
+from ._errors import Error, InvalidInputError, LeftoverWarning, NotFoundError
 from ._operations import Columns, Group, Positions, Tag, Tags, check_flag
 from ._running import Steps, async_twin, blocking, run, run_async
 
@@ -54,6 +55,8 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
         self.groups: list[Group | None] = taken.groups
         self.tags: list[Tag] = taken.tags
         self._was_given_up = False
+        self._is_over = False
+        self._has_outlived_stream = False
         try:
             self.data: dict[str, Any] = self._decode(taken, jagged)
         except BaseException:
@@ -119,6 +122,7 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
         Without `rows`, all that have not been released, as a clean exit from `with` does.
         """
         yield self._lease.acknowledge(rows)
+        self._is_over |= rows is None
 
     @blocking
     def renew(self) -> Steps[None]:
@@ -137,7 +141,14 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
         It counts towards `max_attempts` only if they have `failed`.
         """
         self._lease.release(rows, failed)
+        is_unattended = self._has_outlived_stream and not self._is_over
         self._was_given_up |= rows is None
+        self._is_over |= rows is None
+        if is_unattended:
+            message = (
+                f"rows of partition {self._partition!r} were released after their stream had ended; loop again for them"
+            )
+            warnings.warn(message, LeftoverWarning, stacklevel=2)
 
     def _write(
         self,
@@ -161,6 +172,7 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
             self.release()
         elif not self._was_given_up:
             yield self._lease.acknowledge()
+            self._is_over = True
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -26,6 +26,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
 
     def __init__(self, takes: Prefetcher, acknowledges: bool = True) -> None:
         self._acknowledges = acknowledges
+        self._handed_over: weakref.WeakSet[Batch] = weakref.WeakSet()
         self._takes: Prefetcher | None = takes
         self._in_hand: Batch | None = None
         self._iteration: Iteration | None = None
@@ -70,13 +71,18 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
                 iteration.rows = self._in_hand._rows if self._acknowledges else None
             except DrainedError as end:
                 self.close()
+                for batch in self._handed_over:
+                    batch._has_outlived_stream = True
                 if end.rows_left_over:
                     warnings.warn(str(end), LeftoverWarning, stacklevel=4)
         # It may have been closed during the wait.
         if self._takes is None:
             self.close()
-        batch, self._in_hand = self._in_hand, self._in_hand if self._acknowledges else None
-        return batch
+        in_hand = self._in_hand
+        if in_hand is not None and not self._acknowledges:
+            self._handed_over.add(in_hand)
+            self._in_hand = None
+        return in_hand
 
 
 async def _next_batch(steps: Steps[Batch | None]) -> Batch:

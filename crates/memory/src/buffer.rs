@@ -6,7 +6,7 @@ use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crate::copy::{self, Span};
+use crate::copy::{self, Move};
 use crate::mapping::Mapping;
 use crate::pool;
 
@@ -14,6 +14,8 @@ use crate::pool;
 const ALIGNMENT: usize = 64;
 /// Below this, the allocator already reuses warm memory.
 const POOLED_BYTES_MIN: usize = 64 << 10;
+/// A source is repeated in parts that stay in a core's cache, so that it is read from memory only once.
+const TILE_BYTES: usize = 128 << 10;
 
 /// Initialised bytes, aligned for any element type. Large ones come from a pool, and go back to it on drop.
 pub struct Buffer {
@@ -54,11 +56,18 @@ impl Buffer {
             let next_target = copies.get(copies.partition_point(|it| target(it).end <= source.start));
             assert!(target(copy).end.max(source.end) <= self.length && next_target.is_none_or(|it| source.end <= it.1));
         }
-        let span =
-            |range: Range<usize>| Span { start: self.start.as_ptr().wrapping_add(range.start), length: range.len() };
-        let moves = copy::plan(copies.iter().map(|it| span(it.0.clone())), copies.iter().map(target).map(span));
+        let base = self.start.as_ptr();
+        let mut moves = Vec::new();
+        for (source, start) in copies {
+            moves.extend((0..source.len()).step_by(TILE_BYTES).map(|offset| Move {
+                from: base.wrapping_add(source.start + offset),
+                to: base.wrapping_add(start + offset),
+                length: TILE_BYTES.min(source.len() - offset),
+            }));
+        }
+        moves.sort_by_key(|step| step.from);
         // SAFETY: all ranges are within the buffer, which is borrowed exclusively, and no target overlaps another range.
-        unsafe { copy::run(&moves.expect("the lengths are equal"), self.length, |_| true) }
+        unsafe { copy::run(&moves, self.length, |_| true) }
     }
 
     /// For handing the bytes to foreign code, which may write to them while no slice of them is in use.

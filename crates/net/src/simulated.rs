@@ -38,6 +38,11 @@ pub fn within<T>(network: Arc<dyn Network>, work: impl FnOnce() -> T) -> T {
     outcome
 }
 
+/// A simulation repeats only if no work goes to another thread.
+pub fn is_active() -> bool {
+    network().is_some()
+}
+
 pub(crate) fn network() -> Option<Arc<dyn Network>> {
     NETWORK.try_with(|network| network.borrow().clone()).ok()?
 }

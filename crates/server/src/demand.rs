@@ -7,7 +7,7 @@ use std::thread::Thread;
 use headrace_protocol::messages::Usage;
 
 pub fn headroom(used: u64) -> u64 {
-    (used / 4).clamp(1 << 20, 64 << 20)
+    (used / 4).clamp(1 << 20, 32 << 20)
 }
 
 /// What writers have needed since the page warmer last looked.

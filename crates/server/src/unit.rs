@@ -25,6 +25,8 @@ const BARRIER_TIME_MAX: Duration = Duration::from_secs(1);
 pub const LOAD_TIME_MAX: Duration = Duration::from_secs(60);
 /// How long a folder is left alone after a write to it has failed.
 const REST_TIME: Duration = Duration::from_secs(1);
+/// How long room is kept for a write to existing rows while nothing is being freed.
+const PRECEDENCE_IDLE_TIME: Duration = Duration::from_secs(3);
 const SPILL_CHECK_PERIOD: Duration = Duration::from_millis(20);
 
 pub struct Unit {
@@ -293,7 +295,14 @@ impl Unit {
             state.store.give_precedence(ticket)?;
             let unit = Arc::clone(self);
             state.clients.start_timer(ticket, async move {
-                tokio::time::sleep(time).await;
+                let reviewing = async {
+                    let mut last = None;
+                    loop {
+                        last = Some(unit.change(|state| state.store.review_precedence(last)));
+                        tokio::time::sleep(PRECEDENCE_IDLE_TIME).await;
+                    }
+                };
+                let _: Result<(), _> = tokio::time::timeout(time, reviewing).await;
                 unit.release(ticket);
             });
             Ok(Done {})

@@ -51,9 +51,19 @@ impl Store {
     pub fn give_precedence(&mut self, ticket: Ticket) -> Result<()> {
         self.check_unused(ticket)?;
         self.holdings.insert(ticket, Holding::Precedence);
+        self.resting_at.take_if(|_| self.precedence == 0);
         // One that goes first may have been in line behind those that are now held back.
         (self.precedence, self.has_new_room) = (self.precedence + 1, true);
         Ok(())
+    }
+
+    /// To be called now and then while precedence is held, with what the last call has returned. If nothing has been freed
+    /// since, other writers get what room is left, until something is: one of them may be what a consumer waits for.
+    pub fn review_precedence(&mut self, last: Option<u64>) -> u64 {
+        if last == Some(self.frees) {
+            (self.resting_at, self.has_new_room) = (last, true);
+        }
+        self.frees
     }
 
     /// Serves the oldest waiters that now fit. Unless the disk is making room for it, a large one does not hold up a
@@ -182,6 +192,7 @@ impl Store {
         for &id in &orders.abort {
             self.end_persisting(id, Err(error!(Unavailable, "the reservation has ended")));
         }
+        self.frees += u64::from(orders.free.iter().next().is_some());
         let aborted = orders.abort.iter().map(|&allocation| Slice::new(allocation, 0..u64::MAX));
         for slice in aborted.chain(orders.free.iter()) {
             self.disk.iter_mut().for_each(|disk| disk.free(slice));
@@ -196,7 +207,7 @@ impl Store {
     }
 
     fn holds_back(&self, writer: &Writer) -> bool {
-        self.precedence > 0 && !writer.goes_first
+        self.precedence > 0 && !writer.goes_first && self.resting_at != Some(self.frees)
     }
 
     fn allocate(&mut self, Writer { ticket, length, cells, .. }: &mut Writer) -> Option<Reservation> {

@@ -71,6 +71,9 @@ pub struct Store {
     pub(crate) waiting_bytes: u64,
     /// How many tickets hold [`Holding::Precedence`].
     pub(crate) precedence: usize,
+    /// Counts the orders that have freed cells. Precedence rests for as long as that is what it was then.
+    pub(crate) frees: u64,
+    pub(crate) resting_at: Option<u64>,
     /// Of all pins' own memory.
     pub(crate) staged_bytes: u64,
     pub(crate) has_new_room: bool,

@@ -250,7 +250,8 @@ def test_a_stream_that_does_not_acknowledge_leaves_its_batches_open(filled):
     assert [batch.keys for batch in batches] == [[key] for key in KEYS]
     batches[0].acknowledge()
     batches[1].put({"y": [1]}, acknowledge=True)
-    batches[2].release()
+    with pytest.warns(headrace.LeftoverWarning, match="after their stream had ended"):
+        batches[2].release()
     del batches
     assert take_keys(filled, 2, ["x"]) == KEYS[2:]
 

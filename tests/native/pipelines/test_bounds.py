@@ -179,6 +179,31 @@ def test_in_a_full_store_a_write_to_existing_rows_goes_first(embed, transport):
     producer.result(PATIENCE)
 
 
+def test_a_write_whose_row_is_cleared_meanwhile_does_not_hold_itself_back(embed):
+    client, meter = embed(8 * MIB)
+    train = client.partition("train")
+    train.put({"x": [b"a", bytes(6 * MIB)]}, ["a", "b"])
+    writer = in_background(train.put, {"y": [bytes(3 * MIB)]}, ["a"], timeout=float("inf"))
+    wait_until(lambda: meter.waiting_for_room() == 1)
+    train.clear(["a"])
+    train.clear(["b"])
+    writer.result(PATIENCE)
+    assert [*train.list()] == ["a"]
+
+
+def test_a_write_that_goes_first_does_not_starve_the_put_that_would_free_room(embed):
+    client, meter = embed(8 * MIB)
+    train = client.partition("train")
+    train.put({"x": [b"a", bytes(6 * MIB)]}, ["a", "b"])
+    writer = in_background(train.put, {"y": [bytes(3 * MIB)]}, ["a"], timeout=float("inf"))
+    wait_until(lambda: meter.waiting_for_room() == 1)
+    for key in numbered(20):
+        train.put({"x": [bytes(5000)]}, [key], timeout=PATIENCE)
+    train.clear(["b"])
+    writer.result(PATIENCE)
+    assert train.get(["a"], ["y"]) == {"y": [bytes(3 * MIB)]}
+
+
 def test_the_deadlock_is_named_with_its_remedy(embed, transport):
     train = embed(8 * MIB)[0].partition("train")
     train.put({"x": [bytes(6 * MIB)]}, ["a"])

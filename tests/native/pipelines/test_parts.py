@@ -11,7 +11,7 @@ from support.deployments import MIB
 from support.equality import assert_identical
 from support.rows import assert_nothing_offered, contents, numbered, take_keys
 from support.tensors import jagged, noise
-from support.waiting import wait_until
+from support.waiting import PATIENCE, wait_until
 
 BOUNDS = [None, 0, 2, 5, 9, 100, -1, -4, -100, 2**70]
 SLICES = [slice(*bounds) for bounds in itertools.product(BOUNDS, repeat=2)]
@@ -137,3 +137,13 @@ def test_a_clear_of_no_fields_or_of_malformed_ones_changes_nothing(train):
         with pytest.raises(headrace.InvalidInputError):
             train.clear(**arguments)
     assert contents(train) == {"a": ({}, {"x": [1]})}
+
+
+def test_a_row_that_cannot_be_sliced_is_named_and_set_aside(train):
+    train.put({"x": [None, b"abc"]}, ["bad", "good"])
+    options = {"slices": {"x": slice(1)}, "max_attempts": 1, "timeout": PATIENCE}
+    with pytest.raises(headrace.InvalidInputError, match='"bad"'):
+        train.take("task", ["x"], 1, **options)
+    with train.take("task", ["x"], 1, **options) as batch:
+        assert (batch.keys, batch["x"]) == (["good"], [b"a"])
+    wait_until(lambda: [*train.list_set_aside("task")] == ["bad"])

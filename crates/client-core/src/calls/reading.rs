@@ -7,7 +7,7 @@ use headrace_protocol::limits::{check_batch, check_name};
 use headrace_protocol::messages::{
     Describe, Described, Fetch, Fields, List, Listing, Resolve, Resolved, RowList, Take, Taken,
 };
-use headrace_protocol::{Error, ErrorKind, Result};
+use headrace_protocol::{Error, ErrorKind, Result, quote_some};
 use tokio::time::Instant;
 
 use super::client::WireClient;
@@ -94,7 +94,7 @@ impl WireClient {
         loop {
             let taken = session.controller.hold(request.clone()).await;
             request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
-            let (Taken { rows, columns, lease }, hold) = match taken {
+            let (Taken { rows, columns, lease }, mut hold) = match taken {
                 Err(answer) if answer == Error::ask_again() => continue,
                 Err(failure) => {
                     attempts.after(failure).await?;
@@ -119,7 +119,17 @@ impl WireClient {
                     Ok(None) => {}
                     // Somebody cleared one of the rows. The others go back, and the take starts over.
                     Err(failure) if failure.kind() == ErrorKind::NotFound => break,
-                    // So it does once a cell counts as lost, and is passed over.
+                    // A value that cannot be sliced is its row's own fault, so that attempt counts.
+                    Err(unfit) if unfit.kind() == ErrorKind::InvalidInput => {
+                        hold.has_failed = true;
+                        let keys = Vec::from_iter(rows.optional_keys()?.flatten());
+                        return Err(if keys.is_empty() {
+                            unfit
+                        } else {
+                            unfit.remark(format_args!("the batch has the keys {}", quote_some(&keys)))
+                        });
+                    }
+                    // The take also starts over once a cell counts as lost, and is passed over.
                     Err(lost)
                         if lost.kind() == ErrorKind::Unavailable
                             && !lost.is_outage()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use headrace_net::random;
+use headrace_net::{random, simulated};
 use headrace_protocol::messages::{BeginLoad, Chunk, Commit, Cut, CutMade, LeaseId, Page, SavedState, Stage, TurnPage};
 use headrace_protocol::{Error, ErrorKind, Result, error};
 use tokio::time::Instant;
@@ -26,8 +26,11 @@ async fn on_disk<F: Send + 'static, T: Send + 'static>(
     mut file: F,
     work: impl FnOnce(&mut F) -> Result<T> + Send + 'static,
 ) -> Result<(F, T)> {
-    let worked = tokio::task::spawn_blocking(move || work(&mut file).map(|result| (file, result))).await;
-    worked.map_err(|cause| error!(Unavailable, "file I/O failed: {cause}"))?
+    let work = move || work(&mut file).map(|result| (file, result));
+    if simulated::is_active() {
+        return work();
+    }
+    tokio::task::spawn_blocking(work).await.map_err(|cause| error!(Unavailable, "file I/O failed: {cause}"))?
 }
 
 impl WireClient {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use headrace_protocol::messages::{Crowded, Crowding, Publish};
 use headrace_protocol::{Error, ErrorKind};
-use tokio::sync::OnceCell;
 
 use crate::link::{Hold, Session};
 
@@ -15,12 +14,12 @@ pub struct Standing<'a> {
     put: Option<&'a Publish>,
     /// As the controller has last seen it.
     crowding: Mutex<Option<Crowding>>,
-    precedence: OnceCell<Vec<Hold>>,
+    precedence: tokio::sync::Mutex<Vec<Hold>>,
 }
 
 impl<'a> Standing<'a> {
     pub fn of(put: Option<&'a Publish>) -> Self {
-        Self { put, crowding: Mutex::default(), precedence: OnceCell::new() }
+        Self { put, crowding: Mutex::default(), precedence: Default::default() }
     }
 
     pub fn goes_first(&self) -> bool {
@@ -39,13 +38,14 @@ impl<'a> Standing<'a> {
         // If a server is gone, the put's next step finds that out.
         let crowding = session.controller.ask(crowded).await.ok();
         *self.crowding.lock().unwrap() = crowding;
-        if self.goes_first() && !time_left.is_zero() {
-            let insisting = async || {
-                let units = session.recent_units().await.unwrap_or_default();
-                let units = units.iter().filter(|unit| !unit.is_suspect());
-                join_all(units.map(|unit| unit.insist(time_left))).await.into_iter().flatten().collect()
-            };
-            self.precedence.get_or_init(insisting).await;
+        let mut precedence = self.precedence.lock().await;
+        if !self.goes_first() {
+            // Its rows may have been cleared meanwhile, and it would then be holding itself back.
+            precedence.clear();
+        } else if precedence.is_empty() && !time_left.is_zero() {
+            let units = session.recent_units().await.unwrap_or_default();
+            let units = units.iter().filter(|unit| !unit.is_suspect());
+            precedence.extend(join_all(units.map(|unit| unit.insist(time_left))).await.into_iter().flatten());
         }
     }
 

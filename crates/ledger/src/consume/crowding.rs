@@ -56,7 +56,7 @@ pub fn check_can_fit(want: &Want, queue: &Queue, table: &Table) -> Result<()> {
         size::display(needed),
         size::display(capacity),
         match scarce {
-            Scarce::Units => "`memory`",
+            Scarce::Units => "the units' `memory` or `disk`",
             Scarce::Controller => "`controller_memory`",
             Scarce::Limit => "the partition's limit",
         }

@@ -38,7 +38,7 @@ messages! {
         goes_first: bool = 5 (bool),
     }
 
-    /// Until it is released or its time is up, the unit has room only for reservations that go first.
+    /// Until it is released or its time is up, the unit keeps the room that comes free for reservations that go first.
     Insist {
         timeout_ms: u64 = 1 (uint64),
     }
