@@ -145,5 +145,5 @@ def test_a_row_that_cannot_be_sliced_is_named_and_set_aside(train):
     with pytest.raises(headrace.InvalidInputError, match='"bad"'):
         train.take("task", ["x"], 1, **options)
     with train.take("task", ["x"], 1, **options) as batch:
-        assert (batch.keys, batch["x"]) == (["good"], [b"a"])
-    wait_until(lambda: [*train.list_set_aside("task")] == ["bad"])
+        assert (batch.keys, batch.data["x"]) == (["good"], [b"a"])
+    wait_until(lambda: [row.key for row in train.list_set_aside("task")] == ["bad"])
