@@ -20,11 +20,8 @@ class Worker:
         self.database, self.name, self.policy = database, name, Policy()
         self.version = 0  # the number of updates that the weights have had
 
-    def load_newest(self, weights: headrace.Partition) -> None:
-        if weights.count(where={"version": {">": self.version}}):
-            newest = weights.get(["newest"])
-            self.policy.blocks.load_state_dict(newest["blocks"][0])
-            self.version = newest["version"][0]
+    def load_newest(self, weights: headrace.Weights) -> None:
+        self.version = weights.load_into(self.policy.blocks, newer_than=self.version, timeout=0) or self.version
 
     def pick_up(self, train: headrace.Partition, batch: headrace.Batch) -> Rollouts:
         rollouts: Rollouts = {row: [] for row, tag in enumerate(batch.tags) if not tag["turns"]}
@@ -66,7 +63,7 @@ def run(address: str, database: Path, number: int, killed_after_turns: int | Non
     torch.manual_seed(SEED + number)
 
     with headrace.connect(address) as client:
-        train, weights = client.partition("train"), client.partition("weights")
+        train, weights = client.partition("train"), client.weights("policy")
         for batch in train.stream("rollout", ["prompt"], rows=BATCH_ROWS, min_rows=1, lease=LEASE_SECONDS):
             worker.load_newest(weights)
             rollouts = worker.pick_up(train, batch)

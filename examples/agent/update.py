@@ -53,7 +53,7 @@ def run(address: str) -> None:
     version, rewards = 0, []
 
     with headrace.connect(address) as client:
-        train, weights = client.partition("train"), client.partition("weights")
+        train, weights = client.partition("train"), client.weights("policy")
         while batch := next_batch(train, oldest=version - MAX_STALENESS):
             with batch:
                 optimizer.zero_grad()
@@ -62,8 +62,7 @@ def run(address: str) -> None:
                 optimizer.step()
                 rewards.append(report(batch, version))
                 version += 1
-                newest = {"blocks": [policy.blocks.state_dict()], "version": [version]}
-                weights.put(newest, ["newest"], tags={"version": version})
+                weights.publish(policy.blocks.state_dict(), version, keep=1)
 
     few = max(1, min(5, len(rewards) // 2))
     print(f"Mean reward: {fmean(rewards[:few]):.2f} in the first {few} steps, {fmean(rewards[-few:]):.2f} in the last")

@@ -40,8 +40,11 @@ def run(address: str, steps: int, folder: Path | None) -> list[float]:
             print(f"Resuming from the checkpoint of step {version}", flush=True)
         # Rows are cleared once their last task is done with them, and no mark could bring them back.
         client.partition("train").set_lifetime(tasks=TASKS)
-        client.partition("weights").set_lifetime(tasks=["rollout"])
-        stages = {"rollout": (address, steps), "reward": (address,), "update": (address, steps, folder, version)}
+        stages = {
+            "rollout": (address, steps, version),
+            "reward": (address,),
+            "update": (address, steps, folder, version),
+        }
         with running_stages(stages) as exit_if_failed:
             return report(client.partition("train"), steps, exit_if_failed)
 

@@ -41,5 +41,5 @@ def resume(client: headrace.Client, folder: Path) -> int:
         else:
             train.rewind(task)
             train.mark(task, "step-0")  # keeps the rows stored until there is a checkpoint
-    client.partition("weights").remove()  # they may come from updates that were lost
+    client.weights("policy").remove()  # they may come from updates that were lost
     return step

@@ -25,13 +25,13 @@ def run(address: str, steps: int, folder: Path | None, version: int) -> None:
     trained_on: list[str] = []  # the keys of all samples that have shaped these weights
 
     with headrace.connect(address) as client:
-        train, weights = client.partition("train"), client.partition("weights")
+        train, weights = client.partition("train"), client.weights("policy")
         if folder and version:
             state = torch.load(checkpoints.path_of(folder, version))
             blocks.load_state_dict(state["blocks"])
             optimizer.load_state_dict(state["optimizer"])
             trained_on = state["trained_on"]
-            weights.put({"blocks": [blocks.state_dict()]}, tags=[{"version": version}])
+            weights.publish(blocks.state_dict(), version)
 
         bound = {">=": version - MAX_STALENESS}  # the oldest weights whose samples are still fit to train on
         batches = train.stream("update", fields, rows=BATCH_ROWS, group_size=GROUP_SIZE, where={"version": bound})
@@ -50,7 +50,7 @@ def run(address: str, steps: int, folder: Path | None, version: int) -> None:
             version += 1
             trained_on += batch.keys
 
-            weights.put({"blocks": [blocks.state_dict()]}, tags=[{"version": version}])
+            weights.publish(blocks.state_dict(), version)
             batch.put({"kl": kl.detach().mean(dim=1).numpy()})
             bound[">="] = version - MAX_STALENESS
 

@@ -21,6 +21,7 @@ from ._errors import (
 from ._partition import Changes, Partition, Row
 from ._server import Server, serve, serve_async
 from ._stream import Stream
+from ._weights import Weights, WeightsVersion
 
 __version__ = _native.VERSION
 
@@ -44,6 +45,8 @@ __all__ = [
     "StoreFullError",
     "Stream",
     "UnavailableError",
+    "Weights",
+    "WeightsVersion",
     "connect",
     "connect_async",
     "serve",

@@ -8,6 +8,7 @@ from ._errors import InvalidInputError
 from ._partition import Partition
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
 from ._taking.request import note_rewind
+from ._weights import Weights
 
 ADDRESS_VARIABLE = "HEADRACE_ADDRESS"
 
@@ -27,6 +28,10 @@ class Client(Handle, AbstractContextManager["Client"], AbstractAsyncContextManag
     def partition(self, name: str) -> Partition:
         """A handle on a partition, which comes into being with its first row."""
         return Partition(self._connection, name)
+
+    def weights(self, name: str) -> Weights:
+        """A handle on the versions of a model's weights."""
+        return Weights(self._connection, name)
 
     @connected
     def partitions(self) -> Steps[list[str]]:

@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from . import _native, _ray
 from ._client import Client
@@ -77,7 +77,7 @@ def start(
     *,
     memory: int | str | None = None,
     controller_memory: int | str | None = None,
-    data_dir: str | os.PathLike[str] | None = None,
+    data_dir: str | os.PathLike[str] | Literal[False] | None = None,
     spill_dir: Folders | None = None,
     disk: int | str | None = None,
     keep_warm: float | None = None,
@@ -97,7 +97,7 @@ def start(
         memory: Each unit's byte budget. This, `spill_dir`, `disk` and `keep_warm` are those of `headrace.serve`.
         controller_memory: The byte budget for keys, tags and bookkeeping. The default follows the units'.
         data_dir: A folder that keeps all that a call has confirmed, at the same path on every node. The default is
-            this process's `HEADRACE_DATA_DIR`.
+            this process's `HEADRACE_DATA_DIR`, and `False` is none at all.
         required_node_resource: Only nodes that have this Ray resource are eligible.
         advertise: `{a node's address in Ray: the host at which to reach its servers}`, where the two differ.
         metrics: "host:port" of this node at which to serve Prometheus metrics.
@@ -113,7 +113,7 @@ def start(
     settings = {
         "memory": memory,
         "controller_memory": controller_memory,
-        "data_dir": _ray.settle_data_dir(data_dir),
+        "data_dir": None if data_dir is False else _ray.settle_data_dir(data_dir),
         "spill_dir": spill_dir,
         "disk": disk,
         "keep_warm": keep_warm,

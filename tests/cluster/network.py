@@ -16,6 +16,7 @@ from support.waiting import PATIENCE
 _HOLDER = ["sh", "-c", "echo; exec cat"]
 _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
 _IP = shutil.which("ip", path=_PATH)
+_TC = shutil.which("tc", path=_PATH)
 _NAMESPACES = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
@@ -43,11 +44,17 @@ class _Namespace:
         assert self._holder.stdout.readline(), "the namespace could not be made"
         [inner] = psutil.Process(self._holder.pid).children()
         user = ["--user", "--preserve-credentials"] if is_in_user_namespace else []
+        self._inner = inner
         # What to put before a command that is to run in it.
         self.enter = ["nsenter", f"--target={inner.pid}", *user, "--net", "--pid", "--mount"]
 
     def ip(self, *commands):
         subprocess.run([*self.enter, _IP, "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+    def shape(self, device, megabits):
+        """Limits what the device sends in a second."""
+        limits = f"tbf rate {megabits}mbit burst 256kb latency 50ms"
+        subprocess.run([*self.enter, _TC, "qdisc", "replace", "dev", device, "root", *limits.split()], check=True)
 
     def close(self):
         self._holder.communicate(timeout=PATIENCE)
@@ -69,6 +76,16 @@ class Host(_Namespace):
 
     def plug_in(self):
         self._switch.ip(f"link set dev {self._port} master switch up")
+
+    def limit_link(self, megabits):
+        self.shape("eth0", megabits)
+        self._switch.shape(self._port, megabits)
+
+    def traffic(self):
+        """The bytes that its link has received, and sent."""
+        with open(f"/proc/{self._inner.pid}/net/dev") as table:
+            [counts] = [line.split(":")[1].split() for line in table if line.split(":")[0].strip() == "eth0"]
+        return int(counts[0]), int(counts[8])
 
     def cut_off(self):
         """Its cable stays live, so its packets vanish and nobody is told."""

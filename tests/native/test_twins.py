@@ -58,10 +58,10 @@ def test_a_form_looks_like_a_function_written_by_hand(form, name, signature, doc
     assert pickle.loads(pickle.dumps(form)) is form
 
 
-OWNERS = [headrace, headrace.Server, headrace.Client, headrace.Partition, headrace.Batch]
+OWNERS = [headrace, headrace.Server, headrace.Client, headrace.Partition, headrace.Batch, headrace.Weights]
 TWINS = [(it, name) for it in OWNERS for name in vars(it) if f"{name}_async" in vars(it) and name != "close"]
-# The results of the first three serve for `async with` too, and that of the last for `async for`.
-NO_COROUTINE_FUNCTIONS = {"serve", "connect", "take", "stream"}
+# The results of the first four serve for `async with` too, and that of the last for `async for`.
+NO_COROUTINE_FUNCTIONS = {"serve", "connect", "take", "open", "stream"}
 
 
 @pytest.mark.parametrize(("owner", "name"), TWINS, ids=lambda it: getattr(it, "__name__", it))

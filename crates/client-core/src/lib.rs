@@ -1,6 +1,6 @@
 //! The whole client. The crate `headrace` shows [`api`] alone; the other names are for the bindings and the tools.
 //!
-//! Lowest layer first: `runtime`, `link`, `transfer`, `trace`, `calls`, `checkpoint`, `api`.
+//! Lowest layer first: `runtime`, `link`, `transfer`, `trace`, `calls`, `checkpoint`, `weights`, `api`.
 #![forbid(unsafe_code)]
 
 pub mod api;
@@ -10,6 +10,7 @@ mod link;
 mod runtime;
 mod trace;
 mod transfer;
+mod weights;
 
 pub use api::client::{connect_later, connect_unrecorded};
 pub use api::mark::MARKS_KEPT;
@@ -20,3 +21,4 @@ pub use checkpoint::{Load, file as checkpoint_file};
 pub use link::{UnitStatus, whole_millis};
 pub use runtime::{Task, map, run_here, spawn, wait_for};
 pub use transfer::{Deferred, Gathered, Reading, Tensors, Window, Windows, is_uniform};
+pub use weights::{Publisher, VersionReader, Wish};

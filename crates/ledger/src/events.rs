@@ -34,6 +34,10 @@ impl Ledger {
                 affected.insert(name.clone());
             }
         }
+        self.weights.models.retain(|_, model| {
+            model.forget_reader(connection);
+            !model.is_unused()
+        });
         self.lose_host(connection);
         self.roles.forget(connection);
         self.shared.settings.owner.take_if(|owner| *owner == connection);
@@ -46,7 +50,14 @@ impl Ledger {
             use Claim::*;
             matches!(
                 self.shared.open_requests.get(ticket),
-                Some(Waiting { .. } | Observing { .. } | AwaitingRoom | AtDoor { .. } | Consulting)
+                Some(
+                    Waiting { .. }
+                        | Observing { .. }
+                        | AwaitingRoom
+                        | AtDoor { .. }
+                        | Consulting
+                        | AwaitingVersion { .. }
+                )
             )
         });
         let affected: BTreeSet<_> =

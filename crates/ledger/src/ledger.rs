@@ -16,6 +16,7 @@ use crate::open_requests::Claim;
 use crate::partition::{Partition, Restating};
 use crate::rows::Table;
 use crate::shared::Shared;
+use crate::weights::{Model, Weights};
 
 /// Stands in for a partition that does not exist.
 static EMPTY_TABLE: LazyLock<Table> = LazyLock::new(Table::default);
@@ -28,6 +29,7 @@ pub struct Ledger {
     pub(crate) expiring: BTreeSet<String>,
     pub(crate) roles: Roles,
     pub(crate) written: Written,
+    pub(crate) weights: Weights,
 }
 
 /// What the journal last heard of the ledger.
@@ -48,8 +50,8 @@ impl Ledger {
     pub fn new(issuer: u64, allowance: Allowance) -> Self {
         let mut shared = Shared::default();
         (shared.history.issuer, shared.leases, shared.budget) = (issuer, Leases::new(issuer), Budget::new(allowance));
-        let (partitions, expiring, roles, written) = Default::default();
-        Self { partitions, shared, expiring, roles, written }
+        let (partitions, expiring, roles, written, weights) = Default::default();
+        Self { partitions, shared, expiring, roles, written, weights }
     }
 
     pub(crate) fn table(&self, name: &str) -> &Table {
@@ -88,6 +90,22 @@ impl Ledger {
         }
     }
 
+    /// The model need not exist. `change` is also given the last id of a version.
+    pub(crate) fn change_model(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&mut Model, &mut u64, &mut Shared) -> Result<()>,
+    ) -> Result<()> {
+        check_name("model", name)?;
+        let model = self.weights.models.entry(name.into()).or_default();
+        let outcome = change(model, &mut self.weights.last_id, &mut self.shared);
+        model.tidy(&mut self.shared.units);
+        if model.is_unused() {
+            self.weights.models.remove(name);
+        }
+        outcome
+    }
+
     pub(crate) fn track_expiry(&mut self, name: &str) {
         match self.partitions.get(name).and_then(|partition| partition.lifetime.time_to_live_ms) {
             Some(_) => self.expiring.insert(name.into()),
@@ -122,6 +140,10 @@ impl Ledger {
                 let applicant = it.door.remove(*serial)?;
                 Some(it.door.last_word(&applicant, name, &it.table, &self.shared.history).into())
             }),
+            Some(Claim::AwaitingVersion { weights }) => {
+                let model = self.weights.models.get(weights);
+                model.and_then(|model| Some(model.explain_wait(model.waiting.get(&ticket)?).into()))
+            }
             Some(&Claim::Lease(number)) => {
                 let lease_ms = self.shared.leases.get(number).and_then(|lease| lease.terms.lease_ms).unwrap_or(0);
                 return self.end_and_settle(ticket, Some(State::TimedOut { lease_ms }));
@@ -178,6 +200,17 @@ impl Ledger {
             }
             Claim::Staging(staging) => {
                 staging.discard(&mut self.shared.units);
+                None
+            }
+            Claim::AwaitingVersion { weights } => {
+                self.weights.models.get_mut(&weights)?.waiting.remove(&ticket);
+                None
+            }
+            Claim::Version { weights, id } => {
+                _ = self.change_model(&weights, |model, _, _| {
+                    model.close(ticket.connection, id, failure.is_none());
+                    Ok(())
+                });
                 None
             }
             Claim::Consulting | Claim::CutPending(_) | Claim::CommitPending(_) => None,

@@ -5,7 +5,7 @@
 //! restart must not lose out of [`Ledger::take_entry`].
 //!
 //! From the top, each layer uses only those after it: `journal`, `events`, `requests`, `ledger`, `partition`, `sampling`,
-//! `shared`, `consume`, `rows`, `units`.
+//! `shared`, `consume`, `rows`, `weights`, `units`.
 #![forbid(unsafe_code)]
 
 mod authors;
@@ -29,6 +29,7 @@ mod sets;
 mod settings;
 mod shared;
 mod units;
+mod weights;
 
 pub use budget::Allowance;
 pub use inventory::StoredCell;

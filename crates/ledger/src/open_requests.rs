@@ -48,6 +48,14 @@ pub enum Claim {
     Staging(Staging),
     /// A load that waits for the hosted sampler to accept its state.
     CommitPending(Commit),
+    AwaitingVersion {
+        weights: String,
+    },
+    /// Keeps it from being freed.
+    Version {
+        weights: String,
+        id: u64,
+    },
 }
 
 #[derive(Default)]

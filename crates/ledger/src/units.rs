@@ -4,7 +4,7 @@ mod inheritance;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use headrace_protocol::messages::{LocatedColumn, Orders, Publish, Report, Stripe};
+use headrace_protocol::messages::{LocatedColumn, Orders, Publish, Report};
 use headrace_protocol::{AllocationId, RangeSet, Result, Slice, Slices, UnitId, ensure};
 
 use self::inheritance::Inheritance;
@@ -135,7 +135,7 @@ impl Units {
         Ok(())
     }
 
-    fn check_unsettled(&self, unit: UnitId, allocation: AllocationId) -> Result<()> {
+    pub fn check_unsettled(&self, unit: UnitId, allocation: AllocationId) -> Result<()> {
         self.check_present(unit)?;
         let settled = &self.settled[&unit];
         ensure!(is_unsettled(settled, allocation), Unavailable, "the put's space in storage unit {unit} was given up");
@@ -143,10 +143,12 @@ impl Units {
     }
 
     pub fn seal(&mut self, publish: &Publish) {
-        for &Stripe { unit, allocation, .. } in &publish.stripes {
-            if self.settled.get_mut(&unit).is_some_and(|settled| settle(settled, allocation)) {
-                self.due.entry(unit).or_default().orders.seal.push(allocation);
-            }
+        publish.stripes.iter().for_each(|stripe| self.seal_one(stripe.unit, stripe.allocation));
+    }
+
+    pub fn seal_one(&mut self, unit: UnitId, allocation: AllocationId) {
+        if self.settled.get_mut(&unit).is_some_and(|settled| settle(settled, allocation)) {
+            self.due.entry(unit).or_default().orders.seal.push(allocation);
         }
     }
 
@@ -181,7 +183,12 @@ impl Units {
         self.readers.end(reading).into_iter().for_each(|(unit, slice)| self.order_free(unit, slice));
     }
 
-    fn order_free(&mut self, unit: UnitId, slice: Slice) {
+    pub fn order_unmirroring(&mut self, version: u64) {
+        self.settled.keys().for_each(|&unit| self.due.entry(unit).or_default().orders.unmirror.push(version));
+    }
+
+    /// For bytes that no table has.
+    pub fn order_free(&mut self, unit: UnitId, slice: Slice) {
         let unit = self.server_of(unit);
         if let Some(missed) = self.away.get_mut(&unit) {
             missed.push(slice);

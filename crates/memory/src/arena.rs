@@ -11,6 +11,8 @@ use crate::mapping::Mapping;
 
 /// The arena is faulted in, and given back to the system, in aligned blocks of this size.
 pub const BLOCK_BYTES: u64 = 256 << 10;
+/// Unlike a result, what is put is seldom read at once, so less of it is worth a place in the caches.
+const UNCACHED_WRITE_BYTES_MIN: usize = 4 << 20;
 
 /// A storage unit's memory: a memfd that the unit and its local clients all map.
 ///
@@ -63,8 +65,10 @@ impl Arena {
             self.populate(step.to, step.length);
             !cancel.load(Relaxed)
         };
+        let length: usize = moves.iter().map(|step| step.length).sum();
+        let whole = if length < UNCACHED_WRITE_BYTES_MIN { length } else { usize::MAX };
         // SAFETY: the sources are borrowed slices, and the targets are in the mapping, which no slice points into.
-        unsafe { copy::run(&moves, 0, prepare) };
+        unsafe { copy::run(&moves, whole, prepare) };
         if cancel.load(Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 

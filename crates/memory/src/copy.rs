@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use crate::fork::PerProcess;
 use crate::streaming;
 
 /// Small enough that a thread on a busy core does not hold the others up.
@@ -58,6 +59,12 @@ pub unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, length: usize) {
     unsafe { run(&moves, 0, |_| true) }
 }
 
+/// Finding that out reads several files.
+fn core_count() -> usize {
+    static COUNT: PerProcess<usize> = PerProcess::new();
+    COUNT.get_or_try_make(|| thread::available_parallelism().map(usize::from)).map_or(1, |count| *count)
+}
+
 /// Carries out the moves. `prepare` is called with each one first, on the thread that copies it, and
 /// returns whether to go on. If they are part of a larger copy, `whole` is its length.
 ///
@@ -68,7 +75,7 @@ pub unsafe fn run(moves: &[Move], whole: usize, prepare: impl Fn(&Move) -> bool 
     let copy = if total.max(whole) < UNCACHED_BYTES_MIN { std::ptr::copy_nonoverlapping } else { streaming::copy };
     let threads = match total / BYTES_PER_THREAD_MIN {
         0 | 1 => 1,
-        wanted => wanted.min(THREADS_MAX).min(thread::available_parallelism().map_or(1, usize::from)),
+        wanted => wanted.min(THREADS_MAX).min(core_count()),
     };
     // Threads claim runs of moves, so that each works through neighbouring memory.
     let run_length = (moves.len() / (total / MOVE_BYTES_MAX).max(1)).max(1);

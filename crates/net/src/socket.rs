@@ -8,8 +8,8 @@ use std::time::Duration;
 use headrace_memory::Arena;
 use headrace_memory::fork::PrivateFd;
 use headrace_protocol::frame::{self, HEADER_BYTES, Header};
-use headrace_protocol::limits::{HANDSHAKE_BYTES_MAX, REQUEST_BYTES_MAX};
-use headrace_protocol::messages::{Reply, Request};
+use headrace_protocol::limits::{HANDSHAKE_BYTES_MAX, REPLY_BYTES_MAX, REQUEST_BYTES_MAX};
+use headrace_protocol::messages::{Pinned, Read, Reply, ReplyBody, Request};
 use headrace_protocol::{Error, Extents, Result};
 use prost::Message;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
@@ -259,6 +259,17 @@ impl Socket {
     pub async fn exchange<T: TryFrom<Reply, Error = Error>>(&self, request: impl Into<Request>) -> Result<T> {
         self.send_frame(&request.into()).await?;
         self.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result()
+    }
+
+    /// On a bulk connection. The inner error is the unit's own answer, after which the socket can be used again.
+    pub async fn begin_read(&self, read: Read) -> Result<Result<Pinned>> {
+        self.send_frame(&Request::from(read)).await?;
+        loop {
+            let reply: Reply = self.receive_frame(REPLY_BYTES_MAX).await?;
+            if !matches!(reply.body, Some(ReplyBody::Done(_))) {
+                return Ok(reply.into_result());
+            }
+        }
     }
 
     /// Fills all of `targets`.

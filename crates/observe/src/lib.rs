@@ -6,6 +6,7 @@ mod metrics;
 pub mod output;
 mod snapshot;
 mod top;
+mod weights;
 
 pub use doctor::set_installation_check;
 use headrace_protocol::Result;

@@ -6,7 +6,7 @@ use crate::{Result, ensure};
 
 /// Of a key, or of a group's label.
 pub const KEY_BYTES_MAX: usize = 4096;
-/// Of a partition, field, task or mark.
+/// Of a partition, field, task, mark, model or tensor.
 pub const NAME_BYTES_MAX: usize = 1024;
 /// Of one row's whole tag, encoded.
 pub const TAG_BYTES_MAX: usize = 1 << 20;
@@ -19,6 +19,10 @@ pub const CELLS_PER_CALL_MAX: usize = 1 << 24;
 pub const CONSUMERS_PER_SPLIT_MAX: u64 = 1 << 16;
 pub const FIELDS_PER_PARTITION_MAX: usize = 1 << 16;
 pub const MARKS_PER_TASK_MAX: u64 = 1024;
+/// Of one version of weights.
+pub const PARTS_MAX: u64 = 1 << 16;
+/// Of one allocation of weights.
+pub const STRETCH_BYTES_MAX: u64 = 64 << 20;
 /// Dimensions of one row's tensor.
 pub const RANK_MAX: usize = 64;
 /// The description of a dtype; NumPy's structured ones are long.
@@ -38,7 +42,7 @@ pub const LOAD_BYTES_MAX: u64 = 4 << 20;
 /// somebody has them.
 pub const RESTART_TIME_MAX: Duration = Duration::from_secs(120);
 
-/// `what` is "partition", "field", "task" or "mark".
+/// `what` is "partition", "field", "task", "mark", "model" or "tensor".
 pub fn check_name(what: &str, name: &str) -> Result<()> {
     let length = name.len();
     ensure!(length <= NAME_BYTES_MAX, InvalidInput, "a {what} name has {length} bytes; the limit is {NAME_BYTES_MAX}");
@@ -74,7 +78,7 @@ pub fn check_request_bytes(length: usize) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn check_distinct<T, I>(what: &str, items: I) -> Result<()>
+pub fn check_distinct<T, I>(what: &str, items: I) -> Result<()>
 where
     T: Copy + Eq + std::hash::Hash + std::fmt::Debug,
     I: IntoIterator<Item = T, IntoIter: ExactSizeIterator + Clone>,

@@ -20,7 +20,10 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        calls::{Client, Lease, Load, Sampling, Streaming, connect, connect_later},
+        calls::{
+            Client, Lease, Load, Publisher, Sampling, Streaming, VersionReader, Weights, connect, connect_later,
+            tensor_names,
+        },
         errors::install_errors,
         metrics::Exporter,
         running::{Call, Mailbox},

@@ -1,6 +1,5 @@
 //! Takes in connections, and hands each to the service that it asks for.
 
-use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,29 +7,22 @@ use std::time::Duration;
 use headrace_net::{Identity, Listener, Socket, Token, admit};
 use headrace_protocol::messages::Service;
 use headrace_protocol::{ErrorKind, Result, error};
-use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use crate::late_join::LateJoin;
 use crate::ledger_thread::LedgerThread;
-use crate::platform::Platform;
 use crate::unit::Unit;
 use crate::{bulk, session};
 
-/// More would only compete for memory bandwidth.
-const BULK_THREADS_MAX: usize = 8;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 pub struct Services {
     pub ledger: Option<LedgerThread>,
     pub unit: Option<Arc<Unit>>,
     pub late_join: Option<LateJoin>,
-    pub tokens: Mutex<Vec<Token>>,
+    pub tokens: Arc<Mutex<Vec<Token>>>,
     pub identity: Identity,
-    pub platform: Arc<dyn Platform>,
     pub last_connection: AtomicU64,
-    /// Started by the first TCP transfer, since a deployment on one host never needs it.
-    pub bulk_runtime: Mutex<Option<Handle>>,
 }
 
 impl Services {
@@ -87,22 +79,10 @@ impl Services {
             }
             Service::Bulk => {
                 let (unit, attach) = (Arc::clone(self.unit()?), socket.detach());
-                Ok(self.spawn_bulk(async move { bulk::serve(&unit, connection, &attach()?).await })?)
+                unit.peers.runtime()?.spawn(async move { bulk::serve(&unit, connection, &attach()?).await });
+                Ok(())
             }
         }
-    }
-
-    fn spawn_bulk(&self, transfers: impl Future<Output = Result<()>> + Send + 'static) -> io::Result<()> {
-        let mut slot = self.bulk_runtime.lock().unwrap();
-        let runtime = match slot.take() {
-            Some(runtime) => runtime,
-            None => {
-                let threads = std::thread::available_parallelism().map_or(1, usize::from).min(BULK_THREADS_MAX);
-                self.platform.runtime("headrace-bulk", threads)?
-            }
-        };
-        slot.insert(runtime).spawn(transfers);
-        Ok(())
     }
 
     fn ledger(&self) -> Result<&LedgerThread> {

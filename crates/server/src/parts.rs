@@ -17,6 +17,7 @@ use crate::disk::Workers;
 use crate::late_join::LateJoin;
 use crate::ledger_thread::LedgerThread;
 use crate::link::{self, Joining, Link};
+use crate::peers::Peers;
 use crate::platform::{Platform, crashed};
 use crate::unit::Unit;
 use crate::{Config, Role};
@@ -59,6 +60,7 @@ impl Parts {
     ) -> Result<Self> {
         config.check()?;
         let token = config.token.as_deref().map_or_else(Token::find_or_generate, Token::new)?;
+        let tokens = Arc::new(Mutex::new(vec![token.clone()]));
         let incarnation = u64::from_ne_bytes(random());
         let (tcp, bound) = listen(&config.listen).await?;
         let address = advertised(config.advertise.as_deref(), bound).await?;
@@ -78,12 +80,13 @@ impl Parts {
             let (address, is_durable) = (address.to_string(), site.folder.is_some());
             let is_elastic = is_durable && config.spill.budget.is_none();
             let contact = Contact { address, incarnation, capacity, disk_capacity, stored: 0, is_durable, is_elastic };
-            let own = Arc::clone(unit.insert(Unit::new(capacity, disk, reports)?));
+            let peers = Peers::new(Arc::clone(&site.platform), Arc::clone(&tokens));
+            let own = Arc::clone(unit.insert(Unit::new(capacity, disk, reports, peers)?));
             _workers =
                 tier.map(|tier| Workers::start(&site.platform, &own, tier, site.failures.clone())).transpose()?;
             link = match (&config.role, &ledger) {
                 (Role::Unit { controller }, _) => {
-                    let dialer = Dialer::new(Some(token.clone()), false)?;
+                    let dialer = Dialer::new(Some(token), false)?;
                     let joining = Joining { dialer, controller: controller.clone(), contact, deployment, patience };
                     let socket = joining.connect(false, config.patience.unwrap_or_default()).await;
                     let socket = socket.map_err(|refusal| match &site.folder {
@@ -103,10 +106,7 @@ impl Parts {
             };
         }
         let identity = Identity { incarnation, deployment: ledger.as_ref().and_then(|it| it.controller.deployment) };
-        let (tokens, (last_connection, bulk_runtime)) = (Mutex::new(vec![token]), Default::default());
-        let platform = site.platform;
-        let services =
-            Arc::new(Services { ledger, unit, late_join, tokens, identity, platform, last_connection, bulk_runtime });
+        let services = Arc::new(Services { ledger, unit, late_join, tokens, identity, last_connection: 0.into() });
         Ok(Self { _workers, _committer: _committer.flatten(), link, failures, services, listeners, bound, address })
     }
 

@@ -1,38 +1,35 @@
 //! A storage unit: the store and its arena, with sockets and timers around them.
 
-use std::collections::HashMap;
+mod mirroring;
+mod requests;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use headrace_memory::{Arena, BLOCK_BYTES};
-use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK};
-use headrace_protocol::limits::ENCLOSED_BYTES_MAX;
-use headrace_protocol::messages::{
-    Done, Inherit, Orders, Pinned, Reply, Report, RequestBody, Reserve, Reserved, Usage,
-};
-use headrace_protocol::{AllocationId, Error, Result, Slices, Ticket, ensure, error, size};
-use headrace_store::{DiskSettings, Job, Located, Reservation, Store};
+use headrace_protocol::messages::{Inherit, Orders, Pinned, Report, Reserved, Usage};
+use headrace_protocol::{AllocationId, Result, Slices, Ticket, error, size};
+use headrace_store::{Chunk, DiskSettings, Job, Located, Reservation, Store};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
 use crate::demand::Demand;
-use crate::session::{Clients, Handler, Meter, resident_bytes, unknown_request};
+use crate::peers::Peers;
+use crate::session::{Clients, Meter};
 
-const BARRIER_TIME_MAX: Duration = Duration::from_secs(1);
 /// How long a client waits for the disk.
 pub const LOAD_TIME_MAX: Duration = Duration::from_secs(60);
 /// How long a folder is left alone after a write to it has failed.
 const REST_TIME: Duration = Duration::from_secs(1);
-/// How long room is kept for a write to existing rows while nothing is being freed.
-const PRECEDENCE_IDLE_TIME: Duration = Duration::from_secs(3);
-const SPILL_CHECK_PERIOD: Duration = Duration::from_millis(20);
 
 pub struct Unit {
     pub arena: Arena,
     pub demand: Demand,
     pub meter: Arc<Meter>,
+    pub peers: Peers,
     state: Mutex<State>,
     /// With a data folder, not before it has what it inherits at its start.
     pub is_ready: watch::Sender<bool>,
@@ -60,6 +57,7 @@ pub struct State {
     pub traffic: Usage,
     /// The readers on bulk connections that wait for the disk.
     pub bulk_readers: HashMap<Ticket, oneshot::Sender<Result<Pinned>>>,
+    fetches: BTreeMap<Chunk, mirroring::Fetch>,
     clients: Clients,
     last_barrier: u64,
     /// `None` once the disk's workers are dismissed.
@@ -91,26 +89,33 @@ impl State {
     }
 
     fn measure(&self) -> Usage {
-        let Usage { shared_written, shared_read, tcp_written, tcp_read, .. } = self.traffic;
-        Usage { shared_written, shared_read, tcp_written, tcp_read, ..self.store.usage() }
+        let Usage { shared_written, shared_read, tcp_written, tcp_read, peer_read, .. } = self.traffic;
+        Usage { shared_written, shared_read, tcp_written, tcp_read, peer_read, ..self.store.usage() }
     }
 }
 
 impl Unit {
-    pub fn new(budget: u64, disk: Option<DiskSettings>, reports: UnboundedSender<Report>) -> Result<Arc<Self>> {
+    pub fn new(
+        budget: u64,
+        disk: Option<DiskSettings>,
+        reports: UnboundedSender<Report>,
+        peers: Peers,
+    ) -> Result<Arc<Self>> {
         let store = Store::new(budget, BLOCK_BYTES, disk);
         let arena = Arena::create(store.arena_bytes())
             .map_err(|cause| error!(Unavailable, "cannot map {} of shared memory: {cause}", size::display(budget)))?;
-        let (traffic, bulk_readers, demand, has_job, barrier) = Default::default();
+        let (traffic, bulk_readers, fetches, demand, has_job, barrier) = Default::default();
         let meter = Meter::start("storage unit")?;
         let (clients, last_retry) = (Clients::metered(&meter), Some(Instant::now()));
-        let state = State { store, page_epoch: 0, traffic, bulk_readers, clients, last_barrier: 0, last_retry };
+        let state =
+            State { store, page_epoch: 0, traffic, bulk_readers, fetches, clients, last_barrier: 0, last_retry };
         let (state, errands) = (Mutex::new(state), OnceLock::new());
         let is_ready = watch::Sender::new(!disk.is_some_and(|disk| disk.is_durable()));
         Ok(Arc::new(Self {
             arena,
             demand,
             meter,
+            peers,
             state,
             is_ready,
             has_to_look: true.into(),
@@ -143,6 +148,9 @@ impl Unit {
         }
         if orders.free != Slices::default() {
             self.meter.record("CLEAR_DATA", started, false);
+        }
+        if !orders.unmirror.is_empty() {
+            self.peers.tidy();
         }
         if orders.barrier > *self.barrier.borrow() {
             self.barrier.send_replace(orders.barrier);
@@ -242,96 +250,6 @@ impl Unit {
         Reserved { allocation, extents, page_epoch, stored, is_filled: false }
     }
 
-    /// `None` if the answer waits for the disk.
-    fn fill(
-        self: &Arc<Self>,
-        state: &mut State,
-        ticket: Ticket,
-        space: &Reserved,
-        bytes: &[u8],
-    ) -> Result<Option<Reserved>> {
-        self.arena.write(space.extents.iter(), &[bytes], &AtomicBool::new(false))?;
-        if !state.clients.is_local(ticket.connection) {
-            state.traffic.tcp_written += bytes.len() as u64;
-        }
-        if !state.store.usage().is_durable {
-            return Ok(Some(filled(space.allocation, space.stored)));
-        }
-        state.store.persist(ticket, ticket)?;
-        self.limit_wait(state, ticket);
-        Ok(None)
-    }
-
-    fn reserve(self: &Arc<Self>, ticket: Ticket, request: Reserve) -> Result<Option<Reserved>> {
-        ensure!(
-            request.bytes.len() as u64 <= ENCLOSED_BYTES_MAX,
-            InvalidInput,
-            "a reservation encloses too many bytes"
-        );
-        self.change(|state| {
-            if let Some(reservation) =
-                state.store.reserve_as(ticket, request.length, &request.cell_runs, request.goes_first)?
-            {
-                let reserved = self.hand_over(state, ticket, reservation);
-                return if request.bytes.is_empty() {
-                    Ok(Some(reserved))
-                } else {
-                    self.fill(state, ticket, &reserved, &request.bytes)
-                };
-            }
-            let unit = Arc::clone(self);
-            state.clients.start_timer(ticket, async move {
-                tokio::time::sleep(Duration::from_millis(request.timeout_ms)).await;
-                _ = tokio::time::timeout(BARRIER_TIME_MAX, unit.catch_up()).await;
-                unit.outwait_spilling().await;
-                unit.change(|state| state.refuse(ticket));
-            });
-            Ok(None)
-        })
-    }
-
-    fn insist(self: &Arc<Self>, ticket: Ticket, time: Duration) -> Result<Done> {
-        self.change(|state| {
-            state.store.give_precedence(ticket)?;
-            let unit = Arc::clone(self);
-            state.clients.start_timer(ticket, async move {
-                let reviewing = async {
-                    let mut last = None;
-                    loop {
-                        last = Some(unit.change(|state| state.store.review_precedence(last)));
-                        tokio::time::sleep(PRECEDENCE_IDLE_TIME).await;
-                    }
-                };
-                let _: Result<(), _> = tokio::time::timeout(time, reviewing).await;
-                unit.release(ticket);
-            });
-            Ok(Done {})
-        })
-    }
-
-    fn pin(self: &Arc<Self>, ticket: Ticket, slices: Slices) -> Result<Option<Pinned>> {
-        self.change(|state| {
-            let pinned = state.pin(ticket, slices)?;
-            if pinned.is_none() {
-                self.limit_wait(state, ticket);
-            }
-            Ok(pinned)
-        })
-    }
-
-    fn persist(self: &Arc<Self>, ticket: Ticket, reservation: Ticket) -> Result<()> {
-        self.change(|state| state.store.persist(ticket, reservation).map(|()| self.limit_wait(state, ticket)))
-    }
-
-    /// For a request that waits for the disk.
-    fn limit_wait(self: &Arc<Self>, state: &mut State, ticket: Ticket) {
-        let unit = Arc::clone(self);
-        state.clients.start_timer(ticket, async move {
-            tokio::time::sleep(LOAD_TIME_MAX).await;
-            unit.change(|state| state.refuse(ticket));
-        });
-    }
-
     /// Waits for the orders that are on their way, so that a put which follows a clear finds the room.
     pub async fn catch_up(&self) {
         let barrier = self.change(|state| {
@@ -340,20 +258,6 @@ impl Unit {
         });
         self.report(Report { barrier, ..Report::default() });
         _ = self.barrier.subscribe().wait_for(|&reached| reached >= barrier).await;
-    }
-
-    /// A store is not full while its disk can make room. Returns once that has ended, or is stuck.
-    async fn outwait_spilling(&self) {
-        let (mut last_written, mut since) = (0, Instant::now());
-        while let Some(written) = self.change(|it| it.store.may_yet_make_room().then(|| it.store.usage().disk_written))
-        {
-            if written != last_written {
-                (last_written, since) = (written, Instant::now());
-            } else if since.elapsed() > TICK * SILENT_TICKS_MAX {
-                return;
-            }
-            tokio::time::sleep(SPILL_CHECK_PERIOD).await;
-        }
     }
 
     fn report_abandoned(&self, abandoned: Vec<AllocationId>) {
@@ -365,45 +269,4 @@ impl Unit {
 
 fn filled(allocation: AllocationId, stored: u64) -> Reserved {
     Reserved { allocation, stored, is_filled: true, ..Reserved::default() }
-}
-
-impl Handler for Unit {
-    fn meter(&self) -> &Meter {
-        &self.meter
-    }
-
-    fn connect(&self, connection: u64, outbox: Arc<Outbox>) {
-        self.change(|state| state.clients.add(connection, outbox));
-    }
-
-    fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
-        match request {
-            RequestBody::Reserve(reserve) => self.reserve(ticket, reserve).transpose().map(Reply::from),
-            RequestBody::Insist(insist) => Some(self.insist(ticket, Duration::from_millis(insist.timeout_ms)).into()),
-            RequestBody::Pin(pin) => self.pin(ticket, pin.slices).transpose().map(Reply::from),
-            RequestBody::Release(release) => {
-                self.release(Ticket { request: release.request, ..ticket });
-                None
-            }
-            RequestBody::Filled(filled) => {
-                self.change(|state| state.store.note_filled(Ticket { request: filled.request, ..ticket }));
-                None
-            }
-            RequestBody::Persist(persist) => {
-                self.persist(ticket, Ticket { request: persist.request, ..ticket }).err().map(Reply::from)
-            }
-            RequestBody::Measure(_) => {
-                let (rss, operations) = (resident_bytes(), self.meter.read());
-                Some(Usage { rss, operations, ..self.change(|state| state.measure()) }.into())
-            }
-            _ => Some(unknown_request().into()),
-        }
-    }
-
-    fn disconnect(&self, connection: u64, _cause: &Error) {
-        self.report_abandoned(self.change(|state| {
-            state.clients.remove(connection);
-            state.store.disconnect(connection)
-        }));
-    }
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use headrace_protocol::Ticket;
+use headrace_protocol::{Extents, Ticket};
 
 /// The memory of one put. Its ranges count from the allocation's start, and its extents from the arena's.
 pub struct Allocation {
@@ -12,6 +12,7 @@ pub struct Allocation {
     pub writer: Option<Ticket>,
     /// Its bytes are final.
     pub is_filled: bool,
+    pub stays_in_memory: bool,
     /// How many pins are on any part of it.
     pub pins: usize,
 }
@@ -21,19 +22,27 @@ pub fn length_of(range: &Range<u64>) -> u64 {
 }
 
 impl Allocation {
-    pub fn new(extents: Vec<Range<u64>>, writer: Ticket) -> Self {
+    pub fn new(extents: Vec<Range<u64>>, writer: Option<Ticket>, stays_in_memory: bool) -> Self {
         let length = extents.iter().map(length_of).sum();
-        let mut allocation = Self { length, parts: BTreeMap::new(), writer: Some(writer), is_filled: false, pins: 0 };
+        let mut allocation =
+            Self { length, parts: BTreeMap::new(), writer, is_filled: false, stays_in_memory, pins: 0 };
         allocation.place(0, extents);
         allocation
     }
 
     pub fn on_disk() -> Self {
-        Self { length: 0, parts: BTreeMap::new(), writer: None, is_filled: true, pins: 0 }
+        Self { length: 0, parts: BTreeMap::new(), writer: None, is_filled: true, stays_in_memory: false, pins: 0 }
     }
 
     pub fn is_unused(&self) -> bool {
         self.parts.is_empty() && self.pins == 0
+    }
+
+    /// Of one that is wholly in memory.
+    pub fn extents(&self) -> Extents {
+        let mut extents = Extents::default();
+        self.locate(0..self.length, |extent| extents.push(extent));
+        extents
     }
 
     /// Counted from its start.

@@ -6,7 +6,7 @@ use headrace_protocol::{AllocationId, Error, Extents, Result, Slice, Slices, Tic
 
 use crate::allocation::Allocation;
 use crate::disk::CellRuns;
-use crate::store::{Holding, Located, Store, Writer};
+use crate::store::{Holding, Located, Purpose, Store, Writer};
 
 #[derive(Debug, PartialEq)]
 pub struct Reservation {
@@ -17,24 +17,25 @@ pub struct Reservation {
 impl Store {
     /// `None` if there is no room yet. The ticket then waits for [`grant_waiting`](Self::grant_waiting).
     pub fn reserve(&mut self, ticket: Ticket, length: u64, cell_runs: &[u64]) -> Result<Option<Reservation>> {
-        self.reserve_as(ticket, length, cell_runs, false)
+        self.reserve_as(ticket, length, cell_runs, Purpose::NewRows)
     }
 
-    /// As [`reserve`](Self::reserve), for a writer that may go first.
+    /// As [`reserve`](Self::reserve), for any purpose.
     pub fn reserve_as(
         &mut self,
         ticket: Ticket,
         length: u64,
         cell_runs: &[u64],
-        goes_first: bool,
+        purpose: Purpose,
     ) -> Result<Option<Reservation>> {
         self.check_unused(ticket)?;
         ensure!(length > 0, InvalidInput, "a reservation needs at least one byte");
         if length > self.budget {
             return Err(self.full(length));
         }
-        let cells = self.disk.as_ref().map(|_| CellRuns::new(cell_runs, length)).transpose()?;
-        let mut writer = Writer { ticket, length, cells, goes_first };
+        let disk = self.disk.as_ref().filter(|_| purpose != Purpose::Weights);
+        let cells = disk.map(|_| CellRuns::new(cell_runs, length)).transpose()?;
+        let mut writer = Writer { ticket, length, cells, purpose };
         let is_first_in_line = self.writers.values().all(|other| self.holds_back(other));
         let may_go = !self.holds_back(&writer) && (is_first_in_line || !self.is_making_room());
         let reservation = may_go.then(|| self.allocate(&mut writer)).flatten();
@@ -143,7 +144,8 @@ impl Store {
     pub fn pin_reservation(&mut self, ticket: Ticket, id: AllocationId) -> Result<Extents> {
         self.check_unused(ticket)?;
         let allocation = self.allocations.get(&id).filter(|it| it.writer.is_some() && !it.is_filled);
-        let extents = allocation.map(all_extents).ok_or_else(|| error!(Unavailable, "the reservation has ended"))?;
+        let extents =
+            allocation.map(Allocation::extents).ok_or_else(|| error!(Unavailable, "the reservation has ended"))?;
         let pin = self.add_pin(vec![id], extents.clone());
         self.holdings.insert(ticket, Holding::Pin(pin));
         Ok(extents)
@@ -199,6 +201,7 @@ impl Store {
             self.vacate(slice);
         }
         self.expect_reads(&orders.read_ahead);
+        orders.unmirror.iter().for_each(|&version| self.unmirror(version));
     }
 
     pub(crate) fn check_unused(&self, ticket: Ticket) -> Result<()> {
@@ -207,31 +210,38 @@ impl Store {
     }
 
     fn holds_back(&self, writer: &Writer) -> bool {
-        self.precedence > 0 && !writer.goes_first && self.resting_at != Some(self.frees)
+        self.precedence > 0 && writer.purpose == Purpose::NewRows && self.resting_at != Some(self.frees)
     }
 
-    fn allocate(&mut self, Writer { ticket, length, cells, .. }: &mut Writer) -> Option<Reservation> {
-        if self.disk.as_ref().is_some_and(|disk| disk.lacks_room_for(*length)) {
+    fn allocate(&mut self, Writer { ticket, length, cells, purpose }: &mut Writer) -> Option<Reservation> {
+        let stays_in_memory = *purpose == Purpose::Weights;
+        let is_in_vain = match &self.disk {
+            Some(disk) => !stays_in_memory && disk.lacks_room_for(*length),
+            None => self.unmirrored_bytes() + *length > self.budget,
+        };
+        if is_in_vain {
             return None;
         }
         while self.stored_bytes() + *length > self.budget {
             self.drop_copy().then_some(())?;
         }
-        let allocation = Allocation::new(self.allocator.allocate(*length)?, *ticket);
+        let allocation = Allocation::new(self.allocator.allocate(*length)?, Some(*ticket), stays_in_memory);
         self.last_allocation += 1;
         let id = self.last_allocation;
         self.disk.iter_mut().zip(cells.take()).for_each(|(disk, cells)| disk.backlog.describe(id, cells));
-        let extents = all_extents(&allocation);
+        let extents = allocation.extents();
         self.allocations.insert(id, allocation);
         self.holdings.insert(*ticket, Holding::Reservation(id));
-        self.promise(id, *length);
+        if !stays_in_memory {
+            self.promise(id, *length);
+        }
         Some(Reservation { allocation: id, extents })
     }
 
     pub(crate) fn fill(&mut self, id: AllocationId) {
         if let Some(allocation) = self.allocations.get_mut(&id).filter(|allocation| !allocation.is_filled) {
             allocation.is_filled = true;
-            if let Some(disk) = &mut self.disk {
+            if let Some(disk) = self.disk.as_mut().filter(|_| !allocation.stays_in_memory) {
                 if let Some(durable) = &mut disk.durable {
                     let Some(unwritten) = durable.unwritten.get(&id) else { return };
                     durable.due_bytes += unwritten.unbegun_bytes;
@@ -242,7 +252,7 @@ impl Store {
     }
 
     fn full(&self, length: u64) -> Error {
-        let [needed, used, budget] = [length, self.stored_bytes(), self.budget].map(size::display);
+        let [needed, used, budget] = [length, self.unmirrored_bytes(), self.budget].map(size::display);
         if let Some(disk) = self.disk.as_ref().filter(|disk| disk.lacks_room_for(length)) {
             let held = disk.segments.describe();
             return error!(StoreFull, "no room for {needed}: the data folder takes {held}; clear rows or raise `disk`");
@@ -253,10 +263,4 @@ impl Store {
             "no room for {needed}: {used} of the budget of {budget} is in use{disk}; clear rows or raise `memory`"
         )
     }
-}
-
-fn all_extents(allocation: &Allocation) -> Extents {
-    let mut extents = Extents::default();
-    allocation.locate(0..allocation.length, |extent| extents.push(extent));
-    extents
 }

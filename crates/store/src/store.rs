@@ -9,6 +9,7 @@ use headrace_protocol::{AllocationId, Extents, Result, Slice, Ticket, error};
 use crate::allocation::{Allocation, length_of};
 use crate::allocator::Allocator;
 use crate::disk::{CellRuns, Disk, DiskSettings, STAGING_BYTES};
+use crate::mirrors::Mirrors;
 use crate::pins::Pins;
 
 /// The answer to a reader. Only the first comes with a pin.
@@ -50,11 +51,20 @@ pub(crate) enum Holding {
     },
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    NewRows,
+    /// It may go first.
+    ExistingRows,
+    /// They never go to disk.
+    Weights,
+}
+
 pub(crate) struct Writer {
     pub ticket: Ticket,
     pub length: u64,
     pub cells: Option<CellRuns>,
-    pub goes_first: bool,
+    pub purpose: Purpose,
 }
 
 /// Only the controller's orders free an allocation, since only the controller knows whether it was published.
@@ -65,6 +75,7 @@ pub struct Store {
     pub(crate) allocations: HashMap<AllocationId, Allocation>,
     pub(crate) holdings: BTreeMap<Ticket, Holding>,
     pins: Pins,
+    pub(crate) mirrors: Mirrors,
     pub(crate) disk: Option<Disk>,
     /// Those that wait for room, oldest first.
     pub(crate) writers: BTreeMap<u64, Writer>,
@@ -99,13 +110,14 @@ impl Store {
         let (waiting_writers, is_durable) = (self.writers.len() as u64, self.durable().is_some());
         let lacks_disk_room =
             waiting_writers > 0 && self.disk.as_ref().is_some_and(|it| it.lacks_room_for(self.waiting_bytes));
-        Usage { used, resident, waiting_writers, is_durable, lacks_disk_room, ..rest }
+        Usage { used, resident, waiting_writers, is_durable, lacks_disk_room, mirrored: self.mirrors.bytes, ..rest }
     }
 
     /// The bytes of its cells, wherever they are. For clients, which choose among units by it.
     pub fn holdings_bytes(&self) -> u64 {
         let spilled = self.disk.as_ref().map_or(0, |disk| disk.spans.bytes);
-        spilled + self.durable().map_or(self.allocator.used_bytes(), |durable| durable.promised_bytes)
+        spilled
+            + self.durable().map_or(self.allocator.used_bytes() - self.mirrors.bytes, |durable| durable.promised_bytes)
     }
 
     /// Counts more free space as warm, and returns it for the caller to fault in.
@@ -125,6 +137,10 @@ impl Store {
     /// What counts against the budget.
     pub(crate) fn stored_bytes(&self) -> u64 {
         self.allocator.used_bytes() - self.staged_bytes
+    }
+
+    pub(crate) fn unmirrored_bytes(&self) -> u64 {
+        self.stored_bytes() - self.mirrors.bytes
     }
 
     pub(crate) fn free_bytes(&self) -> u64 {
@@ -156,6 +172,8 @@ impl Store {
         for id in allocations {
             let allocation = self.allocations.get_mut(&id).expect("it is pinned");
             allocation.pins -= 1;
+            // A mirror can now give way.
+            self.has_new_room |= allocation.stays_in_memory;
             if allocation.is_unused() {
                 self.forget_unless_spilled(id);
             }

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use headrace_protocol::messages::Orders;
 use headrace_protocol::{ErrorKind, Extents, Slice, Slices, Ticket};
-use headrace_store::{Located, Store};
+use headrace_store::{Located, Purpose, Store};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
@@ -133,14 +133,14 @@ fn room_is_kept_for_a_writer_that_goes_first_while_any_precedence_is_held() {
     assert_eq!(store.reserve(ticket(1, 1), 10, &[]), Ok(None));
     [2, 3].into_iter().for_each(|connection| store.give_precedence(ticket(connection, 0)).unwrap());
     assert_eq!(store.give_precedence(ticket(2, 0)).unwrap_err().kind(), ErrorKind::InvalidInput);
-    assert_eq!(store.reserve_as(ticket(2, 2), 50, &[], true), Ok(None));
+    assert_eq!(store.reserve_as(ticket(2, 2), 50, &[], Purpose::ExistingRows), Ok(None));
 
     free(&mut store, slices(allocation, 0, 30));
     assert_eq!(store.reserve(ticket(1, 3), 10, &[]), Ok(None));
     assert_eq!(granted(&mut store), []);
     free(&mut store, slices(allocation, 30, 70));
     assert_eq!(granted(&mut store), [2]);
-    assert!(store.reserve_as(ticket(3, 4), 10, &[], true).unwrap().is_some());
+    assert!(store.reserve_as(ticket(3, 4), 10, &[], Purpose::ExistingRows).unwrap().is_some());
 
     store.release(ticket(2, 0));
     assert_eq!(granted(&mut store), []);

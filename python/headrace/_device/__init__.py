@@ -5,10 +5,11 @@ Nothing here imports torch or touches a device until a caller names one, or puts
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._running import Blocking, Steps
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Staging",
+    "as_bits",
+    "copy_to_host",
     "is_on_device",
     "open_device",
     "raise_if_machine_failure",
@@ -63,16 +66,43 @@ def open_device(name: Any) -> Staging | None:
 
 def to_host(tensor: Tensor) -> Tensor:
     """A dense tensor's contiguous elements in host memory, once the work queued on the current stream is done."""
-    is_staged = is_on_device(tensor) and tensor.nbytes >= _STAGED_BYTES_MIN
-    staging = open_device(tensor.device) if is_staged else None
-    try:
+    staging = _staging_of(tensor)
+    with _blaming_device_of(tensor):
         elements = _copyable(tensor)
         copy = elements.cpu().contiguous() if staging is None else staging.download(elements.contiguous())
+    return copy if copy.dtype is tensor.dtype else copy.view(tensor.dtype)
+
+
+def copy_to_host(target: Tensor, source: Tensor) -> None:
+    """As `to_host`, into a contiguous tensor of the same dtype and shape."""
+    staging = _staging_of(source)
+    with _blaming_device_of(source):
+        elements = _copyable(source)
+        if staging is None:
+            as_bits(target).copy_(elements)
+        else:
+            staging.download(elements.contiguous(), as_bits(target).view(-1))
+
+
+def as_bits(tensor: Tensor) -> Tensor:
+    """A view that torch can copy, which it cannot the dtypes that are narrower than a byte."""
+    import torch
+
+    return tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor
+
+
+def _staging_of(tensor: Tensor) -> Staging | None:
+    return open_device(tensor.device) if is_on_device(tensor) and tensor.nbytes >= _STAGED_BYTES_MIN else None
+
+
+@contextlib.contextmanager
+def _blaming_device_of(tensor: Tensor) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         if is_on_device(tensor):
             blame_device(error)
         raise
-    return copy if copy.dtype is tensor.dtype else copy.view(tensor.dtype)
 
 
 def wait_for_producers(values: Iterable[Any]) -> Steps[None]:
@@ -94,8 +124,4 @@ def _wait_for_stream(device: Any) -> Steps[None]:
 
 
 def _copyable(tensor: Tensor) -> Tensor:
-    import torch
-
-    tensor = tensor.detach().resolve_conj().resolve_neg()
-    # Torch cannot copy the dtypes that are narrower than a byte.
-    return tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor
+    return as_bits(tensor.detach().resolve_conj().resolve_neg())

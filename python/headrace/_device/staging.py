@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .. import _native
 from .._running import Steps
@@ -32,6 +32,14 @@ class Part(NamedTuple):
     start: int
     place: int
     length: int
+
+
+class Source(Protocol):
+    """Columns of bytes, each with a name and a length."""
+
+    lengths: list[tuple[str, int]]
+
+    def read(self, parts: Sequence[Part], target: _native.Memory) -> _native.Call: ...
 
 
 def cut_into_pieces(lengths: Sequence[int], piece_bytes: int) -> Iterator[list[Part]]:
@@ -59,7 +67,7 @@ class Staging:
         self._piece_bytes = settings.buffer_bytes
         self._pool = Pool(accelerator, settings)
 
-    def read(self, reader: _native.Reader) -> Steps[list[Tensor]]:
+    def read(self, reader: Source) -> Steps[list[Tensor]]:
         """Each column's bytes, gathered straight into pinned buffers. They are still to be handed over."""
         lengths = [length for _, length in reader.lengths]
         targets = self._allocate(lengths)
@@ -107,15 +115,16 @@ class Staging:
                 # Once freed, its memory would otherwise go to the next copy while kernels are still reading it.
                 tensor.record_stream(stream)
 
-    def download(self, source: Tensor) -> Tensor:
-        """A host copy of a contiguous tensor that has elements.
+    def download(self, source: Tensor, target: Tensor | None = None) -> Tensor:
+        """A host copy of a contiguous tensor that has elements, in the flat `target` if there is one.
 
         It is made on the current stream, which orders it after whatever computes the tensor. On the side stream it
         would keep the copies to the device waiting for that too.
         """
         import torch
 
-        target = torch.frombuffer(_native.allocate(source.nbytes), dtype=source.dtype)
+        if target is None:
+            target = torch.frombuffer(_native.allocate(source.nbytes), dtype=source.dtype)
         elements, stream = source.view(-1), self.accelerator.current_stream()
         step = self._piece_bytes // source.itemsize
         starts = deque(range(0, len(target), step))

@@ -11,10 +11,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_memory::fork::{PerProcess, PrivateFd};
 use headrace_memory::{Arena, Piece};
 use headrace_net::{Dialer, Socket, is_on_this_host, patiently};
-use headrace_protocol::limits::{ENCLOSED_BYTES_MAX, HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX, REPLY_BYTES_MAX};
+use headrace_protocol::limits::{ENCLOSED_BYTES_MAX, HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX};
 use headrace_protocol::messages::{
-    Blame, Contact, Damage, Done, Insist, Measure, Persist, Pin, Pinned, Read, Reply, ReplyBody, Request, Reserve,
-    Reserved, Service, Stripe, Usage, Write,
+    Blame, Contact, Damage, Done, Insist, Measure, Origin, Persist, Pin, Pinned, Read, Reply, Request, Reserve,
+    Reserved, Service, Source, Stripe, Usage, Write,
 };
 use headrace_protocol::{Error, ErrorKind, Result, Slice, Slices, UnitId, error};
 use tokio::sync::Semaphore;
@@ -91,6 +91,7 @@ pub struct Reservation {
     path: Path,
     reserved: Reserved,
     length: u64,
+    goes_to_folder: bool,
     hold: Hold,
 }
 
@@ -159,12 +160,14 @@ impl Unit {
     pub async fn reserve(self: &Arc<Self>, mut request: Reserve, parts: &[Bytes]) -> Result<Reservation> {
         let reserving = async {
             let (control, path) = self.connect().await?;
-            if request.length <= ENCLOSED_BYTES_MAX && (self.is_durable || matches!(path, Path::Tcp(_))) {
+            let is_tiny = request.length <= ENCLOSED_BYTES_MAX && !request.stays_in_memory;
+            if is_tiny && (self.is_durable || matches!(path, Path::Tcp(_))) {
                 request.bytes = parts.concat();
             }
-            let (length, (reserved, hold)) = (request.length, control.hold(request).await?);
+            let (length, goes_to_folder) = (request.length, self.is_durable && !request.stays_in_memory);
+            let (reserved, hold) = control.hold(request).await?;
             self.stored.store(reserved.stored, Relaxed);
-            Ok(Reservation { unit: Arc::clone(self), path, reserved, length, hold })
+            Ok(Reservation { unit: Arc::clone(self), path, reserved, length, goes_to_folder, hold })
         };
         let outcome: Result<_> = reserving.await;
         let has_failed = outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::StoreFull);
@@ -185,20 +188,21 @@ impl Unit {
     }
 
     /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
-    pub async fn read(&self, slices: Slices, targets: Vec<Piece>, length: u64) -> Result<bool> {
+    pub async fn read(&self, slices: Slices, mut targets: Vec<Piece>, length: u64) -> Result<bool> {
         let again = if self.has_disk() { slices.clone() } else { Slices::default() };
-        let mut outcomes = vec![self.read_at_once(slices, targets, length, length).await?];
-        if let Some((_, targets)) = outcomes.pop_if(|(pinned, _)| pinned.is_too_large) {
-            let parts = stream::iter(in_parts(&again, targets));
-            let reads = parts.map(|(slices, targets, part)| self.read_at_once(slices, targets, part, length));
+        let mut outcomes = vec![self.read_at_once(slices, None, &mut targets, length, length).await?];
+        if outcomes[0].is_too_large {
+            let reads = stream::iter(in_parts(&again, targets)).map(|(slices, mut targets, part)| async move {
+                self.read_at_once(slices, None, &mut targets, part, length).await
+            });
             outcomes = reads.buffer_unordered(LOADS_AT_ONCE).try_collect().await?;
         }
-        let damages = || outcomes.iter().filter_map(|(pinned, _)| pinned.damage.as_ref());
+        let damages = || outcomes.iter().filter_map(|pinned| pinned.damage.as_ref());
         if let Some(first) = damages().next() {
             let slices = damages().flat_map(|damage| damage.slices.iter()).collect();
             return Err(self.explain(Damage { slices, cause: first.cause.clone() }).await);
         }
-        Ok(outcomes.iter().all(|(pinned, _)| pinned.has_bytes()))
+        Ok(outcomes.iter().all(Pinned::has_bytes))
     }
 
     async fn explain(&self, damage: Damage) -> Error {
@@ -215,45 +219,53 @@ impl Unit {
         error!(CorruptData, "damaged on the disk of {}: {cells}: {cause}", self.name())
     }
 
-    /// Gives `targets` back if there was nothing to put in them.
-    async fn read_at_once(
+    /// `targets` stay for another attempt, unless they have been filled. They are part of a result of `whole` bytes.
+    pub async fn read_at_once(
         &self,
         slices: Slices,
-        mut targets: Vec<Piece>,
+        origin: Option<Origin>,
+        targets: &mut Vec<Piece>,
         length: u64,
         whole: u64,
-    ) -> Result<(Pinned, Vec<Piece>)> {
+    ) -> Result<Pinned> {
         let (control, path) = self.connect().await?;
         match path {
             Path::Shared(arena) => {
-                let (pinned, hold) = control.hold(Pin { slices }).await?;
+                let (pinned, hold) = control.hold(Pin { slices, origin }).await?;
                 if !pinned.has_bytes() {
-                    return Ok((pinned, targets));
+                    return Ok(pinned);
                 }
+                let mut targets = std::mem::take(targets);
                 let copy = move |_: &_| {
                     let _pinned_until_copied = hold;
                     arena.observe_page_epoch(pinned.page_epoch);
                     arena.read_part(pinned.extents.iter(), &mut targets, whole)
                 };
                 runtime::copy(length, copy).await??;
-                Ok(Default::default())
+                Ok(Pinned::default())
             }
             Path::Tcp(pool) => {
                 let transfer = |socket: Socket| async move {
-                    socket.send_frame(&Request::from(Read { slices })).await?;
-                    let mut reply = Reply::from(Done {});
-                    while matches!(reply.body, Some(ReplyBody::Done(_))) {
-                        reply = socket.receive_frame(REPLY_BYTES_MAX).await?;
-                    }
-                    let pinned: Result<Pinned> = reply.into_result();
+                    let pinned = socket.begin_read(Read { slices, origin }).await?;
                     if pinned.as_ref().is_ok_and(Pinned::has_bytes) {
-                        socket.receive(&mut std::mem::take(&mut targets)).await?;
+                        socket.receive(targets).await?;
+                        targets.clear();
                     }
-                    Ok((socket, pinned.map(|pinned| (pinned, targets))))
+                    Ok((socket, pinned))
                 };
                 self.in_bulk(&pool, transfer).await?
             }
         }
+    }
+
+    /// Has it fetch weights that will be read soon.
+    pub async fn mirror(&self, slices: Slices, origin: Origin) -> Result<()> {
+        let origin = Some(Origin { is_early: true, ..origin });
+        self.connect().await?.0.hold(Pin { slices, origin }).await.map(drop)
+    }
+
+    pub fn as_source(&self) -> Source {
+        Source { address: self.address.to_string(), incarnation: self.incarnation }
     }
 
     pub async fn status(&self) -> UnitStatus {
@@ -361,9 +373,9 @@ fn map_once(incarnation: u64, file: PrivateFd) -> Result<Arc<Arena>> {
 impl Reservation {
     /// Copies `parts`, the stripe that begins with `first_row`, into the space, and on into a data folder.
     pub async fn fill(self, first_row: usize, parts: Vec<Bytes>) -> Result<Placed> {
-        let (unit, was_filled) = (Arc::clone(&self.unit), self.reserved.is_filled);
+        let (unit, has_to_persist) = (Arc::clone(&self.unit), self.goes_to_folder && !self.reserved.is_filled);
         let (stripe, hold) = self.copy_in(first_row, parts).await?;
-        if unit.is_durable && !was_filled {
+        if has_to_persist {
             let persisted = hold.connection.ask(Persist { request: hold.request }).await;
             unit.note_health(persisted.is_err());
             persisted?;
@@ -372,7 +384,7 @@ impl Reservation {
     }
 
     async fn copy_in(self, first_row: usize, parts: Vec<Bytes>) -> Result<Placed> {
-        let Self { unit, path, reserved, length, hold } = self;
+        let Self { unit, path, reserved, length, hold, .. } = self;
         let placed = (Stripe { first_row: first_row as u64, unit: unit.id, allocation: reserved.allocation }, hold);
         match path {
             _ if reserved.is_filled => Ok(placed),

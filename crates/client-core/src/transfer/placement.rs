@@ -38,6 +38,7 @@ struct Placement<'a> {
     started: Instant,
     timeout: Duration,
     is_spread: bool,
+    is_for_weights: bool,
     standing: Standing<'a>,
 }
 
@@ -96,12 +97,20 @@ pub async fn store(
     }
 
     let (turn, standing) = (session.next_turn(), Standing::of(put));
-    let placement = Placement { session, turn, started, timeout, is_spread, standing };
+    let placement = Placement { session, turn, started, timeout, is_spread, is_for_weights: false, standing };
     let placed = if is_spilling { placement.in_turn(stripes).await } else { placement.at_once(stripes).await };
     let placed = placed.map_err(|failure| placement.standing.explain(failure))?;
     // A caller who cancelled during the copy may already have changed the source, so that must be noticed first.
     notice_cancellation().await;
     Ok(Stored { placed, time_left: timeout.saturating_sub(started.elapsed()) })
+}
+
+/// Copies `parts` into one allocation that stays in memory, on this host if there is room.
+pub async fn store_weights(session: &Session, parts: Vec<Bytes>, timeout: Duration) -> Result<Placed> {
+    let (turn, started, standing) = (session.next_turn(), Instant::now(), Standing::of(None));
+    let placement = Placement { session, turn, started, timeout, is_spread: false, is_for_weights: true, standing };
+    let stripe = Stripe::bare(parts);
+    placement.reserve(&stripe, 0, timeout).await?.fill(0, stripe.parts).await
 }
 
 fn room_in(units: &[Arc<Unit>]) -> u64 {
@@ -209,7 +218,15 @@ impl Placement<'_> {
         let emptiest = units.iter().filter(|unit| is_usable(unit)).map(|unit| unit.fullness()).fold(f64::MAX, f64::min);
         let rank = |unit: Arc<Unit>| {
             let (is_fuller, is_far) = (unit.fullness() > emptiest + FULLNESS_MARGIN, !unit.is_on_this_host);
-            ((unit.capacity < length, unit.is_suspect(), is_fuller, is_far && !self.is_spread), unit)
+            (
+                (
+                    unit.capacity < length,
+                    unit.is_suspect(),
+                    is_fuller && !self.is_for_weights,
+                    is_far && !self.is_spread,
+                ),
+                unit,
+            )
         };
         let mut units: Vec<_> = units.into_iter().map(rank).collect();
         units.sort_by_key(|&(rank, _)| rank);
@@ -233,7 +250,8 @@ impl Placement<'_> {
             }
             let cell_runs = if unit.has_disk() { stripe.cell_runs() } else { Vec::new() };
             let (timeout_ms, goes_first) = (whole_millis(wait), self.standing.goes_first());
-            let request = Reserve { length: stripe.length, timeout_ms, cell_runs, bytes: Vec::new(), goes_first };
+            let (length, stays_in_memory) = (stripe.length, self.is_for_weights);
+            let request = Reserve { length, timeout_ms, cell_runs, bytes: Vec::new(), goes_first, stays_in_memory };
             match unit.reserve(request, enclosed).await {
                 Ok(reservation) => return Ok(reservation),
                 Err(full) if full.kind() == ErrorKind::StoreFull => (refusal, wait) = (Some(full), Duration::ZERO),

@@ -16,6 +16,11 @@ pub struct Stripe<'a> {
 }
 
 impl Stripe<'_> {
+    /// Bytes that are of no rows.
+    pub fn bare(parts: Vec<Bytes>) -> Self {
+        Self { columns: &[], rows: 0..0, length: parts.iter().map(|part| part.len() as u64).sum(), parts }
+    }
+
     /// As in a `Reserve`.
     pub fn cell_runs(&self) -> Vec<u64> {
         let mut runs = Vec::new();

@@ -11,6 +11,7 @@ mod rows;
 mod sampling;
 mod statistics;
 mod streaming;
+mod weights;
 mod writing;
 
 use headrace_protocol::messages::{Reply, RequestBody};
@@ -38,6 +39,7 @@ impl Ledger {
         let request = self.route_rows(ticket, request)?;
         let request = self.route_sampling(ticket, request)?;
         let request = self.route_checkpoint(ticket, request)?;
+        let request = self.route_weights(ticket, request)?;
         self.route_statistics(request)
     }
 }

@@ -31,6 +31,7 @@ impl Ledger {
             waiting_writers: self.shared.budget.waiters.len() as u64,
             awaited_units: self.shared.units.awaited().collect(),
             disk_shortage: self.shared.budget.disk_shortage.clone(),
+            weights: self.weights.models.iter().map(|(name, it)| it.statistics(name, &self.shared.units)).collect(),
             ..Statistics::default()
         };
         for (unit, rows) in self.partitions.values().flat_map(|partition| partition.census.rows_by_unit()) {

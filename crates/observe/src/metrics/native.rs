@@ -1,8 +1,9 @@
 //! The metrics that TransferQueue lacks.
 
-use super::exposition::{Labels, Page};
+use super::exposition::{Labels, Page, label};
 use super::subjects::{partitions, tasks, unit_label, usages};
 use crate::snapshot::Snapshot;
+use crate::weights::lag;
 
 pub fn write(page: &mut Page, snapshot: &Snapshot) {
     let mut one = page.about([(Labels::default(), &snapshot.controller)]);
@@ -19,6 +20,7 @@ pub fn write(page: &mut Page, snapshot: &Snapshot) {
     one.gauge("headrace_controller_waiting_writers", "Puts that wait for room in that budget", |it| it.waiting_writers);
     write_partitions(page, snapshot);
     write_tasks(page, snapshot);
+    write_weights(page, snapshot);
     write_units(page, snapshot);
     write_traffic(page, snapshot);
 }
@@ -71,6 +73,21 @@ fn write_tasks(page: &mut Page, snapshot: &Snapshot) {
     });
 }
 
+fn write_weights(page: &mut Page, snapshot: &Snapshot) {
+    let models = || snapshot.controller.weights.iter().map(|it| (label("weights", &it.name), it));
+    let mut each = page.about(models());
+    each.gauge("headrace_weights_bytes", "Bytes of all versions, without the hosts' copies", |it| it.bytes);
+    each.gauge("headrace_weights_lost", "Whether some of the newest version is in a unit that is gone", |it| {
+        u8::from(it.is_lost)
+    });
+    let newest = models().filter_map(|(labels, it)| Some((labels, it.newest?)));
+    page.about(newest).gauge("headrace_weights_version", "The newest whole version", |version| version);
+    let lags = models().flat_map(|(labels, weights)| {
+        weights.readers.iter().filter_map(move |(name, it)| Some((labels.and("reader", name), lag(weights, it)?)))
+    });
+    page.about(lags).gauge("headrace_weights_reader_lag", "The newest version less the reader's", |lag| lag);
+}
+
 fn write_units(page: &mut Page, snapshot: &Snapshot) {
     let units = snapshot.units.iter().map(|unit| (unit_label(unit.id).and("address", unit.address), unit));
     page.about(units)
@@ -89,6 +106,8 @@ fn write_units(page: &mut Page, snapshot: &Snapshot) {
         u8::from(it.is_durable)
     });
     each.gauge("headrace_unit_resident_bytes", "Memory that is in use, or kept warm", |it| it.resident);
+    each.gauge("headrace_unit_mirrored_bytes", "Memory that has copies of other hosts' weights", |it| it.mirrored);
+    each.counter("headrace_unit_fetched_bytes_total", "Bytes that it has had from other units", |it| it.peer_read);
     each.gauge("headrace_unit_waiting_writers", "Puts that wait for room", |it| it.waiting_writers);
     each.counter("headrace_unit_disk_failures_total", "Writes to disk that failed", |it| it.disk_failures);
     each.counter("headrace_unit_damaged_reads_total", "Reads that found damage on disk", |it| it.damaged_reads);

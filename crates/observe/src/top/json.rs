@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use super::bottleneck::{self, Bottleneck};
 use super::window::{Stage, Window, stages_of};
 use crate::output::add_holdups;
+use crate::weights;
 
 pub fn report(address: &str, window: Window<'_>) -> Value {
     let controller = &window.now.controller;
@@ -18,6 +19,7 @@ pub fn report(address: &str, window: Window<'_>) -> Value {
         "clients": controller.clients,
         "bottleneck": bottleneck::find(window).map(verdict),
         "partitions": Map::from_iter(partitions),
+        "weights": Map::from_iter(controller.weights.iter().map(|it| (it.name.clone(), weights::report(it)))),
         "units": Vec::from_iter(window.now.units.iter().map(|it| unit(window, it))),
         "awaited_units": controller.awaited_units,
         "operations": Map::from_iter(window.operations().map(|(name, rates)| (name.to_owned(), json!(rates)))),
@@ -66,6 +68,7 @@ fn unit(window: Window<'_>, unit: &UnitStatus) -> Value {
         "address": unit.address,
         "budget_bytes": unit.capacity,
         "used_bytes": usage.map(|it| it.used),
+        "mirrored_bytes": usage.map(|it| it.mirrored),
         "disk_used_bytes": usage.map(|it| it.disk_used),
         "disk_budget_bytes": usage.map(|it| it.disk_capacity),
         "durable": usage.map(|it| it.is_durable),

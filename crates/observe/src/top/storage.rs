@@ -61,7 +61,15 @@ fn blocked_writes(window: Window<'_>) -> Blame<'_> {
 fn full_units(window: Window<'_>) -> Blame<'_> {
     let full = Vec::from_iter(window.now.usages().map(|(_, it)| it).filter(|it| !it.is_durable || it.lacks_disk_room));
     let writers: u64 = full.iter().map(|usage| usage.waiting_writers).sum();
-    let largest = window.now.controller.partitions.iter().max_by_key(|it| it.bytes).filter(|_| writers > 0)?;
+    let controller = Some(&window.now.controller).filter(|_| writers > 0)?;
+    let largest = controller.partitions.iter().max_by_key(|it| it.bytes);
+    let model = controller.weights.iter().max_by_key(|it| it.bytes);
+    if let Some(model) = model.filter(|model| model.bytes > largest.map_or(0, |it| it.bytes)) {
+        let (name, bytes) = (&model.name, size::display(model.bytes));
+        let reason = format!("Puts wait for room: {writers}. The versions of the weights {name:?} have {bytes}.");
+        return Some((Culprit::FullStore, reason));
+    }
+    let largest = largest?;
     let keeper = why_rows_stay(largest);
     let place = if full.iter().any(|usage| usage.is_durable) { " in the data folder's budget" } else { "" };
     let (name, bytes) = (&largest.name, size::display(largest.bytes));

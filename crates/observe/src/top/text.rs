@@ -7,6 +7,7 @@ use super::culprit::Culprit;
 use super::table::{Line, Style, duration, figure, name, table};
 use super::window::Window;
 use crate::output::counted;
+use crate::weights::{activity, lag};
 
 pub fn report(address: &str, window: Window<'_>) -> Vec<Line> {
     let controller = &window.now.controller;
@@ -17,7 +18,17 @@ pub fn report(address: &str, window: Window<'_>) -> Vec<Line> {
     let culprit = bottleneck.as_ref().map(|it| it.culprit);
     let mut lines = vec![Line::new(Style::Plain, &title), Line::new(Style::Plain, "")];
     lines.extend(verdict(bottleneck));
-    lines.extend([tasks(window, culprit), partitions(window), units(window), operations(window)].concat());
+    lines.extend(
+        [
+            tasks(window, culprit),
+            partitions(window),
+            models(window),
+            readers(window),
+            units(window),
+            operations(window),
+        ]
+        .concat(),
+    );
     lines
 }
 
@@ -76,6 +87,32 @@ fn partitions(window: Window<'_>) -> Vec<Line> {
         (alert_if(it.lost_cells > 0 || it.has_blocked_writes), row)
     });
     table(["PARTITION", "STATE", "ROWS", "NEW/S", "FIELDS", "SIZE", "LOST CELLS"], 2, rows)
+}
+
+fn number(number: Option<impl ToString>) -> String {
+    number.map_or("-".into(), |number| number.to_string())
+}
+
+fn models(window: Window<'_>) -> Vec<Line> {
+    let rows = window.now.controller.weights.iter().map(|it| {
+        let state = match it.missing_parts.last_key_value() {
+            _ if it.is_lost => "lost".into(),
+            Some((version, &parts)) => format!("{version} lacks {}", counted(parts, "part")),
+            None => if it.newest.is_some() { "whole" } else { "none yet" }.into(),
+        };
+        (alert_if(it.is_lost), [name(&it.name), state, number(it.newest), size::display(it.bytes)])
+    });
+    table(["WEIGHTS", "STATE", "NEWEST", "SIZE"], 2, rows)
+}
+
+fn readers(window: Window<'_>) -> Vec<Line> {
+    let rows = window.now.controller.weights.iter().flat_map(|weights| {
+        weights.readers.iter().map(move |(reader, it)| {
+            let (version, behind) = (number(it.version), number(lag(weights, it)));
+            (Style::Plain, [name(&weights.name), name(reader), activity(it).into(), version, behind])
+        })
+    });
+    table(["WEIGHTS", "READER", "STATE", "VERSION", "BEHIND"], 3, rows)
 }
 
 fn units(window: Window<'_>) -> Vec<Line> {

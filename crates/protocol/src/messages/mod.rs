@@ -36,6 +36,8 @@ mod checkpoint;
 mod statistics;
 #[macro_use]
 mod unit;
+#[macro_use]
+mod weights;
 
 // It comes last, since it uses the others' tables.
 mod envelopes;
@@ -52,4 +54,5 @@ pub use session::*;
 pub use statistics::*;
 pub use streaming::*;
 pub use unit::*;
+pub use weights::*;
 pub use writing::*;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Limit;
+use super::{Limit, WeightsStatistics};
 
 macro_rules! statistics_table {
     ($($others:tt)*) => {
@@ -43,6 +43,7 @@ messages! {
         awaited_units: Vec<u32> = 12 (uint32, repeated),
         /// Why the journal has room only for what frees space.
         disk_shortage: Option<String> = 13 (string, optional),
+        weights: Vec<WeightsStatistics> = 14 (message, repeated),
     }
 
     OperationStatistics {

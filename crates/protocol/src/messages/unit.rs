@@ -36,6 +36,8 @@ messages! {
         bytes: Vec<u8> = 4 (bytes = "vec"),
         /// Its put adds no rows.
         goes_first: bool = 5 (bool),
+        /// It is for weights, which never go to a disk.
+        stays_in_memory: bool = 6 (bool),
     }
 
     /// Until it is released or its time is up, the unit keeps the room that comes free for reservations that go first.
@@ -67,6 +69,26 @@ messages! {
     /// Keeps slices from being reused until the client releases them.
     Pin {
         slices: Slices = 1 (message, required),
+        origin: Option<Origin> = 2 (message, optional),
+    }
+
+    /// Says that slices are of one allocation of weights in another unit. They are then served from a mirror.
+    Origin {
+        /// The version's id.
+        version: u64 = 1 (uint64),
+        /// Of the allocation.
+        length: u64 = 2 (uint64),
+        home: Source = 3 (message, required),
+        /// To be asked in this order, before the home. Each is told of those after it.
+        relays: Vec<Source> = 4 (message, repeated),
+        /// Nobody waits for the bytes yet, so they may not displace others of their version.
+        is_early: bool = 5 (bool),
+    }
+
+    /// A unit.
+    Source {
+        address: String = 1 (string),
+        incarnation: u64 = 2 (fixed64),
     }
 
     Pinned {
@@ -101,9 +123,10 @@ messages! {
     }
 
     /// On a bulk connection: the bytes of the slices follow the reply, if it [has them](Pinned::has_bytes). While the
-    /// disk keeps the unit waiting, it sends a [`Done`](super::Done) now and then.
+    /// disk or a peer keeps the unit waiting, it sends a [`Done`](super::Done) now and then.
     Read {
         slices: Slices = 1 (message, required),
+        origin: Option<Origin> = 2 (message, optional),
     }
 
     Measure {}
@@ -141,6 +164,10 @@ messages! {
         is_durable: bool = 19 (bool),
         /// The waiting writers do not all fit into that folder's budget.
         lacks_disk_room: bool = 20 (bool),
+        /// Of what is used: mirrors of weights, which give way to any writer.
+        mirrored: u64 = 21 (uint64),
+        /// What it has fetched for those.
+        peer_read: u64 = 22 (uint64),
     }
 
     /// How to reach a unit.
@@ -230,6 +257,8 @@ messages! {
         /// Asks for a [`View`].
         look: bool = 6 (bool),
         inherit: Vec<Inherit> = 7 (message, repeated),
+        /// The ids of versions whose mirrors are of no more use.
+        unmirror: Vec<u64> = 8 (uint64, repeated),
     }
 
     /// Asks for the live units.

@@ -6,9 +6,11 @@ mod lease;
 mod receipts;
 mod sampling;
 mod streaming;
+mod weights;
 
 pub use checkpoint::Load;
 pub use client::{Client, connect, connect_later};
 pub use lease::Lease;
 pub use sampling::Sampling;
 pub use streaming::Streaming;
+pub use weights::{Publisher, VersionReader, Weights, tensor_names};

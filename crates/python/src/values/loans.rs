@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use headrace_memory::Filling;
 use headrace_memory::fork::PerProcess;
+use headrace_memory::{Filling, Piece};
+use headrace_protocol::{Result, ensure};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
@@ -93,13 +94,34 @@ impl Loans {
 
 /// For a read to fill. Python must leave the bytes alone until the call has ended or been cancelled.
 pub fn lend_for_writing(memory: Bound<'_, Memory>) -> (Filling, Outstanding) {
-    let (address, length) = memory.get().span();
-    let start = NonNull::new(std::ptr::with_exposed_provenance_mut(address)).expect("a memory is never null");
-    let lenders = Arc::new(Lenders(vec![Lender::Object(memory.into_any().unbind())]));
-    let outstanding = Outstanding(Arc::downgrade(&lenders));
-    // SAFETY: the lender keeps the bytes valid and writable. They are only written, so what they held is of no
-    // account. The staging pool hands a buffer to one read at a time, and to the device only after that has ended.
-    (unsafe { Filling::lent(start, length, Box::new(lenders)) }, outstanding)
+    let (mut fillings, outstanding) = lend_apart(vec![memory]);
+    (fillings.remove(0), outstanding)
+}
+
+/// As [`lend_for_writing`], for several memories, each with a label. They must not overlap.
+pub fn lend_all_for_writing<T>(targets: Vec<(T, Bound<'_, Memory>)>) -> Result<(Vec<(T, Piece)>, Outstanding)> {
+    let (labels, memories): (Vec<_>, Vec<_>) = targets.into_iter().filter(|it| it.1.get().span().1 > 0).unzip();
+    let mut spans = Vec::from_iter(memories.iter().map(|memory| memory.get().span()));
+    let lengths = Vec::from_iter(spans.iter().map(|&(_, length)| length));
+    spans.sort_unstable();
+    ensure!(spans.is_sorted_by(|a, b| a.0 + a.1 <= b.0), InvalidInput, "the targets overlap");
+    let (fillings, outstanding) = lend_apart(memories);
+    let pieces = fillings.into_iter().zip(lengths).map(|(mut filling, length)| filling.piece(0..length));
+    Ok((labels.into_iter().zip(pieces).collect(), outstanding))
+}
+
+/// The memories must not overlap.
+fn lend_apart(memories: Vec<Bound<'_, Memory>>) -> (Vec<Filling>, Outstanding) {
+    let spans = Vec::from_iter(memories.iter().map(|memory| memory.get().span()));
+    let lenders = Arc::new(Lenders(memories.into_iter().map(|it| Lender::Object(it.into_any().unbind())).collect()));
+    let fillings = spans.into_iter().map(|(address, length)| {
+        let start = NonNull::new(std::ptr::with_exposed_provenance_mut(address)).expect("a memory is never null");
+        // SAFETY: the lender keeps the bytes valid and writable. They are only written, so what they held is of no
+        // account. The staging pool hands a buffer to one read at a time, and to the device only after that has ended.
+        // As with torch's own kernels, a caller must not use a tensor while it is being loaded.
+        unsafe { Filling::lent(start, length, Box::new(Arc::clone(&lenders))) }
+    });
+    (fillings.collect(), Outstanding(Arc::downgrade(&lenders)))
 }
 
 fn span_of(bytes: &[u8]) -> (usize, usize) {

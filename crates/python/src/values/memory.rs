@@ -47,6 +47,14 @@ impl Memory {
         Ok(Self { address: if length == 0 { 64 } else { address }, length, _owner: Owner::Python(owner) })
     }
 
+    fn part(this: Bound<'_, Self>, start: usize, length: usize) -> PyResult<Self> {
+        let (address, whole) = this.get().span();
+        if start.saturating_add(length) > whole {
+            return Err(PyValueError::new_err("the part lies outside the memory"));
+        }
+        Self::new(address + start, length, this.into_any().unbind())
+    }
+
     fn __len__(&self) -> usize {
         self.length
     }

@@ -11,9 +11,9 @@ mod tag_encoding;
 
 pub use decode::Column;
 pub use encode::{Columns, SHARED_BYTES_MIN};
-pub use loans::{Outstanding, lend_for_writing, release_returned};
+pub use loans::{Loans, Outstanding, lend_all_for_writing, lend_for_writing, release_returned};
 pub use memory::Memory;
 pub use pickler::install_pickler;
 pub use rows::{Rows, Tags, given_tags, present_group, present_rows, present_written};
 pub use tag_decoding::{decode_tags, tags_by_key};
-pub use tag_encoding::encode_filter;
+pub use tag_encoding::{encode_filter, encode_tags};

@@ -29,6 +29,7 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
         Follow(_) | Watch(_) => ("FOLLOW", 0),
         Consult(_) | Verdict(_) => ("SAMPLER", 0),
         Cut(_) | TurnPage(_) | BeginLoad(_) | Stage(_) | Commit(_) => ("CHECKPOINT", 0),
+        BeginPart(_) | PublishPart(_) | OpenVersion(_) | FindNewest(_) | RemoveWeights(_) => ("WEIGHTS", 0),
         Reserve(_) => ("PUT_DATA", 0),
         Pin(_) => ("GET_DATA", 0),
         _ => ("OTHER", 0),

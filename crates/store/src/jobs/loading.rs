@@ -178,8 +178,12 @@ impl Store {
         Some(Load { reads, pin, reader: None })
     }
 
-    /// Gives up the memory of something that is on disk too, if there is any.
+    /// Gives up the memory of something that is on disk or in another unit too, if there is any.
     pub(crate) fn drop_copy(&mut self) -> bool {
+        self.drop_copy_of_disk() || self.drop_mirror(None)
+    }
+
+    pub(crate) fn drop_copy_of_disk(&mut self) -> bool {
         self.drop_cached() || self.drop_read_ahead()
     }
 

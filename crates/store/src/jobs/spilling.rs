@@ -38,7 +38,7 @@ impl Store {
 
     /// Whether it is making room, or can once the writers that have room have filled it.
     pub fn may_yet_make_room(&self) -> bool {
-        let is_being_filled = |holding: &Holding| matches!(holding, Holding::Reservation(id) if self.allocations.get(id).is_some_and(|it| !it.is_filled));
+        let is_being_filled = |holding: &Holding| matches!(holding, Holding::Reservation(id) if self.allocations.get(id).is_some_and(|it| !it.is_filled && !it.stays_in_memory));
         self.is_making_room()
             || self
                 .disk
@@ -131,7 +131,7 @@ impl Store {
     fn is_short_of_memory(&self) -> bool {
         let leaving = self.disk.as_ref().map_or(0, |disk| disk.spilling_bytes);
         // What readers hold beyond the memory that is set aside for them is missing from the budget.
-        let taken = self.stored_bytes() + self.staged_bytes.saturating_sub(STAGING_BYTES);
+        let taken = self.unmirrored_bytes() + self.staged_bytes.saturating_sub(STAGING_BYTES);
         (taken + self.waiting_bytes).saturating_sub(leaving) > self.budget - self.budget / FREE_SHARE
     }
 }
