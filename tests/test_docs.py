@@ -20,7 +20,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^(?P<skip><!-- not run -->\n)?```python\n(?P<code>.*?)^```$", re.MULTILINE | re.DOTALL)
 MODULES = ["headrace", "headrace.ray", "headrace.torch", "headrace.swap", "headrace.deepspeed"]
 # Users get these from calls, and never construct them.
-RETURNED = {"Server", "Client", "Partition", "Batch", "Stream", "Deployment"}
+RETURNED = {"Server", "Client", "Partition", "Batch", "Stream", "Weights", "WeightsVersion", "Deployment"}
 
 
 def examples(text):

@@ -95,5 +95,5 @@ def test_a_group_stores_its_prompt_once(events):
 
 def test_only_the_weights_are_left(events):
     [ended] = events["ended"]
-    assert {name: it["rows"] for name, it in ended["partitions"].items()} == {"train": 0, "prompts": 0, "weights": 1}
-    assert [unit["used_bytes"] for unit in ended["units"]] == [ended["partitions"]["weights"]["bytes"]]
+    assert {name: it["rows"] for name, it in ended["partitions"].items()} == {"train": 0, "prompts": 0}
+    assert [unit["used_bytes"] for unit in ended["units"]] == [ended["weights_bytes"]]

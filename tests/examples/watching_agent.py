@@ -58,7 +58,8 @@ def watch(log, cleared_in_play, graded_late):
 
     @wrap(headrace.Server, "close")
     def _(close, server):
-        note("ended", **status())
+        with headrace.connect(server.address) as client, client.weights("policy").open(timeout=0) as newest:
+            note("ended", weights_bytes=sum(tensor.nbytes for _, tensor in newest.items()), **status())
         close(server)
 
     @wrap(headrace.Partition, "link")

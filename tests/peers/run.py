@@ -13,7 +13,17 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from isolation import LAUNCHER, execute, loopback_only
-from suites import CACHE, REPOSITORY, SUITES, Suite, fetch_original, fetch_wheel, read_exclusions
+from suites import (
+    CACHE,
+    REPOSITORY,
+    SUITES,
+    Suite,
+    fetch_original,
+    fetch_tied_model,
+    fetch_verl,
+    fetch_wheel,
+    read_exclusions,
+)
 
 VERDICTS = ("passed", "failed", "excluded", "skipped")
 LOG_TAIL_LINES = 60
@@ -81,6 +91,8 @@ def main() -> int:
         fetch_wheel(version)
     if arguments.fetch:
         fetch_original()
+        fetch_verl()
+        fetch_tied_model()
         return 0
 
     python = os.path.abspath(shutil.which(arguments.python) or arguments.python) if arguments.python else sys.executable

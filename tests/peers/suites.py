@@ -1,4 +1,4 @@
-"""What is run from TransferQueue's wheels, and how it is fetched."""
+"""What is run from the peers' wheels, and how it is fetched."""
 
 import subprocess
 import sys
@@ -12,6 +12,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = REPOSITORY / "target" / "peers"
 
 ORIGINAL_VERSION = "0.1.11"
+VERL_VERSION = "0.9.1"
+TIED_MODEL = "distilbert/distilgpt2"
 # What the original needs beyond the test environment.
 _ORIGINAL_DEPENDENCIES = ["msgspec==0.23.0", "prometheus-client==0.27.0", "pyzmq==27.3.0"]
 
@@ -93,6 +95,29 @@ def fetch_original() -> Path:
             wheel.extractall(staged, [name for name in wheel.namelist() if name.startswith("transfer_queue/")])
             staged.rename(original)
     return original
+
+
+def fetch_verl() -> Path:
+    """A folder for `PYTHONPATH`."""
+    verl = CACHE / f"verl-{VERL_VERSION}"
+    if not verl.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            _pip("install", "--no-compile", "--target", folder, f"verl=={VERL_VERSION}")
+            # The wheel also has a package named `tests`.
+            Path(folder, "staged").mkdir()
+            Path(folder, "verl").rename(Path(folder, "staged", "verl"))
+            Path(folder, "staged").rename(verl)
+    return verl
+
+
+def fetch_tied_model() -> Path:
+    from huggingface_hub import snapshot_download
+
+    folder, files = CACHE / "tied-model", ["config.json", "model.safetensors"]
+    if not all((folder / name).exists() for name in files):
+        snapshot_download(TIED_MODEL, allow_patterns=files, local_dir=folder)
+    return folder
 
 
 def _pip(*arguments: str) -> None:

@@ -66,7 +66,7 @@ impl Deployment {
         let earlier = |request| Ticket { request, ..ticket };
         match request {
             RequestBody::Reserve(it) => _ = self.store.reserve(ticket, it.length, &it.cell_runs),
-            RequestBody::Pin(Pin { slices }) | RequestBody::Read(Read { slices }) => {
+            RequestBody::Pin(Pin { slices, .. }) | RequestBody::Read(Read { slices, .. }) => {
                 self.store.pin(ticket, slices).into_iter().flatten().for_each(|located| self.check(&located));
             }
             RequestBody::Write(write) => _ = self.store.pin_reservation(ticket, write.allocation),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from verl import checkpoint_engine
-from verl.utils.device import get_device_name
+from verl.utils.device import get_device_name, get_torch_device
 
 from .. import ray
 from .._client import ADDRESS_VARIABLE, Client, connect
@@ -112,9 +112,9 @@ class CheckpointEngine(checkpoint_engine.CheckpointEngine):  # type: ignore[misc
                     pass
 
     async def receive_weights(self, global_steps: int | None = None) -> AsyncIterator[tuple[str, torch.Tensor]]:
-        opening = self._weights().open_async(
-            version=self._next_version(), device=get_device_name(), timeout=self._timeout
-        )
+        # verl names a device even where there is none.
+        device = get_device_name() if get_torch_device().is_available() else None
+        opening = self._weights().open_async(version=self._next_version(), device=device, timeout=self._timeout)
         async with opening as opened:
             async for item in opened.items_async():
                 yield item

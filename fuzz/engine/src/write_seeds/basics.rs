@@ -156,7 +156,7 @@ fn unit_requests() -> Script {
     let orders = Orders { read_ahead: slices.clone(), ..orders };
     (stocked().ask_unit(reserve()).ask_unit(Write { allocation: 2 }).ask_unit(Filled { request: PUT + 1 }))
         .event(Event::DiskWorks)
-        .ask_unit(Pin { slices })
+        .ask_unit(Pin { slices, origin: None })
         .ask(take())
         .event(Event::DiskWorks)
         .ask_unit(Reserve { length: 16_000, ..Reserve::default() })
