@@ -1,7 +1,7 @@
 """Measures weights on their way to their readers: `PYTHONPATH=tests python benchmarks/weights.py`.
 
-It needs about 20 GiB of memory, and network namespaces. Run it on an otherwise idle machine. It exits with 1 if a target
-is missed.
+It needs about 20 GiB of memory, and network namespaces. Run it on an otherwise idle machine. It exits with 1 if a
+target is missed.
 """
 
 import argparse

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import report
-from rounds import ON_ONE_HOST, OVER_TCP, THEIRS, run_round
+from rounds import ON_ONE_HOST, OVER_TCP, OVER_TLS, THEIRS, run_round
 
 from peers.suites import REPOSITORY
 
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, default=REPOSITORY / "target" / "speed.svg", help="an SVG or PNG file")
     arguments = parser.parse_args()
 
-    best: dict[str, report.Figures] = {THEIRS: {}, ON_ONE_HOST: {}, OVER_TCP: {}}
+    best: dict[str, report.Figures] = {THEIRS: {}, ON_ONE_HOST: {}, OVER_TCP: {}, OVER_TLS: {}}
     for number in range(1, arguments.rounds + 1):
         for name, figures in best.items():
             print(f"Round {number} of {arguments.rounds}: {name}", file=sys.stderr, flush=True)

@@ -2,46 +2,20 @@
 
 import os
 import secrets
-import socket
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
+from links import time_plain_transfer
 from verdicts import judge
 
 from cluster.hosts import Hosts
 from weighing import model
 
-HOSTS, MEGABITS, ROUNDS = 8, 500, 3
-PORT = 7000
-
-
-def receive_plainly(it: Any) -> None:
-    buffer = bytearray(4 << 20)
-    with it.listener, it.listener.accept()[0] as connection:
-        while connection.recv_into(buffer):
-            pass
-
-
-def send_plainly(it: Any, address: str) -> None:
-    with socket.create_connection((address, PORT)) as connection:
-        for tensor in it.model.values():
-            connection.sendall(tensor.view(model.torch.uint8).numpy())
-
-
-def time_one_link(hosts: Hosts) -> float:
-    sender, receiver = hosts.agents[:2]
-    address = receiver.host.ipv4
-    receiver(lambda it: vars(it).update(listener=socket.create_server((address, PORT))))
-    receiver.begin(receive_plainly)
-    started = perf_counter()
-    sender(lambda it: send_plainly(it, address))
-    receiver.finish()
-    return perf_counter() - started
+HOSTS, MEGABITS, ROUNDS = 8, 250, 2
 
 
 def time_version(hosts: Hosts, version: int) -> tuple[float, float]:
-    """The seconds from the start of the publish until the last reader is done, and the models that its link has sent."""
+    """The seconds from the publish's start until the last reader is done, and the models that its link has sent."""
     publisher, *readers = hosts.agents
     publisher(lambda it: model.stamp(it.model, version))
     for reader in readers:
@@ -61,7 +35,7 @@ def measure() -> list[bool]:
         hosts.on_each(lambda it: vars(it).update(model=dict(model.generate())))
         for agent in hosts.agents:
             agent.host.limit_link(MEGABITS)
-        one_link = time_one_link(hosts)
+        one_link = time_plain_transfer(*hosts.agents[:2], model.BYTES)
         seconds, sent = zip(*(time_version(hosts, version) for version in range(1, ROUNDS + 1)), strict=True)
     print(f"One plain TCP connection at {MEGABITS} Mbit/s: {one_link:.1f} s")
     times, ratio = ", ".join(f"{it:.1f}" for it in seconds), max(seconds) / one_link

@@ -16,6 +16,7 @@ from servers import serve
 from verdicts import compare, spread
 
 import headrace
+from peers.isolation import RAY_SETTINGS
 from weighing import model
 
 READERS, WARM_UPS, ROUNDS = 4, 3, 9
@@ -63,14 +64,12 @@ class Worker:
 
 
 def measure() -> list[bool]:
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", RAY_USAGE_STATS_ENABLED="0")
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", **RAY_SETTINGS)
     environment = {"env_vars": {"PYTHONPATH": str(Path(__file__).parents[1])}}
     with (
         serve("--memory", "4GiB") as server,
         tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
-        ray.init(
-            include_dashboard=False, object_store_memory=3 << 30, runtime_env=environment, _node_ip_address="127.0.0.1"
-        ),
+        ray.init(include_dashboard=False, object_store_memory=3 << 30, runtime_env=environment),
     ):
         start = ray.remote(num_cpus=0)(Worker).remote
         trainer, *readers = workers = [start(rank, server.address, Path(folder)) for rank in range(READERS + 1)]

@@ -31,7 +31,7 @@ def run(address: str, steps: int, folder: Path | None, version: int) -> None:
             blocks.load_state_dict(state["blocks"])
             optimizer.load_state_dict(state["optimizer"])
             trained_on = state["trained_on"]
-            weights.publish(blocks.state_dict(), version)
+            weights.publish(blocks.state_dict(), version, keep=MAX_STALENESS + 1)
 
         bound = {">=": version - MAX_STALENESS}  # the oldest weights whose samples are still fit to train on
         batches = train.stream("update", fields, rows=BATCH_ROWS, group_size=GROUP_SIZE, where={"version": bound})
@@ -50,7 +50,7 @@ def run(address: str, steps: int, folder: Path | None, version: int) -> None:
             version += 1
             trained_on += batch.keys
 
-            weights.publish(blocks.state_dict(), version)
+            weights.publish(blocks.state_dict(), version, keep=MAX_STALENESS + 1)
             batch.put({"kl": kl.detach().mean(dim=1).numpy()})
             bound[">="] = version - MAX_STALENESS
 

@@ -1,6 +1,9 @@
 """What a client and its partitions reach their deployment through. One that came in a pickle connects on first use."""
 
 import functools
+import sys
+import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -26,6 +29,7 @@ class Connection:
         # The stand-in only checks arguments, and refuses calls once it is closed.
         self.native = native or _native.connect_later(address, None)
         self.is_open = native is not None
+        self._farewell: Callable[[], None] | None = None
         self._chosen = {} if native is None else {"native": native}
 
     def open(self) -> Steps[None]:
@@ -39,7 +43,13 @@ class Connection:
         self.address = address
         self._settle(native)
 
+    def say_farewell_with(self, farewell: Callable[[], None]) -> None:
+        """It is called when this is closed or dropped, or the program ends, unless an exception is the cause."""
+        self._farewell = self._farewell or weakref.finalize(self, _unless_failing, farewell)
+
     def close(self) -> None:
+        if self._farewell is not None:
+            self._farewell()
         self._settle(self.native).close()
 
     def _settle(self, native: _native.Client) -> _native.Client:
@@ -50,6 +60,12 @@ class Connection:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.address, self._finder, self._was_durable or self.native.is_durable)
+
+
+def _unless_failing(farewell: Callable[[], None]) -> None:
+    has_crashed = hasattr(sys, "last_value") and not threading.main_thread().is_alive()
+    if not has_crashed and not isinstance(sys.exc_info()[1], Exception | KeyboardInterrupt):
+        farewell()
 
 
 class Handle:

@@ -73,6 +73,7 @@ def serve(
     metrics: str | None = None,
     keep_warm: float | None = None,
     token: str | None = None,
+    encrypt: bool | None = None,
 ) -> Steps[Server]:
     """Start a server in this process.
 
@@ -88,6 +89,8 @@ def serve(
         metrics: "host:port" at which to serve Prometheus metrics, to anyone who can reach it.
         keep_warm: Seconds for which freed memory is kept for reuse before it goes back to the system; 900 by default.
         token: The secret for TCP clients. The default is `HEADRACE_TOKEN`, or else the user's token file.
+        encrypt: Whether to encrypt all TCP connections, or none. The default is `HEADRACE_ENCRYPT`, or else those
+            between hosts.
     """
     data_dir = _native.default_data_dir() if data_dir is None else data_dir
     start = functools.partial(
@@ -102,6 +105,7 @@ def serve(
         disk=disk,
         keep_warm=keep_warm,
         token=token,
+        encrypt=encrypt,
     )
     # A start takes a millisecond, but a recovery can take seconds.
     native = (yield from _start_on_thread(start)) if data_dir is not None and (yield IS_AWAITED) else start()

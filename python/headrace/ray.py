@@ -85,12 +85,14 @@ def start(
     advertise: Mapping[str, str] | None = None,
     metrics: str | None = None,
     token: str | None = None,
+    encrypt: bool | None = None,
     detached: bool = False,
     timeout: float = START_SECONDS_MAX,
 ) -> Deployment:
     """Start a controller on this node, and a storage unit on every eligible node, now and as nodes join.
 
-    Ray restarts whichever of them dies: from the data folder, or else empty. They reserve no Ray CPU.
+    Ray restarts whichever of them dies: from the data folder, or else empty. They reserve no Ray CPU. The unit of a
+    node that Ray drains moves its cells to the others.
 
     Args:
         name: What `connect` finds it by, from any job of the cluster.
@@ -102,6 +104,8 @@ def start(
         advertise: `{a node's address in Ray: the host at which to reach its servers}`, where the two differ.
         metrics: "host:port" of this node at which to serve Prometheus metrics.
         token: The secret. The default is `HEADRACE_TOKEN`, or else a new one, which only `connect` gives out.
+        encrypt: Whether to encrypt all TCP connections, or none. The default is `HEADRACE_ENCRYPT`, or else those
+            between hosts.
         detached: Keep the servers running after this job, until `stop`. If they are running already, with the same
             settings, this returns them.
         timeout: Seconds to wait for the servers.
@@ -120,6 +124,7 @@ def start(
         "required_node_resource": required_node_resource,
         "advertise": advertise,
         "metrics": metrics,
+        "encrypt": _ray.settle_encrypt(encrypt),
     }
     plan = Plan(name, settings, secrets.token_hex(8) if detached else None)
     nodes = plan.nodes

@@ -24,6 +24,8 @@ backend:
     required_node_resource: null
     # A folder that keeps all that a call has confirmed, through restarts and jobs; null for HEADRACE_DATA_DIR.
     data_dir: null
+    # Whether to encrypt all TCP connections, or none; null for HEADRACE_ENCRYPT, or else those between hosts.
+    encrypt: null
     # Set by `init`.
     zmq_info: null
     ssd_offload:

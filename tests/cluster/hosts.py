@@ -21,10 +21,10 @@ class Hosts:
         self.agents = [Agent(self._switch.add_host(), environment) for _ in range(count)]
         self.units = {}
 
-    def start(self, memories):
+    def start(self, memories, *options):
         """A host whose entry is `None` gets no unit. Each agent gets a `client`."""
         first = self.agents[0].host
-        self._controller = self._serve(first, "--controller-only")
+        self._controller = self._serve(first, "--controller-only", *options)
         address = self.address = self._controller.address
         for index, memory in enumerate(memories):
             if memory:

@@ -5,6 +5,7 @@ import pytest
 from cluster import network
 from cluster.hosts import Hosts
 from support.meters import metering
+from support.processes import run_command
 from support.waiting import PATIENCE, in_threads, wait_until
 from support.weights import MIB, is_stamped, read, stamped
 
@@ -80,6 +81,18 @@ def test_a_version_crosses_each_link_once(hosts):
         assert sorted(traffic.of(1)) == pytest.approx([0, 1, 1, 1], abs=0.12)
         assert on_units(hosts, "headrace_unit_mirrored_bytes") == 3 * SIZE
     assert_nothing_is_left(hosts)
+
+
+def test_readers_that_wait_use_a_unit_that_has_joined_meanwhile(hosts):
+    hosts.start(["256M"])
+    address = hosts.address
+    hosts.agents[1].begin(lambda it: in_threads(3, lambda _: load(it)))
+    wait_until(lambda: "waiting" in hosts.agents[0](lambda _: run_command("top", address, "--once").stdout))
+    hosts.start_unit(1, "256M")
+    traffic = Traffic(hosts)
+    publish(hosts)
+    assert hosts.agents[1].finish() == [1] * 3
+    traffic.assert_near(received=[0, 1, 0, 0], sent=[1, 0, 0, 0])
 
 
 def test_parts_from_all_hosts_cross_each_link_once(hosts):

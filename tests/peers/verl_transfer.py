@@ -1,4 +1,4 @@
-"""verl's own manager and rollout workers move weights, with stand-ins for the training engine and the rollout server."""
+"""verl's own manager and rollout workers move weights, with stand-ins for what needs a GPU."""
 
 from types import SimpleNamespace
 

@@ -1,6 +1,8 @@
 //! The `headrace` command. It is a library too, so that the Python package can carry it.
 #![forbid(unsafe_code)]
 
+mod drain;
+pub mod leaving;
 mod logging;
 mod serve;
 mod status;
@@ -19,6 +21,8 @@ enum Command {
     Serve(serve::Arguments),
     /// Show a deployment's storage units, partitions and tasks
     Status(status::Arguments),
+    /// Move a storage unit's cells to the others, and end it
+    Drain(drain::Arguments),
     #[command(flatten)]
     Observe(headrace_observe::Command),
     #[command(flatten)]
@@ -32,6 +36,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match Command::try_parse_from(arguments) {
         Ok(Command::Serve(arguments)) => serve::run(arguments),
         Ok(Command::Status(arguments)) => status::run(&arguments),
+        Ok(Command::Drain(arguments)) => drain::run(&arguments),
         Ok(Command::Observe(command)) => command.run(),
         Ok(Command::Replay(command)) => command.run(),
         Ok(Command::Disk(command)) => command.run(),

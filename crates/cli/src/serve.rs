@@ -3,10 +3,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use headrace_observe::{DEFAULT_ADDRESS, Exporter};
-use headrace_protocol::{Result, size};
+use headrace_protocol::{Result, error, size};
 use headrace_server::{Config, Role, Server, SpillConfig, default_data_dir};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::leaving::{DRAIN_TIMEOUT, Leftovers, drain, drain_on_request};
 use crate::log_to_stderr;
 
 #[derive(clap::Args)]
@@ -47,6 +48,15 @@ pub struct Arguments {
     /// How long freed memory is kept for reuse before it goes back to the system
     #[arg(long, value_name = "SECONDS", default_value_t = Config::default().keep_warm.as_secs())]
     keep_warm: u64,
+    /// How long the unit may take to move its cells to others after a SIGTERM
+    #[arg(long, value_name = "SECONDS", requires = "join", default_value_t = DRAIN_TIMEOUT.as_secs())]
+    drain_timeout: u64,
+    /// Encrypt TCP connections within this host too
+    #[arg(long)]
+    encrypt: bool,
+    /// Do not encrypt connections between hosts, on a network that nobody else can reach
+    #[arg(long, conflicts_with = "encrypt")]
+    no_encrypt: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -60,8 +70,20 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let spill = SpillConfig { folders: arguments.spill_dir, budget: arguments.disk, eager_bytes: None };
     let (keep_warm, patience) = (Duration::from_secs(arguments.keep_warm), arguments.wait.map(Duration::from_secs));
     let data_dir = arguments.data_dir.or_else(default_data_dir);
-    let config =
-        Config { role, listen, advertise, memory, controller_memory, spill, data_dir, keep_warm, patience, ..defaults };
+    let encrypt = (arguments.encrypt || arguments.no_encrypt).then_some(arguments.encrypt);
+    let config = Config {
+        role,
+        listen,
+        advertise,
+        memory,
+        controller_memory,
+        spill,
+        data_dir,
+        keep_warm,
+        patience,
+        encrypt,
+        ..defaults
+    };
 
     log_to_stderr(true);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -72,9 +94,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
         _ = writeln!(io::stdout(), "listening on {}", server.address());
         exporter.iter().for_each(|exporter| _ = writeln!(io::stdout(), "metrics on {}", exporter.address()));
         tokio::select! {
-            failure = server.failure() => Err(failure),
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
+            failure = server.failure() => return Err(failure),
+            () = drain_on_request(&server) => return Ok(()),
+            _ = interrupt.recv() => return Ok(()),
+            _ = terminate.recv() => {}
         }
+        tokio::select! {
+            failure = server.failure() => return Err(failure),
+            drained = drain(&server, Duration::from_secs(arguments.drain_timeout), Leftovers::AreLeftBehind) => return drained,
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        let left = size::display(server.membership().map_or(0, |unit| unit.held_bytes));
+        Err(error!(Unavailable, "a second signal has stopped the drain, with {left} of cells left in the unit"))
     })
 }

@@ -53,6 +53,7 @@ fn as_json(address: &str, summary: &Summary, units: &[UnitStatus], statistics: &
             "disk_used_bytes": measured.map(|(usage, _)| usage.disk_used),
             "disk_budget_bytes": measured.map(|(usage, _)| usage.disk_capacity),
             "disk_read_bytes": measured.map(|(usage, _)| usage.disk_read),
+            "draining": measured.map(|(usage, _)| usage.is_draining),
             "durable": measured.map(|(usage, _)| usage.is_durable),
             "transport": measured.map(|&(_, is_shared)| transport(is_shared)),
             "error": usage.as_ref().err().map(ToString::to_string),
@@ -93,7 +94,8 @@ fn as_text(address: &str, summary: &Summary, units: &[UnitStatus], statistics: &
                 true => format!("{on_disk} of {disk_budget} in its data folder, {used} of {budget} cached"),
                 false => format!("{used} of {budget} used, {resident} resident{disk}"),
             };
-            format!("unit {id} at {address} ({}): {space}", transport(*is_shared))
+            let draining = if usage.is_draining { ", draining" } else { "" };
+            format!("unit {id} at {address} ({}): {space}{draining}", transport(*is_shared))
         }
         Err(error) => format!("unit {id}: {error}"),
     }));

@@ -1,11 +1,12 @@
 //! The whole client. The crate `headrace` shows [`api`] alone; the other names are for the bindings and the tools.
 //!
-//! Lowest layer first: `runtime`, `link`, `transfer`, `trace`, `calls`, `checkpoint`, `weights`, `api`.
+//! Lowest layer first: `runtime`, `link`, `transfer`, `trace`, `calls`, `checkpoint`, `weights`, `drain`, `api`.
 #![forbid(unsafe_code)]
 
 pub mod api;
 mod calls;
 mod checkpoint;
+mod drain;
 mod link;
 mod runtime;
 mod trace;
@@ -18,6 +19,7 @@ pub use api::rows::encode_each;
 pub use api::take::TAKE_TIMEOUT;
 pub use calls::{EncodedPartition, EncodedPut, Lease, PUT_TIMEOUT, WireClient};
 pub use checkpoint::{Load, file as checkpoint_file};
+pub use drain::Drain;
 pub use link::{UnitStatus, whole_millis};
 pub use runtime::{Task, map, run_here, spawn, wait_for};
 pub use transfer::{Deferred, Gathered, Reading, Tensors, Window, Windows, is_uniform};

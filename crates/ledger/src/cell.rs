@@ -118,6 +118,16 @@ impl Cell {
         }
     }
 
+    /// `new_place` is asked for each piece, and must keep its length. Returns how many it has moved.
+    pub fn relocate(&mut self, mut new_place: impl FnMut(Place) -> Option<Place>) -> u64 {
+        let mut first = (self.unit, self.slice);
+        let later = self.extra.iter_mut().flat_map(|extra| &mut extra.later_pieces);
+        let moved = [&mut first].into_iter().chain(later).filter_map(|place| new_place(*place).map(|it| *place = it));
+        let count = moved.count() as u64;
+        (self.unit, self.slice) = first;
+        count
+    }
+
     /// Keeps the first `count` pieces, which must be at least one.
     pub fn truncate(&mut self, count: usize) {
         if let Some(Extra { later_pieces, later_bytes, .. }) = self.extra.as_deref_mut() {

@@ -35,7 +35,7 @@ impl Ledger {
             }
         }
         self.weights.models.retain(|_, model| {
-            model.forget_reader(connection);
+            model.disconnect(connection, &mut self.shared.units);
             !model.is_unused()
         });
         self.lose_host(connection);
@@ -141,6 +141,15 @@ impl Ledger {
         self.shared.units.leave(unit, true);
     }
 
+    pub fn is_draining(&self, unit: UnitId) -> bool {
+        self.shared.units.is_draining(unit)
+    }
+
+    /// Whether the unit has said that it is empty, and about to stop.
+    pub fn has_left_empty(&self, unit: UnitId) -> bool {
+        self.shared.units.departure_of(unit).is_some_and(|outcome| outcome.left_bytes == 0)
+    }
+
     pub fn awaited_units(&self) -> impl Iterator<Item = UnitId> {
         self.shared.units.awaited()
     }
@@ -178,6 +187,7 @@ impl Ledger {
         if was_lost {
             self.review_losses(Some(unit));
         }
+        Vec::from_iter(self.weights.models.keys().cloned()).iter().for_each(|name| self.serve_readers(name));
     }
 
     /// A lost unit will not come back.

@@ -91,11 +91,11 @@ impl Ledger {
     }
 
     /// The model need not exist. `change` is also given the last id of a version.
-    pub(crate) fn change_model(
+    pub(crate) fn change_model<T>(
         &mut self,
         name: &str,
-        change: impl FnOnce(&mut Model, &mut u64, &mut Shared) -> Result<()>,
-    ) -> Result<()> {
+        change: impl FnOnce(&mut Model, &mut u64, &mut Shared) -> Result<T>,
+    ) -> Result<T> {
         check_name("model", name)?;
         let model = self.weights.models.entry(name.into()).or_default();
         let outcome = change(model, &mut self.weights.last_id, &mut self.shared);
@@ -142,7 +142,7 @@ impl Ledger {
             }),
             Some(Claim::AwaitingVersion { weights }) => {
                 let model = self.weights.models.get(weights);
-                model.and_then(|model| Some(model.explain_wait(model.waiting.get(&ticket)?).into()))
+                model.and_then(|model| Some(model.explain_wait(model.waiting.get(&ticket)?, &self.shared.units).into()))
             }
             Some(&Claim::Lease(number)) => {
                 let lease_ms = self.shared.leases.get(number).and_then(|lease| lease.terms.lease_ms).unwrap_or(0);
@@ -202,13 +202,21 @@ impl Ledger {
                 staging.discard(&mut self.shared.units);
                 None
             }
+            Claim::Drain(unit) => {
+                self.shared.units.release_drain(unit);
+                None
+            }
             Claim::AwaitingVersion { weights } => {
                 self.weights.models.get_mut(&weights)?.waiting.remove(&ticket);
                 None
             }
+            Claim::Publishing { weights } => {
+                _ = self.change_model(&weights, |model, _, _| Ok(model.begun.remove(&ticket)));
+                None
+            }
             Claim::Version { weights, id } => {
-                _ = self.change_model(&weights, |model, _, _| {
-                    model.close(ticket.connection, id, failure.is_none());
+                _ = self.change_model(&weights, |model, _, shared| {
+                    model.close(ticket, id, failure.is_none(), &mut shared.units);
                     Ok(())
                 });
                 None

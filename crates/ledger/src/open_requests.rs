@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use headrace_protocol::messages::{Commit, Cut, Page, Reply};
-use headrace_protocol::{Result, RowId, Ticket, ensure};
+use headrace_protocol::{Result, RowId, Ticket, UnitId, ensure};
 
 use crate::readers::Reading;
 use crate::rows::Staging;
@@ -48,6 +48,11 @@ pub enum Claim {
     Staging(Staging),
     /// A load that waits for the hosted sampler to accept its state.
     CommitPending(Commit),
+    /// Keeps the unit from taking new cells.
+    Drain(UnitId),
+    Publishing {
+        weights: String,
+    },
     AwaitingVersion {
         weights: String,
     },

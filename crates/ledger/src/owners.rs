@@ -29,6 +29,11 @@ impl Owners {
         *count == 1
     }
 
+    /// For a piece that has moved. Returns its count.
+    pub fn rename(&mut self, old: Place, new: Place) -> u64 {
+        self.0.remove(&old).inspect(|&count| _ = self.0.insert(new, count)).unwrap_or(0)
+    }
+
     /// Returns whether this was the last.
     pub fn remove(&mut self, place: Place) -> bool {
         let Some(count) = self.0.get_mut(&place) else { return true };

@@ -3,7 +3,6 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
-use headrace_protocol::messages::LocatedColumn;
 use headrace_protocol::{RangeSet, UnitId};
 
 use crate::cell::Place;
@@ -34,8 +33,7 @@ struct OpenCut {
 }
 
 impl Readers {
-    pub fn hold_cells(&mut self, columns: &[LocatedColumn]) -> Reading {
-        let places: Vec<_> = columns.iter().flat_map(LocatedColumn::places).collect();
+    pub fn hold_places(&mut self, places: Vec<Place>) -> Reading {
         places.iter().for_each(|&place| self.cells.entry(place).or_default().readers += 1);
         Reading::Cells(places)
     }

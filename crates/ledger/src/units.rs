@@ -1,5 +1,6 @@
 //! The live storage units, and the orders that are due to them.
 
+mod drains;
 mod inheritance;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use headrace_protocol::messages::{LocatedColumn, Orders, Publish, Report};
 use headrace_protocol::{AllocationId, RangeSet, Result, Slice, Slices, UnitId, ensure};
 
+use self::drains::Drain;
 use self::inheritance::Inheritance;
 use crate::cell::{Cell, Place};
 use crate::owners::Owners;
@@ -22,6 +24,7 @@ pub struct Units {
     /// Those of them whose cells do not count as lost yet, since they are on disk.
     awaited: BTreeSet<UnitId>,
     inheritance: Inheritance,
+    drains: BTreeMap<UnitId, Drain>,
     with_disks: BTreeSet<UnitId>,
     pub elastic: BTreeSet<UnitId>,
     /// The budgets for memory and for disk.
@@ -116,6 +119,10 @@ impl Units {
         self.damaged.insert(place)
     }
 
+    pub fn is_damaged(&self, place: Place) -> bool {
+        self.damaged.contains(&place)
+    }
+
     pub fn is_lost_or_damaged(&self, cell: &Cell) -> bool {
         // Neighbouring pieces are mostly in one unit.
         let mut sound = 0;
@@ -171,7 +178,12 @@ impl Units {
 
     /// Keeps them from being freed, until the reading is [ended](Self::end_reading).
     pub fn hold_cells(&mut self, columns: &[LocatedColumn]) -> Reading {
-        self.readers.hold_cells(columns)
+        self.hold_places(columns.iter().flat_map(LocatedColumn::places).collect())
+    }
+
+    /// Each names the unit that serves it.
+    pub fn hold_places(&mut self, places: Vec<Place>) -> Reading {
+        self.readers.hold_places(places)
     }
 
     /// As [`hold_cells`](Self::hold_cells), for all that are stored now.

@@ -1,7 +1,8 @@
 //! Both sides of opening a connection: choosing the transport, and proving to each other who they are.
 //!
 //! Each side signs both nonces with the token. Only on a Unix socket, and between processes of
-//! [one principal](crate::principal), does a badge do instead.
+//! [one principal](crate::principal), does a badge do instead. The signatures also cover whether TLS was agreed on, and its
+//! session, so that nobody who lacks the token can leave it out or come between the two.
 
 use std::net::SocketAddr;
 
@@ -13,7 +14,8 @@ use rustix::process::{Pid, geteuid};
 
 use crate::listener::{local_address, resolve};
 use crate::principal::{Badge, is_same_principal};
-use crate::{Socket, Token, host, patiently, random};
+use crate::tls::Tls;
+use crate::{Encryption, Socket, Token, host, patiently, random};
 
 const TRANSPORT_VARIABLE: &str = "HEADRACE_TRANSPORT";
 const CLIENT: &str = "client";
@@ -30,10 +32,6 @@ fn transcript(socket: &Socket, hello: &Hello, challenge: &Challenge) -> Vec<u8> 
         transcript.extend(format!("local {:?} {:?}", host::boot_id(), host::namespace("net")).bytes());
     }
     transcript
-}
-
-fn hello(service: Service) -> Hello {
-    Hello { service: service.into(), nonce: random::<32>().into() }
 }
 
 fn sign(token: &Token, role: &str, transcript: &[u8]) -> Vec<u8> {
@@ -57,6 +55,7 @@ pub struct Dialer {
     /// If `None`, the user's token is looked up for each connection.
     token: Option<Token>,
     tcp_only: bool,
+    insists_on_tls: bool,
 }
 
 pub struct Dialed {
@@ -71,6 +70,8 @@ pub struct Dialed {
 pub struct Identity {
     pub incarnation: u64,
     pub deployment: Option<u64>,
+    /// A client learns only whether it is `Always`.
+    pub encryption: Encryption,
 }
 
 impl Dialer {
@@ -81,7 +82,18 @@ impl Dialer {
             InvalidInput,
             "{TRANSPORT_VARIABLE} is {transport:?}; it can be \"auto\" or \"tcp\""
         );
-        Ok(Self { token, tcp_only: tcp_only || transport == "tcp" })
+        let insists_on_tls = Encryption::of(None)? == Encryption::Always;
+        Ok(Self { token, tcp_only: tcp_only || transport == "tcp", insists_on_tls })
+    }
+
+    /// For a server, or the clients of a controller, with that setting.
+    pub fn following(self, encryption: Encryption) -> Self {
+        Self { insists_on_tls: self.insists_on_tls || encryption == Encryption::Always, ..self }
+    }
+
+    fn hello(&self, socket: &Socket, service: Service) -> Hello {
+        let (nonce, leaves_host) = (random::<32>().into(), socket.leaves_host());
+        Hello { service: service.into(), nonce, leaves_host, insists_on_tls: self.insists_on_tls }
     }
 
     pub fn token(&self) -> Result<Token> {
@@ -116,10 +128,11 @@ impl Dialer {
 
     async fn dial_through_tcp(&self, address: SocketAddr, service: Service, known: Option<u64>) -> Result<Dialed> {
         let socket = Socket::connect(&address.into()).await?;
-        let hello = hello(service);
+        let hello = self.hello(&socket, service);
         let challenge: Challenge = socket.exchange(hello.clone()).await?;
-        let Challenge { incarnation, deployment, .. } = challenge;
-        let identity = Identity { incarnation, deployment };
+        let Challenge { incarnation, deployment, always_encrypts, .. } = challenge;
+        let encryption = if always_encrypts { Encryption::Always } else { Encryption::BetweenHosts };
+        let identity = Identity { incarnation, deployment, encryption };
         ensure!(known.is_none_or(|known| known == incarnation), Unavailable, "another server has taken its address");
         if known.is_none()
             && let Some(socket) = self.dial_local(incarnation, service).await?
@@ -127,7 +140,11 @@ impl Dialer {
             return Ok(Dialed { socket, address, identity });
         }
 
-        self.prove_token(&socket, &transcript(&socket, &hello, &challenge)).await?;
+        let mut transcript = transcript(&socket, &hello, &challenge);
+        if challenge.starts_tls {
+            transcript.extend(socket.start_tls(Tls::client()?).await?);
+        }
+        self.prove_token(&socket, &transcript).await?;
         Ok(Dialed { socket, address, identity })
     }
 
@@ -157,7 +174,7 @@ impl Dialer {
     }
 
     async fn greet_locally(&self, socket: &Socket, incarnation: u64, service: Service) -> Result<()> {
-        let (server, hello) = (local_peer(socket)?, hello(service));
+        let (server, hello) = (local_peer(socket)?, self.hello(socket, service));
         let challenge: Challenge = socket.exchange(hello.clone()).await?;
         ensure!(challenge.incarnation == incarnation, Authentication, "another server has answered");
         let transcript = transcript(socket, &hello, &challenge);
@@ -192,11 +209,20 @@ async fn authenticate(socket: &Socket, tokens: &[Token], identity: Identity) -> 
     let service = Service::try_from(hello.service).map_err(|_| error!(InvalidInput, "no such service"))?;
     let client = if socket.peer().is_none() { local_peer(socket)? } else { None };
 
-    let Identity { incarnation, deployment } = identity;
-    let challenge = Challenge { nonce: random::<32>().into(), incarnation, deployment, badge: None };
-    let transcript = transcript(socket, &hello, &challenge);
+    let Identity { incarnation, deployment, encryption } = identity;
+    let is_wanted = match encryption {
+        Encryption::BetweenHosts => hello.leaves_host || socket.leaves_host(),
+        other => other == Encryption::Always,
+    };
+    let starts_tls = socket.peer().is_some() && (is_wanted || hello.insists_on_tls);
+    let (nonce, always_encrypts) = (random::<32>().into(), encryption == Encryption::Always);
+    let challenge = Challenge { nonce, incarnation, deployment, badge: None, starts_tls, always_encrypts };
+    let mut transcript = transcript(socket, &hello, &challenge);
     let badge = if client.is_some() { Badge::new(SERVER, &transcript)? } else { None };
     socket.send_frame(&Reply::from(Challenge { badge: badge.as_ref().map(Badge::descriptor), ..challenge })).await?;
+    if starts_tls {
+        transcript.extend(socket.start_tls(Tls::server()?).await?);
+    }
     let proof: Proof = socket.receive_request().await?;
     drop(badge);
 

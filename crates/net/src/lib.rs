@@ -1,5 +1,6 @@
-//! Authenticated connections that carry frames, over Unix sockets and TCP alike.
+//! Authenticated connections that carry frames, over Unix sockets, TCP and TLS alike.
 
+mod encryption;
 mod handshake;
 pub mod host;
 mod inbox;
@@ -9,8 +10,10 @@ mod patience;
 mod principal;
 pub mod simulated;
 mod socket;
+mod tls;
 mod token;
 
+pub use encryption::Encryption;
 pub use handshake::{Dialed, Dialer, Identity, admit};
 pub use inbox::Inbox;
 pub use listener::{Listener, is_on_this_host, listen_on_tcp, resolve};

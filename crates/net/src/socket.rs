@@ -1,8 +1,12 @@
+mod encrypted;
+mod vectors;
+
 use std::future::poll_fn;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use headrace_memory::Arena;
@@ -19,8 +23,10 @@ use socket2::{SockAddr, SockRef, TcpKeepalive, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use self::vectors::Vectors;
 use crate::patiently;
 use crate::simulated::{self, Stream};
+use crate::tls::{BATCH_BYTES, Tls};
 
 /// The kernel notices a vanished host by itself, whatever the process is busy with.
 const KEEPALIVE: TcpKeepalive =
@@ -35,41 +41,12 @@ pub struct Socket {
     /// `None` for a Unix socket.
     peer: Option<SocketAddr>,
     gives_up_on_silence: bool,
+    tls: OnceLock<Box<Mutex<Tls>>>,
 }
 
 enum Wire {
     Kernel(AsyncFd<PrivateFd>),
     Simulated(Box<dyn Stream>),
-}
-
-/// Memory for the kernel to copy to or from.
-struct Vectors(Vec<libc::iovec>);
-
-// SAFETY: these are only addresses; `Socket::transfer` states what must hold to follow them.
-unsafe impl Send for Vectors {}
-
-impl Vectors {
-    fn of(spans: impl Iterator<Item = (*mut u8, usize)>) -> Self {
-        Self(spans.map(|(start, iov_len)| libc::iovec { iov_base: start.cast(), iov_len }).collect())
-    }
-
-    fn from(&mut self, first: usize) -> &mut [libc::iovec] {
-        &mut self.0[first..]
-    }
-
-    /// Passes over `bytes` bytes from the vector `first` on, and returns the first vector that is left.
-    fn advance(&mut self, mut first: usize, mut bytes: usize) -> usize {
-        while let Some(vector) = self.0.get_mut(first) {
-            if vector.iov_len > bytes {
-                *vector =
-                    libc::iovec { iov_base: vector.iov_base.wrapping_byte_add(bytes), iov_len: vector.iov_len - bytes };
-                break;
-            }
-            bytes -= vector.iov_len;
-            first += 1;
-        }
-        first
-    }
 }
 
 pub(crate) fn closed() -> io::Error {
@@ -95,11 +72,11 @@ impl Socket {
             options.set_tcp_keepalive(&KEEPALIVE)?;
             options.set_tcp_user_timeout(Some(UNACKNOWLEDGED_TIME_MAX))?;
         }
-        Ok(Self { wire: Wire::Kernel(watch(fd)?), peer, gives_up_on_silence: false })
+        Ok(Self { wire: Wire::Kernel(watch(fd)?), peer, gives_up_on_silence: false, tls: OnceLock::new() })
     }
 
     pub(crate) fn simulated(stream: Box<dyn Stream>, peer: SocketAddr) -> Self {
-        Self { wire: Wire::Simulated(stream), peer: Some(peer), gives_up_on_silence: false }
+        Self { wire: Wire::Simulated(stream), peer: Some(peer), gives_up_on_silence: false, tls: OnceLock::new() }
     }
 
     fn fd(&self) -> &AsyncFd<PrivateFd> {
@@ -128,11 +105,20 @@ impl Socket {
 
     /// Takes the socket off its runtime. The returned function puts it on the runtime that it is called in.
     pub fn detach(self) -> impl FnOnce() -> io::Result<Self> + Send {
-        let (wire, peer) = (self.wire, self.peer);
+        let Self { wire, peer, tls, .. } = self;
         let detached = if let Wire::Kernel(fd) = wire { Ok(fd.into_inner()) } else { Err(wire) };
         move || {
-            detached.map_or_else(|wire| Ok(Self { wire, peer, gives_up_on_silence: false }), |fd| Self::new(fd, peer))
+            let wire = detached.map_or_else(Ok, |fd| watch(fd).map(Wire::Kernel))?;
+            Ok(Self { wire, peer, gives_up_on_silence: false, tls })
         }
+    }
+
+    pub(crate) fn leaves_host(&self) -> bool {
+        let ip_of = |address: SocketAddr| address.ip().to_canonical();
+        let ends = self.peer.map(ip_of).zip(self.local_address().map(ip_of));
+        // A simulation has no address of its own, and no TLS. A socket that cannot tell its address is in doubt.
+        let is_in_doubt = self.peer.is_some() && matches!(self.wire, Wire::Kernel(_));
+        ends.map_or(is_in_doubt, |(peer, own)| !peer.is_loopback() && peer != own)
     }
 
     /// `None` for a Unix socket.
@@ -195,6 +181,14 @@ impl Socket {
         if let Wire::Simulated(stream) = &self.wire {
             return poll_fn(|context| stream.poll_receive(context, room)).await.map(|bytes| buffer.extend(bytes));
         }
+        let Some(tls) = self.tls.get() else { return self.receive_from_kernel(buffer).await };
+        self.receive_decrypted(tls, room, |tls| tls.decrypt(room, |bytes| buffer.extend_from_slice(bytes)))
+            .await
+            .map(drop)
+    }
+
+    async fn receive_from_kernel(&self, buffer: &mut Vec<u8>) -> io::Result<()> {
+        let room = buffer.capacity() - buffer.len();
         loop {
             let mut ready = self.fd().readable().await?;
             let receive =
@@ -210,8 +204,15 @@ impl Socket {
         }
     }
 
-    /// Sends what fits without waiting.
-    pub(crate) fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
+    /// Sends what fits without waiting. If nothing does, the next call has to begin with the same bytes.
+    pub(crate) fn try_send(&self, mut bytes: &[u8]) -> io::Result<usize> {
+        if let Some(tls) = self.tls.get() {
+            return tls.lock().unwrap().send(&mut self.sender(), |record| {
+                let part;
+                (part, bytes) = bytes.split_at(bytes.len().min(record.capacity()));
+                record.extend_from_slice(part);
+            });
+        }
         match &self.wire {
             Wire::Kernel(fd) => Ok(net::send(fd.get_ref(), bytes, SendFlags::NOSIGNAL)?),
             Wire::Simulated(stream) => stream.send(bytes).map(|()| bytes.len()),
@@ -316,8 +317,25 @@ impl Socket {
         vectors: &mut Vectors,
         first: usize,
     ) -> io::Result<usize> {
-        match &self.wire {
-            Wire::Kernel(fd) => {
+        match (&self.wire, self.tls.get()) {
+            (Wire::Kernel(_), Some(tls)) if direction.is_readable() => {
+                let room = vectors.length_from(first, BATCH_BYTES);
+                let decrypt = move |tls: &mut Tls| {
+                    let mut cursor = vectors.cursor(first);
+                    // SAFETY: the caller's promise; the bytes are the session's own.
+                    tls.decrypt(room, |bytes| unsafe { cursor.copy_from(bytes) })
+                };
+                self.receive_decrypted(tls, room, decrypt).await
+            }
+            (Wire::Kernel(fd), Some(tls)) => {
+                let step = fd.async_io(direction, move |_| {
+                    let mut cursor = vectors.cursor(first);
+                    // SAFETY: the caller's promise; the record is the session's own.
+                    tls.lock().unwrap().send(&mut self.sender(), |record| unsafe { cursor.copy_to(record) })
+                });
+                step.await
+            }
+            (Wire::Kernel(fd), None) => {
                 let step = fd.async_io(direction, move |fd| {
                     let rest = vectors.from(first);
                     // SAFETY: all zeros is a valid, empty `msghdr`.
@@ -335,7 +353,7 @@ impl Socket {
                 });
                 step.await
             }
-            Wire::Simulated(stream) if direction.is_readable() => {
+            (Wire::Simulated(stream), _) if direction.is_readable() => {
                 let length = vectors.0[first].iov_len;
                 let bytes = poll_fn(|context| stream.poll_receive(context, length)).await?;
                 let length = length.min(bytes.len());
@@ -343,7 +361,7 @@ impl Socket {
                 unsafe { bytes.as_ptr().copy_to_nonoverlapping(vectors.0[first].iov_base.cast(), length) };
                 Ok(length)
             }
-            Wire::Simulated(stream) => {
+            (Wire::Simulated(stream), _) => {
                 // SAFETY: the caller's promise; a simulation has one thread, so nothing writes to them meanwhile.
                 let part =
                     |it: &libc::iovec| unsafe { std::slice::from_raw_parts(it.iov_base.cast::<u8>(), it.iov_len) };

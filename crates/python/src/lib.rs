@@ -28,7 +28,7 @@ mod _native {
         metrics::Exporter,
         running::{Call, Mailbox},
         sampler_classes::{balance, sample},
-        server::{Server, default_data_dir, run_command},
+        server::{Server, default_data_dir, default_encrypt, run_command},
         staging::{Reader, ReleaseQueue, allocate, copy_memory, parse_size, post},
         swap::{LockedPages, SwapQueue},
         values::{Column, Columns, Memory, Rows, Tags, install_pickler},

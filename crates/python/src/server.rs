@@ -1,12 +1,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use headrace_cli::leaving::{DRAIN_TIMEOUT, Leftovers, drain, drain_on_request};
 use headrace_protocol::{Result, error};
 use headrace_server::{Config, Role};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arguments::{bytes, seconds, text};
+use crate::arguments::{bytes, flag, seconds, text};
 use crate::errors::{Fallible, wrong_type};
 
 #[pyclass(frozen, module = "headrace._native")]
@@ -15,6 +16,11 @@ pub struct Server(headrace_server::Server);
 fn folders(paths: &Bound<'_, PyAny>) -> Result<Vec<PathBuf>> {
     let folders = paths.extract().map(|one| vec![one]).or_else(|_| paths.extract());
     folders.map_err(|_| wrong_type("`spill_dir`", "a path or a list of paths", paths))
+}
+
+fn block_on<T: Send>(py: Python<'_>, work: impl Future<Output = T> + Send) -> PyResult<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    Ok(py.detach(|| runtime.block_on(work)))
 }
 
 #[pymethods]
@@ -44,6 +50,7 @@ impl Server {
                 "disk" => config.spill.budget = Some(bytes("`disk`", &value)?),
                 "eager_bytes" => config.spill.eager_bytes = Some(bytes("`threshold_bytes`", &value)?),
                 "keep_warm" => config.keep_warm = seconds("`keep_warm`", &value)?,
+                "encrypt" => config.encrypt = Some(flag("`encrypt`", &value)?),
                 "token" => config.token = Some(text("the token", &value)?.into()),
                 name => return Err(error!(InvalidInput, "no such setting: {name:?}").into()),
             }
@@ -57,10 +64,22 @@ impl Server {
         self.0.address().to_string()
     }
 
-    /// Blocks until the server has stopped or failed, and says why.
+    /// Blocks until the server has stopped or failed, and says why. A unit stops once it has been drained on request.
     fn wait(&self, py: Python<'_>) -> PyResult<String> {
-        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-        Ok(py.detach(|| runtime.block_on(self.0.failure()).to_string()))
+        let ending = async {
+            tokio::select! {
+                failure = self.0.failure() => return failure.to_string(),
+                () = drain_on_request(&self.0) => self.0.stop(),
+            }
+            "it has been drained".into()
+        };
+        block_on(py, ending)
+    }
+
+    /// Moves the unit's cells to others. It is then to be stopped. After an error, it goes on serving what is left.
+    fn drain(&self, py: Python<'_>, timeout: Option<&Bound<'_, PyAny>>) -> Fallible<()> {
+        let timeout = timeout.map_or(Ok(DRAIN_TIMEOUT), |it| seconds("timeout", it))?;
+        Ok(block_on(py, drain(&self.0, timeout, Leftovers::StayWithIt))??)
     }
 
     fn stop(&self, py: Python<'_>) {
@@ -71,6 +90,11 @@ impl Server {
 #[pyfunction]
 pub fn default_data_dir() -> Option<PathBuf> {
     headrace_server::default_data_dir()
+}
+
+#[pyfunction]
+pub fn default_encrypt() -> Fallible<Option<bool>> {
+    Ok(headrace_server::Encryption::setting_in_environment()?)
 }
 
 /// Runs the `headrace` command, and returns its exit code.

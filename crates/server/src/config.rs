@@ -65,6 +65,8 @@ pub struct Config {
     pub patience: Option<Duration>,
     /// If `None`, the user's token, which is generated if there is none.
     pub token: Option<String>,
+    /// Whether to encrypt all TCP connections or none. If `None`, as the environment says, or else those between hosts.
+    pub encrypt: Option<bool>,
 }
 
 impl Default for Config {
@@ -80,6 +82,7 @@ impl Default for Config {
             keep_warm: Duration::from_secs(15 * 60),
             patience: None,
             token: None,
+            encrypt: None,
         }
     }
 }

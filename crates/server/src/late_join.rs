@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use headrace_net::{Dialer, Socket, Token, patiently};
+use headrace_net::{Socket, Token, patiently};
 use headrace_protocol::messages::{Contact, Done, Introduce, Reply, Report};
 use headrace_protocol::{Result, ensure, error};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -57,10 +57,9 @@ impl LateJoin {
             return Ok(Done {});
         }
         let token = tokens.lock().unwrap()[0].unmask(&request.masked_token)?;
-        let dialer = Dialer::new(Some(token.clone()), false)?;
         // Clients may come as soon as the controller has heard of the unit.
         tokens.lock().unwrap().push(token);
-        let (controller, contact) = (request.controller, self.contact.clone());
+        let (dialer, controller, contact) = (self.unit.peers.dialer()?, request.controller, self.contact.clone());
         let joining = Joining { dialer, controller, contact, deployment: self.deployment, patience: self.patience };
         let socket =
             joining.connect(false, Duration::ZERO).await.inspect_err(|_| tokens.lock().unwrap().truncate(1))?;

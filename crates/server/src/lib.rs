@@ -24,6 +24,7 @@ mod unit;
 
 pub use config::{Config, Role, SpillConfig, default_data_dir};
 pub use disk::segment::{BlockRead, Device};
+pub use headrace_net::Encryption;
 pub use parts::serve;
 pub use platform::{Platform, Scale, Work};
-pub use server::Server;
+pub use server::{Membership, Server};

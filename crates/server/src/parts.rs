@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::OptionFuture;
 use headrace_journal::Folder;
-use headrace_net::{Dialer, Identity, Listener, Token, random, resolve};
+use headrace_net::{Encryption, Identity, Listener, Token, random, resolve};
 use headrace_protocol::messages::Contact;
 use headrace_protocol::{Error, Result, error};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -60,7 +60,8 @@ impl Parts {
     ) -> Result<Self> {
         config.check()?;
         let token = config.token.as_deref().map_or_else(Token::find_or_generate, Token::new)?;
-        let tokens = Arc::new(Mutex::new(vec![token.clone()]));
+        let tokens = Arc::new(Mutex::new(vec![token]));
+        let encryption = Encryption::of(config.encrypt)?;
         let incarnation = u64::from_ne_bytes(random());
         let (tcp, bound) = listen(&config.listen).await?;
         let address = advertised(config.advertise.as_deref(), bound).await?;
@@ -79,14 +80,23 @@ impl Parts {
             let (capacity, disk_capacity) = (config.budget()?, disk.map_or(0, |disk| disk.budget));
             let (address, is_durable) = (address.to_string(), site.folder.is_some());
             let is_elastic = is_durable && config.spill.budget.is_none();
-            let contact = Contact { address, incarnation, capacity, disk_capacity, stored: 0, is_durable, is_elastic };
-            let peers = Peers::new(Arc::clone(&site.platform), Arc::clone(&tokens));
+            let contact = Contact {
+                address,
+                incarnation,
+                capacity,
+                disk_capacity,
+                is_durable,
+                is_elastic,
+                is_beside_controller: ledger.is_some(),
+                ..Contact::default()
+            };
+            let peers = Peers::new(Arc::clone(&site.platform), Arc::clone(&tokens), encryption);
             let own = Arc::clone(unit.insert(Unit::new(capacity, disk, reports, peers)?));
             _workers =
                 tier.map(|tier| Workers::start(&site.platform, &own, tier, site.failures.clone())).transpose()?;
             link = match (&config.role, &ledger) {
                 (Role::Unit { controller }, _) => {
-                    let dialer = Dialer::new(Some(token), false)?;
+                    let dialer = own.peers.dialer()?;
                     let joining = Joining { dialer, controller: controller.clone(), contact, deployment, patience };
                     let socket = joining.connect(false, config.patience.unwrap_or_default()).await;
                     let socket = socket.map_err(|refusal| match &site.folder {
@@ -105,9 +115,14 @@ impl Parts {
                 }
             };
         }
-        let identity = Identity { incarnation, deployment: ledger.as_ref().and_then(|it| it.controller.deployment) };
+        let identity =
+            Identity { incarnation, deployment: ledger.as_ref().and_then(|it| it.controller.deployment), encryption };
         let services = Arc::new(Services { ledger, unit, late_join, tokens, identity, last_connection: 0.into() });
         Ok(Self { _workers, _committer: _committer.flatten(), link, failures, services, listeners, bound, address })
+    }
+
+    pub fn incarnation(&self) -> u64 {
+        self.services.identity.incarnation
     }
 
     pub fn unit(&self) -> Option<&Arc<Unit>> {

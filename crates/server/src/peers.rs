@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use headrace_memory::Arena;
-use headrace_net::{Dialer, Socket, Token};
+use headrace_net::{Dialer, Encryption, Socket, Token};
 use headrace_protocol::messages::{Read, Service, Source};
 use headrace_protocol::{Extents, Result, ensure, error};
 use tokio::runtime::Handle;
@@ -23,6 +23,7 @@ pub struct Peers {
     platform: Arc<dyn Platform>,
     /// The last is the deployment's.
     tokens: Arc<Mutex<Vec<Token>>>,
+    encryption: Encryption,
     /// Started by the first TCP transfer, since a deployment on one host never needs it.
     runtime: Mutex<Option<Handle>>,
     /// By incarnation, like `failed_at`.
@@ -31,9 +32,13 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(platform: Arc<dyn Platform>, tokens: Arc<Mutex<Vec<Token>>>) -> Self {
+    pub fn new(platform: Arc<dyn Platform>, tokens: Arc<Mutex<Vec<Token>>>, encryption: Encryption) -> Self {
         let (runtime, idle, failed_at) = Default::default();
-        Self { platform, tokens, runtime, idle, failed_at }
+        Self { platform, tokens, encryption, runtime, idle, failed_at }
+    }
+
+    pub fn dialer(&self) -> Result<Dialer> {
+        Ok(Dialer::new(self.tokens.lock().unwrap().last().cloned(), false)?.following(self.encryption))
     }
 
     pub fn runtime(&self) -> io::Result<Handle> {
@@ -79,7 +84,6 @@ impl Peers {
             return Ok(socket);
         }
         let address = peer.address.parse().map_err(|_| error!(InvalidInput, "it has no usable address"))?;
-        let token = self.tokens.lock().unwrap().last().cloned();
-        Dialer::new(token, true)?.dial_known(address, peer.incarnation, Service::Bulk).await
+        self.dialer()?.dial_known(address, peer.incarnation, Service::Bulk).await
     }
 }

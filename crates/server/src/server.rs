@@ -2,10 +2,12 @@
 
 use std::future::pending;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use headrace_memory::fork::Uninherited;
+use headrace_net::Dialer;
 use headrace_protocol::{Error, Result, error};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
@@ -15,6 +17,7 @@ use crate::page_warmer::PageWarmer;
 use crate::parts::Parts;
 use crate::platform::{ThisMachine, crashed};
 use crate::presence::Presence;
+use crate::unit::Unit;
 use crate::{Config, link};
 
 /// A running server. It stops when dropped, but not in a forked child: there it is still the parent's.
@@ -27,6 +30,24 @@ struct Control {
     stop: watch::Sender<bool>,
     failure: watch::Receiver<Option<Error>>,
     thread: Mutex<Option<JoinHandle<()>>>,
+    current: Arc<Current>,
+}
+
+/// What outlasts the starts of a unit.
+#[derive(Default)]
+struct Current {
+    /// With its incarnation.
+    unit: Mutex<(Weak<Unit>, u64)>,
+    drain_requests: watch::Sender<Duration>,
+}
+
+/// A unit that has joined a controller in another process.
+pub struct Membership {
+    pub controller: String,
+    pub dialer: Dialer,
+    pub incarnation: u64,
+    pub held_bytes: u64,
+    pub is_durable: bool,
 }
 
 impl Server {
@@ -37,14 +58,15 @@ impl Server {
         _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
         let (stop, (failed, failure)) = (watch::Sender::new(false), watch::channel(None));
         let (started, start) = mpsc::channel();
-        let stopping = stop.subscribe();
+        let (stopping, current) = (stop.subscribe(), Arc::<Current>::default());
+        let shared = Arc::clone(&current);
         let thread = thread::Builder::new().name("headrace-server".into()).spawn(move || {
-            if let Err(error) = keep_running(config, |address| _ = started.send(Ok(address)), stopping) {
+            if let Err(error) = keep_running(config, |address| _ = started.send(Ok(address)), stopping, &shared) {
                 failed.send_replace(Some(error.clone()));
                 _ = started.send(Err(error));
             }
         })?;
-        let control = Uninherited::new(Control { stop, failure, thread: Mutex::new(Some(thread)) });
+        let control = Uninherited::new(Control { stop, failure, thread: Mutex::new(Some(thread)), current });
         let address = start.recv().map_err(|_| crashed())??;
         Ok(Self { address, control })
     }
@@ -57,6 +79,22 @@ impl Server {
     /// Closes every connection, and drops all that is not in a data folder.
     pub fn stop(&self) {
         self.control.get().into_iter().for_each(Control::stop);
+    }
+
+    /// `None` also while the unit starts again.
+    pub fn membership(&self) -> Option<Membership> {
+        let (unit, incarnation) = self.control.get()?.current.unit.lock().unwrap().clone();
+        let unit = unit.upgrade()?;
+        let (controller, usage) = (unit.controller.get()?.clone(), unit.change(|state| state.measure()));
+        let (held_bytes, is_durable) = (usage.held_bytes(), usage.is_durable);
+        Some(Membership { controller, dialer: unit.peers.dialer().ok()?, incarnation, held_bytes, is_durable })
+    }
+
+    /// It changes whenever the controller asks for the unit to be drained, and says within what time.
+    pub fn drain_requests(&self) -> watch::Receiver<Duration> {
+        self.control
+            .get()
+            .map_or_else(|| watch::Sender::default().subscribe(), |it| it.current.drain_requests.subscribe())
     }
 
     /// Waits until the server fails, as a unit does that loses its controller.
@@ -82,7 +120,12 @@ impl Drop for Control {
 }
 
 /// The body of the server's thread. A unit that its controller does not know starts again as a new one.
-fn keep_running(mut config: Config, started: impl Fn(SocketAddr), stop: watch::Receiver<bool>) -> Result<()> {
+fn keep_running(
+    mut config: Config,
+    started: impl Fn(SocketAddr),
+    stop: watch::Receiver<bool>,
+    current: &Current,
+) -> Result<()> {
     let mut presence = None;
     loop {
         let (machine, mut bound) = (Arc::new(ThisMachine::default()), None);
@@ -97,7 +140,22 @@ fn keep_running(mut config: Config, started: impl Fn(SocketAddr), stop: watch::R
                     presence.iter().for_each(Presence::remove_stale);
                     started(address);
                 };
-                Err(parts.run(on_ready).await)
+                let mut requests = parts.unit().map(|unit| {
+                    *current.unit.lock().unwrap() = (Arc::downgrade(unit), parts.incarnation());
+                    unit.drain_requests.subscribe()
+                });
+                let passing_on = async {
+                    while let Some(requests) = &mut requests
+                        && requests.changed().await.is_ok()
+                    {
+                        current.drain_requests.send_replace(*requests.borrow());
+                    }
+                    pending().await
+                };
+                Err(tokio::select! {
+                    failure = parts.run(on_ready) => failure,
+                    never = passing_on => never,
+                })
             };
             let mut stop = stop.clone();
             tokio::select! {

@@ -35,6 +35,10 @@ pub struct Unit {
     pub is_ready: watch::Sender<bool>,
     /// It has not looked since it was last told to.
     pub has_to_look: AtomicBool,
+    /// The controller that it has joined, if that is in another process.
+    pub controller: OnceLock<String>,
+    /// How long the last drain that was asked for may take.
+    pub drain_requests: watch::Sender<Duration>,
     has_job: Notify,
     errands: OnceLock<UnboundedSender<Errand>>,
     reports: UnboundedSender<Report>,
@@ -57,6 +61,7 @@ pub struct State {
     pub traffic: Usage,
     /// The readers on bulk connections that wait for the disk.
     pub bulk_readers: HashMap<Ticket, oneshot::Sender<Result<Pinned>>>,
+    is_draining: bool,
     fetches: BTreeMap<Chunk, mirroring::Fetch>,
     clients: Clients,
     last_barrier: u64,
@@ -88,9 +93,17 @@ impl State {
         self.store.refuse(ticket).into_iter().for_each(|refusal| self.clients.answer(ticket, refusal));
     }
 
-    fn measure(&self) -> Usage {
+    pub fn measure(&self) -> Usage {
         let Usage { shared_written, shared_read, tcp_written, tcp_read, peer_read, .. } = self.traffic;
-        Usage { shared_written, shared_read, tcp_written, tcp_read, peer_read, ..self.store.usage() }
+        Usage {
+            shared_written,
+            shared_read,
+            tcp_written,
+            tcp_read,
+            peer_read,
+            is_draining: self.is_draining,
+            ..self.store.usage()
+        }
     }
 }
 
@@ -107,8 +120,17 @@ impl Unit {
         let (traffic, bulk_readers, fetches, demand, has_job, barrier) = Default::default();
         let meter = Meter::start("storage unit")?;
         let (clients, last_retry) = (Clients::metered(&meter), Some(Instant::now()));
-        let state =
-            State { store, page_epoch: 0, traffic, bulk_readers, fetches, clients, last_barrier: 0, last_retry };
+        let state = State {
+            store,
+            page_epoch: 0,
+            traffic,
+            bulk_readers,
+            is_draining: false,
+            fetches,
+            clients,
+            last_barrier: 0,
+            last_retry,
+        };
         let (state, errands) = (Mutex::new(state), OnceLock::new());
         let is_ready = watch::Sender::new(!disk.is_some_and(|disk| disk.is_durable()));
         Ok(Arc::new(Self {
@@ -119,6 +141,8 @@ impl Unit {
             state,
             is_ready,
             has_to_look: true.into(),
+            controller: OnceLock::new(),
+            drain_requests: watch::Sender::default(),
             has_job,
             errands,
             reports,
@@ -140,7 +164,14 @@ impl Unit {
 
     pub fn obey(&self, orders: &Orders) {
         let started = std::time::Instant::now();
-        self.change(|state| state.store.obey(orders));
+        self.change(|state| {
+            state.store.obey(orders);
+            state.is_draining = orders.is_draining.unwrap_or(state.is_draining);
+        });
+        orders
+            .drain_within_ms
+            .into_iter()
+            .for_each(|ms| _ = self.drain_requests.send_replace(Duration::from_millis(ms)));
         if let Some(errands) = self.errands.get() {
             self.has_to_look.fetch_or(orders.look, SeqCst);
             let all = orders.inherit.iter().cloned().map(Errand::Inherit).chain(orders.look.then_some(Errand::Look));

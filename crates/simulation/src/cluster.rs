@@ -227,6 +227,7 @@ fn configure(role: &Role, host: HostId) -> Config {
         data_dir: Some("/data".into()),
         patience: Some(Duration::MAX),
         token: Some(TOKEN.into()),
+        encrypt: Some(false),
         ..Config::default()
     }
 }

@@ -16,6 +16,7 @@ from .joining import join_rows, stack_non_tensors
 from .pickling import dump_cell, dumps, load_bundle
 from .ragged import nested_rows, ragged_axis, relabel_jagged, row_shapes
 from .tensors import pack_tensors, rebuild, strided
+from .unpickling import loads
 
 __all__ = [
     "check_storage",
@@ -30,6 +31,7 @@ __all__ = [
     "is_tensordict",
     "join_rows",
     "load_bundle",
+    "loads",
     "nested_rows",
     "non_tensor_rows",
     "pack_tensors",

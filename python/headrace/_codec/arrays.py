@@ -2,11 +2,11 @@
 
 import base64
 import functools
-import pickle
 from collections.abc import Sequence
 from typing import Any
 
 from .ties import Tie
+from .unpickling import loads
 
 PICKLED_DTYPE = "pickle:"
 
@@ -16,7 +16,10 @@ def parse_dtype(name: str) -> Any:
     import numpy
 
     pickled = name.removeprefix(PICKLED_DTYPE)
-    return numpy.dtype(name) if pickled == name else pickle.loads(base64.b64decode(pickled))
+    dtype = numpy.dtype(name if pickled == name else loads(base64.b64decode(pickled)))
+    if dtype.hasobject:
+        raise ValueError("an array's bytes cannot stand for objects")
+    return dtype
 
 
 def rebuild(memory: Any, dtype: str, shape: Sequence[int]) -> Any:

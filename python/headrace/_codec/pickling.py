@@ -30,6 +30,7 @@ from .classifying import is_jagged, is_plain_array, is_plain_subclass, is_plain_
 from .copying import name_dtype, name_torch_dtype
 from .ties import Shared, Tie
 from .tying import Held, Region, hold_array, hold_tensor, memory_of, tie
+from .unpickling import loads
 
 _PROTOCOL = 5
 _ALIGNMENT = 64
@@ -147,7 +148,7 @@ class _TiedCall(NamedTuple):
 def load_tied(places: Sequence[_Place], pickled: Any, *parts: Any) -> Any:
     """Stored pickles call this by name. `places` has an entry for each buffer that `pickled` asks for."""
     shared = [*map(Shared, parts)]
-    return pickle.loads(pickled, buffers=[Tie(shared[part], *at) if at else parts[part] for part, *at in places])
+    return loads(pickled, buffers=[Tie(shared[part], *at) if at else parts[part] for part, *at in places])
 
 
 def load_bundle(memory: _native.Memory) -> Any:
@@ -158,7 +159,7 @@ def load_bundle(memory: _native.Memory) -> Any:
         start = end + -end % _ALIGNMENT
         end = start + length
         parts.append(view[start:end])
-    return pickle.loads(parts[0], buffers=parts[1:])
+    return loads(parts[0], buffers=parts[1:])
 
 
 def rebuild_tensor_as(memory: Any, dtype: str, shape: tuple[int, ...], kind: type, requires_grad: bool) -> Any:
@@ -242,5 +243,5 @@ def _stand_in(value: Any) -> Any:
     return float(value) if isinstance(value, float) else str.__str__(value) if isinstance(value, str) else None
 
 
-_load_copy = functools.lru_cache(maxsize=256)(pickle.loads)
-_native.install_pickler(dumps, pickle.dumps, pickle.loads, _stand_in)
+_load_copy = functools.lru_cache(maxsize=256)(loads)
+_native.install_pickler(dumps, pickle.dumps, loads, _stand_in)

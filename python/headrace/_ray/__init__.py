@@ -7,8 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .addresses import Contact, Node, connect, join_address, lasting_port
-from .folders import settle_data_dir
 from .presence import has_inherited_ray, is_installed, is_running, node_address, require_own_ray
+from .settling import settle_data_dir, settle_encrypt
 
 if TYPE_CHECKING:
     from .actors import (
@@ -60,6 +60,7 @@ __all__ = [
     "on_node",
     "require_own_ray",
     "settle_data_dir",
+    "settle_encrypt",
     "shut_down",
     "start_standalone",
 ]

@@ -15,7 +15,7 @@ import ray
 
 from .. import _native
 from .._errors import Error, UnavailableError
-from .actors import ActorEndedError, answer, find_actor, kept_on, kill, pause, shut_down
+from .actors import answer, find_actor, kept_on, kill, pause, shut_down
 from .addresses import Contact, Node, given_token, lasting_port
 from .nodes import Nodes
 
@@ -80,7 +80,7 @@ class Fleet:
 
     def start_units(self) -> None:
         """This does not wait for them."""
-        self._cover(self._nodes.eligible())
+        self._cover()
 
     def watch(self) -> None:
         """From now on, serve the nodes that join, and end the units if the controller is ended for good."""
@@ -90,15 +90,17 @@ class Fleet:
         """Until the unit of every live eligible node has joined, and serves what it finds. Gives their addresses."""
         while True:
             self._check_in()
+            eligible = self._nodes.eligible()
             with self._lock:
-                placed = {name: (node, self.units[name]) for node, name in self._placed.items()}
+                placed = {name: (node, self.units[name]) for node, name in self._placed.items() if node in eligible}
             # They start in parallel, so asking in turn costs only the round trips.
             try:
                 addresses = {
                     name: answer(unit.address.remote, f"the storage unit on {node.ip}", deadline)
                     for name, (node, unit) in placed.items()
                 }
-            except ActorEndedError:
+            except UnavailableError:
+                # Its node has died, or is being drained.
                 if {node for node, _ in placed.values()} <= set(self._nodes.eligible()):
                     raise
                 continue
@@ -138,16 +140,16 @@ class Fleet:
         with self._lock:
             if self._closed.is_set() or not self._is_current():
                 raise UnavailableError(f"the deployment {self._name!r} has ended, or is closed")
-            self._cover(self._nodes.eligible())
+            self._cover()
 
     def _is_current(self) -> bool:
         """The name stays through a restart."""
         return ray.is_initialized() and bool(find_actor(self._name, self._namespace) == self.controller)
 
-    def _cover(self, nodes: list[Node]) -> None:
-        for departed in self._placed.keys() - nodes:
+    def _cover(self) -> None:
+        for departed in self._placed.keys() - self._nodes.living():
             kill([self.units.pop(self._placed.pop(departed))])
-        for node in nodes:
+        for node in self._nodes.eligible():
             if node not in self._placed:
                 name = self._name_unit(node)
                 options = {**_options(name, self._namespace, node, self._run), "get_if_exists": self._run is not None}
@@ -177,7 +179,9 @@ class Fleet:
         while not self._closed.wait(_WATCH_SECONDS) and ray.is_initialized():
             try:
                 # Ray is asked for more than its nodes only on a change: no other call is safe beside `ray.shutdown`.
-                if not self._joined() or self._placed.keys() != set(self._nodes.eligible()):
+                if not self._joined() or not {*self._nodes.eligible()} <= self._placed.keys() <= {
+                    *self._nodes.living()
+                }:
                     self._check_in()
             except Error:
                 self.close()

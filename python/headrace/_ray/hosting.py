@@ -15,6 +15,7 @@ import ray
 from .. import _native
 from .._errors import CorruptDataError, Error, UnavailableError
 from .addresses import Contact, Node, join_address
+from .nodes import draining_nodes
 
 _PAUSE_SECONDS_MIN = 0.02
 _PAUSE_SECONDS_MAX = 1.0
@@ -22,6 +23,7 @@ _PAUSE_SECONDS_MAX = 1.0
 _REFUSAL_PAUSE_SECONDS_MAX = 60.0
 # Servers start together, so it is usual for a unit to fail at first.
 _QUIET_SECONDS = 30.0
+_NOTICE_POLL_SECONDS = 1.0
 
 logger = logging.getLogger("headrace")
 
@@ -42,7 +44,11 @@ def has_restarted() -> bool:
 def start_standalone(role: Any, **settings: Any) -> tuple[_native.Server, str]:
     """A server on this node's address that nothing restarts, with its secret, which is its own."""
     secret, listen = secrets.token_hex(32), join_address(ray.util.get_node_ip_address(), 0)
-    return _native.Server(role, listen=listen, token=secret, **settings), secret
+    server = _native.Server(role, listen=listen, token=secret, **settings)
+    if role == "unit":
+        # It is drained on request only while somebody waits for it.
+        threading.Thread(target=server.wait, name="headrace-host", daemon=True).start()
+    return server, secret
 
 
 class Host:
@@ -83,10 +89,23 @@ class Host:
             if self._server is not None:
                 self._server.stop()
 
+    def leave_with_node(self, node: str) -> None:
+        """Of a unit. Once Ray drains the node, it moves its cells to others, and stops."""
+        complaint = None
+        while not self._stopped.wait(_NOTICE_POLL_SECONDS):
+            try:
+                if node in draining_nodes() and self._server is not None:
+                    # Ray ends the node when its time is up. Until then, room may still come free elsewhere.
+                    self._server.drain(None)
+                    self.stop()
+            except Exception as error:
+                if complaint != (complaint := type(error)):
+                    logger.warning("the storage unit could not leave its node in order: %s", error)
+
     def _keep(self) -> None:
         cause = server.wait() if (server := self._start_patiently()) else None
         if not self._stopped.is_set():
-            logger.error("the server has failed, and its actor restarts: %s", cause)
+            logger.error("the server has ended, and its actor restarts: %s", cause)
             os._exit(1)
 
     def _start_patiently(self) -> _native.Server | None:
@@ -113,4 +132,6 @@ def host_unit(controller: Contact, node: Node, settings: Mapping[str, Any]) -> H
         joining: dict[str, Any] = {"join": controller.address, "token": controller.token, "wait": math.inf}
         return _native.Server("unit", **node.listening(0), **joining, **settings)
 
-    return Host(start)
+    host = Host(start)
+    threading.Thread(target=host.leave_with_node, args=[node.id], name="headrace-notice", daemon=True).start()
+    return host

@@ -15,7 +15,8 @@ from .hosting import Host, actor_class, has_restarted, host_unit
 from .nodes import Nodes
 
 NAMESPACE = "headrace"
-_UNIT_SETTINGS = ("memory", "data_dir", "spill_dir", "disk", "keep_warm")
+_CONTROLLER_SETTINGS = ("controller_memory", "data_dir", "encrypt")
+_UNIT_SETTINGS = ("memory", "data_dir", "spill_dir", "disk", "keep_warm", "encrypt")
 
 
 def controller_name(deployment: str) -> str:
@@ -49,7 +50,7 @@ class Plan:
             metrics = f"{metrics.removesuffix(':0')}:{lasting_port()}"
 
         def start(options: dict[str, Any], contact: Contact, listening: dict[str, Any]) -> Any:
-            settings = {**listening, "controller_memory": self.settings["controller_memory"], "data_dir": data_dir}
+            settings = {**listening, **{name: self.settings[name] for name in _CONTROLLER_SETTINGS}}
             return _ControllerActor.options(**options).remote(self, contact, settings, metrics)
 
         place = controller_name(self.name), NAMESPACE, self.nodes.own()

@@ -4,8 +4,13 @@ from collections.abc import Mapping
 
 import ray
 
-from .._errors import InvalidInputError
+from .._errors import InvalidInputError, UnavailableError
 from .addresses import Node
+
+
+def draining_nodes() -> set[str]:
+    """The ids of those that Ray is about to end."""
+    return set(ray._private.state.state.get_draining_nodes())
 
 
 class Nodes:
@@ -27,11 +32,18 @@ class Nodes:
 
     def eligible(self) -> list[Node]:
         """Those that get a unit, in the order of their ids."""
+        draining = draining_nodes()
+        return [node for node in self.living() if node.id not in draining]
+
+    def living(self) -> list[Node]:
+        """Those that keep a unit which they have."""
         return self._live(self._resource)
 
     def require_eligible(self) -> list[Node]:
         if nodes := self.eligible():
             return nodes
+        if self.living():
+            raise UnavailableError("Ray is draining every node that could have a storage unit")
         raise InvalidInputError(f"no live Ray node has the required_node_resource {self._resource!r}")
 
     def _live(self, resource: str | None) -> list[Node]:

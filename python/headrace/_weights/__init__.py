@@ -28,9 +28,11 @@ class Weights(Handle):
 
     def __init__(self, connection: Connection, name: str) -> None:
         # It checks the name.
-        _native.Weights(connection.native, name)
+        _native.Weights(connection.native, name, False)
         self._connection = connection
         self._name = name
+        # For an owner that nobody would clean up after.
+        self._ends_with_client = False
 
     @property
     def name(self) -> str:
@@ -64,6 +66,7 @@ class Weights(Handle):
         try:
             places = yield from Writer(publisher, are_stable).write_all(pairs)
             yield publisher.commit(places)
+            self._connection.say_farewell_with(self._native.leave_parts)
         finally:
             # A traceback would otherwise keep the space.
             publisher.close()
@@ -156,7 +159,7 @@ class Weights(Handle):
 
     @property
     def _native(self) -> _native.Weights:
-        return _native.Weights(self._connection.native, self._name)
+        return _native.Weights(self._connection.native, self._name, self._ends_with_client)
 
 
 def _reader_name() -> str:

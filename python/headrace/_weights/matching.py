@@ -9,7 +9,7 @@ from .. import _native
 from .._codec.copying import name_torch_dtype
 from .._errors import InvalidInputError
 from .._running import Steps
-from .tensors import Place, checked, identify, is_module
+from .tensors import Place, checked, identify, is_empty_extra_state, is_module
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,7 +26,9 @@ def tensors_of(target: Any, names: Sequence[str] | None) -> dict[str, Tensor]:
     """Those that a load would write to."""
     entries = target.state_dict() if is_module(target) else target
     wanted = None if names is None else set(names)
-    tensors = {name: checked(name, value) for name, value in entries.items() if wanted is None or name in wanted}
+    chosen = [it for it in entries.items() if (wanted is None or it[0] in wanted) and not is_empty_extra_state(*it)]
+    remedy = "read the tensors with `open`, and hand each to the model, as with distribute_tensor"
+    tensors = {name: checked(name, value, remedy) for name, value in chosen}
     for name, tensor in tensors.items():
         is_expanded = any(size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True))
         if tensor.numel() and (is_expanded or tensor.is_conj() or tensor.is_neg()):
@@ -41,7 +43,7 @@ def _check_are_own(tensors: dict[str, Tensor], module: Any) -> None:
     again = module.state_dict()
     if copies := [name for name, it in tensors.items() if it.numel() and identify(it) != identify(again[name])]:
         raise InvalidInputError(
-            f"the module's state_dict() has copies of {_listed(copies)}; pass the items of `open` to its load_state_dict"
+            f"the module's state_dict() has copies of {_listed(copies)}; use `open` and its load_state_dict"
         )
 
 

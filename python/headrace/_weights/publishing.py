@@ -12,7 +12,7 @@ from .._codec.copying import name_torch_dtype
 from .._device import copy_to_host, wait_for_producers
 from .._errors import InvalidInputError
 from .._running import Steps
-from .tensors import Place, Scratch, checked, identify, is_direct, is_module, memory_of, slabs
+from .tensors import Place, Scratch, checked, identify, is_direct, is_empty_extra_state, is_module, memory_of, slabs
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -49,7 +49,8 @@ class Writer:
         for pair in pairs:
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise InvalidInputError(f"weights must be (name, tensor) pairs, not {type(pair).__name__}")
-            yield from self._add(pair[0], checked(*pair))
+            if not is_empty_extra_state(*pair):
+                yield from self._add(pair[0], checked(pair[0], pair[1], "publish a DTensor's full_tensor()"))
             # Or the iterator would make its next tensor while this one still takes memory.
             del pair
         yield from self._flush()

@@ -29,8 +29,8 @@ class Place(NamedTuple):
     length: int
 
 
-def checked(name: object, tensor: Any) -> Tensor:
-    """The tensor, detached."""
+def checked(name: object, tensor: Any, remedy: str) -> Tensor:
+    """The tensor, detached. `remedy` is for one that only wraps others."""
     if not isinstance(name, str):
         raise InvalidInputError(f"a tensor's name must be a string, not {type(name).__name__}")
     if not is_tensor(tensor):
@@ -40,9 +40,16 @@ def checked(name: object, tensor: Any) -> Tensor:
     try:
         check_storage(tensor)
     except (ValueError, RuntimeError) as error:
-        raise InvalidInputError(f"{name!r}: {error}") from None
+        is_wrapper = "__torch_dispatch__" in vars(type(tensor)) and type(tensor) is not sys.modules["torch"].Tensor
+        cause = f"this {type(tensor).__name__} has no memory of its own; {remedy}" if is_wrapper else error
+        raise InvalidInputError(f"{name!r}: {cause}") from None
     detached: Tensor = tensor.detach()
     return detached
+
+
+def is_empty_extra_state(name: object, value: object) -> bool:
+    """Many modules of Megatron and Transformer Engine have one in their `state_dict()`."""
+    return value is None and isinstance(name, str) and name.endswith("_extra_state")
 
 
 def is_module(value: object) -> bool:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class WeightsVersion(AbstractContextManager["WeightsVersion"], AbstractAsyncContextManager["WeightsVersion"]):
-    """A version that stays, whatever is published or removed, until this is closed or dropped. Made by `Weights.open`."""
+    """A version that stays, whatever is published or removed, until this is closed or dropped. Made by `open`."""
 
     def __init__(self, reader: _native.VersionReader, staging: Staging | None) -> None:
         self._reader = reader
@@ -27,7 +27,7 @@ class WeightsVersion(AbstractContextManager["WeightsVersion"], AbstractAsyncCont
         self.names: list[str] = [place.name for place in self._places]
 
     def items(self) -> Iterator[tuple[str, Tensor]]:
-        """Each name with a tensor that is the caller's own, in the order of publishing. They are read as they are needed."""
+        """Each name with a tensor that is the caller's own, in the order of publishing. They are read on demand."""
         for places in self._batches():
             yield from _hand_out(places, run(read_new(self._reader, places, self._staging)))
         self._was_read = True

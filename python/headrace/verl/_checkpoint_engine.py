@@ -131,4 +131,7 @@ class CheckpointEngine(checkpoint_engine.CheckpointEngine):  # type: ignore[misc
         if self._client is None:
             deployment = self._transfer.deployment
             self._client = connect(self._transfer.address) if deployment is None else ray.connect(deployment)
-        return self._client.weights(self._transfer.model)
+        weights = self._client.weights(self._transfer.model)
+        # verl skips `finalize` after an error, and no other job knows the name.
+        weights._ends_with_client = True
+        return weights

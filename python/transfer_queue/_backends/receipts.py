@@ -1,12 +1,12 @@
 """What the controller keeps of a cell in a backend: its dtype, its shape, and a receipt with the backend's entries."""
 
 import base64
-import pickle
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from headrace import _codec
 from headrace._codec import dumps
 
 from .._meta.batch import BatchMeta
@@ -69,7 +69,7 @@ def columns_of(updates: Sequence[Update], indexes: list[int], axes: Mapping[str,
 
 def entries_of(cell: Cell) -> dict[str, Any]:
     receipt = cell[2].removeprefix(_NOT_NONE)
-    return pickle.loads(base64.b64decode(receipt)) if receipt else {}
+    return _codec.loads(base64.b64decode(receipt)) if receipt else {}
 
 
 def add_entries(meta: BatchMeta, cells: Sequence[Cell | None]) -> None:

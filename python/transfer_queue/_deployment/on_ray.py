@@ -65,7 +65,7 @@ def _start(config: Any) -> Deployment | None:
 
     # A plain dict spares each unit the import of omegaconf.
     plain_block: Any = OmegaConf.to_container(block)
-    plain_block["data_dir"] = folder
+    plain_block |= {"data_dir": folder, "encrypt": settings["encrypt"]}
 
     def start_unit(options: dict[str, Any], node: Node) -> Any:
         return SimpleStorageUnit.options(**options).remote(plain_block, _place=(contact, node))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace._ray import settle_data_dir
+from headrace._ray import settle_data_dir, settle_encrypt
 
 BACKEND = "SimpleStorage"
 RAY_NAMESPACE = "transfer_queue"
@@ -58,12 +58,14 @@ def rows_max(config: Any) -> Any:
 
 
 def controller_settings(config: Any) -> dict[str, Any]:
-    return {"controller_memory": config.controller.get("controller_memory"), "data_dir": data_dir(config)}
+    memory, encrypt = config.controller.get("controller_memory"), settle_encrypt(config.backend[BACKEND].get("encrypt"))
+    return {"controller_memory": memory, "data_dir": data_dir(config), "encrypt": encrypt}
 
 
 def unit_settings(block: Any, folder: str | None) -> dict[str, Any]:
     """The settings of a server, from a `backend.SimpleStorage` block that may lack any key, and its data folder."""
-    settings, offload = {"memory": block.get("memory")}, block.get("ssd_offload") or {}
+    settings = {"memory": block.get("memory"), "encrypt": settle_encrypt(block.get("encrypt"))}
+    offload = block.get("ssd_offload") or {}
     if not isinstance(offload, Mapping):
         raise ValueError(f"ssd_offload must be a block of settings, not {offload!r}")
     if not offload.get("enabled"):

@@ -38,6 +38,45 @@ def test_a_killed_publisher_leaves_nothing_and_its_part_can_be_published_again(p
     assert is_stamped(model, 2)
 
 
+@pytest.mark.parametrize("end", ["kill", "exception", "exception in with", "return", "with", "exit"])
+def test_a_part_outlasts_its_publisher_only_if_that_ends_in_good_order(embed, processes, end):
+    address, client, meter = embed(32 * MIB)
+
+    def publish():
+        import builtins
+        import contextlib
+
+        own = headrace.connect(address)
+        builtins.kept = own if end == "exit" else None
+        with own if "with" in end else contextlib.nullcontext():
+            own.weights("policy").publish({"a": stamped(1)["t0"]}, 1, part=0, parts=2)
+            say("published")
+            wait_for_test()
+            assert "exception" not in end
+
+    publisher, policy = processes.call(publish), client.weights("policy")
+    assert publisher.hear() == "published"
+    clients = meter.total("headrace_clients")
+    publisher.crash() if end == "kill" else publisher.resume()
+    wait_until(lambda: meter.total("headrace_clients") < clients)
+    policy.publish({"b": stamped(1)["t1"]}, 1, part=1, parts=2)
+    assert policy.version() == (1 if end in ("return", "with", "exit") else None)
+
+
+def test_a_lost_part_is_told_and_displaces_no_sound_version(processes):
+    controller, _ = start_cluster(processes, 1, 5 * MIB)
+    with headrace.connect(controller.address) as client, metering(controller.address) as meter:
+        policy, tensors = client.weights("policy"), [*stamped(2, 8).items()]
+        policy.publish(stamped(1), 1)
+        other = processes.serve("--join", controller.address, "--memory", "64MiB")
+        policy.publish(tensors[:3], 2, part=0, parts=2)
+        other.crash()
+        wait_until(lambda: meter.total("headrace_units_lost_total"))
+        with pytest.raises(headrace.UnavailableError, match="version 2 is lost"):
+            policy.publish({"small": tensors[3][1][:9]}, 2, part=1, parts=2, keep=1)
+        assert is_stamped(read(policy), 1)
+
+
 def test_a_killed_reader_lets_go_of_its_version(policy, address, meter, processes):
     def read_some():
         items = headrace.connect(address).weights("policy").open().items()
@@ -65,8 +104,8 @@ def test_a_load_that_fails_midway_says_so_and_a_lost_version_can_be_published_ag
         with pytest.raises(headrace.UnavailableError, match="the target is now a mix of version 1 and what it had"):
             loading.result(PATIENCE)
         wait_until(lambda: meter.total("headrace_weights_lost"))
-        with pytest.raises(headrace.UnavailableError, match="version 1 is lost.*publish it again"):
-            policy.load_into(model)
+        with pytest.raises(headrace.UnavailableError, match=r"version 1 is lost.*publish it again"):
+            policy.load_into(model, timeout=0)
         assert policy.version() is None
         processes.serve("--join", controller.address, "--memory", "64MiB")
         policy.publish(stamped(1), 1)
@@ -75,8 +114,9 @@ def test_a_load_that_fails_midway_says_so_and_a_lost_version_can_be_published_ag
 
 
 def test_a_cancelled_publish_leaves_nothing(embed):
-    _, client, meter = embed(7 * MIB)
+    _, client, meter = embed(9 * MIB)
     policy = client.weights("policy")
+    client.partition("train").put({"x": [bytes(2 * MIB)]})
     policy.publish(stamped(1), 1)
 
     async def cancel():
@@ -85,7 +125,7 @@ def test_a_cancelled_publish_leaves_nothing(embed):
         publishing.cancel()
 
     asyncio.run(cancel())
-    wait_until(lambda: meter.used() == 4 * MIB)
+    wait_until(lambda: meter.used() == 6 * MIB)
     assert is_stamped(read(policy), 1)
 
 

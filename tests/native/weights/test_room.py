@@ -33,8 +33,8 @@ def test_a_publisher_waits_for_a_reader_only_for_room(embed):
 def test_a_model_that_can_never_fit_is_refused_at_once(embed):
     policy = embed(6 * MIB)[1].weights("policy")
     policy.publish(stamped(1), 1)
-    with pytest.raises(headrace.StoreFullError, match="all units together have 6.0 MiB"):
-        policy.publish(stamped(2, 8), 2, timeout=float("inf"))
+    with pytest.raises(headrace.StoreFullError, match=r"beside the 4.0 MiB .* all units together have 6.0 MiB"):
+        policy.publish(stamped(2), 2, timeout=float("inf"))
     assert is_stamped(read(policy), 1)
 
 
@@ -51,6 +51,17 @@ def test_rows_go_to_disk_for_weights_and_weights_never_do(embed, tmp_path, optio
     assert is_stamped(read(policy), 1)
     tell_tale = stamped(1, 12)["t1"][1000:1100].numpy().tobytes()
     assert not any(tell_tale in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_versions_can_be_made_to_end_with_their_client(embed):
+    """As verl's engine does."""
+    address, client, meter = embed(16 * MIB)
+    with headrace.connect(address) as own:
+        weights = own.weights("policy")
+        weights._ends_with_client = True
+        weights.publish(stamped(1), 1)
+        assert client.weights("policy").version() == 1
+    wait_until(meter.is_empty)
 
 
 def test_a_checkpoint_neither_has_nor_replaces_weights(embed, tmp_path):

@@ -144,7 +144,7 @@ def test_a_freed_shard_is_refused(policy):
     policy.publish({"x": freed}, 1)
     freed.untyped_storage().resize_(0)
     for call in [lambda: policy.publish({"x": freed}, 2), lambda: policy.load_into({"x": freed})]:
-        with pytest.raises(headrace.InvalidInputError, match="'x'.*freed"):
+        with pytest.raises(headrace.InvalidInputError, match=r"'x'.*freed"):
             call()
 
 

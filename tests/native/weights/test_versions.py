@@ -40,7 +40,7 @@ def test_versions_only_go_up_until_they_are_removed(policy):
 
     policy.publish(stamped(7), 7)
     for version in [7, 6]:
-        with pytest.raises(headrace.InvalidInputError, match="newest, 7.*remove"):
+        with pytest.raises(headrace.InvalidInputError, match=r"newest, 7.*remove"):
             policy.publish(unread(), version)
     policy.remove()
     assert policy.version() is None
@@ -100,6 +100,24 @@ def test_a_part_that_is_begun_again_no_longer_counts(policy):
     policy.publish({"a": torch.tensor(1)}, 1, part=0, parts=2)
     policy.publish(second_attempt(), 1, part=0, parts=2)
     assert read(policy) == {"a": 2, "b": 2}
+
+
+def test_a_removal_ends_a_publish_that_is_under_way(policy):
+    def abandoned():
+        yield "x", torch.tensor(100)
+        same.remove()
+        same.publish({"x": torch.tensor(50)}, 50)
+
+    same = getattr(policy, "_target", policy)
+    with pytest.raises(headrace.InvalidInputError, match="`remove` was called while version 100"):
+        policy.publish(abandoned(), 100)
+    assert read(policy) == {"x": 50}
+
+
+def test_metadata_that_is_too_long_together_is_refused(policy):
+    policy.publish({"a": torch.ones(1)}, 1, parts=2, metadata={"a": "x" * 600_000})
+    with pytest.raises(headrace.InvalidInputError, match="the parts' metadata together"):
+        policy.publish({"b": torch.ones(1), "b._extra_state": None}, 1, part=1, parts=2, metadata={"b": "x" * 600_000})
 
 
 def test_a_whole_version_ends_older_ones_that_lack_parts(policy, meter):

@@ -183,6 +183,10 @@ impl WireClient {
         }
     }
 
+    pub(crate) fn current_session(&self) -> Option<Arc<Session>> {
+        self.0.session.get().current()
+    }
+
     /// Even if the controller has restarted and lost its state.
     pub(crate) async fn any_session(&self) -> Result<Arc<Session>> {
         let Inner { address, dialer, session, last_retrier, is_closed, .. } = &*self.0;

@@ -26,6 +26,10 @@ impl<T: Clone> Reopening<T> {
         attempt.get_or_init(|| open()).await.clone()
     }
 
+    pub fn current(&self) -> Option<T> {
+        self.0.lock().unwrap().get()?.clone().ok()
+    }
+
     /// The next call starts afresh.
     pub fn take(&self) -> Option<T> {
         std::mem::take(&mut *self.0.lock().unwrap()).get()?.clone().ok()

@@ -7,8 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use headrace_net::{Dialed, Dialer, Token, random};
-use headrace_protocol::messages::{AwaitRoom, Directory, Done, Identify, Introduce, Query, Request, Service};
+use headrace_net::{Dialed, Dialer, TICK, Token, random};
+use headrace_protocol::messages::{
+    AwaitRoom, Directory, Done, Identify, Introduce, Query, Request, Service, ShowDrain,
+};
 use headrace_protocol::{Error, Result, UnitId, error};
 use tokio::time::Instant;
 
@@ -68,7 +70,11 @@ impl Session {
             controller.ask(Identify { name: retrier.name, replaces: earlier.map(|earlier| earlier.name) }).await?;
         }
         *last.lock().unwrap() = retrier;
-        let route = Route { dialer: dialer.clone(), controller: Arc::downgrade(&controller), address: reached };
+        let route = Route {
+            dialer: dialer.clone().following(identity.encryption),
+            controller: Arc::downgrade(&controller),
+            address: reached,
+        };
         let turn = usize::from(random::<1>()[0]).into();
         let (directory, limited) = Default::default();
         Ok(Arc::new(Self { controller, incarnation, is_durable, route, directory, turn, limited }))
@@ -122,6 +128,12 @@ impl Session {
         }
         known.as_of = Some(Instant::now());
         Ok(known.units.values().cloned().collect())
+    }
+
+    /// Whether the unit has stopped after a drain, so that what was resolved to it has to be resolved again.
+    pub async fn has_left(&self, unit: UnitId) -> bool {
+        let state = tokio::time::timeout(TICK, self.controller.ask(ShowDrain { unit })).await;
+        state.is_ok_and(|state| state.is_ok_and(|it| it.outcome.is_some_and(|outcome| outcome.is_leaving)))
     }
 
     /// They may be a moment out of date.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -44,6 +44,8 @@ pub struct Unit {
     pub is_on_this_host: bool,
     /// The bytes that it held when it was last heard of.
     stored: AtomicU64,
+    /// As it was last heard of.
+    is_draining: AtomicBool,
     /// When a put last found it gone or silent.
     failed_at: Mutex<Option<Instant>>,
     /// It listens on the loopback address of another host.
@@ -121,6 +123,7 @@ impl Unit {
             is_durable,
             is_on_this_host,
             stored: stored.into(),
+            is_draining: contact.is_draining.into(),
             failed_at,
             is_out_of_reach,
             incarnation,
@@ -132,6 +135,11 @@ impl Unit {
     pub fn note_news(&self, contact: &Contact) {
         self.stored.store(contact.stored, Relaxed);
         self.disk_capacity.store(contact.disk_capacity, Relaxed);
+        self.is_draining.store(contact.is_draining, Relaxed);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
     }
 
     pub fn has_disk(&self) -> bool {

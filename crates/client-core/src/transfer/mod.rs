@@ -10,6 +10,6 @@ mod windows;
 
 pub use deferred::{Deferred, KeptCells};
 pub use gather::{Gathered, Reading, Tensors, gather, is_uniform};
-pub use placement::{store, store_weights};
+pub use placement::{Liking, store, store_bare};
 pub use read_plan::ReadPlan;
 pub use windows::{Window, Windows};

@@ -31,13 +31,25 @@ const FULLNESS_MARGIN: f64 = 0.25;
 /// A put that waits for room waits on one unit, and looks at the others this often.
 const WAIT_ON_ONE_UNIT_MAX: Duration = Duration::from_millis(250);
 
+/// Which units are best, of those that have room.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Liking {
+    /// Those of this host, unless they are much fuller than others.
+    Near,
+    /// Those of this host.
+    VeryNear,
+    Anywhere,
+    /// Those of other hosts.
+    Far,
+}
+
 /// One put's turn among units that are equally good, and its time limit.
 struct Placement<'a> {
     session: &'a Session,
     turn: usize,
     started: Instant,
     timeout: Duration,
-    is_spread: bool,
+    liking: Liking,
     is_for_weights: bool,
     standing: Standing<'a>,
 }
@@ -97,7 +109,8 @@ pub async fn store(
     }
 
     let (turn, standing) = (session.next_turn(), Standing::of(put));
-    let placement = Placement { session, turn, started, timeout, is_spread, is_for_weights: false, standing };
+    let liking = if is_spread { Liking::Anywhere } else { Liking::Near };
+    let placement = Placement { session, turn, started, timeout, liking, is_for_weights: false, standing };
     let placed = if is_spilling { placement.in_turn(stripes).await } else { placement.at_once(stripes).await };
     let placed = placed.map_err(|failure| placement.standing.explain(failure))?;
     // A caller who cancelled during the copy may already have changed the source, so that must be noticed first.
@@ -105,11 +118,18 @@ pub async fn store(
     Ok(Stored { placed, time_left: timeout.saturating_sub(started.elapsed()) })
 }
 
-/// Copies `parts` into one allocation that stays in memory, on this host if there is room.
-pub async fn store_weights(session: &Session, parts: Vec<Bytes>, timeout: Duration) -> Result<Placed> {
+/// Copies `parts` into one allocation. They are pieces of those lengths, or else weights, which stay in memory.
+pub async fn store_bare(
+    session: &Session,
+    parts: Vec<Bytes>,
+    piece_lengths: Option<&[u64]>,
+    liking: Liking,
+    timeout: Duration,
+) -> Result<Placed> {
     let (turn, started, standing) = (session.next_turn(), Instant::now(), Standing::of(None));
-    let placement = Placement { session, turn, started, timeout, is_spread: false, is_for_weights: true, standing };
-    let stripe = Stripe::bare(parts);
+    let placement =
+        Placement { session, turn, started, timeout, liking, is_for_weights: piece_lengths.is_none(), standing };
+    let stripe = Stripe::bare(parts, piece_lengths.unwrap_or_default());
     placement.reserve(&stripe, 0, timeout).await?.fill(0, stripe.parts).await
 }
 
@@ -210,7 +230,8 @@ impl Placement<'_> {
         }
     }
 
-    fn ranked(&self, units: Vec<Arc<Unit>>, length: u64, index: usize) -> Vec<Arc<Unit>> {
+    fn ranked(&self, mut units: Vec<Arc<Unit>>, length: u64, index: usize) -> Vec<Arc<Unit>> {
+        units.retain(|unit| !unit.is_draining());
         if units.len() == 1 {
             return units;
         }
@@ -218,15 +239,13 @@ impl Placement<'_> {
         let emptiest = units.iter().filter(|unit| is_usable(unit)).map(|unit| unit.fullness()).fold(f64::MAX, f64::min);
         let rank = |unit: Arc<Unit>| {
             let (is_fuller, is_far) = (unit.fullness() > emptiest + FULLNESS_MARGIN, !unit.is_on_this_host);
-            (
-                (
-                    unit.capacity < length,
-                    unit.is_suspect(),
-                    is_fuller && !self.is_for_weights,
-                    is_far && !self.is_spread,
-                ),
-                unit,
-            )
+            let dislikes = match self.liking {
+                Liking::Near => [is_fuller, is_far],
+                Liking::VeryNear => [is_far, false],
+                Liking::Anywhere => [is_fuller, false],
+                Liking::Far => [!is_far, is_fuller],
+            };
+            ((unit.capacity < length, unit.is_suspect(), dislikes), unit)
         };
         let mut units: Vec<_> = units.into_iter().map(rank).collect();
         units.sort_by_key(|&(rank, _)| rank);
@@ -258,6 +277,8 @@ impl Placement<'_> {
                 Err(failure) => refusal = refusal.or(Some(failure)),
             }
         }
-        Err(refusal.unwrap_or_else(|| error!(Unavailable, "{} has no storage unit", self.session.controller.name())))
+        Err(refusal.unwrap_or_else(|| {
+            error!(Unavailable, "{} has no storage unit that takes cells", self.session.controller.name())
+        }))
     }
 }

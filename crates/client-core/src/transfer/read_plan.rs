@@ -22,10 +22,14 @@ impl ReadPlan {
         targets.extend(apart);
     }
 
-    /// `false` if a cell has been freed.
+    /// `false` if a cell has been freed or moved.
     pub async fn read(self, session: &Session) -> Result<bool> {
         let reads = self.0.into_iter().map(|(unit, (slices, targets, length))| async move {
-            session.unit(unit).await?.read(slices, targets, length).await
+            match async { session.unit(unit).await?.read(slices, targets, length).await }.await {
+                // With a data folder, the call starts over anyway.
+                Err(loss) if loss.is_outage() && !session.is_durable && session.has_left(unit).await => Ok(false),
+                read => read,
+            }
         });
         Ok(!try_join_all(reads).await?.contains(&false))
     }

@@ -10,39 +10,51 @@ use headrace_protocol::messages::WrittenColumn;
 /// The bytes of one stripe, column after column.
 pub struct Stripe<'a> {
     columns: &'a [WrittenColumn],
+    /// If there are no columns.
+    piece_lengths: &'a [u64],
     pub rows: Range<usize>,
     pub length: u64,
     pub parts: Vec<Bytes>,
 }
 
-impl Stripe<'_> {
-    /// Bytes that are of no rows.
-    pub fn bare(parts: Vec<Bytes>) -> Self {
-        Self { columns: &[], rows: 0..0, length: parts.iter().map(|part| part.len() as u64).sum(), parts }
+impl<'a> Stripe<'a> {
+    /// Bytes that are of no put.
+    pub fn bare(parts: Vec<Bytes>, piece_lengths: &'a [u64]) -> Self {
+        Self {
+            columns: &[],
+            piece_lengths,
+            rows: 0..0,
+            length: parts.iter().map(|part| part.len() as u64).sum(),
+            parts,
+        }
     }
 
     /// As in a `Reserve`.
     pub fn cell_runs(&self) -> Vec<u64> {
-        let mut runs = Vec::new();
+        let mut runs = Vec::from_iter(runs_of(self.piece_lengths));
         for column in self.columns {
             let pieces = column.pieces().filter(|(row, _, share)| self.rows.contains(row) && share.has_bytes());
             let lengths: Cow<'_, [u64]> = match column.pieces {
                 Some(_) => pieces.map(|(_, length, _)| length).collect(),
                 None => column.cells.lengths()[self.rows.clone()].into(),
             };
-            runs.extend(lengths.chunk_by(u64::eq).flat_map(|run| [run.len() as u64, run[0]]));
+            runs.extend(runs_of(&lengths));
         }
         runs
     }
+}
+
+fn runs_of(lengths: &[u64]) -> impl Iterator<Item = u64> {
+    lengths.chunk_by(u64::eq).flat_map(|run| [run.len() as u64, run[0]])
 }
 
 /// A stripe ends with the row that brings it to `stripe_bytes`, and none is empty. `parts` must match the columns.
 pub fn cut(columns: &[WrittenColumn], parts: Vec<Bytes>, stripe_bytes: u64) -> Vec<Stripe<'_>> {
     let (length, rows) = (WrittenColumn::total_bytes(columns), columns.first().map_or(0, |column| column.cells.len()));
     if length <= stripe_bytes {
-        return vec![Stripe { columns, rows: 0..rows, length, parts }];
+        return vec![Stripe { columns, piece_lengths: &[], rows: 0..rows, length, parts }];
     }
-    let mut stripes = vec![Stripe { columns, rows: 0..0, length: 0, parts: Vec::new() }];
+    let mut stripes = vec![Stripe { columns, piece_lengths: &[], rows: 0..0, length: 0, parts: Vec::new() }];
     let carried: Vec<_> = columns.iter().map(WrittenColumn::carried_lengths).collect();
     for row in 0..rows {
         let bytes = carried.iter().map(|lengths| lengths[row]).sum();
@@ -52,7 +64,13 @@ pub fn cut(columns: &[WrittenColumn], parts: Vec<Bytes>, stripe_bytes: u64) -> V
         };
         match stripes.last_mut().filter(takes_it) {
             Some(last) => (last.rows.end, last.length) = (row + 1, last.length + bytes),
-            None => stripes.push(Stripe { columns, rows: row..row + 1, length: bytes, parts: Vec::new() }),
+            None => stripes.push(Stripe {
+                columns,
+                piece_lengths: &[],
+                rows: row..row + 1,
+                length: bytes,
+                parts: Vec::new(),
+            }),
         }
     }
 

@@ -7,7 +7,9 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_memory::Piece;
 use headrace_protocol::limits::STRETCH_BYTES_MAX;
-use headrace_protocol::messages::{BeginPart, Part, PartTerms, PublishPart, Stretch, TensorPlace, TensorPlaces};
+use headrace_protocol::messages::{
+    BeginPart, LeaveParts, MakeRoom, Part, PartBegun, PartTerms, PublishPart, Stretch, TensorPlace, TensorPlaces,
+};
 use headrace_protocol::{Blobs, ErrorKind, Result, ensure, error, size};
 use prost::Message;
 
@@ -15,7 +17,7 @@ use super::stream::Stream;
 use crate::calls::{PUT_TIMEOUT, WireClient};
 use crate::link::{Hold, Patience, Session};
 use crate::runtime::{Call, notice_cancellation};
-use crate::transfer::{ReadPlan, store_weights};
+use crate::transfer::{Liking, ReadPlan, store_bare};
 
 /// A stretch is at most one part in this many of the largest unit's memory, so that a version can use nearly all that is free.
 const MEMORY_SHARE: u64 = 16;
@@ -30,6 +32,8 @@ struct Inner {
     session: Arc<Session>,
     terms: PartTerms,
     timeout: Duration,
+    begun: Hold,
+    newest_bytes: u64,
     written: Mutex<(Stream, Vec<Hold>)>,
 }
 
@@ -38,9 +42,15 @@ impl WireClient {
     pub fn begin_part(&self, terms: PartTerms, timeout: Option<Duration>) -> Call<Publisher> {
         self.call(|client| async move {
             let (session, timeout) = (client.session().await?, timeout.unwrap_or(PUT_TIMEOUT));
-            let publisher = Publisher(Arc::new(Inner { session, terms, timeout, written: Mutex::default() }));
-            publisher.0.begin(false).await.map(|()| publisher)
+            let beginning = session.controller.hold(BeginPart { terms: terms.clone() });
+            let (PartBegun { newest_bytes }, begun) = session.outwait(Patience::FULL, beginning).await?;
+            Ok(Publisher(Arc::new(Inner { session, terms, timeout, begun, newest_bytes, written: Mutex::default() })))
         })
+    }
+
+    /// Lets the parts that it has published outlast it.
+    pub fn leave_parts(&self) {
+        self.current_session().into_iter().for_each(|session| session.controller.tell(LeaveParts {}));
     }
 }
 
@@ -53,8 +63,12 @@ impl Publisher {
             let added: u64 = parts.iter().map(|part| part.len() as u64).sum();
             let length = inner.written.lock().unwrap().0.length() + added;
             let room = memories.iter().fold(0u64, |room, &memory| room.saturating_add(memory));
-            let [needed, all] = [length, room].map(size::display);
-            ensure!(length <= room, StoreFull, "no room for {needed}: all units together have {all} of `memory`");
+            let [needed, newest, all] = [length, inner.newest_bytes, room].map(size::display);
+            ensure!(
+                length.saturating_add(inner.newest_bytes) <= room,
+                StoreFull,
+                "no room for {needed} beside the {newest} of the newest version: all units together have {all} of `memory`"
+            );
 
             let stretch_bytes = memories.iter().max().map_or(1, |most| most / MEMORY_SHARE).clamp(1, STRETCH_BYTES_MAX);
             let storings = Vec::from_iter(cut(parts, stretch_bytes as usize).into_iter().map(|it| inner.store(it)));
@@ -88,7 +102,12 @@ impl Publisher {
             let (stream, holds) = std::mem::take(&mut *inner.written.lock().unwrap());
             let places = TensorPlaces { tensors }.encode_to_vec().into();
             let part = Part { names, places, stretches: stream.stretches().collect() };
-            let publishing = inner.session.controller.ask(PublishPart { terms: inner.terms.clone(), part, metadata });
+            let publishing = inner.session.controller.ask(PublishPart {
+                terms: inner.terms.clone(),
+                part,
+                metadata,
+                begun: inner.begun.request,
+            });
             inner.session.outwait(Patience::FULL, publishing).await?;
             holds.into_iter().for_each(Hold::forget);
             Ok(())
@@ -97,11 +116,6 @@ impl Publisher {
 }
 
 impl Inner {
-    async fn begin(&self, needs_room: bool) -> Result<()> {
-        let request = BeginPart { terms: self.terms.clone(), needs_room };
-        self.session.outwait(Patience::FULL, self.session.controller.ask(request)).await.map(drop)
-    }
-
     /// The units' budgets.
     async fn await_memories(&self) -> Result<Vec<u64>> {
         let mut attempts = self.session.attempts(Patience::FULL);
@@ -116,11 +130,14 @@ impl Inner {
 
     async fn store(&self, parts: Vec<Bytes>) -> Result<(Stretch, Hold)> {
         let length = parts.iter().map(|part| part.len() as u64).sum();
-        let attempt =
-            |timeout| self.session.outwait(Patience::FULL, store_weights(&self.session, parts.clone(), timeout));
+        let attempt = |timeout| {
+            self.session
+                .outwait(Patience::FULL, store_bare(&self.session, parts.clone(), None, Liking::VeryNear, timeout))
+        };
         let placed = match attempt(Duration::ZERO).await {
             Err(full) if full.kind() == ErrorKind::StoreFull => {
-                self.begin(true).await?;
+                let making_room = self.session.controller.ask(MakeRoom { terms: self.terms.clone() });
+                self.session.outwait(Patience::FULL, making_room).await?;
                 attempt(self.timeout).await
             }
             placed => placed,

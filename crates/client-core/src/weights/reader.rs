@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_memory::Piece;
 use headrace_protocol::messages::{EVERY_TENSOR, OpenVersion, OpenedVersion, Part, Stretch, TensorPlace, TensorPlaces};
-use headrace_protocol::{Result, Slice, Slices, ensure, error, frame};
+use headrace_protocol::{Result, Slice, Slices, UnitId, ensure, error, frame};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::route::Route;
 use super::stream::Stream;
 use crate::calls::WireClient;
-use crate::link::{Hold, Patience};
+use crate::link::{Hold, Patience, Unit};
 use crate::runtime::{self, Call, Task};
 
 /// Of those that are read from where they lie. Through a mirror it is one, since hosts further down wait for the first.
@@ -46,13 +46,20 @@ impl WireClient {
         self.call(|client| async move {
             let (session, patience) = (client.session().await?, Patience::for_news(request.timeout_ms));
             let opening = async {
-                let units = session.recent_units().await?;
-                request.near = units.iter().filter(|unit| unit.is_on_this_host).map(|unit| unit.id).collect();
                 request.selection = names.as_ref().map_or(EVERY_TENSOR, |it| xxh3_64(format!("{it:?}").as_bytes()));
-                let near = request.near.first().copied();
-                let (opened, mut hold) = session.controller.hold(request).await?;
-                hold.has_failed = true;
-                Ok((opened, hold, session.fetch_units().await?, near))
+                request.near = on_this_host(&session.recent_units().await?);
+                let mut _earlier = None;
+                loop {
+                    let (opened, mut hold) = session.controller.hold(request.clone()).await?;
+                    hold.has_failed = true;
+                    let units = session.fetch_units().await?;
+                    let near = std::mem::replace(&mut request.near, on_this_host(&units));
+                    if near == request.near {
+                        return Ok((opened, hold, units, near.first().copied()));
+                    }
+                    // Units have come or gone during the wait.
+                    _earlier = Some(hold);
+                }
             };
             let (opened, hold, units, near) = session.outwait(patience, opening).await?;
             let OpenedVersion { id, version, metadata, parts, upstream } = opened;
@@ -63,6 +70,10 @@ impl WireClient {
             Ok(VersionReader { version, metadata, tensors, source, held })
         })
     }
+}
+
+fn on_this_host(units: &[Arc<Unit>]) -> Vec<UnitId> {
+    units.iter().filter(|unit| unit.is_on_this_host).map(|unit| unit.id).collect()
 }
 
 /// Lays the parts' streams end to end.

@@ -1,6 +1,7 @@
 //! Carries out requests, in a file for each topic of the protocol.
 
 mod checkpoint;
+mod draining;
 mod hosted;
 mod leasing;
 mod limiting;
@@ -40,6 +41,7 @@ impl Ledger {
         let request = self.route_sampling(ticket, request)?;
         let request = self.route_checkpoint(ticket, request)?;
         let request = self.route_weights(ticket, request)?;
+        let request = self.route_draining(ticket, request)?;
         self.route_statistics(request)
     }
 }

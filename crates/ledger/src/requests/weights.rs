@@ -14,13 +14,31 @@ impl Ledger {
     pub(super) fn route_weights(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
         use RequestBody::*;
         Break(match request {
-            BeginPart(request) => done(self.change_model(&request.terms.weights, |model, _, shared| {
-                model.begin(&request.terms, request.needs_room, &mut shared.units)
+            BeginPart(request) => reply(self.change_model(&request.terms.weights, |model, _, shared| {
+                let begun = model.begin(&request.terms, &mut shared.units)?;
+                model.begun.insert(ticket);
+                shared.open_requests.open(ticket, Claim::Publishing { weights: request.terms.weights.clone() }, None);
+                Ok(begun)
             })),
+            MakeRoom(request) => done(self.change_model(&request.terms.weights, |model, _, shared| {
+                model.keep_only(request.terms.keep.saturating_sub(1).max(1), &shared.units);
+                Ok(())
+            })),
+            LeaveParts(_) => {
+                self.weights.models.values_mut().for_each(|model| model.untie_parts(ticket.connection));
+                None
+            }
             PublishPart(request) => {
                 let name = request.terms.weights.clone();
-                let published = self
-                    .change_model(&name, |model, last_id, shared| model.publish(request, last_id, &mut shared.units));
+                let published = self.change_model(&name, |model, last_id, shared| {
+                    let is_open = shared.open_requests.get(Ticket { request: request.begun, ..ticket }).is_some();
+                    ensure!(
+                        is_open,
+                        Unavailable,
+                        "the controller has restarted, or lost its connection to this client"
+                    );
+                    model.publish(ticket.connection, request, last_id, &mut shared.units)
+                });
                 self.serve_readers(&name);
                 done(published)
             }
@@ -54,7 +72,7 @@ impl Ledger {
         Ok(())
     }
 
-    fn serve_readers(&mut self, name: &str) {
+    pub(crate) fn serve_readers(&mut self, name: &str) {
         let waiting = self.weights.models.get(name).into_iter().flat_map(|model| model.waiting.keys().copied());
         Vec::from_iter(waiting).into_iter().for_each(|ticket| _ = self.serve_reader(name, ticket));
     }
@@ -63,7 +81,7 @@ impl Ledger {
     fn serve_reader(&mut self, name: &str, ticket: Ticket) -> bool {
         let Some(model) = self.weights.models.get_mut(name) else { return false };
         let Some(request) = model.waiting.remove(&ticket) else { return false };
-        let Some(opened) = model.open(ticket.connection, &request, &self.shared.units) else {
+        let Some(opened) = model.open(ticket, &request, &self.shared.units) else {
             model.waiting.insert(ticket, request);
             return false;
         };

@@ -26,4 +26,4 @@ pub use paging::Pager;
 pub use reading::{Picked, list_rows, show_group};
 pub use row::{Group, Row};
 pub use staging::Staging;
-pub use table::{LinkedColumn, Scarce, Shortage, Table};
+pub use table::{LinkedColumn, Moves, Scarce, Shortage, Table};

@@ -2,6 +2,7 @@
 
 mod planning;
 mod recovering;
+mod relocating;
 mod writing;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -14,6 +15,7 @@ use indexmap::IndexMap;
 use roaring::RoaringTreemap;
 
 pub use self::planning::LinkedColumn;
+pub use self::relocating::Moves;
 use super::changes::{Changes, Part};
 use super::field::Field;
 use super::holdings::Holdings;
@@ -71,6 +73,7 @@ pub struct Table {
     /// `None` until the journal has heard of the table, and so if there is no journal.
     pub changes: Option<Changes>,
     ids_by_key: HashMap<Arc<str>, RowId>,
+    last_relocated: RowId,
 }
 
 impl Table {

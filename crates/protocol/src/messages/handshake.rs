@@ -1,4 +1,4 @@
-//! Every connection opens with `Hello`, `Challenge`, `Proof` and `Welcome`.
+//! Every connection opens with `Hello`, `Challenge`, `Proof` and `Welcome`. TLS begins after the second.
 
 macro_rules! handshake_table {
     ($($others:tt)*) => {
@@ -27,6 +27,10 @@ messages! {
     Hello {
         service: i32 = 1 (enumeration = "Service"),
         nonce: Vec<u8> = 2 (bytes = "vec"),
+        /// As the client sees it. To the server, a connection through a tunnel may seem to come from its own host.
+        leaves_host: bool = 3 (bool),
+        /// Whatever the server's setting is.
+        insists_on_tls: bool = 4 (bool),
     }
 
     Challenge {
@@ -37,6 +41,9 @@ messages! {
         badge: Option<i32> = 3 (int32, optional),
         /// From a controller with a data folder: what names that folder's state through all restarts.
         deployment: Option<u64> = 4 (fixed64, optional),
+        starts_tls: bool = 5 (bool),
+        /// It encrypts on loopback too. A controller's clients then have its units do so.
+        always_encrypts: bool = 6 (bool),
     }
 
     Proof {

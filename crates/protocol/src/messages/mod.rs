@@ -38,12 +38,15 @@ mod statistics;
 mod unit;
 #[macro_use]
 mod weights;
+#[macro_use]
+mod draining;
 
 // It comes last, since it uses the others' tables.
 mod envelopes;
 
 pub use checkpoint::*;
 pub use columns::*;
+pub use draining::*;
 pub use envelopes::*;
 pub use handles::*;
 pub use handshake::*;

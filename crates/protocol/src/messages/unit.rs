@@ -168,6 +168,7 @@ messages! {
         mirrored: u64 = 21 (uint64),
         /// What it has fetched for those.
         peer_read: u64 = 22 (uint64),
+        is_draining: bool = 23 (bool),
     }
 
     /// How to reach a unit.
@@ -185,6 +186,9 @@ messages! {
         is_durable: bool = 6 (bool),
         /// Its `disk_capacity` follows what is free on its file system.
         is_elastic: bool = 7 (bool),
+        is_draining: bool = 8 (bool),
+        /// It runs in the controller's process.
+        is_beside_controller: bool = 9 (bool),
     }
 
     /// Has a unit join a controller, unless it has already. From then on it admits that controller's clients too.
@@ -259,6 +263,10 @@ messages! {
         inherit: Vec<Inherit> = 7 (message, repeated),
         /// The ids of versions whose mirrors are of no more use.
         unmirror: Vec<u64> = 8 (uint64, repeated),
+        /// Whether it is to refuse new reservations from now on.
+        is_draining: Option<bool> = 9 (bool, optional),
+        /// Asks its process to drain it, within so many milliseconds.
+        drain_within_ms: Option<u64> = 10 (uint64, optional),
     }
 
     /// Asks for the live units.
@@ -268,6 +276,14 @@ messages! {
         contacts: BTreeMap<u32, Contact> = 1 (btree_map = "uint32, message"),
         /// How many absent units have files that a live one can see, and does not serve yet.
         unserved_estates: u64 = 2 (uint64),
+    }
+}
+
+impl Usage {
+    /// Of cells, reservations and pins. What is both in memory and in a data folder counts once.
+    pub fn held_bytes(&self) -> u64 {
+        let in_memory = self.used.saturating_sub(self.mirrored);
+        if self.is_durable { in_memory.max(self.spilled) } else { in_memory + self.spilled }
     }
 }
 

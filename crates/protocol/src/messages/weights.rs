@@ -11,12 +11,14 @@ use crate::Blobs;
 macro_rules! weights_table {
     ($($others:tt)*) => {
         tables! { $($others)* requests {
-            BeginPart = 90 => Done, Passing;
+            BeginPart = 90 => PartBegun, Passing;
+            MakeRoom = 95 => Done, Passing;
+            LeaveParts = 96, Passing;
             PublishPart = 91 => Done, Change;
             OpenVersion = 92 => OpenedVersion, Passing;
             FindNewest = 93 => Newest, Passing;
             RemoveWeights = 94 => Done, Change;
-        } replies { OpenedVersion = 90, Newest = 91 } }
+        } replies { OpenedVersion = 90, Newest = 91, PartBegun = 92 } }
     };
 }
 
@@ -31,20 +33,37 @@ messages! {
         part: u64 = 3 (uint64),
         parts: u64 = 4 (uint64),
         keep: u64 = 5 (uint64),
+        /// All versions are removed when its connection ends.
+        ends_with_client: bool = 6 (bool),
     }
 
-    /// Checks the terms before anything is copied, and drops an earlier attempt at that part.
+    /// Checks the terms before anything is copied, and drops an earlier attempt at that part. It is held until the part is
+    /// published, so that a removal can refuse that.
     BeginPart {
         terms: PartTerms = 1 (message, required),
-        /// Gives up at once the versions that this one would displace, apart from the newest.
-        needs_room: bool = 2 (bool),
     }
+
+    PartBegun {
+        /// Of the newest version, which has to stay beside it.
+        newest_bytes: u64 = 1 (uint64),
+    }
+
+    /// Gives up at once the versions that this one would displace, apart from the newest.
+    MakeRoom {
+        terms: PartTerms = 1 (message, required),
+    }
+
+    /// The client is ending in good order. Otherwise its parts of versions that are not whole end with its connection, or
+    /// those of its job's next run could complete them. It is not answered.
+    LeaveParts {}
 
     PublishPart {
         terms: PartTerms = 1 (message, required),
         part: Part = 2 (message, required),
         /// A tag.
         metadata: Vec<u8> = 3 (bytes = "vec"),
+        /// The request of its [`BeginPart`].
+        begun: u64 = 4 (uint64),
     }
 
     Part {

@@ -30,13 +30,14 @@ pub fn tensor_names(names: Option<Any>) -> Fallible<Option<Vec<String>>> {
 pub struct Weights {
     client: headrace_client_core::WireClient,
     name: String,
+    ends_with_client: bool,
 }
 
 #[pymethods]
 impl Weights {
     #[new]
-    fn new(client: &Client, model: Any) -> Fallible<Self> {
-        Ok(Self { client: client.wire().clone(), name: name("model", model)?.into() })
+    fn new(client: &Client, model: Any, ends_with_client: bool) -> Fallible<Self> {
+        Ok(Self { client: client.wire().clone(), name: name("model", model)?.into(), ends_with_client })
     }
 
     fn begin(
@@ -54,6 +55,7 @@ impl Weights {
             part: count("`part`", part)?,
             parts: count("`parts`", parts)?,
             keep: count("`keep`", keep)?,
+            ends_with_client: self.ends_with_client,
         };
         let metadata =
             encode_tags(PyList::new(metadata.py(), [metadata])?.as_any(), None)?.iter()?.flatten().copied().collect();
@@ -82,6 +84,10 @@ impl Weights {
         let names = names.map(|names| names.into_iter().collect());
         let opening = self.client.open_version(Wish { request, names });
         Ok(Call::new(opening, |py, it| object(py, VersionReader(Uninherited::new(it)))))
+    }
+
+    fn leave_parts(&self) {
+        self.client.leave_parts();
     }
 
     fn newest(&self) -> Call {

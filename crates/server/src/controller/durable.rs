@@ -169,7 +169,7 @@ impl Durable {
             RequestBody::Publish(Publish { link: Some(link), row_count, .. }) => estimate()
                 .saturating_add(row_count.saturating_mul(link.fields.len() as u64 * LINKED_CELL_BYTES))
                 .min(1 << 40),
-            RequestBody::Publish(_) | RequestBody::Retag(_) => estimate(),
+            RequestBody::Publish(_) | RequestBody::Retag(_) | RequestBody::Relocate(_) => estimate(),
             RequestBody::Commit(_) => estimate() + std::mem::take(&mut self.staged_bytes),
             RequestBody::Stage(_) => {
                 self.staged_bytes += estimate();

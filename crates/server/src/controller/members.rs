@@ -64,7 +64,9 @@ impl Members {
 
     pub fn directory(&mut self, ledger: &Ledger) -> Units {
         let usable = self.by_id.iter().filter(|(_, member)| member.is_usable());
-        let contacts = usable.map(|(&unit, member)| (unit, member.contact.clone())).collect();
+        let contacts = usable
+            .map(|(&unit, member)| (unit, Contact { is_draining: ledger.is_draining(unit), ..member.contact.clone() }))
+            .collect();
         let on_the_way = self.by_id.values().filter(|member| member.is_present && member.pending.is_some()).count();
         Units { contacts, unserved_estates: (self.sights(ledger).len() + on_the_way) as u64 }
     }
@@ -123,14 +125,19 @@ impl Members {
         }
     }
 
-    pub fn lose(&mut self, ledger: &mut Ledger, unit: UnitId) {
+    /// Returns whether that is a loss, and not the end of a drain.
+    pub fn lose(&mut self, ledger: &mut Ledger, unit: UnitId) -> bool {
         self.by_id.entry(unit).and_modify(|member| member.is_present = false);
-        (self.losses, self.sights) = (self.losses + 1, None);
-        if self.deployment.is_none() {
-            return ledger.lose_unit(unit);
+        let is_loss = !ledger.has_left_empty(unit);
+        (self.losses, self.sights) = (self.losses + u64::from(is_loss), None);
+        if self.deployment.is_some() && is_loss {
+            ledger.await_unit(unit);
+        } else {
+            ledger.lose_unit(unit);
         }
-        ledger.await_unit(unit);
-        self.by_id.iter().filter(|(_, member)| member.is_present).for_each(|(&other, _)| ledger.order_look(other));
+        let others = self.by_id.iter().filter(|(_, member)| member.is_present && self.deployment.is_some());
+        others.for_each(|(&other, _)| ledger.order_look(other));
+        is_loss
     }
 
     /// Returns whether its files are still its own.
@@ -166,7 +173,8 @@ impl Members {
         }
         for (orphan, heirs) in self.sights(ledger).clone() {
             let is_due = self.absences.get(&orphan).is_none_or(|absence| *absence >= SUCCESSION_TIME);
-            let idle = heirs.into_iter().filter(|heir| self.by_id[heir].pending.is_none());
+            let idle =
+                heirs.into_iter().filter(|heir| self.by_id[heir].pending.is_none() && !ledger.is_draining(*heir));
             let heir = idle.min_by_key(|heir| (self.by_id[heir].estates, self.by_id[heir].contact.stored));
             if let Some(heir) = heir.filter(|_| is_due && !self.resting_until.contains_key(&orphan)) {
                 self.bequeath(ledger, Some(orphan), heir);

@@ -181,8 +181,9 @@ impl Controller {
         self.change(|state| state.members.hear(&mut state.ledger, unit, report));
     }
 
-    pub fn lose_unit(&self, unit: UnitId) {
-        self.change(|state| state.members.lose(&mut state.ledger, unit));
+    /// Returns whether it may have had cells.
+    pub fn lose_unit(&self, unit: UnitId) -> bool {
+        self.change(|state| state.members.lose(&mut state.ledger, unit))
     }
 
     /// Returns whether it is still wanted.

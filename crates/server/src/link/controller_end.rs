@@ -48,7 +48,10 @@ async fn attend(controller: &Controller, contact: Contact, mut socket: Socket) {
             }
             cause = carrying => cause,
         };
-        controller.lose_unit(unit);
+        if !controller.lose_unit(unit) {
+            tracing::info!("storage unit {unit} at {address} has been drained, and has left");
+            break;
+        }
         tracing::warn!("lost storage unit {unit} at {address}: {cause}");
         let Ok(Some(next)) = tokio::time::timeout(ABSENCE_MAX, next_sockets.recv()).await else { break };
         socket = next;

@@ -69,6 +69,7 @@ impl Joining {
     }
 
     pub fn into_link(self, mut socket: Socket, unit: Arc<Unit>, reports: UnboundedReceiver<Report>) -> Link {
+        unit.controller.get_or_init(|| self.controller.clone());
         Box::pin(async move {
             // A controller may be busy or paused for long, and the unit has nothing better to do than wait.
             let mut carrier = Carrier::new(reports, false);

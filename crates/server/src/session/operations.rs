@@ -9,7 +9,7 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
     let (operation, rows) = match request {
         Ping(_) | Release(_) | Directory(_) | Inspect(_) | Measure(_) | ClaimSettings(_) => return None,
         Identify(_) | Heard(_) | Filled(_) | Crowded(_) | AwaitRoom(_) | CheckResumed(_) => return None,
-        Attach(_) | Leave(_) | Insist(_) => return None,
+        Attach(_) | Leave(_) | Insist(_) | ShowDrain(_) | LeaveParts(_) => return None,
         Admit(_) => ("ADMIT", 0),
         Persist(_) => ("PERSIST", 0),
         Publish(publish) => ("NOTIFY_DATA_UPDATE", publish.row_count as usize),
@@ -29,7 +29,10 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
         Follow(_) | Watch(_) => ("FOLLOW", 0),
         Consult(_) | Verdict(_) => ("SAMPLER", 0),
         Cut(_) | TurnPage(_) | BeginLoad(_) | Stage(_) | Commit(_) => ("CHECKPOINT", 0),
-        BeginPart(_) | PublishPart(_) | OpenVersion(_) | FindNewest(_) | RemoveWeights(_) => ("WEIGHTS", 0),
+        BeginPart(_) | MakeRoom(_) | PublishPart(_) | OpenVersion(_) | FindNewest(_) | RemoveWeights(_) => {
+            ("WEIGHTS", 0)
+        }
+        AskToDrain(_) | BeginDrain(_) | ListPieces(_) | Relocate(_) | EndDrain(_) => ("DRAIN", 0),
         Reserve(_) => ("PUT_DATA", 0),
         Pin(_) => ("GET_DATA", 0),
         _ => ("OTHER", 0),

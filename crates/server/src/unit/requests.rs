@@ -97,6 +97,7 @@ impl Unit {
             _ => Purpose::NewRows,
         };
         self.change(|state| {
+            ensure!(!state.is_draining, Unavailable, "the storage unit is being drained");
             if let Some(reservation) = state.store.reserve_as(ticket, request.length, &request.cell_runs, purpose)? {
                 let reserved = self.hand_over(state, ticket, reservation);
                 return if request.bytes.is_empty() {

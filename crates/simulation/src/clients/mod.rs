@@ -6,6 +6,7 @@
 mod actor;
 mod attempts;
 mod consumer;
+mod drainer;
 mod keys;
 mod pipeline;
 mod space;
@@ -52,6 +53,9 @@ pub fn hire(cluster: &mut Cluster, dice: &mut Dice) -> Model {
     }
     if kind != 1 {
         hire_for_pipeline(cluster, &model, dice);
+    }
+    if dice.percent(30) {
+        add(cluster, &model, true, |actor, _| drainer::work(actor));
     }
     model
 }

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import pickle
 import sys
 import weakref
 from abc import ABC, abstractmethod
@@ -212,7 +211,7 @@ def _encode(position: int, key: str, value: Any) -> Blob:
 def _decode(key: str, blob: Any) -> Any:
     view: Any = memoryview(blob)
     try:
-        return _codec.load_bundle(view[:-1]) if view[-1] == _native.BUNDLE else pickle.loads(view[:-1])
+        return _codec.load_bundle(view[:-1]) if view[-1] == _native.BUNDLE else _codec.loads(view[:-1])
     except Exception as error:
         raise_if_machine_failure(error)
         raise Error(f"cannot rebuild the value {key!r}: {type(error).__name__}: {error}") from error
