@@ -1,6 +1,7 @@
 """Units that hand their cells to others before they end."""
 
 import json
+import random
 import shutil
 import signal
 import subprocess
@@ -147,7 +148,7 @@ def test_the_controllers_own_unit_is_refused(address):
 
 def test_without_room_it_moves_what_it_can_and_says_what_is_left(processes, tmp_path):
     deployment = Deployment(processes, tmp_path)
-    first = deployment.add_unit()
+    first = deployment.add_unit("32M", "--drain-timeout", "3")
     with headrace.connect(deployment.address) as client:
         train = fill(client, 30)
         done = run_command("drain", "1", "--address", deployment.address)
@@ -161,8 +162,70 @@ def test_without_room_it_moves_what_it_can_and_says_what_is_left(processes, tmp_
 
         first.terminate()
         code, said = ending(first)
-        assert (code, "2.9 MiB of cells are left in the unit, and lost with it: no room" in said) == (1, True)
+        assert (code, "2.9 MiB of cells are left in the unit, and lost with it" in said) == (1, True)
+        assert "cannot be moved yet: no room" in said
         assert len(wait_until(train.list_lost)) == 10
+
+
+def test_after_a_sigterm_the_cells_and_new_puts_wait_for_a_replacement(processes, tmp_path):
+    deployment = Deployment(processes, tmp_path)
+    first = deployment.add_unit()
+    with headrace.connect(deployment.address) as client:
+        train = fill(client, 10)
+        first.terminate()
+        assert b"cannot be moved yet: no other storage unit" in first.stderr.readline()
+        with pytest.raises(headrace.UnavailableError, match="no storage unit that takes cells"):
+            train.put({"x": [value(10)], "y": [10]}, ["10"], timeout=0.3)
+        put = in_background(lambda: train.put({"x": [value(10)], "y": [10]}, ["10"], timeout=PATIENCE))
+        deployment.add_unit()
+        put.result(PATIENCE)
+        assert ending(first)[0] == 0
+        assert_whole(train, 11)
+
+
+def test_after_a_sigterm_it_waits_for_room_that_comes_free(processes, tmp_path):
+    deployment = Deployment(processes, tmp_path)
+    first = deployment.add_unit("4M")
+    with headrace.connect(deployment.address) as client:
+        train, other = fill(client, 1), client.partition("other")
+        deployment.add_unit("8M")
+        other.put({"x": [bytes(8_300_000)]}, ["large"])
+        first.terminate()
+        assert b"cannot be moved yet: no room" in first.stderr.readline()
+        other.clear(["large"])
+        assert ending(first)[0] == 0
+        assert_whole(train, 1)
+
+
+def test_a_unit_that_is_starting_again_takes_over_its_files_and_moves_them(processes, tmp_path):
+    deployment = Deployment(processes, tmp_path, "data")
+    first = deployment.add_unit()
+    with headrace.connect(deployment.address) as client:
+        train = fill(client, 10)
+        deployment.add_unit()
+        deployment.restart_controller()
+        assert any(b"starting again" in line for line in iter(first.stderr.readline, b""))
+        first.terminate()
+        assert ending(first)[0] == 0
+        shutil.rmtree(first.folder)
+        assert_whole(train, 10)
+
+
+def test_rows_that_share_values_with_far_rows_and_other_partitions_keep_them(processes, tmp_path):
+    deployment = Deployment(processes, tmp_path)
+    first, count = deployment.add_unit(), 40_000
+    keys = [*map(str, range(count))]
+    sources = random.Random(0).sample(keys, count)
+    with headrace.connect(deployment.address) as client:
+        train, other = client.partition("train"), client.partition("other")
+        train.put({"x": [key.encode() for key in keys]}, keys)
+        for partition in train, other:
+            partition.link([f"copy{key}" for key in keys], ["x"], to=sources, partition=train)
+        deployment.add_unit()
+        first.terminate()
+        assert ending(first)[0] == 0
+        for partition in train, other:
+            assert partition.get([f"copy{key}" for key in keys])["x"] == [key.encode() for key in sources]
 
 
 def held_open(processes, folder, *options):

@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(long, env = "HEADRACE_ADDRESS", default_value = DEFAULT_ADDRESS)]
     address: String,
     /// How long the unit may take
-    #[arg(long, value_name = "SECONDS", default_value_t = DRAIN_TIMEOUT.as_secs())]
+    #[arg(long, value_name = "SECONDS", default_value_t = DRAIN_TIMEOUT.as_secs(), value_parser = clap::value_parser!(u64).range(1..))]
     timeout: u64,
     /// Print one JSON object
     #[arg(long)]

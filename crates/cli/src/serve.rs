@@ -7,7 +7,7 @@ use headrace_protocol::{Result, error, size};
 use headrace_server::{Config, Role, Server, SpillConfig, default_data_dir};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::leaving::{DRAIN_TIMEOUT, Leftovers, drain, drain_on_request};
+use crate::leaving::{DRAIN_TIMEOUT, Occasion, describe_cells, drain, drain_on_request};
 use crate::log_to_stderr;
 
 #[derive(clap::Args)]
@@ -101,11 +101,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
         }
         tokio::select! {
             failure = server.failure() => return Err(failure),
-            drained = drain(&server, Duration::from_secs(arguments.drain_timeout), Leftovers::AreLeftBehind) => return drained,
+            drained = drain(&server, Duration::from_secs(arguments.drain_timeout), Occasion::Signal) => return drained,
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-        let left = size::display(server.membership().map_or(0, |unit| unit.held_bytes));
-        Err(error!(Unavailable, "a second signal has stopped the drain, with {left} of cells left in the unit"))
+        Err(error!(
+            Unavailable,
+            "a second signal has stopped the drain, with {} left in the unit",
+            describe_cells(&server)
+        ))
     })
 }

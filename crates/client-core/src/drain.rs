@@ -40,6 +40,7 @@ struct Inner {
 /// What one pass over the unit's pieces has met.
 #[derive(Default)]
 struct Pass {
+    room_wait: Duration,
     has_moved: bool,
     /// The least that has found no room.
     too_long: Option<u64>,
@@ -76,9 +77,10 @@ impl WireClient {
 
 impl Drain {
     /// Ends once the unit is empty, or else with why no more can be moved. It waits for those who read or write there.
-    pub fn empty(&self) -> Call<()> {
+    /// A move waits for room for `room_wait`, ahead of puts.
+    pub fn empty(&self, room_wait: Duration) -> Call<()> {
         let inner = Arc::clone(&self.0);
-        Call::new(async move { inner.session.outwait(Patience::FULL, inner.empty()).await })
+        Call::new(async move { inner.session.outwait(Patience::FULL, inner.empty(room_wait)).await })
     }
 
     pub fn end(&self, outcome: DrainOutcome) -> Call<()> {
@@ -90,13 +92,13 @@ impl Drain {
 }
 
 impl Inner {
-    async fn empty(&self) -> Result<()> {
+    async fn empty(&self, room_wait: Duration) -> Result<()> {
         loop {
             let (started, (usage, _)) = (Instant::now(), self.unit.status().await.usage?);
             if usage.is_draining && usage.held_bytes() == 0 && usage.waiting_writers == 0 {
                 return Ok(());
             }
-            match self.pass().await? {
+            match self.pass(room_wait).await? {
                 Pass { has_moved: true, .. } => {}
                 Pass { failure: Some(failure), .. } => return Err(failure),
                 // A search costs the controller time.
@@ -105,11 +107,14 @@ impl Inner {
         }
     }
 
-    async fn pass(&self) -> Result<Pass> {
+    async fn pass(&self, room_wait: Duration) -> Result<Pass> {
         let others =
             self.session.fetch_units().await?.into_iter().filter(|it| it.id != self.unit.id && !it.is_draining());
         let largest = others.map(|unit| unit.capacity).max();
-        let (pass, bytes_max) = (Mutex::default(), (largest.unwrap_or(0) / MEMORY_SHARE).clamp(1, RUN_BYTES_MAX));
+        let (pass, bytes_max) = (
+            Mutex::new(Pass { room_wait, ..Pass::default() }),
+            (largest.unwrap_or(0) / MEMORY_SHARE).clamp(1, RUN_BYTES_MAX),
+        );
         let listings = stream::try_unfold(Some(PieceCursor::default()), |cursor| async move {
             let Some(from) = cursor else { return Ok(None) };
             let (listed, kept) =
@@ -137,7 +142,8 @@ impl Inner {
             let has_no_room = pass.lock().unwrap().too_long.is_some_and(|too_long| length >= too_long);
             let is_hopeful = !has_no_room && (length <= 2 * bytes_max || run.len() == 1);
             if is_hopeful {
-                let moved = self.move_run(partition.clone(), run, length).await;
+                let room_wait = pass.lock().unwrap().room_wait;
+                let moved = self.move_run(partition.clone(), run, length, room_wait).await;
                 let pass = &mut *pass.lock().unwrap();
                 let Err(failure) = moved else {
                     pass.has_moved = true;
@@ -157,7 +163,13 @@ impl Inner {
         }
     }
 
-    async fn move_run(&self, partition: Option<String>, run: &[RowPiece], length: u64) -> Result<()> {
+    async fn move_run(
+        &self,
+        partition: Option<String>,
+        run: &[RowPiece],
+        length: u64,
+        room_wait: Duration,
+    ) -> Result<()> {
         let refusal = |cause| error!(StoreFull, "cannot allocate {}: {cause}", size::display(length));
         let (mut filling, mut plan, mut end) =
             (Filling::new(length as usize).map_err(refusal)?, ReadPlan::default(), 0);
@@ -173,7 +185,7 @@ impl Inner {
             (Bytes::from_owner(Lent(filling.finish())), Vec::from_iter(run.iter().map(|it| it.length)));
         let lengths = partition.is_some().then_some(&lengths[..]);
         // The unit's whole host is likely to go.
-        let (to, space) = store_bare(&self.session, vec![bytes], lengths, Liking::Far, Duration::ZERO).await?;
+        let (to, space) = store_bare(&self.session, vec![bytes], lengths, Liking::Far, room_wait).await?;
         self.session.controller.ask(Relocate { unit: self.unit.id, partition, pieces: run.to_vec(), to }).await?;
         space.forget();
         Ok(())

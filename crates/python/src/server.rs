@@ -1,7 +1,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use headrace_cli::leaving::{DRAIN_TIMEOUT, Leftovers, drain, drain_on_request};
+use headrace_cli::leaving::{Occasion, drain, drain_on_request};
 use headrace_protocol::{Result, error};
 use headrace_server::{Config, Role};
 use pyo3::prelude::*;
@@ -76,10 +77,15 @@ impl Server {
         block_on(py, ending)
     }
 
-    /// Moves the unit's cells to others. It is then to be stopped. After an error, it goes on serving what is left.
-    fn drain(&self, py: Python<'_>, timeout: Option<&Bound<'_, PyAny>>) -> Fallible<()> {
-        let timeout = timeout.map_or(Ok(DRAIN_TIMEOUT), |it| seconds("timeout", it))?;
-        Ok(block_on(py, drain(&self.0, timeout, Leftovers::StayWithIt))??)
+    /// Moves the unit's cells to others, however long that takes. It is then to be stopped.
+    fn drain(&self, py: Python<'_>) -> Fallible<()> {
+        let draining = async {
+            tokio::select! {
+                failure = self.0.failure() => Err(failure),
+                drained = drain(&self.0, Duration::MAX, Occasion::Notice) => drained,
+            }
+        };
+        Ok(block_on(py, draining)??)
     }
 
     fn stop(&self, py: Python<'_>) {

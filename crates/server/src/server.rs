@@ -18,11 +18,13 @@ use crate::parts::Parts;
 use crate::platform::{ThisMachine, crashed};
 use crate::presence::Presence;
 use crate::unit::Unit;
-use crate::{Config, link};
+use crate::{Config, Role, link};
 
 /// A running server. It stops when dropped, but not in a forked child: there it is still the parent's.
 pub struct Server {
     address: SocketAddr,
+    is_told_to_join: bool,
+    is_durable: bool,
     control: Uninherited<Control>,
 }
 
@@ -46,8 +48,6 @@ pub struct Membership {
     pub controller: String,
     pub dialer: Dialer,
     pub incarnation: u64,
-    pub held_bytes: u64,
-    pub is_durable: bool,
 }
 
 impl Server {
@@ -57,6 +57,7 @@ impl Server {
         let descriptors = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
         let (stop, (failed, failure)) = (watch::Sender::new(false), watch::channel(None));
+        let (is_told_to_join, is_durable) = (matches!(config.role, Role::Unit { .. }), config.data_dir.is_some());
         let (started, start) = mpsc::channel();
         let (stopping, current) = (stop.subscribe(), Arc::<Current>::default());
         let shared = Arc::clone(&current);
@@ -68,7 +69,7 @@ impl Server {
         })?;
         let control = Uninherited::new(Control { stop, failure, thread: Mutex::new(Some(thread)), current });
         let address = start.recv().map_err(|_| crashed())??;
-        Ok(Self { address, control })
+        Ok(Self { address, is_told_to_join, is_durable, control })
     }
 
     /// The address that was bound, or the advertised one.
@@ -81,13 +82,32 @@ impl Server {
         self.control.get().into_iter().for_each(Control::stop);
     }
 
+    pub fn is_durable(&self) -> bool {
+        self.is_durable
+    }
+
+    /// Whether it is a unit whose controller is in another process.
+    pub fn is_member(&self) -> bool {
+        self.is_told_to_join || self.membership().is_some()
+    }
+
     /// `None` also while the unit starts again.
     pub fn membership(&self) -> Option<Membership> {
+        let (unit, incarnation) = self.unit()?;
+        Some(Membership { controller: unit.controller.get()?.clone(), dialer: unit.peers.dialer().ok()?, incarnation })
+    }
+
+    /// `None` while it has files whose cells it does not know yet.
+    pub fn held_bytes(&self) -> Option<u64> {
+        match self.unit() {
+            Some((unit, _)) => unit.knows_its_files().then(|| unit.change(|state| state.measure()).held_bytes()),
+            None => (!self.is_durable).then_some(0),
+        }
+    }
+
+    fn unit(&self) -> Option<(Arc<Unit>, u64)> {
         let (unit, incarnation) = self.control.get()?.current.unit.lock().unwrap().clone();
-        let unit = unit.upgrade()?;
-        let (controller, usage) = (unit.controller.get()?.clone(), unit.change(|state| state.measure()));
-        let (held_bytes, is_durable) = (usage.held_bytes(), usage.is_durable);
-        Some(Membership { controller, dialer: unit.peers.dialer().ok()?, incarnation, held_bytes, is_durable })
+        Some((unit.upgrade()?, incarnation))
     }
 
     /// It changes whenever the controller asks for the unit to be drained, and says within what time.

@@ -4,7 +4,7 @@ mod mirroring;
 mod requests;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -35,6 +35,8 @@ pub struct Unit {
     pub is_ready: watch::Sender<bool>,
     /// It has not looked since it was last told to.
     pub has_to_look: AtomicBool,
+    /// The orders to inherit that it has yet to carry out.
+    pub estates_due: AtomicUsize,
     /// The controller that it has joined, if that is in another process.
     pub controller: OnceLock<String>,
     /// How long the last drain that was asked for may take.
@@ -141,6 +143,7 @@ impl Unit {
             state,
             is_ready,
             has_to_look: true.into(),
+            estates_due: 0.into(),
             controller: OnceLock::new(),
             drain_requests: watch::Sender::default(),
             has_job,
@@ -155,6 +158,10 @@ impl Unit {
         let (sender, errands) = unbounded_channel();
         _ = self.errands.get_or_init(|| sender).send(Errand::Look);
         errands
+    }
+
+    pub fn knows_its_files(&self) -> bool {
+        *self.is_ready.borrow() && self.estates_due.load(SeqCst) == 0
     }
 
     pub fn report(&self, report: Report) {
@@ -174,6 +181,7 @@ impl Unit {
             .for_each(|ms| _ = self.drain_requests.send_replace(Duration::from_millis(ms)));
         if let Some(errands) = self.errands.get() {
             self.has_to_look.fetch_or(orders.look, SeqCst);
+            self.estates_due.fetch_add(orders.inherit.iter().len(), SeqCst);
             let all = orders.inherit.iter().cloned().map(Errand::Inherit).chain(orders.look.then_some(Errand::Look));
             all.for_each(|errand| _ = errands.send(errand));
         }

@@ -1,4 +1,4 @@
-"""Loads pickles. Those of plain data name only what is listed here, none of which runs code that the data chooses."""
+"""Loads pickles. Those of plain data name only what is listed here, none of which imports or evaluates anything."""
 
 import functools
 import importlib
@@ -12,7 +12,10 @@ from .._errors import InvalidInputError
 
 _VARIABLE = "HEADRACE_UNPICKLE"
 _NUMPY = {"_reconstruct", "scalar"}
+# Up to this length, a copy costs less than the calls of a reader.
+_COPIED_BYTES_MAX = 1 << 16
 _PLAIN = {
+    "array": {"_array_reconstructor", "array"},
     "builtins": {
         *(kind.__name__ for kind in (bool, int, float, complex, str, bytes, bytearray, range, slice)),
         *(kind.__name__ for kind in (list, tuple, dict, set, frozenset)),
@@ -21,9 +24,16 @@ _PLAIN = {
     "datetime": {"date", "datetime", "time", "timedelta", "timezone"},
     "decimal": {"Decimal"},
     "fractions": {"Fraction"},
-    "numpy": {"dtype", "ndarray"},
+    "numpy": {"dtype", "ndarray", "record"},
+    "numpy._core._internal": {"_convert_to_stringdtype_kwargs"},
+    "numpy.ma": {"MaskedArray"},
+    "numpy.ma.core": {"_mareconstruct"},
+    "numpy.rec": {"recarray"},
     "numpy._core.multiarray": _NUMPY,
     "numpy.core.multiarray": _NUMPY,
+    "tensordict._reductions": {"_make_td"},
+    "tensordict._td": {"TensorDict"},
+    "tensordict.tensorclass": {"NonTensorData"},
     "torch": {"Size", "Tensor", "device"},
     # It calls only what the pickle has had from this list.
     "torch._tensor": {"_rebuild_from_type_v2"},
@@ -31,6 +41,7 @@ _PLAIN = {
     "torch.nested._internal.nested_tensor": {"NestedTensor", "_rebuild_njt"},
     "torch.nn.parameter": {"Parameter"},
     "torch.serialization": {"_get_layout"},
+    "uuid": {"UUID"},
     "headrace._codec.arrays": {"rebuild"},
     "headrace._codec.pickling": {"load_tied", "rebuild_tensor_as", "set_attributes"},
     "headrace._codec.tensors": {"rebuild"},
@@ -46,8 +57,26 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+class _Reader:
+    """A file that lends out its memory. The unpickler peeks at all of it, and reads only to say how far it has got."""
+
+    def __init__(self, pickled: Any) -> None:
+        self._rest = memoryview(pickled)
+
+    def peek(self, _length: int) -> memoryview:
+        return self._rest
+
+    def read(self, length: int) -> memoryview:
+        part, self._rest = self._rest[:length], self._rest[length:]
+        return part
+
+    def readline(self) -> bytes:
+        return bytes(self.read(len(io.BytesIO(self._rest).readline())))
+
+
 def loads(pickled: Any, buffers: Iterable[Any] | None = None) -> Any:
-    return _Unpickler(io.BytesIO(pickled), buffers=buffers).load()
+    file: Any = io.BytesIO(pickled) if len(pickled) <= _COPIED_BYTES_MAX else _Reader(pickled)
+    return _Unpickler(file, buffers=buffers).load()
 
 
 @functools.lru_cache(maxsize=256)

@@ -95,11 +95,10 @@ class Host:
         while not self._stopped.wait(_NOTICE_POLL_SECONDS):
             try:
                 if node in draining_nodes() and self._server is not None:
-                    # Ray ends the node when its time is up. Until then, room may still come free elsewhere.
-                    self._server.drain(None)
+                    self._server.drain()
                     self.stop()
             except Exception as error:
-                if complaint != (complaint := type(error)):
+                if not self.is_stopped and complaint != (complaint := type(error)):
                     logger.warning("the storage unit could not leave its node in order: %s", error)
 
     def _keep(self) -> None:

@@ -28,4 +28,4 @@ class MsgpackDecoder:
             raise ValueError("there are no buffers to decode")
         # Torch would write to read-only memory regardless.
         buffers = [memoryview(bytearray(frame)) if frame.readonly else frame for frame in frames[1:]]
-        return pickle.loads(frames[0], buffers=buffers)
+        return _codec.loads(frames[0], buffers=buffers)

@@ -4,10 +4,12 @@ import collections
 import datetime
 import decimal
 import fractions
+import uuid
 
 import numpy
 import pytest
 import torch
+from tensordict import TensorDict
 
 import headrace
 from support.equality import assert_identical
@@ -28,6 +30,8 @@ PLAIN = {
     "tensors": [torch.ones(2, dtype=torch.bfloat16), torch.nn.Parameter(torch.ones(1)), torch.eye(2).to_sparse()],
     "about tensors": [torch.float16, torch.Size([1]), torch.device("cpu"), numpy.dtype("f4")],
     "ragged": [jagged([torch.ones(1), torch.ones(2)])],
+    "nested": [TensorDict({"a": torch.ones(2), "b": TensorDict({"c": torch.ones(2)}, [2])}, [2])],
+    "long": [uuid.UUID(int=1), {"bytes": bytes(range(256)) * 1000, "text": "é" * 200_000, "many": [*range(50_000)]}],
     "tied": [TIED, TIED[1:]],
     "state": [torch.nn.Linear(2, 2).state_dict()],
     "arrays": [numpy.ones(2), numpy.zeros(2, "i4,f8"), numpy.array(["a", {"b": 1}], object)],

@@ -39,7 +39,7 @@ pub enum Liking {
     /// Those of this host.
     VeryNear,
     Anywhere,
-    /// Those of other hosts.
+    /// Those of other hosts, and before any put, since these cells would be lost where they are.
     Far,
 }
 
@@ -223,10 +223,20 @@ impl Placement<'_> {
             let left = timeout.saturating_sub(self.started.elapsed());
             // Another round would wait out the same silence again.
             let met_silence = refusal.kind() == ErrorKind::Unavailable && round.elapsed() >= TICK * SILENT_TICKS_MAX;
-            if met_silence || is_fresh && !(refusal.kind() == ErrorKind::StoreFull && could_fit && !left.is_zero()) {
+            let lacks_room = refusal.kind() == ErrorKind::StoreFull;
+            if met_silence || is_fresh && (left.is_zero() || lacks_room && !could_fit) {
                 return Err(refusal);
             }
-            (units, wait, is_fresh) = (self.session.fetch_units().await?, left.min(WAIT_ON_ONE_UNIT_MAX), true);
+            (units, wait) = (self.session.fetch_units().await?, left.min(WAIT_ON_ONE_UNIT_MAX));
+            if is_fresh && !lacks_room {
+                // A unit's replacement may join after its drain has begun.
+                if units.is_empty() || !units.iter().all(|unit| unit.is_draining()) {
+                    return Err(refusal);
+                }
+                tokio::time::sleep(wait).await;
+                units = self.session.fetch_units().await?;
+            }
+            is_fresh = true;
         }
     }
 
@@ -268,7 +278,8 @@ impl Placement<'_> {
                 break;
             }
             let cell_runs = if unit.has_disk() { stripe.cell_runs() } else { Vec::new() };
-            let (timeout_ms, goes_first) = (whole_millis(wait), self.standing.goes_first());
+            let (timeout_ms, goes_first) =
+                (whole_millis(wait), self.standing.goes_first() || self.liking == Liking::Far);
             let (length, stays_in_memory) = (stripe.length, self.is_for_weights);
             let request = Reserve { length, timeout_ms, cell_runs, bytes: Vec::new(), goes_first, stays_in_memory };
             match unit.reserve(request, enclosed).await {

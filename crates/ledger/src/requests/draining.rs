@@ -35,7 +35,7 @@ impl Ledger {
 
     fn list_pieces(&mut self, ticket: Ticket, &ListPieces { unit, from, bytes_max }: &ListPieces) -> Result<PieceList> {
         self.shared.units.check_present(unit)?;
-        let Some((name, partition)) = self.partitions.get_index(from.partition as usize) else {
+        let Some((name, partition)) = self.partitions.get_index_mut(from.partition as usize) else {
             // Here the cursor's row is an allocation.
             let stretches = self.weights.models.values().flat_map(|model| model.stretches());
             let first =
@@ -60,6 +60,7 @@ impl Ledger {
 
     fn relocate(&mut self, Relocate { unit, partition, pieces, to }: &Relocate) -> Result<()> {
         let units = &mut self.shared.units;
+        units.check_present(*unit)?;
         check_batch(pieces.len(), 0)?;
         check_distinct("the piece", pieces.iter().map(|piece| (piece.home, piece.slice())))?;
         let is_there = |piece: &RowPiece| piece.length > 0 && units.server_of(piece.home) == *unit;
@@ -67,7 +68,6 @@ impl Ledger {
         ensure!(is_sound, InvalidInput, "the pieces are not those of storage unit {unit}");
         let length = pieces.iter().try_fold(0u64, |length, piece| length.checked_add(piece.length));
         let length = length.ok_or_else(|| error!(InvalidInput, "the pieces are too long"))?;
-        units.check_present(*unit)?;
         units.check_unsettled(to.unit, to.allocation)?;
         self.shared.budget.check_disk()?;
 
@@ -81,7 +81,7 @@ impl Ledger {
             }
             return Ok(());
         };
-        let (mut moves, mut end) = (Moves::new(), 0);
+        let (mut moves, mut end, mut sharing_tables) = (Moves::new(), 0, 0);
         for piece in pieces {
             let (old, new) =
                 ((piece.home, piece.slice()), (to.unit, Slice::new(to.allocation, end..end + piece.length)));
@@ -90,15 +90,27 @@ impl Ledger {
             if units.is_damaged(old) {
                 units.order_free(new.0, new.1);
             } else {
-                units.owners.rename(old, new);
+                sharing_tables += units.owners.rename(old, new);
                 moves.insert(old, (new, false));
             }
         }
         let mut likely = Vec::from_iter(pieces.iter().map(|piece| piece.row));
         likely.dedup();
         let mut touched = Vec::new();
-        for (other, partition) in &mut self.partitions {
-            let changed = partition.table.relocate(&mut moves, if other == name { &likely } else { &[] });
+        let (first, count) = (self.partitions.get_index_of(name), self.partitions.len());
+        // Only pieces that several tables have had can be in another.
+        for index in (0..count).map(|step| (first.unwrap_or(0) + step) % count) {
+            let is_first = Some(index) == first;
+            if !is_first && sharing_tables == 0 {
+                break;
+            }
+            let (other, partition) = self.partitions.get_index_mut(index).expect("it is below the count");
+            let owners = &partition.table.holdings.owners;
+            if !owners.is_empty() {
+                let is_here = |&(&old, &(new, _)): &_| owners.count(old) > 0 && units.owners.count(new) > 0;
+                sharing_tables -= moves.iter().filter(is_here).count() as u64;
+            }
+            let changed = partition.table.relocate(&mut moves, if is_first { &likely } else { &[] });
             if !changed.is_empty() {
                 partition.census.note_written(&changed, &partition.table, units);
                 touched.push(other.clone());

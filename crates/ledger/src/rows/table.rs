@@ -73,7 +73,7 @@ pub struct Table {
     /// `None` until the journal has heard of the table, and so if there is no journal.
     pub changes: Option<Changes>,
     ids_by_key: HashMap<Arc<str>, RowId>,
-    last_relocated: RowId,
+    sharers: relocating::Sharers,
 }
 
 impl Table {

@@ -28,6 +28,7 @@ pub async fn run(
             follow_free_space(unit, tier);
             continue;
         };
+        let is_estate = matches!(errand, Some(Errand::Inherit(_)));
         match errand {
             // Each loss of a unit has all others look, and many can be lost at once.
             Some(Errand::Look) if unit.has_to_look.swap(false, SeqCst) => {
@@ -48,6 +49,7 @@ pub async fn run(
             Some(Errand::Look | Errand::Inherit(_)) => {}
             Some(Errand::Stop) | None => return Ok(()),
         }
+        unit.estates_due.fetch_sub(usize::from(is_estate), SeqCst);
     }
 }
 

@@ -19,7 +19,9 @@ pub async fn work(actor: Actor) {
             continue;
         }
         let (unit, contact) = dice.pick(&units);
-        let draining = async { actor.call(actor.call(client.begin_drain(contact.incarnation)).await?.empty()).await };
+        let room_wait = millis(dice.within(0..2) * 100);
+        let draining =
+            async { actor.call(actor.call(client.begin_drain(contact.incarnation)).await?.empty(room_wait)).await };
         let outcome = tokio::time::timeout(millis(DRAIN_MS_MAX), draining).await;
         actor.tell(format_args!("the drain of unit {unit} gives {outcome:?}"));
         actor.count(match outcome {
