@@ -12,7 +12,7 @@ from rounds import ON_ONE_HOST, OVER_TCP, OVER_TLS, THEIRS, run_round
 
 from peers.suites import REPOSITORY
 
-WORKLOADS = ["bulk", "step", "crowd", "control"]
+WORKLOADS = ["cold", "bulk", "step", "crowd", "control"]
 
 
 def main() -> None:

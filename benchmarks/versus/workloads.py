@@ -50,8 +50,12 @@ def move_batch(writer: Any, reader: Any, kind: str, rows: int, times: int) -> tu
     return puts, gets
 
 
-def bulk(writer: Any, reader: Any) -> Figures:
+def cold(writer: Any, reader: Any) -> Figures:
     """It has to come first, while the store's memory is untouched."""
+    return {"cold_put": move_batch(writer, reader, "dense", ROWS, 1)[0][0]}
+
+
+def bulk(writer: Any, reader: Any) -> Figures:
     figures = {}
     for name, kind, rows, times in [
         ("dense", "dense", ROWS, 6),
@@ -59,7 +63,6 @@ def bulk(writer: Any, reader: Any) -> Figures:
         ("tenfold", "dense", 10 * ROWS, 3),
     ]:
         puts, gets = move_batch(writer, reader, kind, rows, times)
-        figures.setdefault("cold_put", puts[0])
         figures |= {f"{name}_put": median(puts[1:]), f"{name}_get": median(gets[1:])}
     ray.get(writer.prepare_batch.remote("dense", 1))
     return figures
@@ -154,7 +157,7 @@ def main() -> None:
     stages = start_stages(2)
     figures = start()
     ray.get([stage.attach.remote() for stage in stages])
-    for workload in [bulk, step, crowd, control, images, rewrites, whole_value]:
+    for workload in [cold, bulk, step, crowd, control, images, rewrites, whole_value]:
         if workload.__name__ in chosen:
             figures |= workload(*stages)
     tq.close()

@@ -19,6 +19,7 @@ from ._errors import (
     UnavailableError,
 )
 from ._partition import Changes, Partition, Row
+from ._scan import Page
 from ._server import Server, serve, serve_async
 from ._stream import Stream
 from ._weights import Weights, WeightsVersion
@@ -39,6 +40,7 @@ __all__ = [
     "InvalidInputError",
     "LeftoverWarning",
     "NotFoundError",
+    "Page",
     "Partition",
     "Row",
     "Server",

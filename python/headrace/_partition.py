@@ -14,7 +14,10 @@ from ._operations import Columns, Group, Groups, Tag, Tags, Where, check_flag
 from ._options import Device, Slices, TakeOptions
 from ._outages import Patience
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
+from ._scan import Scan, read_table
 from ._stream import Loop, Stream
+from ._tables.frames import is_table, split_table
+from ._tables.pages import PAGE_BYTES, PAGE_ROWS
 from ._taking.consumers import Asker, current_consumer
 from ._taking.prefetching import Prefetcher, check_prefetch
 from ._taking.request import Request, note_rewind, reusable
@@ -60,7 +63,7 @@ class Partition(Handle):
     @connected
     def put(
         self,
-        columns: Columns | None = None,
+        columns: Columns | Any = None,
         keys: Names | None = None,
         *,
         tags: Tags | None = None,
@@ -72,12 +75,15 @@ class Partition(Handle):
         Args:
             columns: A dict or a `TensorDict`. A column is a tensor, a NumPy array, or a list with a value for each
                 row. It replaces what the rows had in that field, and may be changed as soon as the put returns. A value
-                that it has several times is stored once.
+                that it has several times is stored once. A pandas or Polars frame, an Arrow table or a Hugging Face
+                dataset will do too.
             keys: Names the rows. Unknown keys are created. Without keys, the rows are new.
             tags: A dict for each row, or one for all. Its entries replace the stored ones of the same name.
             groups: A string or an integer for each row, such as its prompt's id.
             timeout: Seconds to wait for room, or for servers that restart. The defaults are 30 and 120.
         """
+        if type(columns) is not dict and is_table(columns):
+            columns, keys, tags, groups = split_table(columns, keys, tags, groups)
         yield from _operations.put(self._client, self._name, _by_key(keys), columns, tags, groups, timeout)
 
     @connected
@@ -161,6 +167,25 @@ class Partition(Handle):
             else:
                 landed.hand_over()
                 return landed.decode()
+
+    def scan(self, fields: Names | None = None, rows: int = 1024, where: Where | None = None) -> Scan:
+        """Pages of up to `rows` rows that pass `where` and have all of `fields`, oldest first. It consumes nothing.
+
+        Without `fields`, a page has all that its rows have. One that some lack is a list, with `None` for those.
+        """
+        return Scan(self._connection, _native.Scan(self._name, fields, where, rows, needs_all_fields=True))
+
+    @connected
+    def to_arrow(self, fields: Names | None = None, where: Where | None = None) -> Steps[Any]:
+        """The rows that pass `where`, as a `pyarrow.Table` with `_key`, `_group`, `_tag` and a column for each field.
+
+        A missing cell is null. Objects of other than the standard types are only named.
+        """
+        return (
+            yield from read_table(
+                self._client, _native.Scan(self._name, fields, where, PAGE_ROWS, bytes_max=PAGE_BYTES)
+            )
+        )
 
     @connected
     def count(self, where: Where | None = None, fields: Names = ()) -> Steps[int]:
@@ -322,6 +347,7 @@ class Partition(Handle):
     append_async = async_twin(append)
     link_async = async_twin(link)
     get_async = async_twin(get)
+    to_arrow_async = async_twin(to_arrow)
     count_async = async_twin(count)
     list_async = async_twin(list)
     clear_async = async_twin(clear)
@@ -339,8 +365,9 @@ class Partition(Handle):
     list_lost_async = async_twin(list_lost)
     clear_lost_async = async_twin(clear_lost)
     changes_async = async_twin(changes)
-    # A stream serves for `async for` as it is.
+    # These serve for `async for` as they are.
     stream_async = stream
+    scan_async = scan
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Partition, (self._connection, self._name)

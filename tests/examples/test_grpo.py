@@ -6,7 +6,13 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import datasets
+import duckdb
+import pandas
 import torch
+
+import headrace
+from support.processes import run_command
 
 STEPS, BATCH_ROWS = 14, 32
 KILLS = [
@@ -43,3 +49,28 @@ def test_the_model_is_trained_on_each_sample_once_however_often_the_demo_is_kill
     assert events["saved step-14"] == 1
     # The last run has no folder.
     assert "Mean reward" in ended.stdout.splitlines()[-1]
+    assert_its_rows_are_read_from_an_export(tmp_path)
+
+
+def assert_its_rows_are_read_from_an_export(folder):
+    parquet, text = str(folder / "rows.parquet"), str(folder / "rows.jsonl")
+    with (
+        headrace.serve("64MiB", data_dir=folder / "run" / "samples") as server,
+        headrace.connect(server.address) as client,
+    ):
+        keys = [*client.partition("train").list()]
+        stored = client.partition("train").get(keys)
+        for file in parquet, text:
+            assert run_command("export", "train", file, "--address", server.address).returncode == 0
+    expected = {name: it if name == "text" else it.tolist() for name, it in stored.items()} | {"_key": keys}
+    assert (len(keys) >= BATCH_ROWS, len(stored)) == (True, 6)
+    for frame in [
+        pandas.read_parquet(parquet),
+        pandas.read_json(text, lines=True, precise_float=True, dtype=False),
+        *(duckdb.sql(f"select * from '{file}'").df() for file in (parquet, text)),
+        datasets.Dataset.from_parquet(parquet, cache_dir=folder / "cache").to_pandas(),
+        datasets.Dataset.from_json(text, cache_dir=folder / "cache").to_pandas(),
+    ]:
+        assert {
+            name: [it.tolist() if hasattr(it, "tolist") else it for it in frame[name]] for name in expected
+        } == expected

@@ -60,8 +60,8 @@ def test_a_form_looks_like_a_function_written_by_hand(form, name, signature, doc
 
 OWNERS = [headrace, headrace.Server, headrace.Client, headrace.Partition, headrace.Batch, headrace.Weights]
 TWINS = [(it, name) for it in OWNERS for name in vars(it) if f"{name}_async" in vars(it) and name != "close"]
-# The results of the first four serve for `async with` too, and that of the last for `async for`.
-NO_COROUTINE_FUNCTIONS = {"serve", "connect", "take", "open", "stream"}
+# The results of the first four serve for `async with` too, and those of the others for `async for`.
+NO_COROUTINE_FUNCTIONS = {"serve", "connect", "take", "open", "stream", "scan"}
 
 
 @pytest.mark.parametrize(("owner", "name"), TWINS, ids=lambda it: getattr(it, "__name__", it))

@@ -6,6 +6,7 @@ pub mod leaving;
 mod logging;
 mod serve;
 mod status;
+pub mod viewing;
 
 use std::ffi::OsString;
 
@@ -21,6 +22,8 @@ enum Command {
     Serve(serve::Arguments),
     /// Show a deployment's storage units, partitions and tasks
     Status(status::Arguments),
+    #[command(flatten)]
+    View(viewing::Viewing),
     /// Move a storage unit's cells to the others, and end it
     Drain(drain::Arguments),
     #[command(flatten)]
@@ -31,19 +34,20 @@ enum Command {
     Disk(headrace_disk_bench::Command),
 }
 
-/// Runs a command line, whose first word is the program, and returns the exit code.
-pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+/// Runs a command line, whose first word is the program, and returns the exit code. Else it is for the caller to run.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<u8, Box<viewing::Viewing>> {
     let outcome = match Command::try_parse_from(arguments) {
         Ok(Command::Serve(arguments)) => serve::run(arguments),
         Ok(Command::Status(arguments)) => status::run(&arguments),
+        Ok(Command::View(viewing)) => return Err(viewing.into()),
         Ok(Command::Drain(arguments)) => drain::run(&arguments),
         Ok(Command::Observe(command)) => command.run(),
         Ok(Command::Replay(command)) => command.run(),
         Ok(Command::Disk(command)) => command.run(),
         Err(usage) => {
             _ = usage.print();
-            return usage.exit_code() as u8;
+            return Ok(usage.exit_code() as u8);
         }
     };
-    outcome.inspect_err(|error| eprintln!("headrace: {error}")).is_err().into()
+    Ok(outcome.inspect_err(|error| eprintln!("headrace: {error}")).is_err().into())
 }

@@ -1,3 +1,7 @@
 fn main() -> std::process::ExitCode {
-    headrace_cli::run(std::env::args_os()).into()
+    let refuse = |_| {
+        eprintln!("headrace: `show` and `export` need the command that comes with the Python package");
+        1
+    };
+    headrace_cli::run(std::env::args_os()).unwrap_or_else(refuse).into()
 }

@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,6 +9,8 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use crate::copy::{self, Span};
 use crate::fork::{self, PrivateFd, Uninherited};
 use crate::mapping::Mapping;
+
+const IO_STEP_BYTES: usize = 8 << 20;
 
 /// The arena is faulted in, and given back to the system, in aligned blocks of this size.
 pub const BLOCK_BYTES: u64 = 256 << 10;
@@ -96,11 +99,28 @@ impl Arena {
         Ok(())
     }
 
-    /// The extents as vectors for the kernel to copy to or from. They are valid while the arena lives.
-    pub fn io_vectors(&self, extents: impl Iterator<Item = Range<u64>>) -> io::Result<Vec<libc::iovec>> {
-        let spans = self.spans(extents)?;
-        spans.iter().for_each(|span| self.populate(span.start, span.length));
-        Ok(spans.iter().map(|span| libc::iovec { iov_base: span.start.cast(), iov_len: span.length }).collect())
+    /// The extents as vectors for the kernel to copy to or from, in steps. They are valid while the arena lives.
+    ///
+    /// A step gets its pages only when it is asked for. All at once would take so long that a peer gives up.
+    pub fn io_vectors(
+        &self,
+        extents: impl Iterator<Item = Range<u64>>,
+    ) -> io::Result<impl Iterator<Item = Vec<libc::iovec>> + Send> {
+        let address = |span: &Span| span.start.expose_provenance();
+        let mut rest = VecDeque::from_iter(self.spans(extents)?.iter().map(|it| address(it)..address(it) + it.length));
+        Ok(std::iter::from_fn(move || {
+            let (mut step, mut room) = (Vec::new(), IO_STEP_BYTES);
+            while let Some(next) = rest.front_mut().filter(|_| room > 0) {
+                let (start, length) = (std::ptr::with_exposed_provenance_mut::<u8>(next.start), next.len().min(room));
+                self.populate(start, length);
+                step.push(libc::iovec { iov_base: start.cast(), iov_len: length });
+                (next.start, room) = (next.start + length, room - length);
+                if next.start == next.end {
+                    rest.pop_front();
+                }
+            }
+            (!step.is_empty()).then_some(step)
+        }))
     }
 
     /// Gives a range its pages, so that its first writer need not wait for them. Contents are kept.
@@ -156,6 +176,18 @@ fn length_mismatch() -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_large_transfer_gets_its_pages_step_by_step() {
+        let (step, arena) = (IO_STEP_BYTES as u64, Arena::create(8 * IO_STEP_BYTES as u64).unwrap());
+        let resident = || fs::fstat(arena.file()).unwrap().st_blocks as u64 * 512;
+        let mut steps = arena.io_vectors([5 * step..5 * step + 7, 0..3 * step].into_iter()).unwrap();
+        let lengths = |step: Vec<libc::iovec>| Vec::from_iter(step.iter().map(|it| it.iov_len as u64));
+        assert_eq!(lengths(steps.next().unwrap()), [7, step - 7]);
+        assert!(resident() < 2 * step);
+        assert_eq!(Vec::from_iter(steps.flat_map(lengths)), [step, step, 7]);
+        assert!(resident() >= 3 * step);
+    }
 
     fn second_mapping(arena: &Arena) -> Arena {
         Arena::open(PrivateFd::open(|| arena.file().try_clone_to_owned()).unwrap()).unwrap()

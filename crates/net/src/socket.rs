@@ -281,15 +281,19 @@ impl Socket {
     }
 
     pub async fn send_from_arena(&self, arena: &Arena, extents: &Extents) -> io::Result<()> {
-        let vectors = Vectors(arena.io_vectors(extents.iter())?);
-        // SAFETY: the vectors point into the arena, which is borrowed until this returns.
-        unsafe { self.transfer(Interest::WRITABLE, vectors) }.await
+        self.transfer_arena(Interest::WRITABLE, arena, extents).await
     }
 
     pub async fn receive_into_arena(&self, arena: &Arena, extents: &Extents) -> io::Result<()> {
-        let vectors = Vectors(arena.io_vectors(extents.iter())?);
-        // SAFETY: the vectors point into the arena, which is borrowed until this returns, and which no reference aliases.
-        unsafe { self.transfer(Interest::READABLE, vectors) }.await
+        self.transfer_arena(Interest::READABLE, arena, extents).await
+    }
+
+    async fn transfer_arena(&self, direction: Interest, arena: &Arena, extents: &Extents) -> io::Result<()> {
+        for step in arena.io_vectors(extents.iter())?.map(Vectors) {
+            // SAFETY: the vectors point into the arena, which is borrowed until this returns, and which no reference aliases.
+            unsafe { self.transfer(direction, step) }.await?;
+        }
+        Ok(())
     }
 
     /// # Safety

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod calls;
+mod command;
 mod errors;
 mod metrics;
 mod running;
@@ -21,14 +22,15 @@ mod _native {
     #[pymodule_export]
     use crate::{
         calls::{
-            Client, Lease, Load, Publisher, Sampling, Streaming, VersionReader, Weights, connect, connect_later,
-            tensor_names,
+            Client, Lease, Load, Publisher, Sampling, Saved, Scan, ScanPage, Streaming, VersionReader, Weights,
+            connect, connect_later, outline, tensor_names,
         },
+        command::{display_size, run_command},
         errors::install_errors,
         metrics::Exporter,
         running::{Call, Mailbox},
         sampler_classes::{balance, sample},
-        server::{Server, default_data_dir, default_encrypt, run_command},
+        server::{Server, default_data_dir, default_encrypt},
         staging::{Reader, ReleaseQueue, allocate, copy_memory, parse_size, post},
         swap::{LockedPages, SwapQueue},
         values::{Column, Columns, Memory, Rows, Tags, install_pickler},
@@ -43,7 +45,7 @@ mod _native {
         module.add("SHARED_BYTES_MIN", crate::values::SHARED_BYTES_MIN)?;
         module.add("RESTART_TIME", headrace_protocol::limits::RESTART_TIME_MAX.as_secs_f64())?;
         module.add("TAKE_TIMEOUT", TAKE_TIMEOUT.as_secs_f64())?;
-        for kind in [Kind::Tensor, Kind::Array, Kind::Pickle, Kind::Bundle] {
+        for kind in [Kind::Bytes, Kind::Text, Kind::Tensor, Kind::Array, Kind::Pickle, Kind::Bundle] {
             module.add(format!("{kind:?}").to_uppercase(), kind as i32)?;
         }
         for layout in [Layout::List, Layout::Dense, Layout::Jagged, Layout::Strided] {

@@ -1,4 +1,3 @@
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -101,10 +100,4 @@ pub fn default_data_dir() -> Option<PathBuf> {
 #[pyfunction]
 pub fn default_encrypt() -> Fallible<Option<bool>> {
     Ok(headrace_server::Encryption::setting_in_environment()?)
-}
-
-/// Runs the `headrace` command, and returns its exit code.
-#[pyfunction]
-pub fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| headrace_cli::run(arguments))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ const BULK_THREADS_MAX: usize = 8;
 const SUSPICION: Duration = Duration::from_secs(60);
 
 pub struct Peers {
+    /// Going by the last fetch of weights.
+    pub is_link_slow: AtomicBool,
     platform: Arc<dyn Platform>,
     /// The last is the deployment's.
     tokens: Arc<Mutex<Vec<Token>>>,
@@ -33,8 +36,8 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(platform: Arc<dyn Platform>, tokens: Arc<Mutex<Vec<Token>>>, encryption: Encryption) -> Self {
-        let (runtime, idle, failed_at) = Default::default();
-        Self { platform, tokens, encryption, runtime, idle, failed_at }
+        let (is_link_slow, runtime, idle, failed_at) = Default::default();
+        Self { is_link_slow, platform, tokens, encryption, runtime, idle, failed_at }
     }
 
     pub fn dialer(&self) -> Result<Dialer> {

@@ -43,6 +43,11 @@ def decode_columns(
     return decoded
 
 
+def decode_rows(column: _native.Column) -> list[Any]:
+    """A value for each row, whatever they were put in."""
+    return _rows(column, None)
+
+
 def describe_stored(column: _native.Column, keep_layout: bool = True, jagged: bool = False) -> Description:
     block = column.block()
     if block is None:

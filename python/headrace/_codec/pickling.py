@@ -152,6 +152,11 @@ def load_tied(places: Sequence[_Place], pickled: Any, *parts: Any) -> Any:
 
 
 def load_bundle(memory: _native.Memory) -> Any:
+    pickled, *buffers = split_bundle(memory)
+    return loads(pickled, buffers)
+
+
+def split_bundle(memory: _native.Memory) -> list[memoryview]:
     view = memoryview(memory)
     (count,) = struct.unpack_from("<Q", view)
     parts, end = [], 8 * (1 + count)
@@ -159,7 +164,7 @@ def load_bundle(memory: _native.Memory) -> Any:
         start = end + -end % _ALIGNMENT
         end = start + length
         parts.append(view[start:end])
-    return loads(parts[0], buffers=parts[1:])
+    return parts
 
 
 def rebuild_tensor_as(memory: Any, dtype: str, shape: tuple[int, ...], kind: type, requires_grad: bool) -> Any:

@@ -4,6 +4,7 @@ mod client;
 mod lease;
 mod partition;
 mod reading;
+mod scanning;
 mod units;
 mod writing;
 
@@ -11,4 +12,5 @@ pub use client::{PUT_TIMEOUT, WireClient};
 pub use lease::Lease;
 pub use partition::EncodedPartition;
 pub use reading::Leased;
+pub use scanning::Scanned;
 pub use writing::EncodedPut;

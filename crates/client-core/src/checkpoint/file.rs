@@ -1,7 +1,8 @@
 //! The checkpoint file. `docs/formats/checkpoint.md` describes its format.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use headrace_protocol::{Error, ErrorKind, Result, ensure, error};
@@ -33,7 +34,7 @@ fn from_io(cause: io::Error) -> Error {
     Error::new(kind, cause.to_string())
 }
 
-fn damaged(how: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(how: impl std::fmt::Display) -> Error {
     error!(CorruptData, "the file is damaged: {how}")
 }
 
@@ -83,6 +84,14 @@ pub struct Reader {
     last_checksum: u64,
 }
 
+/// Where a section starts.
+#[derive(Clone, Copy)]
+pub struct Bookmark {
+    offset: u64,
+    bytes_left: u64,
+    last_checksum: u64,
+}
+
 impl Reader {
     pub fn open(path: &Path) -> Result<(Self, Contents)> {
         // Opening a pipe would block.
@@ -113,20 +122,60 @@ impl Reader {
     }
 
     pub fn section(&mut self) -> Result<Vec<u8>> {
-        let length = self.number()?;
-        self.bytes_left = self.bytes_left.checked_sub(length).ok_or_else(|| damaged("it is cut short"))?;
-        let mut bytes = Vec::new();
+        let (length, mut bytes) = (self.length()?, Vec::new());
         bytes.try_reserve_exact(length as usize).map_err(|_| damaged("a section is larger than this host's memory"))?;
-        self.file.by_ref().take(length).read_to_end(&mut bytes).map_err(from_io)?;
+        self.read_checked(length, |part| bytes.extend_from_slice(part)).map(|()| bytes)
+    }
 
-        let mut checksum = Xxh3::with_seed(self.last_checksum);
-        [&length.to_le_bytes()[..], &bytes].into_iter().for_each(|part| checksum.update(part));
+    pub fn bookmark(&mut self) -> Result<Bookmark> {
+        let offset = self.file.stream_position().map_err(from_io)?;
+        Ok(Bookmark { offset, bytes_left: self.bytes_left, last_checksum: self.last_checksum })
+    }
+
+    pub fn go_to(&mut self, Bookmark { offset, bytes_left, last_checksum }: Bookmark) -> Result<()> {
+        (self.bytes_left, self.last_checksum) = (bytes_left, last_checksum);
+        self.file.seek(SeekFrom::Start(offset)).map(drop).map_err(from_io)
+    }
+
+    /// Returns its length. Nothing in it is checked.
+    pub fn skip_section(&mut self) -> Result<u64> {
+        let length = self.length()?;
+        self.file.seek_relative(length as i64).map_err(from_io)?;
         self.last_checksum = self.number()?;
-        if checksum.digest() == self.last_checksum { Ok(bytes) } else { Err(damaged("a section fails its checksum")) }
+        Ok(length)
+    }
+
+    pub fn check_section(&mut self) -> Result<()> {
+        let length = self.length()?;
+        self.read_checked(length, |_| ())
+    }
+
+    /// From a section that has been checked.
+    pub fn read_part(&self, section: Bookmark, offset: u64, part: &mut [u8]) -> Result<()> {
+        self.file.get_ref().read_exact_at(part, section.offset + 8 + offset).map_err(from_io)
     }
 
     pub fn check_end(&self) -> Result<()> {
         if self.bytes_left == 0 { Ok(()) } else { Err(damaged("it goes on after its end")) }
+    }
+
+    fn length(&mut self) -> Result<u64> {
+        let length = self.number()?;
+        self.bytes_left = self.bytes_left.checked_sub(length).ok_or_else(|| damaged("it is cut short"))?;
+        Ok(length)
+    }
+
+    fn read_checked(&mut self, length: u64, mut keep: impl FnMut(&[u8])) -> Result<()> {
+        let (mut checksum, mut section) = (Xxh3::with_seed(self.last_checksum), self.file.by_ref().take(length));
+        checksum.update(&length.to_le_bytes());
+        while let part @ [_, ..] = section.fill_buf().map_err(from_io)? {
+            checksum.update(part);
+            keep(part);
+            let read = part.len();
+            section.consume(read);
+        }
+        self.last_checksum = self.number()?;
+        if checksum.digest() == self.last_checksum { Ok(()) } else { Err(damaged("a section fails its checksum")) }
     }
 
     fn number(&mut self) -> Result<u64> {

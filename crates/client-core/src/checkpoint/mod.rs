@@ -2,6 +2,7 @@
 
 mod draft;
 pub mod file;
+mod scanning;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use headrace_protocol::{Error, ErrorKind, Result, error};
 use tokio::time::Instant;
 
 use self::file::{Contents, Reader, Writer};
+pub use self::scanning::SavedRows;
 use crate::calls::WireClient;
 use crate::link::{Hold, Patience, Session};
 use crate::runtime::{Call, run_here};

@@ -35,6 +35,14 @@ pub struct Gathered {
 }
 
 impl Gathered {
+    /// Of cells that lie end to end, aligned or not.
+    pub(crate) fn packed(field: String, cells: Cells, buffer: Buffer) -> Self {
+        let starts =
+            cells.lengths().iter().scan(0, |end, &length| Some(std::mem::replace(end, *end + length as usize)));
+        let (starts, buffer) = (starts.collect(), buffer.into());
+        Self { field, cells, ragged_axis: 0, usual: None, buffer, starts, deferred: None, sliced: Sliced::default() }
+    }
+
     /// Each cell, and where it lies in the buffer.
     pub fn ranges(&self) -> impl Iterator<Item = (CellInfo<'_>, Range<usize>)> {
         self.cells.iter().zip(&self.starts).map(|(cell, &start)| (cell, start..start + cell.length as usize))

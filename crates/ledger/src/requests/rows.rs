@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::{
-    Blame, Clear, Count, Counted, List, ListedPartition, Listing, RequestBody, Resolve, Resolved,
+    Blame, Clear, Count, Counted, List, ListedPartition, Listing, RequestBody, Resolve, Resolved, Scan, ScanPage,
 };
 use headrace_protocol::{Blobs, Result, RowId, Slice, Ticket, ensure, error};
 
@@ -25,6 +25,7 @@ impl Ledger {
         use RequestBody::*;
         Break(match request {
             Resolve(resolve) => reply(self.resolve(ticket, &resolve).map_err(in_partition(&resolve.partition))),
+            Scan(scan) => reply(self.scan(ticket, &scan).map_err(in_partition(&scan.partition))),
             List(list) => reply(self.list(&list)),
             Count(count) => reply(self.count(&count)),
             Clear(clear) => done(self.clear(&clear)),
@@ -46,6 +47,14 @@ impl Ledger {
             self.shared.open_requests.open(ticket, Claim::Reading(reading), None);
         }
         Ok(resolved)
+    }
+
+    fn scan(&mut self, ticket: Ticket, scan: &Scan) -> Result<ScanPage> {
+        scan.check()?;
+        let page = self.table(&scan.partition).scan(scan, &self.shared.history, &self.shared.units)?;
+        let reading = self.shared.units.hold_cells(&page.columns);
+        self.shared.open_requests.open(ticket, Claim::Reading(reading), None);
+        Ok(ScanPage { activity: self.shared.last_serial, ..page })
     }
 
     fn list(&self, request: &List) -> Result<Listing> {

@@ -71,7 +71,7 @@ impl<'a> Picked<'a> {
     }
 
     /// All of the rows must have the field.
-    fn locate(&self, name: &str, units: &Units) -> Result<LocatedColumn> {
+    pub(super) fn locate(&self, name: &str, units: &Units) -> Result<LocatedColumn> {
         let mut column = LocatedColumn { field: name.to_owned(), ..Default::default() };
         let Some((index, field)) = self.table.field(name) else { return Ok(column) };
         let (mut cells, mut finder) = (CellsBuilder::default(), Finder::new(self.table, units));

@@ -113,7 +113,7 @@ macro_rules! tables {
 }
 
 tables!([handshake_table session_table writing_table linking_table rows_table streaming_table
-    sampling_table checkpoint_table statistics_table unit_table weights_table draining_table]);
+    sampling_table checkpoint_table statistics_table unit_table weights_table draining_table scanning_table]);
 
 impl RequestBody {
     /// Whether it leaves a mark that outlasts its connection.

@@ -40,6 +40,8 @@ mod unit;
 mod weights;
 #[macro_use]
 mod draining;
+#[macro_use]
+mod scanning;
 
 // It comes last, since it uses the others' tables.
 mod envelopes;
@@ -53,6 +55,7 @@ pub use handshake::*;
 pub use linking::*;
 pub use rows::*;
 pub use sampling::*;
+pub use scanning::*;
 pub use session::*;
 pub use statistics::*;
 pub use streaming::*;

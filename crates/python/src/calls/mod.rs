@@ -5,6 +5,7 @@ mod client;
 mod lease;
 mod receipts;
 mod sampling;
+mod scanning;
 mod streaming;
 mod weights;
 
@@ -12,5 +13,6 @@ pub use checkpoint::Load;
 pub use client::{Client, connect, connect_later};
 pub use lease::Lease;
 pub use sampling::Sampling;
+pub use scanning::{Saved, Scan, ScanPage, outline};
 pub use streaming::Streaming;
 pub use weights::{Publisher, VersionReader, Weights, tensor_names};

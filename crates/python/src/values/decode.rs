@@ -99,6 +99,14 @@ impl Column {
         formats.map(|format| Some(format).filter(is_contained).map(|format| format.dtype.as_str())).collect()
     }
 
+    /// Each row's kind, dtype, shape and bytes.
+    fn cells(&self) -> Vec<(i32, &str, &[u64], Memory)> {
+        Vec::from_iter(self.0.ranges().map(|(cell, range)| {
+            let format = &self.0.cells.formats()[cell.format];
+            (format.kind, format.dtype.as_str(), cell.shape, Memory::of_result(&self.0.buffer, range))
+        }))
+    }
+
     /// One value for each row. `rebuild(kind, dtype, shape, memory)` is called for tensors, arrays and bundles.
     fn values<'py>(&self, rebuild: &Bound<'py, PyAny>) -> Fallible<Vec<Bound<'py, PyAny>>> {
         let values = self.0.ranges().enumerate().map(|(row, (cell, range))| {

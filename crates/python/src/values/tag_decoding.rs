@@ -15,7 +15,16 @@ use crate::errors::Fallible;
 const SHARED_NAMES_MAX: usize = 256;
 
 pub fn decode_tags<'py>(py: Python<'py>, tags: &Blobs) -> Fallible<Vec<Bound<'py, PyAny>>> {
-    let mut decoder = Decoder { py, names: HashMap::new(), model: None };
+    read_tags(py, tags, None)
+}
+
+/// `loads` takes the place of the unpickler.
+pub fn read_tags<'py>(
+    py: Python<'py>,
+    tags: &Blobs,
+    loads: Option<Bound<'py, PyAny>>,
+) -> Fallible<Vec<Bound<'py, PyAny>>> {
+    let mut decoder = Decoder { py, loads, names: HashMap::new(), model: None };
     let decoded = tags.iter()?.enumerate().map(|(row, tag)| {
         decoder.tag(tag).map_err(|failure| failure.unreadable(py, format_args!("the tag of row {row}")))
     });
@@ -31,6 +40,7 @@ pub fn tags_by_key<'py>(py: Python<'py>, keys: &Blobs, tags: &Blobs) -> Fallible
 
 struct Decoder<'py, 'a> {
     py: Python<'py>,
+    loads: Option<Bound<'py, PyAny>>,
     names: HashMap<&'a str, Bound<'py, PyAny>>,
     model: Option<Model<'py, 'a>>,
 }
@@ -108,7 +118,7 @@ impl<'py, 'a> Decoder<'py, 'a> {
             Token::Opaque(payload) => {
                 let mut payload = Reader::new(payload);
                 payload.token()?;
-                pickler(py)?.loads.bind(py).call1((PyBytes::new(py, payload.rest()),))?
+                self.loads.as_ref().unwrap_or(pickler(py)?.loads.bind(py)).call1((PyBytes::new(py, payload.rest()),))?
             }
             Token::List(items) => {
                 check_depth(depth)?;

@@ -4,6 +4,8 @@
 //! no unit depends on the readers of another.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use headrace_protocol::limits::STRETCH_BYTES_MAX;
@@ -17,6 +19,9 @@ use crate::platform::crashed;
 /// Each host in the line lags behind the one before by the chunks that are under way.
 const CHUNK_BYTES: u64 = 2 << 20;
 const CHUNKS_AT_ONCE: usize = 4;
+/// Where the link is the limit, more only fill its queue, and so hold up the acknowledgements of what this host receives.
+const CHUNKS_AT_ONCE_IF_SLOW: usize = 2;
+const SLOW_CHUNK_TIME: Duration = Duration::from_millis(30);
 
 /// It goes on if those who wait for it give up.
 pub type Fetch = future::Shared<future::BoxFuture<'static, Result<()>>>;
@@ -62,7 +67,8 @@ impl Unit {
         }
         let (uses, origin) = (Vec::from_iter(uses.into_iter().flatten()), Arc::new(origin));
         let fillings = Vec::from_iter(uses.iter().map(|used| self.fill_mirror(used.chunk, &origin)));
-        stream::iter(fillings).buffered(CHUNKS_AT_ONCE).try_collect::<()>().await?;
+        let at_once = if self.peers.is_link_slow.load(Relaxed) { CHUNKS_AT_ONCE_IF_SLOW } else { CHUNKS_AT_ONCE };
+        stream::iter(fillings).buffer_unordered(at_once).try_collect::<()>().await?;
         Ok((mirrored, uses))
     }
 
@@ -89,7 +95,9 @@ impl Unit {
         if let Some(extents) = unfetched {
             let origin = Arc::clone(origin);
             runtime.spawn(async move {
+                let started = Instant::now();
                 let fetched = used.unit.fetch(chunk.slice, &origin, &extents).await;
+                used.unit.peers.is_link_slow.store(started.elapsed() >= SLOW_CHUNK_TIME, Relaxed);
                 used.unit.change(|state| {
                     state.fetches.remove(&chunk);
                     if fetched.is_ok() {
