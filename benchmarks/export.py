@@ -25,6 +25,7 @@ COMMAND = [sys.executable, "-m", "headrace"]
 BATCH_ROWS, TOKENS_MAX = 32, 8192
 MEMORY_MAX, SLOWDOWN_MAX = 256 * MIB, 0.1
 ROUNDS, ROUND_SECONDS = 10, 2.0
+PARTS = ["parquet", "checkpoint", "jsonl", "pipeline"]
 
 
 def make_batch(generator: numpy.random.Generator) -> dict[str, list[object]]:
@@ -102,7 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--memory", type=int, default=256, help="the budget, in MiB")
-    parser.add_argument("--jsonl", action="store_true", help="measure that too, which takes minutes")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     length = 10 * options.memory * MIB
     with (
@@ -112,13 +113,17 @@ def main() -> None:
     ):
         parquet, saved, address = Path(folder, "rows.parquet"), Path(folder, "saved"), ("--address", server.address)
         fill(client.partition("old"), length)
-        met = [measure_alone("Parquet", length, parquet, *address)]
-        assert pyarrow.parquet.read_metadata(parquet).num_rows == client.partition("old").count()
-        client.save_checkpoint(saved)
-        met.append(measure_alone("Parquet from a checkpoint", length, parquet, "--checkpoint", saved))
-        if options.jsonl:
+        met = []
+        if "parquet" in options.only:
+            met.append(measure_alone("Parquet", length, parquet, *address))
+            assert pyarrow.parquet.read_metadata(parquet).num_rows == client.partition("old").count()
+        if "checkpoint" in options.only:
+            client.save_checkpoint(saved)
+            met.append(measure_alone("Parquet from a checkpoint", length, parquet, "--checkpoint", saved))
+        if "jsonl" in options.only:
             met.append(measure_alone("JSON lines", length, Path(folder, "rows.jsonl"), *address))
-        met.append(measure_beside(client, parquet, *address))
+        if "pipeline" in options.only:
+            met.append(measure_beside(client, parquet, *address))
     sys.exit(not all(met))
 
 

@@ -15,8 +15,8 @@ from .._tables.pages import PlainColumns, read_columns
 from .._tables.text import json_parts, printable, to_json
 from .selection import Selection
 
-# While the deployment is in use, it works no more than this share of the time of all of the host's cores.
-_SHARE_OF_THE_HOST = 1 / 16
+# While the deployment is in use, it takes no more than this share of the store's time, and of the host's cores.
+_SHARE = 1 / 32
 # Between lines of progress, on a terminal and in a log.
 _TERMINAL_SECONDS, _LOG_SECONDS = 0.1, 10
 
@@ -26,7 +26,7 @@ class _Passes:
 
     def __init__(self, selection: Selection, full_speed: bool) -> None:
         self._selection = selection
-        self._work_share = 1 if full_speed else min(1, _SHARE_OF_THE_HOST * len(os.sched_getaffinity(0)))
+        self._full_speed = full_speed
         self._total, self.rows, self.fields = 0, 0, dict.fromkeys(selection.fields or ())
         for page in selection.pages(only_describes=True):
             self._total += len(page)
@@ -37,12 +37,14 @@ class _Passes:
         self.rows, activity, started = 0, None, time.monotonic()
         try:
             for page in self._selection.pages():
+                reading = time.monotonic() - started
                 self.fields |= dict.fromkeys(column.field for column in page.columns)
                 yield read_columns(page, [*self.fields])
                 self.rows += len(page)
                 self._show()
-                if activity not in (None, page.activity):
-                    time.sleep((time.monotonic() - started) * (1 / self._work_share - 1))
+                if activity not in (None, page.activity) and not self._full_speed:
+                    working = time.monotonic() - started
+                    time.sleep(max(max(reading, working / len(os.sched_getaffinity(0))) / _SHARE - working, 0))
                 activity, started = page.activity, time.monotonic()
         finally:
             if self._is_terminal:
