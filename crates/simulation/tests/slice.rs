@@ -11,8 +11,8 @@ fn nothing_that_was_confirmed_is_lost() {
 
 #[test]
 fn a_seed_gives_the_same_run_each_time() {
-    for seed in 0..3 {
-        assert_eq!(run(seed, Settings::default()), run(seed, Settings::default()));
+    for seed in 0..12 {
+        assert_eq!(run(seed, Settings::default()), run(seed, Settings::default()), "seed {seed}");
     }
 }
 

@@ -18,7 +18,8 @@ const SOLE_SEAT: Seat = Seat { rank: 0, ranks: 1, replica: 0, replicas: 1 };
 
 /// Tells a stream, or a thread that takes outside of any, from the process's other consumers.
 fn new_consumer() -> u64 {
-    static LAST: AtomicU64 = AtomicU64::new(0);
+    // All have one length on the wire, or a simulated run would depend on those before it.
+    static LAST: AtomicU64 = AtomicU64::new(1 << 56);
     LAST.fetch_add(1, Relaxed) + 1
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK};
+use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK, simulated};
 use headrace_protocol::limits::ENCLOSED_BYTES_MAX;
 use headrace_protocol::messages::{Done, Origin, Pin, Pinned, Reply, RequestBody, Reserve, Reserved, Usage};
 use headrace_protocol::{Error, Result, Slices, Ticket, ensure};
@@ -49,7 +49,9 @@ impl Handler for Unit {
                 self.persist(ticket, Ticket { request: persist.request, ..ticket }).err().map(Reply::from)
             }
             RequestBody::Measure(_) => {
-                let (rss, operations) = (resident_bytes(), self.meter.read());
+                // These come from the real machine, which a simulated run must not depend on.
+                let (rss, operations) =
+                    if simulated::is_active() { Default::default() } else { (resident_bytes(), self.meter.read()) };
                 Some(Usage { rss, operations, ..self.change(|state| state.measure()) }.into())
             }
             _ => Some(unknown_request().into()),
