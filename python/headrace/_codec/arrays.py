@@ -16,16 +16,13 @@ def parse_dtype(name: str) -> Any:
     import numpy
 
     pickled = name.removeprefix(PICKLED_DTYPE)
-    dtype = numpy.dtype(name if pickled == name else loads(base64.b64decode(pickled)))
-    if dtype.hasobject:
-        raise ValueError("an array's bytes cannot stand for objects")
-    return dtype
+    return numpy.dtype(name if pickled == name else loads(base64.b64decode(pickled)))
 
 
 def rebuild(memory: Any, dtype: str, shape: Sequence[int]) -> Any:
     """An array that owns `memory`. Stored pickles call this by name."""
     import numpy
 
-    if type(memory) is Tie:
-        return memory.array(parse_dtype(dtype), shape)
-    return numpy.ndarray(shape, parse_dtype(dtype), buffer=memory)
+    if (parsed := parse_dtype(dtype)).hasobject:
+        raise ValueError("an array's bytes cannot stand for objects")
+    return memory.array(parsed, shape) if type(memory) is Tie else numpy.ndarray(shape, parsed, buffer=memory)
