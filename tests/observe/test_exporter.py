@@ -90,10 +90,15 @@ def test_stopping_frees_the_port_and_the_thread(address):
             with contextlib.suppress(OSError), open(f"{task.path}/comm") as name:
                 yield name.read()
 
+    def exporters():
+        return [*thread_names()].count("headrace-metric\n")
+
+    # Other tests of this process may have left theirs.
+    before = exporters()
     with exporting(address) as endpoint:
-        wait_until(lambda: "headrace-metric\n" in thread_names())
+        wait_until(lambda: exporters() > before)
     _native.Exporter(address, None, endpoint).stop()
-    wait_until(lambda: "headrace-metric\n" not in thread_names())
+    wait_until(lambda: exporters() <= before)
 
 
 def test_it_needs_no_gil_and_a_forked_child_cannot_stop_it(address, processes):

@@ -37,7 +37,7 @@ def test_the_environment_gives_the_default(processes, folder, tmp_path, monkeypa
     with headrace.connect(controller.address) as client:
         client.partition("train").put({"x": ["b"]}, ["b"])
     for server in [unit, controller]:
-        server.send_signal(signal.SIGTERM)
+        server.send_signal(signal.SIGINT)
         assert server.wait(PATIENCE) == 0
     assert add_key(headrace.serve(MIB), "c") == ["a", "b", "c"]
     monkeypatch.setenv("HEADRACE_DATA_DIR", "")

@@ -75,7 +75,8 @@ def test_a_bulk_connection_that_fails_its_proof_moves_no_bytes(direction):
     with proxied_transfers() as it:
         setattr(it.proxy, direction, spoil)
         with pytest.raises(headrace.AuthenticationError, match=r"storage unit 1.*token"):
-            it.train.put({"x": [b"secret"]}, ["a"])
+            # A short value would go with its request.
+            it.train.put({"x": [b"secret" * 1000]}, ["a"])
         assert it.train.list() == {}
 
 

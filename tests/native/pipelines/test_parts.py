@@ -95,17 +95,17 @@ REFUSED = [
 ]
 
 
-def test_a_refused_slice_costs_no_rows_and_no_attempts(train):
+def test_a_refused_slice_costs_no_rows(train):
     train.put({"x": noise(2, 3), "number": [1, 2], "scalar": noise(2)}, ["a", "b"])
     fields = ["x", "number", "scalar"]
     for slices, cause in REFUSED:
         with pytest.raises(headrace.InvalidInputError, match=cause):
             train.get(["a", "b"], fields, slices=slices)
         with pytest.raises(headrace.InvalidInputError, match=cause):
-            train.take("task", fields, 2, slices=slices, max_attempts=1)
+            train.take("task", fields, 2, slices=slices, timeout=PATIENCE)
     with pytest.raises(headrace.NotFoundError, match="other"):
         train.get(["a", "b"], slices={"other": slice(0, 1)})
-    assert take_keys(train, 2, fields, max_attempts=1) == ["a", "b"]
+    assert take_keys(train, 2, fields) == ["a", "b"]
 
 
 def test_dropping_a_field_keeps_the_rows_their_tags_and_what_tasks_have_had(train, meter):

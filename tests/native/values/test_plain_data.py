@@ -4,6 +4,7 @@ import collections
 import datetime
 import decimal
 import fractions
+import os
 import uuid
 
 import numpy
@@ -40,7 +41,7 @@ PLAIN = {
 
 class Calling:
     def __reduce__(self):
-        return print, ("code has run",)
+        return os.write, (1, b"code has run\n")
 
 
 @pytest.fixture(autouse=True)
@@ -60,9 +61,7 @@ def test_common_values_need_no_code_in_a_cell_or_a_tag(partition, values):
 def test_anything_else_is_refused_before_it_runs_and_only_then(partition, capfd, monkeypatch, wrap):
     partition.put({"x": [wrap(Calling())]}, ["k"], tags={"value": wrap(Calling())})
     for read in [lambda: partition.get(["k"]), partition.list]:
-        with pytest.raises(
-            headrace.Error, match=r"needs 'builtins.print', and HEADRACE_UNPICKLE allows only plain data"
-        ):
+        with pytest.raises(headrace.Error, match=r"needs 'posix.write', and HEADRACE_UNPICKLE allows only plain data"):
             read()
     assert not capfd.readouterr().out
     monkeypatch.delenv("HEADRACE_UNPICKLE")
