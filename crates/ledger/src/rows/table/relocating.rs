@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use headrace_protocol::messages::RowPiece;
 use headrace_protocol::{RowId, Slice, UnitId};
+use indexmap::IndexMap;
 
 use super::Table;
 use crate::cell::{Cell, Place};
@@ -13,8 +14,8 @@ use crate::units::Units;
 const ROWS_SEARCHED_MAX: usize = 16_384;
 const PIECES_LISTED_MAX: usize = 4096;
 
-/// For each old place, the new one, and whether a cell has come to name that.
-pub type Moves = HashMap<Place, (Place, bool)>;
+/// For each old place, the new one, and whether a cell has come to name that. Its order is that of the frees.
+pub type Moves = IndexMap<Place, (Place, bool)>;
 
 /// Where to look for the rows that share a piece.
 #[derive(Default)]
@@ -63,7 +64,7 @@ impl Table {
         let renamed = moves.iter().map(|(&old, &(new, _))| (old, self.holdings.owners.rename(old, new)));
         let counts = HashMap::<_, _>::from_iter(renamed.filter(|&(_, count)| count > 0));
         let mut unfound: u64 = counts.values().sum();
-        let indexed = counts.keys().filter_map(|place| self.sharers.by_place.remove(place)).flatten();
+        let indexed = moves.keys().filter_map(|place| self.sharers.by_place.remove(place)).flatten();
         let mut changed = Vec::from_iter(likely.iter().copied().chain(indexed).filter(|&id| self.ids.contains(id)));
         changed.retain(|&id| self.relocate_row(id, moves, |old| unfound -= u64::from(counts.contains_key(&old))));
         if unfound > 0 {
