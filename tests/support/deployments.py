@@ -29,6 +29,16 @@ def deploy(units, memory):
             yield start_cluster(processes, units, memory)[0].address
 
 
+def deploy_setting(setting, memory, tmp_path_factory):
+    """Gives the address. The setting is "embedded", or starts with "cluster" or "durable"."""
+    if setting.startswith("durable"):
+        with headrace.serve(memory, data_dir=tmp_path_factory.mktemp("data")) as server:
+            yield server.address
+    else:
+        with deploy(1 if setting == "embedded" else 3, memory) as address:
+            yield address
+
+
 def status(address):
     finished = run_command("status", address, "--json")
     assert finished.returncode == 0, finished.stderr

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import headrace
-from support.deployments import MIB, deploy
+from support.deployments import MIB, deploy_setting
 from support.meters import metering
 from support.twins import Twin
 from support.waiting import wait_until
@@ -18,12 +18,7 @@ def setting(request):
 
 @pytest.fixture(scope="package")
 def address(setting, tmp_path_factory):
-    if setting == "durable":
-        with headrace.serve(256 * MIB, data_dir=tmp_path_factory.mktemp("data")) as server:
-            yield server.address
-    else:
-        with deploy(1 if setting == "embedded" else 3, 256 * MIB) as address:
-            yield address
+    yield from deploy_setting(setting, 256 * MIB, tmp_path_factory)
 
 
 @pytest.fixture(scope="package")
