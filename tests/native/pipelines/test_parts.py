@@ -95,17 +95,19 @@ REFUSED = [
 ]
 
 
-def test_a_refused_slice_costs_no_rows(train):
+def test_a_refused_slice_costs_no_rows_and_a_wrong_argument_no_attempt(train):
     train.put({"x": noise(2, 3), "number": [1, 2], "scalar": noise(2)}, ["a", "b"])
     fields = ["x", "number", "scalar"]
     for slices, cause in REFUSED:
+        # A value that cannot be sliced is its row's own fault, so that attempt counts.
+        task = cause if cause in ("number", "scalar") else "task"
         with pytest.raises(headrace.InvalidInputError, match=cause):
             train.get(["a", "b"], fields, slices=slices)
         with pytest.raises(headrace.InvalidInputError, match=cause):
-            train.take("task", fields, 2, slices=slices, timeout=PATIENCE)
+            train.take(task, fields, 2, slices=slices, max_attempts=1, timeout=PATIENCE)
     with pytest.raises(headrace.NotFoundError, match="other"):
         train.get(["a", "b"], slices={"other": slice(0, 1)})
-    assert take_keys(train, 2, fields) == ["a", "b"]
+    assert take_keys(train, 2, fields, max_attempts=1) == ["a", "b"]
 
 
 def test_dropping_a_field_keeps_the_rows_their_tags_and_what_tasks_have_had(train, meter):
