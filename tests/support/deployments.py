@@ -61,3 +61,8 @@ def arenas(pid="self"):
 
 def wait_for_takes(address, count):
     wait_until(lambda: status(address)["waiting_takes"] == count)
+
+
+def wait_for_hang_ups(address):
+    """By the time that it answers a new process, the controller has seen the connections that closed before."""
+    status(address)

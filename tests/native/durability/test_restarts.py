@@ -9,7 +9,7 @@ import pytest
 
 import headrace
 from support.child import exit_code, fork, say, wait_for_test
-from support.deployments import MIB, used_bytes, wait_for_takes
+from support.deployments import MIB, used_bytes, wait_for_hang_ups, wait_for_takes
 from support.restarting import pause
 from support.rows import assert_nothing_offered, drain, flatten, numbered, take_keys
 from support.spilling import are_intact, fill, put_rows
@@ -203,6 +203,7 @@ def test_after_the_grace_only_the_batches_of_clients_that_have_not_returned_come
 def test_a_job_with_another_number_of_ranks_waits_for_the_shares_of_the_last(processes, servers, train):
     train.put(keys=numbered(3))
     hold_a_batch(processes, servers.address, rank=0, ranks=2).crash()
+    wait_for_hang_ups(servers.address)
     assert sorted(flatten(take_keys(train, 1, rank=rank, ranks=3) for rank in range(3))) == numbered(3)
 
 

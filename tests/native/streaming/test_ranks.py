@@ -6,7 +6,7 @@ import pytest
 
 import headrace
 from support.child import say, wait_for_test
-from support.deployments import status, wait_for_takes
+from support.deployments import wait_for_hang_ups, wait_for_takes
 from support.rows import assert_nothing_offered, drain, flatten, numbered, put_lengths, put_tagged, take_keys
 from support.waiting import PATIENCE, in_background, wait_until
 
@@ -124,8 +124,7 @@ def test_a_job_that_restarts_with_a_smaller_batch_gets_smaller_batches(address, 
     partition.put({"x": list(range(8))})
     with headrace.connect(address) as crashed:
         assert len(crashed.partition("train").take("task", ["x"], 4, rank=0, ranks=2)) == 4
-    # By the time this is answered, the controller has seen the first connection close.
-    status(address)
+    wait_for_hang_ups(address)
     assert [len(partition.take("task", ["x"], 1, rank=rank, ranks=2)) for rank in range(2)] == [1, 1]
 
 
@@ -141,8 +140,7 @@ def test_ranks_make_the_same_steps_after_a_restart_that_one_had_acknowledged_bef
         train = job.partition("train")
         first, *_held = (train.take("task", [], 1, **seat) for seat in seats[: None if others == "hold" else 1])
         first.acknowledge()
-    # By the time this is answered, the controller has seen the connection close.
-    status(address)
+    wait_for_hang_ups(address)
 
     streams = [partition.stream("task", [], 1, timeout=PATIENCE, **seat) for seat in seats]
     steps = [[batch.keys for batch in step] for step in zip(*streams, strict=True)]
