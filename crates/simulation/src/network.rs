@@ -35,6 +35,7 @@ struct End {
 }
 
 struct Port {
+    address: SocketAddr,
     owner: ProcessId,
     backlog: VecDeque<usize>,
     acceptor: Option<Waker>,
@@ -45,7 +46,8 @@ pub struct Wires {
     ends: Vec<End>,
     /// The ends that have something on the way.
     busy: BTreeSet<usize>,
-    ports: BTreeMap<SocketAddr, Port>,
+    /// Oldest first.
+    ports: Vec<Port>,
     /// Until when nothing gets to or from a host.
     isolation: BTreeMap<HostId, u64>,
 }
@@ -82,7 +84,8 @@ impl Wires {
             while end.on_the_way.front().is_some_and(|(due, _)| *due <= world.now_ms)
                 && let Some((_, parcel)) = end.on_the_way.pop_front()
             {
-                match (parcel, end.address.and_then(|at| self.ports.get_mut(&at)).filter(|it| it.owner == process)) {
+                match (parcel, self.ports.iter_mut().find(|it| (Some(it.address), it.owner) == (end.address, process)))
+                {
                     (Parcel::Knock, Some(port)) => {
                         port.backlog.push_back(index);
                         port.acceptor.take().into_iter().for_each(Waker::wake);
@@ -129,7 +132,7 @@ impl Wires {
 
     /// Without `has_power`, its kernel tells nobody.
     pub fn bury(&mut self, world: &mut World, process: ProcessId, has_power: bool) {
-        self.ports.retain(|_, port| port.owner != process);
+        self.ports.retain(|port| port.owner != process);
         for index in 0..self.ends.len() {
             if self.ends[index].owner == Some(process) && !self.ends[index].is_closed {
                 if !has_power {
@@ -194,7 +197,8 @@ struct Listener(Plug, SocketAddr);
 impl Network for Plug {
     fn connect(&self, address: SocketAddr) -> Box<dyn Stream> {
         let (world, wires) = (&mut *self.world.get(), &mut *self.wires.get());
-        let (index, listener) = (wires.ends.len(), wires.ports.get(&address).map(|port| port.owner));
+        let (index, listener) =
+            (wires.ends.len(), wires.ports.iter().rfind(|it| it.address == address).map(|it| it.owner));
         let listener = listener.filter(|_| world.lives[self.process].death.is_none());
         wires.ends.push(End { owner: Some(self.process), ..End::default() });
         wires.ends.push(End { owner: listener, address: Some(address), is_mute: listener.is_none(), ..End::default() });
@@ -205,12 +209,12 @@ impl Network for Plug {
         Box::new(Socket(self.clone(), index))
     }
 
-    /// An address that is in use moves here, as a name or a floating address does.
+    /// An address that is in use moves here, as a name or a floating address does, and back when this process ends.
     fn listen(&self, mut address: SocketAddr) -> (Box<dyn Acceptor>, SocketAddr) {
         if address.port() == 0 {
             address.set_port(1024 + self.process as u16);
         }
-        self.wires.get().ports.insert(address, Port { owner: self.process, backlog: VecDeque::new(), acceptor: None });
+        self.wires.get().ports.push(Port { address, owner: self.process, backlog: VecDeque::new(), acceptor: None });
         (Box::new(Listener(self.clone(), address)), address)
     }
 
@@ -222,7 +226,7 @@ impl Network for Plug {
 impl Acceptor for Listener {
     fn poll_accept(&self, context: &mut Context<'_>) -> Poll<(Box<dyn Stream>, SocketAddr)> {
         let (Self(plug, address), wires) = (self, &mut *self.0.wires.get());
-        let Some(port) = wires.ports.get_mut(address).filter(|it| it.owner == plug.process) else {
+        let Some(port) = wires.ports.iter_mut().find(|it| (it.address, it.owner) == (*address, plug.process)) else {
             return Poll::Pending;
         };
         port.acceptor = Some(context.waker().clone());
