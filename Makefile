@@ -40,11 +40,20 @@ test-peers: $(VENV)/has-peers build
 	$(BIN)/python tests/peers/run.py $(SUITES)
 	$(BIN)/python -m pytest tests/peers
 
-# Builds the wheel into dist/, installs it outside the checkout, and uses it there.
+# Builds the wheel into dist/, installs it outside the checkout beside TransferQueue with pip and with uv, and uses it there.
 test-wheel: $(VENV)/has-test
 	rm -rf dist
 	$(BIN)/maturin build --release --locked --interpreter $(PYO3_PYTHON) --out dist
-	$(BIN)/python tests/wheel/install.py dist/*.whl
+	$(BIN)/python -m pytest tests/wheel --wheel="$$(echo dist/*.whl)"
+
+# Builds a release's wheels for this processor into dist/. Zig links them against an old glibc.
+# Python's stable ABI has buffers only from 3.11 on, so 3.10 needs a wheel of its own.
+PORTABLE_BUILD := PATH="$(abspath $(BIN)):$$PATH" maturin build --release --locked --zig --compatibility manylinux_2_28 --out dist
+.PHONY: wheels
+wheels: $(VENV)/has-release
+	rm -rf dist
+	$(PORTABLE_BUILD) --features pyo3/abi3-py311
+	$(PORTABLE_BUILD) --interpreter python3.10
 
 # Installs the package as a user would, with neither torch nor NumPy, on each of PYTHONS.
 test-pythons:

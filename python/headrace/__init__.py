@@ -3,7 +3,7 @@
 Start a server with `serve`, reach it from any process with `connect`, and work on its partitions.
 """
 
-from . import _installation, _native
+from . import _native
 from ._batch import Batch
 from ._client import Client, connect, connect_async
 from ._errors import (
@@ -25,8 +25,6 @@ from ._stream import Stream
 from ._weights import Weights, WeightsVersion
 
 __version__ = _native.VERSION
-
-_installation.warn_if_mixed()
 
 __all__ = [
     "AuthenticationError",

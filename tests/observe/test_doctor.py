@@ -79,11 +79,3 @@ def test_a_token_that_others_can_read(tmp_path, monkeypatch):
     checks = doctor()
     assert broken(checks) == ["token"]
     assert "sesame" not in str(checks)
-
-
-def test_a_clashing_installation(tmp_path, monkeypatch):
-    (tmp_path / "transferqueue-0.1.11.dist-info").mkdir()
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    checks = doctor()
-    assert broken(checks) == ["installation"]
-    assert "pip uninstall TransferQueue" in checks["installation"]["remedy"]

@@ -8,7 +8,7 @@ mod snapshot;
 mod top;
 mod weights;
 
-pub use doctor::set_installation_check;
+pub use doctor::{Finding, set_installation_check};
 use headrace_protocol::Result;
 pub use metrics::Exporter;
 pub use top::DEFAULT_ADDRESS;

@@ -24,12 +24,3 @@ impl Exporter {
         py.detach(|| self.0.stop());
     }
 }
-
-pub fn find_installation_problem() -> Option<(String, String)> {
-    let found = Python::attach(|py| {
-        let module = py.import("headrace._installation")?;
-        let problem: Option<String> = module.call_method0("_find_problem")?.extract()?;
-        Ok::<_, PyErr>(problem.zip(Some(module.getattr("_REMEDY")?.extract()?)))
-    });
-    found.unwrap_or_else(|cause| Some((cause.to_string(), "install Headrace again".into())))
-}

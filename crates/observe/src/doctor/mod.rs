@@ -12,15 +12,14 @@ use std::sync::OnceLock;
 use headrace_protocol::{Result, ensure};
 use serde_json::{Value, json};
 
-use self::finding::Finding;
+pub use self::finding::Finding;
 use crate::output::{print, printable, to_ascii};
 
-/// Gives the problem and its remedy, if there is one.
-type InstallationCheck = fn() -> Option<(String, String)>;
+type InstallationCheck = fn() -> Finding;
 
 static INSTALLATION_CHECK: OnceLock<InstallationCheck> = OnceLock::new();
 
-/// Only the Python package can tell whether another has overwritten its files.
+/// Only the Python package can tell whose `transfer_queue` is in use.
 pub fn set_installation_check(check: InstallationCheck) {
     _ = INSTALLATION_CHECK.set(check);
 }
@@ -57,9 +56,8 @@ pub fn run(Arguments { folder, json }: &Arguments) -> Result<()> {
 }
 
 fn installation() -> Finding {
-    match INSTALLATION_CHECK.get().map(|check| check()) {
-        Some(Some((cause, remedy))) => Finding::broken(cause, remedy),
-        Some(None) => Finding::fine("no other package provides `transfer_queue`"),
+    match INSTALLATION_CHECK.get() {
+        Some(check) => check(),
         None => Finding::fine("this command has no Python package; `python -m headrace doctor` checks one"),
     }
 }
