@@ -13,7 +13,7 @@ MODULES = ["__init__.py", "client.py", "metadata.py"]
 
 
 def add_headrace(folder):
-    shutil.copytree(ROOT / "packaging" / "purelib", folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "wheel-data" / "purelib", folder, dirs_exist_ok=True)
     (folder / "headrace.pth").write_text(str(ROOT / "python"))
 
 
