@@ -51,8 +51,8 @@ jobs:
           path: dist
       - run: pip install cloudpickle psutil pytest pytest-timeout
       - run: pip install --no-index --find-links dist headrace
-      - run: python -c "import transfer_queue"
       - run: python -m pytest tests/native/test_bare.py
+      - run: pip install numpy && python -c "import transfer_queue"
 
   draft:
     if: github.ref_type == 'tag'

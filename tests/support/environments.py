@@ -30,6 +30,13 @@ class Environment:
         """Those of this interpreter, after its own. A borrowed `.pth` file is not read."""
         (self.packages / "zz_borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
+    def borrow_only(self, *names):
+        """These packages without their metadata, so that installers do not see them."""
+        (borrowed := self.folder / "borrowed").mkdir()
+        for name in names:
+            (borrowed / name).symlink_to(Path(sysconfig.get_path("purelib"), name))
+        (self.packages / "zz_borrowed.pth").write_text(str(borrowed))
+
     def attempt(self, *command, **variables):
         foreign = ("PYTHON", "PIP_", "UV_", "VIRTUAL_ENV")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}

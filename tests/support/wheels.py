@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import importlib.metadata
 import zipfile
 
 # As in verl 0.9.1, whose other extras include this one.
@@ -49,11 +48,7 @@ def write_package(folder, name, version, files):
 
 
 def write_surroundings(folder):
-    for name in ORIGINAL_REQUIRES:
+    for name in [*ORIGINAL_REQUIRES, "cloudpickle"]:
         write_wheel(folder, name, "99")
     write_wheel(folder, "ray", "99", metadata="Provides-Extra: default\n")
     write_wheel(folder, "verl", "0.9.1", metadata=VERL_REQUIRES.format("0.1.10"))
-    # Headrace needs the real one.
-    cloudpickle = importlib.metadata.distribution("cloudpickle")
-    files = {str(path): path.read_binary() for path in cloudpickle.files if path.suffix == ".py"}
-    write_wheel(folder, "cloudpickle", cloudpickle.version, files)

@@ -2,8 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from support.environments import Environment
-
 
 def pytest_addoption(parser):
     parser.addoption("--wheel", required=True, type=Path, help="the wheel of Headrace to install")
@@ -12,8 +10,3 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def wheel(request):
     return request.config.getoption("--wheel").resolve()
-
-
-@pytest.fixture
-def environment(tmp_path):
-    return Environment(tmp_path / "environment")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from peers.suites import ORIGINAL_VERSION, fetch_wheel
+from support.environments import Environment
 from support.installers import Installer
 from support.wheels import VERL_REQUIRES, read_files, write_package, write_surroundings, write_wheel
 
@@ -32,6 +33,13 @@ def ours(wheel):
 @pytest.fixture(scope="module")
 def theirs():
     return read_files(fetch_wheel(ORIGINAL_VERSION), "transfer_queue/")
+
+
+@pytest.fixture
+def environment(tmp_path):
+    environment = Environment(tmp_path / "environment")
+    environment.borrow_only("cloudpickle", "numpy")
+    return environment
 
 
 @pytest.fixture(params=["pip", "uv"])
