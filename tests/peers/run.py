@@ -18,6 +18,7 @@ from suites import (
     REPOSITORY,
     SUITES,
     Suite,
+    fetch_old_mooncake,
     fetch_original,
     fetch_tied_model,
     fetch_verl,
@@ -90,6 +91,7 @@ def main() -> int:
     for version in {suite.version for suite in chosen}:
         fetch_wheel(version)
     if arguments.fetch:
+        fetch_old_mooncake()
         fetch_original()
         fetch_verl()
         fetch_tied_model()

@@ -14,6 +14,8 @@ CACHE = REPOSITORY / "target" / "peers"
 ORIGINAL_VERSION = "0.1.11"
 VERL_VERSION = "0.9.1"
 TIED_MODEL = "distilbert/distilgpt2"
+# The oldest that a framework pins: NeMo-RL's.
+OLD_MOONCAKE_VERSION = "0.3.11"
 # What the original needs beyond the test environment.
 _ORIGINAL_DEPENDENCIES = ["msgspec==0.23.0", "prometheus-client==0.27.0", "pyzmq==27.3.0"]
 
@@ -83,6 +85,18 @@ def fetch_wheel(version: str) -> Path:
             _pip("download", "--dest", folder, f"TransferQueue=={version}")
             next(Path(folder).glob("*.whl")).rename(wheel)
     return wheel
+
+
+def fetch_old_mooncake() -> Path:
+    """A folder for `PYTHONPATH`."""
+    mooncake = CACHE / f"mooncake-{OLD_MOONCAKE_VERSION}-{sysconfig.get_config_var('SOABI')}"
+    if not mooncake.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            staged, release = Path(folder, "staged"), f"mooncake-transfer-engine-non-cuda=={OLD_MOONCAKE_VERSION}"
+            _pip("install", "--no-compile", "--target", str(staged), release)
+            staged.rename(mooncake)
+    return mooncake
 
 
 def fetch_original() -> Path:

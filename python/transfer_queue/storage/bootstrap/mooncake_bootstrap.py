@@ -72,6 +72,8 @@ def _start_master(settings: Mapping[str, Any]) -> Server:
         "rpc_address": host,
         "rpc_port": port,
         "metrics_host": host,
+        # Masters before 0.3.13 have no such flag.
+        "undefok": "metrics_host",
         "metrics_port": metrics_port,
         "enable_metric_reporting": "false",
         "client_ttl": 30,
