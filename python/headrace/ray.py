@@ -91,8 +91,8 @@ def start(
 ) -> Deployment:
     """Start a controller on this node, and a storage unit on every eligible node, now and as nodes join.
 
-    Ray restarts whichever of them dies: from the data folder, or else empty. They reserve no Ray CPU. The unit of a
-    node that Ray drains moves its cells to the others.
+    Whichever of them dies is restarted: from the data folder, or else empty. They reserve no Ray CPU. The unit of a
+    node that Ray drains, or that an autoscaler could remove, moves its cells to the others.
 
     Args:
         name: What `connect` finds it by, from any job of the cluster.
@@ -129,7 +129,7 @@ def start(
     plan = Plan(name, settings, secrets.token_hex(8) if detached else None)
     nodes = plan.nodes
     _ray.require_own_ray("start the deployment in the parent")
-    nodes.own()
+    nodes.home()
     nodes.require_eligible()
     with contextlib.ExitStack() as cleanup:
         while not (fleet := plan.start_controller(token)) and not (found := _find_same(plan, token, deadline)):

@@ -94,6 +94,11 @@ class _Controller:
         self._await_start()
         return self._info
 
+    def contact(self) -> _ray.Contact:
+        """For the `headrace` command."""
+        info = self.get_zmq_server_info()
+        return _ray.Contact(address_of(info), secret_of(info) or "", self._is_durable)
+
     def store_config(self, conf: Any) -> None:
         self._remember("config", conf)
 

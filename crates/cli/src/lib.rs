@@ -10,7 +10,8 @@ pub mod viewing;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, Parser};
 
 pub use self::logging::log_to_stderr;
 
@@ -50,4 +51,12 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<u8, Box<view
         }
     };
     Ok(outcome.inspect_err(|error| eprintln!("headrace: {error}")).is_err().into())
+}
+
+/// The default address, if the command line is sound and would dial it for want of another.
+pub fn assumed_address(arguments: impl IntoIterator<Item = OsString>) -> Option<String> {
+    let (_, given) = Command::command().try_get_matches_from(arguments).ok()?.remove_subcommand()?;
+    let has = |name: &str| given.ids().any(|id| id == name);
+    let is_assumed = has("address") && given.value_source("address")? == ValueSource::DefaultValue;
+    (is_assumed && !has("checkpoint")).then(|| given.get_one("address").cloned())?
 }

@@ -33,6 +33,11 @@ pub fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<Bound<'
 }
 
 #[pyfunction]
+pub fn assumed_address(arguments: Vec<OsString>) -> Option<String> {
+    headrace_cli::assumed_address(arguments)
+}
+
+#[pyfunction]
 pub fn display_size(bytes: u64) -> String {
     size::display(bytes).to_string()
 }

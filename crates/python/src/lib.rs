@@ -25,7 +25,7 @@ mod _native {
             Client, Lease, Load, Publisher, Sampling, Saved, Scan, ScanPage, Streaming, VersionReader, Weights,
             connect, connect_later, outline, tensor_names,
         },
-        command::{display_size, run_command},
+        command::{assumed_address, display_size, run_command},
         errors::install_errors,
         metrics::Exporter,
         running::{Call, Mailbox},

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use headrace_cli::leaving::{Occasion, drain, drain_on_request};
+use headrace_cli::leaving::{DRAIN_TIMEOUT, Occasion, drain, drain_on_request};
 use headrace_protocol::{Result, error};
 use headrace_server::{Config, Role};
 use pyo3::prelude::*;
@@ -76,12 +76,14 @@ impl Server {
         block_on(py, ending)
     }
 
-    /// Moves the unit's cells to others, however long that takes. It is then to be stopped.
-    fn drain(&self, py: Python<'_>) -> Fallible<()> {
+    /// Moves the unit's cells to others, and it is then to be stopped. Only one that must leave waits for room.
+    fn drain(&self, py: Python<'_>, must_leave: bool) -> Fallible<()> {
+        let (time, occasion) =
+            if must_leave { (Duration::MAX, Occasion::Notice) } else { (DRAIN_TIMEOUT, Occasion::Request) };
         let draining = async {
             tokio::select! {
                 failure = self.0.failure() => Err(failure),
-                drained = drain(&self.0, Duration::MAX, Occasion::Notice) => drained,
+                drained = drain(&self.0, time, occasion) => drained,
             }
         };
         Ok(block_on(py, draining)??)

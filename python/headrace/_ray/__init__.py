@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     )
     from .fleet import Fleet
     from .hosting import Host, actor_class, host_unit, start_standalone
-    from .nodes import Nodes
+    from .nodes import Nodes, draining_nodes
     from .saved_settings import SavedSettings
 else:
 
@@ -46,6 +46,7 @@ __all__ = [
     "actor_class",
     "answer",
     "connect",
+    "draining_nodes",
     "find_actor",
     "find_ready",
     "has_inherited_ray",

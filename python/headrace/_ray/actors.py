@@ -32,6 +32,14 @@ def kept_on(node: str) -> dict[str, Any]:
     return {"scheduling_strategy": on_node(node), "max_restarts": -1, "max_task_retries": 2}
 
 
+def has_died(actor: Any) -> bool:
+    """For good, and not for a cause that would keep another from starting in its place."""
+    record = ray._private.state.state.actor_table(actor._actor_id.hex())
+    if record.get("State") != "DEAD":
+        return False
+    return record["DeathCause"].WhichOneof("context") in ("actor_died_error_context", "oom_context")
+
+
 def find_actor(name: str, namespace: str) -> Any:
     try:
         return ray.get_actor(name, namespace=namespace)

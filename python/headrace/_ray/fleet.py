@@ -2,24 +2,26 @@
 
 import atexit
 import contextlib
-import itertools
 import logging
 import os
 import re
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray
 
 from .. import _native
 from .._errors import Error, UnavailableError
-from .actors import answer, find_actor, kept_on, kill, pause, shut_down
-from .addresses import Contact, Node, given_token, lasting_port
-from .nodes import Nodes
+from .actors import ActorEndedError, answer, find_actor, has_died, kept_on, kill, pause, shut_down
+from .addresses import Contact, Node, given_token
+from .idling import IdleNodes
+from .nodes import Nodes, lasting_port_on
 
 _WATCH_SECONDS = 2.0
+# Of units, during one `wait`. It may be the start itself that ends them.
+_DEATHS_MAX = 3
 
 logger = logging.getLogger("headrace")
 
@@ -28,7 +30,10 @@ class Fleet:
     """A named controller, and a unit on every eligible node, also on those that join later.
 
     The owner starts all of them itself, since an actor that the controller had started would end with it. Each actor
-    has the method `shutdown`, and a unit's has `address`, which raises if its server cannot start.
+    has the method `shutdown`. A unit's also has `leave`, and `address`, which raises if its server cannot start.
+
+    Ray's memory monitor first kills what Ray would restart. So a unit that has the only copy of its cells is not left
+    to Ray to restart, and is replaced from here.
 
     With a `run`, they are detached and have no owner. A unit is then named after the run and its node, so that several
     processes can look after them at once.
@@ -43,7 +48,7 @@ class Fleet:
         self._namespace = namespace
         self._run = run
         self._placed: dict[Node, str] = {}
-        self._numbers = itertools.count()
+        self._numbered: dict[Node, str] = {}
         self._process = os.getpid()
         self._link: _native.Client | None = None
         self._lock = threading.RLock()
@@ -63,48 +68,50 @@ class Fleet:
         run: str | None = None,
     ) -> "Fleet | None":
         """`start` makes the actor, from its Ray options, contact and listener. `None` if another has the name."""
-        port, token = lasting_port(), given_token(token)
+        port, token = lasting_port_on(node), given_token(token)
         contact = Contact(node.address(port), secrets.token_hex(32) if token is None else token, is_durable)
-        try:
+        with _unless_taken():
             actor = start(_options(name, namespace, node, run), contact, node.listening(port))
-        except ValueError as error:
-            # To look the name up would not tell, since its holder may have ended meanwhile.
-            if not re.search("already (taken|exists)", str(error)):
-                raise
-            return None
-        return cls(actor, name, namespace, contact, run)
+            return cls(actor, name, namespace, contact, run)
+        return None
 
     def define_units(self, nodes: Nodes, prefix: str, start: Callable[[dict[str, Any], Node], Any]) -> None:
         """`start` makes a unit's actor with the Ray options that it is given."""
         self._nodes, self._prefix, self._start = nodes, prefix, start
+        self._idle = IdleNodes(nodes.are_chosen)
 
     def start_units(self) -> None:
         """This does not wait for them."""
         self._cover()
 
     def watch(self) -> None:
-        """From now on, serve the nodes that join, and end the units if the controller is ended for good."""
+        """From now on, keep a unit on each node that is to have one, and end them if the controller is ended."""
         threading.Thread(target=self._watch, name="headrace-fleet", daemon=True).start()
 
     def wait(self, deadline: float) -> dict[str, str]:
         """Until the unit of every live eligible node has joined, and serves what it finds. Gives their addresses."""
+        deaths = 0
         while True:
             self._check_in()
-            eligible = self._nodes.eligible()
+            wanted = self._wanted()
             with self._lock:
-                placed = {name: (node, self.units[name]) for node, name in self._placed.items() if node in eligible}
+                placed = {name: (node, self.units[name]) for node, name in self._placed.items() if node in wanted}
             # They start in parallel, so asking in turn costs only the round trips.
             try:
                 addresses = {
                     name: answer(unit.address.remote, f"the storage unit on {node.ip}", deadline)
                     for name, (node, unit) in placed.items()
                 }
-            except UnavailableError:
-                # Its node has died, or is being drained.
-                if {node for node, _ in placed.values()} <= set(self._nodes.eligible()):
-                    raise
+            except UnavailableError as error:
+                # Unless its node has died, or is being drained.
+                if {node for node, _ in placed.values()} <= set(self._wanted()):
+                    deaths += 1
+                    if not isinstance(error, ActorEndedError) or deaths > _DEATHS_MAX:
+                        raise
                 continue
-            if missing := set(addresses.values()) - set(self._joined()):
+            if len(placed) < len(wanted):
+                pause(deadline, "the storage units were not started in time")
+            elif missing := set(addresses.values()) - set(self._joined()):
                 pause(deadline, f"the storage units at {', '.join(sorted(missing))} did not join in time")
             elif self.contact.is_durable and self._ask(_native.Client.unserved_estates) != 0:
                 pause(deadline, "the storage units did not take over the files in the data folder in time")
@@ -146,24 +153,48 @@ class Fleet:
         """The name stays through a restart."""
         return ray.is_initialized() and bool(find_actor(self._name, self._namespace) == self.controller)
 
+    def _wanted(self) -> list[Node]:
+        return [node for node in self._nodes.eligible() if node.id not in self._idle.vacated]
+
+    def _gone(self) -> list[Node]:
+        """Those whose unit has died, alone or with the node."""
+        with self._lock:
+            living = set(self._nodes.living())
+            return [node for node, name in self._placed.items() if node not in living or has_died(self.units[name])]
+
     def _cover(self) -> None:
-        for departed in self._placed.keys() - self._nodes.living():
-            kill([self.units.pop(self._placed.pop(departed))])
-        for node in self._nodes.eligible():
+        for node in self._gone():
+            kill([self.units.pop(self._placed.pop(node))])
+        for node in self._wanted():
             if node not in self._placed:
                 name = self._name_unit(node)
                 options = {**_options(name, self._namespace, node, self._run), "get_if_exists": self._run is not None}
-                self.units[name] = self._start(options, node)
-                self._placed[node] = name
+                if not self.contact.is_durable:
+                    options["max_restarts"] = 0
+                # Ray may not have freed the name of the one that died.
+                with _unless_taken():
+                    self.units[name] = self._start(options, node)
+                    self._placed[node] = name
 
     def _name_unit(self, node: Node) -> str:
         if self._run is not None:
             return f"{self._prefix}#{self._run}-{node.id}"
-        name = f"{self._prefix}#{next(self._numbers)}"
-        # One that is still there has lost its controller.
-        if orphan := find_actor(name, self._namespace):
-            shut_down([orphan])
-        return name
+        if node not in self._numbered:
+            self._numbered[node] = f"{self._prefix}#{len(self._numbered)}"
+            # One that is still there has lost its controller.
+            if orphan := find_actor(self._numbered[node], self._namespace):
+                shut_down([orphan])
+        return self._numbered[node]
+
+    def _vacate_idle_nodes(self) -> None:
+        eligible = {node.id: node for node in self._nodes.eligible()}
+        self._idle.review(eligible, lambda: self._ask(_native.Client.unit_loads))
+        with self._lock:
+            for node in (eligible[it] for it in self._idle.vacated if not self._closed.is_set()):
+                # Any job may have started a detached one.
+                is_possible = node in self._placed or self._run is not None
+                if is_possible and (unit := find_actor(self._name_unit(node), self._namespace)):
+                    unit.leave.remote()
 
     def _joined(self) -> list[str]:
         return self._ask(_native.Client.units) or []
@@ -178,16 +209,26 @@ class Fleet:
     def _watch(self) -> None:
         while not self._closed.wait(_WATCH_SECONDS) and ray.is_initialized():
             try:
-                # Ray is asked for more than its nodes only on a change: no other call is safe beside `ray.shutdown`.
-                if not self._joined() or not {*self._nodes.eligible()} <= self._placed.keys() <= {
-                    *self._nodes.living()
-                }:
+                # Ray is asked for more than its tables only on a change: no other call is safe beside `ray.shutdown`.
+                if not self._joined() or not {*self._wanted()} <= self._placed.keys() or self._gone():
                     self._check_in()
+                if self._idle.is_due():
+                    self._vacate_idle_nodes()
             except Error:
                 self.close()
             except Exception as error:
                 if ray.is_initialized():
-                    logger.warning("cannot look for new Ray nodes: %s", error)
+                    logger.warning("cannot look after the storage units: %s", error)
+
+
+@contextlib.contextmanager
+def _unless_taken() -> Iterator[None]:
+    """Passes over the start of an actor whose name is taken. To look it up would not tell, as that can change."""
+    try:
+        yield
+    except ValueError as error:
+        if not re.search("already (taken|exists)", str(error)):
+            raise
 
 
 def _options(name: str, namespace: str, node: Node, run: str | None) -> dict[str, Any]:

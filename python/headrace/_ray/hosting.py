@@ -1,5 +1,6 @@
 """A server inside an actor. It runs on threads of its own, so the actor's GIL is no concern of it."""
 
+import contextlib
 import logging
 import math
 import os
@@ -8,6 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -41,8 +43,15 @@ def has_restarted() -> bool:
         return bool(ray.get_runtime_context().was_current_actor_reconstructed)
 
 
+def _stop_volunteering() -> None:
+    """Ray marks its workers as the first for the kernel to kill, but a server holds what all the others have made."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text(Path(f"/proc/{os.getppid()}/oom_score_adj").read_text())
+
+
 def start_standalone(role: Any, **settings: Any) -> tuple[_native.Server, str]:
     """A server on this node's address that nothing restarts, with its secret, which is its own."""
+    _stop_volunteering()
     secret, listen = secrets.token_hex(32), join_address(ray.util.get_node_ip_address(), 0)
     server = _native.Server(role, listen=listen, token=secret, **settings)
     if role == "unit":
@@ -61,6 +70,8 @@ class Host:
         self._is_first_run = not has_restarted()
         self._lock = threading.Lock()
         self._stopped = threading.Event()
+        self._is_asked_to_leave = False
+        _stop_volunteering()
         threading.Thread(target=self._keep, name="headrace-host", daemon=True).start()
 
     @property
@@ -89,14 +100,22 @@ class Host:
             if self._server is not None:
                 self._server.stop()
 
-    def leave_with_node(self, node: str) -> None:
-        """Of a unit. Once Ray drains the node, it moves its cells to others, and stops."""
+    def ask_to_leave(self) -> None:
+        """Of a unit. It stays if the others turn out to lack room."""
+        self._is_asked_to_leave = True
+
+    def leave_when_due(self, node: str, actor: Any) -> None:
+        """Of a unit. Once it is asked to, or Ray drains the node, it moves its cells to others, and ends."""
         complaint = None
         while not self._stopped.wait(_NOTICE_POLL_SECONDS):
             try:
-                if node in draining_nodes() and self._server is not None:
-                    self._server.drain()
+                must_leave = node in draining_nodes()
+                if (must_leave or self._is_asked_to_leave) and self._server is not None:
+                    self._is_asked_to_leave = False
+                    self._server.drain(must_leave)
                     self.stop()
+                    # Ray keeps a node for as long as it has an actor.
+                    ray.kill(actor)
             except Exception as error:
                 if not self.is_stopped and complaint != (complaint := type(error)):
                     logger.warning("the storage unit could not leave its node in order: %s", error)
@@ -131,6 +150,6 @@ def host_unit(controller: Contact, node: Node, settings: Mapping[str, Any]) -> H
         joining: dict[str, Any] = {"join": controller.address, "token": controller.token, "wait": math.inf}
         return _native.Server("unit", **node.listening(0), **joining, **settings)
 
-    host = Host(start)
-    threading.Thread(target=host.leave_with_node, args=[node.id], name="headrace-notice", daemon=True).start()
+    host, actor = Host(start), ray.get_runtime_context().current_actor
+    threading.Thread(target=host.leave_when_due, args=[node.id, actor], name="headrace-notice", daemon=True).start()
     return host

@@ -53,7 +53,7 @@ class Plan:
             settings = {**listening, **{name: self.settings[name] for name in _CONTROLLER_SETTINGS}}
             return _ControllerActor.options(**options).remote(self, contact, settings, metrics)
 
-        place = controller_name(self.name), NAMESPACE, self.nodes.own()
+        place = controller_name(self.name), NAMESPACE, self.nodes.home()
         return Fleet.start_controller(*place, token, start, is_durable=data_dir is not None, run=self.run)
 
     def adopt(self, controller: Any, contact: Contact) -> Fleet:
@@ -123,6 +123,9 @@ class _Unit:
 
     def address(self) -> str:
         return self._host.running().address
+
+    def leave(self) -> None:
+        self._host.ask_to_leave()
 
     def shutdown(self) -> None:
         self._host.stop()

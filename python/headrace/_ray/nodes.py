@@ -5,12 +5,22 @@ from collections.abc import Mapping
 import ray
 
 from .._errors import InvalidInputError, UnavailableError
-from .addresses import Node
+from .actors import START_SECONDS_MAX, on_node
+from .addresses import Node, lasting_port
+
+_HEAD_RESOURCE = "node:__internal_head__"
 
 
 def draining_nodes() -> set[str]:
     """The ids of those that Ray is about to end."""
     return set(ray._private.state.state.get_draining_nodes())
+
+
+def lasting_port_on(node: Node) -> int:
+    if node.id == ray.get_runtime_context().get_node_id():
+        return lasting_port()
+    search = ray.remote(num_cpus=0, scheduling_strategy=on_node(node.id))(lambda: lasting_port())
+    return int(ray.get(search.remote(), timeout=START_SECONDS_MAX))
 
 
 class Nodes:
@@ -25,10 +35,18 @@ class Nodes:
         self._resource = resource
         self._advertise = {ip.strip("[]"): _bare_host(host) for ip, host in advertise.items()}
 
-    def own(self) -> Node:
-        """This process's. Like any call of Ray, it starts one if none is running."""
+    @property
+    def are_chosen(self) -> bool:
+        return self._resource is not None
+
+    def home(self) -> Node:
+        """This process's, unless Ray drains it, and so starts nothing there. It starts a Ray if none is running."""
         own_id = ray.get_runtime_context().get_node_id()
-        return next(node for node in self._live(None) if node.id == own_id)
+        live, draining = self._live(None), draining_nodes()
+        for node in [*(it for it in live if it.id == own_id), *self._live(_HEAD_RESOURCE), *live]:
+            if node.id not in draining:
+                return node
+        raise UnavailableError("Ray is draining every node")
 
     def eligible(self) -> list[Node]:
         """Those that get a unit, in the order of their ids."""

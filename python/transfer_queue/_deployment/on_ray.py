@@ -70,7 +70,7 @@ def _start(config: Any) -> Deployment | None:
     def start_unit(options: dict[str, Any], node: Node) -> Any:
         return SimpleStorageUnit.options(**options).remote(plain_block, _place=(contact, node))
 
-    place = CONTROLLER_NAME, RAY_NAMESPACE, nodes.own()
+    place = CONTROLLER_NAME, RAY_NAMESPACE, nodes.home()
     if not (fleet := Fleet.start_controller(*place, None, start_controller, is_durable=folder is not None)):
         return None
     controller, contact, deadline = fleet.controller, fleet.contact, time.monotonic() + START_SECONDS_MAX

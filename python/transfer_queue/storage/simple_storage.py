@@ -38,9 +38,14 @@ class _Unit:
         else:
             kept, self._secret = _ray.host_unit(*_place, settings), _place[0].token
             self._running, self._stop = kept.running, kept.stop
+            self._leave = kept.ask_to_leave
 
     def address(self) -> str:
         return self._running().address
+
+    def leave(self) -> None:
+        """Only for a unit that `init` has started."""
+        self._leave()
 
     def get_zmq_server_info(self) -> ZMQServerInfo:
         return describe_server(Role.STORAGE, self.address(), self._secret)

@@ -216,6 +216,19 @@ impl Client {
         })
     }
 
+    /// For each unit that answers: the bytes that it holds, those that it could hold, and whether a put waits for it.
+    fn unit_loads(&self) -> Call {
+        Call::new(self.wire().measure_units(), |py, units| {
+            let loads = units.into_iter().filter_map(|unit| {
+                let (usage, _) = unit.usage.ok()?;
+                let memory = if usage.is_durable { 0 } else { unit.capacity };
+                let is_pressed = if usage.is_durable { usage.lacks_disk_room } else { usage.waiting_writers > 0 };
+                Some((usage.held_bytes(), memory + usage.disk_capacity, is_pressed))
+            });
+            object(py, Vec::from_iter(loads))
+        })
+    }
+
     /// How many absent units have files that a live one can see, and does not serve yet.
     fn unserved_estates(&self) -> Call {
         Call::new(self.wire().inspect(Directory {}), |py, directory| object(py, directory.unserved_estates))

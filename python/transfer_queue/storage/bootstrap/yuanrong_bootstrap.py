@@ -74,7 +74,7 @@ def _start_on_other_hosts(settings: Mapping[str, Any], head: str, started: conte
         return []
     import ray
 
-    nodes = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
+    nodes = {node.ip: node.id for node in _ray.Nodes(None, None).eligible()}
     hosts = [host for host in nodes if host not in (head, node_address())]
     actor_class = _ray.actor_class("WorkerHost", WorkerHost)
     actors = [actor_class.options(scheduling_strategy=_ray.on_node(nodes[host])).remote() for host in hosts]

@@ -30,10 +30,10 @@ class Keeper:
         self._others: dict[str, Any] = {}
 
     def keeper_on(self, node: str) -> Any:
-        """`None` if it is this one."""
+        """`None` if it is this one, which also stands in where Ray would start no other."""
         import ray
 
-        if node == ray.get_runtime_context().get_node_id():
+        if node == ray.get_runtime_context().get_node_id() or node in _ray.draining_nodes():
             return None
         if node not in self._others:
             self._others.setdefault(node, _keeper_class().options(**_ray.kept_on(node)).remote())
@@ -67,7 +67,7 @@ def start_keeper(name: str) -> Any:
     import ray
 
     # Ray would choose any node, and all values would be lost with that one.
-    here = _ray.kept_on(ray.get_runtime_context().get_node_id())
+    here = _ray.kept_on(_ray.Nodes(None, None).home().id)
     keeper = _keeper_class().options(name=name, namespace=RAY_NAMESPACE, get_if_exists=True, **here).remote()
     ray.get(keeper.find.remote([]), timeout=_ray.START_SECONDS_MAX)
     return keeper

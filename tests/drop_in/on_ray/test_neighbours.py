@@ -1,0 +1,102 @@
+"""A deployment beside a framework's settings, Ray's killers, and a user at a terminal."""
+
+import json
+import os
+import socket
+from pathlib import Path
+
+import pytest
+import ray
+from ray.core.generated.gcs_pb2 import ActorTableData
+
+import headrace.ray
+import transfer_queue as tq
+from on_ray.actors import actor, actor_names, kill_process_of
+from support.processes import run_command
+from support.waiting import PATIENCE, wait_until
+from transfer_queue._wiring.actors import _without_original
+from transfer_queue.controller import TransferQueueController
+from transfer_queue.storage.simple_storage import SimpleStorageUnit
+
+UNIT = "TransferQueueStorageUnit#0"
+
+
+def ask(handle, question):
+    return ray.get(handle.__ray_call__.remote(lambda _: question()), timeout=PATIENCE)
+
+
+def test_a_default_runtime_environment_does_not_install_transferqueue_for_the_actors(monkeypatch):
+    # Without an index, an attempt to install it fails at once.
+    environment = {"pip": ["TransferQueue==0.1.11"], "env_vars": {"PIP_NO_INDEX": "1"}}
+    for kind in (TransferQueueController, SimpleStorageUnit):
+        monkeypatch.setattr(kind, "options", lambda real=kind.options, **it: real(**{"runtime_env": environment, **it}))
+    tq.init()
+    tq.kv_put("a", "train", {"x": "kept"})
+    assert list(tq.kv_batch_get("a", "train")["x"]) == ["kept"]
+    for name in actor_names():
+        given = ask(actor(name), lambda: dict(ray.get_runtime_context().runtime_env))
+        assert ("pip" in given, given["env_vars"]["PIP_NO_INDEX"]) == (False, "1")
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_only_transferqueue_is_taken_out_of_a_runtime_environment(installer, tmp_path):
+    others = ["headrace[transfer-queue]", "transfer-queue-tools", "/TransferQueue/numpy-2.0-py3-none-any.whl"]
+    originals = [
+        "transferqueue",
+        "TransferQueue[mooncake]>=0.1.9",
+        "TransferQueue @ git+https://example.invalid/fork.git@b266d39",
+        "git+https://example.invalid/TransferQueue.git@b266d39",
+        "/wheels/transferqueue-0.1.11-py3-none-any.whl",
+    ]
+    (file := tmp_path / "requirements.txt").write_text("\n".join(originals + others))
+    for given in (originals + others, {"packages": originals + others}, str(file)):
+        assert _without_original({installer: given})[installer]["packages"] == others
+
+
+def test_a_unit_is_not_offered_first_when_memory_runs_out_and_is_still_restarted():
+    def score():
+        return Path("/proc/self/oom_score_adj").read_text()
+
+    tq.init()
+    first = actor(UNIT)
+    # Ray's monitor kills all that Ray would restart before anything that it would not.
+    assert ActorTableData.FromString(ray._private.state.state.get_actor_info(first._actor_id)).max_restarts == 0
+    assert [ask(handle, score) for handle in (first, actor())] == [score()] * 2
+    kill_process_of(first)
+    wait_until(lambda: headrace._ray.find_actor(UNIT, "transfer_queue") not in (None, first))
+    wait_until(lambda: tq.get_client()._native.units().wait())
+    tq.kv_put("a", "train", {"x": "new"})
+    assert list(tq.kv_batch_get("a", "train")["x"]) == ["new"]
+
+
+def test_commands_find_a_deployment_with_no_address_or_token(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
+    # As from another host, which needs the token.
+    monkeypatch.setenv("HEADRACE_TRANSPORT", "tcp")
+    assert "HEADRACE_TOKEN" not in os.environ
+    tq.init()
+    tq.kv_put("a", "train", {"x": 1})
+    report = run_command("top", "--interval", "0.05")
+    assert (report.returncode, report.stderr, "train" in report.stdout) == (0, "", True)
+
+    with headrace.ray.start("run 7", memory="8MiB") as deployment:
+        refusal = run_command("show", "train")
+        assert refusal.returncode == 1
+        assert refusal.stderr.endswith("set HEADRACE_RAY_DEPLOYMENT to one of 'run 7', 'transfer_queue'\n")
+        monkeypatch.setenv("HEADRACE_RAY_DEPLOYMENT", "run 7")
+        status = json.loads(run_command("status", "--json").stdout)
+        assert (status["address"], [unit["error"] for unit in status["units"]]) == (deployment.address, [None])
+
+
+def test_only_a_command_that_names_no_source_asks_ray_and_a_dead_cluster_is_named(monkeypatch):
+    asking = ["top", "status --json", "show train", "export train rows.jsonl", "drain 1"]
+    others = ["top 127.0.0.1:7733", "show train --checkpoint saved", "top --help", "show", "replay trace", "doctor"]
+    assumed = [line for line in asking + others if headrace._native.assumed_address(["headrace", *line.split()])]
+    assert assumed == asking
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("RAY_ADDRESS", cluster := "{}:{}".format(*unused.getsockname()))
+        cause = f"headrace: no server is at 127.0.0.1:7733, and no Ray cluster answers at {cluster}\n"
+        assert run_command("status").stderr == cause
+    monkeypatch.setenv("HEADRACE_ADDRESS", "127.0.0.1:7733")
+    assert headrace._native.assumed_address(["headrace", "top"]) is None
