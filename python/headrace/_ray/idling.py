@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection
 
 import ray
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 # The autoscaler's own timeout begins only once the unit has left.
 IDLE_SECONDS = 60.0
@@ -61,7 +62,7 @@ def _fullness(loads: list[Load], units: int) -> float:
 
 def _find_unused(nodes: Collection[str]) -> set[str]:
     """Of those that an autoscaler could remove: with no resource taken, and no actor but units."""
-    state, gcs = ray._private.state.state, ray._private.worker.global_worker.gcs_client
+    state, gcs = ray._private.state.state, internal_kv_get_gcs_client()
     # Only a launcher gives a node a type.
     launched = {
         info.node_id.hex(): info.resources_total
