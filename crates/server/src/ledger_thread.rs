@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use headrace_net::{Outbox, Socket, TICK};
 use headrace_protocol::Result;
@@ -16,6 +17,7 @@ use crate::{link, session};
 
 /// A controller that is busy for longer counts as stuck, and its clients are left to give up.
 const BUSY_TICKS_MAX: u32 = 300;
+const CATCH_UP_TIME_MAX: Duration = Duration::from_secs(5);
 
 pub struct LedgerThread {
     pub controller: Arc<Controller>,
@@ -62,6 +64,16 @@ impl LedgerThread {
             _ = self.handle.spawn(Arc::clone(&self.controller).keep_time()) => {}
             () = self.reassure_clients() => {}
         }
+    }
+
+    /// Waits until the requests that have arrived are read, unless the controller is busy for long.
+    pub async fn catch_up(&self) {
+        let turn = self.handle.spawn(async {
+            // A timer ends only after the sockets were polled, and the tasks which that woke come before a yield ends.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            tokio::task::yield_now().await;
+        });
+        _ = tokio::time::timeout(CATCH_UP_TIME_MAX, turn).await;
     }
 
     async fn reassure_clients(&self) {

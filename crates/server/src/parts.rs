@@ -129,6 +129,12 @@ impl Parts {
         self.services.unit.as_ref()
     }
 
+    /// Before a stop. The next start on the data folder would wait for clients whose leave was still unread.
+    pub async fn hear_farewells(&self) {
+        let durable = self.services.ledger.as_ref().filter(|ledger| ledger.controller.deployment.is_some());
+        OptionFuture::from(durable.map(LedgerThread::catch_up)).await;
+    }
+
     /// Admits connections and serves the unit's requests, until something fails.
     pub async fn run(&mut self, on_ready: impl FnOnce()) -> Error {
         let (services, [tcp, local]) = (&self.services, &self.listeners);

@@ -143,46 +143,46 @@ impl Drop for Control {
 fn keep_running(
     mut config: Config,
     started: impl Fn(SocketAddr),
-    stop: watch::Receiver<bool>,
+    mut stop: watch::Receiver<bool>,
     current: &Current,
 ) -> Result<()> {
     let mut presence = None;
     loop {
         let (machine, mut bound) = (Arc::new(ThisMachine::default()), None);
         let outcome = Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let running = async {
-                let claim = |folder: &_, address| Presence::claim(folder, address).map(|it| presence = Some(it));
-                let mut parts = Parts::start(&config, Arc::clone(&machine) as _, claim).await?;
-                let _page_warmer = parts.unit().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
-                bound = Some(parts.bound);
-                let address = parts.address;
-                let on_ready = || {
-                    presence.iter().for_each(Presence::remove_stale);
-                    started(address);
-                };
-                let mut requests = parts.unit().map(|unit| {
-                    *current.unit.lock().unwrap() = (Arc::downgrade(unit), parts.incarnation());
-                    unit.drain_requests.subscribe()
-                });
-                let passing_on = async {
-                    while let Some(requests) = &mut requests
-                        && requests.changed().await.is_ok()
-                    {
-                        current.drain_requests.send_replace(*requests.borrow());
-                    }
-                    pending().await
-                };
-                Err(tokio::select! {
-                    failure = parts.run(on_ready) => failure,
-                    never = passing_on => never,
-                })
+            let claim = |folder: &_, address| Presence::claim(folder, address).map(|it| presence = Some(it));
+            let mut parts = tokio::select! {
+                biased;
+                _ = stop.wait_for(|&stop| stop) => return Ok(()),
+                parts = Parts::start(&config, Arc::clone(&machine) as _, claim) => parts?,
             };
-            let mut stop = stop.clone();
+            let _page_warmer = parts.unit().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
+            bound = Some(parts.bound);
+            let address = parts.address;
+            let on_ready = || {
+                presence.iter().for_each(Presence::remove_stale);
+                started(address);
+            };
+            let mut requests = parts.unit().map(|unit| {
+                *current.unit.lock().unwrap() = (Arc::downgrade(unit), parts.incarnation());
+                unit.drain_requests.subscribe()
+            });
+            let passing_on = async {
+                while let Some(requests) = &mut requests
+                    && requests.changed().await.is_ok()
+                {
+                    current.drain_requests.send_replace(*requests.borrow());
+                }
+                pending().await
+            };
             tokio::select! {
                 biased;
-                _ = stop.wait_for(|&stop| stop) => Ok(()),
-                failed = running => failed,
+                _ = stop.wait_for(|&stop| stop) => {}
+                failure = parts.run(on_ready) => return Err(failure),
+                never = passing_on => return Err(never),
             }
+            parts.hear_farewells().await;
+            Ok(())
         });
         machine.wind_down();
         match (outcome, bound) {
