@@ -39,8 +39,8 @@ def deploy_setting(setting, memory, tmp_path_factory):
             yield address
 
 
-def status(address):
-    finished = run_command("status", address, "--json")
+def status(address, **options):
+    finished = run_command("status", address, "--json", **options)
     assert finished.returncode == 0, finished.stderr
     return json.loads(finished.stdout)
 

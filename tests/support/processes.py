@@ -14,8 +14,8 @@ from support.waiting import PATIENCE
 COMMAND = [sys.executable, "-m", "headrace"]
 
 
-def run_command(*arguments):
-    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=PATIENCE)
+def run_command(*arguments, patience=PATIENCE):
+    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=patience)
 
 
 class Child(subprocess.Popen):

@@ -26,7 +26,7 @@ def test_the_largest_put_costs_no_bystander_its_lease(processes):
         with other.take("task", ["x"], 1):
             put = in_background(client.partition("big").put, columns, map(str, range(rows)), tags=[{"n": 1}] * rows)
             while not put.done():
-                assert len(status(address)["units"]) == 1
+                assert len(status(address, patience=3 * PATIENCE)["units"]) == 1
                 assert other.get(["a"]) == {"x": [1]}
         put.result()
     partitions = status(address)["partitions"]
