@@ -69,13 +69,12 @@ impl Sessions {
         let heard = Vec::from_iter(session.replies.keys().copied().filter(|id| !awaited.contains(id)));
         earlier.iter().for_each(|earlier| _ = self.names.remove(earlier));
         self.names.insert(connection, name);
-        let had_lapsed = matches!(self.absences.remove(&name), Some(Absence::Remembered(_)));
+        self.absences.remove(&name);
         self.forget_replies(name, &heard);
-        if !is_known || had_lapsed {
-            let entry = self.note(name);
-            (entry.has_ended, entry.forgotten_at_ms) = (false, None);
-            self.has_news = true;
-        }
+        // Even if nothing has changed: the client may come from a successor, and only a write shows that there is none.
+        let entry = self.note(name);
+        (entry.has_ended, entry.forgotten_at_ms) = (false, None);
+        self.has_news = true;
         Ok((is_known, earlier))
     }
 
