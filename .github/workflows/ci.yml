@@ -29,6 +29,8 @@ jobs:
         run: sudo apt-get update && sudo apt-get install --yes bindfs libcurl4 libibverbs1 libnuma1
       - run: make fetch
       - run: make test test-wheel test-peers
+      - name: Check that the bindings keep to the stable ABI, as a release's wheel needs
+        run: cargo check --locked --package headrace-python --features pyo3/abi3-py311
 
   pythons:
     runs-on: ubuntu-24.04

@@ -74,6 +74,10 @@ def _report(wanted: str | None, sender: Connection) -> None:
 def _search(wanted: str | None) -> Contact | None:
     import ray
 
+    # Ray would pick any of them, and the command might then read or drain another job's deployment.
+    if not os.environ.get("RAY_ADDRESS") and len(running := ray._private.services.find_gcs_addresses()) > 1:
+        choices = ", ".join(sorted(running))
+        raise InvalidInputError(f"this host has several Ray clusters; set RAY_ADDRESS to one of {choices}")
     try:
         cluster = ray._private.services.get_ray_address_from_environment("auto", None)
     except ConnectionError:

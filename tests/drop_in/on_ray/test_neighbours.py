@@ -88,6 +88,16 @@ def test_commands_find_a_deployment_with_no_address_or_token(monkeypatch):
         assert (status["address"], [unit["error"] for unit in status["units"]]) == (deployment.address, [None])
 
 
+def test_a_command_does_not_guess_among_ray_clusters(processes, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    # Ray finds clusters by the command lines of their raylets.
+    processes.start("bash", "-c", "exec -a raylet sh -c 'echo; read line' - --gcs-address=127.0.0.1:1").read_line()
+    refusal = run_command("drain", "1")
+    assert refusal.returncode == 1
+    choices = refusal.stderr.partition("several Ray clusters; set RAY_ADDRESS to one of ")[2].strip().split(", ")
+    assert {"127.0.0.1:1", ray.get_runtime_context().gcs_address} <= set(choices)
+
+
 def test_only_a_command_that_names_no_source_asks_ray_and_a_dead_cluster_is_named(monkeypatch):
     asking = ["top", "status --json", "show train", "export train rows.jsonl", "drain 1"]
     others = ["top 127.0.0.1:7733", "show train --checkpoint saved", "top --help", "show", "replay trace", "doctor"]
