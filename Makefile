@@ -19,6 +19,15 @@ demo: $(VENV)/has-demo build
 demo-agent: $(VENV)/has-demo build
 	$(BIN)/python examples/agent $(OPTIONS)
 
+# Runs verl's own GRPO trainer on a CPU. OPTIONS=--help tells more.
+.PHONY: verl
+verl: $(VENV)/has-verl $(VENV)/verl build
+	PYTHONPATH=$(abspath $(VENV)/verl) $(BIN)/python examples/verl $(OPTIONS)
+
+$(VENV)/verl: examples/verl/requirements.txt | $(VENV)/has-pip
+	rm -rf $@
+	$(BIN)/pip install --quiet --no-deps --target $@ --requirement $<
+
 # Runs beside TransferQueue, and draws a chart. OPTIONS=--help tells more.
 bench: $(VENV)/has-bench build
 	PYTHONPATH=tests $(BIN)/python benchmarks/versus $(OPTIONS)

@@ -21,6 +21,7 @@ from suites import (
     fetch_original,
     fetch_tied_model,
     fetch_verl,
+    fetch_verl_trainer,
     fetch_wheel,
     read_exclusions,
 )
@@ -92,6 +93,7 @@ def main() -> int:
     if arguments.fetch:
         fetch_original()
         fetch_verl()
+        fetch_verl_trainer()
         fetch_tied_model()
         return 0
 

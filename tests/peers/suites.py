@@ -5,6 +5,7 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -109,6 +110,19 @@ def fetch_verl() -> Path:
             Path(folder, "verl").rename(Path(folder, "staged", "verl"))
             Path(folder, "staged").rename(verl)
     return verl
+
+
+def fetch_verl_trainer() -> Path:
+    """A folder for `PYTHONPATH`, with what `examples/verl` needs."""
+    requirements = REPOSITORY / "examples" / "verl" / "requirements.txt"
+    trainer = CACHE / f"verl-trainer-{zlib.crc32(requirements.read_bytes()):08x}-{sysconfig.get_config_var('SOABI')}"
+    if not trainer.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            # Compiled, since each of verl's many processes imports it.
+            _pip("install", "--target", str(Path(folder, "staged")), "--requirement", str(requirements))
+            Path(folder, "staged").rename(trainer)
+    return trainer
 
 
 def fetch_tied_model() -> Path:
