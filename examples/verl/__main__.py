@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -65,6 +66,9 @@ def environment(folder: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # The workers that Ray would start ahead lack verl's environment, and are never used.
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_enable_worker_prestart": "0",
         "GLOO_SOCKET_IFNAME": "lo",
     }
 
@@ -77,18 +81,16 @@ def train(folder: Path, overrides: list[str]) -> Iterator[dict[str, Any]]:
     command = [sys.executable, str(HERE / "launch.py"), *overrides]
     with (
         log.open("w") as output,
-        subprocess.Popen(command, env=environment(folder), stdout=output, stderr=output) as verl,
+        subprocess.Popen(command, env=environment(folder), stdin=subprocess.PIPE, stdout=output, stderr=output) as verl,
     ):
-        try:
-            shown, status = 0, None
-            while status is None:
-                time.sleep(0.2)
-                status = verl.poll()
-                lines = metrics.read_text().split("\n")[shown:-1]
-                shown += len(lines)
-                yield from (json.loads(line)["data"] for line in lines)
-        finally:
-            verl.terminate()
+        shown, status = 0, None
+        while status is None:
+            time.sleep(0.2)
+            status = verl.poll()
+            lines = metrics.read_text().split("\n")[shown:-1]
+            shown += len(lines)
+            logged = (json.loads(line)["data"] for line in lines)
+            yield from (step for step in logged if "actor/loss" in step)  # validation has lines too
     if status:
         tail = log.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:]
         sys.exit("\n".join([*tail, f"verl failed with exit code {status}."]))
@@ -108,15 +110,19 @@ def main() -> None:
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
             chosen["trainer.save_freq"] = -1
         chosen |= settings.files(folder, locate_model(arguments.model))
-        print(f"Starting verl, which logs to {folder / 'verl.log'}", flush=True)
+        print(f"Starting verl with {find_spec('transfer_queue').origin}\nIt logs to {folder / 'verl.log'}", flush=True)
         rewards = []
         for step in train(folder, [*(f"{name}={value}" for name, value in chosen.items()), *arguments.overrides]):
             rewards.append(step["critic/score/mean"])
             figures = f"reward {rewards[-1]:.2f}  loss {step['actor/loss']:+.4f}  {step['timing_s/step']:4.1f} s"
             bar = "#" * round(40 * rewards[-1])
             print(f"step {step['training/global_step']:3}/{arguments.steps}  {figures}  {bar}", flush=True)
-    if few := min(4, len(rewards) // 2):
-        print(f"Mean reward: {fmean(rewards[:few]):.2f} in the first {few} steps, {fmean(rewards[-few:]):.2f} in the last")
+    if not rewards:
+        print(f"The checkpoint in {folder} has had its {arguments.steps} steps already")
+    elif few := min(4, len(rewards) // 2):
+        print(
+            f"Mean reward: {fmean(rewards[:few]):.2f} in the first {few} steps, {fmean(rewards[-few:]):.2f} in the last"
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""verl's own trainer on Headrace. `benchmarks/verl_training.py` compares it with TransferQueue, and sees it learn."""
+"""verl's own trainer on Headrace, with a tiny model. `benchmarks/verl_training.py` sees a real one learn."""
 
 import re
 import runpy
@@ -10,10 +10,30 @@ import torch
 
 from examples import tiny_models
 from peers.isolation import execute
+from peers.suites import REPOSITORY
 from peers.verl_trainer.runs import EXAMPLE, RUN_SECONDS_MAX, read_history, run_example, search_path
 
 HELPERS = Path(__file__).with_name("verl_trainer")
+GROUP = 4
 pytestmark = pytest.mark.timeout(2 * RUN_SECONDS_MAX + 60)
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("models")
+    torch.manual_seed(0)
+    tiny_models.publish(cache, " ".join(runpy.run_path(str(EXAMPLE / "task.py"))["PROMPTS"]), "policy")
+    [model] = cache.glob("*/snapshots/*")
+    settings = [
+        *["data.train_batch_size=2", f"actor_rollout_ref.rollout.n={GROUP}", "actor_rollout_ref.actor.optim.lr=0.02"],
+        f"reward.custom_reward_function.path={HELPERS / 'gated_reward.py'}",
+    ]
+
+    def run(*arguments, paths=(), kill_at=None):
+        forking = {"paths": [*paths, HELPERS], "VERL_USE_EXTERNAL_MODULES": "forked_workers"}
+        return run_example("--model", model, *arguments, *settings, kill_at=kill_at, **forking)
+
+    return run
 
 
 def test_the_sampler(tmp_path):
@@ -22,31 +42,39 @@ def test_the_sampler(tmp_path):
     assert status == 0, (tmp_path / "log").read_text()[-20000:]
 
 
-def test_an_asynchronous_job_that_is_killed_whole_resumes_and_trains_on_each_prompt_once(tmp_path):
-    torch.manual_seed(0)
-    tiny_models.publish(tmp_path, " ".join(runpy.run_path(str(EXAMPLE / "task.py"))["PROMPTS"]), "policy")
-    [model] = tmp_path.glob("models--policy/snapshots/*")
-    folder, resumed, group = tmp_path / "the job, (1)", tmp_path / "resumed", 3
+def test_a_synchronous_job_has_the_batches_and_losses_that_it_has_on_transfer_queue(train, original, tmp_path):
+    def history(side, package, *options):
+        validation = ["trainer.val_before_train=true", "data.val_max_samples=2"]
+        saving = ["trainer.save_freq=3", f"trainer.default_local_dir={tmp_path / side}"]
+        output = train("--steps", 3, *options, *validation, *saving, paths=[package])
+        assert f"with {package}/transfer_queue" in output
+        return read_history(tmp_path / side, 3)
+
+    ours = history("ours", REPOSITORY / "python")
+    assert ours == history("theirs", original, "--polling")
+    assert len({update["tensors"] for update in ours}) == 3
+    assert all(update["grad_norm"] > 0 and update["on_policy_rows"] == 2 * GROUP for update in ours)
+
+
+def test_an_asynchronous_job_that_is_killed_whole_resumes_and_trains_on_each_prompt_once(train, tmp_path):
+    folder, resumed = tmp_path / "the job, (1)", tmp_path / "resumed"
     checkpoints = folder / "checkpoints"
-    # With 2 prompts a step, prompt 5 is under way in the checkpoint of step 2. Step 3 is then lost, and step 4 waits.
+    # Prompt 5 is under way in the checkpoint of step 2. Step 3 is lost in the kill, and step 4 waits for it.
     gates = f"[[5,'{checkpoints}/latest_checkpointed_iteration.txt'],[6,'{resumed}']]"
     arguments = [
-        *["--asynchronous", "--steps", 5, "--model", model, "--data-dir", folder],
-        *["data.train_batch_size=2", "data.shuffle=false", f"actor_rollout_ref.rollout.n={group}"],
-        *["trainer.save_freq=2", "actor_rollout_ref.actor.optim.lr=0.02"],
-        f"reward.custom_reward_function.path={HELPERS / 'gated_reward.py'}",
+        *["--asynchronous", "--steps", 5, "--data-dir", folder, "data.shuffle=false", "trainer.save_freq=2"],
         f"+reward.custom_reward_function.reward_kwargs.gates={gates}",
     ]
 
-    run_example(*arguments, kill_at="step   3/5")
+    train(*arguments, kill_at="step   3/5")
     saved = read_history(checkpoints, 2)
     resumed.touch()
-    output = run_example(*arguments)
+    output = train(*arguments)
 
     assert re.findall(r"step +(\d)/5", output) == ["3", "4", "5"]
     history = read_history(checkpoints, 5)
     assert history[:2] == saved
-    assert sorted(prompt for update in history for prompt in update["prompts"]) == sorted([*range(10)] * group)
+    assert sorted(prompt for update in history for prompt in update["prompts"]) == sorted([*range(10)] * GROUP)
     # The new rollout server has got the checkpoint's weights, which are not the initial ones.
     assert all(update["grad_norm"] > 0 for update in saved)
-    assert history[2]["on_policy_rows"] >= group
+    assert history[2]["on_policy_rows"] >= GROUP

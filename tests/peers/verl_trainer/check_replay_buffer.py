@@ -22,7 +22,10 @@ MODES = {
     "sync with DAPO": (DAPO, "filter_groups/discarded_surplus_samples"),
     "sync with refills": ({"trainer.v1.sampler.sync_refill_failed_groups": True}, "rollout_failure/evicted_samples"),
     "async, dropping": (STALE, "off_policy/evicted_samples"),
-    "async, waiting": ({**STALE, "trainer.v1.sampler.max_off_policy_strategy": "wait"}, "rollout_failure/evicted_samples"),
+    "async, waiting": (
+        {**STALE, "trainer.v1.sampler.max_off_policy_strategy": "wait"},
+        "rollout_failure/evicted_samples",
+    ),
     "async with DAPO": ({**ASYNCHRONOUS, **DAPO}, "filter_groups/evicted_samples"),
 }
 VIEW = ["partitions", "prompt_global_steps", "pending_keys", "running_keys", "finished_keys", "failure_keys"]
@@ -146,7 +149,7 @@ def test_a_job_with_no_checkpoint_gets_nothing_of_the_last_ones(mode, tmp_path):
         write_session("closed", 0, [1], partition)
         set_status("closed", "finished", partition)
     start_job()
-    assert len(listing("train")) == 3
+    assert build_buffer(mode).sample(1, "train", 1)[0].keys == ["closed_0_0"], "verl's own buffer would"
     build_buffer({**mode, **SAMPLER})
     assert (listing("train"), listing("val"), len(listing("other"))) == ({}, {}, 3)
 
