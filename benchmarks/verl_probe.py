@@ -25,7 +25,7 @@ def noting(name: str, options: dict[str, Any]) -> Iterator[None]:
         name = "close"
     start = time.monotonic()
     yield
-    os.write(LOG, f"{start} {time.monotonic()} {name}\n".encode())
+    os.write(LOG, f"{start} {time.monotonic()} {name} {os.getpid()}\n".encode())
 
 
 def probed(name: str, call: Callable[..., Any]) -> Callable[..., Any]:

@@ -24,20 +24,22 @@ class Call(NamedTuple):
     start: float
     end: float
     name: str
+    process: str
 
 
 def split_steps(log: str) -> list[list[Call]]:
     """In each step verl's trainer clears twice: the prompts when it has its batch, and the rows at the end."""
-    calls = sorted(Call(float(start), float(end), name) for start, end, name in map(str.split, log.splitlines()))
+    calls = sorted(Call(float(start), float(end), *rest) for start, end, *rest in map(str.split, log.splitlines()))
     ends = [number + 1 for number, call in enumerate(calls) if call.name == "kv_clear"][1::2]
     return [calls[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def seconds_in_calls(step: list[Call]) -> float:
-    """For how long any process was in a call, except to wait for rollout."""
+def seconds_in_calls(step: list[Call], of_agent_loop: bool) -> float:
+    """For how long a call of the agent loop, or else of another process, was under way. Waits for rollout are not."""
+    agent_loop = next(call.process for call in step if call.name == "close")
     seconds = reached = 0.0
-    for start, end, name in step:
-        if name != "wait" and end > reached:
+    for start, end, name, process in step:
+        if (process == agent_loop) == of_agent_loop and name != "wait" and end > reached:
             seconds, reached = seconds + end - max(start, reached), end
     return seconds
 
@@ -56,14 +58,17 @@ def run(side: str, steps: int, options: list[str]) -> tuple[list[dict[str, Any]]
             *["--steps", steps, *([] if side == WITH_SAMPLER else ["--polling"]), *options],
             *[f"trainer.save_freq={steps}", f"trainer.default_local_dir={folder}"],
             paths=[HERE, fetch_original()] if side == THEIRS else [HERE],
-            VERL_USE_EXTERNAL_MODULES="verl_probe",
+            modules=["verl_probe"],
             VERL_PROBE_LOG=str(log),
         )
         calls, history = split_steps(log.read_text()), read_history(folder, steps)
     rewards, seconds = zip(*re.findall(r"reward (\S+) .* (\S+) s ", output), strict=True)
     assert len(calls) == len(history) == len(rewards) == steps
     # The first step connects, and the last one saves.
-    print(f"{side}:\n  in calls {spread((1e3 * seconds_in_calls(step) for step in calls[1:-1]), '.0f')} ms")
+    print(f"{side}:")
+    for whose, of_agent_loop in [("the trainer and its worker", False), ("the agent loop", True)]:
+        milliseconds = (1e3 * seconds_in_calls(step, of_agent_loop) for step in calls[1:-1])
+        print(f"  calls of {whose} {spread(milliseconds, '.0f')} ms")
     print(f"  until it has the batch {spread((1e3 * seconds_to_notice(step) for step in calls[1:-1]), '.1f')} ms")
     print(f"  a whole step {spread(map(float, seconds[1:-1]), '.1f')} s", flush=True)
     return history, [float(reward) for reward in rewards]
@@ -71,7 +76,7 @@ def run(side: str, steps: int, options: list[str]) -> tuple[list[dict[str, Any]]
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], epilog="Other options go to the example.")
-    parser.add_argument("--steps", type=int, default=16, help="at least 4 (default: %(default)s)")
+    parser.add_argument("--steps", type=int, default=12, help="at least 4 (default: %(default)s)")
     arguments, options = parser.parse_known_args()
     if (steps := arguments.steps) < 4:
         parser.error("--steps must be at least 4")

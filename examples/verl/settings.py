@@ -3,7 +3,7 @@
 from pathlib import Path
 
 POLICY_MODEL = "distilbert/distilgpt2"
-STEPS = 16
+STEPS = 12
 
 # verl waits for closed groups with Headrace's change feed. Without these two, it polls.
 SAMPLER = {

@@ -3,7 +3,6 @@
 import re
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,9 +10,8 @@ import torch
 from examples import tiny_models
 from peers.isolation import execute
 from peers.suites import REPOSITORY
-from peers.verl_trainer.runs import EXAMPLE, RUN_SECONDS_MAX, read_history, run_example, search_path
+from peers.verl_trainer.runs import EXAMPLE, HELPERS, RUN_SECONDS_MAX, read_history, run_example, search_path
 
-HELPERS = Path(__file__).with_name("verl_trainer")
 GROUP = 4
 pytestmark = pytest.mark.timeout(2 * RUN_SECONDS_MAX + 60)
 
@@ -28,12 +26,7 @@ def train(tmp_path_factory):
         *["data.train_batch_size=2", f"actor_rollout_ref.rollout.n={GROUP}", "actor_rollout_ref.actor.optim.lr=0.02"],
         f"reward.custom_reward_function.path={HELPERS / 'gated_reward.py'}",
     ]
-
-    def run(*arguments, paths=(), kill_at=None):
-        forking = {"paths": [*paths, HELPERS], "VERL_USE_EXTERNAL_MODULES": "forked_workers"}
-        return run_example("--model", model, *arguments, *settings, kill_at=kill_at, **forking)
-
-    return run
+    return lambda *arguments, **options: run_example("--model", model, *arguments, *settings, **options)
 
 
 def test_the_sampler(tmp_path):

@@ -14,6 +14,7 @@ import psutil
 from peers.isolation import private_environment
 from peers.suites import REPOSITORY, fetch_verl_trainer
 
+HELPERS = Path(__file__).resolve().parent
 EXAMPLE = REPOSITORY / "examples" / "verl"
 RUN_SECONDS_MAX = 1500
 
@@ -32,12 +33,17 @@ def kill_whole(process):
     process.wait()
 
 
-def run_example(*arguments, kill_at=None, paths=(), **variables):
+def run_example(*arguments, kill_at=None, paths=(), modules=(), **variables):
     """Returns what it has printed. It is killed once that contains `kill_at`, and must otherwise end well."""
     # The name is short because Ray puts Unix sockets far below it.
     with tempfile.TemporaryDirectory(prefix="", ignore_cleanup_errors=True) as scratch:
         log, deadline = Path(scratch, "output"), time.monotonic() + RUN_SECONDS_MAX
-        variables |= {"PYTHONPATH": search_path(*paths), "OMP_NUM_THREADS": "1", "RAY_raylet_start_wait_time_s": "120"}
+        variables |= {
+            "PYTHONPATH": search_path(*paths, HELPERS),
+            "VERL_USE_EXTERNAL_MODULES": ",".join([*modules, "forked_workers"]),
+            "OMP_NUM_THREADS": "1",
+            "RAY_raylet_start_wait_time_s": "120",
+        }
         with log.open("w") as output:
             process = subprocess.Popen(
                 [sys.executable, EXAMPLE, *map(str, arguments)],
