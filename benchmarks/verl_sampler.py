@@ -24,8 +24,7 @@ TIMES_SOONER_MIN = 100
 def roll_out(trainer: Connection) -> None:
     """Closes a step's groups, and the last of them after a delay. Answers with the moment of that call."""
     tq.init()
-    while True:
-        uids, delay = trainer.recv()
+    for uids, delay in iter(trainer.recv, None):
         for uid in uids:
             write_session(uid, 0, [1] * SESSIONS)
         for uid in uids[:-1]:
@@ -54,10 +53,11 @@ def main() -> int:
     parser.add_argument("--groups", type=int, nargs="+", default=[64, 256, 1024], help="in a batch")
     parser.add_argument("--rounds", type=int, default=10)
     arguments = parser.parse_args()
-    with headrace.serve("256MiB", data_dir=False) as server:
+    with headrace.serve("256MiB") as server:
         os.environ["HEADRACE_ADDRESS"] = server.address
         rollout, far_end = multiprocessing.Pipe()
-        multiprocessing.get_context("spawn").Process(target=roll_out, args=(far_end,), daemon=True).start()
+        closer = multiprocessing.get_context("spawn").Process(target=roll_out, args=(far_end,), daemon=True)
+        closer.start()
         tq.init()
         polling, following = build_buffer({}), build_buffer(SAMPLER)
         verdicts = []
@@ -70,6 +70,8 @@ def main() -> int:
             figures = f"{groups} groups: polling {spread(polled, '.0f')} ms, following {spread(followed)} ms"
             target = f"{TIMES_SOONER_MIN} times"
             verdicts.append(judge(f"{figures}, {ratio:.0f} times sooner", target, ratio >= TIMES_SOONER_MIN))
+        rollout.send(None)
+        closer.join()
         tq.close()
     return 0 if all(verdicts) else 1
 

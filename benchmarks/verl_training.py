@@ -76,7 +76,7 @@ def run(side: str, steps: int, options: list[str]) -> tuple[list[dict[str, Any]]
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], epilog="Other options go to the example.")
-    parser.add_argument("--steps", type=int, default=12, help="at least 4 (default: %(default)s)")
+    parser.add_argument("--steps", type=int, default=8, help="at least 4 (default: %(default)s)")
     arguments, options = parser.parse_known_args()
     if (steps := arguments.steps) < 4:
         parser.error("--steps must be at least 4")

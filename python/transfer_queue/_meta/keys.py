@@ -48,7 +48,9 @@ class KVBatchMeta:
         self._size = len(self.keys)
 
     @classmethod
-    def _issue(cls, keys: list[str], tags: list[dict[Any, Any]], partition_id: str, fields: list[str]) -> "KVBatchMeta":
+    def _issue(
+        cls, keys: list[str], tags: list[dict[Any, Any]], partition_id: str, fields: list[str] | None
+    ) -> "KVBatchMeta":
         """Skips the checks and copies, for values that come fresh from the controller."""
         meta = cls.__new__(cls)
         vars(meta).update(

@@ -81,7 +81,7 @@ class Job:
     def sample(self, partition):
         self.add_prompts(BATCH, partition)
         batch, metrics = self.buffer.sample(self.step, partition, BATCH)
-        self.record.append(("sampled", batch.keys, batch.tags, metrics))
+        self.record.append(("sampled", batch, len(batch), metrics))
         if batch.keys:
             tq.kv_clear(batch.keys, partition)
         self.record.append(("left", listing(partition)))
