@@ -22,6 +22,7 @@ from suites import (
     fetch_original,
     fetch_tied_model,
     fetch_verl,
+    fetch_verl_trainer,
     fetch_wheel,
     read_exclusions,
 )
@@ -94,6 +95,7 @@ def main() -> int:
         fetch_old_mooncake()
         fetch_original()
         fetch_verl()
+        fetch_verl_trainer()
         fetch_tied_model()
         return 0
 
