@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import itertools
 import mmap
 import multiprocessing
 import os
@@ -284,6 +285,29 @@ def test_an_interrupted_wait_loses_nothing(fallback, processes, path):
         return None
 
     assert processes.call(lambda: wait_until(wait_twice)).hear() == (2, True)
+
+
+def test_a_wait_that_is_interrupted_at_any_line_counts_each_transfer_once(path):
+    def interrupt(frame, event, _):
+        if frame.f_code.co_name != "settle":
+            return None
+        if event == "line" and next(lines) == fatal_line:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for fatal_line in itertools.count():
+        handle, target, lines = aio_handle(), numpy.zeros((64, 2), numpy.uint8)[:, 0], itertools.count()
+        handle.async_pwrite(numpy.ones(64, numpy.uint8), path)
+        handle.async_pread(target, path)
+        sys.settrace(interrupt)
+        try:
+            handle.wait()
+            break
+        except KeyboardInterrupt:
+            assert (handle.wait(), target.all()) == (2, True)
+        finally:
+            sys.settrace(None)
+    assert fatal_line > 4
 
 
 def test_it_needs_no_compiler_no_libaio_and_no_torch(fallback, processes, path, monkeypatch):

@@ -1,5 +1,6 @@
 """One process's transfers on one handle."""
 
+import itertools
 import os
 import threading
 import warnings
@@ -41,9 +42,10 @@ class Transfers:
         self._lock = threading.RLock()
         self._last_stall: DeadlineError | None = None
         self._is_abandoned = False
-        self._unlanded: deque[tuple[tuple[str | int, buffers.Landing | None], tuple[int, str] | None]] = deque()
-        # One for each transfer that has ended since the last wait.
-        self._outcomes: list[Exception | None] = []
+        self._serials = itertools.count()
+        self._unlanded: deque[tuple[tuple[int, str | int, buffers.Landing | None], tuple[int, str] | None]] = deque()
+        # Of the transfers that have ended since the last wait. By serial, so that one which lands again counts once.
+        self._outcomes: dict[int, Exception | None] = {}
 
     def run(self, request: Request, is_async: bool) -> int:
         def run() -> int:
@@ -64,7 +66,7 @@ class Transfers:
                 self._check_whole_read(request)
             self._submit(request, is_async=False)
             self.settle()
-            return self._outcomes.pop()
+            return self._outcomes.popitem()[1]
 
         if (error := self._in_turn(run)) is not None:
             raise error
@@ -74,8 +76,8 @@ class Transfers:
         self._queue.wait(self._unlanded)
         while self._unlanded:
             # It is removed last, so that a landing which is interrupted is made again.
-            (place, landing), failure = self._unlanded[0]
-            self._outcomes.append(TransferError(*failure, place) if failure else _land(landing))
+            (serial, place, landing), failure = self._unlanded[0]
+            self._outcomes[serial] = TransferError(*failure, place) if failure else _land(landing)
             self._unlanded.popleft()
 
     def run_alone(self, request: Request) -> None:
@@ -124,16 +126,17 @@ class Transfers:
         else:
             memory, landing = buffers.target_of(request.buffer, is_async)
         place = request.place
+        token = next(self._serials), place, landing
         failure = self._queue.submit(
-            (place, landing), memory, place, request.offset, request.is_write, request.validate, request.is_whole
+            token, memory, place, request.offset, request.is_write, request.validate, request.is_whole
         )
         if failure:
             raise TransferError(*failure, place)
 
     def _wait(self) -> int:
         self.settle()
-        outcomes, self._outcomes = self._outcomes, []
-        errors = [error for error in outcomes if error is not None]
+        outcomes, self._outcomes = self._outcomes, {}
+        errors = [error for error in outcomes.values() if error is not None]
         if not errors:
             return len(outcomes)
         first = errors[0]
@@ -143,7 +146,7 @@ class Transfers:
 
     def _check_whole_read(self, request: Request) -> None:
         self.settle()
-        for error in self._outcomes:
+        for error in self._outcomes.values():
             # What a failed write has left must not pass for the file's contents.
             if isinstance(error, TransferError) and error.filename == request.place:
                 raise TransferError(error.errno, f"a pending transfer failed: {error.strerror}", request.place)
