@@ -291,12 +291,13 @@ def test_a_wait_that_is_interrupted_at_any_line_counts_each_transfer_once(path):
     def interrupt(frame, event, _):
         if frame.f_code.co_name != "settle":
             return None
-        if event == "line" and next(lines) == fatal_line:
+        if event == "line" and next(lines_left) == 0:
             raise KeyboardInterrupt
         return interrupt
 
     for fatal_line in itertools.count():
-        handle, target, lines = aio_handle(), numpy.zeros((64, 2), numpy.uint8)[:, 0], itertools.count()
+        lines_left = itertools.count(fatal_line, -1)
+        handle, target = aio_handle(), numpy.zeros((64, 2), numpy.uint8)[:, 0]
         handle.async_pwrite(numpy.ones(64, numpy.uint8), path)
         handle.async_pread(target, path)
         sys.settrace(interrupt)
