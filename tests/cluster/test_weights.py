@@ -151,7 +151,8 @@ def test_a_relaying_host_that_dies_costs_the_others_only_time(hosts, fate):
     hosts.start(["256M"] * 4)
     publish(hosts)
     _, relay, *others = hosts.agents
-    hosts.agents[0].host.limit_link(150)
+    # Slow until the blow, so that a test which stalls still strikes in mid-transfer.
+    hosts.agents[0].host.limit_link(30)
     traffic = Traffic(hosts)
     relay(lambda it: it.client.weights("policy").open().close())
     for agent in others:
@@ -159,6 +160,7 @@ def test_a_relaying_host_that_dies_costs_the_others_only_time(hosts, fate):
     wait_until(lambda: traffic.of(1)[1] > 0.2)
     hosts.kill(hosts.units[1]) if fate == "killed" else relay.host.cut_off()
     assert traffic.of(1)[1] < 0.9
+    hosts.agents[0].host.limit_link(150)
     assert [agent.finish() for agent in others] == [1, 1]
     assert traffic.of(1)[0] < 1.6
     relay.host.plug_in()

@@ -99,7 +99,7 @@ def test_a_server_without_a_folder_refuses_the_setting(server, tmp_path):
 class Server:
     def __init__(self, processes, folder):
         self._serve = lambda listen: processes.serve("--memory", "16M", "--data-dir", folder, listen=listen)
-        self._process = self._serve("127.0.0.1:0")
+        self._process = self._serve(None)
         self.address = self._process.address
 
     def kill(self):

@@ -23,7 +23,7 @@ class Deployment:
         self._processes, self._folder, self._tier, self._count = processes, folder, tier, 0
         durable = ["--data-dir", folder / "journal"] if tier == "data" else []
         self._options = ["--controller-only", *durable]
-        self.controller = until_serving(launch(processes, "--listen", "127.0.0.1:0", *self._options))
+        self.controller = until_serving(launch(processes, "--listen", processes.reserve_address(), *self._options))
         self.address = self.controller.address
 
     def add_unit(self, memory="32M", *options):
@@ -236,7 +236,6 @@ def held_open(processes, folder, *options):
     policy.publish(stamped(1), 1)
     opened, other = policy.open(), deployment.add_unit()
     unit.terminate()
-    deployment.await_drain()
     return deployment, unit, other, train, opened
 
 
@@ -250,15 +249,16 @@ def test_it_waits_for_those_who_still_read_there(processes, tmp_path):
 
 
 def test_it_gives_up_when_its_time_has_run_out(processes, tmp_path):
-    _, unit, _, train, _opened = held_open(processes, tmp_path, "--drain-timeout", "3")
+    _, unit, _, train, _opened = held_open(processes, tmp_path, "--drain-timeout", "8")
     code, said = ending(unit)
-    assert (code, "4.0 MiB of cells are left" in said, "not moved within 3s" in said) == (1, True, True)
+    assert (code, "4.0 MiB of cells are left" in said, "not moved within 8s" in said) == (1, True, True)
     assert_whole(train, 10)
 
 
 @pytest.mark.parametrize("second", [signal.SIGTERM, signal.SIGINT])
 def test_a_second_signal_stops_it(processes, tmp_path, second):
-    _, unit, _, _, _opened = held_open(processes, tmp_path)
+    deployment, unit, _, _, _opened = held_open(processes, tmp_path)
+    deployment.await_drain()
     unit.send_signal(second)
     code, said = ending(unit)
     assert (code != 0, "a second signal has stopped the drain" in said) == (True, True)

@@ -11,6 +11,7 @@ import headrace
 import transfer_queue as tq
 from support import wire
 from support.deployments import MIB
+from support.ports import lasting_address
 from support.processes import run_command
 from support.tap import Tap
 
@@ -25,14 +26,12 @@ def over_tcp(monkeypatch):
 @contextlib.contextmanager
 def tapped(**options):
     """The server advertises the tap, so that cells pass through it too."""
-    with Tap() as tap, headrace.serve("64MiB", advertise=tap.address, listen=(listen := free_address()), **options):
-        tap.target = listen
+    with (
+        Tap() as tap,
+        lasting_address() as tap.target,
+        headrace.serve("64MiB", advertise=tap.address, listen=tap.target, **options),
+    ):
         yield tap
-
-
-def free_address():
-    with Tap() as holder:
-        return holder.address
 
 
 def secrets_seen_by(tap):
@@ -64,7 +63,7 @@ def test_a_client_can_insist(monkeypatch):
 
 def test_a_controller_that_always_encrypts_has_its_units_do_so(processes):
     with Tap() as tap:
-        tap.target = free_address()
+        tap.target = processes.reserve_address()
         controller = processes.serve("--controller-only", "--encrypt")
         processes.serve("--join", controller.address, "--advertise", tap.address, listen=tap.target)
         with headrace.connect(controller.address) as client:

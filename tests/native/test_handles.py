@@ -9,7 +9,7 @@ import pytest
 
 import headrace
 from support.deployments import MIB
-from support.restarting import lasting_address
+from support.ports import lasting_address
 from support.twins import Twin
 from support.waiting import PATIENCE, in_background, in_threads
 

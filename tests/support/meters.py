@@ -1,6 +1,7 @@
 """What a deployment's units hold and have moved, by their own counters."""
 
 import contextlib
+import urllib.error
 
 from support.metrics import exporting, scrape
 
@@ -11,6 +12,16 @@ class Meter:
 
     def total(self, name, **labels):
         return sum(sample.value for sample in scrape(self._endpoint).matching(name, **labels))
+
+    def is_answering(self):
+        """After a restart, it is not until its own client is back."""
+        try:
+            scrape(self._endpoint)
+        except urllib.error.HTTPError as refusal:
+            if refusal.code != 503:
+                raise
+            return False
+        return True
 
     def used(self):
         return self.total("headrace_unit_used_bytes", tier="memory")

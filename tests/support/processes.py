@@ -1,6 +1,7 @@
 """Real processes that end with the test that started them."""
 
 import ast
+import contextlib
 import os
 import select
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import cloudpickle
 
+from support.ports import lasting_address
 from support.waiting import PATIENCE
 
 COMMAND = [sys.executable, "-m", "headrace"]
@@ -40,6 +42,7 @@ class Child(subprocess.Popen):
 class Processes:
     def __init__(self):
         self._children = []
+        self._ports = contextlib.ExitStack()
 
     def start(self, *arguments, stderr=None):
         search_path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
@@ -53,9 +56,13 @@ class Processes:
         pickled = cloudpickle.dumps(function).hex()
         return self.start(sys.executable, "-c", "import support.child; support.child.main()", pickled)
 
-    def serve(self, *options, listen="127.0.0.1:0", stderr=None):
+    def reserve_address(self):
+        """A server can be started there again, since no other test gets the port in between."""
+        return self._ports.enter_context(lasting_address())
+
+    def serve(self, *options, listen=None, stderr=None):
         """Runs `headrace serve`. The result has its `address`."""
-        server = self.start(*COMMAND, "serve", "--listen", listen, *options, stderr=stderr)
+        server = self.start(*COMMAND, "serve", "--listen", listen or self.reserve_address(), *options, stderr=stderr)
         line = server.read_line()
         assert line.startswith("listening on ")
         server.address = line.removeprefix("listening on ")
@@ -68,3 +75,4 @@ class Processes:
         for child in reversed(self._children):
             with child:
                 child.kill()
+        self._ports.close()

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,15 +13,6 @@ from support.waiting import PATIENCE
 # The command without the package around it, whose import takes most of a start.
 _SCRIPT = "import sys; sys.path[0] = sys.argv[1]; import _native; sys.exit(_native.run_command(sys.argv[1:]))"
 _QUICK_COMMAND = [sys.executable, "-S", "-c", _SCRIPT, str(Path(headrace.__file__).parent)]
-
-
-@contextlib.contextmanager
-def lasting_address():
-    """Its port is given to no other socket while no server listens there."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def launch(processes, *options, prefix=(), stderr=None):

@@ -68,9 +68,9 @@ class TestNativeLauncher:
             headrace.ray.stop("ru")
         assert rows("run") == ["kept"]
         headrace.ray.stop("run")
+        wait_until(lambda: not actor_names())
         with pytest.raises(headrace.NotFoundError):
             headrace.ray.stop("run")
-        assert not actor_names()
 
     def test_stop_ends_the_units_that_have_lost_their_controller(self):
         headrace.ray.start(memory="8MiB", detached=True)

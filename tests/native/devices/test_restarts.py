@@ -8,7 +8,8 @@ import torch
 import headrace
 from headrace._device import Staging
 from support.equality import assert_identical
-from support.restarting import Servers, lasting_address
+from support.ports import lasting_address
+from support.restarting import Servers
 from support.rows import numbered
 from support.tensors import noise
 from support.waiting import PATIENCE

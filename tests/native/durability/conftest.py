@@ -3,7 +3,8 @@ import contextlib
 import pytest
 
 import headrace
-from support.restarting import Servers, lasting_address
+from support.ports import lasting_address
+from support.restarting import Servers
 
 
 @pytest.fixture

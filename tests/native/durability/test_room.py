@@ -52,6 +52,8 @@ def test_the_budget_holds_through_a_restart(prepare, connect):
     keys = fill_until_refused(train := connect(servers), "disk")
     assert 3 * MIB <= len(keys) * LENGTH <= bytes_in(servers.folder / "units") <= 4 * MIB + LENGTH
     servers.restart()
+    # The put's short timeout would also bound its wait for the new connections.
+    assert are_intact(train, keys, LENGTH)
     with pytest.raises(headrace.StoreFullError):
         put_rows(train, ["more"], LENGTH, timeout=0.1)
     train.clear(keys[:2])
@@ -113,6 +115,7 @@ def test_a_full_disk_refuses_puts_and_all_else_goes_on_even_through_a_restart(pr
     keys = fill_until_refused(train := connect(servers), "No space left")
     for step in range(3):
         stuff(disk)
+        assert are_intact(train, keys, LENGTH)
         with pytest.raises(headrace.StoreFullError):
             put_rows(train, ["refused"], LENGTH, timeout=0.1)
         assert list(train.list()) == keys
@@ -140,6 +143,7 @@ def test_writing_resumes_once_somebody_else_makes_room(prepare, connect, disk):
     put_rows(train := connect(servers), ["a"], LENGTH)
     stuff(disk)
     servers.restart()
+    assert are_intact(train, ["a"], LENGTH)
     with pytest.raises(headrace.StoreFullError):
         put_rows(train, ["b"], LENGTH, timeout=0.1)
     (disk.view / ".ballast").unlink()

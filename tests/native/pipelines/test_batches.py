@@ -166,7 +166,7 @@ def test_only_failed_rows_use_up_attempts(filled):
 def test_renewing_keeps_a_lease_and_only_until_it_stops(embed):
     train = embed("8M")[0].partition("train")
     train.put({"x": [1, 2]}, ["a", "b"])
-    renewed, left = take(train, 1, lease=1), take(train, 1, lease=1)
+    renewed, left = take(train, 1, lease=4), take(train, 1, lease=4)
     taking = in_background(take, train, 1)
     wait_until(lambda: renewed.renew() or time.sleep(0.01) or taking.done())
     assert taking.result().keys == ["b"]

@@ -9,7 +9,8 @@ import headrace
 from support.deployments import MIB
 from support.equality import assert_identical
 from support.meters import metering
-from support.restarting import Servers, lasting_address
+from support.ports import lasting_address
+from support.restarting import Servers
 from support.rows import assert_nothing_offered, numbered, take_keys
 from support.tensors import noise
 from support.waiting import PATIENCE, in_background, wait_until
@@ -30,7 +31,8 @@ def upheaval(request, transport, stack, embed, processes, tmp_path):
         units = 2 if "cluster" in request.param else 0
         servers = Servers(processes, stack.enter_context(lasting_address()), tmp_path / "data", units).start()
         client = stack.enter_context(headrace.connect(servers.address))
-        return client, stack.enter_context(metering(servers.address)), servers.restart
+        meter = stack.enter_context(metering(servers.address))
+        return client, meter, lambda: (servers.restart(), wait_until(meter.is_answering))
     client, meter = embed(8 * MIB, spill_dir=tmp_path / "spill" if request.param == "spill" else None)
 
     def spill():

@@ -7,7 +7,7 @@ import pytest
 
 import headrace
 from support.deployments import MIB, status, used_bytes, wait_for_takes
-from support.restarting import lasting_address
+from support.ports import lasting_address
 from support.rows import assert_nothing_offered, drain, flatten, numbered, put_lengths, put_tagged, take_keys
 from support.twins import Twin
 from support.waiting import PATIENCE, in_background, wait_until

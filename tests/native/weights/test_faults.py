@@ -9,8 +9,9 @@ import headrace
 from support.child import say, wait_for_test
 from support.deployments import start_cluster
 from support.meters import metering
+from support.ports import lasting_address
 from support.processes import run_command
-from support.restarting import Servers, lasting_address, pause
+from support.restarting import Servers, pause
 from support.waiting import PATIENCE, in_background, wait_until
 from support.weights import MIB, is_stamped, read, stamped
 
