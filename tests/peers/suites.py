@@ -6,11 +6,13 @@ import sysconfig
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = REPOSITORY / "target" / "peers"
+_ABI = sysconfig.get_config_var("SOABI")
 
 ORIGINAL_VERSION = "0.1.11"
 VERL_VERSION = "0.9.1"
@@ -88,55 +90,57 @@ def fetch_wheel(version: str) -> Path:
     return wheel
 
 
-def fetch_old_mooncake() -> Path:
-    """A folder for `PYTHONPATH`."""
-    mooncake = CACHE / f"mooncake-{OLD_MOONCAKE_VERSION}-{sysconfig.get_config_var('SOABI')}"
-    if not mooncake.exists():
+def _fetch_once(name: str, fill: Callable[[Path], None]) -> Path:
+    """A folder of the cache. `fill` makes it under another name, so that a fetch which fails leaves nothing."""
+    fetched = CACHE / name
+    if not fetched.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            staged, release = Path(folder, "staged"), f"mooncake-transfer-engine-non-cuda=={OLD_MOONCAKE_VERSION}"
-            _pip("install", "--no-compile", "--target", str(staged), release)
-            staged.rename(mooncake)
-    return mooncake
+            fill(staged := Path(folder, "staged"))
+            staged.rename(fetched)
+    return fetched
 
 
 def fetch_original() -> Path:
     """A folder from which the original can be imported, if it comes first on `PYTHONPATH`."""
-    original = CACHE / f"original-{ORIGINAL_VERSION}-{sysconfig.get_config_var('SOABI')}"
-    if not original.exists():
-        with zipfile.ZipFile(fetch_wheel(ORIGINAL_VERSION)) as wheel, tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            staged = Path(folder, "original")
+
+    def fill(staged: Path) -> None:
+        with zipfile.ZipFile(fetch_wheel(ORIGINAL_VERSION)) as wheel:
             _pip("install", "--no-compile", "--target", str(staged), *_ORIGINAL_DEPENDENCIES)
             wheel.extractall(staged, [name for name in wheel.namelist() if name.startswith("transfer_queue/")])
-            staged.rename(original)
-    return original
+
+    return _fetch_once(f"original-{ORIGINAL_VERSION}-{_ABI}", fill)
+
+
+def fetch_old_mooncake() -> Path:
+    """A folder for `PYTHONPATH`."""
+    release = f"mooncake-transfer-engine-non-cuda=={OLD_MOONCAKE_VERSION}"
+    return _fetch_once(
+        f"mooncake-{OLD_MOONCAKE_VERSION}-{_ABI}",
+        lambda staged: _pip("install", "--no-compile", "--target", str(staged), release),
+    )
 
 
 def fetch_verl() -> Path:
     """A folder for `PYTHONPATH`."""
-    verl = CACHE / f"verl-{VERL_VERSION}"
-    if not verl.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            _pip("install", "--no-compile", "--target", folder, f"verl=={VERL_VERSION}")
-            # The wheel also has a package named `tests`.
-            Path(folder, "staged").mkdir()
-            Path(folder, "verl").rename(Path(folder, "staged", "verl"))
-            Path(folder, "staged").rename(verl)
-    return verl
+
+    def fill(staged: Path) -> None:
+        _pip("install", "--no-compile", "--target", str(staged.parent), f"verl=={VERL_VERSION}")
+        # The wheel also has a package named `tests`.
+        staged.mkdir()
+        (staged.parent / "verl").rename(staged / "verl")
+
+    return _fetch_once(f"verl-{VERL_VERSION}", fill)
 
 
 def fetch_verl_trainer() -> Path:
     """A folder for `PYTHONPATH`, with what `examples/verl` needs."""
     requirements = REPOSITORY / "examples" / "verl" / "requirements.txt"
-    trainer = CACHE / f"verl-trainer-{zlib.crc32(requirements.read_bytes()):08x}-{sysconfig.get_config_var('SOABI')}"
-    if not trainer.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            # Compiled, since each of verl's many processes imports it.
-            _pip("install", "--target", str(Path(folder, "staged")), "--requirement", str(requirements))
-            Path(folder, "staged").rename(trainer)
-    return trainer
+    return _fetch_once(
+        f"verl-trainer-{zlib.crc32(requirements.read_bytes()):08x}-{_ABI}",
+        # Compiled, since each of verl's many processes imports it.
+        lambda staged: _pip("install", "--target", str(staged), "--requirement", str(requirements)),
+    )
 
 
 def fetch_tied_model() -> Path:
