@@ -3,14 +3,13 @@
 import json
 import re
 import resource
-import urllib.error
 
 import pytest
 
 import headrace
 from observe.terminal import Terminal
 from support.deployments import MIB, status
-from support.metrics import exporting, scrape
+from support.metrics import exporting, scrape, try_scrape
 from support.processes import run_command
 from support.waiting import PATIENCE, in_background, wait_until
 
@@ -98,13 +97,6 @@ def test_a_journal_without_room(processes, tmp_path):
 
 
 def test_watchers_tell_of_an_outage_and_go_on_after_it(processes, tmp_path):
-    def try_scrape():
-        try:
-            return scrape(endpoint)
-        except urllib.error.HTTPError as refusal:
-            if refusal.code != 503:
-                raise
-
     options = ["--data-dir", tmp_path, "--memory", "4MiB"]
     server = processes.serve(*options)
     with headrace.connect(server.address) as client:
@@ -113,11 +105,11 @@ def test_watchers_tell_of_an_outage_and_go_on_after_it(processes, tmp_path):
         terminal.expect(b"cached")
         server.crash()
         terminal.expect(b"trying again")
-        assert try_scrape() is None
+        assert try_scrape(endpoint) is None
         assert run_command("status", server.address).returncode == 1
 
         processes.serve(*options, listen=server.address)
         terminal.expect(b"cached")
-        page = wait_until(try_scrape)
+        page = wait_until(lambda: try_scrape(endpoint))
     assert page.value("headrace_partition_rows") == 2
     assert page.by("storage_unit_id", "tq_storage_active_keys_total") == {"2": 2}

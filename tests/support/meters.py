@@ -1,9 +1,8 @@
 """What a deployment's units hold and have moved, by their own counters."""
 
 import contextlib
-import urllib.error
 
-from support.metrics import exporting, scrape
+from support.metrics import exporting, scrape, try_scrape
 
 
 class Meter:
@@ -15,13 +14,7 @@ class Meter:
 
     def is_answering(self):
         """After a restart, it is not until its own client is back."""
-        try:
-            scrape(self._endpoint)
-        except urllib.error.HTTPError as refusal:
-            if refusal.code != 503:
-                raise
-            return False
-        return True
+        return try_scrape(self._endpoint) is not None
 
     def used(self):
         return self.total("headrace_unit_used_bytes", tier="memory")

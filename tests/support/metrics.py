@@ -1,6 +1,7 @@
 """Scraping an exporter, and reading the page with Prometheus's own parser."""
 
 import contextlib
+import urllib.error
 import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -35,6 +36,15 @@ class Page:
 
 def scrape(endpoint):
     return Page(fetch(endpoint))
+
+
+def try_scrape(endpoint):
+    """`None` while the exporter cannot reach the controller."""
+    try:
+        return scrape(endpoint)
+    except urllib.error.HTTPError as refusal:
+        if refusal.code != 503:
+            raise
 
 
 @contextlib.contextmanager
