@@ -1,10 +1,9 @@
-import signal
-
 import pytest
 
 import headrace
 from support.deployments import MIB, start_cluster, status
 from support.metrics import exporting, fetch, scrape
+from support.restarting import pause
 from support.waiting import PATIENCE, in_background, wait_until
 
 KEYS = ["a", "b", "c", "d"]
@@ -82,6 +81,8 @@ def test_bytes_are_counted_by_tier(tmp_path):
         train = client.partition("train")
         for key in KEYS:
             train.put({"x": [bytes(4 * MIB)]}, [key])
+        # Spills run in parallel, and end once a quarter of the memory is free.
+        wait_until(lambda: scrape(endpoint).value("tq_storage_ssd_active_bytes") == 10 * MIB)
         train.get(["a"])
         page = scrape(endpoint)
         [unit] = status(server.address)["units"]
@@ -136,7 +137,7 @@ def test_a_silent_unit_is_marked_and_a_dead_one_leaves_lost_cells(processes):
         train = client.partition("train")
         train.put({"x": [1, 2], "y": [3, 4]}, ["a", "b"])
         processes.serve("--join", controller.address, "--memory", "16M")
-        first.send_signal(signal.SIGSTOP)
+        pause(first)
         page = scrape(endpoint)
         assert page.by("storage_unit_id", "headrace_unit_up") == {"1": 0, "2": 1}
         assert list(page.by("storage_unit_id", "headrace_unit_used_bytes")) == ["2"]

@@ -5,6 +5,8 @@ import random
 from pathlib import Path
 
 from support.deployments import status
+from support.metrics import exporting, scrape
+from support.waiting import wait_until
 
 
 def value_of(key, length):
@@ -22,6 +24,20 @@ def fill(partition, keys, length, rows_per_put=8):
 
 def are_intact(partition, keys, length):
     return partition.get(keys)["x"] == [value_of(key, length) for key in keys]
+
+
+def wait_for_spills(address):
+    """Until the oldest rows are only on disk. Spills run in parallel, so later ones may end first."""
+
+    def are_over():
+        page = scrape(endpoint)
+        used, capacity = (page.by("tier", f"headrace_unit_{it}_bytes") for it in ("used", "capacity"))
+        # Space on disk is taken when a write begins. Padding to whole blocks is far less than one write.
+        is_writing = page.value("tq_storage_ssd_active_bytes") < 0.99 * used["disk"]
+        return used["memory"] <= 0.75 * capacity["memory"] and not is_writing
+
+    with exporting(address) as endpoint:
+        wait_until(are_over)
 
 
 def segments(folder):

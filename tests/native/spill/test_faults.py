@@ -9,7 +9,17 @@ import headrace
 from support.deployments import MIB, start_cluster, used_bytes
 from support.processes import COMMAND
 from support.rows import numbered, take_keys
-from support.spilling import are_intact, bytes_on_disk, fill, find_on_disk, flip_bit, put_rows, segments, value_of
+from support.spilling import (
+    are_intact,
+    bytes_on_disk,
+    fill,
+    find_on_disk,
+    flip_bit,
+    put_rows,
+    segments,
+    value_of,
+    wait_for_spills,
+)
 from support.waiting import PATIENCE, in_background, in_threads, wait_until
 
 LENGTH = 100_000
@@ -26,10 +36,11 @@ def fill_until_refused(partition, reason):
 
 
 @pytest.mark.parametrize("length", [300, 600_000])
-def test_a_flipped_bit_costs_one_row(engine, transport, partition, folder, length):
+def test_a_flipped_bit_costs_one_row(engine, transport, address, partition, folder, length):
     keys = numbered(12)
     fill(partition, keys, length, rows_per_put=4)
     fill(partition, numbered(80, "later"), LENGTH)
+    wait_for_spills(address)
     file, offset = find_on_disk(folder, value_of("k5", length)[-64:])
     flip_bit(file, offset + 63)
 
@@ -42,8 +53,9 @@ def test_a_flipped_bit_costs_one_row(engine, transport, partition, folder, lengt
     assert are_intact(partition, keys, length)
 
 
-def test_a_take_names_the_damaged_row_and_passes_over_it_from_then_on(partition, folder):
+def test_a_take_names_the_damaged_row_and_passes_over_it_from_then_on(address, partition, folder):
     fill(partition, numbered(80), LENGTH)
+    wait_for_spills(address)
     flip_bit(*find_on_disk(folder, value_of("k1", LENGTH)))
     with pytest.raises(headrace.CorruptDataError, match='"k1"'):
         partition.take("task", ["x"], 3)
@@ -57,8 +69,9 @@ def test_a_take_names_the_damaged_row_and_passes_over_it_from_then_on(partition,
     assert (take_keys(partition, 1, ["x"]), partition.list_lost()) == (["k1"], [])
 
 
-def test_a_truncated_or_missing_file_costs_only_what_was_in_it(engine, partition, folder):
+def test_a_truncated_or_missing_file_costs_only_what_was_in_it(engine, address, partition, folder):
     fill(partition, numbered(80), LENGTH)
+    wait_for_spills(address)
     file, offset = find_on_disk(folder, value_of("k20", LENGTH))
     os.truncate(file, offset)
     with pytest.raises(headrace.CorruptDataError, match='"k20"'):
@@ -69,8 +82,9 @@ def test_a_truncated_or_missing_file_costs_only_what_was_in_it(engine, partition
         partition.get(["k0"])
 
 
-def test_a_checkpoint_of_damaged_cells_is_not_written(client, partition, folder, tmp_path):
+def test_a_checkpoint_of_damaged_cells_is_not_written(address, client, partition, folder, tmp_path):
     fill(partition, numbered(80), LENGTH)
+    wait_for_spills(address)
     flip_bit(*find_on_disk(folder, value_of("k1", LENGTH)))
     with pytest.raises(headrace.CorruptDataError, match='"k1"'):
         client.save_checkpoint(tmp_path / "saved")
@@ -145,7 +159,7 @@ def test_a_put_that_waited_for_a_unit_with_a_disk_keeps_its_cells_apart(processe
     with headrace.connect(controller.address) as client:
         train = client.partition("train")
         put_rows(train, ["filler"], 2 * MIB)
-        waiting = in_background(put_rows, train, numbered(100), 10_000)
+        waiting = in_background(put_rows, train, numbered(100), 10_000, timeout=PATIENCE)
         processes.serve("--join", controller.address, "--memory", "2M", "--spill-dir", str(folder))
         waiting.result(PATIENCE)
         fill(train, numbered(60, "later"), LENGTH)

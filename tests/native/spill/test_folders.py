@@ -13,9 +13,8 @@ from support.waiting import in_threads, wait_until
 def test_a_driver_killed_while_spilling_leaves_nothing_after_the_next_start(engine, processes, folder):
     def spill_for_ever():
         train = headrace.connect(headrace.serve("4M", spill_dir=folder).address).partition("train")
-        # A child that outlives it must not keep its files alive.
-        fork(wait_for_test)
-        say("started")
+        # A child that outlives it must not keep its files alive. It lets go of them when it first runs.
+        fork(lambda: (say("started"), wait_for_test()))
         while True:
             train.put({"x": [bytes(1 << 20)]})
 

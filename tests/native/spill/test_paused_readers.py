@@ -10,9 +10,10 @@ import psutil
 import headrace
 from support import child
 from support.deployments import MIB
+from support.restarting import pause
 from support.rows import numbered
-from support.spilling import are_intact, fill, put_rows, unit_status
-from support.waiting import in_background, wait_until
+from support.spilling import are_intact, fill, put_rows, unit_status, wait_for_spills
+from support.waiting import PATIENCE, in_background, wait_until
 
 
 def start(processes, *options):
@@ -38,7 +39,7 @@ def pause_a_reader(processes, address, unit, keys, gets):
 
     reader = processes.call(read)
     assert reader.hear() == "connected"
-    unit.send_signal(signal.SIGSTOP)
+    pause(unit)
     reader.resume()
     wait_until(lambda: psutil.Process(reader.pid).status() == psutil.STATUS_STOPPED)
     unit.send_signal(signal.SIGCONT)
@@ -51,7 +52,7 @@ def test_the_other_rows_of_its_put_make_room(processes):
         put_rows(train, keys, MIB)
         pause_a_reader(processes, address, unit, keys[:1], gets=1)
         train.clear(keys[1:])
-        put_rows(train, ["next"], 40 * MIB, timeout=5)
+        put_rows(train, ["next"], 40 * MIB, timeout=PATIENCE)
         assert are_intact(train, keys[:1], MIB)
 
 
@@ -60,7 +61,8 @@ def test_others_still_read_from_disk_and_write(processes, folder):
     with headrace.connect(address) as client:
         train, keys = client.partition("train"), numbered(32)
         fill(train, keys, MIB, rows_per_put=4)
+        wait_for_spills(address)
         pause_a_reader(processes, address, unit, keys[:4], gets=20)
         wait_until(lambda: unit_status(address)["used_bytes"] >= 24 * MIB)
-        assert in_background(are_intact, train, keys, MIB).result(30)
+        assert in_background(are_intact, train, keys, MIB).result(PATIENCE)
         put_rows(train, ["next"], 4 * MIB)

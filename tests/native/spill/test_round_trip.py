@@ -1,13 +1,12 @@
 import random
 
 import numpy as np
-import psutil
 import pytest
 
 import headrace
 from support.deployments import MIB, used_bytes
 from support.rows import numbered
-from support.spilling import are_intact, bytes_on_disk, fill, put_rows, segments, unit_status, value_of
+from support.spilling import are_intact, bytes_on_disk, fill, put_rows, segments, unit_status, value_of, wait_for_spills
 from support.waiting import in_threads, wait_until
 
 
@@ -58,8 +57,8 @@ def test_the_server_stays_within_its_budget(processes, folder):
             train.put({"x": block + step}, numbered(8, f"{step}-"))
         assert all(np.array_equal(train.get(numbered(8, f"{step}-"))["x"], block + step) for step in range(40))
     with open(f"/proc/{server.pid}/status") as figures:
-        peak = next(int(line.split()[1]) for line in figures if line.startswith("VmHWM")) << 10
-    assert psutil.Process(server.pid).memory_info().rss <= peak < (32 + 100) * MIB
+        peak, resident = (int(line.split()[1]) << 10 for line in figures if line.startswith(("VmHWM", "VmRSS")))
+    assert resident <= peak < (32 + 100) * MIB
 
 
 def test_several_folders_share_the_load(embed, tmp_path):
@@ -86,6 +85,7 @@ def test_cleared_and_overwritten_cells_give_their_space_back(engine, partition, 
 def test_the_rows_that_are_next_for_a_task_are_read_ahead(embed):
     address, train = embed(memory=16 * MIB)
     fill(train, numbered(64), MIB)
+    wait_for_spills(address)
     train.clear(numbered(64)[32:])
     train.take("task", ["x"], 2).acknowledge()
     wait_until(lambda: unit_status(address)["disk_read_bytes"] == 4 * MIB)
@@ -100,7 +100,8 @@ def test_readers_racing_with_writers_get_a_whole_value_or_none(transport, partit
         for _ in range(150):
             keys = dice.sample(numbered(60), 4)
             if index == 0:
-                partition.clear(keys[:1])
+                # The other half is spared, so that some reads succeed however the threads take turns.
+                partition.clear([dice.choice(numbered(30))])
             elif index < 3:
                 put_rows(partition, keys, 200_000)
             else:
