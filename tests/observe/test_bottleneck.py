@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 
 import pytest
 
@@ -10,6 +9,7 @@ import headrace
 from support.deployments import MIB, start_cluster, status, wait_for_takes
 from support.metrics import scrape
 from support.processes import run_command
+from support.restarting import pause
 from support.waiting import PATIENCE, in_background, wait_until
 
 
@@ -113,9 +113,10 @@ def test_a_straggler_is_found_in_another_partition(address, connect):
 def test_a_growing_backlog_is_found_though_nobody_waits(address, train):
     train.put({"x": [1]})
     train.take("update", ["x"], 1).acknowledge()
-    watching = in_background(top, address)
+    # On a busy host, a window may pass in which nothing is put.
+    watching = in_background(wait_until, lambda: top(address)["bottleneck"])
     wait_until(lambda: train.put({"x": [1, 2]}) or watching.done())
-    assert watching.result()["bottleneck"]["task"] == "update"
+    assert watching.result()["task"] == "update"
 
 
 def test_a_stuck_last_stage_is_found_though_nobody_waits_and_nothing_is_added(address, train):
@@ -273,7 +274,7 @@ def test_a_silent_unit_and_then_its_lost_cells(processes):
     controller, [unit] = start_cluster(processes, units=1, memory=16 * MIB)
     with headrace.connect(controller.address) as client:
         client.partition("train").put({"x": [1, 2]})
-        unit.send_signal(signal.SIGSTOP)
+        pause(unit)
         report = top(controller.address)
         assert (report["bottleneck"]["kind"], report["units"][0]["used_bytes"]) == ("silent_unit", None)
         unit.crash()

@@ -73,6 +73,7 @@ def test_a_failing_disk_and_then_an_absent_unit(processes, tmp_path):
 
         processes.serve(*join)
         waiting.result(PATIENCE)
+        wait_until(lambda: scrape(endpoint).value("headrace_units_awaited") == 0)
         report = status(address)
         assert ([(unit["id"], unit["durable"]) for unit in report["units"]], report["awaited_units"]) == (
             [(2, True)],
@@ -87,7 +88,8 @@ def test_a_journal_without_room(processes, tmp_path):
         train.put(keys=["first"])
         limits = resource.prlimit(controller.pid, resource.RLIMIT_FSIZE)
         resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, (MIB // 2, limits[1]))
-        waiting = in_background(lambda: [train.put(tags=[{"pad": bytes(MIB // 32)}]) for _ in range(16)])
+        tags = [{"pad": bytes(MIB // 32)}]
+        waiting = in_background(lambda: [train.put(tags=tags, timeout=PATIENCE) for _ in range(16)])
         wait_until(lambda: scrape(endpoint).value("headrace_journal_disk_full"))
         found = top(controller.address)["bottleneck"]
         assert found["kind"] == "full_store"

@@ -61,12 +61,12 @@ def test_idle_connections_hold_up_no_scrape_and_are_limited(endpoint):
         for _ in range(8):
             idle.enter_context(dial(endpoint))
         assert in_threads(8, lambda _: scrape(endpoint).value("headrace_unit_up")) == [1] * 8
-        *_, last = [idle.enter_context(dial(endpoint)) for _ in range(64)]
+        *_, last = [idle.enter_context(dial(endpoint)) for _ in range(65)]
         assert b"too many connections" in last.makefile("rb").read()
 
 
-def test_it_says_when_the_controller_is_gone_and_follows_a_new_one():
-    first = headrace.serve("16M")
+def test_it_says_when_the_controller_is_gone_and_follows_a_new_one(processes):
+    first = headrace.serve("16M", listen=processes.reserve_address())
     with exporting(first.address) as endpoint:
         first.close()
         with pytest.raises(HTTPError, match="503") as refusal:
@@ -84,21 +84,22 @@ def test_an_unusable_address_is_named(address, endpoint):
         _native.Exporter(address, None, "9090")
 
 
-def test_stopping_frees_the_port_and_the_thread(address):
-    def thread_names():
+def test_stopping_frees_the_port_and_the_thread(address, processes):
+    def threads():
         for task in os.scandir("/proc/self/task"):
             with contextlib.suppress(OSError), open(f"{task.path}/comm") as name:
-                yield name.read()
+                yield task.name, name.read()
 
-    def exporters():
-        return [*thread_names()].count("headrace-metric\n")
+    def new_exporters():
+        return [thread for thread, name in threads() if name == "headrace-metric\n" and thread not in earlier]
 
-    # Other tests of this process may have left theirs.
-    before = exporters()
-    with exporting(address) as endpoint:
-        wait_until(lambda: exporters() > before)
+    # Those of this process's other tests may still be ending.
+    earlier, endpoint = dict(threads()), processes.reserve_address()
+    exporter = _native.Exporter(address, None, endpoint)
+    wait_until(new_exporters)
+    exporter.stop()
     _native.Exporter(address, None, endpoint).stop()
-    wait_until(lambda: exporters() <= before)
+    wait_until(lambda: not new_exporters())
 
 
 def test_it_needs_no_gil_and_a_forked_child_cannot_stop_it(address, processes):
@@ -113,13 +114,15 @@ def test_it_needs_no_gil_and_a_forked_child_cannot_stop_it(address, processes):
 
 
 def test_a_forked_child_does_not_keep_the_port(address, processes):
+    endpoint = processes.reserve_address()
+
     def export():
-        exporter = _native.Exporter(address, None, "127.0.0.1:0")
+        exporter = _native.Exporter(address, None, endpoint)
         fork(lambda: (say(exporter.address), wait_for_test()))
         wait_for_test()
 
     parent = processes.call(export)
-    endpoint = parent.hear()
+    assert parent.hear() == endpoint
     parent.crash()
     with pytest.raises(ConnectionRefusedError):
         dial(endpoint)

@@ -6,8 +6,8 @@ import headrace
 from support.metrics import scrape
 
 
-def test_an_embedded_server_exports_until_it_is_closed():
-    with headrace.serve("1M", metrics="127.0.0.1:0", token="a secret of its own") as server:
+def test_an_embedded_server_exports_until_it_is_closed(processes):
+    with headrace.serve("1M", metrics=processes.reserve_address(), token="a secret of its own") as server:
         headrace.connect(server.address, token="a secret of its own").partition("train").put({"x": [1, 2]})
         assert scrape(server.metrics_address).value("tq_partition_samples_total", partition_id="train") == 2
     with pytest.raises(OSError, match="refused"):

@@ -12,18 +12,19 @@ import headrace
 from observe.terminal import Terminal
 from support.deployments import wait_for_takes
 from support.processes import run_command
-from support.waiting import PATIENCE, in_background
+from support.waiting import PATIENCE, in_background, wait_until
 
 HOSTILE = "a\x1b[2J\x07\r\nb\x7f\x9b31m\u202ec"
 
 
 def test_a_pipe_gets_one_plain_report(address, train):
     train.put({"x": [bytes(1024) for _ in range(3)]})
-    with train.take("update", ["x"], 1):
+    # With a whole batch left, the task would count as stuck if the command were slow to start.
+    with train.take("update", ["x"], 2):
         lines = run_command("top", address, "--interval", "0.05").stdout.splitlines()
     words = [line.split() for line in lines]
     assert lines[2].startswith("No bottleneck")
-    assert ["train", "update", "0", "2", "1", "0%", "0", "0"] in words
+    assert ["train", "update", "0", "1", "2", "0%", "0", "0"] in words
     assert ["train", "open", "3", "0", "1", "3.0", "KiB", "0"] in words
 
 
@@ -40,10 +41,16 @@ def test_rates_are_the_growth_over_the_window(address, train):
             train.put({"x": [b"1" * 1024] * 4})
             train.take("update", ["x"], 4).acknowledge()
 
+    def watch_some_work():
+        """On a busy host, a window may pass without any."""
+        report = json.loads(run_command("top", address, "--json", "--interval", "0.5").stdout)
+        has_work = report["operations"].keys() >= {"NOTIFY_DATA_UPDATE", "ACKNOWLEDGE"}
+        return has_work and report["units"][0]["written_bytes_per_second"] and report
+
     train.set_lifetime(tasks=["update"])
     working = in_background(work)
     try:
-        report = json.loads(run_command("top", address, "--json", "--interval", "0.5").stdout)
+        report = wait_until(watch_some_work)
     finally:
         stop.set()
     working.result(PATIENCE)
@@ -93,8 +100,8 @@ def test_the_live_view_scrolls(address, connect):
         terminal.expect(b"step-29")
 
 
-def test_the_live_view_outlasts_its_controller():
-    with headrace.serve("16M") as server, Terminal(server.address) as terminal:
+def test_the_live_view_outlasts_its_controller(processes):
+    with headrace.serve("16M", listen=processes.reserve_address()) as server, Terminal(server.address) as terminal:
         terminal.expect(b"No bottleneck")
         server.close()
         terminal.expect(b"again")
@@ -102,9 +109,8 @@ def test_the_live_view_outlasts_its_controller():
             terminal.expect(b"32.0 MiB")
 
 
-def test_bad_arguments_are_named():
-    with headrace.serve("16M") as server:
-        address = server.address
+def test_bad_arguments_are_named(processes):
+    address = processes.reserve_address()
     for arguments, code, cause in [([], 1, address), (["--interval", "0"], 2, "from 0.05 to 3600")]:
         finished = run_command("top", address, "--json", *arguments)
         assert (finished.returncode, finished.stdout) == (code, "")
