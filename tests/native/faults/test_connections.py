@@ -8,11 +8,12 @@ import struct
 import pytest
 
 import headrace
+from support import wire
 from support.rows import numbered
 from support.waiting import PATIENCE, in_background
 
 
-def header(length, version=1):
+def header(length, version=wire.VERSION):
     return struct.pack("<2sHIQ", b"HR", version, length, 1)
 
 

@@ -6,6 +6,7 @@ import pytest
 import headrace
 from support.child import say, wait_for_test
 from support.deployments import MIB, used_bytes, wait_for_takes
+from support.restarting import pause
 from support.rows import assert_nothing_offered, numbered, take_keys
 from support.waiting import wait_until
 
@@ -18,18 +19,27 @@ def test_a_producer_killed_during_a_put_leaves_no_keys_and_no_space(processes):
 
     def produce():
         train = headrace.connect(address).partition("train")
-        train.put({"blob": [b"x" * (8 * MIB) for _ in range(64)]}, numbered(64))
+        blobs = [b"x" * (8 * MIB) for _ in range(64)]
+        for _ in range(1000):
+            train.put({"blob": blobs}, numbered(64))
+            train.clear(numbered(64))
 
     def shared_bytes():
         # The server starts to fault its arena in once space is reserved.
         return psutil.Process(server.pid).memory_info().shared
 
+    def stop_it_during_a_put():
+        pause(producer)
+        if used_bytes(address) >= 512 * MIB and not train.list():
+            return True
+        producer.send_signal(signal.SIGCONT)
+        return False
+
     with headrace.connect(address) as client:
+        train = client.partition("train")
         before, producer = shared_bytes(), processes.call(produce)
         wait_until(lambda: shared_bytes() > before + 16 * MIB)
-        producer.send_signal(signal.SIGSTOP)
-        train = client.partition("train")
-        assert (used_bytes(address) >= 512 * MIB, train.list()) == (True, {}), "it was not stopped during the put"
+        wait_until(stop_it_during_a_put)
 
         producer.crash()
         wait_until(lambda: used_bytes(address) == 0)

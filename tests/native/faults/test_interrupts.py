@@ -34,8 +34,8 @@ def test_ctrl_c_ends_a_put_that_waits_for_room(processes, transport):
         train = headrace.connect(headrace.serve(4 * MIB).address).partition("train")
         train.put({"x": [bytes(3 * MIB)]}, ["a"])
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
         try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
             train.put({"x": [bytes(3 * MIB)]}, ["interrupted"], timeout=float("inf"))
         except KeyboardInterrupt:
             train.clear(["a"])

@@ -97,15 +97,17 @@ def test_a_long_run_leaves_client_and_server_flat(processes):
 
 def test_closed_servers_and_clients_leave_nothing_behind(processes):
     def cycle():
-        footprints = []
-        for _ in range(25):
-            with headrace.serve("16M") as server, headrace.connect(server.address) as client:
-                client.partition("train").put({"x": [bytes(1 << 20)]})
-            process = psutil.Process()
-            footprints.append((process.num_fds(), process.num_threads()))
-        return footprints
+        for rounds in (1, 24):
+            for _ in range(rounds):
+                with headrace.serve("16M") as server, headrace.connect(server.address) as client:
+                    client.partition("train").put({"x": [bytes(1 << 20)]})
+            say("done")
+            wait_for_test()
 
-    descriptors, threads = zip(*processes.call(cycle).hear(), strict=True)
-    # The least of several, since closing goes on in the background.
-    assert min(descriptors[-5:]) <= descriptors[0]
-    assert min(threads[-5:]) <= threads[0]
+    worker = processes.call(cycle)
+    assert worker.hear() == "done"
+    descriptors, threads, _ = footprint(worker)
+    worker.resume()
+    assert worker.hear() == "done"
+    # Closing goes on in the background.
+    wait_until(lambda: (left := footprint(worker))[0] <= descriptors and left[1] <= threads)

@@ -38,7 +38,7 @@ def test_it_holds_only_what_it_reads(monkeypatch):
             assert is_paused.wait(PATIENCE)
             it.train.put({"x": [b"3" * MIB]}, ["hot"])
             elsewhere.clear(["old"])
-            put_rows(elsewhere, ["new"], 10 * MIB, timeout=5)
+            put_rows(elsewhere, ["new"], 10 * MIB, timeout=PATIENCE)
         finally:
             may_go_on.set()
         assert reading.result(PATIENCE) == {"x": [b"2" * MIB]}

@@ -13,7 +13,9 @@ import pytest
 import headrace
 from support.child import say, wait_for_test
 from support.deployments import GIB, MIB, start_cluster, status
-from support.waiting import PATIENCE, in_background
+from support.metrics import exporting, scrape
+from support.restarting import pause
+from support.waiting import PATIENCE, in_background, wait_until
 
 
 def test_the_largest_put_costs_no_bystander_its_lease(processes):
@@ -53,17 +55,26 @@ def test_a_large_get_is_not_starved_by_a_writer(processes):
 
 
 def test_puts_avoid_a_unit_that_has_gone_silent(processes):
+    def put():
+        train.put({"x": [bytes(100)]}, [str(len(train.list()))])
+
+    def meets_the_silence():
+        started = time.monotonic()
+        put()
+        return time.monotonic() - started >= 10
+
     controller, [silent, _] = start_cluster(processes, units=2, memory=16 * MIB)
     with headrace.connect(controller.address) as client:
         train = client.partition("train")
-        silent.send_signal(signal.SIGSTOP)
-        # The units take turns, so one of these meets the silence.
-        for key in "ab":
-            train.put({"x": [bytes(100)]}, [key])
+        pause(silent)
+        # The units take turns.
+        assert meets_the_silence() or meets_the_silence()
         silent.send_signal(signal.SIGCONT)
-        for key in "cdef":
-            train.put({"x": [bytes(100)]}, [key])
-    assert [unit["used_bytes"] for unit in status(controller.address)["units"]] == [0, 600]
+        # The controller may have lost it too. A client that heard of that would meet it afresh on its return.
+        wait_until(lambda: len(status(controller.address)["units"]) == 2)
+        for _ in range(4):
+            put()
+        assert [unit["used_bytes"] for unit in status(controller.address)["units"]] == [0, 100 * len(train.list())]
 
 
 def test_a_long_call_goes_on_while_another_thread_holds_the_gil(processes, monkeypatch):
@@ -82,8 +93,9 @@ def test_a_long_call_goes_on_while_another_thread_holds_the_gil(processes, monke
             other.take("task", ["x"], 1, timeout=PATIENCE).acknowledge()
 
         child = processes.call(make_room_and_await_the_put)
-        # Past its first slice, the put is waiting for room.
-        time.sleep(1)
+        # After the first put, a refusal at once and one after a wait, this put is past its first slice.
+        with exporting(address) as endpoint:
+            wait_until(lambda: scrape(endpoint).value("tq_storage_request_ops", op_type="PUT_DATA") >= 3)
         holding_the_gil = ctypes.PyDLL(None)
         holding_the_gil.write(child.stdin.fileno(), b"\n", 1)
         exit_status = ctypes.c_int(-1)
