@@ -15,7 +15,7 @@ from support.batches import batch, fetch
 from support.child import exit_code, fork, say
 from support.deployments import MIB, deploy
 from support.traces import counts, records, replay
-from support.waiting import wait_until
+from support.waiting import PATIENCE, wait_until
 
 KEYS = "abcdefghijkl"
 
@@ -117,7 +117,9 @@ def test_forked_children_share_a_setting_and_lose_nothing_when_killed(
 
         return [exit_code(child) for child in [fork(work) for _ in range(4)]]
 
-    assert processes.call(run).hear() == [-signal.SIGKILL] * 4
+    parent = processes.call(run)
+    # Its own record may reach the file as late as its exit.
+    assert (parent.hear(), parent.wait(PATIENCE)) == ([-signal.SIGKILL] * 4, 0)
     report = replay(tmp_path / "new" / "run")
     assert (report["requests"], report["trace"]["workers"]) == (201, 5)
     assert [report["trace"][flaw] for flaw in ("torn_records", "missing_records", "filled_in_puts")] == [0, 0, 0]

@@ -1,13 +1,14 @@
+import contextlib
 import json
 import signal
 import subprocess
-import time
 from xml.etree import ElementTree
 
 import pytest
 
 import headrace
-from support.deployments import start_cluster, status, used_bytes
+from support.deployments import MIB, start_cluster, status, used_bytes
+from support.metrics import exporting, scrape
 from support.processes import COMMAND, run_command
 from support.traces import replay, write_azure
 from support.waiting import PATIENCE, wait_until
@@ -38,6 +39,16 @@ def wait_for_second_copy(address):
     wait_until(lambda: len(listing(address)) > 1)
 
 
+@contextlib.contextmanager
+def stalling(address):
+    """Fills the store, so that puts of over 500 bytes wait. Gives a function that says how many do."""
+    with headrace.connect(address) as client, exporting(address) as endpoint:
+        filler = client.partition("filler")
+        filler.put({"x": [bytes(64 * MIB - 500)]})
+        yield lambda: scrape(endpoint).value("headrace_unit_waiting_writers")
+        filler.remove()
+
+
 def test_the_report_counts_what_was_offered_and_moved(azure):
     report = replay(azure, "--copies", 3, "--scale-sizes", 2.5, "--workers", 2, duration="0.5s")
     assert (report["requests"], report["offered"], report["succeeded"]) == (200, 600, 600)
@@ -55,13 +66,10 @@ def test_an_overload_is_a_finding_and_its_backlog_counts_as_latency(azure):
     assert report["latency_ms"]["max"] >= 1000 * report["elapsed_seconds"] - 1.01
 
 
-def test_requests_are_issued_while_the_target_stalls(azure, processes):
-    server = processes.serve("--memory", "16M")
-    replaying = start_replay(processes, azure, "--duration", "2s", "--copies", "2", "--address", server.address)
-    wait_for_second_copy(server.address)
-    server.send_signal(signal.SIGSTOP)
-    time.sleep(0.5)
-    server.send_signal(signal.SIGCONT)
+def test_requests_are_issued_while_the_target_stalls(azure, address, processes):
+    with stalling(address) as waiting_puts:
+        replaying = start_replay(processes, azure, "--duration", "0.5s", "--copies", "2", "--address", address)
+        wait_until(lambda: waiting_puts() > 20)
     report = report_of(replaying)
     assert report["succeeded"] == 400
     assert report["backlog_max"] > 20
@@ -77,7 +85,9 @@ def test_a_running_deployment_is_left_as_it_was(trace, processes, monkeypatch, t
         train.remove()
         train.put({"x": [b"mine", b"too"]}, keys=["0", "1"])
         train.take("update", ["x"], rows=1).acknowledge()
-        before = status(address)["partitions"], used_bytes(address)
+        before = status(address)["partitions"], len(b"mine" + b"too")
+        # Records reach the file in the background.
+        wait_until(lambda: trace.read_text().count("\n") == 4)
 
         assert replay(trace, "--address", address, "--copies", 3)["succeeded"] == 12
         wait_until(lambda: (status(address)["partitions"], used_bytes(address)) == before)
@@ -98,16 +108,19 @@ def test_a_signal_stops_the_replay_which_reports_and_cleans_up(azure, address, p
 
 @pytest.mark.parametrize(("value", "cause"), [(b"tampered", "other bytes"), (b"short", "5 bytes where 8")])
 def test_a_read_of_other_bytes_is_an_error(address, tmp_path, processes, value, cause):
-    call = {"headrace_trace": 1, "deployment": 0, "worker": 0, "duration_us": 0, "partition": "train", "ids": [0]}
-    call["columns"] = [{"field": "\x1b[2J", "bytes": [8]}]
-    calls = [{**call, "operation": "get" if at else "put", "number": at, "start_us": at} for at in range(30)]
-    (tmp_path / "trace").write_text("\n".join(map(json.dumps, calls)))
-    replaying = start_replay(processes, tmp_path / "trace", "--duration", "1.5s", "--address", address)
-    listed = wait_until(lambda: [name for name, rows in listing(address).items() if "0" in rows])
-    with headrace.connect(address) as client:
+    call = {"headrace_trace": 1, "deployment": 0, "worker": 0, "duration_us": 0, "partition": "train"}
+    # The gets cannot begin before the second put has found room.
+    steps = [("put", [0], [8]), ("put", [1], [1000]), *[("get", [0, 1], [8, 1000])] * 28]
+    with (tmp_path / "trace").open("w") as file:
+        for at, (operation, ids, sizes) in enumerate(steps):
+            call.update(operation=operation, number=at, start_us=at, ids=ids)
+            print(json.dumps({**call, "columns": [{"field": "\x1b[2J", "bytes": sizes}]}), file=file)
+    with stalling(address), headrace.connect(address) as client:
+        replaying = start_replay(processes, tmp_path / "trace", "--duration", "50ms", "--address", address)
+        listed = wait_until(lambda: [name for name, rows in listing(address).items() if "0" in rows])
         client.partition(listed[0]).put({"\x1b[2J": [value]}, keys=["0"])
     report = report_of(replaying)
-    assert (replaying.returncode, report["errors"] + report["succeeded"]) == (1, 30)
+    assert (replaying.returncode, report["errors"], report["succeeded"]) == (1, 28, 2)
     assert report["first_errors"][0].startswith(f'get: field "\\u{{1b}}[2J": read {cause}')
 
 
