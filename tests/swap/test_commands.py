@@ -18,12 +18,13 @@ from support.waiting import wait_until
 
 def files_in_use(process, folder):
     """The paths by which the nameless files of a child can be reached."""
-    found = []
+    found = {}
     for link in Path(f"/proc/{process.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
-            if re.fullmatch(rf"{re.escape(str(folder))}/.* \(deleted\)", os.readlink(link)):
-                found.append(link)
-    return found
+            if re.fullmatch(rf"{re.escape(str(folder))}/.* \(deleted\)", name := os.readlink(link)):
+                # A new file is open twice for a moment, and the later descriptor is the one that stays.
+                found[name] = link
+    return list(found.values())
 
 
 @pytest.mark.parametrize(("operation", "flags"), [("Write", []), ("Read", ["--read"])])
@@ -48,7 +49,7 @@ def test_the_json_report_counts_every_folder_and_timed_loop(tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["--read"]], ids=["write", "read"])
 def test_damage_fails_validation(processes, tmp_path, flags):
-    flags = [*flags, "--folder", tmp_path, "--io-size", "1M", "--loops", "5000", "--validate"]
+    flags = [*flags, "--folder", tmp_path, "--io-size", "1M", "--loops", "1000000", "--validate"]
     bench = processes.start(*COMMAND, "io-bench", *flags, stderr=subprocess.PIPE)
     with wait_until(lambda: files_in_use(bench, tmp_path))[0].open("r+b", buffering=0) as file:
         wait_until(lambda: os.pwrite(file.fileno(), b"damage", 4096) and bench.poll() is not None)
@@ -57,7 +58,7 @@ def test_damage_fails_validation(processes, tmp_path, flags):
 
 
 def test_a_killed_run_leaves_no_files(processes, tmp_path):
-    flags = ["--folder", tmp_path, "--io-size", "1M", "--loops", "5000", "--multi-process", "2"]
+    flags = ["--folder", tmp_path, "--io-size", "1M", "--loops", "1000000", "--multi-process", "2"]
     bench = processes.start(*COMMAND, "io-bench", *flags)
     wait_until(lambda: len(files_in_use(bench, tmp_path)) == 2)
     bench.crash()

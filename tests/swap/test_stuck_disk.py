@@ -3,6 +3,7 @@
 import gc
 import inspect
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from headrace.swap import aio_handle, aio_read, aio_write
 from support import child
 from support.processes import COMMAND
 from support.waiting import PATIENCE, in_background, in_threads, wait_until
+from swap.deadlines import outwait
 
 TIMEOUT = 0.5
 PAGE = 4096
@@ -47,16 +49,6 @@ def locked(value, length=PAGE):
     return buffer
 
 
-def finish(handle):
-    def attempt():
-        try:
-            return handle.wait()
-        except DeadlineError:
-            return None
-
-    return wait_until(attempt)
-
-
 def test_there_is_a_deadline_by_default():
     for call in [aio_handle, aio_read, aio_write, headrace.deepspeed.install]:
         assert inspect.signature(call).parameters["timeout"].default == 60
@@ -70,12 +62,12 @@ def test_a_bad_timeout_is_named(timeout):
 
 def test_a_wait_ends_and_a_later_one_finishes_the_transfers(fallback, disk, path):
     handle, target = pickle.loads(pickle.dumps(aio_handle(timeout=TIMEOUT))), locked(0)
-    handle.async_pread(target, disk.folder / "stuck")
-    handle.async_pwrite(locked(1), path)
+    outwait(handle.async_pread, target, disk.folder / "stuck")
+    outwait(handle.async_pwrite, locked(1), path)
     with pytest.raises(DeadlineError, match=r'no progress on ".*/stuck" for 0.5 s.*still use their buffers: 2'):
         handle.wait()
     disk.resume()
-    assert (finish(handle), set(target), path.read_bytes()) == (2, {7}, b"\1" * PAGE)
+    assert (outwait(handle.wait), set(target), path.read_bytes()) == (2, {7}, b"\1" * PAGE)
 
 
 CALLS = {
@@ -101,14 +93,18 @@ def test_a_file_that_never_opens_does_not_hold_up_others(disk, path):
     handle = aio_handle(timeout=TIMEOUT)
     with pytest.raises(DeadlineError, match="It was not opened"):
         handle.async_pwrite(locked(1), disk.folder / "hidden")
-    handle.async_pwrite(locked(1), path)
-    assert finish(handle) == 1
+    outwait(handle.async_pwrite, locked(1), path)
+    assert outwait(handle.wait) == 1
 
 
+@pytest.mark.filterwarnings("ignore:a swap handle gave up")
 def test_a_transfer_that_progresses_may_take_longer(disk):
-    handle, target = aio_handle(block_size=PAGE, queue_depth=1, timeout=1), locked(0, 40 * PAGE)
-    assert handle.sync_pread(target, disk.folder / "slow") == 1
-    assert set(target) == {7}
+    def read():
+        handle, target = aio_handle(block_size=PAGE, queue_depth=1, timeout=1), locked(0, 40 * PAGE)
+        return handle.sync_pread(target, disk.folder / "slow"), set(target)
+
+    # Each read takes twice the timeout, so none could end if that bounded the whole transfer.
+    assert outwait(read) == (1, {7})
 
 
 def test_threads_that_share_a_handle_share_its_deadline(disk):
@@ -120,17 +116,18 @@ def test_threads_that_share_a_handle_share_its_deadline(disk):
     # One after the other, they would take longer than a test waits.
     count = 2 * PATIENCE
     handle, together = aio_handle(timeout=1), threading.Barrier(count)
-    handle.async_pread(locked(0), disk.folder / "stuck")
+    outwait(handle.async_pread, locked(0), disk.folder / "stuck")
     in_background(in_threads, count, wait).result(PATIENCE)
     disk.resume()
-    assert finish(handle) == 1
+    assert outwait(handle.wait) == 1
 
 
 def test_a_dropped_handle_keeps_the_buffer_and_starts_nothing_more(fallback, disk, path):
     handle, target = aio_handle(block_size=PAGE, queue_depth=1, timeout=TIMEOUT), locked(0, 2 * PAGE)
     path.write_bytes(b"old")
-    handle.async_pread(target, disk.folder / "stuck")
-    handle.async_pwrite(locked(1), path)
+    outwait(handle.async_pread, target, disk.folder / "stuck")
+    outwait(handle.async_pwrite, locked(1), path)
+    assert disk.hear() == "held"
     kept = weakref.ref(target)
     with pytest.warns(RuntimeWarning, match="gave up on its transfers: the disk has made no progress"):
         del handle, target
@@ -143,13 +140,18 @@ def test_a_dropped_handle_keeps_the_buffer_and_starts_nothing_more(fallback, dis
 
 
 def test_a_write_that_was_given_up_goes_no_further(fallback, disk):
-    source, path = locked(1, 1 << 20), disk.folder / "stuck"
-    kept = weakref.ref(source)
-    with pytest.raises(DeadlineError):
-        aio_write(source, path, PAGE, 1, False, True, False, timeout=TIMEOUT)
-    del source
+    def give_up_in_mid_write():
+        """On a busy host, the time may run out before the first block has reached the disk."""
+        source = locked(1, 1 << 20)
+        sources.append(weakref.ref(source))
+        with pytest.raises(DeadlineError):
+            aio_write(source, path, PAGE, 1, False, True, False, timeout=TIMEOUT)
+        return select.select([disk.stdout], [], [], 0)[0]
+
+    sources, path = [], disk.folder / "stuck"
+    wait_until(give_up_in_mid_write)
     disk.resume()
-    wait_until(lambda: (gc.collect(), aio_handle()) and kept() is None)
+    wait_until(lambda: (gc.collect(), aio_handle()) and all(kept() is None for kept in sources))
     assert path.read_bytes() == b"\1" * PAGE + b"\7" * ((1 << 20) - PAGE)
 
 
@@ -159,7 +161,7 @@ def test_an_exit_gives_up_and_says_so(fallback, processes, disk):
     def write_and_leave():
         warnings.showwarning = lambda message, *_: child.say(str(message))
         sys.leaked = aio_handle(timeout=TIMEOUT)
-        sys.leaked.async_pwrite(numpy.ones(PAGE, numpy.uint8), path)
+        outwait(sys.leaked.async_pwrite, numpy.ones(PAGE, numpy.uint8), path)
 
     writer = processes.call(write_and_leave)
     assert writer.hear() is None
