@@ -2,7 +2,8 @@
 
 import contextlib
 
-from support.metrics import exporting, scrape, try_scrape
+from support.metrics import exporting, try_scrape
+from support.waiting import wait_until
 
 
 class Meter:
@@ -10,11 +11,7 @@ class Meter:
         self._endpoint = endpoint
 
     def total(self, name, **labels):
-        return sum(sample.value for sample in scrape(self._endpoint).matching(name, **labels))
-
-    def is_answering(self):
-        """After a restart, it is not until its own client is back."""
-        return try_scrape(self._endpoint) is not None
+        return sum(sample.value for sample in wait_until(self._whole_page).matching(name, **labels))
 
     def used(self):
         return self.total("headrace_unit_used_bytes", tier="memory")
@@ -30,6 +27,11 @@ class Meter:
 
     def waiting_for_room(self):
         return self.total("headrace_unit_waiting_writers")
+
+    def _whole_page(self):
+        """A scrape leaves out a unit that is slow to answer, and fails while the controller is slow or restarts."""
+        page = try_scrape(self._endpoint)
+        return page if page and all(unit.value for unit in page.matching("headrace_unit_up")) else None
 
 
 @contextlib.contextmanager

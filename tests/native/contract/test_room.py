@@ -3,7 +3,7 @@ import concurrent.futures
 import pytest
 
 import headrace
-from support.deployments import status
+from support.deployments import measured_units
 from support.rows import numbered
 from support.waiting import PATIENCE, in_background
 
@@ -22,7 +22,7 @@ def full(partition, units, blob):
 
 
 def test_puts_overflow_to_other_units(address, full, units, blob):
-    assert [unit["used_bytes"] >= len(blob(0)) for unit in status(address)["units"]] == [True] * units
+    assert [unit["used_bytes"] >= len(blob(0)) for unit in measured_units(address)] == [True] * units
     assert full.get(numbered(units))["blob"] == [blob(index) for index in range(units)]
 
 

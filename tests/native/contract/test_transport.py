@@ -2,12 +2,12 @@ import psutil
 import pytest
 
 import headrace
-from support.deployments import status
+from support.deployments import measured_units
 
 
 @pytest.mark.usefixtures("partition")
 def test_every_unit_is_reached_over_the_intended_transport(address, transport, units):
-    assert [unit["transport"] for unit in status(address)["units"]] == [transport] * units
+    assert [unit["transport"] for unit in measured_units(address)] == [transport] * units
 
 
 def test_only_a_shared_memory_client_maps_the_arena(processes, address, transport, partition):
