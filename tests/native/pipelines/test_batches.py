@@ -11,7 +11,7 @@ import headrace
 from support.equality import assert_identical
 from support.rows import assert_nothing_offered, contents, numbered, take_keys
 from support.tensors import jagged, noise
-from support.waiting import PATIENCE, in_background, wait_until
+from support.waiting import PATIENCE, in_background
 
 KEYS = numbered(4)
 
@@ -166,14 +166,18 @@ def test_only_failed_rows_use_up_attempts(filled):
 def test_renewing_keeps_a_lease_and_only_until_it_stops(embed):
     train = embed("8M")[0].partition("train")
     train.put({"x": [1, 2]}, ["a", "b"])
-    renewed, left = take(train, 1, lease=4), take(train, 1, lease=4)
-    taking = in_background(take, train, 1)
-    wait_until(lambda: renewed.renew() or time.sleep(0.01) or taking.done())
-    assert taking.result().keys == ["b"]
+    lease = 7
+    renewed, left = take(train, 1, lease=lease), take(train, 1, lease=lease)
+    # Leases end in the order of their deadlines, however late the controller gets to them.
+    time.sleep(0.5)
+    renewed_at = time.monotonic()
     renewed.renew()
+    with take(train, 1) as first:
+        assert first.keys == ["b"]
     with pytest.raises(headrace.DeadlineError, match="lease"):
         left.renew()
     assert take(train, 1).keys == ["a"]
+    assert time.monotonic() - renewed_at >= lease
 
 
 def test_min_rows_gives_what_is_ready(train, partition):

@@ -172,6 +172,8 @@ def test_in_a_full_store_a_write_to_existing_rows_goes_first(embed, transport):
     producer = in_background(train.put, {"x": [bytes(3 * MIB)]}, ["c"], timeout=PATIENCE)
     wait_until(lambda: meter.waiting_for_room() == 1)
     scorer = in_background(train.put, {"y": [bytes(3 * MIB)]}, ["b"], timeout=PATIENCE)
+    # It claims its precedence after a first refusal, which the controller hears of, and before it waits again.
+    wait_until(lambda: meter.total("headrace_partition_writes_blocked"))
     wait_until(lambda: meter.waiting_for_room() == 2)
     train.clear(["a"])
     assert concurrent.futures.wait([producer, scorer], PATIENCE, "FIRST_COMPLETED").done == {scorer}

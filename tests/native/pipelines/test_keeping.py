@@ -32,14 +32,15 @@ def upheaval(request, transport, stack, embed, processes, tmp_path):
         servers = Servers(processes, stack.enter_context(lasting_address()), tmp_path / "data", units).start()
         client = stack.enter_context(headrace.connect(servers.address))
         meter = stack.enter_context(metering(servers.address))
-        return client, meter, lambda: (servers.restart(), wait_until(meter.is_answering))
+        return client, meter, servers.restart
     client, meter = embed(8 * MIB, spill_dir=tmp_path / "spill" if request.param == "spill" else None)
 
     def spill():
         for _ in range(12):
             client.partition("filler").put({"x": [bytes(MIB)]})
         client.partition("filler").remove()
-        assert meter.total("tq_storage_ssd_active_bytes") >= MIB
+        # The filler has been freed by then, and the image's write has ended.
+        wait_until(lambda: MIB <= meter.total("tq_storage_ssd_active_bytes") < 2 * MIB)
 
     def reload():
         client.save_checkpoint(tmp_path / "saved")
@@ -92,10 +93,11 @@ def test_calls_in_flight_and_a_batch_in_hand_outlast_crashes(stack, processes, t
     train = stack.enter_context(headrace.connect(servers.address)).partition("train")
     train.set_limit(rows=4)
     train.put({"x": [*range(4)]}, KEYS)
-    batch = train.take("task", ["x"], 4, lease=PATIENCE)
+    whole_test = 10 * PATIENCE
+    batch = train.take("task", ["x"], 4, lease=whole_test)
     batch.release([0])
     batch.acknowledge([1])
-    waiting = in_background(train.put, {"x": [4]}, ["late"], timeout=PATIENCE)
+    waiting = in_background(train.put, {"x": [4]}, ["late"], timeout=whole_test)
     pieces = [bytes([turn]) * 1000 for turn in range(150)]
     appending = in_background(
         lambda: [batch.append({"ids": [piece]}, rows=[2], tags={"turn": piece[0]}) for piece in pieces]
