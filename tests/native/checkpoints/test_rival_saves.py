@@ -1,7 +1,6 @@
 """Saves to one path where locks do nothing, and who may read what was saved."""
 
 import errno
-import os
 import resource
 import signal
 import stat
@@ -12,6 +11,7 @@ import headrace
 from support.child import say, wait_for_test
 from support.deployments import MIB
 from support.hosts import disable_locks
+from support.restarting import pause
 from support.waiting import PATIENCE, wait_until
 
 
@@ -43,13 +43,15 @@ def test_a_save_that_was_overtaken_fails_and_leaves_the_other_whole(processes, c
     slow, quick = (saver(server.address) for server in servers)
 
     # Its save opens the draft, and then waits for the server.
-    servers[0].send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, servers[0].pid, os.WSTOPPED)
+    pause(servers[0])
     slow.resume()
     wait_until(lambda: draft_count(path) == 1)
+    # Or it would give up on the silent server, should the other save take long.
+    pause(slow)
     quick.resume()
     assert quick.hear() is None
-    servers[0].send_signal(signal.SIGCONT)
+    for process in (servers[0], slow):
+        process.send_signal(signal.SIGCONT)
     outcome = slow.hear()
 
     client.load_checkpoint(path)

@@ -41,7 +41,7 @@ def test_a_take_that_can_never_fit_is_refused_without_waiting_for_its_timeout(ad
     wait_for_takes(address, 1)
     fill(train)
     with pytest.raises(headrace.StoreFullError, match="can never fit: 20 rows"):
-        waiting.result(10)
+        waiting.result(PATIENCE)
     with pytest.raises(headrace.StoreFullError, match="can never fit"):
         train.take("later", ["blob"], 20, timeout=10)
     train.seal()

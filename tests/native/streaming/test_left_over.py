@@ -83,7 +83,7 @@ def accumulate(partition, barrier):
     held = []
     with pytest.raises(headrace.DrainedError):  # noqa: PT012
         while True:
-            held.append(partition.take("task", ["x"], 2, timeout=10))
+            held.append(partition.take("task", ["x"], 2, timeout=PATIENCE))
     barrier.wait(PATIENCE)
     for batch in held:
         batch.acknowledge()

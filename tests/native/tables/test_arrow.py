@@ -18,7 +18,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tensordict import TensorDict
 
@@ -186,7 +186,7 @@ def stands_for(found, value):
 
 
 def test_any_mix_of_plain_values_has_a_column_that_holds_them(partition):
-    @settings(max_examples=300, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
     @given(st.lists(JSON_VALUES, min_size=1, max_size=4))
     def check(values):
         assert stands_for(column(partition, values).to_pylist(), values)

@@ -97,6 +97,7 @@ def test_rows_that_stay_come_once_and_whole_while_others_write_and_clear(partiti
     partition.put({"x": [bytes(20_000)] * 40, "turn": [0] * 40}, stable)
     churning = in_background(churn)
     try:
+        wait_until(lambda: partition.count() > len(stable))
         for _ in range(30):
             pages = [*partition.scan(rows=7)]
             assert [key for page in pages for key in page.keys if not key.startswith("new")] == stable

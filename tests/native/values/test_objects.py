@@ -101,6 +101,8 @@ def test_a_tensor_may_refer_to_itself(round_trip):
 
 def test_a_module_comes_back_working(round_trip):
     module = torch.nn.Linear(3, 2)
+    # Sums of these are exact in any order, which may depend on where the weights lie.
+    module.load_state_dict({"weight": torch.arange(6.0).view(2, 3), "bias": torch.tensor([0.5, -1])})
     [result] = round_trip([module])
     assert_identical(result(torch.ones(3)), module(torch.ones(3)))
     assert result.weight.requires_grad
