@@ -39,16 +39,18 @@ def test_rows_pass_through_two_stages(partition):
     assert partition.list() == {"b": {"n": 2}}
 
 
-def test_a_server_and_a_client_live_in_an_event_loop():
+def test_a_server_and_a_client_live_in_an_event_loop(processes):
+    address = processes.reserve_address()
+
     async def main():
-        async with headrace.serve_async("16M") as server, headrace.connect_async(server.address) as client:
+        async with headrace.serve_async("16M", listen=address), headrace.connect_async(address) as client:
             await client.partition("train").put_async({"x": [1]})
             async with client.partition("train").take_async("task", ["x"], 1) as batch:
                 assert batch.data == {"x": [1]}
             with pytest.raises(headrace.DeadlineError):
                 await client.partition("train").take_async("task", ["x"], 1, timeout=0)
         with pytest.raises(headrace.UnavailableError):
-            await headrace.connect_async(server.address)
+            await headrace.connect_async(address)
 
     asyncio.run(main())
 
@@ -188,14 +190,16 @@ def test_a_forked_child_does_not_hide_a_consumers_death(processes, address, part
 
 
 def test_a_forked_child_does_not_hide_a_servers_death_or_keep_its_port(processes):
+    address = processes.reserve_address()
+
     def host():
-        say(headrace.serve("16M").address)
+        say(headrace.serve("16M", listen=address).address)
         wait_for_test()
         fork(lambda: (say("forked"), wait_for_test()))
         wait_for_test()
 
     server = processes.call(host)
-    address = server.hear()
+    assert server.hear() == address
     with headrace.connect(address) as client:
         taking = in_background(take_keys, client.partition("train"), 1)
         server.resume()

@@ -41,9 +41,8 @@ def test_a_server_that_cannot_start_exits_with_1(address):
     assert_fails(1, "may use only", "serve", "--listen", "127.0.0.1:0", "--memory", "1000T")
 
 
-def test_an_absent_controller_is_named():
-    with headrace.serve("16M") as server:
-        address = server.address
+def test_an_absent_controller_is_named(processes):
+    address = processes.reserve_address()
     assert_fails(1, address, "status", address, "--json")
     assert_fails(1, address, "serve", "--join", address)
 

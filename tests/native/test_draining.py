@@ -42,6 +42,10 @@ class Deployment:
     def await_drain(self):
         wait_until(lambda: any(unit["draining"] for unit in status(self.address)["units"]))
 
+    def await_end_of_drain(self):
+        """It is over a moment after the command has ended. For a unit that does not answer, the status has `None`."""
+        wait_until(lambda: all(unit["draining"] is False for unit in status(self.address)["units"]))
+
 
 def value(number, length=200_000):
     return number.to_bytes(4, "little") * (length // 4)
@@ -89,6 +93,7 @@ def test_every_kind_of_value_survives_a_sigterm_and_takes_its_room_once(processe
         policy.remove()
         if tier == "data":
             deployment.restart_controller()
+            wait_until(meter.is_answering)
         assert_whole(train, 60)
         prompts.remove()
         train.append({"turns": [b"end"]}, ["30"], finish=True)
@@ -107,14 +112,16 @@ def test_reads_and_writes_go_on_while_each_unit_in_turn_is_replaced(processes, t
                 own.put({"x": [value(rounds)]}, [str(rounds % 5)])
                 assert_whole(client.partition("train"), 20)
                 assert own.get([str(rounds % 5)]) == {"x": [value(rounds)]}
+                begun.add(name)
             return rounds
 
-    deployment, done = Deployment(processes, tmp_path), threading.Event()
+    deployment, begun, done = Deployment(processes, tmp_path), set(), threading.Event()
     units = [deployment.add_unit(), deployment.add_unit()]
     with headrace.connect(deployment.address) as client:
         fill(client, 20)
     workers = [in_background(work, name) for name in "abc"]
     try:
+        wait_until(lambda: len(begun) == len(workers))
         for _ in range(12):
             units[0].terminate()
             assert ending(units.pop(0))[0] == 0
@@ -153,11 +160,12 @@ def test_without_room_it_moves_what_it_can_and_says_what_is_left(processes, tmp_
         train = fill(client, 30)
         done = run_command("drain", "1", "--address", deployment.address)
         assert (done.returncode, "goes on serving: no other storage unit" in done.stderr) == (1, True)
+        deployment.await_end_of_drain()
         deployment.add_unit("4100000")
         done = run_command("drain", "1", "--address", deployment.address)
         assert (done.returncode, "1.9 MiB are left" in done.stderr, "no room" in done.stderr) == (1, True, True)
         assert_whole(train, 30)
-        wait_until(lambda: not any(unit["draining"] for unit in status(deployment.address)["units"]))
+        deployment.await_end_of_drain()
         client.partition("other").put({"x": [bytes(MIB)]}, timeout=PATIENCE)
 
         first.terminate()
@@ -241,7 +249,7 @@ def held_open(processes, folder, *options):
 
 def test_it_waits_for_those_who_still_read_there(processes, tmp_path):
     deployment, unit, _, train, opened = held_open(processes, tmp_path)
-    wait_until(lambda: status(deployment.address)["units"][1]["used_bytes"] > 2_000_000 + 4 * MIB)
+    wait_until(lambda: (status(deployment.address)["units"][1]["used_bytes"] or 0) > 2_000_000 + 4 * MIB)
     assert (is_stamped(dict(opened.items()), 1), unit.poll()) == (True, None)
     opened.close()
     assert ending(unit)[0] == 0

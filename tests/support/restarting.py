@@ -87,8 +87,13 @@ def refusal(processes, *options, prefix=()):
 
 
 def files_in(folder):
-    """`{path: bytes}`, without the sign that a controller is running."""
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "running-" not in path.name}
+    """`{path: bytes}`, without the sign that a controller is running, and those that a server removes meanwhile."""
+    files = {}
+    for path in folder.rglob("*"):
+        if path.is_file() and "running-" not in path.name:
+            with contextlib.suppress(FileNotFoundError):
+                files[path] = path.read_bytes()
+    return files
 
 
 def bytes_in(folder):

@@ -107,6 +107,7 @@ def test_a_stream_gives_each_batch_once_on_the_stream_that_asks(train, gpu):
 @pytest.mark.parametrize("depth", [1, 3])
 def test_batches_land_ahead_and_go_back_without_an_attempt(partition, simulated, depth):
     fill(partition, 5)
+    earlier = set(threading.enumerate())
     options = {"device": "cuda", "max_attempts": 1}
     ahead = StreamDataset(partition, "task", ["x"], 1, prefetch=depth, **options)
     for _ in partition.stream("task", ["x"], 1, **options) if depth == 1 else ahead:
@@ -114,7 +115,7 @@ def test_batches_land_ahead_and_go_back_without_an_attempt(partition, simulated,
         break
     assert ready_keys(partition, 4) == ["1", "2", "3", "4"]
     assert [row.key for row in partition.list_set_aside("task")] == ["0"]
-    wait_until(lambda: all(thread.name != "headrace-prefetch" for thread in threading.enumerate()))
+    wait_until(lambda: all(thread.name != "headrace-prefetch" for thread in set(threading.enumerate()) - earlier))
 
 
 def test_a_batch_goes_back_in_the_middle_of_its_landing(partition, simulated):
@@ -156,8 +157,9 @@ def test_a_cancelled_wait_withdraws_the_prefetch(address, partition, simulated):
     fill(partition, 1)
 
     async def give_up():
-        stream = partition.stream_async("task", ["x"], 1, device="cuda")
-        await anext(stream)
+        # The cancellation could otherwise meet the acknowledgement, which comes before the wait.
+        stream = partition.stream_async("task", ["x"], 1, device="cuda", acknowledge=False)
+        await (await anext(stream)).acknowledge_async()
         wait_for_takes(address, 1)
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(anext(stream), 0.05)

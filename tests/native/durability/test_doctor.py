@@ -11,7 +11,7 @@ import pytest
 import headrace
 from support.deployments import MIB
 from support.processes import run_command
-from support.waiting import PATIENCE, in_background
+from support.waiting import PATIENCE, in_background, wait_until
 
 KEYS = ["a", "b", "c\x1b[2J"]
 CELLS = [random.Random(seed).randbytes(10_000) for seed in range(3)]
@@ -221,6 +221,7 @@ def test_a_folder_that_is_in_use(tmp_path):
     with headrace.serve("16MiB", data_dir=tmp_path) as server, headrace.connect(server.address) as client:
         churning = in_background(churn, client.partition("train"))
         try:
+            wait_until(client.partition("train").count)
             reports = [Report(tmp_path) for _ in range(3)]
         finally:
             is_over.set()

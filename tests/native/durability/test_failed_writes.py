@@ -54,6 +54,7 @@ def test_a_change_that_the_journal_cannot_take_waits_unseen(servers, train, conn
     onlooker = connect(servers)
     with failing(servers.controller):
         putting = in_background(train.put, {"x": ["keyless"]}, tags=[{"n": 1}])
+        assert any(b"nothing is confirmed" in line for line in servers.controller.stderr)
         with pytest.raises(headrace.DeadlineError, match=r"\.journal"):
             onlooker.take("task", ["x"], 2, timeout=2)
         assert not putting.done()

@@ -10,6 +10,7 @@ import pytest
 import headrace
 from support.child import exit_code, fork, say, wait_for_test
 from support.deployments import MIB, used_bytes, wait_for_hang_ups, wait_for_takes
+from support.meters import metering
 from support.restarting import pause
 from support.rows import assert_nothing_offered, drain, flatten, numbered, take_keys
 from support.spilling import are_intact, fill, put_rows
@@ -58,7 +59,8 @@ def test_a_put_that_waits_for_room_goes_on_waiting(prepare, connect):
     train = connect(servers)
     put_rows(train, ["a"], 3 * MIB)
     putting = in_background(put_rows, train, ["b"], 3 * MIB)
-    time.sleep(0.1)
+    with metering(servers.address) as meter:
+        wait_until(meter.waiting_for_room)
     servers.restart()
     assert list(train.list()) == ["a"]
     train.clear(["a"])
@@ -268,8 +270,8 @@ def test_ctrl_c_ends_the_wait_and_the_call_has_no_effect(processes, servers, tra
         say("connected")
         wait_for_test()
         signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
         try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
             asyncio.run(train.put_async(keys=["no"])) if is_async else train.put(keys=["no"])
         except KeyboardInterrupt:
             say("interrupted")
@@ -290,7 +292,7 @@ def test_closing_the_client_ends_the_wait(servers, client, train):
     time.sleep(0.1)
     client.close()
     with pytest.raises(headrace.Error, match="closed"):
-        listing.result(5)
+        listing.result(PATIENCE)
 
 
 def test_a_client_is_told_if_the_servers_come_back_with_another_folder(servers, train, tmp_path):

@@ -12,7 +12,7 @@ from support.hosts import small_disk
 from support.restarting import bytes_in
 from support.rows import numbered, take_keys
 from support.spilling import are_intact, fill, put_rows
-from support.waiting import in_background, wait_until
+from support.waiting import PATIENCE, in_background, wait_until
 
 LENGTH = MIB // 4
 
@@ -163,7 +163,7 @@ def test_writing_resumes_under_steady_traffic(prepare, connect, disk):
     stuff(disk)
     servers.restart()
     tag_until_refused(train := connect(servers))
-    putting = in_background(train.put, keys=["later"], timeout=10)
+    putting = in_background(train.put, keys=["later"], timeout=PATIENCE)
     (disk.view / ".ballast").unlink()
     while not putting.done():
         train.mark("task", "step")

@@ -76,8 +76,8 @@ def test_the_folder_of_another_user_is_refused(folder, part):
 def test_a_forked_child_does_not_keep_the_folder_of_its_dead_parent(processes, folder):
     def serve_and_fork():
         headrace.serve(MIB, data_dir=folder)
-        fork(wait_for_test)
-        say("forked")
+        # The child has the lock until it first runs.
+        fork(lambda: (say("forked"), wait_for_test()))
         wait_for_test()
 
     parent = processes.call(serve_and_fork)

@@ -1,6 +1,7 @@
 """Publishers, readers and servers that die in mid-transfer."""
 
 import asyncio
+import concurrent.futures
 import json
 
 import pytest
@@ -94,13 +95,21 @@ def test_a_killed_reader_lets_go_of_its_version(policy, address, meter, processe
 
 
 def test_a_load_that_fails_midway_says_so_and_a_lost_version_can_be_published_again(processes):
-    controller, [unit] = start_cluster(processes, 1, 64 * MIB)
+    class Target(dict):
+        def items(self):
+            """A load calls this between opening its version and reading it."""
+            page = run_command("top", controller.address, "--once").stdout
+            pause(unit)
+            shown.append(page)
+            return super().items()
+
+    (controller, [unit]), shown = start_cluster(processes, 1, 64 * MIB), []
     with headrace.connect(controller.address) as client, metering(controller.address) as meter:
         policy, model = client.weights("policy"), stamped(0)
         policy.publish(stamped(1), 1)
-        pause(unit)
-        loading = in_background(policy.load_into, model)
-        wait_until(lambda: "reading" in run_command("top", controller.address, "--once").stdout)
+        loading = in_background(policy.load_into, Target(model))
+        assert "reading" in wait_until(lambda: shown)[0]
+        assert not concurrent.futures.wait([loading], timeout=0.1).done
         unit.crash()
         with pytest.raises(headrace.UnavailableError, match="the target is now a mix of version 1 and what it had"):
             loading.result(PATIENCE)

@@ -3,7 +3,7 @@
 import pytest
 
 import headrace
-from support.restarting import bytes_in
+from support.restarting import bytes_in, files_in
 from support.waiting import PATIENCE, in_background, wait_until
 from support.weights import MIB, is_stamped, read, stamped
 
@@ -50,7 +50,7 @@ def test_rows_go_to_disk_for_weights_and_weights_never_do(embed, tmp_path, optio
     wait_until(lambda: bytes_in(tmp_path) < 10 * MIB)
     assert is_stamped(read(policy), 1)
     tell_tale = stamped(1, 12)["t1"][1000:1100].numpy().tobytes()
-    assert not any(tell_tale in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert not any(tell_tale in content for content in files_in(tmp_path).values())
 
 
 def test_versions_can_be_made_to_end_with_their_client(embed):
