@@ -6,6 +6,8 @@ import pytest
 import ray
 
 import transfer_queue as tq
+from on_ray.actors import actor_names
+from support.waiting import wait_until
 
 
 def pytest_itemcollected(item):
@@ -48,3 +50,5 @@ def cluster():
 def closed_afterwards():
     yield
     tq.close()
+    # Ray kills in the background, and the next test would find what is left.
+    wait_until(lambda: not actor_names())

@@ -40,7 +40,7 @@ def test_one_unit_serves_the_node_and_leaves_both_cpus_to_workers_that_attach():
     block = {"num_data_storage_units": 8, "required_node_resource": "storage"}
     config = tq.init(OmegaConf.create({"enable": True, "backend": {"SimpleStorage": block}}))
     assert (config.enable, list(config.backend.SimpleStorage.zmq_info)) == (True, ["TransferQueueStorageUnit#0"])
-    assert ray.get([ray.remote(num_cpus=2)(work).remote(key) for key in "ab"], timeout=PATIENCE) == [None, None]
+    assert ray.get([ray.remote(num_cpus=2)(work).remote(key) for key in "ab"]) == [None, None]
     assert list(tq.kv_batch_get(["a", "b"], "train")["x"]) == ["a", "b"]
 
 
@@ -52,8 +52,14 @@ def test_top_reaches_the_deployment_from_elsewhere_by_the_logged_address_and_the
     [address] = re.findall(r"headrace top (\S+)", caplog.text)
     assert "sesame" not in caplog.text
     monkeypatch.setenv("HEADRACE_TRANSPORT", "tcp")
-    report = run_command("top", address, "--once", "--interval", "0.05")
-    assert (report.returncode, "train" in report.stdout, "silent" in report.stdout) == (0, True, False)
+
+    def reaches_the_unit():
+        report = run_command("top", address, "--once", "--interval", "0.05")
+        assert (report.returncode, "train" in report.stdout) == (0, True)
+        return "silent" not in report.stdout
+
+    # One that is merely slow is called silent too.
+    wait_until(reaches_the_unit)
 
 
 def test_actors_serve_tensors_without_importing_torch():
@@ -76,14 +82,20 @@ def test_of_two_racing_inits_one_creates_and_the_other_attaches():
             tq.close()
 
     racers = [Racer.remote() for _ in range(2)]
-    ray.get([racer.close.remote() for racer in racers], timeout=PATIENCE)
+    ray.get([racer.close.remote() for racer in racers])
     assert sorted(ray.get([racer.start.remote(key) for racer, key in zip(racers, "ab", strict=True)])) == [False, True]
     assert tq.kv_list() == {"train": {"a": {}, "b": {}}}
     ray.get([racer.close.remote() for racer in racers], timeout=PATIENCE)
     wait_until(lambda: not actor_names())
 
 
-@pytest.mark.parametrize("end", [tq.close, lambda: ray.kill(actor())], ids=["close", "kill"])
+def kill_controller():
+    """`ray.kill` returns before Ray has acted on it."""
+    ray.kill(actor())
+    wait_until(lambda: "TransferQueueController" not in actor_names())
+
+
+@pytest.mark.parametrize("end", [tq.close, kill_controller], ids=["close", "kill"])
 def test_init_starts_afresh_after_the_deployment_has_ended(end):
     tq.init()
     tq.kv_put("old", "train", {"x": 1})
@@ -152,7 +164,13 @@ def test_a_sampler_lives_in_the_controllers_actor_and_can_be_replaced():
 
 def succeeds_in_fork(function):
     """The alarm ends a child that is stuck in Ray."""
-    return exit_code(fork(lambda: (signal.signal(signal.SIGALRM, signal.SIG_DFL), signal.alarm(30), function()))) == 0
+
+    def run():
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(PATIENCE)
+        function()
+
+    return exit_code(fork(run)) == 0
 
 
 def test_a_forked_child_attaches_again_without_ray_or_is_told_why_not(monkeypatch):
@@ -230,7 +248,7 @@ class TestNativeLauncher:
                 client.partition("train").put({"x": [key]}, [key])
 
         with headrace.ray.start("named", memory="8MiB", metrics="127.0.0.1:0") as deployment:
-            ray.get([ray.remote(num_cpus=2)(work).remote(key) for key in "ab"], timeout=PATIENCE)
+            ray.get([ray.remote(num_cpus=2)(work).remote(key) for key in "ab"])
             with headrace.ray.connect("named") as client:
                 assert client.partition("train").get(["a", "b"]) == {"x": ["a", "b"]}
             assert scrape(deployment.metrics_address).value("tq_partition_samples_total", partition_id="train") == 2

@@ -2,7 +2,8 @@
 
 import json
 import os
-import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,13 +13,35 @@ from ray.core.generated.gcs_pb2 import ActorTableData
 import headrace.ray
 import transfer_queue as tq
 from on_ray.actors import actor, actor_names, kill_process_of
-from support.processes import run_command
+from support.ports import lasting_address
 from support.waiting import PATIENCE, wait_until
 from transfer_queue._wiring.actors import _without_original
 from transfer_queue.controller import TransferQueueController
 from transfer_queue.storage.simple_storage import SimpleStorageUnit
 
 UNIT = "TransferQueueStorageUnit#0"
+# The command with another default address, since a developer's own server may listen at the real one.
+WITH_ANOTHER_DEFAULT = """
+import os, sys
+from headrace import __main__, _native
+
+default, assumed = sys.argv.pop(1), _native.assumed_address
+_native.assumed_address = lambda line: assumed(line) and os.environ.setdefault("HEADRACE_ADDRESS", default)
+__main__.main()
+"""
+
+
+@pytest.fixture
+def default_address():
+    """Nothing listens there."""
+    with lasting_address() as address:
+        yield address
+
+
+@pytest.fixture
+def run_command(default_address):
+    command = [sys.executable, "-c", WITH_ANOTHER_DEFAULT, default_address]
+    return lambda *arguments: subprocess.run([*command, *arguments], capture_output=True, text=True)
 
 
 def ask(handle, question):
@@ -62,14 +85,16 @@ def test_a_unit_is_not_offered_first_when_memory_runs_out_and_is_still_restarted
     # Ray's monitor kills all that Ray would restart before anything that it would not.
     assert ActorTableData.FromString(ray._private.state.state.get_actor_info(first._actor_id)).max_restarts == 0
     assert [ask(handle, score) for handle in (first, actor())] == [score()] * 2
+    units = tq.get_client()._native.units
+    dead = units().wait()
     kill_process_of(first)
     wait_until(lambda: headrace._ray.find_actor(UNIT, "transfer_queue") not in (None, first))
-    wait_until(lambda: tq.get_client()._native.units().wait())
+    wait_until(lambda: units().wait() not in ([], dead))
     tq.kv_put("a", "train", {"x": "new"})
     assert list(tq.kv_batch_get("a", "train")["x"]) == ["new"]
 
 
-def test_commands_find_a_deployment_with_no_address_or_token(monkeypatch):
+def test_commands_find_a_deployment_with_no_address_or_token(run_command, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", ray.get_runtime_context().gcs_address)
     # As from another host, which needs the token.
     monkeypatch.setenv("HEADRACE_TRANSPORT", "tcp")
@@ -84,11 +109,17 @@ def test_commands_find_a_deployment_with_no_address_or_token(monkeypatch):
         assert refusal.returncode == 1
         assert refusal.stderr.endswith("set HEADRACE_RAY_DEPLOYMENT to one of 'run 7', 'transfer_queue'\n")
         monkeypatch.setenv("HEADRACE_RAY_DEPLOYMENT", "run 7")
-        status = json.loads(run_command("status", "--json").stdout)
-        assert (status["address"], [unit["error"] for unit in status["units"]]) == (deployment.address, [None])
+
+        def unit_errors():
+            status = json.loads(run_command("status", "--json").stdout)
+            assert status["address"] == deployment.address
+            return [unit["error"] for unit in status["units"]]
+
+        # A unit that is merely slow has an error too.
+        wait_until(lambda: unit_errors() == [None])
 
 
-def test_a_command_does_not_guess_among_ray_clusters(processes, monkeypatch):
+def test_a_command_does_not_guess_among_ray_clusters(run_command, processes, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     # Ray finds clusters by the command lines of their raylets.
     processes.start("bash", "-c", "exec -a raylet sh -c 'echo; read line' - --gcs-address=127.0.0.1:1").read_line()
@@ -98,15 +129,17 @@ def test_a_command_does_not_guess_among_ray_clusters(processes, monkeypatch):
     assert {"127.0.0.1:1", ray.get_runtime_context().gcs_address} <= set(choices)
 
 
-def test_only_a_command_that_names_no_source_asks_ray_and_a_dead_cluster_is_named(monkeypatch):
+def test_only_a_command_that_names_no_source_asks_ray_and_a_dead_cluster_is_named(
+    run_command, default_address, monkeypatch
+):
     asking = ["top", "status --json", "show train", "export train rows.jsonl", "drain 1"]
     others = ["top 127.0.0.1:7733", "show train --checkpoint saved", "top --help", "show", "replay trace", "doctor"]
     assumed = [line for line in asking + others if headrace._native.assumed_address(["headrace", *line.split()])]
     assert assumed == asking
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("RAY_ADDRESS", cluster := "{}:{}".format(*unused.getsockname()))
-        cause = f"headrace: no server is at 127.0.0.1:7733, and no Ray cluster answers at {cluster}\n"
+    assert headrace._native.assumed_address(["headrace", "status"]) == "127.0.0.1:7733"
+    with lasting_address() as cluster:
+        monkeypatch.setenv("RAY_ADDRESS", cluster)
+        cause = f"headrace: no server is at {default_address}, and no Ray cluster answers at {cluster}\n"
         assert run_command("status").stderr == cause
     monkeypatch.setenv("HEADRACE_ADDRESS", "127.0.0.1:7733")
     assert headrace._native.assumed_address(["headrace", "top"]) is None
