@@ -14,6 +14,7 @@ from support.batches import batch, fetch, fetch_for_rank
 from support.child import say, wait_for_test
 from support.plug_ins import MemoryManager
 from support.proxy import Fault, Proxy
+from support.restarting import pause
 from support.waiting import PATIENCE, in_background, wait_until
 
 
@@ -183,7 +184,7 @@ class TestRestarts:
 
         owner = processes.call(own)
         owner.hear()
-        os.kill(owner.pid, signal.SIGSTOP)
+        pause(owner)
         durable.restart()
         conf = {"controller": {"polling_mode": False}}
         rival = in_background(tq.init, conf)

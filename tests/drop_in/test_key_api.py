@@ -111,7 +111,7 @@ def test_changes_follow_puts_and_clears():
         (lambda: tq.kv_batch_put(["a", "new", "a"], "train", batch(x=[7, 8, 9])), ValueError),
         (lambda: tq.kv_batch_put(["a", "new"], "train", batch(x=[7, 8], y=objects(1, threading.Lock()))), ValueError),
         (lambda: tq.kv_batch_put(["a", "new"], "train", batch(x=[7, 8]), [{}, {"n": threading.Lock()}]), ValueError),
-        (lambda: tq.kv_batch_put(["a", "new"], "train", batch(x=torch.zeros(1).expand(2, 1 << 26))), RuntimeError),
+        (lambda: tq.kv_batch_put(["a", "new"], "train", batch(x=torch.zeros(1).expand(2, 1 << 27))), RuntimeError),
         (lambda: tq.kv_clear(None, "train"), TypeError),
         (lambda: tq.kv_clear([], "train"), ValueError),
     ],

@@ -53,6 +53,11 @@ class StallingStore(BlobStore):
 class StallingClient(BlobClient):
     store_class = StallingStore
 
+    def _ask(self, *request):
+        """The short timeout is only for what stalls."""
+        self._timeout = PATIENCE if self._connection().prompt_writes > 0 else self._settings["timeout"]
+        return super()._ask(*request)
+
 
 @StorageManagerFactory.register("Stalling")
 class StallingManager(VersionedManager):

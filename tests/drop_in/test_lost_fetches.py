@@ -2,12 +2,12 @@
 
 import asyncio
 import threading
-import time
 
 import pytest
 
 import transfer_queue as tq
 from support.batches import batch
+from support.deployments import wait_for_takes
 from support.waiting import PATIENCE, wait_until
 
 
@@ -33,7 +33,7 @@ def test_rows_that_arrive_for_a_cancelled_fetch_are_offered_again(start):
     assert client.check_consumption_status("task", "train")
 
 
-def test_what_a_users_sampler_has_cached_for_a_cancelled_fetch_goes_to_no_other_rank(start):
+def test_what_a_users_sampler_has_cached_for_a_cancelled_fetch_goes_to_no_other_rank(server, start):
     asked, cancelled = threading.Event(), threading.Event()
 
     class Slow(tq.RankAwareSampler):
@@ -53,7 +53,7 @@ def test_what_a_users_sampler_has_cached_for_a_cancelled_fetch_goes_to_no_other_
 
     asyncio.run(cancel_while_it_samples())
     # The withdrawal is sent in the background.
-    time.sleep(0.1)
+    wait_for_takes(server.address, 0)
     cancelled.set()
     assert [client.get_meta(*request(rank)).global_indexes for rank in (1, 0)] == [[2, 3], [0, 1]]
 

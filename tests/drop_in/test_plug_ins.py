@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ import transfer_queue as tq
 from headrace import UnavailableError
 from support.batches import batch, fetch, objects
 from support.plug_ins import MemoryManager, make_folder
+from support.waiting import PATIENCE
 from transfer_queue._backends.servers import Server
 from transfer_queue.metadata import extract_field_schema
 from transfer_queue.storage import StorageManagerFactory
@@ -116,12 +118,21 @@ def test_a_managers_checkpoint_is_used_if_it_was_asked_for(memory, tmp_path, inc
 
 
 def test_a_cancelled_put_leaves_no_row(memory, monkeypatch):
+    is_storing = threading.Event()
+
     async def stall(*arguments, **options):
+        is_storing.set()
         await asyncio.Event().wait()
 
+    async def cancel_while_it_stores():
+        putting = asyncio.ensure_future(tq.async_kv_batch_put(["a"], "train", batch(x=[1])))
+        assert await asyncio.to_thread(is_storing.wait, PATIENCE)
+        putting.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await putting
+
     monkeypatch.setattr(MemoryManager, "put_data", stall)
-    with pytest.raises(asyncio.TimeoutError):
-        asyncio.run(asyncio.wait_for(tq.async_kv_batch_put(["a"], "train", batch(x=[1])), 0.3))
+    asyncio.run(cancel_while_it_stores())
     assert tq.kv_list() == {"train": {}}
 
 

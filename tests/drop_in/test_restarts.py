@@ -24,7 +24,7 @@ def fetch_for_rank(batch_index):
 
 def wait_for_sampler(client, probe):
     """One that is hosted adds its state to a checkpoint."""
-    wait_until(lambda: client.save_checkpoint(probe) or b"\x80\x05" in probe.read_bytes())
+    wait_until(lambda: client.save_checkpoint(probe) or b"_states" in probe.read_bytes())
 
 
 @pytest.fixture

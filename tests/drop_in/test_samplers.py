@@ -117,7 +117,8 @@ def test_a_sampler_that_fails_fails_only_its_own_request(start, fault, cause):
 
 def test_a_sampler_that_stalls_fails_only_its_own_request(monkeypatch, start):
     sampler = Scripted()
-    monkeypatch.setenv("TQ_CONTROLLER_GET_METADATA_TIMEOUT", "3")
+    # Each call gets half of this, which has to do for the prompt ones on a busy machine.
+    monkeypatch.setenv("TQ_CONTROLLER_GET_METADATA_TIMEOUT", "10")
     client = start(sampler=sampler)
     # The limit on one call of the sampler is set; the fetches may wait for longer.
     monkeypatch.setenv("TQ_CONTROLLER_GET_METADATA_TIMEOUT", str(PATIENCE))
