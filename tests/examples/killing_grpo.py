@@ -9,6 +9,7 @@ import os
 import runpy
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import tiny_models
@@ -19,7 +20,7 @@ import headrace
 DEMO = Path(__file__).parents[2] / "examples" / "grpo"
 
 
-def watch(log, fatal_event):
+def watch(log, fatal_event, last_event):
     def after(owner, name, describe):
         original = getattr(owner, name)
 
@@ -29,6 +30,9 @@ def watch(log, fatal_event):
                 os.write(log, f"{event}\n".encode())
                 if event == fatal_event:
                     os.killpg(0, signal.SIGKILL)
+                # Or a stage could finish the job while another is on its way to an earlier kill.
+                if fatal_event and event == last_event:
+                    threading.Event().wait()
             return result
 
         setattr(owner, name, call)
@@ -49,9 +53,9 @@ def watch(log, fatal_event):
     after(os, "replace", lambda _, path: f"saved {Path(path).stem}")
 
 
-def run_demo(log, fatal_event, arguments):
+def run_demo(log, fatal_event, last_event, arguments):
     os.setpgid(0, 0)
-    watch(log, fatal_event)
+    watch(log, fatal_event, last_event)
     sys.argv[1:] = arguments
     runpy.run_path(str(DEMO), run_name="__main__")
 
@@ -72,14 +76,14 @@ def main(folder, steps, *fatal_events):
     for event in [*fatal_events, None, None]:
         os.write(log, b"started\n")
         is_over, is_running = os.pipe()
-        demo = forking.Process(target=run_demo, args=(log, event, durable))
+        demo = forking.Process(target=run_demo, args=(log, event, fatal_events[-1], durable))
         demo.start()
         os.close(is_running)
         os.read(is_over, 1)
         demo.join()
         assert demo.exitcode == (-signal.SIGKILL if event else 0), f"exit code {demo.exitcode} on the way to {event}"
     # And it still runs without a folder.
-    run_demo(os.open(os.devnull, os.O_WRONLY), None, ["--steps", "2"])
+    run_demo(os.open(os.devnull, os.O_WRONLY), None, None, ["--steps", "2"])
 
 
 if __name__ == "__main__":

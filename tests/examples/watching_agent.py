@@ -39,6 +39,16 @@ def status():
     return json.loads(run_command("status", "--json").stdout)
 
 
+def status_once_freed(kept_bytes):
+    """Units free space in the background."""
+
+    def settled():
+        report = status()
+        return all(unit["error"] is None and unit["used_bytes"] <= kept_bytes for unit in report["units"]) and report
+
+    return wait_until(settled)
+
+
 def watch(log, cleared_in_play, graded_late):
     import game
     import rollout
@@ -59,7 +69,8 @@ def watch(log, cleared_in_play, graded_late):
     @wrap(headrace.Server, "close")
     def _(close, server):
         with headrace.connect(server.address) as client, client.weights("policy").open(timeout=0) as newest:
-            note("ended", weights_bytes=sum(tensor.nbytes for _, tensor in newest.items()), **status())
+            weights_bytes = sum(tensor.nbytes for _, tensor in newest.items())
+            note("ended", weights_bytes=weights_bytes, **status_once_freed(weights_bytes))
         close(server)
 
     @wrap(headrace.Partition, "link")
@@ -77,6 +88,13 @@ def watch(log, cleared_in_play, graded_late):
         else:
             wait_until(lambda: first_worker.value and not psutil.pid_exists(first_worker.value))
         run(address, database, number, killed_after_turns)
+
+    # The first worker's groups are trained on first, so that no slow call can make one of them stale.
+    @wrap(update, "run")
+    def _(run, address):
+        rows, first = train(), {"question": {"<": settings.BATCH_ROWS // settings.GROUP_SIZE}}
+        wait_until(lambda: rows.count(fields=["reward"], where=first) == settings.BATCH_ROWS)
+        run(address)
 
     # One group is cleared under its worker's hands.
     @wrap(headrace.Batch, "append")
