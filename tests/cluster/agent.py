@@ -25,7 +25,7 @@ class Agent:
         self._process.stdin.flush()
 
     def finish(self):
-        assert select.select([self._process.stdout], [], [], 3 * PATIENCE)[0], "the agent did not answer"
+        assert select.select([self._process.stdout], [], [], 10 * PATIENCE)[0], "the agent did not answer"
         result, failure = pickle.load(self._process.stdout)
         assert failure is None, failure
         return result

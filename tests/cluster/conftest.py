@@ -6,6 +6,7 @@ import pytest
 
 from cluster import network, probes
 from cluster.ray_cluster import RayCluster
+from support.waiting import wait_until
 
 
 def pytest_itemcollected(item):
@@ -64,3 +65,6 @@ def start(agents):
     yield start
     for agent in agents:
         agent(close)
+    # Ray kills in the background, and the next test would find what is left.
+    for agent in agents:
+        agent(lambda _: wait_until(lambda: not probes.actor_pids("Headrace")))

@@ -1,5 +1,6 @@
 """What agents do on their hosts: write and check rows, and look at the servers and the network."""
 
+import contextlib
 import json
 import os
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy
 import psutil
 
+from support.pausing import pause_process
 from support.processes import COMMAND
 from support.waiting import PATIENCE, wait_until
 
@@ -47,10 +49,15 @@ def take(partition, task, rows, **options):
 
 
 def units(address, token=TOKEN):
-    """`{host: its unit}`, as `headrace status` sees them from here."""
+    """`{host: its unit}`, as `headrace status` sees them from here. It has no figures for one that is slow."""
     command, environment = [*COMMAND, "status", address, "--json"], {**os.environ, "HEADRACE_TOKEN": token}
-    report = subprocess.run(command, env=environment, capture_output=True, timeout=PATIENCE, check=True).stdout
-    return {unit["address"].rpartition(":")[0].strip("[]"): unit for unit in json.loads(report)["units"]}
+
+    def whole_report():
+        finished = subprocess.run(command, env=environment, capture_output=True, timeout=PATIENCE, check=True)
+        report = json.loads(finished.stdout)
+        return all(unit["error"] is None for unit in report["units"]) and report
+
+    return {unit["address"].rpartition(":")[0].strip("[]"): unit for unit in wait_until(whole_report)["units"]}
 
 
 def traffic():
@@ -85,14 +92,18 @@ def end_node(ip):
 
     for process in psutil.process_iter(["cmdline"]):
         if f"--node_ip_address={ip}" in (process.info["cmdline"] or []):
-            process.terminate()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
     wait_until(lambda: not any(node["Alive"] and node["NodeManagerAddress"] == ip for node in ray.nodes()))
 
 
 def signal_actor(title, number=signal.SIGKILL):
     wait_until(lambda: len(actor_pids(title)) == 1)
     [pid] = actor_pids(title)
-    os.kill(pid, number)
+    if number == signal.SIGSTOP:
+        pause_process(pid)
+    else:
+        os.kill(pid, number)
     if number == signal.SIGKILL:
         wait_until(lambda: not psutil.pid_exists(pid))
     return pid

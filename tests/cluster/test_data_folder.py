@@ -157,6 +157,8 @@ def test_a_detached_deployment_outlives_its_job_and_is_replaced_after_its_node(c
     assert [agent(lambda _: actor_pids("HeadraceUnit")) for agent in agents] == before
 
     a(lambda _, ip=home.ipv6: end_node(ip))
+    # Actors outlast their node by a moment, in which this one would answer, and hold the folder.
+    a(lambda _: wait_until(lambda: not actor_pids("HeadraceController", anywhere=True)))
     assert c(lambda _: headrace.ray.start(detached=True, **settings).address).startswith(f"[{c.host.ipv6}]")
     a(lambda _: verify(headrace.ray.connect().partition("train"), keys))
     a(lambda _: wait_until(lambda: len(actor_pids("HeadraceUnit", anywhere=True)) == 4))

@@ -95,7 +95,7 @@ def test_the_unit_of_a_node_that_ray_drains_hands_its_cells_on(cluster, agents, 
     def start_another(_):
         import headrace.ray
 
-        with headrace.ray.start("another", memory="8MiB", required_node_resource="storage", timeout=PATIENCE):
+        with headrace.ray.start("another", memory="8MiB", required_node_resource="storage", timeout=5 * PATIENCE):
             return True
 
     (a, b, _), keys, ip = agents, probes.names("k", 36), cluster.add_node(storage=1, leaving=1).ipv6

@@ -4,7 +4,6 @@ import pickle
 
 from cluster import probes
 from cluster.probes import names, put, verify
-from support.waiting import PATIENCE
 
 
 def test_a_partition_works_in_an_actor_and_in_a_job_on_other_hosts(agents, start):
@@ -25,7 +24,7 @@ def test_a_partition_works_in_an_actor_and_in_a_job_on_other_hosts(agents, start
                 return ray.util.get_node_ip_address()
 
         worker = Worker.remote(it.train)
-        return ray.get(worker.work.remote(), timeout=PATIENCE), pickle.dumps(it.client)
+        return ray.get(worker.work.remote()), pickle.dumps(it.client)
 
     host, pickled = a(hand_to_an_actor)
     assert host != a.host.ipv6

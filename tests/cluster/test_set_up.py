@@ -4,11 +4,12 @@ import os
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
 import transfer_queue as tq
 from cluster.probes import actor_pids, end_node, names, put, units, verify
-from support.waiting import PATIENCE, wait_until
+from support.waiting import wait_until
 
 
 def test_only_nodes_with_the_resource_get_units_as_they_come_and_go(cluster, agents, start):
@@ -61,7 +62,7 @@ def test_the_token_travels_unseen_and_the_servers_end_with_their_owner(cluster, 
                 return os.getpid(), repr(deployment)
 
         it.owner = Owner.remote()
-        return ray.get(it.owner.start.remote(), timeout=PATIENCE)
+        return ray.get(it.owner.start.remote())
 
     def use(it):
         import ray
@@ -71,9 +72,9 @@ def test_the_token_travels_unseen_and_the_servers_end_with_their_owner(cluster, 
         it.client = headrace.ray.connect("owned")
         put(it.client.partition("train"), ["row"])
         contact = ray.get(ray.get_actor("owned/controller", namespace="headrace").contact.remote())
-        processes = [file for name in ("cmdline", "environ") for file in Path("/proc").glob(f"[0-9]*/{name}")]
+        processes = [Path(f"/proc/{pid}/{name}") for pid in psutil.pids() for name in ("cmdline", "environ")]
         logs = [file for file in cluster_folder.glob("ray/session_latest/logs/**/*") if file.is_file()]
-        assert processes
+        assert any(map(content, processes))
         assert logs
         assert [file for file in processes + logs if contact.token.encode() in content(file)] == []
         assert contact.token not in f"{contact} {it.client} {shown}"

@@ -1,8 +1,11 @@
 """Weights on their way from host to host."""
 
+import contextlib
+
 import pytest
 
-from cluster import network
+import headrace
+from cluster import network, probes
 from cluster.hosts import Hosts
 from support.meters import metering
 from support.processes import run_command
@@ -18,6 +21,8 @@ def idle_hosts():
     if reason := network.why_impossible():
         pytest.skip(reason)
     with Hosts(4) as hosts:
+        # This imports torch, which can take longer than a reader waits.
+        hosts.on_each(lambda _: len(stamped(0)))
         yield hosts
 
 
@@ -38,6 +43,11 @@ def load(it):
     model = stamped(0, MEBIBYTES)
     version = it.client.weights("policy").load_into(model, timeout=PATIENCE)
     return version if is_stamped(model, version) else "a mix"
+
+
+def reaches_controller(it):
+    with contextlib.suppress(headrace.UnavailableError):
+        return it.client.partitions() == []
 
 
 class Traffic:
@@ -79,7 +89,8 @@ def test_a_version_crosses_each_link_once(hosts):
         assert hosts.on_each(load) == [version] * 4
         assert traffic.of(0) == pytest.approx([0, 1, 1, 1], abs=0.12)
         assert sorted(traffic.of(1)) == pytest.approx([0, 1, 1, 1], abs=0.12)
-        assert on_units(hosts, "headrace_unit_mirrored_bytes") == 3 * SIZE
+        # The copies of the version before go in the background.
+        wait_until(lambda: on_units(hosts, "headrace_unit_mirrored_bytes") == 3 * SIZE)
     assert_nothing_is_left(hosts)
 
 
@@ -164,6 +175,8 @@ def test_a_relaying_host_that_dies_costs_the_others_only_time(hosts, fate):
     assert [agent.finish() for agent in others] == [1, 1]
     assert traffic.of(1)[0] < 1.6
     relay.host.plug_in()
+    # Its kernel may still be giving up on a connection or on a neighbour.
+    wait_until(lambda: relay(reaches_controller))
     assert relay(load) == 1
     assert_nothing_is_left(hosts)
 
@@ -173,8 +186,9 @@ def test_a_reader_that_leaves_in_mid_transfer_leaves_no_copy_behind(hosts):
         import asyncio
 
         async def load_briefly():
+            before = probes.traffic()
             loading = asyncio.create_task(it.client.weights("policy").load_into_async(stamped(0, MEBIBYTES)))
-            await asyncio.sleep(0.5)
+            await asyncio.to_thread(wait_until, lambda: probes.traffic() > before + MIB)
             loading.cancel()
 
         asyncio.run(load_briefly())
