@@ -16,6 +16,8 @@ _PORT = 6379
 # No option stops the dashboard's process, which holds the usage reporter.
 _RAY = """
 import ray._private.services, ray.scripts.scripts
+from support.ray_agents import with_chosen_ports
+ray._private.services.start_raylet = with_chosen_ports(ray._private.services.start_raylet)
 ray._private.services.start_api_server = lambda *args, **kwargs: ("", None)
 ray.scripts.scripts.main()
 """

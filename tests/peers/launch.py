@@ -11,6 +11,8 @@ def main() -> None:
     # No variable turns the dashboard off, and `include_dashboard=False` still starts its process, which holds the
     # usage reporter and its probes of cloud metadata addresses.
     ray._private.services.start_api_server = lambda *args, **kwargs: ("", None)
+    agents = runpy.run_path(str(Path(__file__).parents[1] / "support" / "ray_agents.py"))
+    ray._private.services.start_raylet = agents["with_chosen_ports"](ray._private.services.start_raylet)
     del sys.argv[0]
     if sys.argv[0] == "pytest":
         del sys.path[0]

@@ -7,6 +7,7 @@ import ray
 
 import transfer_queue as tq
 from on_ray.actors import actor_names
+from support.ray_agents import with_chosen_ports
 from support.waiting import wait_until
 
 
@@ -38,6 +39,7 @@ def cluster():
         patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
         # The dashboard's process starts even with `include_dashboard=False`, and probes cloud metadata addresses.
         patch.setattr("ray._private.services.start_api_server", lambda *args, **kwargs: ("", None))
+        patch.setattr("ray._private.services.start_raylet", with_chosen_ports(ray._private.services.start_raylet))
         start_ray(folder)
         try:
             assert ray.util.get_node_ip_address() == "127.0.0.1"
