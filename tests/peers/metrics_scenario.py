@@ -34,14 +34,27 @@ def play():
     client.get_partition_list()
 
 
+def read_page():
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://{tq.get_metrics_endpoint()}/metrics", timeout=60) as response:
+        return response.read()
+
+
+def await_gauges():
+    """The original's pass through timers. Once a partition has come and gone there, all have had a turn."""
+    tq.kv_put("bare", "marker", tag={})
+    while b'"marker"' not in read_page():
+        time.sleep(0.1)
+    tq.get_client().clear_partition("marker")
+    while b'"marker"' in read_page():
+        time.sleep(0.1)
+
+
 def main(file):
     tq.init({"metrics": {"enabled": True}, "backend": STORAGE})
     play()
-    # The original's gauges pass through two timers, which the test sets to a second each.
-    time.sleep(4)
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{tq.get_metrics_endpoint()}/metrics", timeout=60) as response:
-        file.write_bytes(response.read())
+    await_gauges()
+    file.write_bytes(read_page())
     tq.close()
 
 

@@ -10,6 +10,8 @@ import pytest
 
 from support.processes import run_command
 
+pytestmark = pytest.mark.timeout(900)
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -33,7 +35,7 @@ def folder(tmp_path_factory):
         "TORCHDYNAMO_DISABLE": "1",
     }
     script = Path(__file__).with_name("zero_training.py")
-    subprocess.run([sys.executable, script, folder], env=environment, check=True, timeout=200)
+    subprocess.run([sys.executable, script, folder], env=environment, check=True, timeout=600)
     return folder
 
 

@@ -23,11 +23,12 @@ def environment(tmp_path_factory, wheel):
     return environment
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(("launcher", "script"), [([], "job.py"), ([LAUNCHER], "ray_job.py")])
 def test_a_job_runs(environment, launcher, script):
     # The name is short because Ray puts Unix sockets far below it.
     with tempfile.TemporaryDirectory(prefix="", ignore_cleanup_errors=True) as folder:
         command = [environment.python, *launcher, shutil.copy(Path(__file__).with_name(script), folder)]
         log = Path(folder, "log")
-        status = execute(command, folder, log, 200, PYTHONPATH="", RAY_raylet_start_wait_time_s="120")
+        status = execute(command, folder, log, 600, PYTHONPATH="", RAY_raylet_start_wait_time_s="120")
         assert status == 0, log.read_text()

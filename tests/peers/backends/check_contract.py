@@ -14,6 +14,7 @@ from support.backend_contract import *  # noqa: F403
 from support.batches import batch, objects
 from support.child import exit_code, fork
 from support.equality import assert_identical
+from support.pausing import pause_process
 from support.waiting import PATIENCE, in_background, in_threads, wait_until
 
 with_servers = pytest.mark.skipif(NAME == "RayStore", reason="it has no servers of its own, and spills to disk")
@@ -102,15 +103,17 @@ def test_a_full_backend_refuses_and_keeps_what_it_has(backend):
 
 
 @with_servers
-def test_a_paused_server_gives_an_error_and_work_resumes():
+def test_a_paused_server_gives_an_error_and_work_resumes(backend, monkeypatch):
     tq.kv_put("a", "train", {"x": "kept"})
     [server] = servers_of()
-    server.suspend()
+    pause_process(server.pid)
+    monkeypatch.setattr(backend.client, "_timeout", TIMEOUT)
     try:
         with pytest.raises(headrace.UnavailableError, match=f"not answered for {TIMEOUT} s|check that its worker"):
             tq.kv_batch_get("a", "train")
     finally:
         server.resume()
+    monkeypatch.undo()
     assert tq.kv_batch_get("a", "train")["x"] == ["kept"]
 
 

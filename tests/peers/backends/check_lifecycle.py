@@ -11,12 +11,13 @@ import pytest
 
 import headrace
 import transfer_queue as tq
-from peers.backends.deployments import NAME, Backend, is_gone, present, servers_of, settings
+from headrace._ray import lasting_port
+from peers.backends.deployments import NAME, TIMEOUT, Backend, is_gone, present, servers_of, settings
 from support.batches import batch
 from support.child import exit_code, fork, say, wait_for_test
+from support.pausing import pause_process
 from support.waiting import PATIENCE, in_background, wait_until
 from transfer_queue import interface
-from transfer_queue._backends.servers import free_port
 from transfer_queue._wiring import configuration
 from transfer_queue.storage.bootstrap import StorageBootstrapProvider
 from transfer_queue.storage.clients import StorageClientFactory
@@ -36,7 +37,7 @@ def server_folders():
 
 @with_servers
 def test_a_dead_server_is_an_error_and_close_leaves_nothing():
-    tq.init(settings())
+    tq.init(settings(timeout=TIMEOUT))
     tq.kv_put("a", "train", {"x": 1})
     [server] = servers_of()
     server.kill()
@@ -59,7 +60,7 @@ def test_close_ends_a_paused_server_without_freezing_the_process(processes, monk
         sys.modules["ray"] = None
         tq.init(conf)
         [server] = servers_of()
-        server.suspend()
+        pause_process(server.pid)
         tq.close()
         return is_gone(server)
 
@@ -129,7 +130,7 @@ def test_close_clears_its_values_from_a_server_that_it_did_not_start_and_leaves_
 
 @with_servers
 def test_servers_on_ipv6_hold_the_values(processes):
-    master = {"master_server_address": f"[::1]:{free_port('::1')}"}
+    master = {"master_server_address": f"[::1]:{lasting_port()}"}
     conf = settings(**{"worker_host": "::1"} if NAME == "Yuanrong" else master)
 
     def work():

@@ -6,16 +6,18 @@ import os
 import psutil
 
 import transfer_queue as tq
-from transfer_queue._backends.servers import free_port
+from headrace._ray import lasting_port
 
 NAME = os.environ.get("TQ_TEST_BACKEND")
 MIB = 1 << 20
+# Only for the tests that wait it out, since a busy machine can take as long.
 TIMEOUT = 6
 SERVER_PROGRAMS = {"MooncakeStore": "mooncake_master", "Yuanrong": "datasystem_worker"}
 
 
 def settings(**changes):
-    ports = [free_port("127.0.0.1") for _ in range(2)]
+    # The kernel could give one of its own to another process before the server has started.
+    ports = [lasting_port() for _ in range(2)]
     block = {
         "RayStore": {},
         "MooncakeStore": {
@@ -24,9 +26,15 @@ def settings(**changes):
             "global_segment_size": 64 * MIB,
             "local_buffer_size": 16 * MIB,
         },
-        "Yuanrong": {"worker_port": ports[0], "metastore_port": ports[1], "worker_args": "--shared_memory_size_mb 128"},
+        "Yuanrong": {
+            "worker_port": ports[0],
+            "metastore_port": ports[1],
+            "worker_args": "--shared_memory_size_mb 128",
+            # Its library gets half of this, and waits that out when it is full.
+            "timeout": 2 * TIMEOUT,
+        },
     }[NAME]
-    backend = {"storage_backend": NAME, NAME: {**block, "timeout": TIMEOUT, **changes}}
+    backend = {"storage_backend": NAME, NAME: {**block, **changes}}
     return {"controller": {"polling_mode": True}, "backend": backend}
 
 
