@@ -6,6 +6,9 @@ import pytest
 import ray
 
 import transfer_queue as tq
+from on_ray.actors import actor_names
+from support.ray_agents import with_chosen_ports
+from support.waiting import wait_until
 
 
 def pytest_itemcollected(item):
@@ -36,6 +39,7 @@ def cluster():
         patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
         # The dashboard's process starts even with `include_dashboard=False`, and probes cloud metadata addresses.
         patch.setattr("ray._private.services.start_api_server", lambda *args, **kwargs: ("", None))
+        patch.setattr("ray._private.services.start_raylet", with_chosen_ports(ray._private.services.start_raylet))
         start_ray(folder)
         try:
             assert ray.util.get_node_ip_address() == "127.0.0.1"
@@ -48,3 +52,5 @@ def cluster():
 def closed_afterwards():
     yield
     tq.close()
+    # Ray kills in the background, and the next test would find what is left.
+    wait_until(lambda: not actor_names())
