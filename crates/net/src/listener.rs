@@ -67,13 +67,14 @@ impl Listener {
         if let Some((acceptor, bound)) = simulated::network().map(|network| network.listen(address)) {
             return Ok((Self(Port::Simulated(Some(acceptor))), bound));
         }
-        listen_on_tcp(address, BACKLOG).and_then(|(fd, bound)| Ok((Self(Port::Kernel(watch(fd)?)), bound)))
+        listen_on_tcp(address, BACKLOG)
+            .and_then(|(fd, bound)| Ok((Self(Port::Kernel(watch(fd, Interest::READABLE)?)), bound)))
     }
 
     pub fn local(incarnation: u64) -> io::Result<Self> {
         Ok(Self(match simulated::network() {
             Some(_) => Port::Simulated(None),
-            None => Port::Kernel(watch(listen(&local_address(incarnation), BACKLOG)?)?),
+            None => Port::Kernel(watch(listen(&local_address(incarnation), BACKLOG)?, Interest::READABLE)?),
         }))
     }
 

@@ -1,4 +1,5 @@
 mod encrypted;
+mod readiness;
 mod vectors;
 
 use std::future::poll_fn;
@@ -23,6 +24,8 @@ use socket2::{SockAddr, SockRef, TcpKeepalive, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use self::readiness::standing_interest;
+pub(crate) use self::readiness::watch;
 use self::vectors::Vectors;
 use crate::patiently;
 use crate::simulated::{self, Stream};
@@ -57,13 +60,6 @@ pub(crate) fn open_stream(address: &SockAddr) -> io::Result<PrivateFd> {
     PrivateFd::open(|| Ok(socket2::Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?.into()))
 }
 
-/// Puts a descriptor on the current runtime.
-pub(crate) fn watch(fd: PrivateFd) -> io::Result<AsyncFd<PrivateFd>> {
-    // SAFETY: a `PrivateFd` keeps one descriptor open until it is dropped. Only a forked child closes it sooner, and a
-    // child neither uses nor drops its parent's runtime.
-    Ok(unsafe { AsyncFd::register(fd) }?)
-}
-
 impl Socket {
     pub(crate) fn new(fd: PrivateFd, peer: Option<SocketAddr>) -> io::Result<Self> {
         if peer.is_some() {
@@ -72,7 +68,8 @@ impl Socket {
             options.set_tcp_keepalive(&KEEPALIVE)?;
             options.set_tcp_user_timeout(Some(UNACKNOWLEDGED_TIME_MAX))?;
         }
-        Ok(Self { wire: Wire::Kernel(watch(fd)?), peer, gives_up_on_silence: false, tls: OnceLock::new() })
+        let wire = Wire::Kernel(watch(fd, standing_interest(peer))?);
+        Ok(Self { wire, peer, gives_up_on_silence: false, tls: OnceLock::new() })
     }
 
     pub(crate) fn simulated(stream: Box<dyn Stream>, peer: SocketAddr) -> Self {
@@ -99,7 +96,9 @@ impl Socket {
             }
         }
         let socket = Self { gives_up_on_silence: true, ..Self::new(fd, address.as_socket())? };
-        drop(socket.fd().writable().await?);
+        if socket.peer.is_some() {
+            drop(socket.fd().writable().await?);
+        }
         SockRef::from(socket.fd().get_ref()).take_error()?.map_or(Ok(socket), Err)
     }
 
@@ -108,7 +107,7 @@ impl Socket {
         let Self { wire, peer, tls, .. } = self;
         let detached = if let Wire::Kernel(fd) = wire { Ok(fd.into_inner()) } else { Err(wire) };
         move || {
-            let wire = detached.map_or_else(Ok, |fd| watch(fd).map(Wire::Kernel))?;
+            let wire = detached.map_or_else(Ok, |fd| watch(fd, standing_interest(peer)).map(Wire::Kernel))?;
             Ok(Self { wire, peer, gives_up_on_silence: false, tls })
         }
     }
@@ -222,7 +221,7 @@ impl Socket {
     /// Calls `send` whenever there is room, until it no longer reports that it would block.
     pub(crate) async fn when_writable(&self, mut send: impl FnMut() -> io::Result<()>) -> io::Result<()> {
         match &self.wire {
-            Wire::Kernel(fd) => fd.async_io(Interest::WRITABLE, |_| send()).await,
+            Wire::Kernel(_) => self.when_ready(Interest::WRITABLE, |_| send()).await,
             Wire::Simulated(_) => send(),
         }
     }
@@ -331,16 +330,16 @@ impl Socket {
                 };
                 self.receive_decrypted(tls, room, decrypt).await
             }
-            (Wire::Kernel(fd), Some(tls)) => {
-                let step = fd.async_io(direction, move |_| {
+            (Wire::Kernel(_), Some(tls)) => {
+                let step = self.when_ready(direction, move |_| {
                     let mut cursor = vectors.cursor(first);
                     // SAFETY: the caller's promise; the record is the session's own.
                     tls.lock().unwrap().send(&mut self.sender(), |record| unsafe { cursor.copy_to(record) })
                 });
                 step.await
             }
-            (Wire::Kernel(fd), None) => {
-                let step = fd.async_io(direction, move |fd| {
+            (Wire::Kernel(_), None) => {
+                let step = self.when_ready(direction, move |fd| {
                     let rest = vectors.from(first);
                     // SAFETY: all zeros is a valid, empty `msghdr`.
                     let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
