@@ -39,10 +39,10 @@ impl Ledger {
         let (rule, wanted, limit) = (Rule::of_take(&take)?, take.rows_min(), self.shared.settings.rows_max);
         ensure!(wanted <= limit, InvalidInput, "a take of {wanted} rows from a store that holds at most {limit}");
         let (name, task, timeout_ms) = (take.partition.clone(), take.task.clone(), take.timeout_ms);
+        if take.stream != 0 && !take.is_prefetch {
+            self.end_prefetches(ticket.connection, &take);
+        }
         if let Some(seat) = take.seat {
-            if take.stream != 0 && !take.is_prefetch {
-                self.end_prefetches(ticket.connection, &take);
-            }
             let (Partition { tasks, table, .. }, _) = self.open(&name)?;
             let task = tasks.entry(task.clone()).or_default();
             if let Err(refusal) =
@@ -64,8 +64,8 @@ impl Ledger {
         Ok(())
     }
 
-    /// A loop that asks for itself has cancelled the takes that ran ahead. Word of that may come later, and its shares
-    /// would then be out of order.
+    /// A loop that asks for itself has cancelled the takes that ran ahead. Word of that may come later, and its batches
+    /// would then be out of order, or its stream would end without them.
     fn end_prefetches(&mut self, connection: u64, Take { partition, task, stream, last_delivered, .. }: &Take) {
         let queues = self.partitions.get(partition).and_then(|it| it.tasks.get(task)).map_or(&[][..], |it| &it.queues);
         let waiters = queues.iter().flat_map(|queue| queue.waiters.values()).filter(|waiter| {

@@ -16,6 +16,14 @@ fn as_replica(replica: u64, rows: u64) -> Take {
 }
 
 #[test]
+fn a_stream_does_not_end_without_the_rows_of_a_prefetch_that_is_cancelled_late() {
+    let mut bench = stocked();
+    bench.ask(Seal { partition: TRAIN.into() }).unwrap();
+    bench.hold(1, Take { stream: 1, is_prefetch: true, ..take(2) }).1.unwrap();
+    assert_eq!(bench.hold(1, Take { stream: 1, ..take(2) }).1.unwrap().rows.ids, [0, 1]);
+}
+
+#[test]
 fn a_row_that_is_retried_is_in_one_batch_only() {
     let mut bench = stocked();
     let (ticket, _) =

@@ -32,7 +32,7 @@ impl World {
         (wish.consumer, wish.stream, wish.is_prefetch) =
             (self.dice.below(2), self.dice.below(8) / 7, self.dice.percent(15));
         let ticket = self.bench.send(self.dice.one_to(CONNECTIONS), wish.take());
-        if wish.seat.is_some() && wish.stream != 0 && !wish.is_prefetch {
+        if wish.stream != 0 && !wish.is_prefetch {
             let own = self
                 .claims
                 .iter()
