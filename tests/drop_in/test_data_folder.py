@@ -159,8 +159,9 @@ class TestRestarts:
             def sample(self, ready_indexes, batch_size, **config):
                 chosen = super().sample(ready_indexes, batch_size, **config)
                 ranks.append(config["dp_rank"])
-                has_chosen.set()
-                assert may_answer.wait(PATIENCE)
+                if not has_chosen.is_set():
+                    has_chosen.set()
+                    assert may_answer.wait(PATIENCE)
                 return chosen
 
         config = tq.init({"controller": {"sampler": Slow}})
@@ -171,9 +172,12 @@ class TestRestarts:
         assert has_chosen.wait(PATIENCE)
         durable.kill()
         leaving.close()
-        may_answer.set()
         durable.start()
-        assert [fetch_for_rank(client, 0, rank) for rank in (1, 0)] == [[2, 3], [0, 1]]
+        other = in_background(fetch_for_rank, client, 0, 1)
+        # Gives the next question time to come while the first call still runs. Nothing that is asserted depends on it.
+        time.sleep(1)
+        may_answer.set()
+        assert [other.result(PATIENCE), fetch_for_rank(client, 0, 0)] == [[2, 3], [0, 1]]
         assert ranks == [0, 1, 0]
 
     def test_a_rival_does_not_take_the_settings_while_their_owner_is_on_its_way_back(self, durable, processes):

@@ -87,7 +87,7 @@ class Configurator:
         call_seconds = min((number_from_environment(TIMEOUT_VARIABLE) or math.inf) / 2, _CALL_SECONDS_MAX)
         self.sampling.set_sampler(kind, sizes[0], sizes[1], call_seconds).wait()
         if kind == "Hosted":
-            SamplerHost(self.sampling, sampler, memory or SamplerMemory(sampler))
+            SamplerHost(self.sampling, sampler, memory or SamplerMemory(sampler), call_seconds)
 
     def close(self) -> None:
         self.client.close()

@@ -5,6 +5,7 @@ import operator
 import pickle
 import queue
 import threading
+import time
 from typing import Any
 
 from headrace import Error, _native
@@ -21,7 +22,10 @@ logger = get_logger(__name__)
 class SamplerHost:
     """Answers the controller's questions until the client closes, or another sampler replaces this one."""
 
-    def __init__(self, sampling: _native.Sampling, sampler: BaseSampler, memory: SamplerMemory) -> None:
+    def __init__(
+        self, sampling: _native.Sampling, sampler: BaseSampler, memory: SamplerMemory, call_seconds: float
+    ) -> None:
+        self._call_seconds = call_seconds
         self._sampling = sampling
         self._memory = memory
         self._sampler = sampler
@@ -31,15 +35,17 @@ class SamplerHost:
         threading.Thread(target=self._listen, name="headrace-sampler-host", daemon=True).start()
 
     def _listen(self) -> None:
-        worker = _Worker(self)
+        worker, deadline = _Worker(self), 0.0
         with contextlib.suppress(Error):
             while True:
                 question = self._sampling.consult().wait()
-                # The controller has given up on the last call, which keeps its thread for as long as it likes.
-                if worker.is_busy:
+                # A controller that has restarted knows nothing of the last call, which may be choosing rows.
+                if not worker.is_idle.wait(deadline - time.monotonic()):
+                    # That has had its time, and keeps its thread for as long as it likes.
                     worker.questions.put(None)
                     worker = _Worker(self)
-                worker.is_busy = True
+                worker.is_idle.clear()
+                deadline = time.monotonic() + self._call_seconds
                 worker.questions.put(question)
         worker.questions.put(None)
 
@@ -111,11 +117,12 @@ class SamplerHost:
 class _Worker:
     def __init__(self, host: SamplerHost) -> None:
         self.questions: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.is_busy = False
+        self.is_idle = threading.Event()
+        self.is_idle.set()
         threading.Thread(target=self._work, args=(host,), name="headrace-sampler", daemon=True).start()
 
     def _work(self, host: SamplerHost) -> None:
         while (question := self.questions.get()) is not None:
             answer, consumed = host.prepare_answer(*question)
-            self.is_busy = False
+            self.is_idle.set()
             host.deliver(answer, consumed, *question[1:])
