@@ -136,6 +136,20 @@ def test_a_cancelled_put_leaves_no_row(memory, monkeypatch):
     assert tq.kv_list() == {"train": {}}
 
 
+def test_a_put_that_is_cancelled_as_soon_as_its_key_exists_leaves_no_row(memory):
+    async def cancel():
+        putting = asyncio.ensure_future(tq.async_kv_batch_put(["a"], "train", batch(x=[1])))
+        # The put takes at most one step for each turn of the loop.
+        while not tq.kv_exists("a", "train"):
+            await asyncio.sleep(0)
+        putting.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await putting
+
+    asyncio.run(cancel())
+    assert tq.kv_list() == {"train": {}}
+
+
 def test_the_built_in_manager_can_be_called_directly(client):
     meta = client.get_meta(["x"], 2, "train", "insert")
     asyncio.run(client.storage_manager.put_data(batch(x=[1, 2]), meta))

@@ -109,31 +109,39 @@ class BackendOperations(Operations):
         self, partition: str, rows: Rows | None, tags: Tags | None, data: Any, parser: DataParser | None, by_key: bool
     ) -> Steps[tuple[Any, list[Column]]]:
         """For a manager that needs the rows' indexes. New rows are created first, and removed if the put fails."""
-        created: list[int] = []
-        if rows is None or by_key:
-            known = set() if rows is None else set((yield self.sampling.describe(partition, rows, [], True))[0].ids)
-            _, _, rows = yield self.client.put(partition, rows, Tags.empty(len(data)), _native.Columns(), None, True)
-            created = [index for index in rows.ids if index not in known]
-        # A stale handle fails here, before its index can name another row's value.
-        meta = self.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
+        may_create, meta = rows is None or by_key, None
+        known = (yield from self._stored_among(partition, rows)) if may_create else set()
         try:
+            if may_create:
+                no_tags = Tags.empty(len(data))
+                _, _, rows = yield self.client.put(partition, rows, no_tags, _native.Columns(), None, True)
+            # A stale handle fails here, before its index can name another row's value.
+            meta = self.issue(partition, (yield self.sampling.describe(partition, rows, None, False)))
             columns = yield from self._store(data, meta, parser)
             return (yield from self._publish(partition, rows, tags, columns)), columns
         except GeneratorExit:
             raise
         except BaseException:
             with contextlib.suppress(Exception):
-                yield from self._take_back(partition, meta.add_fields(data), created)
+                if may_create:
+                    yield from self._remove_unused(partition, (yield from self._stored_among(partition, rows)) - known)
+                if meta is not None:
+                    yield from self._free_orphans(partition, meta.add_fields(data))
             raise
 
-    def _take_back(self, partition: str, meta: BatchMeta, created: list[int]) -> Steps[None]:
+    def _stored_among(self, partition: str, rows: Rows | None) -> Steps[set[int]]:
+        return set() if rows is None else set((yield self.sampling.describe(partition, rows, [], True))[0].ids)
+
+    def _remove_unused(self, partition: str, created: set[int]) -> Steps[None]:
         for index in created:
             row = Rows.by_id([index])
             _, _, tags, has_fields, _ = yield self.sampling.describe(partition, row, None, True)
             # Another writer may have used the key since.
             if not any(tags) and not any(has_fields):
                 yield self.client.clear(partition, row)
-        left = set((yield self.sampling.describe(partition, Rows.by_id(meta.global_indexes), [], True))[0].ids)
+
+    def _free_orphans(self, partition: str, meta: BatchMeta) -> Steps[None]:
+        left = yield from self._stored_among(partition, Rows.by_id(meta.global_indexes))
         if gone := [position for position, index in enumerate(meta.global_indexes) if index not in left]:
             yield as_call(self.manager.clear_data(meta.select_samples(gone)))
 
@@ -257,8 +265,7 @@ class BackendOperations(Operations):
     def _free(self, partition: str, cells: Sequence[tuple[int, str, Cell]]) -> Steps[None]:
         if cells and self.manager._frees_whole_rows:
             # A native client can clear one field of a row, whose other values must then stay.
-            rows = Rows.by_id({index for index, _, _ in cells})
-            live = set((yield self.sampling.describe(partition, rows, [], True))[0].ids)
+            live = yield from self._stored_among(partition, Rows.by_id({index for index, _, _ in cells}))
             cells = [cell for cell in cells if cell[0] not in live]
         left = deque(receipts.handles_on(partition, cells))
         try:
