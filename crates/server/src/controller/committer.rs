@@ -179,9 +179,9 @@ impl Writer {
         last.map_or(Ok(()), |entry| self.journal.append(&entry))
     }
 
-    /// Keeps trying, until the server stops.
+    /// Keeps trying, until the server stops. Even then it tries once, since the entry may have a client's leave.
     async fn commit(&mut self, entry: &Entry) -> Result<()> {
-        for attempt in (0u64..).take_while(|_| !self.is_stopping.load(SeqCst)) {
+        for attempt in (0u64..).take_while(|&attempt| attempt == 0 || !self.is_stopping.load(SeqCst)) {
             match on_disk(&*self.platform, || self.journal.append(entry)).await {
                 Ok(()) => {
                     if attempt > 0 {
