@@ -1,6 +1,5 @@
 //! A unit's own part in its drain, for whichever program runs the server.
 
-use std::future::pending;
 use std::time::Duration;
 
 use headrace_client_core::{Drain, WireClient};
@@ -58,15 +57,9 @@ pub fn describe_cells(server: &Server) -> String {
 
 /// Returns once the controller has asked for a drain, and that has emptied the unit.
 pub async fn drain_on_request(server: &Server) {
-    let mut requests = server.drain_requests();
-    while requests.changed().await.is_ok() {
-        let time = *requests.borrow();
-        match drain(server, time, Occasion::Request).await {
-            Ok(()) => return,
-            Err(failure) => tracing::warn!("{failure}"),
-        }
+    while let Err(failure) = drain(server, server.next_drain_request().await, Occasion::Request).await {
+        tracing::warn!("{failure}");
     }
-    pending().await
 }
 
 /// `begun` keeps the unit from taking cells between the attempts.

@@ -33,6 +33,8 @@ struct Control {
     failure: watch::Receiver<Option<Error>>,
     thread: Mutex<Option<JoinHandle<()>>>,
     current: Arc<Current>,
+    /// There is one from the start, so that no request is missed.
+    drain_requests: tokio::sync::Mutex<watch::Receiver<Duration>>,
 }
 
 /// What outlasts the starts of a unit.
@@ -60,14 +62,15 @@ impl Server {
         let (is_told_to_join, is_durable) = (matches!(config.role, Role::Unit { .. }), config.data_dir.is_some());
         let (started, start) = mpsc::channel();
         let (stopping, current) = (stop.subscribe(), Arc::<Current>::default());
-        let shared = Arc::clone(&current);
+        let (shared, drain_requests) = (Arc::clone(&current), current.drain_requests.subscribe().into());
         let thread = thread::Builder::new().name("headrace-server".into()).spawn(move || {
             if let Err(error) = keep_running(config, |address| _ = started.send(Ok(address)), stopping, &shared) {
                 failed.send_replace(Some(error.clone()));
                 _ = started.send(Err(error));
             }
         })?;
-        let control = Uninherited::new(Control { stop, failure, thread: Mutex::new(Some(thread)), current });
+        let control =
+            Uninherited::new(Control { stop, failure, thread: Mutex::new(Some(thread)), current, drain_requests });
         let address = start.recv().map_err(|_| crashed())??;
         Ok(Self { address, is_told_to_join, is_durable, control })
     }
@@ -110,11 +113,12 @@ impl Server {
         Some((unit.upgrade()?, incarnation))
     }
 
-    /// It changes whenever the controller asks for the unit to be drained, and says within what time.
-    pub fn drain_requests(&self) -> watch::Receiver<Duration> {
-        self.control
-            .get()
-            .map_or_else(|| watch::Sender::default().subscribe(), |it| it.current.drain_requests.subscribe())
+    /// Waits until the controller has asked, since the last call, for the unit to be drained. Says within what time.
+    pub async fn next_drain_request(&self) -> Duration {
+        let Some(control) = self.control.get() else { return pending().await };
+        let mut requests = control.drain_requests.lock().await;
+        requests.changed().await.expect("the control has the sender too");
+        *requests.borrow_and_update()
     }
 
     /// Waits until the server fails, as a unit does that loses its controller.
