@@ -210,6 +210,7 @@ impl Placement<'_> {
         loop {
             let round = Instant::now();
             let could_fit = units.iter().any(|unit| unit.capacity >= stripe.length);
+            let tried = Vec::from_iter(units.iter().map(|unit| unit.id));
             // A write that fails is answered at once, so later rounds enclose nothing, or they would not pause.
             let enclosed = if is_fresh { &[][..] } else { &stripe.parts };
             let refusal =
@@ -228,7 +229,8 @@ impl Placement<'_> {
                 return Err(refusal);
             }
             (units, wait) = (self.session.fetch_units().await?, left.min(WAIT_ON_ONE_UNIT_MAX));
-            if is_fresh && !lacks_room {
+            let has_newcomer = units.iter().any(|unit| !tried.contains(&unit.id));
+            if is_fresh && !lacks_room && !has_newcomer {
                 // A unit's replacement may join after its drain has begun.
                 if units.is_empty() || !units.iter().all(|unit| unit.is_draining()) {
                     return Err(refusal);
