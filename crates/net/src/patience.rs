@@ -16,11 +16,16 @@ pub fn silence() -> io::Error {
 
 /// Gives up on `step` once a peer would count as silent.
 pub async fn patiently<T, E: From<io::Error>>(step: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+    within_ticks(SILENT_TICKS_MAX, step).await.unwrap_or_else(|| Err(silence().into()))
+}
+
+/// `None` if `step` takes longer.
+pub async fn within_ticks<T>(ticks: u32, step: impl Future<Output = T>) -> Option<T> {
     let mut step = pin!(step);
-    for _ in 0..SILENT_TICKS_MAX {
+    for _ in 0..ticks {
         if let Ok(result) = tokio::time::timeout(TICK, &mut step).await {
-            return result;
+            return Some(result);
         }
     }
-    Err(silence().into())
+    None
 }

@@ -1,12 +1,11 @@
-use std::time::Duration;
-
 use headrace::{Call, Client};
 use headrace_client_core::{UnitStatus, WireClient, wait_for};
+use headrace_net::TICK;
 use headrace_protocol::messages::{Inspect, PartitionStatistics, Statistics, Usage};
 use headrace_protocol::{Result, error};
 
 /// For each of a snapshot's two steps. Prometheus gives a scrape 10 s by default.
-const PATIENCE: Duration = Duration::from_secs(4);
+const TICKS_MAX: u32 = 4;
 
 /// What the controller and the units say at one moment.
 pub struct Snapshot {
@@ -35,6 +34,6 @@ impl Snapshot {
 }
 
 fn patiently<T: Send + 'static>(mut call: Call<T>) -> Result<T> {
-    let answer = wait_for(&mut call, PATIENCE)?;
-    answer.ok_or_else(|| error!(Unavailable, "the controller has not answered for {PATIENCE:?}"))
+    let answer = (0..TICKS_MAX).find_map(|_| wait_for(&mut call, TICK).transpose());
+    answer.unwrap_or_else(|| Err(error!(Unavailable, "the controller has not answered for {:?}", TICK * TICKS_MAX)))
 }

@@ -2,16 +2,15 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use headrace_net::{Dialer, Socket, silence};
+use headrace_net::{Dialer, Socket, silence, within_ticks};
 use headrace_protocol::Result;
 use headrace_protocol::messages::{Heard, Request, Retry, Service};
 use prost::Message;
 use tokio::sync::{RwLock, RwLockReadGuard};
 
 /// The caller has already waited out the silence, so a controller that is still out of reach gets little more time.
-const DIAL_TIME_MAX: Duration = Duration::from_secs(2);
+const DIAL_TICKS_MAX: u32 = 2;
 
 /// For one TCP connection to a controller.
 pub struct Retrier {
@@ -48,7 +47,7 @@ impl Retrier {
 
     /// Waits for the retries of a broken connection, which have to come before its replacement.
     pub async fn settle(&self) {
-        _ = tokio::time::timeout(DIAL_TIME_MAX, self.changes.write()).await;
+        _ = within_ticks(DIAL_TICKS_MAX, self.changes.write()).await;
     }
 }
 
@@ -56,8 +55,8 @@ impl Change<'_> {
     /// A new socket, and what to ask on it.
     pub async fn redial(&self, change: &Request) -> Result<(Socket, Retry)> {
         let &Retrier { name, ref dialer, address, incarnation, .. } = self.retrier;
-        let dialing = tokio::time::timeout(DIAL_TIME_MAX, dialer.dial_known(address, incarnation, Service::Controller));
-        let socket = dialing.await.map_err(|_| silence())??;
+        let dialing = within_ticks(DIAL_TICKS_MAX, dialer.dial_known(address, incarnation, Service::Controller));
+        let socket = dialing.await.ok_or_else(silence)??;
         Ok((socket, Retry { name, request: self.request, change: change.encode_to_vec() }))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use headrace_net::{Dialed, Dialer, TICK, Token, random};
+use headrace_net::{Dialed, Dialer, Token, random, within_ticks};
 use headrace_protocol::messages::{
     AwaitRoom, Directory, Done, Identify, Introduce, Query, Request, Service, ShowDrain,
 };
@@ -22,6 +22,8 @@ use super::unit::{Route, Unit, whole_millis};
 
 /// How soon puts notice that a unit has joined or left.
 const DIRECTORY_AGE_MAX: Duration = Duration::from_secs(1);
+/// The caller may already have waited out the silence of a host that has the controller too.
+const DEPARTURE_TICKS_MAX: u32 = 3;
 
 /// That of a client's latest session.
 pub type LastRetrier = Mutex<Option<Arc<Retrier>>>;
@@ -132,8 +134,8 @@ impl Session {
 
     /// Whether the unit has stopped after a drain, so that what was resolved to it has to be resolved again.
     pub async fn has_left(&self, unit: UnitId) -> bool {
-        let state = tokio::time::timeout(TICK, self.controller.ask(ShowDrain { unit })).await;
-        state.is_ok_and(|state| state.is_ok_and(|it| it.outcome.is_some_and(|outcome| outcome.is_leaving)))
+        let state = within_ticks(DEPARTURE_TICKS_MAX, self.controller.ask(ShowDrain { unit })).await;
+        state.is_some_and(|state| state.is_ok_and(|it| it.outcome.is_some_and(|outcome| outcome.is_leaving)))
     }
 
     /// They may be a moment out of date.

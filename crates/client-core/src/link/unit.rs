@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_memory::fork::{PerProcess, PrivateFd};
 use headrace_memory::{Arena, Piece};
-use headrace_net::{Dialer, Socket, is_on_this_host, patiently};
+use headrace_net::{Dialer, Socket, TICK, is_on_this_host, patiently, within_ticks};
 use headrace_protocol::limits::{ENCLOSED_BYTES_MAX, HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX};
 use headrace_protocol::messages::{
     Blame, Contact, Damage, Done, Insist, Measure, Origin, Persist, Pin, Pinned, Read, Reply, Request, Reserve,
@@ -31,7 +31,7 @@ const LOADS_AT_ONCE: usize = 8;
 /// For this long after a failure, puts try all other units first.
 const SUSPICION: Duration = Duration::from_secs(300);
 /// How long a unit may take to say what it holds, before it is reported as silent.
-const MEASURING_TIME_MAX: Duration = Duration::from_secs(2);
+const MEASURING_TICKS_MAX: u32 = 2;
 
 pub struct Unit {
     pub id: UnitId,
@@ -281,8 +281,9 @@ impl Unit {
             let (control, path) = self.connect().await?;
             Ok((control.ask(Measure {}).await?, matches!(path, Path::Shared(_))))
         };
-        let silent = |_| Err(error!(Unavailable, "no answer from {} for {MEASURING_TIME_MAX:?}", self.address));
-        let usage = tokio::time::timeout(MEASURING_TIME_MAX, measuring).await.unwrap_or_else(silent);
+        let silent =
+            || Err(error!(Unavailable, "no answer from {} for {:?}", self.address, TICK * MEASURING_TICKS_MAX));
+        let usage = within_ticks(MEASURING_TICKS_MAX, measuring).await.unwrap_or_else(silent);
         UnitStatus { id: self.id, address: self.address, capacity: self.capacity, usage }
     }
 
