@@ -4,7 +4,7 @@ import contextlib
 import random
 from pathlib import Path
 
-from support.deployments import status
+from support.deployments import measured_units
 from support.metrics import exporting, scrape
 from support.waiting import wait_until
 
@@ -67,5 +67,5 @@ def flip_bit(file, offset):
 
 
 def unit_status(address):
-    [unit] = status(address)["units"]
+    [unit] = measured_units(address)
     return unit

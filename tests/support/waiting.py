@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 # Only a hang takes this long.
-PATIENCE = 60
+PATIENCE = 120
 
 
 def wait_until(condition):

@@ -114,7 +114,7 @@ def test_threads_that_share_a_handle_share_its_deadline(disk):
             handle.wait()
 
     # One after the other, they would take longer than a test waits.
-    count = 2 * PATIENCE
+    count = PATIENCE + 10
     handle, together = aio_handle(timeout=1), threading.Barrier(count)
     outwait(handle.async_pread, locked(0), disk.folder / "stuck")
     in_background(in_threads, count, wait).result(PATIENCE)

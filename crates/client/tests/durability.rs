@@ -1,5 +1,8 @@
 //! Restarts of a real server with a data folder, and marks.
 
+#[path = "common/ports.rs"]
+mod ports;
+
 use std::path::Path;
 use std::thread;
 use std::time::Duration;
@@ -42,8 +45,9 @@ fn consume(train: &Partition, task: &str, rows: usize) -> Result<String> {
 fn a_restart_is_a_pause() -> Result<()> {
     for tcp_only in [false, true] {
         let folder = tempfile::tempdir()?;
-        let server = start(folder.path(), "127.0.0.1:0")?;
-        let (address, train) = (server.address().to_string(), connect(&server, tcp_only)?.partition("train"));
+        let (_reservation, address) = ports::reserve()?;
+        let server = start(folder.path(), &address)?;
+        let train = connect(&server, tcp_only)?.partition("train");
         put(&train, &["a", "b", "c"])?;
         assert_eq!(consume(&train, "update", 1)?, "a");
         let held = take(&train, "update", 1)?;

@@ -1,6 +1,8 @@
 //! Shared, growing and sliced values, batches that end row by row, and limits, against real servers.
 
 mod common;
+#[path = "common/ports.rs"]
+mod ports;
 
 use std::thread;
 use std::time::Duration;
@@ -46,7 +48,8 @@ fn a_shared_value_is_stored_once_and_goes_with_its_last_row() {
         assert!(train.get(["b"]).wait()?.field("image")?.bytes(0)? == vec![1; UNIT_BYTES]);
         assert_eq!(kind(put(&train, &["c"], 3)), Some(StoreFull));
         train.clear_fields(["b"], &["image"]).wait()?;
-        put(&train, &["c"], 3)
+        // Over TCP, the get's pin is released only after its bytes have been sent.
+        train.put(Put::new().keys(["c"]).column("image", Column::bytes([vec![3; UNIT_BYTES]]))).wait()
     });
 }
 
@@ -156,7 +159,7 @@ fn only_new_rows_wait_for_a_limit() {
 
 #[test]
 fn a_client_can_wait_for_its_server() -> Result<()> {
-    let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+    let (_reservation, address) = ports::reserve()?;
     let connect = |wait| Client::connect_with(&address, Options::default().token(common::TOKEN).wait(wait)).wait();
     assert_eq!(kind(connect(Duration::ZERO)), Some(Unavailable));
     thread::scope(|scope| {
