@@ -92,7 +92,8 @@ def start(
     """Start a controller on this node, and a storage unit on every eligible node, now and as nodes join.
 
     Whichever of them dies is restarted: from the data folder, or else empty. They reserve no Ray CPU. The unit of a
-    node that Ray drains, or that an autoscaler could remove, moves its cells to the others.
+    node that Ray drains, or that an autoscaler could remove, moves its cells to the others. Unless it is detached or
+    has a data folder, the controller runs on threads of this process, which need no GIL.
 
     Args:
         name: What `connect` finds it by, from any job of the cluster.

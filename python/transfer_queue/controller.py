@@ -4,11 +4,11 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 
-from headrace import _native, _ray
+from headrace import UnavailableError, _native, _ray
 
 from ._control.configurator import Configurator, Settings, sampler_from
 from ._control.sampler_memory import SamplerMemory
@@ -20,6 +20,8 @@ from .sampler import BaseSampler, SequentialSampler
 from .utils.enum_utils import Role
 from .utils.zmq_utils import ZMQServerInfo
 
+_Server = TypeVar("_Server", bound="_native.Server | _ray.Elsewhere")
+
 
 class _Controller:
     def __init__(
@@ -27,12 +29,16 @@ class _Controller:
         sampler: Any = SequentialSampler,
         polling_mode: bool = False,
         data_dir: str | os.PathLike[str] | None = None,
-        _place: tuple[_ray.Contact, dict[str, Any]] | None = None,
+        _place: tuple[_ray.Contact, dict[str, Any] | None] | None = None,
         _settle: Callable[[Any], str | None] = _ray.settle_data_dir,
     ) -> None:
-        """`init` gives `_place`, the contact and the server's settings with which Ray restarts it."""
-        self._settings: dict[str, Any] = dict.fromkeys(("config", "metrics_port", "sampler_memory"))
-        self._settings["sampler"] = sampler_from(sampler)
+        """`init` gives `_place`, the contact and the server's settings with which Ray restarts it.
+
+        It gives no settings if it runs the server itself. The sampler is then with that, until one is registered here.
+        """
+        self._settings: dict[str, Any] = dict.fromkeys(("config", "metrics_port", "sampler", "sampler_memory"))
+        if _place is None or _place[1] is not None:
+            self._settings["sampler"] = sampler_from(sampler)
         self._polling_mode = polling_mode
         self._exporter: _native.Exporter | None = None
         self._host = self._saved = None
@@ -47,27 +53,32 @@ class _Controller:
         self._is_durable = contact.is_durable
         self._saved = _ray.SavedSettings(configuration.RAY_NAMESPACE, contact.address)
         self._settings |= self._saved.recall(*self._settings)
-        self._host = _ray.Host(
-            lambda: self._configure(_native.Server("controller", token=contact.token, **settings), contact.token)
-        )
 
-    def _configure(self, server: _native.Server, secret: str) -> _native.Server:
+        def start() -> "_native.Server | _ray.Elsewhere":
+            server = _ray.Elsewhere(contact) if settings is None else _ray.start_controller_server(contact, settings)
+            return self._configure(server, contact.token)
+
+        self._host = _ray.Host(start)
+
+    def _configure(self, server: _Server, secret: str) -> _Server:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(server.stop)
             self._info = describe_server(Role.CONTROLLER, server.address, secret, self._is_durable)
             sampler, config = self._settings["sampler"], self._settings["config"]
             settings = Settings(sampler, self._polling_mode, None if config is None else configuration.rows_max(config))
             configurator = Configurator.claim(self._info, settings, is_own=True, memory=self._memory_of(sampler))
-            assert configurator is not None, "only this actor configures its server"
+            if configurator is None:
+                raise UnavailableError("the controller has not yet noticed the end of this actor's last process")
+            cleanup.callback(configurator.close)
             self._own_configurator = configurator
             if (port := self._settings["metrics_port"]) is not None:
                 self._export(port)
             cleanup.pop_all()
         return server
 
-    def _memory_of(self, sampler: BaseSampler) -> SamplerMemory | None:
-        """Rows outlast this process if there is a data folder, so what the sampler has said of them has to."""
-        if self._saved is None or not self._is_durable:
+    def _memory_of(self, sampler: BaseSampler | None) -> SamplerMemory | None:
+        """Rows outlast this process if Ray restarts it, so what the sampler has said of them has to."""
+        if self._saved is None or sampler is None:
             return None
         keep = functools.partial(self._remember, "sampler_memory")
         return SamplerMemory(sampler, keep, self._settings["sampler_memory"])

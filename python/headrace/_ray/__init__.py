@@ -13,55 +13,76 @@ from .settling import settle_data_dir, settle_encrypt
 if TYPE_CHECKING:
     from .actors import (
         START_SECONDS_MAX,
+        WATCH_SECONDS,
+        ActorEndedError,
         answer,
         find_actor,
         find_ready,
-        kept_on,
+        has_died,
+        id_of,
         kill,
+        mortal_on,
         on_node,
         shut_down,
+        unless_taken,
     )
     from .fleet import Fleet
-    from .hosting import Host, actor_class, host_unit, start_standalone
+    from .hosting import Host, actor_class, host_unit, start_standalone, stop_volunteering
+    from .idling import KEEPER_CLASS, IdleNodes
     from .nodes import Nodes, draining_nodes
+    from .residence import Elsewhere, start_controller_server
     from .saved_settings import SavedSettings
+    from .succession import Succession, find_successor
 else:
+    # `hosting` is first since it asks the least of Ray, for which some hand-wired callers have a stand-in.
+    _RAY_MODULES = "hosting", "actors", "nodes", "idling", "residence", "succession", "fleet", "saved_settings"
 
     def __getattr__(name: str) -> Any:
-        # `hosting` is first since it asks the least of Ray, for which some hand-wired callers have a stand-in.
-        for module in ("hosting", "actors", "nodes", "fleet", "saved_settings") if name in __all__ else ():
+        for module in _RAY_MODULES if name in __all__ else ():
             if name in (names := vars(importlib.import_module(f".{module}", __name__))):
                 return names[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __all__ = [
+    "KEEPER_CLASS",
     "START_SECONDS_MAX",
+    "WATCH_SECONDS",
+    "ActorEndedError",
     "Contact",
+    "Elsewhere",
     "Fleet",
     "Host",
+    "IdleNodes",
     "Node",
     "Nodes",
     "SavedSettings",
+    "Succession",
     "actor_class",
     "answer",
     "connect",
     "draining_nodes",
     "find_actor",
     "find_ready",
+    "find_successor",
+    "has_died",
     "has_inherited_ray",
     "host_unit",
+    "id_of",
     "is_installed",
     "is_running",
     "join_address",
-    "kept_on",
     "kill",
     "lasting_port",
+    "mortal_on",
     "node_address",
     "on_node",
     "require_own_ray",
     "settle_data_dir",
     "settle_encrypt",
     "shut_down",
+    "start_controller_server",
     "start_standalone",
+    "stop_volunteering",
+    "unless_taken",
 ]

@@ -1,11 +1,13 @@
 """Finding, asking and ending actors."""
 
 import contextlib
+import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import ray
+from ray.core.generated.common_pb2 import ActorDiedErrorContext
 from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -14,6 +16,8 @@ from .._errors import UnavailableError
 # A cluster that has to fetch a runtime environment can take minutes to start an actor.
 START_SECONDS_MAX = 600.0
 POLL_SECONDS = 0.05
+# Between two looks at an actor that is expected to live.
+WATCH_SECONDS = 0.5
 # How long servers get to remove their spill files, and to free their ports and their data folder.
 _STOP_SECONDS_MAX = 15.0
 
@@ -32,9 +36,48 @@ def kept_on(node: str) -> dict[str, Any]:
     return {"scheduling_strategy": on_node(node), "max_restarts": -1, "max_task_retries": 2}
 
 
+def mortal_on(node: str) -> dict[str, Any]:
+    """The options of one that holds the only copy of something. Ray's memory monitor first kills what Ray restarts."""
+    return {**kept_on(node), "max_restarts": 0}
+
+
+@contextlib.contextmanager
+def unless_taken() -> Iterator[None]:
+    """Passes over the start of an actor whose name is taken. To look it up would not tell, as that can change."""
+    try:
+        yield
+    except ValueError as error:
+        if not re.search("already (taken|exists)", str(error)):
+            raise
+
+
+def id_of(actor: Any) -> str:
+    return str(actor._actor_id.hex())
+
+
+def record_of(actor: Any) -> dict[str, Any]:
+    """Empty if this cluster does not know it."""
+    return dict(ray._private.state.state.actor_table(id_of(actor)))
+
+
+def has_ended(actor: Any) -> bool:
+    """For good, by any cause."""
+    return bool(record_of(actor).get("State", "DEAD") == "DEAD")
+
+
+def is_crash(record: dict[str, Any]) -> bool:
+    """Whether it tells of a death that Ray would have followed with a restart, had it been asked to."""
+    if record.get("State") != "DEAD":
+        return False
+    cause = record["DeathCause"]
+    return bool(
+        cause.HasField("oom_context") or cause.actor_died_error_context.reason == ActorDiedErrorContext.WORKER_DIED
+    )
+
+
 def has_died(actor: Any) -> bool:
     """For good, and not for a cause that would keep another from starting in its place."""
-    record = ray._private.state.state.actor_table(actor._actor_id.hex())
+    record = record_of(actor)
     if record.get("State") != "DEAD":
         return False
     return record["DeathCause"].WhichOneof("context") in ("actor_died_error_context", "oom_context")
@@ -71,7 +114,7 @@ def answer(ask: Callable[[], Any], whom: str, deadline: float) -> Any:
             raise error.cause from None
         except (ActorUnavailableError, GetTimeoutError):
             pause(deadline, f"{whom} did not answer in time")
-        except (RayActorError, ray.exceptions.ActorUnschedulableError) as error:
+        except (RayActorError, ray.exceptions.ActorUnschedulableError, ray.exceptions.OutOfMemoryError) as error:
             raise ActorEndedError(f"{whom} has ended: {error}") from None
 
 
@@ -82,12 +125,12 @@ def pause(deadline: float, complaint: str) -> None:
     time.sleep(POLL_SECONDS)
 
 
-def kill(actors: Iterable[Any]) -> None:
+def kill(actors: Iterable[Any], restarts: bool = False) -> None:
     # After `ray.shutdown` the actors are gone, and `ray.kill` would start another Ray.
     if ray.is_initialized():
         for actor in actors:
             with contextlib.suppress(ValueError, RayError):
-                ray.kill(actor)
+                ray.kill(actor, no_restart=not restarts)
 
 
 def shut_down(actors: list[Any]) -> None:

@@ -4,20 +4,31 @@ import atexit
 import contextlib
 import logging
 import os
-import re
 import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
 
 from .. import _native
 from .._errors import Error, UnavailableError
-from .actors import ActorEndedError, answer, find_actor, has_died, kept_on, kill, pause, shut_down
+from .actors import (
+    ActorEndedError,
+    answer,
+    find_actor,
+    has_died,
+    kept_on,
+    kill,
+    mortal_on,
+    pause,
+    shut_down,
+    unless_taken,
+)
 from .addresses import Contact, Node, given_token
 from .idling import IdleNodes
 from .nodes import Nodes, lasting_port_on
+from .residence import Equip, Resident
 
 _WATCH_SECONDS = 2.0
 # Of units, during one `wait`. It may be the start itself that ends them.
@@ -33,7 +44,7 @@ class Fleet:
     has the method `shutdown`. A unit's also has `leave`, and `address`, which raises if its server cannot start.
 
     Ray's memory monitor first kills what Ray would restart. So a unit that has the only copy of its cells is not left
-    to Ray to restart, and is replaced from here.
+    to Ray to restart, and is replaced from here. For the same reason the owner runs such a controller's server itself.
 
     With a `run`, they are detached and have no owner. A unit is then named after the run and its node, so that several
     processes can look after them at once.
@@ -51,6 +62,7 @@ class Fleet:
         self._numbered: dict[Node, str] = {}
         self._process = os.getpid()
         self._link: _native.Client | None = None
+        self._resident: Resident | None = None
         self._lock = threading.RLock()
         self._closed = threading.Event()
         atexit.register(self.close)
@@ -60,20 +72,38 @@ class Fleet:
         cls,
         name: str,
         namespace: str,
-        node: Node,
+        nodes: Nodes,
         token: str | None,
-        start: Callable[..., Any],
+        settings: Mapping[str, Any],
+        start: Callable[[dict[str, Any], Contact, dict[str, Any] | None], Any],
         *,
-        is_durable: bool,
         run: str | None = None,
+        equip: Equip | None = None,
     ) -> "Fleet | None":
-        """`start` makes the actor, from its Ray options, contact and listener. `None` if another has the name."""
+        """`None` if another has the name.
+
+        `start` makes the actor, from its Ray options, the contact and the server's whole settings. It gets no settings
+        if the server runs in this process, and `equip` is for that case.
+        """
+        home, is_durable = nodes.home(), settings["data_dir"] is not None
+        is_resident = run is None and not is_durable
+        node = nodes.own() if is_resident else home
         port, token = lasting_port_on(node), given_token(token)
         contact = Contact(node.address(port), secrets.token_hex(32) if token is None else token, is_durable)
-        with _unless_taken():
-            actor = start(_options(name, namespace, node, run), contact, node.listening(port))
-            return cls(actor, name, namespace, contact, run)
-        return None
+        whole, actor = {**node.listening(port), **settings}, None
+        with unless_taken():
+            options = {**_naming(name, namespace, run), **kept_on(home.id)}
+            actor = start(options, contact, None if is_resident else whole)
+        if actor is None:
+            return None
+        fleet = cls(actor, name, namespace, contact, run)
+        if is_resident:
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(fleet.end)
+                fleet._resident = Resident(actor, contact, whole, equip)
+                fleet._resident.start()
+                cleanup.pop_all()
+        return fleet
 
     def define_units(self, nodes: Nodes, prefix: str, start: Callable[[dict[str, Any], Node], Any]) -> None:
         """`start` makes a unit's actor with the Ray options that it is given."""
@@ -142,6 +172,8 @@ class Fleet:
             finally:
                 # A killed process lingers, and the next start would find the data folder in use.
                 (shut_down if self.contact.is_durable else kill)([self.controller])
+                if self._resident is not None:
+                    self._resident.stop()
 
     def _check_in(self) -> None:
         with self._lock:
@@ -168,11 +200,10 @@ class Fleet:
         for node in self._wanted():
             if node not in self._placed:
                 name = self._name_unit(node)
-                options = {**_options(name, self._namespace, node, self._run), "get_if_exists": self._run is not None}
-                if not self.contact.is_durable:
-                    options["max_restarts"] = 0
+                options = {**_naming(name, self._namespace, self._run), "get_if_exists": self._run is not None}
+                options |= (kept_on if self.contact.is_durable else mortal_on)(node.id)
                 # Ray may not have freed the name of the one that died.
-                with _unless_taken():
+                with unless_taken():
                     self.units[name] = self._start(options, node)
                     self._placed[node] = name
 
@@ -221,15 +252,5 @@ class Fleet:
                     logger.warning("cannot look after the storage units: %s", error)
 
 
-@contextlib.contextmanager
-def _unless_taken() -> Iterator[None]:
-    """Passes over the start of an actor whose name is taken. To look it up would not tell, as that can change."""
-    try:
-        yield
-    except ValueError as error:
-        if not re.search("already (taken|exists)", str(error)):
-            raise
-
-
-def _options(name: str, namespace: str, node: Node, run: str | None) -> dict[str, Any]:
-    return {"name": name, "namespace": namespace, "lifetime": None if run is None else "detached", **kept_on(node.id)}
+def _naming(name: str, namespace: str, run: str | None) -> dict[str, Any]:
+    return {"name": name, "namespace": namespace, "lifetime": None if run is None else "detached"}

@@ -10,7 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import ray
 
@@ -43,7 +43,7 @@ def has_restarted() -> bool:
         return bool(ray.get_runtime_context().was_current_actor_reconstructed)
 
 
-def _stop_volunteering() -> None:
+def stop_volunteering() -> None:
     """Ray marks its workers as the first for the kernel to kill, but a server holds what all the others have made."""
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text(Path(f"/proc/{os.getppid()}/oom_score_adj").read_text())
@@ -51,7 +51,7 @@ def _stop_volunteering() -> None:
 
 def start_standalone(role: Any, **settings: Any) -> tuple[_native.Server, str]:
     """A server on this node's address that nothing restarts, with its secret, which is its own."""
-    _stop_volunteering()
+    stop_volunteering()
     secret, listen = secrets.token_hex(32), join_address(ray.util.get_node_ip_address(), 0)
     server = _native.Server(role, listen=listen, token=secret, **settings)
     if role == "unit":
@@ -60,25 +60,34 @@ def start_standalone(role: Any, **settings: Any) -> tuple[_native.Server, str]:
     return server, secret
 
 
-class Host:
+class _Served(Protocol):
+    def wait(self) -> str: ...
+
+    def stop(self) -> None: ...
+
+
+_Server = TypeVar("_Server", bound=_Served)
+
+
+class Host(Generic[_Server]):
     """Keeps trying to start the server. If that fails later on, it ends the process, for Ray to restart."""
 
-    def __init__(self, start: Callable[[], _native.Server]) -> None:
+    def __init__(self, start: Callable[[], _Server]) -> None:
         self._start = start
-        self._server: _native.Server | None = None
+        self._server: _Server | None = None
         self._damage: CorruptDataError | None = None
         self._is_first_run = not has_restarted()
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._is_asked_to_leave = False
-        _stop_volunteering()
+        stop_volunteering()
         threading.Thread(target=self._keep, name="headrace-host", daemon=True).start()
 
     @property
     def is_stopped(self) -> bool:
         return self._stopped.is_set()
 
-    def running(self) -> _native.Server:
+    def running(self) -> _Server:
         """Raises whatever keeps the server from starting."""
         with self._lock:
             if self._stopped.is_set():
@@ -104,7 +113,7 @@ class Host:
         """Of a unit. It stays if the others turn out to lack room."""
         self._is_asked_to_leave = True
 
-    def leave_when_due(self, node: str, actor: Any) -> None:
+    def leave_when_due(self: "Host[_native.Server]", node: str, actor: Any) -> None:
         """Of a unit. Once it is asked to, or Ray drains the node, it moves its cells to others, and ends."""
         complaint = None
         while not self._stopped.wait(_NOTICE_POLL_SECONDS):
@@ -126,7 +135,7 @@ class Host:
             logger.error("the server has ended, and its actor restarts: %s", cause)
             os._exit(1)
 
-    def _start_patiently(self) -> _native.Server | None:
+    def _start_patiently(self) -> _Server | None:
         started, has_warned = time.monotonic(), False
         while not self._stopped.is_set():
             try:
@@ -143,7 +152,7 @@ class Host:
         return None
 
 
-def host_unit(controller: Contact, node: Node, settings: Mapping[str, Any]) -> Host:
+def host_unit(controller: Contact, node: Node, settings: Mapping[str, Any]) -> Host[_native.Server]:
     def start() -> _native.Server:
         # The server's own wait could be neither interrupted nor asked what is wrong.
         controller.connect().close()

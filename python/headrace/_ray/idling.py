@@ -13,7 +13,9 @@ _REVIEWS_PER_IDLE_TIME = 6
 _QUERY_SECONDS_MAX = 30
 # The shares of the remaining units' room up to which one more leaves, and above which all come back.
 _ROOMY, _TIGHT = 0.5, 0.75
-_UNIT_CLASSES = ("HeadraceUnit", "SimpleStorageUnit")
+KEEPER_CLASS = "HeadraceKeeper"
+# The actors that are on a node only for the sake of its other work.
+_STORAGE_CLASSES = ("HeadraceUnit", "SimpleStorageUnit", KEEPER_CLASS)
 
 # A unit's bytes, its room for bytes, and whether a put waits for it.
 Load = tuple[int, int, bool]
@@ -32,7 +34,8 @@ class IdleNodes:
     def is_due(self) -> bool:
         return time.monotonic() - self._last_review >= IDLE_SECONDS / _REVIEWS_PER_IDLE_TIME
 
-    def review(self, eligible: Collection[str], measure: Callable[[], list[Load] | None]) -> None:
+    def find(self, eligible: Collection[str]) -> list[str]:
+        """Those that nothing else has used for long enough."""
         self._last_review = now = time.monotonic()
         unused = _find_unused(eligible)
         self._last_use = {
@@ -40,12 +43,15 @@ class IdleNodes:
             for node in eligible
             if node not in unused or node in self._last_use or not self._are_chosen
         }
-        idle = [node for node, last in self._last_use.items() if node in unused and now - last >= IDLE_SECONDS]
+        return [node for node, last in self._last_use.items() if node in unused and now - last >= IDLE_SECONDS]
+
+    def review(self, eligible: Collection[str], measure: Callable[[], list[Load] | None]) -> None:
+        idle = self.find(eligible)
         vacated = {*self.vacated.intersection(idle)}
         if idle and (loads := measure()) is not None:
             if _fullness(loads, len(eligible) - len(vacated)) > _TIGHT:
                 vacated.clear()
-                self._last_use |= dict.fromkeys(idle, now)
+                self._last_use |= dict.fromkeys(idle, self._last_review)
             for node in idle:
                 if _fullness(loads, len(eligible) - len(vacated) - 1) <= _ROOMY:
                     vacated.add(node)
@@ -61,7 +67,7 @@ def _fullness(loads: list[Load], units: int) -> float:
 
 
 def _find_unused(nodes: Collection[str]) -> set[str]:
-    """Of those that an autoscaler could remove: with no resource taken, and no actor but units."""
+    """Of those that an autoscaler could remove: with no resource taken, and no actor but for storage."""
     state, gcs = ray._private.state.state, internal_kv_get_gcs_client()
     # Only a launcher gives a node a type.
     launched = {
@@ -81,4 +87,4 @@ def _find_unused(nodes: Collection[str]) -> set[str]:
         )
     }
     actors = state.actor_table(None, actor_state_name="ALIVE").values() if unclaimed else []
-    return unclaimed - {it["Address"]["NodeID"] for it in actors if it["ActorClassName"] not in _UNIT_CLASSES}
+    return unclaimed - {it["Address"]["NodeID"] for it in actors if it["ActorClassName"] not in _STORAGE_CLASSES}

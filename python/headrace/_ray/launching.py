@@ -13,6 +13,7 @@ from .addresses import Contact, Node, lasting_port
 from .fleet import Fleet
 from .hosting import Host, actor_class, has_restarted, host_unit
 from .nodes import Nodes
+from .residence import Elsewhere, start_controller_server, start_holder
 
 NAMESPACE = "headrace"
 _CONTROLLER_SETTINGS = ("controller_memory", "data_dir", "encrypt")
@@ -45,16 +46,24 @@ class Plan:
 
     def start_controller(self, token: str | None) -> Fleet | None:
         """`None` if another has the name."""
-        metrics, data_dir = self.settings["metrics"], self.settings["data_dir"]
+        metrics = self.settings["metrics"]
         if isinstance(metrics, str) and metrics.endswith(":0"):
             metrics = f"{metrics.removesuffix(':0')}:{lasting_port()}"
 
-        def start(options: dict[str, Any], contact: Contact, listening: dict[str, Any]) -> Any:
-            settings = {**listening, **{name: self.settings[name] for name in _CONTROLLER_SETTINGS}}
+        def start(options: dict[str, Any], contact: Contact, settings: dict[str, Any] | None) -> Any:
             return _ControllerActor.options(**options).remote(self, contact, settings, metrics)
 
-        place = controller_name(self.name), NAMESPACE, self.nodes.home()
-        return Fleet.start_controller(*place, token, start, is_durable=data_dir is not None, run=self.run)
+        settings = {name: self.settings[name] for name in _CONTROLLER_SETTINGS}
+        place = controller_name(self.name), NAMESPACE, self.nodes
+        return Fleet.start_controller(*place, token, settings, start, run=self.run)
+
+    def start_server(self, contact: Contact, settings: dict[str, Any] | None) -> _native.Server | Elsewhere:
+        """In the controller's actor."""
+        if settings is None:
+            return Elsewhere(contact)
+        if contact.is_durable:
+            return start_controller_server(contact, settings)
+        return start_holder(f"{self.name}/server#{self.run}", NAMESPACE, contact, settings)
 
     def adopt(self, controller: Any, contact: Contact) -> Fleet:
         """Of a detached deployment that is running."""
@@ -73,10 +82,10 @@ class Plan:
 
 
 class _Controller:
-    def __init__(self, plan: Plan, contact: Contact, settings: dict[str, Any], metrics: str | None) -> None:
-        def start() -> _native.Server:
+    def __init__(self, plan: Plan, contact: Contact, settings: dict[str, Any] | None, metrics: str | None) -> None:
+        def start() -> _native.Server | Elsewhere:
             with contextlib.ExitStack() as cleanup:
-                server = _native.Server("controller", token=contact.token, **settings)
+                server = plan.start_server(contact, settings)
                 cleanup.callback(server.stop)
                 self._exporter = None if metrics is None else _native.Exporter(contact.address, contact.token, metrics)
                 cleanup.pop_all()

@@ -39,11 +39,18 @@ class Nodes:
     def are_chosen(self) -> bool:
         return self._resource is not None
 
+    def own(self) -> Node:
+        """This process's. It starts a Ray if none is running."""
+        own_id = ray.get_runtime_context().get_node_id()
+        for node in self._live(None):
+            if node.id == own_id:
+                return node
+        raise UnavailableError("Ray has ended this process's node")
+
     def home(self) -> Node:
         """This process's, unless Ray drains it, and so starts nothing there. It starts a Ray if none is running."""
-        own_id = ray.get_runtime_context().get_node_id()
-        live, draining = self._live(None), draining_nodes()
-        for node in [*(it for it in live if it.id == own_id), *self._live(_HEAD_RESOURCE), *live]:
+        own, draining = self.own(), draining_nodes()
+        for node in [own, *self._live(_HEAD_RESOURCE), *self._live(None)]:
             if node.id not in draining:
                 return node
         raise UnavailableError("Ray is draining every node")

@@ -30,6 +30,9 @@ class SavedSettings:
     def keep(self, name: str, value: Any) -> None:
         internal_kv._internal_kv_put(self._prefix + name, cloudpickle.dumps(value), namespace=self._namespace)
 
+    def forget(self, name: str) -> None:
+        internal_kv._internal_kv_del(self._prefix + name, namespace=self._namespace)
+
     def discard(self) -> None:
         if ray.is_initialized():
             internal_kv._internal_kv_del(self._prefix, del_by_prefix=True, namespace=self._namespace)

@@ -46,7 +46,8 @@ def sampler_from(setting: Any) -> BaseSampler:
 
 @dataclass(frozen=True)
 class Settings:
-    sampler: BaseSampler
+    # `None` leaves the controller the one that it has.
+    sampler: BaseSampler | None
     polling_mode: bool
     rows_max: int | None
 
@@ -99,7 +100,8 @@ class Configurator:
         self.sampling.configure(
             is_polling=is_polling, timeout=timeout, reserved_rows=reserved_rows, rows_max=rows_max
         ).wait()
-        self.set_sampler(settings.sampler, memory)
+        if settings.sampler is not None:
+            self.set_sampler(settings.sampler, memory)
 
 
 class LastingConfigurator:
@@ -121,8 +123,9 @@ class LastingConfigurator:
                 if "has restarted" not in str(error):
                     raise
                 # Rows count from 0 again, so the batches that the sampler has kept would name other rows.
-                for partition in list(vars(self._settings.sampler).get("_states", ())):
-                    self._settings.sampler.clear_cache(partition)
+                if (sampler := self._settings.sampler) is not None:
+                    for partition in list(vars(sampler).get("_states", ())):
+                        sampler.clear_cache(partition)
                 if successor := Configurator.claim(self._controller, self._settings):
                     self._current.close()
                     self._current = successor

@@ -1,15 +1,17 @@
 """A deployment on Ray: a named controller actor, and a storage unit actor on every eligible node."""
 
 import contextlib
+import functools
 import time
 from typing import Any
 
 from omegaconf import OmegaConf
+from ray import cloudpickle
 
 from headrace import _ray
 from headrace._ray import START_SECONDS_MAX, Contact, Fleet, Node, Nodes, answer
 
-from .._control.configurator import sampler_from
+from .._control.configurator import Configurator, sampler_from
 from .._wiring import configuration
 from .._wiring.addresses import address_of, describe_server
 from .._wiring.configuration import RAY_NAMESPACE
@@ -58,10 +60,9 @@ def _start(config: Any) -> Deployment | None:
     if has_units:
         nodes.require_eligible()
 
-    def start_controller(options: dict[str, Any], contact: Contact, listening: dict[str, Any]) -> Any:
+    def start_controller(options: dict[str, Any], contact: Contact, whole: dict[str, Any] | None) -> Any:
         actor_class = TransferQueueController.options(**options)
-        place = contact, {**listening, **settings}
-        return actor_class.remote(sampler=sampler, polling_mode=config.controller.polling_mode, _place=place)
+        return actor_class.remote(sampler=sampler, polling_mode=config.controller.polling_mode, _place=(contact, whole))
 
     # A plain dict spares each unit the import of omegaconf.
     plain_block: Any = OmegaConf.to_container(block)
@@ -70,8 +71,8 @@ def _start(config: Any) -> Deployment | None:
     def start_unit(options: dict[str, Any], node: Node) -> Any:
         return SimpleStorageUnit.options(**options).remote(plain_block, _place=(contact, node))
 
-    place = CONTROLLER_NAME, RAY_NAMESPACE, nodes.home()
-    if not (fleet := Fleet.start_controller(*place, None, start_controller, is_durable=folder is not None)):
+    place, equip = (CONTROLLER_NAME, RAY_NAMESPACE, nodes), functools.partial(_give_sampler, cloudpickle.dumps(sampler))
+    if not (fleet := Fleet.start_controller(*place, None, settings, start_controller, equip=equip)):
         return None
     controller, contact, deadline = fleet.controller, fleet.contact, time.monotonic() + START_SECONDS_MAX
     with contextlib.ExitStack() as cleanup:
@@ -93,6 +94,14 @@ def _start(config: Any) -> Deployment | None:
         answer(lambda: controller.store_config.remote(config), _WHOM, deadline)
         get_logger(__name__).info("to watch this deployment, run: headrace top %s", contact.address)
         return _keep_for_forks(Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_unlisted))
+
+
+def _give_sampler(pickled: bytes, contact: Contact, cleanup: contextlib.ExitStack) -> None:
+    """To a server in this process. A user's sampler runs here too, to miss nothing while the actor restarts."""
+    # A new server counts rows from 0 again, so the batches that a registered sampler has kept would name other rows.
+    _ray.SavedSettings(RAY_NAMESPACE, contact.address).forget("sampler_memory")
+    configurator = cleanup.enter_context(contextlib.closing(Configurator(contact.connect())))
+    configurator.set_sampler(cloudpickle.loads(pickled))
 
 
 def _keep_for_forks(deployment: Deployment) -> Deployment:

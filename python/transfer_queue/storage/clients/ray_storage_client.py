@@ -2,8 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy
 
@@ -17,60 +18,21 @@ from .base import StorageClientFactory
 
 # Set by `init`: the name of the keeper, and the address of its cluster.
 KEEPER, CLUSTER = "keeper", "ray_address"
+_HAND_WIRED_KEEPER = "RayObjectRefStorage"
+_WHOM = "RayStore's actor"
+# Of keepers, during one call. It may be the call that ends them.
+_DEATHS_MAX = 3
+# The owner takes a second to replace the first keeper, unless it has died too.
+_SUCCESSION_SECONDS_MAX = 60.0
+
+T = TypeVar("T")
 
 
-class Keeper:
-    """An actor. An object ends with the process that put it, so a writer has the keeper on its node put it again.
-
-    The first keeper also knows all keys, and starts the others. Ray restarts one that dies, empty.
-    """
-
-    def __init__(self) -> None:
-        self._objects: dict[str, Any] = {}
-        self._others: dict[str, Any] = {}
-
-    def keeper_on(self, node: str) -> Any:
-        """`None` if it is this one, which also stands in where Ray would start no other."""
-        import ray
-
-        if node == ray.get_runtime_context().get_node_id() or node in _ray.draining_nodes():
-            return None
-        if node not in self._others:
-            self._others.setdefault(node, _keeper_class().options(**_ray.kept_on(node)).remote())
-        return self._others[node]
-
-    def adopt(self, values: list[Any]) -> list[Any]:
-        import ray
-
-        return [ray.put(value) for value in values]
-
-    def keep(self, keys: list[str], references: list[Any]) -> None:
-        self._objects.update(zip(keys, references, strict=True))
-
-    def find(self, keys: list[str]) -> list[Any]:
-        return [self._objects.get(key) for key in keys]
-
-    def drop(self, keys: list[str]) -> None:
-        for key in keys:
-            self._objects.pop(key, None)
-
-
-def _keeper_class() -> Any:
-    import ray
-
-    options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": 4}
-    return ray.remote(**options)(Keeper)
-
-
-def start_keeper(name: str) -> Any:
+def start_keepers(name: str) -> "_ray.Succession | None":
     require_package("ray", "RayStore", "ray", "ray")
-    import ray
+    from ..._backends import keepers
 
-    # Ray would choose any node, and all values would be lost with that one.
-    here = _ray.kept_on(_ray.Nodes(None, None).home().id)
-    keeper = _keeper_class().options(name=name, namespace=RAY_NAMESPACE, get_if_exists=True, **here).remote()
-    ray.get(keeper.find.remote([]), timeout=_ray.START_SECONDS_MAX)
-    return keeper
+    return keepers.start_keepers(name)
 
 
 class RayStore(BlobStore):
@@ -89,42 +51,60 @@ class RayStore(BlobStore):
             if not settings.get(CLUSTER):
                 raise UnavailableError("RayStore needs Ray; call ray.init() first")
             ray.init(settings[CLUSTER], log_to_driver=False, logging_level=logging.ERROR)
-        try:
-            name = settings.get(KEEPER)
-            self._keeper = ray.get_actor(name, RAY_NAMESPACE) if name else start_keeper("RayObjectRefStorage")
-        except ValueError as error:
-            raise UnavailableError("RayStore's actor has ended, and its values with it; call init() anew") from error
+        self._name = settings.get(KEEPER) or _HAND_WIRED_KEEPER
+        self._owned = None if settings.get(KEEPER) else start_keepers(self._name)
+        self._keeper = self._nearest = None
         with _using_ray("connect"):
-            self._nearest = self._find_nearest(ray)
+            self._with_keepers(lambda *_: None)
 
-    def _find_nearest(self, ray: Any) -> Any:
-        return ray.get(self._keeper.keeper_on.remote(ray.get_runtime_context().get_node_id())) or self._keeper
+    def _with_keepers(self, action: Callable[[Any, Any], T]) -> T:
+        """`action` gets the first keeper and this node's. It is repeated with the successor of one that has died."""
+        for _ in range(_DEATHS_MAX):
+            with contextlib.suppress(_ray.ActorEndedError):
+                return action(*self._find_keepers())
+            self._nearest = None
+        return action(*self._find_keepers())
+
+    def _find_keepers(self) -> tuple[Any, Any]:
+        import ray
+
+        if (nearest := self._nearest) is None:
+            first = _ray.find_successor(self._name, RAY_NAMESPACE, time.monotonic() + _SUCCESSION_SECONDS_MAX)
+            if first is None:
+                raise UnavailableError(f"{_WHOM} has ended, and its values with it; call init() anew")
+            nearest = _call(first.keeper_on, ray.get_runtime_context().get_node_id()) or first
+            self._keeper, self._nearest = first, nearest
+        return self._keeper, nearest
 
     def write(self, keys: list[str], blobs: list[Blob]) -> None:
-        with _using_ray("write") as ray:
+        def store(first: Any, nearest: Any) -> None:
+            if not _call(first.keep, keys, _call(nearest.adopt, values), _ray.id_of(nearest)):
+                raise _ray.ActorEndedError(f"{_WHOM} on this node has ended")
+
+        with _using_ray("write"):
             values = [numpy.empty(size_of(blob), numpy.uint8) for blob in blobs]
             for blob, value in zip(blobs, values, strict=True):
                 gather(blob, value)
-            try:
-                references = ray.get(self._nearest.adopt.remote(values))
-            except ray.exceptions.RayActorError:
-                # The other keepers end with the first, and its successor starts new ones.
-                self._nearest = self._find_nearest(ray)
-                references = ray.get(self._nearest.adopt.remote(values))
-            ray.get(self._keeper.keep.remote(keys, references))
+            self._with_keepers(store)
 
     def read(self, keys: list[str], sizes: list[int | None]) -> list[Any]:
         with _using_ray("read") as ray:
-            references = ray.get(self._keeper.find.remote(keys))
+            references = self._with_keepers(lambda first, _: _call(first.find, keys))
             found = iter(ray.get([reference for reference in references if reference is not None]))
             return [None if reference is None else next(found).copy() for reference in references]
 
     def delete(self, keys: list[str]) -> None:
-        with _using_ray("clear") as ray:
-            ray.get(self._keeper.drop.remote(keys))
+        with _using_ray("clear"):
+            self._with_keepers(lambda first, _: _call(first.drop, keys))
 
     def close(self) -> None:
-        del self._keeper, self._nearest
+        self._keeper = self._nearest = None
+        if self._owned is not None:
+            self._owned.end()
+
+
+def _call(method: Any, *arguments: Any) -> Any:
+    return _ray.answer(lambda: method.remote(*arguments), _WHOM, time.monotonic() + _ray.START_SECONDS_MAX)
 
 
 @contextlib.contextmanager
