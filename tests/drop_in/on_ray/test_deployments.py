@@ -1,5 +1,6 @@
 """Deployments without a data folder."""
 
+import gc
 import importlib.resources
 import json
 import os
@@ -7,6 +8,7 @@ import re
 import signal
 import sys
 
+import psutil
 import pytest
 import ray
 import torch
@@ -134,15 +136,16 @@ def test_what_callers_reach_for_beyond_the_api(monkeypatch):
     )
 
 
-def test_a_sampler_lives_in_the_controllers_actor_and_can_be_replaced():
+def test_a_sampler_lives_with_the_controller_and_can_be_replaced():
     class Newest(tq.BaseSampler):
         def sample(self, ready_indexes, batch_size, caller, **_):
-            assert os.getpid() != caller
+            assert os.getpid() == caller
             return ready_indexes[-batch_size:], ready_indexes[-batch_size:]
 
     tq.init({"controller": {"sampler": Newest}})
     client = tq.get_client()
     client.put(batch(x=[1, 2, 3]), partition_id="train")
+    kill_process_of(actor())
     assert fetch(client, 1, caller=os.getpid()) == [3]
     ray.get(actor().register_sampler.remote(tq.SequentialSampler))
     assert fetch(client, 1) == [1]
@@ -195,7 +198,13 @@ def test_a_restarted_controller_has_its_configuration_sampler_metrics_and_units(
     client.put(batch(x=[1, 2, 3]), partition_id="train")
     tq.save_checkpoint(tmp_path / "saved")
 
+    # The rows outlast the actor's process, and only a failure of the server itself costs them.
     kill_process_of(actor())
+    pid = ray.get(actor().__ray_call__.remote(lambda it: it.get_config() and os.getpid()))
+    assert fetch(client, 1) == [3]
+    [fleet] = [it for it in gc.get_objects() if type(it) is headrace._ray.Fleet and it.controller == actor()]
+    fleet._resident._server.stop()
+    wait_until(lambda: not psutil.pid_exists(pid))
     # A new client would cost a backend the values that the old one holds.
     assert tq.init() is None
     assert tq.get_client() is client
