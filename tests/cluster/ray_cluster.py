@@ -43,10 +43,10 @@ class RayCluster:
             "RAY_raylet_start_wait_time_s": str(2 * PATIENCE),
         }
 
-    def add_node(self, node_type="", **resources):
+    def add_node(self, node_type="", wrapper=(), **resources):
         """The first is the head. Nodes that started together would race for the names of their sockets."""
         host = self._switch.add_host()
-        started = self._start_ray(host, resources, node_type)
+        started = self._start_ray(host, resources, node_type, wrapper)
         assert started.returncode == 0, started.stdout
         return host
 
@@ -71,7 +71,7 @@ class RayCluster:
         for agent in self._agents:
             agent.close()
 
-    def _start_ray(self, host, resources, node_type):
+    def _start_ray(self, host, resources, node_type, wrapper):
         options = [f"--node-ip-address={host.ipv6}", f"--resources={json.dumps(resources)}", "--num-cpus=1"]
         options += [f"--object-store-memory={80 << 20}", "--disable-usage-stats"]
         if self._address is None:
@@ -80,6 +80,7 @@ class RayCluster:
             options += [f"--system-config={json.dumps(_PATIENT_HEALTH_CHECKS)}"]
         else:
             options += [f"--address={self._address}"]
-        command = [*host.enter, "env", f"RAY_NODE_TYPE_NAME={node_type}", sys.executable, "-c", _RAY, "start", *options]
+        prefix = [*host.enter, *wrapper, "env", f"RAY_NODE_TYPE_NAME={node_type}"]
+        command = [*prefix, sys.executable, "-c", _RAY, "start", *options]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return subprocess.run(command, env=self._environment, text=True, timeout=4 * PATIENCE, **pipes)
