@@ -3,11 +3,12 @@
 import signal
 import time
 
+import psutil
 import pytest
 
 import headrace
 from cluster.bystander import Bystander
-from cluster.probes import TOKEN, check, names, put, signal_actor, take, units, verify
+from cluster.probes import TOKEN, actor_pids, check, names, put, signal_actor, take, units, verify
 from support.waiting import PATIENCE, in_background, wait_until
 
 A, B, C = (names(host, 8) for host in "abc")
@@ -15,8 +16,13 @@ PARTITION_SECONDS = 15
 
 
 @pytest.fixture
-def address(agents, start):
-    address = start()
+def is_detached():
+    return False
+
+
+@pytest.fixture
+def address(agents, start, is_detached):
+    address = start(detached=is_detached)
     for agent, keys in zip(agents, (A, B, C), strict=True):
 
         def begin(it, keys=keys):
@@ -25,8 +31,33 @@ def address(agents, start):
 
         agent(begin)
     yield address
-    for agent in agents:
-        agent(lambda it: it.bystander.finish())
+    try:
+        for agent in agents:
+            agent(lambda it: it.bystander.finish())
+    finally:
+        if is_detached:
+            agents[0](stop)
+
+
+def stop(_):
+    import headrace.ray
+
+    headrace.ray.stop()
+    wait_until(lambda: not actor_pids("Headrace", anywhere=True))
+
+
+def pause_unit(_):
+    """A signal takes effect only once its process gets to run."""
+    process = psutil.Process(signal_actor("HeadraceUnit", signal.SIGSTOP))
+    wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+
+
+def is_readable(partition, keys):
+    try:
+        verify(partition, keys)
+    except headrace.UnavailableError:
+        return False
+    return True
 
 
 def expect_c_lost(agent):
@@ -49,7 +80,8 @@ def expect_c_lost(agent):
 def expect_c_back(agents):
     wait_until(lambda: not agents[0](lambda it: it.train.list_lost()))
     for agent in agents:
-        agent(lambda it: verify(it.train, A + B + C))
+        # Each client finds out in its own time.
+        agent(lambda it: wait_until(lambda: is_readable(it.train, A + B + C)))
     assert agents[1](lambda it: take(it.train, "update", 8)) == C
 
 
@@ -107,22 +139,31 @@ def test_the_rows_of_a_killed_consumer_go_to_another_host(agents, address):
     assert b(lambda it: it.waiting.result(PATIENCE)) == held
 
 
+# Any other controller ends only with the process that owns the deployment.
+@pytest.mark.parametrize("is_detached", [True])
 def test_work_resumes_from_a_checkpoint_after_the_controller_is_killed(agents, address, tmp_path):
     (a, b, c), checkpoint = agents, tmp_path / "checkpoint"
     done = b(lambda it: take(it.train, "update", 6))
     c(lambda it: vars(it).update(held=it.train.take("update", ["x"], 6)))
     a(lambda it: it.client.save_checkpoint(checkpoint))
-    b(lambda it: vars(it).update(waiting=in_background(take, it.train, "late", 1000, timeout=PATIENCE)))
+    b(lambda it: vars(it).update(waiting=in_background(take, it.train, "late", 1000)))
     b(lambda it: put(it.train, ["unsaved"], 1 << 16, tags=[{"is_late": True}]))
     c(lambda it: vars(it).update(stale=it.train.take("other", ["x"], 1, where={"is_late": True})))
-    for agent in agents:
-        agent(lambda it: vars(it.bystander).update(may_lose_rows=True))
 
     a(lambda _: signal_actor("HeadraceController"))
+    a(lambda it: it.deployment.wait())
+    b(lambda it: verify(it.train, A + B + C))
+    assert not b(lambda it: it.waiting.done())
+
+    for agent in agents:
+        agent(lambda it: vars(it.bystander).update(may_lose_rows=True))
+    front = a(lambda _: actor_pids("HeadraceController"))
+    a(lambda _: signal_actor("HeadraceServer"))
+    a(lambda _: wait_until(lambda: not psutil.pid_exists(*front)))
     assert b(lambda it: type(it.waiting.exception(PATIENCE))) is headrace.UnavailableError
     a(lambda it: it.deployment.wait())
     assert len(a(lambda _: units(address))) == 3
-    assert "has restarted" in b(lambda it: str(in_background(it.train.list).exception(PATIENCE)))
+    b(lambda it: wait_until(lambda: "has restarted" in str(in_background(it.train.list).exception(PATIENCE))))
     b(lambda it: it.client.load_checkpoint(checkpoint))
 
     def resume(it):
@@ -140,7 +181,7 @@ def test_work_resumes_from_a_checkpoint_after_the_controller_is_killed(agents, a
 
 def test_a_paused_unit_is_given_up_and_comes_back_with_its_cells(agents, address):
     a, b, c = agents
-    c(lambda _: signal_actor("HeadraceUnit", signal.SIGSTOP))
+    c(pause_unit)
     try:
         a(lambda it: vars(it).update(reading=in_background(it.train.get, C)))
         expect_c_lost(b)
