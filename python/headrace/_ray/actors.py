@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import ray
-from ray.core.generated.common_pb2 import ActorDiedErrorContext
 from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -70,9 +69,8 @@ def is_crash(record: dict[str, Any]) -> bool:
     if record.get("State") != "DEAD":
         return False
     cause = record["DeathCause"]
-    return bool(
-        cause.HasField("oom_context") or cause.actor_died_error_context.reason == ActorDiedErrorContext.WORKER_DIED
-    )
+    death = cause.actor_died_error_context
+    return bool(cause.HasField("oom_context") or death.reason == death.WORKER_DIED)
 
 
 def has_died(actor: Any) -> bool:

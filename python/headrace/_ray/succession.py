@@ -40,7 +40,8 @@ class Succession:
                     logger.warning("cannot look after an actor: %s", error)
 
     def _replace(self) -> None:
-        # Ray may not have freed the name yet.
+        # A dead actor keeps its name until it is killed, and Ray may take a moment to free that.
+        kill([self.actor])
         with self._lock, unless_taken():
             if not self._ended.is_set():
                 self.actor = self._start()
@@ -49,7 +50,7 @@ class Succession:
 def find_successor(name: str, namespace: str, deadline: float) -> Any:
     """The actor that has the name now, or will once its owner has replaced it. `None` if none is to come."""
     while not (actor := find_actor(name, namespace)) or has_ended(actor):
-        if not is_crash(_last_death(name)):
+        if not is_crash(record_of(actor) if actor else _last_death(name)):
             return None
         pause(deadline, f"the actor {name} has died, and its owner has not replaced it")
     return actor
