@@ -22,7 +22,6 @@ from suites import (
     fetch_original,
     fetch_tied_model,
     fetch_verl,
-    fetch_verl_trainer,
     fetch_wheel,
     read_exclusions,
 )
@@ -95,7 +94,6 @@ def main() -> int:
         fetch_old_mooncake()
         fetch_original()
         fetch_verl()
-        fetch_verl_trainer()
         fetch_tied_model()
         return 0
 

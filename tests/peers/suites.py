@@ -15,7 +15,6 @@ CACHE = REPOSITORY / "target" / "peers"
 _ABI = sysconfig.get_config_var("SOABI")
 
 ORIGINAL_VERSION = "0.1.11"
-VERL_VERSION = "0.9.1"
 TIED_MODEL = "distilbert/distilgpt2"
 # The oldest that a framework pins: NeMo-RL's.
 OLD_MOONCAKE_VERSION = "0.3.11"
@@ -122,19 +121,7 @@ def fetch_old_mooncake() -> Path:
 
 
 def fetch_verl() -> Path:
-    """A folder for `PYTHONPATH`."""
-
-    def fill(staged: Path) -> None:
-        _pip("install", "--no-compile", "--target", str(staged.parent), f"verl=={VERL_VERSION}")
-        # The wheel also has a package named `tests`.
-        staged.mkdir()
-        (staged.parent / "verl").rename(staged / "verl")
-
-    return _fetch_once(f"verl-{VERL_VERSION}", fill)
-
-
-def fetch_verl_trainer() -> Path:
-    """A folder for `PYTHONPATH`, with what `examples/verl` needs."""
+    """A folder for `PYTHONPATH`, with verl and what `examples/verl` needs."""
     requirements = REPOSITORY / "examples" / "verl" / "requirements.txt"
     return _fetch_once(
         f"verl-trainer-{zlib.crc32(requirements.read_bytes()):08x}-{_ABI}",

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from peers.isolation import private_environment
-from peers.suites import REPOSITORY, fetch_verl_trainer
+from peers.suites import REPOSITORY, fetch_verl
 
 HELPERS = Path(__file__).resolve().parent
 EXAMPLE = REPOSITORY / "examples" / "verl"
@@ -20,7 +20,7 @@ RUN_SECONDS_MAX = 1500
 
 
 def search_path(*first):
-    return os.pathsep.join(map(str, filter(None, [*first, fetch_verl_trainer(), os.environ.get("PYTHONPATH")])))
+    return os.pathsep.join(map(str, filter(None, [*first, fetch_verl(), os.environ.get("PYTHONPATH")])))
 
 
 def kill_whole(process):
