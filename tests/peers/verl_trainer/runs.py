@@ -13,6 +13,7 @@ import psutil
 
 from peers.isolation import private_environment
 from peers.suites import REPOSITORY, fetch_verl
+from support.waiting import wait_until
 
 HELPERS = Path(__file__).resolve().parent
 EXAMPLE = REPOSITORY / "examples" / "verl"
@@ -23,13 +24,27 @@ def search_path(*first):
     return os.pathsep.join(map(str, filter(None, [*first, fetch_verl(), os.environ.get("PYTHONPATH")])))
 
 
+def has_let_go(process):
+    """A process has its files and their locks until its last thread has ended."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    except psutil.NoSuchProcess:
+        return True
+
+
 def kill_whole(process):
     """As a preempted host would: no process gets to react to the end of another."""
-    victims = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    for act in (psutil.Process.suspend, psutil.Process.kill):
-        for victim in victims:
+    root, victims = psutil.Process(process.pid), set()
+    # One may start another before it has stopped.
+    while found := {root, *root.children(recursive=True)} - victims:
+        victims |= found
+        for victim in found:
             with contextlib.suppress(psutil.NoSuchProcess):
-                act(victim)
+                victim.suspend()
+    for victim in victims:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            victim.kill()
+    wait_until(lambda: all(map(has_let_go, victims)))
     process.wait()
 
 
@@ -42,7 +57,9 @@ def run_example(*arguments, kill_at=None, paths=(), modules=(), **variables):
             "PYTHONPATH": search_path(*paths, HELPERS),
             "VERL_USE_EXTERNAL_MODULES": ",".join([*modules, "forked_workers"]),
             "OMP_NUM_THREADS": "1",
-            "RAY_raylet_start_wait_time_s": "120",
+            # Ray's own limits are too short for a busy machine.
+            "RAY_raylet_start_wait_time_s": str(RUN_SECONDS_MAX),
+            "RAY_worker_register_timeout_seconds": str(RUN_SECONDS_MAX),
         }
         with log.open("w") as output:
             process = subprocess.Popen(
