@@ -1,4 +1,6 @@
+import copy
 import pickle
+from collections import OrderedDict
 
 import pytest
 
@@ -33,6 +35,27 @@ def test_tags_and_extra_info_are_copied():
     tags[0]["deep"].append(1)
     extra_info["deep"].append(1)
     assert meta.tags[0] == meta.extra_info == {"deep": []}
+
+
+SHARED = {"n": 1}
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        [{"n": 1, 2: None}, {}],
+        [SHARED, SHARED],
+        [SHARED, {"inner": SHARED}],
+        [SHARED, OrderedDict(n=2)],
+        [SHARED, None],
+        (SHARED, {"n": 2}),
+    ],
+)
+def test_tags_are_copied_as_by_deepcopy(tags):
+    given = copy.deepcopy(tags)
+    ours, expected = KVBatchMeta(["a", "b"], given).tags, copy.deepcopy(tags)
+    ours[0]["n"] = expected[0]["n"] = "changed"
+    assert (repr(ours), given) == (repr(expected), tags)
 
 
 def test_the_size_is_fixed_while_the_length_follows_the_keys():

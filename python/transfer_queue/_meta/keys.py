@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .rows import even_runs, merge_extra_info
+from .rows import deep_copy_dicts, even_runs, merge_extra_info
 
 Keys = str | list[str]
 # A filter on tags.
@@ -43,7 +43,7 @@ class KVBatchMeta:
             raise ValueError("Got duplicated keys")
         if self.fields is not None and _has_repeats(self.fields):
             raise ValueError("Got duplicated fields")
-        self.tags = copy.deepcopy(self.tags)
+        self.tags = deep_copy_dicts(self.tags)
         self.extra_info = copy.deepcopy(self.extra_info)
         self._size = len(self.keys)
 

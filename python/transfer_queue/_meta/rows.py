@@ -3,7 +3,7 @@
 import copy
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
@@ -44,6 +44,19 @@ def bounded_runs(sizes: Iterable[int], count_max: int, bytes_max: int) -> Iterat
 def deep_copy_dict(entries: Mapping[Any, Any]) -> dict[Any, Any]:
     # Tags are mostly flat, and `deepcopy` is slow even then.
     return {key: value if type(value) in _IMMUTABLE else copy.deepcopy(value) for key, value in entries.items()}
+
+
+def deep_copy_dicts(dicts: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
+    """What `deepcopy` gives, but sooner if they are all flat."""
+    is_flat = (
+        type(dicts) is list
+        and set(map(type, dicts)) == {dict}
+        # `deepcopy` gives a dict that comes twice one copy.
+        and len(set(map(id, dicts))) == len(dicts)
+        and _IMMUTABLE.issuperset(map(type, set().union(*dicts)))
+        and _IMMUTABLE.issuperset(map(type, chain.from_iterable(map(dict.values, dicts))))
+    )
+    return list(map(dict.copy, dicts)) if is_flat else copy.deepcopy(dicts)
 
 
 def merge_extra_info(infos: Iterable[Mapping[str, Any] | None]) -> dict[str, Any]:
