@@ -58,7 +58,7 @@ def main() -> int:
         rollout, far_end = multiprocessing.Pipe()
         closer = multiprocessing.get_context("spawn").Process(target=roll_out, args=(far_end,), daemon=True)
         closer.start()
-        tq.init()
+        tq.init({})
         polling, following = build_buffer({}), build_buffer(SAMPLER)
         verdicts = []
         for groups in arguments.groups:

@@ -37,8 +37,6 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.steps < 1:
         parser.error("--steps must be at least 1")
-    if arguments.polling and arguments.data_dir:
-        parser.error("with --data-dir, verl's own replay buffer would train on what a killed job has left")
     return arguments
 
 

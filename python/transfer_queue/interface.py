@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from headrace import Error, UnavailableError, _native
 from headrace._running import Steps, awaitable, blocking
 
-from . import _checkpoint_folder
+from . import _checkpoint_folder, _verl_jobs
 from ._deployment import finding, without_ray
 from ._deployment.record import Deployment
 from ._meta.keys import KVBatchMeta as KVBatchMeta
@@ -32,6 +32,8 @@ _TQ_STORAGE: dict[str, Any] | None = None
 # What this process has started.
 _owned: Deployment | None = None
 _attached: Deployment | None = None
+# Whether verl's trainer has begun a job on `_owned`.
+_has_verl_job = False
 # A forked child that dropped its parent's actor handles would have Ray end the actors.
 _inherited: list[Any] = []
 _lock = threading.RLock()
@@ -50,35 +52,56 @@ def init(conf: Any = None) -> Any:
     """Attach to the deployment, or start one.
 
     The process that starts it gets back the full configuration. Any other gets `conf`, which it has ignored.
+
+    verl's trainer has to be the one that starts it, and the rows of verl's earlier jobs are then cleared.
     """
-    global _owned, _TQ_STORAGE
     # Without the lock, which `close` needs.
     without_ray.await_restart()
     with _lock:
-        if _is_attached():
-            return conf
-        # One whose controller was ended by hand still has its other parts.
-        if _owned is not None and _owned.process == os.getpid() and _owned.is_ending():
-            close()
-        deployment = finding.find_or_start(conf)
-        if deployment.stop is None:
-            _join(deployment)
-            return conf
-        _owned, _TQ_STORAGE = deployment, {deployment.config.backend.storage_backend: deployment.storage}
-        try:
-            _attach(deployment)
-        except BaseException:
-            close()
-            raise
-        return deployment.config
+        result = _attach_or_start(conf)
+        if not _has_verl_job and _verl_jobs.is_trainers(conf):
+            _begin_verl_job()
+        return result
+
+
+def _attach_or_start(conf: Any) -> Any:
+    global _owned, _TQ_STORAGE
+    if _is_attached():
+        return conf
+    # One whose controller was ended by hand still has its other parts.
+    if _owned is not None and _owned.process == os.getpid() and _owned.is_ending():
+        close()
+    deployment = finding.find_or_start(conf)
+    if deployment.stop is None:
+        _join(deployment)
+        return conf
+    _owned, _TQ_STORAGE = deployment, {deployment.config.backend.storage_backend: deployment.storage}
+    try:
+        _attach(deployment)
+    except BaseException:
+        close()
+        raise
+    return deployment.config
+
+
+def _begin_verl_job() -> None:
+    global _has_verl_job
+    try:
+        blocking(_verl_jobs.begin)(_store(), _owned is not None and _owned.process == os.getpid())
+    except BaseException:
+        # So that the next `init` can start the deployment, once that is free.
+        close()
+        raise
+    _has_verl_job = True
 
 
 def close() -> None:
     """Detach. In the process that started the deployment, this also ends it."""
-    global _attached, _owned, _TQ_CLIENT, _TQ_CONTROLLER, _TQ_STORAGE
+    global _attached, _has_verl_job, _owned, _TQ_CLIENT, _TQ_CONTROLLER, _TQ_STORAGE
     with _lock:
         client, owned = _TQ_CLIENT, _owned
         _attached = _owned = _TQ_CLIENT = _TQ_CONTROLLER = _TQ_STORAGE = None
+        _has_verl_job = False
         with contextlib.ExitStack() as closing:
             if owned is not None and owned.stop is not None and owned.process == os.getpid():
                 closing.callback(owned.stop)

@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 
+import headrace
 from examples import tiny_models
 from peers.isolation import execute
 from peers.suites import REPOSITORY
@@ -35,16 +36,30 @@ def test_the_sampler(tmp_path):
     assert status == 0, (tmp_path / "log").read_text()[-20000:]
 
 
-def test_a_synchronous_job_has_the_batches_and_losses_that_it_has_on_transfer_queue(train, original, tmp_path):
+def leave_closed_groups(data_dir):
+    """As a killed job does. They have no tensors, so a job that takes one fails."""
+    prompt = {"is_prompt": True, "status": "finished", "global_steps": 0}
+    trajectory = {"status": "success", "seq_len": 1, "global_steps": 0}
+    with headrace.serve("64MiB", data_dir=data_dir) as server, headrace.connect(server.address) as client:
+        for partition in ("train", "val"):
+            keys, tags = ["a", "b", "a_0_0", "b_0_0"], [prompt, prompt, trajectory, trajectory]
+            client.partition(partition).put({"uid": ["a", "b", "a", "b"]}, keys=keys, tags=tags)
+
+
+def test_a_synchronous_job_on_a_used_folder_has_the_batches_and_losses_of_transfer_queue(train, original, tmp_path):
     def history(side, package, *options):
         validation = ["trainer.val_before_train=true", "data.val_max_samples=2"]
         saving = ["trainer.save_freq=3", f"trainer.default_local_dir={tmp_path / side}"]
-        output = train("--steps", 3, *options, *validation, *saving, paths=[package])
+        output = train("--steps", 3, "--polling", *options, *validation, *saving, paths=[package])
         assert f"with {package}/transfer_queue" in output
         return read_history(tmp_path / side, 3)
 
-    ours = history("ours", REPOSITORY / "python")
-    assert ours == history("theirs", original, "--polling")
+    samples = tmp_path / "job" / "samples"
+    leave_closed_groups(samples)
+    ours = history("ours", REPOSITORY / "python", "--data-dir", samples.parent)
+    assert ours == history("theirs", original)
+    with headrace.serve("64MiB", data_dir=samples) as server, headrace.connect(server.address) as client:
+        assert not client.partition("train").list()
     assert len({update["tensors"] for update in ours}) == 3
     assert all(update["grad_norm"] > 0 and update["on_policy_rows"] == 2 * GROUP for update in ours)
 

@@ -9,10 +9,7 @@ __all__ = ["CheckpointEngine", "replay_buffer"]
 
 
 def replay_buffer(refill_fn: Callable[[int], int], **_: Any) -> Any:
-    """For `trainer.v1.sampler.custom_sampler`: verl's own replay buffer, which then follows changes and never polls.
-
-    It also clears what an earlier job has left in verl's partitions.
-    """
+    """For `trainer.v1.sampler.custom_sampler`: verl's own replay buffer, which then follows changes and never polls."""
     # It imports all of verl's trainer, which the users of the checkpoint engine do not need.
     from ._replay_buffer import build
 

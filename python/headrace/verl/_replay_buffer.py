@@ -1,7 +1,7 @@
 """Feeds verl's replay buffer from the change feed.
 
-The buffer is verl's own, and makes all the choices. Only how it learns of keys, waits and hands a batch over is
-replaced. A prompt has a key of its own, whose tag's `status` closes the group, however many rows that has.
+The buffer is verl's own, and makes all the choices. Only how it learns of keys and waits is replaced.
+A prompt has a key of its own, whose tag's `status` closes the group, however many rows that has.
 """
 
 import contextlib
@@ -16,7 +16,6 @@ import transfer_queue as tq
 from .._errors import InvalidInputError, NotFoundError
 from .._partition import Changes
 
-_PARTITIONS = ("train", "val")
 _CLOSED = {"status": {"in": ["finished", "failure"]}}
 
 
@@ -28,11 +27,9 @@ def build(refill: Callable[[int], int]) -> Any:
         raise InvalidInputError(f"refill_fn must be a method of verl's trainer, whose settings apply, not {refill!r}")
     plain = _build_default(trainer)
     buffer: Any = object.__new__(type(type(plain).__name__, (_Following, type(plain)), {}))
-    vars(buffer).update(vars(plain), refill_fn=refill, _cursors=dict.fromkeys(_PARTITIONS))
-    # verl takes the store for empty, unless it loads a checkpoint, which it does after this. A data folder has rows
-    # of the last job, whose prompts the data loader is going to give again.
-    for partition in _PARTITIONS:
-        tq.get_client().clear_partition(partition)
+    vars(buffer).update(vars(plain), refill_fn=refill, _cursors=dict.fromkeys(tq._verl_jobs.PARTITIONS))
+    # `init` does not know a trainer that gives it a plain copy of the settings.
+    tq.interface._begin_verl_job()
     return buffer
 
 
@@ -101,10 +98,3 @@ class _Following:
             return super()._wait_for_next_poll(partition_id, last_debug_time)  # type: ignore[misc, no-any-return]
         finally:
             self.poll_interval = interval
-
-    def _materialize_batch(self, partition_id: str, uids: list[str], rows: dict[str, Any]) -> tq.KVBatchMeta:
-        """As verl's, but with no deep copy of the tags, which takes longer than all else. They have no other reader."""
-        tq.kv_clear(uids, partition_id)
-        chosen = set(uids)
-        keys = [key for key in rows if key.partition("_")[0] in chosen]
-        return tq.KVBatchMeta._issue(keys, [rows[key] for key in keys], partition_id, None)

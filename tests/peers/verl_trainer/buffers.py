@@ -21,10 +21,15 @@ def defaults():
         return hydra.compose("ppo_trainer", ["algorithm.adv_estimator=grpo"])
 
 
-def build_buffer(settings, refill=None):
+def configure(settings):
     config = copy.deepcopy(defaults())
     for name, value in settings.items():
-        OmegaConf.update(config, name, value)
+        OmegaConf.update(config, name, value, force_add=True)
+    return config
+
+
+def build_buffer(settings, refill=None):
+    config = configure(settings)
 
     class Trainer(get_trainer_cls(config.trainer.v1.trainer_mode)):
         def _add_prompts_to_generate(self, count):
@@ -46,5 +51,6 @@ def write_session(uid, session, rewards, partition="train"):
     """A row for each reward. Returns their keys."""
     keys = [f"{uid}_{session}_{index}" for index in range(len(rewards))]
     fields = TensorDict({"rm_scores": torch.tensor(rewards, dtype=torch.float32)[:, None]}, len(keys))
-    tq.kv_batch_put(keys, partition, fields, [{"status": "success", "seq_len": session + 1}] * len(keys))
+    tag = {"status": "success", "seq_len": session + 1, "global_steps": 1}
+    tq.kv_batch_put(keys, partition, fields, [tag] * len(keys))
     return keys

@@ -2,16 +2,19 @@
 
 import copy
 import random
+import subprocess
 import sys
 import threading
 
 import pytest
+from omegaconf import OmegaConf
+from verl.trainer.main_ppo import TaskRunnerV1
 
 import headrace
 import headrace.verl
 import transfer_queue as tq
-from peers.verl_trainer.buffers import ASYNCHRONOUS, SAMPLER, build_buffer, set_status, submit, write_session
-from support.waiting import PATIENCE, in_background
+from peers.verl_trainer.buffers import ASYNCHRONOUS, SAMPLER, build_buffer, configure, set_status, submit, write_session
+from support.waiting import PATIENCE, in_background, wait_until
 
 BATCH, STEPS, SESSIONS = 3, 12, 3
 DAPO = {"algorithm.filter_groups.enable": True}
@@ -137,21 +140,76 @@ def test_closing_a_group_ends_the_wait_and_nothing_is_listed(mode, partition, st
     assert buffer.poll_interval == 2 * PATIENCE
 
 
-@pytest.mark.parametrize("mode", [{}, ASYNCHRONOUS])
-def test_a_job_with_no_checkpoint_gets_nothing_of_the_last_ones(mode, tmp_path):
-    def start_job():
-        tq.close()
-        tq.init({"backend": {"SimpleStorage": {"memory": "64MiB", "data_dir": str(tmp_path)}}})
+def trainers_block(**storage):
+    """What verl's trainer gives `init`."""
+    settings = {"enable": True, "backend.SimpleStorage": {"memory": "64MiB", **storage}}
+    return configure({f"transfer_queue.{name}": value for name, value in settings.items()}).transfer_queue
 
-    start_job()
+
+def leave_groups(partition):
+    submit(["closed", "open"], 0, partition)
+    write_session("closed", 0, [1], partition)
+    write_session("open", 0, [1], partition)
+    set_status("closed", "finished", partition)
+
+
+@pytest.mark.parametrize("mode", [{}, ASYNCHRONOUS, SAMPLER])
+def test_a_new_job_gets_nothing_of_the_last_ones_and_other_programs_get_all(mode, tmp_path):
+    def start_job(conf):
+        tq.close()
+        tq.init(conf)
+
+    block = trainers_block(data_dir=str(tmp_path))
+    plain = OmegaConf.to_container(block)
+    start_job(plain)
     for partition in ("train", "val", "other"):
-        submit(["closed", "open"], 1, partition)
-        write_session("closed", 0, [1], partition)
-        set_status("closed", "finished", partition)
-    start_job()
-    assert build_buffer(mode).sample(1, "train", 1)[0].keys == ["closed_0_0"], "verl's own buffer would"
-    build_buffer({**mode, **SAMPLER})
-    assert (listing("train"), listing("val"), len(listing("other"))) == ({}, {}, 3)
+        leave_groups(partition)
+        tq.kv_put("foreign_0_0", partition, tag={"status": "success", "seq_len": 1})
+    left = tq.kv_list()
+    unused = configure({"transfer_queue": {**plain, "enable": False}}).transfer_queue
+    for conf in (unused, OmegaConf.create(plain), OmegaConf.create({"queue": plain, "trainer": {}}).queue):
+        start_job(conf)
+        assert tq.kv_list() == left
+
+    start_job(plain if mode is SAMPLER else block)
+    buffer = build_buffer(mode)
+    assert [*listing("train")] == [*listing("val")] == ["foreign_0_0"]
+    assert listing("other") == left["other"]
+    submit(["new"], 1)
+    keys = write_session("new", 0, [1])
+    set_status("new", "finished")
+    tq.init(block)
+    assert buffer.sample(1, "train", 1)[0].keys == keys
+
+
+def test_a_job_is_refused_until_the_one_that_has_the_deployment_is_dead(monkeypatch):
+    def is_admitted():
+        try:
+            return tq.init(block)
+        except headrace.InvalidInputError:
+            return False
+
+    tq.close()
+    block, refusal = trainers_block(), "this one is in use.*End the other job"
+    command = [sys.executable, "-c", "import transfer_queue as tq; tq.init({}); print(flush=True); input()"]
+    with headrace.serve("64MiB") as server:
+        monkeypatch.setenv("HEADRACE_ADDRESS", server.address)
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+            assert first.stdout.readline() == b"\n"
+            # The first job may still be loading its model.
+            with pytest.raises(headrace.InvalidInputError, match=refusal):
+                TaskRunnerV1.__ray_actor_class__().run(configure({}))
+            leave_groups("train")
+            rows = listing("train")
+            for start in (lambda: tq.init(block), lambda: build_buffer(SAMPLER)):
+                with pytest.raises(headrace.InvalidInputError, match=refusal):
+                    start()
+                assert listing("train") == rows
+            first.kill()
+        tq.close()
+        wait_until(is_admitted)
+        assert listing("train") == {}
+        tq.close()
 
 
 def test_an_unknown_status_is_an_error_until_it_is_mended():
