@@ -5,6 +5,7 @@ keys. So it would train on those of an earlier job twice. The rows that it does 
 """
 
 import contextlib
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,8 @@ _TRAJECTORIES: Where = {"status": "success", "seq_len": {">=": 0}, "global_steps
 
 def is_trainers(conf: Any) -> bool:
     """The trainer sets `enable` in a block of its configuration, and passes that very node. Its workers pass none."""
-    if not isinstance(conf, Mapping) or conf.get("enable") is not True:
+    # A script that only looks at a job's rows may well load the job's configuration.
+    if "verl.trainer.ppo.v1" not in sys.modules or not isinstance(conf, Mapping) or conf.get("enable") is not True:
         return False
     from omegaconf import DictConfig, OmegaConf, errors
 

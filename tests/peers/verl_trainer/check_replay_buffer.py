@@ -170,6 +170,10 @@ def test_a_new_job_gets_nothing_of_the_last_ones_and_other_programs_get_all(mode
     for conf in (unused, OmegaConf.create(plain), OmegaConf.create({"queue": plain, "trainer": {}}).queue):
         start_job(conf)
         assert tq.kv_list() == left
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delitem(sys.modules, "verl.trainer.ppo.v1")
+        start_job(block)
+        assert tq.kv_list() == left
 
     start_job(plain if mode is SAMPLER else block)
     buffer = build_buffer(mode)

@@ -14,6 +14,7 @@ import socket
 import sys
 import threading
 import traceback
+from pathlib import Path
 
 PRELOADED = ["verl.trainer.ppo.v1", "transformers.models.gpt2.modeling_gpt2"]
 
@@ -72,6 +73,9 @@ def fork_before_ray_starts():
                     traceback.print_exc()
                 finally:
                     os._exit(0)
+        services, tests = ray._private.services, Path(__file__).resolve().parents[2]
+        agents = runpy.run_path(str(tests / "support" / "ray_agents.py"))
+        services.start_raylet = agents["with_chosen_ports"](services.start_raylet)
         return start(
             runtime_env=runtime_env | {"py_executable": f"{sys.executable} -S {__file__} {address}"}, **options
         )
