@@ -66,5 +66,6 @@ def start(agents):
     for agent in agents:
         agent(close)
     # Ray kills in the background, and the next test would find what is left.
+    titles = ["HeadraceController", "HeadraceServer", "HeadraceUnit"]
     for agent in agents:
-        agent(lambda _: wait_until(lambda: not probes.actor_pids("Headrace")))
+        agent(lambda _: wait_until(lambda: not any(map(probes.actor_pids, titles))))

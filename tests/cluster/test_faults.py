@@ -46,12 +46,6 @@ def stop(_):
     wait_until(lambda: not actor_pids("Headrace", anywhere=True))
 
 
-def pause_unit(_):
-    """A signal takes effect only once its process gets to run."""
-    process = psutil.Process(signal_actor("HeadraceUnit", signal.SIGSTOP))
-    wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
-
-
 def is_readable(partition, keys):
     try:
         verify(partition, keys)
@@ -181,7 +175,7 @@ def test_work_resumes_from_a_checkpoint_after_the_controller_is_killed(agents, a
 
 def test_a_paused_unit_is_given_up_and_comes_back_with_its_cells(agents, address):
     a, b, c = agents
-    c(pause_unit)
+    c(lambda _: signal_actor("HeadraceUnit", signal.SIGSTOP))
     try:
         a(lambda it: vars(it).update(reading=in_background(it.train.get, C)))
         expect_c_lost(b)

@@ -131,6 +131,14 @@ def kill(actors: Iterable[Any], restarts: bool = False) -> None:
                 ray.kill(actor, no_restart=not restarts)
 
 
+def kill_and_wait(actor: Any) -> None:
+    """Until its name is free, or it has had its time."""
+    kill([actor])
+    deadline = time.monotonic() + _STOP_SECONDS_MAX
+    while ray.is_initialized() and not has_ended(actor) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+
+
 def shut_down(actors: list[Any]) -> None:
     """Kills them, once their `shutdown` methods have returned or have had their time."""
     try:

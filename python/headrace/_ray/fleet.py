@@ -170,8 +170,8 @@ class Fleet:
             try:
                 shut_down(list(self.units.values()))
             finally:
-                # A killed process lingers, and the next start would find the data folder in use.
-                (shut_down if self.contact.is_durable else kill)([self.controller])
+                # A killed process lingers, and the next start would take it for live, or find the data folder in use.
+                shut_down([self.controller])
                 if self._resident is not None:
                     self._resident.stop()
 

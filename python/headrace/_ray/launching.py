@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from .. import _native
-from .actors import find_actor, list_actors, shut_down
+from .actors import ActorEndedError, find_actor, list_actors, shut_down
 from .addresses import Contact, Node, lasting_port
 from .fleet import Fleet
 from .hosting import Host, actor_class, has_restarted, host_unit
@@ -99,6 +99,8 @@ class _Controller:
             self.open()
 
     def describe(self) -> tuple[Plan, Contact]:
+        if self._host.is_stopped:
+            raise ActorEndedError("the deployment is ending")
         return self._plan, self._contact
 
     def metrics_address(self) -> str | None:

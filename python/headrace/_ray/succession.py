@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from .actors import WATCH_SECONDS, find_actor, has_ended, is_crash, kill, pause, record_of, unless_taken
+from .actors import WATCH_SECONDS, find_actor, has_ended, is_crash, kill, kill_and_wait, pause, record_of, unless_taken
 
 logger = logging.getLogger("headrace")
 
@@ -26,7 +26,7 @@ class Succession:
     def end(self) -> None:
         with self._lock:
             self._ended.set()
-            kill([self.actor])
+            kill_and_wait(self.actor)
 
     def _watch(self) -> None:
         while not self._ended.wait(WATCH_SECONDS) and ray.is_initialized():

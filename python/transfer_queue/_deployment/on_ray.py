@@ -93,7 +93,7 @@ def _start(config: Any) -> Deployment | None:
             storage = backend_setup.start(config, cleanup)
         answer(lambda: controller.store_config.remote(config), _WHOM, deadline)
         get_logger(__name__).info("to watch this deployment, run: headrace top %s", contact.address)
-        return _keep_for_forks(Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_unlisted))
+        return _keep_for_forks(Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_orphaned))
 
 
 def _give_sampler(pickled: bytes, contact: Contact, cleanup: contextlib.ExitStack) -> None:
@@ -113,3 +113,8 @@ def _keep_for_forks(deployment: Deployment) -> Deployment:
 def _is_unlisted() -> bool:
     """`ray.kill` returns before the actor's process has ended."""
     return _ray.is_running() and _ray.find_actor(CONTROLLER_NAME, RAY_NAMESPACE) is None
+
+
+def _is_orphaned() -> bool:
+    """In the owner, whose server outlasts `ray.shutdown` by a moment."""
+    return not _ray.is_running() or _is_unlisted()
