@@ -221,21 +221,23 @@ impl Placement<'_> {
             if refusal.kind() == ErrorKind::StoreFull && could_fit {
                 self.standing.note_no_room(self.session, self.timeout.saturating_sub(self.started.elapsed())).await;
             }
-            let left = timeout.saturating_sub(self.started.elapsed());
+            let lacks_room = refusal.kind() == ErrorKind::StoreFull;
+            let left_of = |timeout: Duration| timeout.saturating_sub(self.started.elapsed());
+            // A stripe that may not wait for room still waits for a unit.
+            let left = left_of(if lacks_room { timeout } else { self.timeout });
             // Another round would wait out the same silence again.
             let met_silence = refusal.kind() == ErrorKind::Unavailable && round.elapsed() >= TICK * SILENT_TICKS_MAX;
-            let lacks_room = refusal.kind() == ErrorKind::StoreFull;
             if met_silence || is_fresh && (left.is_zero() || lacks_room && !could_fit) {
                 return Err(refusal);
             }
-            (units, wait) = (self.session.fetch_units().await?, left.min(WAIT_ON_ONE_UNIT_MAX));
+            (units, wait) = (self.session.fetch_units().await?, left_of(timeout).min(WAIT_ON_ONE_UNIT_MAX));
             let has_newcomer = units.iter().any(|unit| !tried.contains(&unit.id));
             if is_fresh && !lacks_room && !has_newcomer {
                 // A unit's replacement may join after its drain has begun.
                 if units.is_empty() || !units.iter().all(|unit| unit.is_draining()) {
                     return Err(refusal);
                 }
-                tokio::time::sleep(wait).await;
+                tokio::time::sleep(left.min(WAIT_ON_ONE_UNIT_MAX)).await;
                 units = self.session.fetch_units().await?;
             }
             is_fresh = true;
