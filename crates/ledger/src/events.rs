@@ -29,8 +29,8 @@ impl Ledger {
         let tickets = tickets.into_iter();
         let mut affected: BTreeSet<_> =
             tickets.filter_map(|ticket| self.end_claim(ticket, Some(State::Disconnected))).collect();
-        for (name, partition) in &mut self.partitions {
-            if partition.tasks.values_mut().fold(false, |any, task| task.lose_consumer(connection) | any) {
+        for name in &self.shared.shortlists.with_claimants {
+            if self.partitions[name].tasks.values_mut().fold(false, |any, task| task.lose_consumer(connection) | any) {
                 affected.insert(name.clone());
             }
         }
@@ -82,14 +82,15 @@ impl Ledger {
             self.expire(ticket);
         }
         self.expire_question();
-        let due = self.expiring.iter().filter(|name| self.expiry_of(name).is_some_and(|expiry| expiry <= now_ms));
-        due.cloned().collect::<Vec<_>>().iter().for_each(|name| self.settle(name));
+        while let Some((_, name)) = self.shared.shortlists.expiries.first().filter(|(expiry, _)| *expiry <= now_ms) {
+            self.settle(&name.clone());
+        }
     }
 
     /// When [`advance`](Self::advance) has to be called next.
     pub fn next_deadline(&self) -> Option<u64> {
-        let expiries = self.expiring.iter().filter_map(|name| self.expiry_of(name));
-        expiries.chain(self.shared.open_requests.next_deadline()).chain(self.shared.host.deadline()).min()
+        let expiry = self.shared.shortlists.expiries.first().map(|&(expiry, _)| expiry);
+        expiry.into_iter().chain(self.shared.open_requests.next_deadline()).chain(self.shared.host.deadline()).min()
     }
 
     pub fn join_unit(&mut self) -> UnitId {
@@ -206,9 +207,5 @@ impl Ledger {
     /// What the units have to be told since the last call.
     pub fn drain_orders(&mut self) -> impl Iterator<Item = (UnitId, Orders)> + use<> {
         self.shared.units.drain_orders()
-    }
-
-    fn expiry_of(&self, name: &str) -> Option<u64> {
-        self.partitions.get(name)?.next_expiry_ms
     }
 }

@@ -17,7 +17,8 @@ pub struct StoredCell<'a> {
 impl Ledger {
     /// Partition after partition, and row after row.
     pub fn stored_cells(&self) -> impl Iterator<Item = StoredCell<'_>> {
-        self.partitions.iter().flat_map(|(partition, it)| {
+        self.all_existing().into_iter().flat_map(|it| {
+            let partition = &it.name;
             it.table.rows.iter().flat_map(move |(&id, row)| {
                 row.cells().iter().flat_map(move |cell| {
                     let (field, key) = (it.table.field_name(cell.field), row.key.as_deref());

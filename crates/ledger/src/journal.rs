@@ -29,7 +29,9 @@ impl Ledger {
     /// [is over](Self::is_restating). A new ledger begins its journal this way.
     pub fn restate(&mut self) {
         let kept = self.partitions.values_mut().filter(|partition| partition.is_worth_keeping());
-        self.written.restating = kept.map(|partition| (partition.name.clone(), partition.restate())).collect();
+        let mut kept = Vec::from_iter(kept);
+        kept.sort_by_key(|partition| partition.birth);
+        self.written.restating = kept.into_iter().map(|it| (it.name.clone(), it.restate())).collect();
         self.written.common = None;
         self.shared.touched.get_or_insert_default().extend(self.partitions.keys().cloned());
         self.shared.leases.restate();
@@ -198,7 +200,6 @@ impl Recovery {
             ledger.partitions.insert(name, partition);
         }
         ledger.partitions.values_mut().for_each(|partition| partition.table.count_owners(&copied, &mut shared.units));
-        ledger.partitions.sort_by_cached_key(|_, partition| partition.birth);
         for (ticket, OpenFetch { partition, task, rows, .. }) in fetches {
             shared.open_requests.open(ticket, Claim::Fetched { partition, task, rows }, None);
         }
@@ -207,7 +208,6 @@ impl Recovery {
         for name in Vec::from_iter(ledger.partitions.keys().cloned()) {
             let partition = &mut ledger.partitions[&name];
             partition.tasks.values_mut().for_each(|task| task.finish_recovery(&partition.table));
-            ledger.track_expiry(&name);
             ledger.partitions[&name].settle(&mut ledger.shared);
         }
         // What was stored is not refused for the want of units that have yet to come back.

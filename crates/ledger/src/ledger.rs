@@ -16,17 +16,16 @@ use crate::open_requests::Claim;
 use crate::partition::{Partition, Restating};
 use crate::rows::Table;
 use crate::shared::Shared;
+use crate::shortlists::Standing;
 use crate::weights::{Model, Weights};
 
 /// Stands in for a partition that does not exist.
 static EMPTY_TABLE: LazyLock<Table> = LazyLock::new(Table::default);
 
 pub struct Ledger {
-    /// Those that exist are in the order of their creation. The others are waited for.
+    /// In no order. Those that do not exist are waited for.
     pub(crate) partitions: IndexMap<String, Partition>,
     pub(crate) shared: Shared,
-    /// The partitions whose rows have a time to live.
-    pub(crate) expiring: BTreeSet<String>,
     pub(crate) roles: Roles,
     pub(crate) written: Written,
     pub(crate) weights: Weights,
@@ -50,8 +49,8 @@ impl Ledger {
     pub fn new(issuer: u64, allowance: Allowance) -> Self {
         let mut shared = Shared::default();
         (shared.history.issuer, shared.leases, shared.budget) = (issuer, Leases::new(issuer), Budget::new(allowance));
-        let (partitions, expiring, roles, written, weights) = Default::default();
-        Self { partitions, shared, expiring, roles, written, weights }
+        let (partitions, roles, written, weights) = Default::default();
+        Self { partitions, shared, roles, written, weights }
     }
 
     pub(crate) fn table(&self, name: &str) -> &Table {
@@ -61,6 +60,13 @@ impl Ledger {
     pub(crate) fn existing(&self, name: &str) -> Result<&Partition> {
         let partition = self.partitions.get(name).filter(|partition| partition.exists);
         partition.ok_or_else(|| error!(NotFound, "there is no partition {name:?}"))
+    }
+
+    /// In the order of their creation.
+    pub(crate) fn all_existing(&self) -> Vec<&Partition> {
+        let mut existing = Vec::from_iter(self.partitions.values().filter(|partition| partition.exists));
+        existing.sort_unstable_by_key(|partition| partition.birth);
+        existing
     }
 
     /// The partition, which need not exist. [`settle`](Self::settle) drops it again if it is of no use.
@@ -73,12 +79,11 @@ impl Ledger {
 
     /// The partition, created if need be.
     pub(crate) fn establish(&mut self, name: &str) -> Result<(&mut Partition, &mut Shared)> {
-        if !self.open(name)?.0.exists {
-            let (index, last) = (self.partitions.get_index_of(name), self.partitions.len() - 1);
-            self.partitions.move_index(index.unwrap_or(last), last);
-            self.partitions[last].bring_into_being(&mut self.shared);
+        let (partition, shared) = self.open(name)?;
+        if !partition.exists {
+            partition.bring_into_being(shared);
         }
-        self.open(name)
+        Ok((partition, shared))
     }
 
     /// To be called after any change to a partition: serves those who wait on it.
@@ -86,7 +91,8 @@ impl Ledger {
         let Some(partition) = self.partitions.get_mut(name) else { return };
         partition.settle(&mut self.shared);
         if partition.is_unused() {
-            self.partitions.shift_remove(name);
+            self.shared.shortlists.update(name, &mut partition.listed, Standing::default());
+            self.partitions.swap_remove(name);
         }
     }
 
@@ -104,13 +110,6 @@ impl Ledger {
             self.weights.models.remove(name);
         }
         outcome
-    }
-
-    pub(crate) fn track_expiry(&mut self, name: &str) {
-        match self.partitions.get(name).and_then(|partition| partition.lifetime.time_to_live_ms) {
-            Some(_) => self.expiring.insert(name.into()),
-            None => self.expiring.remove(name),
-        };
     }
 
     pub(crate) fn review_losses(&mut self, only: Option<UnitId>) {

@@ -28,6 +28,7 @@ mod sampling;
 mod sets;
 mod settings;
 mod shared;
+mod shortlists;
 mod units;
 mod weights;
 

@@ -11,6 +11,7 @@ use crate::history::History;
 use crate::open_requests::{Claim, OpenRequests};
 use crate::sampler_host::Host;
 use crate::settings::Settings;
+use crate::shortlists::Shortlists;
 use crate::units::Units;
 
 /// How many of a writer's newest claims are searched for the lease that a put by key belongs to.
@@ -25,6 +26,7 @@ pub struct Shared {
     pub history: History,
     pub settings: Settings,
     pub host: Host,
+    pub shortlists: Shortlists,
     pub row_count: u64,
     /// The sessions that have no connection, and may never have one again.
     pub suspended: BTreeSet<u64>,

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::messages::{LeaseId, Seat, Take, Terms};
 use headrace_protocol::{Result, RowId, Ticket, ensure, error};
-use roaring::RoaringTreemap;
+use roaring::{MultiOps, RoaringTreemap};
 
 const EXCEPTIONS_UNSWEPT_MAX: usize = 1024;
 
@@ -171,10 +171,12 @@ impl Leases {
         Some(lease)
     }
 
-    /// Now and then, forgets what became of rows that are gone, which no change can name.
-    pub fn sweep(&mut self, exists: impl Fn(RowId) -> bool) {
-        if self.exceptions.len() > EXCEPTIONS_UNSWEPT_MAX.max(2 * self.exceptions_after_sweep) {
-            self.exceptions.retain(|_, rows| rows.iter().any(|&(row, _)| exists(row)));
+    /// Now and then, forgets what became of rows that are gone, which no change can name. `stored` are the rows of each
+    /// partition. The more of those there are, the less often they are looked at.
+    pub fn sweep<'a>(&mut self, stored: impl ExactSizeIterator<Item = &'a RoaringTreemap>) {
+        if self.exceptions.len() > EXCEPTIONS_UNSWEPT_MAX.max(2 * self.exceptions_after_sweep).max(stored.len()) {
+            let stored = stored.union();
+            self.exceptions.retain(|_, rows| rows.iter().any(|&(row, _)| stored.contains(row)));
             self.exceptions_after_sweep = self.exceptions.len();
         }
     }

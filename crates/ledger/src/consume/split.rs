@@ -70,6 +70,10 @@ impl Split {
         !self.is_empty() && self.claimants.is_empty()
     }
 
+    pub fn has_claimants(&self) -> bool {
+        !self.claimants.is_empty()
+    }
+
     pub fn is_held(&self) -> bool {
         self.rounds.values().any(Round::is_held)
     }

@@ -55,6 +55,8 @@ impl Partition {
         }
         self.notify_observers(shared);
         shared.touch(&self.name);
+        let standing = self.standing();
+        shared.shortlists.update(&self.name, &mut self.listed, standing);
         let footprint = if self.exists { PARTITION_BYTES + self.table.footprint } else { 0 };
         shared.budget.used = shared.budget.used + footprint - std::mem::replace(&mut self.charged, footprint);
     }

@@ -12,6 +12,7 @@ use crate::consume::Task;
 use crate::rows::{Census, Feed, Filter, Table};
 use crate::sampling::Samples;
 use crate::shared::Shared;
+use crate::shortlists::Standing;
 
 /// Every put updates every queue, so those that nobody has asked for lately are dropped, and rebuilt on demand.
 const IDLE_QUEUES_MAX: usize = 64;
@@ -55,6 +56,8 @@ pub struct Partition {
     pub authors: Authors,
     /// What the controller's budget counts for it.
     pub(super) charged: u64,
+    /// How it is on the shortlists.
+    pub listed: Standing,
     /// The serial number of its creation.
     pub birth: u64,
     /// Leases with lower numbers are on an earlier partition of its name.
@@ -96,7 +99,16 @@ impl Partition {
     }
 
     pub fn has_blocked_writes(&self, now_ms: u64) -> bool {
-        self.blocked_ms.is_some_and(|blocked_ms| now_ms <= blocked_ms + BLOCKED_MS)
+        self.listed.blocked_until_ms.is_some_and(|until_ms| now_ms <= until_ms)
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        Standing {
+            expiry_ms: self.next_expiry_ms,
+            blocked_until_ms: self.blocked_ms.map(|blocked_ms| blocked_ms + BLOCKED_MS),
+            has_claimants: self.tasks.values().any(|task| task.split.as_ref().is_some_and(|it| it.has_claimants())),
+            has_tethers: self.table.holdings.has_tethers(),
+        }
     }
 
     /// To be called with rows that were written.
@@ -145,9 +157,8 @@ impl Partition {
     /// Ends its existence. Those who wait stay: their rows may yet come, in a new partition of the same name.
     pub fn wipe(&mut self, shared: &mut Shared) {
         let (tasks, observers) = (std::mem::take(&mut self.tasks), std::mem::take(&mut self.observers));
-        let door = std::mem::take(&mut self.door);
-        let fresh =
-            Self { tasks, observers, door, version: shared.serial(), charged: self.charged, ..Self::new(&self.name) };
+        let (door, charged, listed) = (std::mem::take(&mut self.door), self.charged, self.listed);
+        let fresh = Self { tasks, observers, door, version: shared.serial(), charged, listed, ..Self::new(&self.name) };
         let old = std::mem::replace(self, fresh);
         shared.row_count -= old.table.rows.len() as u64;
         old.table.discard(&mut shared.units);

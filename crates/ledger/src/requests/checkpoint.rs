@@ -47,9 +47,10 @@ impl Ledger {
     pub(super) fn make_cut(&mut self, ticket: Ticket, request: &Cut, sampler_state: Option<Vec<u8>>) {
         let (with_cells, leases) = (request.with_cells, &self.shared.leases);
         let finished = leases.numbers_of(&request.finished);
-        let existing = || self.partitions.values().filter(|partition| partition.exists);
+        let existing = self.all_existing();
         let mut pager = Pager::new(&self.shared.history, &self.shared.units);
-        let paging = existing()
+        let paging = existing
+            .iter()
             .try_for_each(|it| pager.add_table(&it.name, &it.table, with_cells).map_err(in_partition(&it.name)));
         let pages = pager.pages;
         if let Err(lost) = paging {
@@ -57,7 +58,7 @@ impl Ledger {
         }
         let (mut issuers, next_row) = (self.shared.history.ancestors.clone(), self.shared.history.next_row);
         issuers.insert(self.shared.history.issuer, next_row);
-        let partitions = existing().map(|it| it.save(&finished, leases)).collect();
+        let partitions = existing.iter().map(|it| it.save(&finished, leases)).collect();
         let sampler = Some(self.shared.settings.sampler).filter(|sampler| *sampler != Sampler::default());
         let saved = SavedState { next_row, issuers, partitions, sampler_state, sampler };
 
@@ -138,7 +139,6 @@ impl Ledger {
             partition.restore(table, saved, shared);
         }
         for name in self.partitions.keys().cloned().collect::<Vec<_>>() {
-            self.track_expiry(&name);
             self.settle(&name);
         }
         Ok(())

@@ -53,7 +53,7 @@ impl Ledger {
             partition.acknowledge(&lease, &mut self.shared);
         }
         self.settle(&lease.partition);
-        self.shared.leases.sweep(|row| self.partitions.values().any(|partition| partition.table.ids.contains(row)));
+        self.shared.leases.sweep(self.partitions.values().map(|partition| &partition.table.ids));
     }
 
     fn release_some(&mut self, held: Ticket, Release { has_failed, rows, .. }: &Release) {

@@ -47,7 +47,8 @@ impl Ledger {
             &put.partition,
             Shortage { scarce: Scarce::Units, capacity, put_rows: put.row_count, put_bytes: put.bytes },
         );
-        Crowding { adds_rows, is_deadlocked: self.partitions.values().any(|it| it.has_blocked_writes(now_ms)) }
+        let last_blocked = self.shared.shortlists.blocked.last().map(|(_, name)| &self.partitions[name]);
+        Crowding { adds_rows, is_deadlocked: last_blocked.is_some_and(|it| it.has_blocked_writes(now_ms)) }
     }
 
     fn set_limit(&mut self, SetLimit { partition: name, limit }: &SetLimit) -> Result<()> {

@@ -96,7 +96,8 @@ impl Ledger {
 
     fn is_tethered(&self, public_row: RowId) -> bool {
         let key = self.table(PUBLIC_PARTITION).rows[&public_row].key.as_deref();
-        key.is_some_and(|key| self.partitions.values().any(|partition| partition.table.holdings.is_tethered_to(key)))
+        let mut tethering = self.shared.shortlists.with_tethers.iter().map(|name| self.table(name));
+        key.is_some_and(|key| tethering.any(|table| table.holdings.is_tethered_to(key)))
     }
 
     fn list_fields(&self, ListFields { partition, rows }: &ListFields) -> Result<FieldLists> {

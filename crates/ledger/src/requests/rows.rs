@@ -67,7 +67,7 @@ impl Ledger {
         };
         let partitions = match &request.partition {
             Some(name) => self.existing(name).into_iter().map(list).collect(),
-            None => self.partitions.values().filter(|partition| partition.exists).map(list).collect(),
+            None => self.all_existing().into_iter().map(list).collect(),
         };
         Ok(Listing { partitions })
     }
@@ -121,7 +121,6 @@ impl Ledger {
         let (partition, shared) = self.open(name)?;
         partition.wipe(shared);
         shared.host.schedule(Item::Forget(name.into()));
-        self.track_expiry(name);
         self.settle(name);
         Ok(())
     }

@@ -22,9 +22,11 @@ impl Ledger {
     pub fn statistics(&mut self) -> Statistics {
         let (now_ms, rows_max) = (self.shared.open_requests.now_ms, self.shared.settings.rows_max);
         let shown = self.partitions.values_mut().filter(|it| it.exists || it.tasks.values().any(Task::has_waiters));
+        let mut shown = Vec::from_iter(shown);
+        shown.sort_by_key(|partition| partition.birth);
         let mut statistics = Statistics {
             uptime_ms: now_ms,
-            partitions: shown.map(|partition| partition.statistics(now_ms)).collect(),
+            partitions: shown.into_iter().map(|partition| partition.statistics(now_ms)).collect(),
             rows_max: (rows_max < u64::MAX).then_some(rows_max),
             used: self.shared.budget.used,
             capacity: self.shared.budget.capacity,
@@ -41,7 +43,7 @@ impl Ledger {
     }
 
     fn summarize(&self) -> Summary {
-        let partitions = self.partitions.values().filter(|partition| partition.exists).map(Partition::summarize);
+        let partitions = self.all_existing().into_iter().map(Partition::summarize);
         let waiting = self.shared.open_requests.claims().filter(|(_, claim)| matches!(claim, Claim::Waiting { .. }));
         Summary { partitions: partitions.collect(), waiting_takes: waiting.count() as u64 }
     }

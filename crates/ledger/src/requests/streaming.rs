@@ -153,7 +153,6 @@ impl Ledger {
         let (partition, shared) = self.establish(&name)?;
         partition.lifetime = lifetime;
         partition.clear_all_finished(shared);
-        self.track_expiry(&name);
         self.settle(&name);
         Ok(())
     }

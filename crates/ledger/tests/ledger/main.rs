@@ -9,6 +9,7 @@ mod limits;
 mod lockstep;
 mod malformed;
 mod model;
+mod partitions;
 mod pipeline;
 mod resuming;
 mod samplers;
