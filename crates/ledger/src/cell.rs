@@ -65,6 +65,14 @@ impl Cell {
         Self { field, form, unit: 0, slice: Slice::new(0, 0..0), extra: None }
     }
 
+    pub fn field(&self) -> FieldIndex {
+        self.field
+    }
+
+    pub fn form(&self) -> &Form {
+        &self.form
+    }
+
     pub fn pieces(&self) -> impl Iterator<Item = Place> {
         (self.unit != 0).then_some((self.unit, self.slice)).into_iter().chain(self.later_pieces().iter().copied())
     }

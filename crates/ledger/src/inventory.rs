@@ -18,9 +18,9 @@ impl Ledger {
     /// Partition after partition, and row after row.
     pub fn stored_cells(&self) -> impl Iterator<Item = StoredCell<'_>> {
         self.partitions.iter().flat_map(|(partition, it)| {
-            it.table.rows.iter().flat_map(move |(&id, row)| {
+            it.table.rows.iter().flat_map(move |(id, row)| {
                 row.cells().iter().flat_map(move |cell| {
-                    let (field, key) = (it.table.field_name(cell.field), row.key.as_deref());
+                    let (field, key) = (it.table.field_name(cell.field()), row.key());
                     cell.pieces().map(move |(unit, slice)| StoredCell { partition, row: id, key, field, unit, slice })
                 })
             })

@@ -115,7 +115,7 @@ fn tokens_of_row(take: &Take, id: RowId, table: &Table) -> Result<u64> {
     for (field, cell) in
         named.iter().filter_map(|name| table.field(name).and_then(|(at, it)| Some((it, row.cell(at)?))))
     {
-        let Form { format, shape } = &*cell.form;
+        let Form { format, shape } = cell.form();
         let size = shape.get(field.ragged_axis() as usize).or(shape.first()).copied().filter(|_| format.has_shape());
         let is_axis_clear =
             field.has_ragged_axis() || take.token_field.is_some() || size >= shape.iter().max().copied();

@@ -43,7 +43,7 @@ pub fn check_can_fit(want: &Want, queue: &Queue, table: &Table) -> Result<()> {
         Scarce::Controller => row.footprint(),
         _ => row.cells().iter().flat_map(Cell::pieces).map(share_of).sum(),
     };
-    let rows = queue.ready.iter().map(|id| &*table.rows[&id]).filter(|row| queue.rule.passes(row));
+    let rows = queue.ready.iter().map(|id| &table.rows[&id]).filter(|row| queue.rule.passes(row));
     let (count, bytes) =
         rows.take(wanted as usize).fold((0, 0), |(count, bytes), row| (count + 1, bytes + size_of(row)));
     let next_row_bytes = (put_bytes / put_rows.max(1)).min(bytes / count.max(1));

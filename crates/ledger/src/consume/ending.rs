@@ -81,8 +81,8 @@ impl Queue {
             !marks.is_done_with(id) && !given_up.contains(id) && self.rule.filter.passes(table.rows[&id].tag())
         };
         let has_whole_group = |id: &RowId| {
-            let members = table.rows[id].group.as_ref().into_iter().flat_map(|group| &table.groups[group]);
-            self.rule.group_size.is_none_or(|size| members.filter(|id| is_wanted(id)).nth(size as usize - 1).is_some())
+            let members = table.rows[id].group().into_iter().flat_map(|label| table.members_of(label));
+            self.rule.group_size.is_none_or(|size| members.filter(is_wanted).nth(size as usize - 1).is_some())
         };
         let is_awaited = |id: &RowId| is_wanted(id) && has_whole_group(id);
         let is_unready = |&id: &RowId| table.ids.contains(id) && !self.ready.contains(id) && !marks.has(id);
@@ -107,7 +107,7 @@ impl Queue {
         let incomplete = loose | RoaringTreemap::from_iter(others);
         let passed_over = self.ready.len() + unready.len() - lacking.len() - incomplete.len();
 
-        if take.group_size.is_some() && passed_over > 0 && table.groups.is_empty() && marks.deliveries == 0 {
+        if take.group_size.is_some() && passed_over > 0 && !table.has_groups() && marks.deliveries == 0 {
             let refusal = error!(
                 InvalidInput,
                 "task {task:?} asks for groups, but none of the {} rows of partition {partition:?} has one; put them with `groups`",

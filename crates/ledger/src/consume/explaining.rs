@@ -8,7 +8,7 @@ use roaring::RoaringTreemap;
 use super::queue::{Queue, Waiter, Want};
 use super::split::{LEAD_MAX, Split};
 use super::task::Task;
-use crate::rows::{Field, Scarce, Table, show_group};
+use crate::rows::{Field, Group, Scarce, Table, show_group};
 
 /// Of fields, of groups and of tasks.
 const NAMES_SHOWN_MAX: usize = 8;
@@ -91,7 +91,8 @@ fn explain_rows(queue: &mut Queue, unmarked: RoaringTreemap, table: &Table) -> V
     if queue.rule.group_size.is_some() {
         let mut named: HashSet<_> = incomplete.iter().map(|(label, _)| label.clone()).collect();
         let unready = (unmarked - &queue.ready).into_iter().map(|id| &table.rows[&id]);
-        let labels = unready.filter(|row| queue.rule.filter.passes(row.tag())).filter_map(|row| row.group.clone());
+        let labels =
+            unready.filter(|row| queue.rule.filter.passes(row.tag())).filter_map(|row| row.group().map(Group::from));
         incomplete.extend(labels.filter(|label| named.insert(label.clone())).map(|label| (label, 0)));
     }
     let passed_over = queue.ready.len() - passed;

@@ -30,7 +30,7 @@ impl Rule {
     }
 
     pub fn passes(&self, row: &Row) -> bool {
-        self.filter.passes(row.tag()) && (self.group_size.is_none() || row.group.is_some())
+        self.filter.passes(row.tag()) && (self.group_size.is_none() || row.group().is_some())
     }
 
     /// Whether it takes rows as they come, whatever their tags and groups.

@@ -187,7 +187,7 @@ impl Selection {
             let is_fit = |id: &RowId| {
                 self.unexamined.contains(*id)
                     && self.rule.passes(&table.rows[id])
-                    && table.rows[id].group == table.rows[&row_group[0]].group
+                    && table.rows[id].group() == table.rows[&row_group[0]].group()
             };
             if row_group.is_sorted_by(|a, b| a < b) && row_group.iter().all(is_fit) {
                 row_group.iter().for_each(|&row| _ = self.unexamined.remove(row));
@@ -237,10 +237,10 @@ impl Selection {
         if !self.screened.remove(id) && !self.rule.passes(row) {
             return;
         }
-        let Some((group_size, group)) = self.rule.group_size.and_then(|size| Some((size, row.group.clone()?))) else {
+        let Some((group_size, label)) = self.rule.group_size.zip(row.group()) else {
             return self.wrap(smallvec![id], table);
         };
-        let mut members = self.loose.remove(&group).unwrap_or_default();
+        let (group, mut members) = self.loose.remove_entry(label).unwrap_or_else(|| (label.into(), RowGroup::new()));
         members.push(id);
         if members.len() as u64 == group_size {
             members.sort_unstable();
@@ -257,7 +257,7 @@ impl Selection {
     }
 
     fn place(&mut self, rank: Rank, row_group: RowGroup, table: &Table) {
-        let group = self.rule.group_size.and_then(|_| table.rows[&row_group[0]].group.clone());
+        let group = self.rule.group_size.and_then(|_| table.rows[&row_group[0]].group().map(Group::from));
         let position = (rank, row_group[row_group.len() - 1]);
         self.places.extend(row_group.iter().map(|&row| (row, Place::RowGroup(position.clone(), group.clone()))));
         self.row_groups.insert(position, row_group);

@@ -126,11 +126,11 @@ impl Partition {
         if !left.rows.is_empty() {
             let mut rows = self.table.rows.range(left.rows.clone());
             while packer.bytes() - before < *room
-                && let Some((&id, row)) = rows.next()
+                && let Some((id, row)) = rows.next()
             {
                 packer.add(id, row, &[(id, Part::Whole)], &self.table, self.feed.as_ref());
             }
-            left.rows = rows.next().map_or(left.rows.end() + 1, |(&id, _)| id)..=*left.rows.end();
+            left.rows = rows.next().map_or(left.rows.end() + 1, |(id, _)| id)..=*left.rows.end();
         }
         *room = room.saturating_sub(packer.bytes() - before);
         let (first, last) = left.cleared_keys.clone().into_inner();
@@ -167,7 +167,7 @@ impl Replayed {
         let removed = sets::decode(&entry.removed_rows)?;
         match removed.len() < table.rows.len() as u64 {
             true => removed.iter().for_each(|id| _ = table.rows.remove(&id)),
-            false => table.rows.retain(|&id, _| !removed.contains(id)),
+            false => table.rows.retain(|id| !removed.contains(id)),
         }
         entry.removed_tasks.iter().for_each(|name| _ = tasks.remove(name));
         entry.tasks.into_iter().try_for_each(|task| tasks.entry(task.name.clone()).or_default().replay(task))?;
@@ -202,7 +202,7 @@ impl Replayed {
     pub fn finish(self, name: String, copied: &mut HashSet<Place>, shared: &mut Shared) -> Result<Partition> {
         let Self { mut partition, fields, cleared_keys } = self;
         let table = &mut partition.table;
-        let next_row = table.rows.last_key_value().map_or(0, |(id, _)| id.saturating_add(1)).max(table.reserved.end);
+        let next_row = table.rows.iter().next_back().map_or(0, |(id, _)| id.saturating_add(1)).max(table.reserved.end);
         let is_reserved_free = table.rows.range(table.reserved.clone()).next().is_none();
         if !fields.keys().copied().eq(0..fields.len() as u32) || next_row > shared.history.next_row || !is_reserved_free
         {

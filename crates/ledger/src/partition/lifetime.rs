@@ -30,8 +30,8 @@ impl Partition {
         let Some(time_to_live) = self.lifetime.time_to_live_ms else { return };
         let mut expired = Vec::new();
         // Ids ascend with age.
-        for (&id, row) in &self.table.rows {
-            let expiry = row.created_ms.saturating_add(time_to_live).saturating_add(1);
+        for (id, row) in self.table.rows.iter() {
+            let expiry = row.created_ms().saturating_add(time_to_live).saturating_add(1);
             if expiry > shared.open_requests.now_ms {
                 self.next_expiry_ms = Some(expiry);
                 break;

@@ -171,8 +171,8 @@ impl Ledger {
             |id| saved.issuers.iter().any(|(&issuer, &end)| id < end && issuer != 0 && history.accepts(issuer, id));
         for (name, table) in tables {
             let Some(stored) = self.partitions.get_mut(name) else { continue };
-            let bare = table.rows.iter().filter(|(id, row)| row.cells().is_empty() && is_same(**id));
-            for id in Vec::from_iter(bare.map(|(&id, _)| id)) {
+            let bare = table.rows.iter().filter(|(id, row)| row.cells().is_empty() && is_same(*id));
+            for id in Vec::from_iter(bare.map(|(id, _)| id)) {
                 table.adopt_cells(id, &mut stored.table, &mut self.shared.units);
             }
             table.note_losses(&self.shared.units, None);

@@ -32,7 +32,7 @@ impl Ledger {
             let cell = table.field(name).and_then(|(index, _)| row.finished_cell(index));
             let mut cell = cell.ok_or_else(|| table.lack_of(id, name))?.clone();
             ensure!(
-                !cell.form.format.is_elsewhere(),
+                !cell.form().format.is_elsewhere(),
                 InvalidInput,
                 "a storage backend keeps field {name:?}, so it cannot be linked"
             );
@@ -42,7 +42,7 @@ impl Ledger {
                 );
             }
             cell.note_copy();
-            cell.set_tether(row.key.clone().filter(|_| link.is_tethered));
+            cell.set_tether(row.key().filter(|_| link.is_tethered).map(Into::into));
             Ok(cell)
         };
         let columns = link.fields.iter().map(|field| {
@@ -95,7 +95,7 @@ impl Ledger {
     }
 
     fn is_tethered(&self, public_row: RowId) -> bool {
-        let key = self.table(PUBLIC_PARTITION).rows[&public_row].key.as_deref();
+        let key = self.table(PUBLIC_PARTITION).rows[&public_row].key();
         key.is_some_and(|key| self.partitions.values().any(|partition| partition.table.holdings.is_tethered_to(key)))
     }
 
@@ -105,7 +105,7 @@ impl Ledger {
         let list = |id: RowId| {
             let mut list = FieldList { exists: true, ..FieldList::default() };
             for cell in table.rows[&id].cells() {
-                let name = table.field_name(cell.field);
+                let name = table.field_name(cell.field());
                 list.tethered.extend(cell.tether().map(|key| (name.into(), key.to_string())));
                 list.unfinished.extend(cell.is_unfinished().then(|| name.into()));
                 list.ready.extend(table.fields[name].ready.contains(id).then(|| name.into()));

@@ -61,8 +61,7 @@ impl Ledger {
         let filter = Filter::parse(&request.filter)?;
         let list = |partition: &Partition| {
             let passing = partition.table.rows.values().filter(|row| filter.passes(row.tag()));
-            let (keys, tags): (Vec<_>, Vec<_>) =
-                passing.filter_map(|row| Some((row.key.as_ref()?.as_bytes(), row.tag()))).unzip();
+            let (keys, tags): (Vec<_>, Vec<_>) = passing.filter_map(|row| Some((row.key_bytes()?, row.tag()))).unzip();
             ListedPartition { name: partition.name.clone(), keys: Blobs::joining(&keys), tags: Blobs::joining(&tags) }
         };
         let partitions = match &request.partition {
@@ -90,9 +89,7 @@ impl Ledger {
                 check_batch(rows.len(), 0)?;
                 table.look_up(rows, &self.shared.history)?.into_iter().flatten().collect()
             }
-            (None, Some(groups)) => {
-                groups.iter().filter_map(|&label| table.groups.get(label)).flatten().copied().collect()
-            }
+            (None, Some(groups)) => groups.iter().flat_map(|label| table.members_of(label)).collect(),
             (None, None) => {
                 ensure!(!filter.is_empty(), InvalidInput, "a clear needs keys, groups or a `where` with a condition");
                 table.ids.iter().collect()
@@ -101,7 +98,7 @@ impl Ledger {
         if !filter.is_empty() || groups.is_some() {
             let is_among =
                 |group: Option<&[u8]>| groups.as_ref().is_none_or(|all| group.is_some_and(|it| all.contains(it)));
-            ids.retain(|id| filter.passes(table.rows[id].tag()) && is_among(table.rows[id].group.as_deref()));
+            ids.retain(|id| filter.passes(table.rows[id].tag()) && is_among(table.rows[id].group()));
         }
         ids.sort_unstable();
         ids.dedup();
@@ -135,13 +132,13 @@ impl Ledger {
         };
         let (mut named, mut unnamed, mut is_news) = (Vec::new(), 0, false);
         for (partition, table) in self.partitions.iter().map(|(name, partition)| (name, &partition.table)) {
-            for (&id, row) in &table.rows {
+            for (id, row) in table.rows.iter() {
                 for cell in row.cells() {
                     let is_blamed =
                         |&(home, slice): &Place| is_damaged(slice) && self.shared.units.server_of(home) == *unit;
                     let damaged: Vec<_> = cell.pieces().filter(is_blamed).collect();
                     damaged.iter().for_each(|&place| is_news |= self.shared.units.note_damage(place));
-                    match table.field_name(cell.field) {
+                    match table.field_name(cell.field()) {
                         _ if damaged.is_empty() => {}
                         field if named.len() < NAMED_MAX => {
                             named.push(format!("field {field:?} of {} in {partition:?}", row.name(id)))

@@ -131,8 +131,9 @@ impl Ledger {
         ensure!(request.group_size > 0, InvalidInput, "`group_size` must be more than 0");
         let table = self.table(&request.partition);
         let ready = table.ready_in(&request.fields);
-        let counted = table.groups.iter().map(|(label, members)| {
-            (members.first(), label, members.iter().filter(|&&row| ready.contains(row)).count() as u64)
+        let counted = table.groups().map(|(label, members)| {
+            let mut members = members.peekable();
+            (members.peek().copied(), label, members.filter(|&row| ready.contains(row)).count() as u64)
         });
         let mut incomplete: Vec<_> =
             counted.filter(|&(_, _, count)| count == 0 || count % request.group_size != 0).collect();

@@ -28,7 +28,7 @@ pub struct Census {
 impl Census {
     pub fn of(table: &Table, units: &Units) -> Self {
         let mut census = Self::default();
-        for (&id, row) in &table.rows {
+        for (id, row) in table.rows.iter() {
             census.homes.entry(home_of(row)).or_default().insert(id);
             census.note_losses(id, row, units);
         }

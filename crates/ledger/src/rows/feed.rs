@@ -38,7 +38,7 @@ impl Feed {
     }
 
     pub fn note_written(&mut self, rows: &[RowId], table: &Table) {
-        for &row in rows.iter().filter(|row| table.rows[row].key.is_some()) {
+        for &row in rows.iter().filter(|row| table.rows[row].key_bytes().is_some()) {
             self.position += 1;
             self.positions.insert(row, self.position).into_iter().for_each(|old| _ = self.written.remove(&old));
             self.written.insert(self.position, row);
@@ -47,11 +47,11 @@ impl Feed {
 
     /// To be called while the rows are still in the table.
     pub fn note_cleared(&mut self, rows: &[RowId], table: &Table) {
-        for (row, key) in rows.iter().filter_map(|row| Some((row, table.rows.get(row)?.key.clone()?))) {
+        for (row, key) in rows.iter().filter_map(|row| Some((row, table.rows.get(row)?.key()?))) {
             self.position += 1;
             self.positions.remove(row).into_iter().for_each(|old| _ = self.written.remove(&old));
             self.cleared_bytes += key.len();
-            self.cleared.push_back((self.position, key));
+            self.cleared.push_back((self.position, key.into()));
             while (self.cleared.len() > CLEARED_KEYS_MAX || self.cleared_bytes > CLEARED_BYTES_MAX)
                 && let Some((position, forgotten)) = self.cleared.pop_front()
             {
@@ -75,7 +75,7 @@ impl Feed {
 
     /// To be called once all entries have been replayed.
     pub fn finish_recovery(&mut self, cleared: BTreeMap<u64, String>, table: &Table) {
-        self.positions.retain(|row, _| table.rows.get(row).is_some_and(|row| row.key.is_some()));
+        self.positions.retain(|row, _| table.rows.get(row).is_some_and(|row| row.key_bytes().is_some()));
         self.written = self.positions.iter().map(|(&row, &position)| (position, row)).collect();
         self.cleared = cleared.into_iter().map(|(position, key)| (position, key.into())).collect();
         self.cleared_bytes = self.cleared.iter().map(|(_, key)| key.len()).sum();
@@ -83,7 +83,7 @@ impl Feed {
 
     /// All keys, as if they had just been written.
     pub fn everything(&self, filter: &Filter, table: &Table, history: &History) -> Changes {
-        let keyed = table.rows.iter().filter(|(_, row)| row.key.is_some()).map(|(&id, _)| id);
+        let keyed = table.rows.iter().filter(|(_, row)| row.key_bytes().is_some()).map(|(id, _)| id);
         self.report(keyed, filter, table, history)
     }
 

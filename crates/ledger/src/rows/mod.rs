@@ -12,6 +12,7 @@ mod packing;
 mod paging;
 mod reading;
 mod row;
+mod row_map;
 mod scanning;
 mod staging;
 mod table;

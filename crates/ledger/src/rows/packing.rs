@@ -57,7 +57,7 @@ impl Packer {
         // Each with its field, and how many of its pieces are known.
         let mut cells: SmallVec<[(FieldIndex, u32, Option<&Cell>); 16]> =
             match first {
-                Part::Whole => row.cells().iter().map(|cell| (cell.field, 0, Some(cell))).collect(),
+                Part::Whole => row.cells().iter().map(|cell| (cell.field(), 0, Some(cell))).collect(),
                 _ => parts
                     .iter()
                     .filter_map(|&(_, it)| {
@@ -76,13 +76,14 @@ impl Packer {
         ]);
         self.entries.numbers.extend([id ^ std::mem::replace(&mut self.last.id, id), flags]);
         if first == Part::Whole {
-            let created_ms = row.created_ms ^ std::mem::replace(&mut self.last.created_ms, row.created_ms);
-            self.entries.numbers.extend([created_ms, row.put_position.into(), row.put_size.into()]);
-            self.add_text(row.key.as_deref().map(str::as_bytes));
+            let created_ms = row.created_ms() ^ std::mem::replace(&mut self.last.created_ms, row.created_ms());
+            let (position, size) = row.place_in_put();
+            self.entries.numbers.extend([created_ms, position.into(), size.into()]);
+            self.add_text(row.key_bytes());
         }
         if first <= Part::Labels {
             self.add_text(Some(row.tag()).filter(|&it| it != tag::EMPTY));
-            self.add_text(row.group.as_deref());
+            self.add_text(row.group());
         }
         self.entries.numbers.extend(position.into_iter().chain([cells.len() as u64]));
         for (field, kept, cell) in cells {
@@ -91,7 +92,7 @@ impl Packer {
                 None => self.entries.numbers.push(IS_REMOVED),
                 Some(cell) if is_long => self.add_long_cell(cell, kept as usize),
                 Some(cell) => {
-                    self.add_form(&cell.form);
+                    self.add_form(cell.form());
                     self.add_piece(cell.pieces().next());
                 }
             }
@@ -110,7 +111,7 @@ impl Packer {
 
     fn add_long_cell(&mut self, cell: &Cell, kept: usize) {
         self.entries.numbers.push(flags([(IS_UNFINISHED, cell.is_unfinished()), (IS_COPY, cell.is_copy())]));
-        self.add_form(&cell.form);
+        self.add_form(cell.form());
         self.add_text(cell.tether().map(|key| key.as_bytes()));
         self.entries.numbers.push(kept as u64);
         cell.pieces_from(kept).for_each(|place| self.add_piece(Some(place)));
@@ -200,16 +201,16 @@ impl Unpacker {
         input.last.id ^= input.number()?;
         let (id, flags, mut absent) = (input.last.id, input.number()?, Row::default());
         let Table { rows, once_tethered, .. } = table;
-        let is_there = flags & HAS_ORIGIN != 0 || rows.contains_key(&id);
+        let is_there = flags & HAS_ORIGIN != 0 || rows.get(&id).is_some();
         _ = if flags & WAS_TETHERED != 0 { once_tethered.insert(id) } else { once_tethered.remove(id) };
         let row = if flags & HAS_ORIGIN != 0 {
             input.last.created_ms ^= input.number()?;
             let (position, size, key) = (input.small()?, input.small()?, input.text()?.map(str::from_utf8));
-            let (key, row) = (key.transpose().ok().filter(|_| position < size)?, &mut **rows.entry(id).or_default());
-            *row = Row::new(key, input.last.created_ms, position, size);
-            row
+            let key = key.transpose().ok().filter(|_| position < size)?;
+            rows.insert(id, Row::new(key, input.last.created_ms, position, size));
+            rows.get_mut(&id)?
         } else {
-            rows.get_mut(&id).map_or(&mut absent, |row| row)
+            rows.get_mut(&id).unwrap_or(&mut absent)
         };
         if flags & HAS_LABELS != 0 {
             match input.text()? {
@@ -241,7 +242,7 @@ impl Unpacker {
             }
         }
         let fits = |cell: &Cell| {
-            let Form { format, shape } = &*cell.form;
+            let Form { format, shape } = cell.form();
             (!format.has_shape() || format.bytes_of(shape) == Some(cell.length()))
                 && (!cell.is_unfinished() || format.is_sequence(shape))
         };

@@ -32,14 +32,19 @@ impl<'a> Pager<'a> {
     pub fn add_table(&mut self, name: &str, table: &Table, with_cells: bool) -> Result<()> {
         // One page is open for each set of fields, with its rows and its size.
         let mut open = BTreeMap::<Vec<FieldIndex>, (Vec<RowId>, u64)>::new();
-        for (&id, row) in &table.rows {
+        for (id, row) in table.rows.iter() {
             let cells = if with_cells { row.cells() } else { &[] };
-            let (ids, bytes) = open.entry(cells.iter().map(|cell| cell.field).collect()).or_default();
+            let (ids, bytes) = open.entry(cells.iter().map(|cell| cell.field()).collect()).or_default();
             ids.push(id);
             *bytes += cells.iter().map(|cell| cell.length().min(PAGE_BYTES) + DESCRIPTION_BYTES).sum::<u64>();
-            *bytes += (row.tag().len() + row.key.as_deref().map_or(0, str::len)) as u64 + DESCRIPTION_BYTES;
+            *bytes += (row.tag().len() + row.key_bytes().map_or(0, <[u8]>::len)) as u64 + DESCRIPTION_BYTES;
             if *bytes >= PAGE_BYTES {
-                self.add_page(name, table, &Vec::from_iter(cells.iter().map(|cell| cell.field)), &std::mem::take(ids))?;
+                self.add_page(
+                    name,
+                    table,
+                    &Vec::from_iter(cells.iter().map(|cell| cell.field())),
+                    &std::mem::take(ids),
+                )?;
                 *bytes = 0;
             }
         }
@@ -51,8 +56,7 @@ impl<'a> Pager<'a> {
         let mut carried = Vec::new();
         let columns =
             fields.iter().map(|&field| self.describe(table, field, ids, &mut carried)).collect::<Result<_>>()?;
-        let (put_positions, put_sizes) =
-            ids.iter().map(|id| (table.rows[id].put_position, table.rows[id].put_size)).unzip();
+        let (put_positions, put_sizes) = ids.iter().map(|id| table.rows[id].place_in_put()).unzip();
         let rows = list_rows(table, ids, self.history);
         let chunk = Chunk { partition: name.into(), rows, put_positions, put_sizes, columns };
         self.pages.push_back(Page { chunk, bytes: as_one_cell(carried) });
@@ -72,8 +76,8 @@ impl<'a> Pager<'a> {
         let mut finder = Finder::new(table, self.units);
         for (position, &id) in (0..).zip(ids) {
             let cell = table.rows[&id].cell(field).expect("the row has the field");
-            let format = cells.format(&cell.form.format);
-            cells.push(format, &cell.form.shape, cell.length());
+            let format = cells.format(&cell.form().format);
+            cells.push(format, &cell.form().shape, cell.length());
             column.unfinished.extend(cell.is_unfinished().then_some(position));
             column.tethers.extend(cell.tether().map(|key| (position, key.to_string())));
             let mut last = None;

@@ -24,7 +24,7 @@ pub struct Picked<'a> {
 impl<'a> Picked<'a> {
     /// All of the rows must exist.
     pub fn new(table: &'a Table, ids: &'a [RowId]) -> Self {
-        Self { table, ids, rows: ids.iter().map(|id| &*table.rows[id]).collect(), with_unfinished: false }
+        Self { table, ids, rows: ids.iter().map(|id| &table.rows[id]).collect(), with_unfinished: false }
     }
 
     pub fn resolve(&self, request: &Resolve, units: &Units) -> Result<Resolved> {
@@ -54,7 +54,7 @@ impl<'a> Picked<'a> {
     }
 
     fn shared_indexes(&self) -> impl Iterator<Item = FieldIndex> {
-        let candidates = self.rows.first().into_iter().flat_map(|row| row.cells()).map(|cell| cell.field);
+        let candidates = self.rows.first().into_iter().flat_map(|row| row.cells()).map(|cell| cell.field());
         candidates.filter(|&index| self.rows.iter().all(|row| self.has(row, index)))
     }
 
@@ -77,8 +77,8 @@ impl<'a> Picked<'a> {
         let (mut cells, mut finder) = (CellsBuilder::default(), Finder::new(self.table, units));
         for (&id, row) in self.ids.iter().zip(&self.rows) {
             let cell = row.cell(index).expect("the row has the field");
-            let format = cells.format(&cell.form.format);
-            cells.push(format, &cell.form.shape, cell.length());
+            let format = cells.format(&cell.form().format);
+            cells.push(format, &cell.form().shape, cell.length());
             for (home, slice) in cell.pieces() {
                 column.push(finder.server_of(home, id, index)?, slice);
             }
@@ -129,13 +129,13 @@ impl Table {
 /// An id that is only reserved is listed as a row with nothing in it.
 pub fn list_rows(table: &Table, ids: &[RowId], history: &History) -> RowList {
     let vacant = Row::default();
-    let rows: Vec<_> = ids.iter().map(|id| table.rows.get(id).map_or(&vacant, |row| row)).collect();
+    let rows: Vec<_> = ids.iter().map(|id| table.rows.get(id).unwrap_or(&vacant)).collect();
     RowList {
         ids: ids.to_vec(),
-        has_key: rows.iter().map(|row| row.key.is_some()).collect(),
-        keys: rows.iter().map(|row| row.key.as_deref().unwrap_or_default()).collect(),
+        has_key: rows.iter().map(|row| row.key_bytes().is_some()).collect(),
+        keys: rows.iter().map(|row| row.key_bytes().unwrap_or_default()).collect(),
         tags: rows.iter().map(|row| row.tag()).collect(),
-        groups: rows.iter().map(|row| row.group.as_deref().unwrap_or_default()).collect(),
+        groups: rows.iter().map(|row| row.group().unwrap_or_default()).collect(),
         issuer: history.issuer,
     }
 }

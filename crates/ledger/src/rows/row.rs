@@ -19,12 +19,11 @@ pub fn part_bytes(part: Option<&[u8]>) -> u64 {
 
 #[derive(Default)]
 pub struct Row {
-    pub key: Option<Arc<str>>,
-    pub group: Option<Group>,
-    pub created_ms: u64,
-    /// Its position among the rows that one put created, and their number.
-    pub put_position: u32,
-    pub put_size: u32,
+    pub(super) key: Option<Arc<str>>,
+    pub(super) group: Option<Group>,
+    created_ms: u64,
+    put_position: u32,
+    put_size: u32,
     /// `None` for the empty tag, which then costs no allocation.
     tag: Option<Box<[u8]>>,
     /// Sorted by field.
@@ -34,6 +33,28 @@ pub struct Row {
 impl Row {
     pub fn new(key: Option<&str>, created_ms: u64, put_position: u32, put_size: u32) -> Self {
         Self { key: key.map(Arc::from), created_ms, put_position, put_size, ..Self::default() }
+    }
+
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    pub fn key_bytes(&self) -> Option<&[u8]> {
+        self.key().map(str::as_bytes)
+    }
+
+    /// Its label.
+    pub fn group(&self) -> Option<&[u8]> {
+        self.group.as_deref()
+    }
+
+    pub fn created_ms(&self) -> u64 {
+        self.created_ms
+    }
+
+    /// Its position among the rows that one put created, and their number.
+    pub fn place_in_put(&self) -> (u32, u32) {
+        (self.put_position, self.put_size)
     }
 
     /// The ids of the rows that were created with this one, whose id is `id`.

@@ -18,14 +18,14 @@ impl Table {
         let (cursor, filter) = (self.start_of(scan, history)?, Filter::parse(&scan.filter)?);
         let named = HashSet::<_>::from_iter(scan.named_fields().iter().filter_map(|name| Some(self.field(name)?.0)));
         let is_wanted = |cell: &&Cell| {
-            (scan.with_unfinished || !cell.is_unfinished()) && (scan.fields.is_none() || named.contains(&cell.field))
+            (scan.with_unfinished || !cell.is_unfinished()) && (scan.fields.is_none() || named.contains(&cell.field()))
         };
         let needed = if scan.needs_all_fields { scan.named_fields().len() } else { 0 };
         let passes = |row: &Row| row.cells().iter().filter(is_wanted).count() >= needed && filter.passes(row.tag());
 
         let (mut page, mut load, mut passed_over) = (ScanPage::default(), PageLoad::default(), 0);
         let (mut ids, mut by_field) = (Vec::new(), BTreeMap::<FieldIndex, Holders>::new());
-        for (&id, row) in self.rows.range(cursor.row..cursor.end.max(cursor.row)) {
+        for (id, row) in self.rows.range(cursor.row..cursor.end.max(cursor.row)) {
             if load.fills(scan) || passed_over >= ROWS_PASSED_OVER_MAX {
                 page.next = Some(ScanCursor { row: id, ..cursor });
                 break;
@@ -35,12 +35,12 @@ impl Table {
                 continue;
             }
             for cell in row.cells().iter().filter(is_wanted) {
-                let holders = by_field.entry(cell.field).or_default();
+                let holders = by_field.entry(cell.field()).or_default();
                 holders.positions.push(ids.len() as u32);
                 holders.unfinished_count += u64::from(cell.is_unfinished());
                 load.add_cell(scan, cell.length());
             }
-            load.add_row(row.tag().len() + row.key.as_deref().map_or(0, str::len));
+            load.add_row(row.tag().len() + row.key_bytes().map_or(0, <[u8]>::len));
             ids.push(id);
         }
         for (field, holders) in by_field {
@@ -71,8 +71,8 @@ impl Table {
     fn describe_cells(&self, field: FieldIndex, ids: &[RowId]) -> LocatedColumn {
         let mut cells = CellsBuilder::default();
         for cell in ids.iter().filter_map(|id| self.rows[id].cell(field)) {
-            let format = cells.format(&cell.form.format);
-            cells.push(format, &cell.form.shape, cell.length());
+            let format = cells.format(&cell.form().format);
+            cells.push(format, &cell.form().shape, cell.length());
         }
         LocatedColumn { field: self.field_name(field).into(), cells: cells.finish(), ..LocatedColumn::default() }
     }

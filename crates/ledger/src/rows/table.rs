@@ -5,7 +5,7 @@ mod recovering;
 mod relocating;
 mod writing;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,6 +20,7 @@ use super::changes::{Changes, Part};
 use super::field::Field;
 use super::holdings::Holdings;
 use super::row::{Group, Row, part_bytes};
+use super::row_map::RowMap;
 use super::voided::VoidedCells;
 use crate::budget::Budget;
 use crate::cell::FieldIndex;
@@ -51,13 +52,12 @@ pub struct Shortage {
 
 #[derive(Default)]
 pub struct Table {
-    /// Boxed, since the nodes of a map that grows at its end are half empty.
-    pub rows: BTreeMap<RowId, Box<Row>>,
+    pub rows: RowMap,
     /// The same ids, for set arithmetic.
     pub ids: RoaringTreemap,
     /// A field is never removed, so its position is its [`FieldIndex`].
     pub fields: IndexMap<String, Field>,
-    pub groups: HashMap<Group, BTreeSet<RowId>>,
+    groups: HashMap<Group, BTreeSet<RowId>>,
     /// Ids that are set aside for the next rows.
     pub reserved: Range<RowId>,
     pub is_sealed: bool,
@@ -98,6 +98,20 @@ impl Table {
             Some([first, others @ ..]) => others.iter().fold((*first).clone(), |ready, &other| ready & other),
             _ => RoaringTreemap::new(),
         }
+    }
+
+    pub fn has_groups(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
+    /// Each label with its rows, which ascend. The labels are in no order.
+    pub fn groups(&self) -> impl Iterator<Item = (&[u8], impl Iterator<Item = RowId>)> {
+        self.groups.iter().map(|(label, members)| (&**label, members.iter().copied()))
+    }
+
+    /// The rows that have the label, ascending.
+    pub fn members_of(&self, label: &[u8]) -> impl Iterator<Item = RowId> + use<'_> {
+        self.groups.get(label).into_iter().flatten().copied()
     }
 
     /// Those of the ids that name rows.
@@ -145,7 +159,7 @@ impl Table {
     pub fn insert(&mut self, id: RowId, row: Row) -> bool {
         self.footprint += row.footprint();
         let is_key_new = row.key.clone().is_none_or(|key| self.ids_by_key.insert(key, id).is_none());
-        self.ids.insert(id) && self.rows.insert(id, Box::new(row)).is_none() && is_key_new
+        self.ids.insert(id) && self.rows.insert(id, row).is_none() && is_key_new
     }
 
     /// Replaces the whole tags of rows that exist, unless the budget refuses their growth.
@@ -237,7 +251,7 @@ impl Table {
     /// Takes lost cells out of the ready sets, and puts regained ones back. Returns the rows for which that is news.
     pub fn note_losses(&mut self, units: &Units, only: Option<UnitId>) -> Vec<RowId> {
         let mut changed = Vec::new();
-        for (&id, row) in &self.rows {
+        for (id, row) in self.rows.iter() {
             let is_affected = |(home, _)| only.is_none_or(|unit| unit == units.server_of(home));
             let changes =
                 row.cells().iter().filter(|cell| cell.pieces().any(is_affected)).filter(|cell| {
@@ -260,7 +274,7 @@ impl Table {
             self.fields[*index] = staged.swap_remove(&name).unwrap_or_default();
         }
         saved.iter().for_each(|field| self.fields[&field.name].restore(field));
-        for row in self.rows.values_mut() {
+        for (_, row) in self.rows.iter_mut() {
             let mut cells = row.take_cells();
             cells.iter_mut().for_each(|cell| cell.field = indexes[cell.field as usize] as FieldIndex);
             row.store(cells.into_iter(), |_| {});

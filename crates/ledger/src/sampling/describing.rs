@@ -36,7 +36,7 @@ pub fn describe(
             ..FieldSchema::default()
         };
         for id in ids.iter().take_while(|_| field.is_nested()) {
-            let form = table.rows.get(id).and_then(|row| Some(&row.finished_cell(index)?.form));
+            let form = table.rows.get(id).and_then(|row| Some(row.finished_cell(index)?.form()));
             let shape = form.filter(|form| form.format.has_shape()).map(|form| &form.shape);
             schema.ranks.push(shape.map_or(-1, |shape| shape.len() as i32));
             schema.sizes.extend(shape.into_iter().flatten());
@@ -50,7 +50,7 @@ pub fn describe(
 fn cells_elsewhere(table: &Table, ids: &[RowId], field: FieldIndex) -> Cells {
     let (mut cells, absent) = (CellsBuilder::default(), Format::plain(Kind::Bytes));
     for id in ids {
-        let form = table.rows.get(id).and_then(|row| Some(&row.cell(field)?.form));
+        let form = table.rows.get(id).and_then(|row| Some(row.cell(field)?.form()));
         let form = form.filter(|form| form.format.is_elsewhere());
         let format = cells.format(form.map_or(&absent, |form| &form.format));
         cells.push(format, form.map_or(&[], |form| &form.shape), 0);

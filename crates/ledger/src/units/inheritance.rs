@@ -150,7 +150,7 @@ impl Units {
         let mut add = |(unit, slice)| holdings.get_mut(&self.server_of(unit)).into_iter().for_each(|it| it.push(slice));
         // A put's cells of one field are neighbours. To join them here leaves far fewer to be sorted.
         let mut runs: Vec<Option<Place>> = Vec::new();
-        for (field, (unit, slice)) in cells.flat_map(|cell| cell.pieces().map(|place| (cell.field, place))) {
+        for (field, (unit, slice)) in cells.flat_map(|cell| cell.pieces().map(|place| (cell.field(), place))) {
             runs.resize(runs.len().max(field as usize + 1), None);
             match &mut runs[field as usize] {
                 Some((home, run))

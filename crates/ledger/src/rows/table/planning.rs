@@ -88,15 +88,14 @@ impl Table {
     pub fn growth(&self, plan: &Plan<'_>) -> u64 {
         let Plan { new_rows, targets, linked, publish, keys, groups, merged_tags } = plan;
         let (mut added, mut replaced) = (new_rows * ROW_BYTES, 0);
-        let stored = || targets.iter().map(|target| target.map(|id| &*self.rows[&id]));
+        let stored = || targets.iter().map(|target| target.map(|id| &self.rows[&id]));
         let new_keys = keys.iter().zip(targets).filter(|(_, id)| id.is_none());
         added += new_keys.map(|(key, _)| part_bytes(Some(key.as_bytes()))).sum::<u64>();
         for (tag, row) in merged_tags.iter().zip(stored()) {
             (added, replaced) = (added + part_bytes(Some(tag)), replaced + part_bytes(row.map(Row::tag)));
         }
         for (label, row) in groups.iter().zip(stored()).filter(|(label, _)| !label.is_empty()) {
-            (added, replaced) =
-                (added + part_bytes(Some(label)), replaced + part_bytes(row.and_then(|it| it.group.as_deref())));
+            (added, replaced) = (added + part_bytes(Some(label)), replaced + part_bytes(row.and_then(|it| it.group())));
         }
         for column @ WrittenColumn { cells, .. } in &publish.columns {
             let not_plain = match publish.appends {

@@ -15,11 +15,11 @@ impl Table {
     /// `fields` are by their indexes. `copied` gets the pieces that may be shared, for [`count_owners`](Self::count_owners).
     pub fn finish_recovery(&mut self, fields: &[SavedField], copied: &mut HashSet<Place>) -> Result<()> {
         fields.iter().for_each(|field| _ = self.field_index(&field.name));
-        self.ids = self.rows.keys().collect();
+        self.ids = self.rows.iter().map(|(id, _)| id).collect();
         let mut keys = Vec::new();
         // By field: the form that its last cells share, and how many of them are still to be counted.
         let mut runs: Vec<Option<(Arc<Form>, u64)>> = vec![None; self.fields.len()];
-        for (&id, row) in &mut self.rows {
+        for (id, row) in self.rows.iter_mut() {
             keys.extend(row.key.clone().map(|key| (key, id)));
             if let Some(group) = &mut row.group {
                 let members = self.groups.entry(Arc::clone(group));

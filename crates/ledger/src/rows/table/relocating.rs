@@ -38,7 +38,7 @@ impl Table {
             self.sharers.by_place = HashMap::new();
         }
         let (mut pieces, mut seen, mut bytes) = (Vec::new(), HashSet::new(), 0u64);
-        for (searched, (&id, row)) in self.rows.range(first..).enumerate() {
+        for (searched, (id, row)) in self.rows.range(first..).enumerate() {
             if searched >= ROWS_SEARCHED_MAX
                 || pieces.len() >= PIECES_LISTED_MAX
                 || (searched > 0 && bytes >= bytes_max)
@@ -80,7 +80,7 @@ impl Table {
     fn search_near(&self, middle: RowId, wanted: &HashMap<Place, u64>, mut unfound: u64) -> Option<Vec<RowId>> {
         let (mut above, mut below) = (self.rows.range(middle..), self.rows.range(..middle).rev());
         let mut sharers = Vec::new();
-        for (&id, row) in (0..ROWS_SEARCHED_MAX).flat_map(|_| [above.next(), below.next()]).flatten() {
+        for (id, row) in (0..ROWS_SEARCHED_MAX).flat_map(|_| [above.next(), below.next()]).flatten() {
             let found = row.cells().iter().flat_map(Cell::pieces).filter(|it| wanted.contains_key(it)).count();
             sharers.extend((found > 0).then_some(id));
             unfound -= found as u64;
@@ -95,7 +95,7 @@ impl Table {
     fn index_sharers(&mut self, wanted: &HashMap<Place, u64>) -> Vec<RowId> {
         let (homes, mut sharers) = (HashSet::<_>::from_iter(wanted.keys().map(|&(home, _)| home)), Vec::new());
         self.sharers.by_place.retain(|(home, _), _| !homes.contains(home));
-        for (&id, row) in &self.rows {
+        for (id, row) in self.rows.iter() {
             for place in row.cells().iter().flat_map(Cell::pieces).filter(|(home, _)| homes.contains(home)) {
                 if wanted.contains_key(&place) {
                     sharers.push(id);
