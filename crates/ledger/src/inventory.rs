@@ -19,9 +19,9 @@ impl Ledger {
     pub fn stored_cells(&self) -> impl Iterator<Item = StoredCell<'_>> {
         self.all_existing().into_iter().flat_map(|it| {
             let partition = &it.name;
-            it.table.rows.iter().flat_map(move |(&id, row)| {
+            it.table.rows.iter().flat_map(move |(id, row)| {
                 row.cells().iter().flat_map(move |cell| {
-                    let (field, key) = (it.table.field_name(cell.field), row.key.as_deref());
+                    let (field, key) = (it.table.field_name(cell.field()), row.key());
                     cell.pieces().map(move |(unit, slice)| StoredCell { partition, row: id, key, field, unit, slice })
                 })
             })
