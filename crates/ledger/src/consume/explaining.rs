@@ -1,14 +1,13 @@
 //! Says why a waiter has not been served.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use headrace_protocol::{Error, error};
-use roaring::RoaringTreemap;
 
 use super::queue::{Queue, Waiter, Want};
 use super::split::{LEAD_MAX, Split};
 use super::task::Task;
-use crate::rows::{Field, Group, Scarce, Table, show_group};
+use crate::rows::{Field, Scarce, Table, show_group};
 
 /// Of fields, of groups and of tasks.
 const NAMES_SHOWN_MAX: usize = 8;
@@ -27,8 +26,8 @@ pub fn explain_wait(
     let task = tasks.get_mut(task_name)?;
     let laggard = task.split.as_ref().filter(|_| !table.is_sealed).and_then(Split::laggard);
     let had = task.marks.summarize(task_name);
-    let unmarked = task.marks.unmarked(table.ids.clone());
-    let queue = task.queue_of(serial)?;
+    let queue = task.queues.iter_mut().find(|queue| queue.waiters.contains_key(&serial))?;
+    queue.selection.iter_mut().for_each(|selection| selection.survey(&queue.ready, &task.marks, table));
     let Waiter { want, timeout_ms, .. } = &queue.waiters[&serial];
     let (wanted, seconds) = (describe_want(want), *timeout_ms as f64 / 1000.0);
     let is_with_sampler = matches!(want, Want::Fetch { is_scheduled: true, .. });
@@ -45,7 +44,7 @@ pub fn explain_wait(
         (ahead, "earlier takes are ahead of this one"),
     ];
     reasons.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
-    reasons.extend(explain_rows(queue, unmarked, table));
+    reasons.extend(explain_rows(queue, table));
     reasons.extend(set_aside_by_others);
     reasons
         .extend(laggard.map(|(rank, replica)| format!("rank {rank} (replica {replica}) is {LEAD_MAX} batches behind")));
@@ -72,7 +71,7 @@ fn describe_want(want: &Want) -> String {
     if take.ranks() > 1 { format!("{} times {amount}", take.ranks()) } else { amount }
 }
 
-fn explain_rows(queue: &mut Queue, unmarked: RoaringTreemap, table: &Table) -> Vec<String> {
+fn explain_rows(queue: &Queue, table: &Table) -> Vec<String> {
     let lacking = queue.rule.fields.iter().flat_map(|name| {
         let counts = |field: &Field| [field.ready.len(), field.lost_cells(), field.unfinished.len()];
         let [ready, lost, unfinished] = table.fields.get(name).map(counts).unwrap_or_default();
@@ -85,16 +84,9 @@ fn explain_rows(queue: &mut Queue, unmarked: RoaringTreemap, table: &Table) -> V
         reasons.into_iter().flatten()
     });
     let mut reasons: Vec<_> = lacking.take(NAMES_SHOWN_MAX).collect();
-    let Some(selection) = &mut queue.selection else { return reasons };
+    let Some(selection) = &queue.selection else { return reasons };
 
-    let (passed, mut incomplete) = selection.survey(table);
-    if queue.rule.group_size.is_some() {
-        let mut named: HashSet<_> = incomplete.iter().map(|(label, _)| label.clone()).collect();
-        let unready = (unmarked - &queue.ready).into_iter().map(|id| &table.rows[&id]);
-        let labels =
-            unready.filter(|row| queue.rule.filter.passes(row.tag())).filter_map(|row| row.group().map(Group::from));
-        incomplete.extend(labels.filter(|label| named.insert(label.clone())).map(|label| (label, 0)));
-    }
+    let (passed, incomplete) = selection.findings();
     let passed_over = queue.ready.len() - passed;
     if passed_over > 0 {
         reasons.push(match (queue.rule.filter.is_empty(), queue.rule.group_size) {
@@ -103,12 +95,12 @@ fn explain_rows(queue: &mut Queue, unmarked: RoaringTreemap, table: &Table) -> V
             (false, Some(_)) => format!("the filter passed over {passed_over}, counting those with no group"),
         });
     }
-    if let (Some(size), false) = (queue.rule.group_size, incomplete.is_empty()) {
+    if let Some((size, incomplete)) = queue.rule.group_size.zip(incomplete.filter(|it| it.count() > 0)) {
         let shown = incomplete.iter().take(NAMES_SHOWN_MAX);
         let shown: Vec<_> =
             shown.map(|(label, count)| format!("{} has {count} of {size}", show_group(label))).collect();
-        let groups = if incomplete.len() == 1 { "group is" } else { "groups are" };
-        reasons.push(format!("{} {groups} incomplete ({})", incomplete.len(), shown.join(", ")));
+        let groups = if incomplete.count() == 1 { "group is" } else { "groups are" };
+        reasons.push(format!("{} {groups} incomplete ({})", incomplete.count(), shown.join(", ")));
     }
     reasons
 }

@@ -5,6 +5,7 @@ mod bookmarks;
 mod crowding;
 mod ending;
 mod explaining;
+mod incomplete;
 mod journaling;
 mod leases;
 mod lottery;

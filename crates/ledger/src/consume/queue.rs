@@ -77,6 +77,7 @@ impl Queue {
     }
 
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, marks: &Marks, table: &Table) {
+        self.selection.iter_mut().for_each(|selection| selection.note_changed(rows));
         let Some(ready_sets) = table.ready_sets(&self.rule.fields) else { return };
         for &row in rows {
             if marks.has(row) || !ready_sets.iter().all(|ready| ready.contains(row)) {
@@ -88,7 +89,13 @@ impl Queue {
         }
     }
 
-    pub fn remove(&mut self, row: RowId) {
+    /// For a row that the task has had, or that is gone.
+    pub fn withdraw(&mut self, row: RowId) {
+        self.remove(row);
+        self.selection.iter_mut().for_each(|selection| selection.note_withdrawn(row));
+    }
+
+    fn remove(&mut self, row: RowId) {
         if self.ready.remove(row) {
             self.selection.iter_mut().for_each(|selection| selection.remove(row));
         }

@@ -12,9 +12,11 @@ use headrace_protocol::messages::SavedDraws;
 use roaring::RoaringTreemap;
 use smallvec::{SmallVec, smallvec};
 
+use super::incomplete::{IncompleteGroups, Member};
 use super::lottery::Lottery;
+use super::marks::Marks;
 use super::rule::Rule;
-use crate::rows::{Group, Scalar, Table};
+use crate::rows::{Group, Row, Scalar, Table};
 
 const SCREENED_AT_ONCE_MAX: usize = 1 << 14;
 
@@ -62,6 +64,8 @@ pub struct Selection {
     row_groups: BTreeMap<Position, RowGroup>,
     /// The rows of each group that are too few for a row group.
     loose: HashMap<Group, RowGroup>,
+    /// Kept from the first time that a take of groups has timed out.
+    incomplete: Option<IncompleteGroups>,
     lottery: Lottery,
     /// By their last row, the turns of drawn row groups that may yet be saved as not taken.
     delivered: BTreeMap<RowId, (f64, RowGroup)>,
@@ -103,6 +107,16 @@ impl Selection {
         }
         self.unexamined.remove(row);
         self.screened.remove(row);
+    }
+
+    /// For rows that are stored, whether they are ready or not.
+    pub fn note_changed(&mut self, rows: &[RowId]) {
+        self.incomplete.iter_mut().for_each(|incomplete| incomplete.stale.extend(rows));
+    }
+
+    /// For a row that the task has had, or that is gone.
+    pub fn note_withdrawn(&mut self, row: RowId) {
+        self.incomplete.iter_mut().for_each(|incomplete| incomplete.recount(row, None));
     }
 
     /// It draws nothing and looks at few rows, so those who watch change no order and cost little. A row that nobody
@@ -196,12 +210,27 @@ impl Selection {
         }
     }
 
-    /// How many rows have passed, and the groups that have too few with their counts, oldest first.
-    pub fn survey(&mut self, table: &Table) -> (u64, Vec<(Group, usize)>) {
+    /// Brings the [findings](Self::findings) up to date. `ready` are the queue's rows.
+    pub fn survey(&mut self, ready: &RoaringTreemap, marks: &Marks, table: &Table) {
         self.examine_all(table);
-        let mut loose: Vec<_> = self.loose.iter().collect();
-        loose.sort_unstable_by_key(|(_, rows)| rows.iter().min().copied());
-        (self.places.len() as u64, loose.into_iter().map(|(group, rows)| (group.clone(), rows.len())).collect())
+        if self.rule.group_size.is_none() {
+            return;
+        }
+        let incomplete =
+            self.incomplete.get_or_insert_with(|| IncompleteGroups::among(marks.unmarked(table.ids.clone())));
+        for id in Vec::from_iter(&incomplete.stale) {
+            let row = table.rows.get(&id).filter(|_| !marks.has(id));
+            let member = match ready.contains(id) {
+                true => matches!(self.places.get(&id), Some(Place::Loose(_))).then_some(Member::Ready),
+                false => row.is_some_and(|row| self.rule.passes(row)).then_some(Member::Unready),
+            };
+            incomplete.recount(id, row.and_then(Row::group).zip(member));
+        }
+    }
+
+    /// How many rows have passed, and the groups that have too few.
+    pub fn findings(&self) -> (u64, Option<&IncompleteGroups>) {
+        (self.places.len() as u64, self.incomplete.as_ref())
     }
 
     /// Those that have passed, and whose groups have too few.
@@ -246,6 +275,7 @@ impl Selection {
             members.sort_unstable();
             self.wrap(members, table);
         } else {
+            self.note_changed(&[id]);
             self.places.insert(id, Place::Loose(group.clone()));
             self.loose.insert(group, members);
         }
@@ -259,6 +289,7 @@ impl Selection {
     fn place(&mut self, rank: Rank, row_group: RowGroup, table: &Table) {
         let group = self.rule.group_size.and_then(|_| table.rows[&row_group[0]].group().map(Group::from));
         let position = (rank, row_group[row_group.len() - 1]);
+        self.note_changed(&row_group);
         self.places.extend(row_group.iter().map(|&row| (row, Place::RowGroup(position.clone(), group.clone()))));
         self.row_groups.insert(position, row_group);
     }

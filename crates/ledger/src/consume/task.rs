@@ -190,6 +190,6 @@ impl Task {
     }
 
     fn withdraw(&mut self, rows: &[RowId]) {
-        self.queues.iter_mut().for_each(|queue| rows.iter().for_each(|&row| queue.remove(row)));
+        self.queues.iter_mut().for_each(|queue| rows.iter().for_each(|&row| queue.withdraw(row)));
     }
 }

@@ -1,6 +1,8 @@
 //! A take that times out says what was missing.
 
-use headrace_protocol::messages::Take;
+use std::collections::BTreeSet;
+
+use headrace_protocol::messages::{Clear, Fields, Take};
 use headrace_protocol::tag::Token;
 
 use crate::support::*;
@@ -37,4 +39,46 @@ fn groups_and_the_filter() {
     bench.put(&[entry(9, 1), entry(9, 1)], &[]);
     let take = Take { group_size: Some(2), filter: condition("v", ">", &[Token::Int(0)]), ..take(2) };
     assert_explains(&mut bench, take, &["filter passed over 2", "(7 has 1 of 2, 9 has 0 of 2)"]);
+}
+
+/// Each is like `7 has 1 of 2`.
+fn incomplete_groups(bench: &mut Bench, take: Take) -> BTreeSet<String> {
+    let message = bench.ask(take).unwrap_err().to_string();
+    let listed = message.split_once("incomplete (").and_then(|(_, rest)| rest.split_once(')'));
+    listed.into_iter().flat_map(|(groups, _)| groups.split(", ")).map(Into::into).collect()
+}
+
+#[test]
+fn a_take_that_polls_is_told_what_a_new_one_is() {
+    const KEYS: [Name; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
+    let of_groups =
+        |least| Take { group_size: Some(3), filter: condition("v", ">=", &[Token::Float(least)]), ..take(300) };
+    for_each_seed(40, |mut dice| {
+        let (mut bench, mut held) = (Bench::new(), None);
+        for step in 1..100 {
+            let keys = dice.some(&KEYS, 1, 4);
+            match dice.below(10) {
+                0 | 1 => {
+                    let fields = dice.maybe(50, |_| Fields { names: strings(&["x"]) });
+                    let rows = Some(by_key(&keys));
+                    bench.ask(Clear { partition: TRAIN.into(), rows, fields, ..Clear::default() }).unwrap();
+                }
+                2 => match held.take() {
+                    Some(ticket) => bench.release(ticket, false),
+                    None => held = Some(bench.hold(1, take(2)).0),
+                },
+                _ => {
+                    let labelled = keyed(&keys).into_iter().map(|entry| Entry {
+                        group: dice.maybe(80, |dice| dice.below(4) as i64),
+                        tag: [("v".into(), dice.below(4) as i64)].into(),
+                        ..entry
+                    });
+                    bench.put(&Vec::from_iter(labelled), &dice.some(&["x"], 0, 1));
+                }
+            }
+            // The same rows pass each of these bounds, and each is a new rule.
+            let afresh = of_groups(f64::from(step) / 100.0);
+            assert_eq!(incomplete_groups(&mut bench, of_groups(1.0)), incomplete_groups(&mut bench, afresh));
+        }
+    });
 }
