@@ -56,6 +56,7 @@ impl Ledger {
                         | AwaitingRoom
                         | AtDoor { .. }
                         | Consulting
+                        | Postponed(_)
                         | AwaitingVersion { .. }
                 )
             )
@@ -78,11 +79,15 @@ impl Ledger {
     /// Moves the time on, to milliseconds since any fixed moment.
     pub fn advance(&mut self, now_ms: u64) {
         self.shared.open_requests.now_ms = now_ms;
+        let stored = self.shared.row_count;
         while let Some(ticket) = self.shared.open_requests.pop_overdue() {
             self.expire(ticket);
         }
         self.expire_question();
         while let Some((_, name)) = self.shared.shortlists.expiries.first().filter(|(expiry, _)| *expiry <= now_ms) {
+            // Many partitions can be due at once.
+            self.partitions[name].is_expiring |=
+                stored - self.shared.row_count >= self.shared.agenda.step_rows() as u64;
             self.settle(&name.clone());
         }
     }
@@ -99,8 +104,11 @@ impl Ledger {
 
     pub fn hear_unit(&mut self, unit: UnitId, report: &Report) {
         self.shared.units.hear(unit, report);
+        self.shared.pass_barrier(unit, report.barrier);
         report.declined.into_iter().for_each(|order| self.shared.units.take_back(unit, order));
         if let Some(Inherited { number, missing }) = &report.inherited {
+            // A cut holds cells in the units that served them when it began.
+            self.finish_cuts();
             if self.shared.units.note_inherited(unit, *number) {
                 self.review_losses(Some(unit));
             }
@@ -172,6 +180,9 @@ impl Ledger {
 
     /// Tells a unit who it is, and gives it the files of one of the [orphans](Self::orphans).
     pub fn bequeath(&mut self, orphan: Option<UnitId>, heir: UnitId, deployment: u64) {
+        if orphan.is_some() {
+            self.shared.demolish_all();
+        }
         let staged = self.shared.open_requests.claims().filter_map(|(_, claim)| match claim {
             Claim::Staging(staging) => Some(staging.tables.values()),
             _ => None,

@@ -17,6 +17,7 @@ use crate::partition::{Partition, Restating};
 use crate::rows::Table;
 use crate::shared::Shared;
 use crate::shortlists::Standing;
+use crate::snapshots::{Snapshot, View};
 use crate::weights::{Model, Weights};
 
 /// Stands in for a partition that does not exist.
@@ -44,6 +45,11 @@ pub fn in_partition(name: &str) -> impl Fn(Error) -> Error {
     move |error| error.context(format_args!("partition {name:?}"))
 }
 
+/// `partitions` are in the order of their creation.
+pub fn snapshot_of(partitions: &[&Partition], with_cells: bool) -> Snapshot {
+    Snapshot::new(partitions.iter().map(|it| View::new(&it.name, it.birth, &it.table)).collect(), with_cells)
+}
+
 impl Ledger {
     /// `issuer` tells this ledger's row ids from any other's, so it should be random. `allowance` is for its own memory.
     pub fn new(issuer: u64, allowance: Allowance) -> Self {
@@ -55,6 +61,13 @@ impl Ledger {
 
     pub(crate) fn table(&self, name: &str) -> &Table {
         self.partitions.get(name).map_or(&EMPTY_TABLE, |partition| &partition.table)
+    }
+
+    /// Where the rest of a snapshot's rows are.
+    pub(crate) fn table_of(&self, view: &View) -> &Table {
+        let stored = self.partitions.get(&view.name).filter(|it| it.birth == view.birth).map(|it| &it.table);
+        let ruin = || self.shared.ruins.iter().find(|ruin| ruin.birth == view.birth).map(|ruin| &ruin.table);
+        stored.or_else(ruin).unwrap_or(&EMPTY_TABLE)
     }
 
     pub(crate) fn existing(&self, name: &str) -> Result<&Partition> {
@@ -127,9 +140,12 @@ impl Ledger {
 
     /// Ends a wait or a lease whose time is up.
     pub(crate) fn expire(&mut self, ticket: Ticket) {
+        if self.puts_off_timeout(ticket) {
+            return;
+        }
         let reply = match self.shared.open_requests.get(ticket) {
-            Some(Claim::Waiting { partition, task, serial }) => self.partitions.get_mut(partition).and_then(|it| {
-                explain_wait(partition, it.exists, &it.table, &mut it.tasks, task, *serial).map(Reply::from)
+            Some(Claim::Waiting { partition, task, serial }) => self.partitions.get(partition).and_then(|it| {
+                explain_wait(partition, it.exists, &it.table, &it.tasks, task, *serial).map(Reply::from)
             }),
             Some(Claim::Observing { partition }) => {
                 self.partitions.get(partition).and_then(|partition| partition.last_word(ticket, &self.shared))
@@ -151,6 +167,29 @@ impl Ledger {
         };
         self.shared.open_requests.replies.extend(reply.map(|reply| (ticket, reply)));
         self.release(ticket, false);
+    }
+
+    /// Nobody is told that there are no rows, or no room, before all rows have been looked at.
+    fn puts_off_timeout(&mut self, ticket: Ticket) -> bool {
+        let Shared { open_requests, agenda, .. } = &mut self.shared;
+        let (name, waiter) = match open_requests.get(ticket) {
+            Some(Claim::Waiting { partition, task, serial }) => (partition, Some((task, *serial))),
+            Some(Claim::AtDoor { partition, serial })
+                if self.partitions.get(partition).is_some_and(|it| it.door.is_waiting(*serial)) =>
+            {
+                (partition, None)
+            }
+            _ => return false,
+        };
+        let Some(Partition { tasks, table, is_expiring, .. }) = self.partitions.get_mut(name) else { return false };
+        let task = waiter.and_then(|(task, serial)| Some((tasks.get_mut(task)?, serial)));
+        let is_behind =
+            *is_expiring || task.is_some_and(|(task, serial)| !task.survey(serial, agenda.step_rows(), table));
+        if is_behind {
+            agenda.hold_up(name, Some(ticket));
+            open_requests.lift_deadline(ticket);
+        }
+        is_behind
     }
 
     pub(crate) fn release(&mut self, ticket: Ticket, has_failed: bool) {
@@ -189,6 +228,25 @@ impl Ledger {
                 self.shared.units.end_reading(reading);
                 None
             }
+            Claim::Cutting { reading, pager, .. } => {
+                self.shared.agenda.free(pager.finish().1);
+                self.shared.units.end_reading(reading);
+                self.drop_snapshot(ticket);
+                None
+            }
+            Claim::Listing { .. } => {
+                self.drop_snapshot(ticket);
+                None
+            }
+            Claim::Grouping(sizes) => {
+                self.shared.agenda.free(sizes.into_scrap());
+                self.drop_snapshot(ticket);
+                None
+            }
+            Claim::Sifting(_) => {
+                self.shared.sieves.remove(&ticket);
+                None
+            }
             Claim::AwaitingRoom => {
                 self.shared.budget.waiters.remove(&ticket);
                 None
@@ -220,7 +278,11 @@ impl Ledger {
                 });
                 None
             }
-            Claim::Consulting | Claim::CutPending(_) | Claim::CommitPending(_) => None,
+            Claim::Consulting | Claim::CutPending(_) | Claim::CommitPending(_) | Claim::Postponed(_) => None,
         }
+    }
+
+    fn drop_snapshot(&mut self, ticket: Ticket) {
+        self.shared.snapshots.0.remove(&ticket).into_iter().for_each(|it| self.shared.agenda.free(it.into_scrap()));
     }
 }

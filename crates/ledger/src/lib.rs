@@ -2,17 +2,19 @@
 //!
 //! [`Ledger`] is a deterministic state machine with no I/O and no clock. Requests and the time go in through its
 //! methods. What they cause elsewhere comes out of [`Ledger::drain_replies`] and [`Ledger::drain_orders`], and what a
-//! restart must not lose out of [`Ledger::take_entry`].
+//! restart must not lose out of [`Ledger::take_entry`]. Work on many rows goes on in [`Ledger::step`].
 //!
-//! From the top, each layer uses only those after it: `journal`, `events`, `requests`, `ledger`, `partition`, `sampling`,
-//! `shared`, `consume`, `rows`, `weights`, `units`.
+//! From the top, each layer uses only those after it: `journal`, `events`, `stepping`, `requests`, `ledger`, `partition`,
+//! `sampling`, `ruins`, `shared`, `snapshots`, `sieve`, `consume`, `rows`, `weights`, `units`, `agenda`.
 #![forbid(unsafe_code)]
 
+mod agenda;
 mod authors;
 mod budget;
 mod cell;
 mod consume;
 mod events;
+mod group_sizes;
 mod history;
 mod inventory;
 mod journal;
@@ -23,15 +25,20 @@ mod partition;
 mod readers;
 mod requests;
 mod rows;
+mod ruins;
 mod sampler_host;
 mod sampling;
 mod sets;
 mod settings;
 mod shared;
 mod shortlists;
+mod sieve;
+mod snapshots;
+mod stepping;
 mod units;
 mod weights;
 
+pub use agenda::STEP_READS;
 pub use budget::Allowance;
 pub use inventory::StoredCell;
 pub use journal::Recovery;

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use headrace_protocol::messages::{Commit, Cut, Page, Reply};
+use headrace_protocol::messages::{Clear, Commit, Count, Cut, CutMade, Page, Reply, RequestBody};
 use headrace_protocol::{Result, RowId, Ticket, UnitId, ensure};
 
+use crate::group_sizes::GroupSizes;
 use crate::readers::Reading;
-use crate::rows::Staging;
+use crate::rows::{Filter, Pager, Staging};
 
 /// What a request waits for, or holds.
 pub enum Claim {
@@ -29,6 +30,17 @@ pub enum Claim {
         rows: Vec<RowId>,
     },
     Reading(Reading),
+    /// Waits until a partition has cleared its expired rows.
+    Postponed(Box<RequestBody>),
+    /// A list that has a snapshot, and has had that many pages of it.
+    Listing {
+        filter: Filter,
+        pages: u64,
+    },
+    /// Counts the groups in a snapshot.
+    Grouping(GroupSizes),
+    /// It has a sieve.
+    Sifting(Box<Sifted>),
     /// Waits for room in the controller's budget.
     AwaitingRoom,
     /// Waits for room within the partition's limit, or holds it.
@@ -40,6 +52,12 @@ pub enum Claim {
     Consulting,
     /// A cut that waits for the hosted sampler's state.
     CutPending(Cut),
+    /// A cut whose snapshot is being copied into pages.
+    Cutting {
+        reading: Reading,
+        made: Box<CutMade>,
+        pager: Pager,
+    },
     /// A copy of the ledger at one moment. The cells that it names are not freed while it is open.
     Cut {
         reading: Reading,
@@ -61,6 +79,13 @@ pub enum Claim {
         weights: String,
         id: u64,
     },
+}
+
+/// A request for all rows that pass a filter.
+#[allow(clippy::large_enum_variant, reason = "a claim has it in a box")]
+pub enum Sifted {
+    Count(Count),
+    Clear(Clear),
 }
 
 #[derive(Default)]
@@ -131,6 +156,14 @@ impl OpenRequests {
 
     pub fn tickets_of(&self, connection: u64) -> Vec<Ticket> {
         self.claims.range(Ticket::all_of(connection)).map(|(&ticket, _)| ticket).collect()
+    }
+
+    pub fn has_deadline(&self, ticket: Ticket) -> bool {
+        self.claims.get(&ticket).is_some_and(|(_, deadline)| deadline.is_some())
+    }
+
+    pub fn lift_deadline(&mut self, ticket: Ticket) {
+        self.close(ticket).into_iter().for_each(|claim| self.open(ticket, claim, None));
     }
 
     pub fn next_deadline(&self) -> Option<u64> {

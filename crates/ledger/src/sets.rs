@@ -1,8 +1,15 @@
-//! Sets of numbers, as the journal stores them.
+//! Sets of numbers, and how the journal stores them.
 
 use headrace_protocol::messages::journal::Set;
 use headrace_protocol::{Error, Result, error};
 use roaring::RoaringTreemap;
+
+/// Removes up to `count` of the lowest, and returns them.
+pub fn take_first(numbers: &mut RoaringTreemap, count: usize) -> Vec<u64> {
+    let first = Vec::from_iter(numbers.iter().take(count));
+    first.last().into_iter().for_each(|&last| _ = numbers.remove_range(..=last));
+    first
+}
 
 pub fn encode(numbers: &RoaringTreemap) -> Set {
     let mut bytes = Vec::new();

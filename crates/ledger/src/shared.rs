@@ -1,21 +1,33 @@
 //! What all partitions have in common.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use headrace_protocol::RowId;
 use headrace_protocol::messages::LeaseId;
+use headrace_protocol::{RowId, Ticket, UnitId};
 
+use crate::agenda::Agenda;
 use crate::budget::Budget;
 use crate::consume::{Lease, Leases};
 use crate::history::History;
 use crate::open_requests::{Claim, OpenRequests};
+use crate::rows::Table;
 use crate::sampler_host::Host;
 use crate::settings::Settings;
 use crate::shortlists::Shortlists;
+use crate::sieve::Sieve;
+use crate::snapshots::Snapshots;
 use crate::units::Units;
 
 /// How many of a writer's newest claims are searched for the lease that a put by key belongs to.
 const CLAIMS_SEARCHED_MAX: usize = 16;
+
+/// What is left of a partition that was removed.
+pub struct Ruin {
+    pub birth: u64,
+    pub table: Table,
+    /// Units ask for these before they refuse a put, and so get them after the frees.
+    pub barriers: Vec<(UnitId, u64)>,
+}
 
 #[derive(Default)]
 pub struct Shared {
@@ -27,6 +39,11 @@ pub struct Shared {
     pub settings: Settings,
     pub host: Host,
     pub shortlists: Shortlists,
+    pub agenda: Agenda,
+    pub snapshots: Snapshots,
+    pub sieves: BTreeMap<Ticket, Sieve>,
+    /// Oldest first.
+    pub ruins: VecDeque<Ruin>,
     pub row_count: u64,
     /// The sessions that have no connection, and may never have one again.
     pub suspended: BTreeSet<u64>,

@@ -213,7 +213,13 @@ impl Units {
         let Some(settled) = self.settled.get_mut(&unit) else { return };
         let orders = &mut self.due.entry(unit).or_default().orders;
         orders.abort.extend(report.abandoned.iter().filter(|&&allocation| settle(settled, allocation)));
-        orders.barrier = orders.barrier.max(report.barrier);
+    }
+
+    pub fn send_back(&mut self, unit: UnitId, barrier: u64) {
+        if self.settled.contains_key(&unit) {
+            let orders = &mut self.due.entry(unit).or_default().orders;
+            orders.barrier = orders.barrier.max(barrier);
+        }
     }
 
     pub fn drain_orders(&mut self) -> impl Iterator<Item = (UnitId, Orders)> + use<> {

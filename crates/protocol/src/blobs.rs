@@ -17,6 +17,11 @@ impl Blobs {
         Self { lengths: blobs.iter().map(|blob| blob.len() as u32).collect(), data: blobs.concat().into() }
     }
 
+    pub fn concatenating<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
+        let (lengths, data): (Vec<_>, Vec<_>) = parts.map(|part| (&part.lengths[..], &part.data[..])).unzip();
+        Self { lengths: lengths.concat(), data: data.concat().into() }
+    }
+
     pub fn len(&self) -> usize {
         self.lengths.len()
     }

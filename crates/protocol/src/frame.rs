@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use crate::{Result, ensure, error};
 
 /// Peers must agree on it. The header's layout never changes, so a mismatch can always be reported.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 pub const HEADER_BYTES: usize = size_of::<Header>();
 const MAGIC: [u8; 2] = *b"HR";
 

@@ -21,18 +21,19 @@ const CATCH_UP_TIME_MAX: Duration = Duration::from_secs(5);
 
 pub struct LedgerThread {
     pub controller: Arc<Controller>,
+    platform: Arc<dyn Platform>,
     handle: Handle,
     clients: Mutex<BTreeMap<u64, Arc<Outbox>>>,
 }
 
 impl LedgerThread {
-    pub fn start(platform: &dyn Platform, make: impl FnOnce() -> Result<Arc<Controller>>) -> Result<Self> {
+    pub fn start(platform: &Arc<dyn Platform>, make: impl FnOnce() -> Result<Arc<Controller>>) -> Result<Self> {
         let handle = platform.runtime("headrace-ledger", 1)?;
         let controller = {
             let _there = handle.enter();
             make()?
         };
-        Ok(Self { controller, handle, clients: Mutex::default() })
+        Ok(Self { controller, platform: Arc::clone(platform), handle, clients: Mutex::default() })
     }
 
     /// Runs `work` there. If it panics, so does the caller.
@@ -57,11 +58,12 @@ impl LedgerThread {
         self.run(async move { link::serve(&controller, socket).await }).await
     }
 
-    /// Ends only if the controller's clock has failed.
+    /// Ends only if the controller's clock, or one of its steps, has failed.
     pub async fn watch_over(&self) {
         tokio::select! {
             biased;
             _ = self.handle.spawn(Arc::clone(&self.controller).keep_time()) => {}
+            _ = self.handle.spawn(Arc::clone(&self.controller).keep_stepping(Arc::clone(&self.platform))) => {}
             () = self.reassure_clients() => {}
         }
     }

@@ -163,10 +163,10 @@ impl Site<'_> {
     fn start_controller(&self, deployment: Option<u64>) -> Result<(LedgerThread, Option<Committer>)> {
         let (allowance, platform) = (self.config.allowance()?, &self.platform);
         let Some(folder) = &self.folder else {
-            return Ok((LedgerThread::start(&**platform, || Controller::new(allowance))?, None));
+            return Ok((LedgerThread::start(platform, || Controller::new(allowance))?, None));
         };
         let mut journal = None;
-        let ledger = LedgerThread::start(&**platform, || {
+        let ledger = LedgerThread::start(platform, || {
             // Its own unit would find any damage only after the journal has been added to.
             let units = deployment.filter(|_| matches!(self.config.role, Role::AllInOne));
             let check = |id| folder.visible_units().and_then(|units| folder.check_indexes(&units, id));

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use headrace_journal::{Files, LocalFiles};
+use headrace_ledger::STEP_READS;
 use headrace_protocol::{Error, error};
 use tokio::runtime::{Builder, Handle, Runtime};
 
@@ -29,11 +30,16 @@ pub trait Platform: Send + Sync {
         None
     }
     fn scale(&self) -> Scale {
-        Scale { restated_bytes: 128 << 10, compacted_bytes_min: 256 << 10, waste_bytes_min: 512 << 10 }
+        Scale {
+            restated_bytes: 128 << 10,
+            compacted_bytes_min: 256 << 10,
+            waste_bytes_min: 512 << 10,
+            step_reads: STEP_READS,
+        }
     }
 }
 
-/// Sizes that a simulation shrinks, so that a short run has compactions too.
+/// Sizes that a simulation shrinks, so that a short run has compactions and steps too.
 #[derive(Clone, Copy)]
 pub struct Scale {
     /// How much of a compaction goes into one entry. Requests wait while that is put together.
@@ -42,6 +48,8 @@ pub struct Scale {
     pub compacted_bytes_min: u64,
     /// Less waste in a unit's segments is left alone.
     pub waste_bytes_min: u64,
+    /// How many rows the ledger reads before it serves others again.
+    pub step_reads: usize,
 }
 
 pub fn crashed() -> Error {

@@ -112,6 +112,9 @@ impl Deployment {
 
     /// Returns the ledger's replies.
     fn pass_on(&mut self) -> Vec<(Ticket, Reply)> {
+        while self.ledger.has_work() {
+            self.ledger.step();
+        }
         self.ledger.drain_orders().filter(|(unit, _)| *unit == self.unit).for_each(|(_, it)| self.store.obey(&it));
         self.store.grant_waiting();
         self.store.drain_loaded().into_iter().flat_map(|(_, located)| located).for_each(|it| self.check(&it));

@@ -7,7 +7,7 @@ from support import wire
 from support.deployments import used_bytes
 from support.interrupted_changes import CHANGES, proxied
 from support.proxy import Fault
-from support.rows import take_keys
+from support.rows import numbered, take_keys
 from support.waiting import wait_until
 
 
@@ -27,6 +27,13 @@ def it():
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_is_applied_once(change, loses, tells):
     change(loses, tells)
+
+
+def test_a_clear_that_takes_steps_is_carried_out_by_its_retry(it):
+    it.near.put(keys=numbered(10_000), tags={"stale": True})
+    with it.proxy.causing(Fault("Clear", "request", "both")):
+        it.far.clear(where={"stale": True})
+    assert it.near.count() == 0
 
 
 def test_a_refusal_whose_reply_is_lost_is_still_a_refusal(it):

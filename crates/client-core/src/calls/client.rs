@@ -47,7 +47,6 @@ fn patience_of(request: &Request) -> (Patience, Option<Reply>) {
         Some(RequestBody::Follow(Follow { cursor: Some(cursor), timeout_ms, .. })) => {
             (Patience::for_news(*timeout_ms), Some(Changes { cursor: cursor.clone(), ..Changes::default() }.into()))
         }
-        Some(RequestBody::Follow(follow)) => (Patience::of(Some(Duration::from_millis(follow.timeout_ms))), None),
         Some(RequestBody::Watch(Watch { seen: Some(number), timeout_ms, .. })) => {
             (Patience::for_news(*timeout_ms), Some(Version { number: *number }.into()))
         }

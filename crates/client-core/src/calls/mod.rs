@@ -2,6 +2,7 @@
 
 mod client;
 mod lease;
+mod listing;
 mod partition;
 mod reading;
 mod scanning;

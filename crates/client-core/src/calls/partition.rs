@@ -8,7 +8,7 @@ use std::time::Duration;
 use headrace_protocol::messages::{Changes, Clear, Follow, Query};
 
 use super::client::WireClient;
-use crate::link::whole_millis;
+use crate::link::{Patience, whole_millis};
 use crate::runtime::Call;
 
 #[derive(Clone)]
@@ -30,6 +30,10 @@ impl EncodedPartition {
 
     pub fn changes(&self, cursor: Option<&str>, filter: Vec<u8>, timeout: Duration) -> Call<Changes> {
         let (partition, cursor, timeout_ms) = (self.name.clone(), cursor.map(Into::into), whole_millis(timeout));
-        self.client.await_answer(Follow { partition, cursor, filter, timeout_ms })
+        let request = Follow { partition, cursor, filter, timeout_ms };
+        match request.cursor {
+            Some(_) => self.client.await_answer(request),
+            None => self.client.ask_in_pages(request, Patience::of(Some(Duration::from_millis(timeout_ms)))),
+        }
     }
 }

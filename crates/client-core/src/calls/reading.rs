@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_protocol::limits::{check_batch, check_name};
-use headrace_protocol::messages::{
-    Describe, Described, Fetch, Fields, List, Listing, Resolve, Resolved, RowList, Take, Taken,
-};
+use headrace_protocol::messages::{Describe, Described, Fetch, Fields, Resolve, Resolved, RowList, Take, Taken};
 use headrace_protocol::{Error, ErrorKind, Result, quote_some};
 use tokio::time::Instant;
 
@@ -61,11 +59,6 @@ impl EncodedPartition {
 }
 
 impl WireClient {
-    /// One partition, or all.
-    pub fn list(&self, partition: Option<&str>, filter: Vec<u8>) -> Call<Listing> {
-        self.ask(List { partition: partition.map(Into::into), filter })
-    }
-
     pub fn fetch(&self, request: Fetch) -> Call<(Described, Fetched)> {
         self.call(|client| async move {
             let (session, span) = client.begin(Traced::Fetch(&request)).await?;

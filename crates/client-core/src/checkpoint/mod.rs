@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use headrace_net::{random, simulated};
-use headrace_protocol::messages::{BeginLoad, Chunk, Commit, Cut, CutMade, LeaseId, Page, SavedState, Stage, TurnPage};
+use headrace_protocol::messages::{BeginLoad, Chunk, Commit, Cut, LeaseId, Page, SavedState, Stage, TurnPage};
 use headrace_protocol::{Error, ErrorKind, Result, error};
 use tokio::time::Instant;
 
@@ -82,10 +82,12 @@ async fn until_undisturbed<F: Future<Output = Result<()>>>(session: &Session, at
 async fn save(session: &Session, path: PathBuf, request: Cut) -> Result<()> {
     let has_cells = request.with_cells;
     let (_, writer) = on_disk(path, |path| Writer::create(path)).await?;
-    let (CutMade { saved, page_count }, cut) = session.controller.hold(request).await?;
+    let (made, cut) = session.controller.hold(request).await?;
+    let page_count = made.page_count;
     let contents = Contents { has_cells, chunk_count: page_count };
     let (mut writer, ()) =
-        on_disk(writer, move |writer| writer.begin(&contents).and_then(|()| writer.message(&saved))).await?;
+        on_disk(writer, move |writer| writer.begin(&contents).and_then(|()| writer.message(&made.into_saved()?)))
+            .await?;
     for _ in 0..page_count {
         let Page { chunk, bytes } = session.controller.ask(TurnPage { cut: cut.request }).await?;
         let read = gather(session, vec![bytes], 1, &Windows::default(), None).await?.and_then(|mut it| it.pop());

@@ -12,22 +12,22 @@ use crate::rows::{Field, Scarce, Table, show_group};
 /// Of fields, of groups and of tasks.
 const NAMES_SHOWN_MAX: usize = 8;
 
+/// To be called once the task has [surveyed](Task::survey) the rows.
 pub fn explain_wait(
     name: &str,
     exists: bool,
     table: &Table,
-    tasks: &mut BTreeMap<String, Task>,
+    tasks: &BTreeMap<String, Task>,
     task_name: &str,
     serial: u64,
 ) -> Option<Error> {
     let others = tasks.iter().filter(|(other, task)| *other != task_name && !task.marks.set_aside.is_empty());
     let others = others.map(|(other, task)| format!("task {other:?} has set {} aside", task.marks.set_aside.len()));
     let set_aside_by_others: Vec<_> = others.take(NAMES_SHOWN_MAX).collect();
-    let task = tasks.get_mut(task_name)?;
+    let task = tasks.get(task_name)?;
     let laggard = task.split.as_ref().filter(|_| !table.is_sealed).and_then(Split::laggard);
     let had = task.marks.summarize(task_name);
-    let queue = task.queues.iter_mut().find(|queue| queue.waiters.contains_key(&serial))?;
-    queue.selection.iter_mut().for_each(|selection| selection.survey(&queue.ready, &task.marks, table));
+    let queue = task.queues.iter().find(|queue| queue.waiters.contains_key(&serial))?;
     let Waiter { want, timeout_ms, .. } = &queue.waiters[&serial];
     let (wanted, seconds) = (describe_want(want), *timeout_ms as f64 / 1000.0);
     let is_with_sampler = matches!(want, Want::Fetch { is_scheduled: true, .. });

@@ -1,10 +1,11 @@
 //! The groups that a take has to wait for. They are counted for its timeout's message, and only their changes after that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use headrace_protocol::RowId;
 use roaring::RoaringTreemap;
 
+use crate::agenda::scrap;
 use crate::rows::Group;
 
 /// How a row stands that passes the filter, and is in no whole group.
@@ -14,18 +15,29 @@ pub enum Member {
     Unready,
 }
 
-#[derive(Clone, Copy)]
+/// Those that have a ready row come first, and then the older.
+type Order = BTreeMap<(bool, u64), Group>;
+
 struct Tally {
-    /// The row that brought the group here.
-    first: RowId,
+    group: Group,
+    /// Counts up with the groups that come.
+    arrival: u64,
     members: u64,
     ready: u64,
 }
 
 impl Tally {
-    /// Those that have begun come first, and then the older.
-    fn place(self, group: &Group) -> (bool, RowId, Group) {
-        (self.ready == 0, self.first, group.clone())
+    fn place(&self) -> (bool, u64) {
+        (self.ready == 0, self.arrival)
+    }
+
+    fn set_ready(&mut self, ready: u64, order: &mut Order) {
+        let before = self.place();
+        self.ready = ready;
+        if self.place() != before {
+            order.remove(&before);
+            order.insert(self.place(), self.group.clone());
+        }
     }
 }
 
@@ -35,7 +47,8 @@ pub struct IncompleteGroups {
     pub stale: RoaringTreemap,
     members: BTreeMap<RowId, (Group, Member)>,
     tallies: BTreeMap<Group, Tally>,
-    order: BTreeSet<(bool, RowId, Group)>,
+    order: Order,
+    arrivals: u64,
 }
 
 impl IncompleteGroups {
@@ -49,30 +62,45 @@ impl IncompleteGroups {
 
     /// Each with its rows that are ready.
     pub fn iter(&self) -> impl Iterator<Item = (&Group, u64)> {
-        self.order.iter().map(|(_, _, group)| (group, self.tallies[group].ready))
+        self.order.values().map(|group| (group, self.tallies[group].ready))
     }
 
     /// Counts a row anew, as a member of the group with that label or of none.
     pub fn recount(&mut self, row: RowId, now: Option<(&[u8], Member)>) {
         self.stale.remove(row);
-        if let Some((group, member)) = self.members.remove(&row) {
-            let ready = u64::from(member == Member::Ready);
-            self.change(&group, row, |it| Tally { members: it.members - 1, ready: it.ready - ready, ..it });
-        }
+        self.members.remove(&row).into_iter().for_each(|(group, member)| self.leave(&group, member));
         if let Some((label, member)) = now {
-            let group = self.tallies.get_key_value(label).map_or_else(|| label.into(), |(known, _)| known.clone());
-            let ready = u64::from(member == Member::Ready);
-            self.change(&group, row, |it| Tally { members: it.members + 1, ready: it.ready + ready, ..it });
+            let group = self.enter(label, member);
             self.members.insert(row, (group, member));
         }
     }
 
-    fn change(&mut self, group: &Group, row: RowId, change: impl FnOnce(Tally) -> Tally) {
-        let before = self.tallies.remove(group).inspect(|tally| _ = self.order.remove(&tally.place(group)));
-        let tally = change(before.unwrap_or(Tally { first: row, members: 0, ready: 0 }));
-        if tally.members > 0 {
-            self.order.insert(tally.place(group));
+    pub fn into_scrap(self) -> impl Iterator<Item = ()> + Send {
+        scrap(self.members).chain(scrap(self.tallies)).chain(scrap(self.order))
+    }
+
+    fn enter(&mut self, label: &[u8], member: Member) -> Group {
+        let ready = u64::from(member == Member::Ready);
+        let Some(tally) = self.tallies.get_mut(label) else {
+            self.arrivals += 1;
+            let tally = Tally { group: label.into(), arrival: self.arrivals, members: 1, ready };
+            let group = tally.group.clone();
+            self.order.insert(tally.place(), group.clone());
             self.tallies.insert(group.clone(), tally);
+            return group;
+        };
+        tally.members += 1;
+        tally.set_ready(tally.ready + ready, &mut self.order);
+        tally.group.clone()
+    }
+
+    fn leave(&mut self, group: &Group, member: Member) {
+        let tally = self.tallies.get_mut(group).expect("a member's group is counted");
+        tally.members -= 1;
+        tally.set_ready(tally.ready - u64::from(member == Member::Ready), &mut self.order);
+        if tally.members == 0 {
+            self.order.remove(&tally.place());
+            self.tallies.remove(group);
         }
     }
 }

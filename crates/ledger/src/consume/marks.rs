@@ -5,6 +5,7 @@ use headrace_protocol::messages::{SavedTask, TaskSummary};
 use headrace_protocol::{Result, RowId};
 use roaring::RoaringTreemap;
 
+use crate::agenda::{Scrap, scrap};
 use crate::rows::Table;
 use crate::sets;
 
@@ -172,16 +173,22 @@ impl Marks {
         *self = Self { leased: std::mem::take(&mut self.leased), ..Self::default() };
     }
 
+    pub fn into_scrap(self) -> Scrap {
+        Box::new(scrap([self.uses, self.failures, self.turns].into_iter().flatten()))
+    }
+
     pub fn summarize(&self, name: &str) -> TaskSummary {
         let (acknowledged, leased, set_aside) = (self.acknowledged.len(), self.leased.len(), self.set_aside.len());
         TaskSummary { name: name.into(), acknowledged, leased, set_aside }
     }
 
-    pub fn save(&self, name: &str) -> SavedTask {
-        let (acknowledged, set_aside) = (self.acknowledged.iter().collect(), self.set_aside.iter().collect());
+    /// The acknowledged rows go into `sets`, since listing them would take long.
+    pub fn save(&self, name: &str, sets: &mut Vec<Set>) -> SavedTask {
+        sets.push(sets::encode(&self.acknowledged));
+        let set_aside = self.set_aside.iter().collect();
         let (uses, failures, deliveries) = (self.uses.clone(), self.failures.clone(), self.deliveries);
         let (name, turns, rewound) = (name.into(), self.turns.clone(), self.rewound.iter().collect());
-        SavedTask { name, acknowledged, set_aside, uses, failures, deliveries, turns, rewound, ..SavedTask::default() }
+        SavedTask { name, set_aside, uses, failures, deliveries, turns, rewound, ..SavedTask::default() }
     }
 
     pub fn restore(saved: &SavedTask, table: &Table) -> Self {

@@ -76,6 +76,11 @@ impl Queue {
         self.changes += 1;
     }
 
+    /// Its takes wait for the next step, which examines more rows.
+    pub fn is_paused(&self) -> bool {
+        self.selection.as_ref().is_some_and(Selection::is_paused)
+    }
+
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, marks: &Marks, table: &Table) {
         self.selection.iter_mut().for_each(|selection| selection.note_changed(rows));
         let Some(ready_sets) = table.ready_sets(&self.rule.fields) else { return };
@@ -102,12 +107,12 @@ impl Queue {
     }
 
     /// Tells units with disks about the `count` rows that are next in turn, apart from the `sliced` fields.
-    pub fn read_ahead(&mut self, count: usize, sliced: &[String], table: &Table, units: &mut Units) {
+    pub fn read_ahead(&mut self, count: usize, sliced: &[String], step_rows: usize, table: &Table, units: &mut Units) {
         if !units.have_disks() {
             return;
         }
         let rows: Vec<_> = match &mut self.selection {
-            Some(selection) => selection.row_groups(table).flatten().take(count).collect(),
+            Some(selection) => selection.row_groups(step_rows, table).flatten().take(count).collect(),
             None => self.ready.iter().take(count).collect(),
         };
         for (index, _) in

@@ -1,6 +1,7 @@
 //! A task in a checkpoint.
 
 use headrace_protocol::messages::SavedTask;
+use headrace_protocol::messages::journal::Set;
 use roaring::RoaringTreemap;
 
 use super::leases::Leases;
@@ -11,15 +12,21 @@ use crate::rows::Table;
 
 impl Task {
     /// `finished` are the numbers of leases, of any task, that count as acknowledged. `None` if it has nothing to save.
-    pub fn save(&self, partition: &str, name: &str, finished: &[u64], leases: &Leases) -> Option<SavedTask> {
+    pub fn save(
+        &self,
+        partition: &str,
+        name: &str,
+        finished: &[u64],
+        leases: &Leases,
+        sets: &mut Vec<Set>,
+    ) -> Option<SavedTask> {
         let marks = self.marks_after(self.marks.clone(), [partition, name], finished, leases);
         let draws: Vec<_> =
             self.queues.iter().filter_map(|queue| queue.selection.as_ref()?.save(&marks.leased)).collect();
-        let bookmarks: Vec<_> = self.bookmarks.all.iter().map(|(name, marks)| marks.save(name)).collect();
-        (!marks.is_empty() || marks.deliveries > 0 || !draws.is_empty() || !bookmarks.is_empty()).then(|| SavedTask {
-            draws,
-            marks: bookmarks,
-            ..marks.save(name)
+        (!marks.is_empty() || marks.deliveries > 0 || !draws.is_empty() || !self.bookmarks.is_empty()).then(|| {
+            let saved = marks.save(name, sets);
+            let marks = self.bookmarks.all.iter().map(|(name, marks)| marks.save(name, sets)).collect();
+            SavedTask { draws, marks, ..saved }
         })
     }
 

@@ -1,7 +1,10 @@
 //! Narrows a queue's ready rows by a filter, gathers them into groups, and puts them in order.
 //!
 //! Rows are examined only when a take needs them, so a put costs little. In order of arrival, a take examines no more
-//! than it has to pass over or deliver, even with a filter that is new.
+//! than it has to pass over or deliver, even with a filter that is new. One that has to examine more than a step's rows
+//! *pauses* the selection, which yields nothing until it is resumed.
+
+mod surveying;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -12,11 +15,12 @@ use headrace_protocol::messages::SavedDraws;
 use roaring::RoaringTreemap;
 use smallvec::{SmallVec, smallvec};
 
-use super::incomplete::{IncompleteGroups, Member};
+use super::incomplete::IncompleteGroups;
 use super::lottery::Lottery;
-use super::marks::Marks;
 use super::rule::Rule;
-use crate::rows::{Group, Row, Scalar, Table};
+use crate::agenda::{Scrap, scrap};
+use crate::rows::{Group, Scalar, Table};
+use crate::sets::take_first;
 
 const SCREENED_AT_ONCE_MAX: usize = 1 << 14;
 
@@ -60,12 +64,15 @@ pub struct Selection {
     /// The turns of the rows that a rewind has brought back, and those of them that may be unexamined.
     rewound: HashMap<RowId, u64>,
     newly_rewound: Vec<RowId>,
-    places: HashMap<RowId, Place>,
+    /// Trees, since a hash map stops everybody while it grows.
+    places: BTreeMap<RowId, Place>,
     row_groups: BTreeMap<Position, RowGroup>,
     /// The rows of each group that are too few for a row group.
-    loose: HashMap<Group, RowGroup>,
+    loose: BTreeMap<Group, RowGroup>,
     /// Kept from the first time that a take of groups has timed out.
     incomplete: Option<IncompleteGroups>,
+    /// While it is paused: how many rows were left to examine, and to count, when that began.
+    paused_with: Option<[u64; 2]>,
     lottery: Lottery,
     /// By their last row, the turns of drawn row groups that may yet be saved as not taken.
     delivered: BTreeMap<RowId, (f64, RowGroup)>,
@@ -135,27 +142,35 @@ impl Selection {
         (self.row_groups.len() as u64 + unexamined).saturating_mul(size).min(self.places.len() as u64 + unexamined)
     }
 
-    /// In order.
-    pub fn row_groups<'a>(&'a mut self, table: &'a Table) -> impl Iterator<Item = RowGroup> + 'a {
+    /// In order. They are not all if it is paused after that.
+    pub fn row_groups<'a>(&'a mut self, step_rows: usize, table: &'a Table) -> impl Iterator<Item = RowGroup> + 'a {
         self.examine_rewound(table);
         if self.rule.order != Default::default() {
-            self.examine_all(table);
+            self.examine_all(step_rows, table);
         }
-        let mut after = Unbounded;
+        let (mut after, mut allowance) = (Unbounded, step_rows);
         std::iter::from_fn(move || {
-            loop {
+            while !self.is_paused() {
                 let next = self.row_groups.range((after.as_ref(), Unbounded)).next();
                 match self.unexamined.min() {
                     Some(row) if next.is_none_or(|((_, last), _)| row < *last) => {
-                        self.unexamined.remove(row);
-                        self.examine(row, table);
+                        if allowance == 0 {
+                            self.pause();
+                        } else {
+                            allowance -= 1;
+                            self.unexamined.remove(row);
+                            self.examine(row, table);
+                        }
                     }
                     _ => {
                         after = Excluded(next?.0.clone());
+                        // Only the rows that are passed over count.
+                        allowance = allowance.saturating_add(next?.1.len());
                         return Some(next?.1.clone());
                     }
                 }
             }
+            None
         })
     }
 
@@ -210,33 +225,16 @@ impl Selection {
         }
     }
 
-    /// Brings the [findings](Self::findings) up to date. `ready` are the queue's rows.
-    pub fn survey(&mut self, ready: &RoaringTreemap, marks: &Marks, table: &Table) {
-        self.examine_all(table);
-        if self.rule.group_size.is_none() {
-            return;
-        }
-        let incomplete =
-            self.incomplete.get_or_insert_with(|| IncompleteGroups::among(marks.unmarked(table.ids.clone())));
-        for id in Vec::from_iter(&incomplete.stale) {
-            let row = table.rows.get(&id).filter(|_| !marks.has(id));
-            let member = match ready.contains(id) {
-                true => matches!(self.places.get(&id), Some(Place::Loose(_))).then_some(Member::Ready),
-                false => row.is_some_and(|row| self.rule.passes(row)).then_some(Member::Unready),
-            };
-            incomplete.recount(id, row.and_then(Row::group).zip(member));
-        }
-    }
-
-    /// How many rows have passed, and the groups that have too few.
-    pub fn findings(&self) -> (u64, Option<&IncompleteGroups>) {
-        (self.places.len() as u64, self.incomplete.as_ref())
-    }
-
     /// Those that have passed, and whose groups have too few.
     pub fn loose_rows(&mut self, table: &Table) -> RoaringTreemap {
-        self.examine_all(table);
+        self.examine_all(usize::MAX, table);
         self.loose.values().flatten().collect()
+    }
+
+    pub fn into_scrap(self) -> Scrap {
+        let incomplete = self.incomplete.into_iter().flat_map(IncompleteGroups::into_scrap);
+        let rows = scrap(self.places).chain(scrap(self.row_groups)).chain(scrap(self.loose));
+        Box::new(rows.chain(scrap(self.delivered)).chain(incomplete))
     }
 
     /// In their first order, so that a label with many rows makes the groups that it made then.
@@ -250,9 +248,20 @@ impl Selection {
         }
     }
 
-    fn examine_all(&mut self, table: &Table) {
+    fn examine_first(&mut self, count: usize, table: &Table) {
         self.examine_rewound(table);
-        std::mem::take(&mut self.unexamined).into_iter().for_each(|row| self.examine(row, table));
+        take_first(&mut self.unexamined, count).into_iter().for_each(|row| self.examine(row, table));
+    }
+
+    /// Pauses if they are more than `step_rows`.
+    fn examine_all(&mut self, step_rows: usize, table: &Table) {
+        if self.is_paused() {
+            return;
+        }
+        self.examine_first(step_rows, table);
+        if !self.unexamined.is_empty() {
+            return self.pause();
+        }
         if std::mem::take(&mut self.lottery.is_blurred) {
             self.lottery.clock = 0.0;
             for row_group in std::mem::take(&mut self.row_groups).into_values() {

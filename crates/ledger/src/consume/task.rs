@@ -12,8 +12,10 @@ use super::leases::Holder;
 use super::marks::Marks;
 use super::queue::{Queue, Waiter, Want};
 use super::rule::Rule;
+use super::selection::Selection;
 use super::split::{Size, Split};
 use super::tally::Tally;
+use crate::agenda::Scrap;
 use crate::rows::Table;
 
 /// A bound on staleness makes a new rule at each step, and the old ones are not asked for again.
@@ -36,6 +38,8 @@ pub struct Task {
     pub without_group: RoaringTreemap,
     pub tally: Tally,
     pub bookmarks: Bookmarks,
+    /// For its partition to have freed.
+    pub scrap: Vec<Scrap>,
     /// What the journal last heard of it, with its count of deliveries.
     pub(super) written: Option<(TaskHead, u64)>,
 }
@@ -43,6 +47,23 @@ pub struct Task {
 impl Task {
     pub fn has_waiters(&self) -> bool {
         self.queues.iter().any(|queue| !queue.waiters.is_empty())
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.queues.iter().any(Queue::is_paused)
+    }
+
+    pub fn resume(&mut self, table: &Table) {
+        for Queue { selection, ready, .. } in &mut self.queues {
+            selection.iter_mut().for_each(|selection| selection.resume(ready, &self.marks, table));
+        }
+    }
+
+    /// Looks at the rows that the waiter's timeout has to tell of. Returns whether that is done.
+    pub fn survey(&mut self, serial: u64, step_rows: usize, table: &Table) -> bool {
+        let queue = self.queues.iter_mut().find(|queue| queue.waiters.contains_key(&serial));
+        let Some(Queue { selection: Some(selection), ready, .. }) = queue else { return true };
+        selection.survey(step_rows, ready, &self.marks, table)
     }
 
     pub fn is_unused(&self) -> bool {
@@ -97,7 +118,9 @@ impl Task {
     }
 
     pub fn drop_idle_queues(&mut self, newest_dropped: u64) {
-        self.queues.retain(|queue| !queue.waiters.is_empty() || queue.last_serial > newest_dropped);
+        let dropped =
+            self.queues.extract_if(.., |queue| queue.waiters.is_empty() && queue.last_serial <= newest_dropped);
+        self.scrap.extend(dropped.filter_map(|queue| queue.selection).map(Selection::into_scrap));
     }
 
     /// A job that restarts with other ranks, or another size of batch, gets the rows that were kept for the old one.
@@ -164,13 +187,15 @@ impl Task {
 
     /// Keeps only the waiters.
     pub fn start_over(&mut self, table: &Table) {
-        (self.marks, self.holders, self.tally.consumed_rows, self.tally.redelivered_rows) = Default::default();
+        self.scrap.push(std::mem::take(&mut self.marks).into_scrap());
+        (self.holders, self.tally.consumed_rows, self.tally.redelivered_rows) = Default::default();
         (self.without_group, self.bookmarks, self.written) = Default::default();
         self.split.iter_mut().for_each(|split| _ = split.drain());
         self.rebuild_queues(table);
     }
 
     pub fn rebuild_queues(&mut self, table: &Table) {
+        self.scrap.extend(self.queues.iter_mut().filter_map(|queue| queue.selection.take()).map(Selection::into_scrap));
         self.queues.iter_mut().for_each(|queue| queue.rebuild(&self.marks, table));
     }
 

@@ -3,6 +3,7 @@
 use headrace_protocol::RowId;
 
 use super::Partition;
+use crate::rows::Row;
 use crate::shared::Shared;
 
 impl Partition {
@@ -24,22 +25,43 @@ impl Partition {
         self.remove_rows(&finished, shared);
     }
 
-    /// A row that a task holds is spared until its lease ends, so that the consumer can still write to it.
-    pub fn clear_expired(&mut self, shared: &mut Shared) {
+    /// Clears up to `count` rows, unless it [is expiring](Self::is_expiring) already.
+    pub fn clear_expired(&mut self, count: usize, shared: &mut Shared) {
         self.next_expiry_ms = None;
-        let Some(time_to_live) = self.lifetime.time_to_live_ms else { return };
+        if self.lifetime.time_to_live_ms.is_none() {
+            return;
+        }
         let mut expired = Vec::new();
         // Ids ascend with age.
         for (id, row) in self.table.rows.iter() {
-            let expiry = row.created_ms().saturating_add(time_to_live).saturating_add(1);
+            let Some(expiry) = self.expiry_of(row).filter(|_| !self.is_expiring) else { break };
             if expiry > shared.open_requests.now_ms {
                 self.next_expiry_ms = Some(expiry);
                 break;
             }
-            if !self.tasks.values().any(|task| task.marks.leased.contains(id)) {
-                expired.push(id);
+            if !self.is_spared(id) {
+                self.is_expiring = expired.len() == count;
+                expired.extend((!self.is_expiring).then_some(id));
             }
         }
         self.remove_rows(&expired, shared);
+    }
+
+    /// Clears those of the rows that have expired, ahead of their turn.
+    pub fn clear_expired_among(&mut self, mut rows: Vec<RowId>, shared: &mut Shared) {
+        let is_due = |id| self.expiry_of(&self.table.rows[&id]).is_some_and(|it| it <= shared.open_requests.now_ms);
+        rows.retain(|&id| is_due(id) && !self.is_spared(id));
+        rows.sort_unstable();
+        rows.dedup();
+        self.remove_rows(&rows, shared);
+    }
+
+    fn expiry_of(&self, row: &Row) -> Option<u64> {
+        Some(row.created_ms().saturating_add(self.lifetime.time_to_live_ms?).saturating_add(1))
+    }
+
+    /// A row that a task holds is spared until its lease ends, so that the consumer can still write to it.
+    fn is_spared(&self, row: RowId) -> bool {
+        self.tasks.values().any(|task| task.marks.leased.contains(row))
     }
 }

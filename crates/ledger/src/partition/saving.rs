@@ -1,5 +1,6 @@
 //! A partition in a checkpoint, apart from its rows.
 
+use headrace_protocol::messages::journal::Set;
 use headrace_protocol::messages::{SamplerKind, SavedPartition};
 use roaring::RoaringTreemap;
 
@@ -10,12 +11,16 @@ use crate::sampling::Samples;
 use crate::shared::Shared;
 
 impl Partition {
-    pub fn save(&self, finished: &[u64], leases: &Leases) -> SavedPartition {
+    /// `sets` gets the acknowledged rows, as in a [`CutMade`](headrace_protocol::messages::CutMade).
+    pub fn save(&self, finished: &[u64], leases: &Leases, sets: &mut Vec<Set>) -> SavedPartition {
         let Partition { name, table, tasks, samples, lifetime, .. } = self;
         SavedPartition {
             name: name.clone(),
             fields: table.fields.iter().map(|(name, field)| field.save(name)).collect(),
-            tasks: tasks.iter().filter_map(|(task_name, task)| task.save(name, task_name, finished, leases)).collect(),
+            tasks: tasks
+                .iter()
+                .filter_map(|(task_name, task)| task.save(name, task_name, finished, leases, sets))
+                .collect(),
             samples: samples.save(),
             reserved_start: table.reserved.start,
             reserved_end: table.reserved.end,

@@ -59,6 +59,7 @@ impl Task {
                 queue.read_ahead(
                     ready_before.saturating_sub(queue.ready.len()) as usize,
                     sliced,
+                    shared.agenda.step_rows(),
                     table,
                     &mut shared.units,
                 );
@@ -69,6 +70,7 @@ impl Task {
                 self.queues[index].rule.is_for_fetches && shared.settings.sampler.kind() == SamplerKind::Hosted;
             if is_first
                 && !is_hosted
+                && !self.queues[index].is_paused()
                 && let Err(refusal) = check_can_fit(&waiter.want, &self.queues[index], table)
             {
                 shared.open_requests.answer(ticket, refusal);
@@ -109,7 +111,10 @@ impl Task {
         if is_hopeless && queue.outlook(&self.marks, table, stalled) == Outlook::MoreRows {
             return Ok(None);
         }
-        let draft = draft(queue, take, table)?;
+        let draft = draft(queue, take, shared.agenda.step_rows(), table)?;
+        if queue.is_paused() {
+            return Ok(None);
+        }
         match if draft.is_full { None } else { Some(queue.outlook(&self.marks, table, stalled)) } {
             Some(Outlook::NoMoreRows) if draft.is_empty() => {
                 return self.try_end(index, ticket, take, situation).map(|()| None);
@@ -202,9 +207,9 @@ impl Task {
     }
 }
 
-fn draft(queue: &mut Queue, take: &Take, table: &Table) -> Result<Draft> {
+fn draft(queue: &mut Queue, take: &Take, step_rows: usize, table: &Table) -> Result<Draft> {
     match &mut queue.selection {
-        Some(selection) => Draft::new(take, selection.row_groups(table), table),
+        Some(selection) => Draft::new(take, selection.row_groups(step_rows, table), table),
         None => Draft::new(take, queue.ready.iter().map(|row| smallvec![row]), table),
     }
 }

@@ -4,7 +4,7 @@ use headrace_protocol::RowId;
 
 use super::door::Circumstances;
 use super::{PARTITION_BYTES, Partition};
-use crate::consume::{Lease, Stalled, State};
+use crate::consume::{Lease, Stalled, State, Task};
 use crate::shared::Shared;
 
 impl Partition {
@@ -35,10 +35,20 @@ impl Partition {
         self.version = shared.serial();
     }
 
+    /// Lets what was paused go on, and clears up to `count` expired rows. It has to be settled after that.
+    pub fn resume(&mut self, count: usize, shared: &mut Shared) {
+        self.is_expiring = false;
+        self.clear_expired(count, shared);
+        self.tasks.values_mut().for_each(|task| task.resume(&self.table));
+    }
+
     pub fn settle(&mut self, shared: &mut Shared) {
         // Serving can let go of rows that only a lease has spared.
         loop {
-            self.clear_expired(shared);
+            self.clear_expired(shared.agenda.step_rows(), shared);
+            if self.is_expiring {
+                break;
+            }
             let (created_rows, removed_rows) = (self.created_rows(), self.census.removed_rows);
             let now = Circumstances { birth: self.birth, created_rows, removed_rows, limit: self.table.limit };
             self.door.admit(&self.name, now, &mut self.table, shared);
@@ -54,6 +64,10 @@ impl Partition {
             task.tally.note_waiters(task.has_waiters(), shared.open_requests.now_ms);
         }
         self.notify_observers(shared);
+        self.free_scrap(shared);
+        if self.is_expiring || self.tasks.values().any(Task::is_paused) {
+            shared.agenda.hold_up(&self.name, None);
+        }
         shared.touch(&self.name);
         let standing = self.standing();
         shared.shortlists.update(&self.name, &mut self.listed, standing);

@@ -44,6 +44,8 @@ pub struct Partition {
     pub lifetime: Lifetime,
     /// When the next row's time to live ends.
     pub next_expiry_ms: Option<u64>,
+    /// It has expired rows left, which only steps clear. Its takes and its door wait for that.
+    pub is_expiring: bool,
     /// Kept from the first time that somebody asks for changes.
     pub feed: Option<Feed>,
     pub observers: BTreeMap<Ticket, Observer>,
@@ -111,10 +113,16 @@ impl Partition {
         }
     }
 
+    /// To be called before rows are changed or removed.
+    pub fn preserve<'a>(&self, rows: impl Iterator<Item = &'a RowId> + Clone, shared: &mut Shared) {
+        shared.snapshots.preserve(self.birth, rows, &self.table, &shared.units);
+    }
+
     /// To be called with rows that were written.
     pub fn note_written(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
         self.feed.iter_mut().for_each(|feed| feed.note_written(rows, &self.table));
         self.census.note_written(rows, &self.table, &shared.units);
+        shared.agenda.written_rows += rows.len();
         self.reconsider(rows, were_labelled, shared);
     }
 
@@ -132,6 +140,7 @@ impl Partition {
     /// To be called with rows whose readiness may have changed, or with `were_labelled` their tags or groups.
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
         self.tasks.values_mut().for_each(|task| task.reconsider(rows, were_labelled, &self.table));
+        shared.sieves.values_mut().filter(|it| it.partition == self.name).for_each(|it| it.examine(rows, &self.table));
         self.version = shared.serial();
     }
 
@@ -139,6 +148,7 @@ impl Partition {
         if rows.is_empty() {
             return;
         }
+        self.preserve(rows.iter(), shared);
         self.feed.iter_mut().for_each(|feed| feed.note_cleared(rows, &self.table));
         let count = self.table.remove(rows, &mut shared.units);
         shared.row_count -= count;
@@ -150,6 +160,7 @@ impl Partition {
     }
 
     pub fn remove_cells(&mut self, rows: &[RowId], fields: &[String], shared: &mut Shared) {
+        self.preserve(rows.iter(), shared);
         let changed = self.table.remove_cells(rows, fields, &mut shared.units);
         self.note_written(&changed, false, shared);
     }
@@ -161,16 +172,23 @@ impl Partition {
         let fresh = Self { tasks, observers, door, version: shared.serial(), charged, listed, ..Self::new(&self.name) };
         let old = std::mem::replace(self, fresh);
         shared.row_count -= old.table.rows.len() as u64;
-        old.table.discard(&mut shared.units);
-        self.tasks.retain(|_, task| task.has_waiters());
+        shared.abandon(old.birth, old.table);
+        old.feed.into_iter().for_each(|feed| shared.agenda.free(feed.into_scrap()));
         self.tasks.values_mut().for_each(|task| task.start_over(&self.table));
+        self.free_scrap(shared);
+        self.tasks.retain(|_, task| task.has_waiters());
     }
 
-    pub fn drop_idle_queues(&mut self) {
+    pub(super) fn free_scrap(&mut self, shared: &mut Shared) {
+        self.tasks.values_mut().flat_map(|task| task.scrap.drain(..)).for_each(|scrap| shared.agenda.free(scrap));
+    }
+
+    pub fn drop_idle_queues(&mut self, shared: &mut Shared) {
         let mut serials: Vec<_> = self.tasks.values().flat_map(Task::idle_queue_serials).collect();
         if let Some(excess) = serials.len().checked_sub(IDLE_QUEUES_MAX + 1) {
             let (_, &mut newest_dropped, _) = serials.select_nth_unstable(excess);
             self.tasks.values_mut().for_each(|task| task.drop_idle_queues(newest_dropped));
+            self.free_scrap(shared);
             self.tasks.retain(|_, task| !task.is_unused());
         }
     }

@@ -7,12 +7,16 @@ use headrace_protocol::messages::{Commit, Cut, CutMade, Done, Page, RequestBody,
 use headrace_protocol::{Result, Ticket, error};
 
 use super::routing::{Routed, done, later, reply};
-use crate::ledger::{Ledger, in_partition};
+use crate::agenda::Job;
+use crate::ledger::{Ledger, in_partition, snapshot_of};
 use crate::open_requests::Claim;
 use crate::readers::Reading;
-use crate::rows::{Pager, Staging, Table};
+use crate::rows::{Pager, Source, Staging, Table};
 use crate::sampler_host::Item;
 use crate::shared::Shared;
+
+/// It keeps pages short enough that to stage one, in a load, takes about a step too.
+const READS_PER_SAVED_ROW: usize = 4;
 
 impl Ledger {
     pub(super) fn route_checkpoint(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
@@ -45,26 +49,65 @@ impl Ledger {
     }
 
     pub(super) fn make_cut(&mut self, ticket: Ticket, request: &Cut, sampler_state: Option<Vec<u8>>) {
-        let (with_cells, leases) = (request.with_cells, &self.shared.leases);
+        let (existing, leases, mut acknowledged) = (self.all_existing(), &self.shared.leases, Vec::new());
         let finished = leases.numbers_of(&request.finished);
-        let existing = self.all_existing();
-        let mut pager = Pager::new(&self.shared.history, &self.shared.units);
-        let paging = existing
-            .iter()
-            .try_for_each(|it| pager.add_table(&it.name, &it.table, with_cells).map_err(in_partition(&it.name)));
-        let pages = pager.pages;
-        if let Err(lost) = paging {
-            return self.shared.open_requests.answer(ticket, lost);
-        }
         let (mut issuers, next_row) = (self.shared.history.ancestors.clone(), self.shared.history.next_row);
         issuers.insert(self.shared.history.issuer, next_row);
-        let partitions = existing.iter().map(|it| it.save(&finished, leases)).collect();
+        let partitions = existing.iter().map(|it| it.save(&finished, leases, &mut acknowledged)).collect();
         let sampler = Some(self.shared.settings.sampler).filter(|sampler| *sampler != Sampler::default());
         let saved = SavedState { next_row, issuers, partitions, sampler_state, sampler };
 
-        self.shared.open_requests.answer(ticket, CutMade { saved, page_count: pages.len() as u64 });
-        let reading = if with_cells { self.shared.units.hold_everything() } else { Reading::Cells(Vec::new()) };
-        self.shared.open_requests.open(ticket, Claim::Cut { reading, pages }, None);
+        let snapshot = snapshot_of(&existing, request.with_cells);
+        self.shared.snapshots.0.insert(ticket, snapshot);
+        let reading = if request.with_cells { self.shared.units.hold_everything() } else { Reading::Cells(Vec::new()) };
+        let made = Box::new(CutMade { saved, acknowledged, page_count: 0 });
+        self.shared.open_requests.open(ticket, Claim::Cutting { reading, made, pager: Pager::default() }, None);
+        self.go_on_cutting(ticket, self.shared.agenda.step_reads);
+    }
+
+    /// Copies more of a cut's rows into its pages, and answers it after the last.
+    pub(crate) fn go_on_cutting(&mut self, ticket: Ticket, reads: usize) {
+        let mut reads = reads.div_ceil(READS_PER_SAVED_ROW);
+        let Some(Claim::Cutting { .. }) = self.shared.open_requests.get(ticket) else { return };
+        let (Some(Claim::Cutting { reading, made, mut pager }), Some(mut snapshot)) =
+            (self.shared.open_requests.close(ticket), self.shared.snapshots.0.remove(&ticket))
+        else {
+            unreachable!("a cut has a snapshot until it is answered")
+        };
+        let (Shared { history, units, .. }, mut paging) = (&self.shared, Ok(()));
+        while let Some(view) = snapshot.views.front().filter(|_| reads > 0 && paging.is_ok()) {
+            let partition = &made.saved.partitions[made.saved.partitions.len() - snapshot.views.len()];
+            let source =
+                Source { partition, table: self.table_of(view), once_shared: &snapshot.once_shared, history, units };
+            let (rows, next) = snapshot.peek(source.table, &mut reads);
+            paging = pager.add_rows(&rows, snapshot.with_cells, &source).map_err(in_partition(&partition.name));
+            snapshot.pass_on_to(next);
+        }
+        let Shared { open_requests, snapshots, agenda, units, .. } = &mut self.shared;
+        if paging.is_ok() && !snapshot.views.is_empty() {
+            snapshots.0.insert(ticket, snapshot);
+            open_requests.open(ticket, Claim::Cutting { reading, made, pager }, None);
+            return agenda.add(Job::Cut(ticket));
+        }
+        let (pages, scrap) = pager.finish();
+        agenda.free(Box::new(scrap.chain(snapshot.into_scrap())));
+        match paging {
+            Ok(()) => {
+                open_requests.answer(ticket, CutMade { page_count: pages.len() as u64, ..*made });
+                open_requests.open(ticket, Claim::Cut { reading, pages }, None);
+            }
+            Err(lost) => {
+                open_requests.answer(ticket, lost);
+                units.end_reading(reading);
+            }
+        }
+    }
+
+    /// For a change to cells of which no snapshot is told.
+    pub(crate) fn finish_cuts(&mut self) {
+        for ticket in Vec::from_iter(self.shared.snapshots.0.keys().copied()) {
+            self.go_on_cutting(ticket, usize::MAX);
+        }
     }
 
     fn turn_page(&mut self, ticket: Ticket) -> Result<Page> {
@@ -76,6 +119,7 @@ impl Ledger {
     }
 
     fn stage(&mut self, ticket: Ticket, stage: Stage) -> Result<()> {
+        self.shared.agenda.written_rows += stage.chunk.rows.ids.len();
         let staging = self.with_staging(ticket, |staging, shared| {
             staging.add(stage, &mut shared.history, &mut shared.units, shared.open_requests.now_ms)?;
             shared.budget.check_disk().map_err(|refusal| refusal.with_amount(0))?;
@@ -104,6 +148,9 @@ impl Ledger {
         let ticket = Ticket { connection, request: load };
         let Staging { mut tables, footprint, .. } =
             self.with_staging(ticket, |staging, shared| staging.check(&saved, &shared.settings, &shared.units))?;
+        self.finish_cuts();
+        // The loaded rows can have the ids of those that they have examined.
+        self.finish_sifting(|_, _| true);
         if keep_cells {
             self.hand_over_cells(&mut tables, &saved);
         }

@@ -59,6 +59,10 @@ impl Ledger {
     }
 
     fn relocate(&mut self, Relocate { unit, partition, pieces, to }: &Relocate) -> Result<()> {
+        self.finish_cuts();
+        if !self.shared.units.owners.is_empty() {
+            self.shared.demolish_all();
+        }
         let units = &mut self.shared.units;
         units.check_present(*unit)?;
         check_batch(pieces.len(), 0)?;

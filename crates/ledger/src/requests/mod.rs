@@ -2,14 +2,18 @@
 
 mod checkpoint;
 mod draining;
+mod grouping;
 mod hosted;
 mod leasing;
 mod limiting;
 mod linking;
+mod listing;
+mod overtaking;
 mod rewinding;
 mod routing;
 mod rows;
 mod sampling;
+mod sifting;
 mod statistics;
 mod streaming;
 mod weights;
@@ -20,6 +24,7 @@ use headrace_protocol::{Ticket, error};
 
 use self::routing::{Routed, reply};
 use crate::Ledger;
+use crate::open_requests::Claim;
 
 impl Ledger {
     /// `None` if the reply, if there is to be one, comes out of [`drain_replies`](Self::drain_replies).
@@ -27,8 +32,28 @@ impl Ledger {
         if let Err(reused) = self.shared.open_requests.check_unused(ticket) {
             return reply(reused);
         }
+        if self.has_work()
+            && let Some(partition) = self.clear_the_way(ticket, &request)
+        {
+            self.shared.open_requests.open(ticket, Claim::Postponed(request.into()), None);
+            self.shared.agenda.hold_up(&partition, Some(ticket));
+            return None;
+        }
         let refusal = || reply(error!(InvalidInput, "a controller does not take that request"));
         self.route(ticket, request).break_value().unwrap_or_else(refusal)
+    }
+
+    /// For a change whose reply cannot come later. It takes no steps, however long that keeps others waiting.
+    pub fn handle_at_once(&mut self, ticket: Ticket, change: RequestBody) -> Option<Reply> {
+        let step_reads = std::mem::replace(&mut self.shared.agenda.step_reads, usize::MAX);
+        let reply = self.handle(ticket, change);
+        self.shared.agenda.step_reads = step_reads;
+        reply
+    }
+
+    /// If so, [`step`](Self::step) has to be called, once the requests that have arrived are served.
+    pub fn has_work(&self) -> bool {
+        !self.shared.agenda.is_empty()
     }
 
     fn route(&mut self, ticket: Ticket, request: RequestBody) -> Routed {

@@ -4,16 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::ControlFlow::{Break, Continue};
 
 use headrace_protocol::limits::check_batch;
-use headrace_protocol::messages::{
-    Blame, Clear, Count, Counted, List, ListedPartition, Listing, RequestBody, Resolve, Resolved, Scan, ScanPage,
-};
-use headrace_protocol::{Blobs, Result, RowId, Slice, Ticket, ensure, error};
+use headrace_protocol::messages::{Blame, Clear, RequestBody, Resolve, Resolved, Scan, ScanPage};
+use headrace_protocol::{Result, RowId, Slice, Ticket, error};
 
 use super::routing::{Routed, done, reply};
 use crate::cell::Place;
 use crate::ledger::{Ledger, in_partition};
-use crate::open_requests::Claim;
-use crate::partition::Partition;
+use crate::open_requests::{Claim, Sifted};
 use crate::rows::{Filter, Picked};
 use crate::sampler_host::Item;
 
@@ -26,8 +23,10 @@ impl Ledger {
         Break(match request {
             Resolve(resolve) => reply(self.resolve(ticket, &resolve).map_err(in_partition(&resolve.partition))),
             Scan(scan) => reply(self.scan(ticket, &scan).map_err(in_partition(&scan.partition))),
-            List(list) => reply(self.list(&list)),
-            Count(count) => reply(self.count(&count)),
+            List(list) => reply(self.list(ticket, &list)),
+            ListMore(more) => reply(self.list_more(Ticket { request: more.list, ..ticket }, more.pages)),
+            Count(count) => self.sift(ticket, Sifted::Count(count)),
+            Clear(clear) if clear.rows.is_none() && clear.groups.is_none() => self.sift(ticket, Sifted::Clear(clear)),
             Clear(clear) => done(self.clear(&clear)),
             Drop(request) => done(self.remove_partition(&request.partition)),
             Blame(blame) => done(self.shared.units.check_present(blame.unit).and_then(|()| self.blame(&blame))),
@@ -57,27 +56,7 @@ impl Ledger {
         Ok(ScanPage { activity: self.shared.last_serial, ..page })
     }
 
-    fn list(&self, request: &List) -> Result<Listing> {
-        let filter = Filter::parse(&request.filter)?;
-        let list = |partition: &Partition| {
-            let passing = partition.table.rows.values().filter(|row| filter.passes(row.tag()));
-            let (keys, tags): (Vec<_>, Vec<_>) = passing.filter_map(|row| Some((row.key_bytes()?, row.tag()))).unzip();
-            ListedPartition { name: partition.name.clone(), keys: Blobs::joining(&keys), tags: Blobs::joining(&tags) }
-        };
-        let partitions = match &request.partition {
-            Some(name) => self.existing(name).into_iter().map(list).collect(),
-            None => self.all_existing().into_iter().map(list).collect(),
-        };
-        Ok(Listing { partitions })
-    }
-
-    fn count(&self, request: &Count) -> Result<Counted> {
-        let (table, filter) = (self.table(&request.partition), Filter::parse(&request.filter)?);
-        let ready = table.ready_in(&request.fields);
-        let passing = || ready.iter().filter(|id| filter.passes(table.rows[id].tag())).count() as u64;
-        Ok(Counted { rows: if filter.is_empty() { ready.len() } else { passing() } })
-    }
-
+    /// By keys, ids or groups.
     fn clear(&mut self, request: &Clear) -> Result<()> {
         let named = request.rows.as_ref().map_or(&[][..], |rows| &rows.ids);
         request.lease.into_iter().try_for_each(|lease| self.shared.leases.check_change(lease, named))?;
@@ -89,11 +68,7 @@ impl Ledger {
                 check_batch(rows.len(), 0)?;
                 table.look_up(rows, &self.shared.history)?.into_iter().flatten().collect()
             }
-            (None, Some(groups)) => groups.iter().flat_map(|label| table.members_of(label)).collect(),
-            (None, None) => {
-                ensure!(!filter.is_empty(), InvalidInput, "a clear needs keys, groups or a `where` with a condition");
-                table.ids.iter().collect()
-            }
+            (None, groups) => groups.iter().flatten().flat_map(|label| table.members_of(label)).collect(),
         };
         if !filter.is_empty() || groups.is_some() {
             let is_among =
@@ -102,11 +77,16 @@ impl Ledger {
         }
         ids.sort_unstable();
         ids.dedup();
+        self.clear_rows(request, &ids)
+    }
+
+    /// The rows exist, and ascend.
+    pub(super) fn clear_rows(&mut self, request: &Clear, ids: &[RowId]) -> Result<()> {
         self.check_untethered(&request.partition, ids.iter().copied())?;
         if let Some(partition) = self.partitions.get_mut(&request.partition) {
             match &request.fields {
-                Some(fields) => partition.remove_cells(&ids, &fields.names, &mut self.shared),
-                None => partition.remove_rows(&ids, &mut self.shared),
+                Some(fields) => partition.remove_cells(ids, &fields.names, &mut self.shared),
+                None => partition.remove_rows(ids, &mut self.shared),
             }
             self.settle(&request.partition);
         }

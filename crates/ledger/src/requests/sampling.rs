@@ -169,6 +169,7 @@ impl Ledger {
         let tags = request.tags.iter()?.map(|tag| tag::merge(tag::EMPTY, tag)).collect::<Result<Vec<_>>>()?;
         let Some(partition) = self.partitions.get_mut(&request.partition) else { return Ok(()) };
         let known = ids.iter().zip(tags).filter_map(|(id, tag)| Some(((*id)?, tag)));
+        partition.preserve(ids.iter().flatten(), &mut self.shared);
         partition.table.retag(known.collect(), &self.shared.budget)?;
         partition.note_written(&ids.into_iter().flatten().collect::<Vec<_>>(), true, &mut self.shared);
         self.settle(&request.partition);

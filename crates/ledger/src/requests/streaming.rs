@@ -4,8 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use headrace_protocol::limits::check_name;
 use headrace_protocol::messages::{
-    Follow, Groups, Lifetime, ListGroups, ListLost, ListSetAside, PUBLIC_PARTITION, RequestBody, RowList, SetLifetime,
-    Take, Watch,
+    Follow, Lifetime, ListLost, ListSetAside, PUBLIC_PARTITION, RequestBody, RowList, SetLifetime, Take, Watch,
 };
 use headrace_protocol::{Result, Ticket, ensure, error};
 
@@ -14,7 +13,7 @@ use crate::Ledger;
 use crate::consume::{Rule, Waiter, Want};
 use crate::open_requests::Claim;
 use crate::partition::{Observer, Partition};
-use crate::rows::{Feed, Filter, list_rows};
+use crate::rows::{Filter, list_rows};
 
 impl Ledger {
     pub(super) fn route_streaming(&mut self, ticket: Ticket, request: RequestBody) -> Routed {
@@ -23,10 +22,14 @@ impl Ledger {
             Take(take) => later(self.take(ticket, take)),
             ListSetAside(request) => reply(self.list_set_aside(&request)),
             Seal(seal) => done(self.seal(&seal.partition)),
-            ListGroups(request) => reply(self.list_groups(&request)),
+            ListGroups(request) => later(self.list_groups(ticket, &request)),
             SetLifetime(request) => done(self.set_lifetime(request)),
             ListLost(request) => reply(self.list_lost(&request)),
-            Follow(follow) => later(self.follow(ticket, &follow)),
+            Follow(follow) => match &follow.cursor {
+                Some(cursor) => later(self.follow(ticket, &follow, cursor)),
+                None => reply(self.begin_following(ticket, &follow)),
+            },
+            FollowMore(more) => reply(self.follow_more(Ticket { request: more.follow, ..ticket }, more.pages)),
             Mark(mark) => done(self.mark(ticket.connection, mark)),
             Rewind(rewind) => reply(self.rewind(&rewind)),
             ListMarks(request) => reply(self.list_marks(&request)),
@@ -96,7 +99,7 @@ impl Ledger {
         let task = partition.tasks.entry(task).or_default();
         task.tally.note_request(waiter.want.rows_min(), shared.open_requests.now_ms);
         if task.enqueue(rule, serial, waiter, &partition.table) {
-            partition.drop_idle_queues();
+            partition.drop_idle_queues(shared);
         }
         self.settle(name);
         Ok(())
@@ -127,21 +130,6 @@ impl Ledger {
         Ok(())
     }
 
-    fn list_groups(&self, request: &ListGroups) -> Result<Groups> {
-        ensure!(request.group_size > 0, InvalidInput, "`group_size` must be more than 0");
-        let table = self.table(&request.partition);
-        let ready = table.ready_in(&request.fields);
-        let counted = table.groups().map(|(label, members)| {
-            let mut members = members.peekable();
-            (members.peek().copied(), label, members.filter(|&row| ready.contains(row)).count() as u64)
-        });
-        let mut incomplete: Vec<_> =
-            counted.filter(|&(_, _, count)| count == 0 || count % request.group_size != 0).collect();
-        incomplete.sort_unstable();
-        let counts = incomplete.iter().map(|&(_, _, count)| count % request.group_size).collect();
-        Ok(Groups { labels: incomplete.iter().map(|(_, label, _)| label).collect(), counts })
-    }
-
     /// It applies to the rows that are stored already, too.
     fn set_lifetime(&mut self, SetLifetime { partition: name, lifetime }: SetLifetime) -> Result<()> {
         lifetime.tasks.iter().try_for_each(|task| check_name("task", task))?;
@@ -152,6 +140,10 @@ impl Ledger {
             "public keys last while they are linked, so their partition can have no lifetime"
         );
         let (partition, shared) = self.establish(&name)?;
+        // What has expired stays so.
+        if std::mem::take(&mut partition.is_expiring) {
+            partition.clear_expired(usize::MAX, shared);
+        }
         partition.lifetime = lifetime;
         partition.clear_all_finished(shared);
         self.settle(&name);
@@ -169,17 +161,8 @@ impl Ledger {
         Ok(listed)
     }
 
-    fn follow(&mut self, ticket: Ticket, request: &Follow) -> Result<()> {
+    fn follow(&mut self, ticket: Ticket, request: &Follow, cursor: &str) -> Result<()> {
         let filter = Filter::parse(&request.filter)?;
-        let Some(cursor) = &request.cursor else {
-            let (Partition { feed, table, .. }, shared) = self.open(&request.partition)?;
-            let serial = shared.serial();
-            let name = format!("{:x}-{serial}", shared.history.issuer);
-            let everything = feed.get_or_insert_with(|| Feed::new(name)).everything(&filter, table, &shared.history);
-            shared.open_requests.answer(ticket, everything);
-            shared.touch(&request.partition);
-            return Ok(());
-        };
         let parsed = cursor.split_once('.').and_then(|(feed, position)| Some((feed.into(), position.parse().ok()?)));
         let (feed, position) = parsed.ok_or_else(|| error!(InvalidInput, "that is not a cursor"))?;
         self.observe(ticket, &request.partition, Observer::Follower { feed, position, filter }, request.timeout_ms)

@@ -102,6 +102,7 @@ impl Ledger {
         shared.row_count += plan.new_rows;
         shared.units.seal(publish);
         partition.blocked_ms.take_if(|_| may_be_held);
+        partition.preserve(plan.targets.iter().flatten(), shared);
         let ids = partition.table.apply(
             plan,
             &mut HashMap::new(),

@@ -1,12 +1,13 @@
 //! Remembers which keys were written and cleared, for those who follow a partition.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use headrace_protocol::messages::Changes;
 use headrace_protocol::{Error, Result, RowId, ensure, error};
 
 use super::{Filter, Table, list_rows};
+use crate::agenda::{Scrap, scrap};
 use crate::history::History;
 
 /// A cursor is too old once this many keys have been cleared since it was given out.
@@ -23,7 +24,7 @@ pub struct Feed {
     /// Clears up to here have been forgotten.
     pub floor: u64,
     written: BTreeMap<u64, RowId>,
-    positions: HashMap<RowId, u64>,
+    positions: BTreeMap<RowId, u64>,
     cleared: VecDeque<(u64, Arc<str>)>,
     cleared_bytes: usize,
 }
@@ -60,6 +61,10 @@ impl Feed {
         }
     }
 
+    pub fn into_scrap(self) -> Scrap {
+        Box::new(scrap(self.written).chain(scrap(self.positions)).chain(scrap(self.cleared)))
+    }
+
     pub fn position_of(&self, row: RowId) -> Option<u64> {
         self.positions.get(&row).copied()
     }
@@ -81,10 +86,9 @@ impl Feed {
         self.cleared_bytes = self.cleared.iter().map(|(_, key)| key.len()).sum();
     }
 
-    /// All keys, as if they had just been written.
-    pub fn everything(&self, filter: &Filter, table: &Table, history: &History) -> Changes {
-        let keyed = table.rows.iter().filter(|(_, row)| row.key_bytes().is_some()).map(|(id, _)| id);
-        self.report(keyed, filter, table, history)
+    /// For the changes from now on.
+    pub fn cursor(&self) -> String {
+        format!("{}.{}", self.name, self.position)
     }
 
     pub fn since(&self, since: u64, filter: &Filter, table: &Table, history: &History) -> Result<Changes> {
@@ -93,13 +97,8 @@ impl Feed {
             return Err(too_old(format!("more than {} keys have been cleared since", self.cleared.len())));
         }
         let written = self.written.range(since + 1..).map(|(_, &row)| row);
+        let rows = Vec::from_iter(written.filter(|row| filter.passes(table.rows[row].tag())));
         let cleared = self.cleared_after(since).map(|(_, key)| key.as_bytes()).collect();
-        Ok(Changes { cleared, ..self.report(written, filter, table, history) })
-    }
-
-    fn report(&self, rows: impl Iterator<Item = RowId>, filter: &Filter, table: &Table, history: &History) -> Changes {
-        let rows: Vec<_> = rows.filter(|row| filter.passes(table.rows[row].tag())).collect();
-        let (changed, cursor) = (list_rows(table, &rows, history), format!("{}.{}", self.name, self.position));
-        Changes { changed, cursor, ..Changes::default() }
+        Ok(Changes { changed: list_rows(table, &rows, history), cleared, cursor: self.cursor(), has_more: false })
     }
 }

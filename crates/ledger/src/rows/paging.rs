@@ -1,12 +1,13 @@
 //! Copies tables' rows into the pages of a checkpoint.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use headrace_protocol::messages::{Chunk, LocatedColumn, Page, Pieces, Share, WrittenColumn};
+use headrace_protocol::messages::{Chunk, LocatedColumn, Page, Pieces, SavedPartition, Share, WrittenColumn};
 use headrace_protocol::{CellsBuilder, Format, Kind, Result, RowId};
 
-use super::reading::Finder;
-use super::{Table, list_rows};
+use super::reading::{Finder, describe_rows};
+use super::{Row, Table};
+use crate::agenda::{Scrap, scrap};
 use crate::cell::{FieldIndex, Place};
 use crate::history::History;
 use crate::units::Units;
@@ -16,49 +17,66 @@ const PAGE_BYTES: u64 = 32 << 20;
 /// Roughly what a row, and each of its cells, adds to a page's description.
 const DESCRIPTION_BYTES: u64 = 256;
 
-pub struct Pager<'a> {
-    pub pages: VecDeque<Page>,
-    history: &'a History,
-    units: &'a Units,
+#[derive(Default)]
+pub struct Pager {
+    pages: VecDeque<Page>,
     /// Of the shared pieces that the pages have so far.
-    numbers: HashMap<Place, u64>,
+    numbers: BTreeMap<Place, u64>,
 }
 
-impl<'a> Pager<'a> {
-    pub fn new(history: &'a History, units: &'a Units) -> Self {
-        Self { pages: VecDeque::new(), history, units, numbers: HashMap::new() }
-    }
+/// Where rows are from.
+pub struct Source<'a> {
+    /// As it was at the cut.
+    pub partition: &'a SavedPartition,
+    /// As it is now.
+    pub table: &'a Table,
+    /// Pieces that may have been shared at the cut, and no longer be.
+    pub once_shared: &'a BTreeSet<Place>,
+    pub history: &'a History,
+    pub units: &'a Units,
+}
 
-    pub fn add_table(&mut self, name: &str, table: &Table, with_cells: bool) -> Result<()> {
-        // One page is open for each set of fields, with its rows and its size.
-        let mut open = BTreeMap::<Vec<FieldIndex>, (Vec<RowId>, u64)>::new();
-        for (id, row) in table.rows.iter() {
+#[derive(Default)]
+struct OpenPage<'a> {
+    ids: Vec<RowId>,
+    rows: Vec<&'a Row>,
+    bytes: u64,
+}
+
+impl Pager {
+    pub fn add_rows(&mut self, rows: &[(RowId, &Row)], with_cells: bool, source: &Source<'_>) -> Result<()> {
+        // One page is open for each set of fields.
+        let (mut open, mut fields) = (BTreeMap::<Vec<FieldIndex>, OpenPage<'_>>::new(), Vec::new());
+        for &(id, row) in rows {
             let cells = if with_cells { row.cells() } else { &[] };
-            let (ids, bytes) = open.entry(cells.iter().map(|cell| cell.field()).collect()).or_default();
-            ids.push(id);
-            *bytes += cells.iter().map(|cell| cell.length().min(PAGE_BYTES) + DESCRIPTION_BYTES).sum::<u64>();
-            *bytes += (row.tag().len() + row.key_bytes().map_or(0, <[u8]>::len)) as u64 + DESCRIPTION_BYTES;
-            if *bytes >= PAGE_BYTES {
-                self.add_page(
-                    name,
-                    table,
-                    &Vec::from_iter(cells.iter().map(|cell| cell.field())),
-                    &std::mem::take(ids),
-                )?;
-                *bytes = 0;
+            fields.splice(.., cells.iter().map(|cell| cell.field()));
+            let page = match open.get_mut(&fields) {
+                Some(page) => page,
+                None => open.entry(fields.clone()).or_default(),
+            };
+            page.ids.push(id);
+            page.rows.push(row);
+            page.bytes += cells.iter().map(|cell| cell.length().min(PAGE_BYTES) + DESCRIPTION_BYTES).sum::<u64>();
+            page.bytes += (row.tag().len() + row.key_bytes().map_or(0, <[u8]>::len)) as u64 + DESCRIPTION_BYTES;
+            if page.bytes >= PAGE_BYTES {
+                self.add_page(&fields, &std::mem::take(page), source)?;
             }
         }
-        let mut rest = open.iter().filter(|(_, (ids, _))| !ids.is_empty());
-        rest.try_for_each(|(fields, (ids, _))| self.add_page(name, table, fields, ids))
+        let mut rest = open.iter().filter(|(_, page)| !page.ids.is_empty());
+        rest.try_for_each(|(fields, page)| self.add_page(fields, page, source))
     }
 
-    fn add_page(&mut self, name: &str, table: &Table, fields: &[FieldIndex], ids: &[RowId]) -> Result<()> {
+    pub fn finish(self) -> (VecDeque<Page>, Scrap) {
+        (self.pages, Box::new(scrap(self.numbers)))
+    }
+
+    fn add_page(&mut self, fields: &[FieldIndex], page: &OpenPage<'_>, source: &Source<'_>) -> Result<()> {
         let mut carried = Vec::new();
         let columns =
-            fields.iter().map(|&field| self.describe(table, field, ids, &mut carried)).collect::<Result<_>>()?;
-        let (put_positions, put_sizes) = ids.iter().map(|id| table.rows[id].place_in_put()).unzip();
-        let rows = list_rows(table, ids, self.history);
-        let chunk = Chunk { partition: name.into(), rows, put_positions, put_sizes, columns };
+            fields.iter().map(|&field| self.describe(field, page, source, &mut carried)).collect::<Result<_>>()?;
+        let (put_positions, put_sizes) = page.rows.iter().map(|row| row.place_in_put()).unzip();
+        let rows = describe_rows(&page.ids, &page.rows, source.history);
+        let chunk = Chunk { partition: source.partition.name.clone(), rows, put_positions, put_sizes, columns };
         self.pages.push_back(Page { chunk, bytes: as_one_cell(carried) });
         Ok(())
     }
@@ -66,23 +84,24 @@ impl<'a> Pager<'a> {
     /// `carried` gets the pieces whose bytes come with the column, each in the unit that serves it.
     fn describe(
         &mut self,
-        table: &Table,
         field: FieldIndex,
-        ids: &[RowId],
+        page: &OpenPage<'_>,
+        source: &Source<'_>,
         carried: &mut Vec<Place>,
     ) -> Result<WrittenColumn> {
-        let mut column = WrittenColumn { field: table.field_name(field).into(), ..WrittenColumn::default() };
+        let name = &source.partition.fields[field as usize].name;
+        let mut column = WrittenColumn { field: name.clone(), ..WrittenColumn::default() };
         let (mut cells, mut pieces, mut has_shares) = (CellsBuilder::default(), Pieces::default(), false);
-        let mut finder = Finder::new(table, self.units);
-        for (position, &id) in (0..).zip(ids) {
-            let cell = table.rows[&id].cell(field).expect("the row has the field");
+        let mut finder = Finder::new(source.units);
+        for (position, (&id, row)) in (0..).zip(page.ids.iter().zip(&page.rows)) {
+            let cell = row.cell(field).expect("the row has the field");
             let format = cells.format(&cell.form().format);
             cells.push(format, &cell.form().shape, cell.length());
             column.unfinished.extend(cell.is_unfinished().then_some(position));
             column.tethers.extend(cell.tether().map(|key| (position, key.to_string())));
             let mut last = None;
             for place @ (home, slice) in cell.pieces() {
-                let (unit, share) = (finder.server_of(home, id, field)?, self.share_of(place, table));
+                let (unit, share) = (finder.server_of(home, name, id, row)?, self.share_of(place, source));
                 carried.extend(share.has_bytes().then_some((unit, slice)));
                 has_shares |= share != Share::Sole;
                 // Neighbours that nothing shares come back as one piece.
@@ -95,15 +114,16 @@ impl<'a> Pager<'a> {
         Ok(WrittenColumn { cells: cells.finish(), pieces: has_shares.then_some(pieces), ..column })
     }
 
-    fn share_of(&mut self, place: Place, table: &Table) -> Share {
-        if !table.holdings.is_shared(place, self.units) {
+    fn share_of(&mut self, place: Place, source: &Source<'_>) -> Share {
+        if let Some(&number) = self.numbers.get(&place) {
+            return Share::Again(number);
+        }
+        if !source.table.holdings.is_shared(place, source.units) && !source.once_shared.contains(&place) {
             return Share::Sole;
         }
-        let new = self.numbers.len() as u64 + 1;
-        match *self.numbers.entry(place).or_insert(new) {
-            number if number == new => Share::First(number),
-            number => Share::Again(number),
-        }
+        let number = self.numbers.len() as u64 + 1;
+        self.numbers.insert(place, number);
+        Share::First(number)
     }
 }
 

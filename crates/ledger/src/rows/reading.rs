@@ -74,13 +74,13 @@ impl<'a> Picked<'a> {
     pub(super) fn locate(&self, name: &str, units: &Units) -> Result<LocatedColumn> {
         let mut column = LocatedColumn { field: name.to_owned(), ..Default::default() };
         let Some((index, field)) = self.table.field(name) else { return Ok(column) };
-        let (mut cells, mut finder) = (CellsBuilder::default(), Finder::new(self.table, units));
+        let (mut cells, mut finder) = (CellsBuilder::default(), Finder::new(units));
         for (&id, row) in self.ids.iter().zip(&self.rows) {
             let cell = row.cell(index).expect("the row has the field");
             let format = cells.format(&cell.form().format);
             cells.push(format, &cell.form().shape, cell.length());
             for (home, slice) in cell.pieces() {
-                column.push(finder.server_of(home, id, index)?, slice);
+                column.push(finder.server_of(home, name, id, row)?, slice);
             }
         }
         let (usual, may_repeat) =
@@ -91,22 +91,21 @@ impl<'a> Picked<'a> {
 
 /// Finds the units that serve pieces, which are mostly the same from one to the next.
 pub struct Finder<'a> {
-    table: &'a Table,
     units: &'a Units,
     home: UnitId,
     server: UnitId,
 }
 
 impl<'a> Finder<'a> {
-    pub fn new(table: &'a Table, units: &'a Units) -> Self {
-        Self { table, units, home: 0, server: 0 }
+    pub fn new(units: &'a Units) -> Self {
+        Self { units, home: 0, server: 0 }
     }
 
-    /// Fails if the piece, which is of that row and field, is lost.
-    pub fn server_of(&mut self, home: UnitId, id: RowId, field: FieldIndex) -> Result<UnitId> {
+    /// Fails if the piece, which is of that field and row, is lost.
+    pub fn server_of(&mut self, home: UnitId, field: &str, id: RowId, row: &Row) -> Result<UnitId> {
         if home != self.home {
             if self.units.has_lost(home) {
-                let (field, row) = (self.table.field_name(field), self.table.rows[&id].name(id));
+                let row = row.name(id);
                 return Err(error!(Unavailable, "field {field:?} of {row} was lost with storage unit {home}").lasting());
             }
             (self.home, self.server) = (home, self.units.server_of(home));
@@ -130,6 +129,10 @@ impl Table {
 pub fn list_rows(table: &Table, ids: &[RowId], history: &History) -> RowList {
     let vacant = Row::default();
     let rows: Vec<_> = ids.iter().map(|id| table.rows.get(id).unwrap_or(&vacant)).collect();
+    describe_rows(ids, &rows, history)
+}
+
+pub fn describe_rows(ids: &[RowId], rows: &[&Row], history: &History) -> RowList {
     RowList {
         ids: ids.to_vec(),
         has_key: rows.iter().map(|row| row.key_bytes().is_some()).collect(),

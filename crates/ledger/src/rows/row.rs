@@ -17,7 +17,7 @@ pub fn part_bytes(part: Option<&[u8]>) -> u64 {
     part.filter(|part| !part.is_empty() && *part != tag::EMPTY).map_or(0, |part| PART_BYTES + part.len() as u64)
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Row {
     pub(super) key: Option<Arc<str>>,
     pub(super) group: Option<Group>,

@@ -104,11 +104,6 @@ impl Table {
         !self.groups.is_empty()
     }
 
-    /// Each label with its rows, which ascend. The labels are in no order.
-    pub fn groups(&self) -> impl Iterator<Item = (&[u8], impl Iterator<Item = RowId>)> {
-        self.groups.iter().map(|(label, members)| (&**label, members.iter().copied()))
-    }
-
     /// The rows that have the label, ascending.
     pub fn members_of(&self, label: &[u8]) -> impl Iterator<Item = RowId> + use<'_> {
         self.groups.get(label).into_iter().flatten().copied()

@@ -55,6 +55,7 @@ fn a_take_that_polls_is_told_what_a_new_one_is() {
         |least| Take { group_size: Some(3), filter: condition("v", ">=", &[Token::Float(least)]), ..take(300) };
     for_each_seed(40, |mut dice| {
         let (mut bench, mut held) = (Bench::new(), None);
+        bench.ledger.set_step(dice.pick(&[1, 1000]));
         for step in 1..100 {
             let keys = dice.some(&KEYS, 1, 4);
             match dice.below(10) {

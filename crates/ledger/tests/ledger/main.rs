@@ -14,6 +14,7 @@ mod pipeline;
 mod resuming;
 mod samplers;
 mod statistics;
+mod steps;
 mod support;
 mod values;
 mod weights;

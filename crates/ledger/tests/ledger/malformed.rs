@@ -1,5 +1,6 @@
 //! No request makes the ledger panic, since that would stop the server.
 
+use headrace_ledger::STEP_READS;
 use headrace_protocol::messages::*;
 use headrace_protocol::{CellsBuilder, Format, Kind, Layout};
 use prost::Message;
@@ -142,14 +143,14 @@ fn send_damaged(request: Request, dice: &mut Dice, bench: &mut Bench) {
 fn the_ledger_still_serves_after_arbitrary_requests() {
     for_each_seed(250, |mut dice| {
         let mut bench = Bench::new();
+        bench.ledger.set_step(dice.pick(&[1, STEP_READS]));
         for _ in 0..140 {
             send_damaged(random_request(&mut dice, &mut bench), &mut dice, &mut bench);
             bench.pass_time(dice.below(2));
             let ticket = dice.percent(4).then(|| bench.send(0, Cut { with_cells: true, finished: Vec::new() }));
-            if let Some(Ok(CutMade { saved, page_count })) = ticket.and_then(|ticket| bench.reply(ticket)) {
-                let pages = (0..page_count).map(|_| bench.ask(TurnPage { cut: ticket.unwrap().request }).unwrap());
-                let pages = pages.collect();
-                let (stages, commit) = bench.begin_load(Saved { saved, pages });
+            if let Some(Ok(made)) = ticket.and_then(|ticket| bench.reply(ticket)) {
+                let saved = bench.turn_pages(ticket.unwrap(), made);
+                let (stages, commit) = bench.begin_load(saved);
                 let requests = stages.into_iter().map(Request::from).chain([commit.into()]);
                 requests.for_each(|request| send_damaged(request, &mut dice, &mut bench));
             }

@@ -5,7 +5,11 @@
 
 use std::collections::BTreeMap;
 
+use roaring::RoaringTreemap;
+
+use super::journal::Set;
 use super::{Fields, LeaseId, Lifetime, Limit, LocatedColumn, Order, RowList, Sampler, Stripe, WrittenColumn};
+use crate::{Result, error};
 
 macro_rules! checkpoint_table {
     ($($others:tt)*) => {
@@ -120,6 +124,8 @@ messages! {
     CutMade {
         saved: SavedState = 1 (message, required),
         page_count: u64 = 2 (uint64),
+        /// The rows that `saved` leaves out: a set for each task, and after that for each of its marks.
+        acknowledged: Vec<Set> = 3 (bytes = "vec", repeated),
     }
 
     /// Asks for the next page of a cut.
@@ -160,5 +166,22 @@ messages! {
 
     Resumed {
         has_loaded_checkpoint: bool = 1 (bool),
+    }
+}
+
+impl CutMade {
+    /// As it is stored.
+    pub fn into_saved(self) -> Result<SavedState> {
+        let (mut saved, mut sets) = (self.saved, self.acknowledged.iter());
+        let mut next_rows = || match sets.next().map(Vec::as_slice) {
+            Some([]) => Ok(Vec::new()),
+            set => (set.and_then(|set| RoaringTreemap::deserialize_from(set).ok()).map(Vec::from_iter))
+                .ok_or_else(|| error!(Unavailable, "the controller's reply is malformed")),
+        };
+        for task in saved.partitions.iter_mut().flat_map(|partition| &mut partition.tasks) {
+            task.acknowledged = next_rows()?;
+            task.marks.iter_mut().try_for_each(|mark| next_rows().map(|rows| mark.acknowledged = rows))?;
+        }
+        Ok(saved)
     }
 }

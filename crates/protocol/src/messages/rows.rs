@@ -11,6 +11,7 @@ macro_rules! rows_table {
             Clear = 15 => Done, Change;
             Drop = 16 => Done, Change;
             Count = 36 => Counted, Passing;
+            ListMore = 39 => Listing, Passing;
         } replies { Resolved = 12, Listing = 13, RowList = 16, Counted = 34 } }
     };
 }
@@ -39,11 +40,20 @@ messages! {
         share_a_field: bool = 3 (bool),
     }
 
+    /// Asks for keys and tags as they are now. If they take several pages, it is open until the last, or its release.
     List {
         /// If absent, every partition.
         partition: Option<String> = 1 (string, optional),
         /// As in a [`Take`](super::Take).
         filter: Vec<u8> = 2 (bytes = "vec"),
+    }
+
+    /// Asks for the next page.
+    ListMore {
+        /// The request that began the list.
+        list: u64 = 1 (uint64),
+        /// How many have arrived.
+        pages: u64 = 2 (uint64),
     }
 
     /// The rows that have keys, oldest first.
@@ -54,7 +64,9 @@ messages! {
     }
 
     Listing {
+        /// The first may go on from the last of the page before.
         partitions: Vec<ListedPartition> = 1 (message, repeated),
+        has_more: bool = 2 (bool),
     }
 
     /// Removes the rows that meet all of the given conditions. Unknown rows and groups are ignored.

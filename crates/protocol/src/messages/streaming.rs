@@ -15,6 +15,7 @@ macro_rules! streaming_table {
             ListSetAside = 22 => RowList, Change if |it| it.retry;
             ListGroups = 23 => Groups, Passing;
             Follow = 24 => Changes, Passing;
+            FollowMore = 49 => Changes, Passing;
             ListLost = 26 => RowList, Change if |it| it.clear;
             Mark = 30 => Done, Change;
             Rewind = 31 => Rewound, Change;
@@ -151,11 +152,17 @@ messages! {
     /// Waits for changes to a partition's keyed rows.
     Follow {
         partition: String = 1 (string),
-        /// From the last [`Changes`]. If absent, every row counts as changed.
+        /// From the last [`Changes`]. If absent, every row counts as changed, and they come in pages as a list's do.
         cursor: Option<String> = 2 (string, optional),
         /// Applies to the changed rows, as in a [`Take`].
         filter: Vec<u8> = 3 (bytes = "vec"),
         timeout_ms: u64 = 4 (uint64),
+    }
+
+    /// As a [`ListMore`](super::ListMore).
+    FollowMore {
+        follow: u64 = 1 (uint64),
+        pages: u64 = 2 (uint64),
     }
 
     Changes {
@@ -163,7 +170,9 @@ messages! {
         changed: RowList = 1 (message, required),
         /// Keys that were cleared. One that is among the changed too has since been put again.
         cleared: Blobs = 2 (message, required),
+        /// Only on the first page.
         cursor: String = 3 (string),
+        has_more: bool = 4 (bool),
     }
 
     /// Asks for the rows that have a cell in a unit that is gone.

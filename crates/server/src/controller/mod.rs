@@ -24,12 +24,15 @@ pub use self::committer::{Committer, recover};
 use self::durable::Durable;
 use self::members::Members;
 use self::retries::{Recalled, Retries};
+use crate::platform::Platform;
 use crate::session::{Clients, Handler, Meter, resident_bytes};
 
 const SLEEP_MS_MAX: u64 = 60_000;
 
 pub struct Controller {
     state: Mutex<State>,
+    /// Held while waiting for the state, or one step after another would keep the journal's thread out.
+    turnstile: Mutex<()>,
     meter: Arc<Meter>,
     started: Instant,
     /// The ledger's time when this run began.
@@ -40,6 +43,8 @@ pub struct Controller {
     has_news: Notify,
     /// A deadline has come up that is earlier than the alarm.
     alarm_moved: Notify,
+    /// The ledger has a step to take.
+    has_work: Notify,
 }
 
 struct State {
@@ -69,13 +74,18 @@ impl State {
                 None
             }
             RequestBody::Retry(retry) => Some(self.retry(&retry).into()),
-            request => self.carry_out(ticket, request),
+            request => self.carry_out(ticket, request, Ledger::handle),
         }
     }
 
-    fn carry_out(&mut self, ticket: Ticket, request: RequestBody) -> Option<Reply> {
+    fn carry_out(
+        &mut self,
+        ticket: Ticket,
+        request: RequestBody,
+        handle: fn(&mut Ledger, Ticket, RequestBody) -> Option<Reply>,
+    ) -> Option<Reply> {
         self.retries.admit(ticket, &request).then_some(())?;
-        self.ledger.handle(ticket, request).inspect(|reply| self.retries.note_reply(ticket, reply))
+        handle(&mut self.ledger, ticket, request).inspect(|reply| self.retries.note_reply(ticket, reply))
     }
 
     fn retry(&mut self, retry: &Retry) -> Result<Reply> {
@@ -85,12 +95,14 @@ impl State {
             (ticket, Recalled::Waiting) => {
                 let withdrawal = Release { request: ticket.request, ..Release::default() };
                 self.ledger.handle(Ticket { request: 0, ..ticket }, RequestBody::Release(withdrawal));
-                Err(unserved())
+                // It has changed nothing, and so is now like one that never arrived.
+                self.retries.forget(ticket.connection, &[ticket.request]);
+                self.retry(retry)
             }
             (ticket, Recalled::NeverArrived) => {
                 let change = frame::decode::<Request>(&retry.change)?.body.ok_or_else(unserved)?;
                 match change.effect() {
-                    Effect::Change => self.carry_out(ticket, change).ok_or_else(unserved),
+                    Effect::Change => self.carry_out(ticket, change, Ledger::handle_at_once).ok_or_else(unserved),
                     // If it turns up after all, it is passed over.
                     Effect::BoundChange => {
                         self.retries.admit(ticket, &change);
@@ -112,8 +124,8 @@ impl Controller {
         let (meter, deployment) = (Meter::start("controller")?, durable.as_ref().map(|durable| durable.deployment));
         let (clients, members, started_ms) = (Clients::metered(&meter), Members::new(deployment), ledger.now_ms());
         let state = Mutex::new(State { ledger, clients, members, retries: Retries::default(), durable, alarm_ms: 0 });
-        let (started, has_news, alarm_moved) = (Instant::now(), Notify::new(), Notify::new());
-        Ok(Arc::new(Self { state, meter, started, started_ms, deployment, has_news, alarm_moved }))
+        let (started, (turnstile, has_news, alarm_moved, has_work)) = (Instant::now(), Default::default());
+        Ok(Arc::new(Self { state, turnstile, meter, started, started_ms, deployment, has_news, alarm_moved, has_work }))
     }
 
     /// Tells the ledger the time whenever one of its deadlines comes.
@@ -128,6 +140,19 @@ impl Controller {
             });
             let alarm = self.started + Duration::from_millis(alarm_ms.saturating_sub(self.started_ms));
             _ = tokio::time::timeout_at(alarm, self.alarm_moved.notified()).await;
+        }
+    }
+
+    /// Has the ledger take its steps, and lets the requests that have arrived go before each.
+    pub async fn keep_stepping(self: Arc<Self>, platform: Arc<dyn Platform>) {
+        self.change(|state| state.ledger.set_step(platform.scale().step_reads));
+        loop {
+            self.has_work.notified().await;
+            match platform.lag() {
+                Some(lag) => tokio::time::sleep(lag).await,
+                None => tokio::task::yield_now().await,
+            }
+            self.change(|state| state.ledger.step());
         }
     }
 
@@ -202,7 +227,9 @@ impl Controller {
 
     /// Changes the state, and passes on what that causes.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let turn = self.turnstile.lock().unwrap();
         let state = &mut *self.state.lock().unwrap();
+        drop(turn);
         let now_ms = self.now_ms();
         state.ledger.advance(now_ms);
         state.retries.expire(now_ms);
@@ -221,6 +248,9 @@ impl Controller {
                 retries.note_reply(ticket, &reply);
                 clients.answer(ticket, reply);
             }
+        }
+        if state.ledger.has_work() {
+            self.has_work.notify_one();
         }
         if let Some(deadline) = state.ledger.next_deadline().filter(|&deadline| deadline < state.alarm_ms) {
             state.alarm_ms = deadline;

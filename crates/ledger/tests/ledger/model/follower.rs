@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headrace_protocol::messages::{Changes, Follow};
+use headrace_protocol::messages::{Changes, Follow, FollowMore};
 use headrace_protocol::{ErrorKind, Ticket};
 
 use crate::support::{Bench, Name, Tag, decode_tag, kind};
@@ -29,13 +29,24 @@ impl Follower {
         self.may_be_too_old |= partition == self.partition;
     }
 
+    fn apply(&mut self, Changes { changed, cleared, .. }: &Changes) {
+        cleared.keys().unwrap().into_iter().for_each(|key| _ = self.mirror.remove(key));
+        let keys = changed.keys.keys().unwrap().into_iter().map(Into::into);
+        self.mirror.extend(keys.zip(changed.tags.iter().unwrap().map(decode_tag)));
+    }
+
     pub fn catch_up(&mut self, bench: &mut Bench, listing: Vec<(String, Tag)>) {
-        while let Some(reply) = bench.reply(self.request) {
+        while let Some(reply) = bench.reply::<Changes>(self.request) {
             let cursor = match kind(reply) {
-                Ok(Changes { changed, cleared, cursor }) => {
-                    cleared.keys().unwrap().into_iter().for_each(|key| _ = self.mirror.remove(key));
-                    let keys = changed.keys.keys().unwrap().into_iter().map(Into::into);
-                    self.mirror.extend(keys.zip(changed.tags.iter().unwrap().map(decode_tag)));
+                Ok(mut page) => {
+                    let cursor = page.cursor.clone();
+                    for pages in 1.. {
+                        self.apply(&page);
+                        if !page.has_more {
+                            break;
+                        }
+                        page = bench.hold(CONNECTION, FollowMore { follow: self.request.request, pages }).1.unwrap();
+                    }
                     Some(cursor)
                 }
                 Err(refusal) => {

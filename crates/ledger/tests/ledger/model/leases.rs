@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use headrace_ledger::STEP_READS;
 use headrace_protocol::messages::{Fetch, Seat};
 use headrace_protocol::{ErrorKind, RowId, Ticket};
 
@@ -140,7 +141,15 @@ impl World {
     }
 
     pub fn pass_time(&mut self) {
-        self.bench.pass_time(if self.dice.percent(3) { HOLD_MS } else { self.dice.one_to(25) });
+        let time_ms = if self.dice.percent(3) { HOLD_MS } else { self.dice.one_to(25) };
+        // A timeout that takes steps is overtaken by the next, which the model does not foresee.
+        let deadlines =
+            self.claims.iter().filter_map(|it| it.deadline_ms).chain(self.applicants.iter().map(|it| it.deadline_ms));
+        if deadlines.filter(|&deadline_ms| deadline_ms < self.bench.now_ms + time_ms).count() > 1 {
+            self.bench.ledger.set_step(STEP_READS);
+        }
+        self.bench.pass_time(time_ms);
+        self.bench.ledger.set_step(self.step_reads);
         loop {
             let claims = self.claims.iter().filter_map(|it| Some((it.deadline_ms?, it.ticket)));
             let next = claims.chain(self.applicants.iter().map(|it| (it.deadline_ms, it.ticket))).min();

@@ -19,6 +19,7 @@ mod writing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use headrace_ledger::STEP_READS;
 use headrace_protocol::Ticket;
 use headrace_protocol::messages::{Clear, Configure, PUBLIC_PARTITION, Rows};
 
@@ -28,7 +29,7 @@ use limits::Applicant;
 use rounds::Share;
 use state::{Claim, Store};
 
-const SEEDS: u64 = 80;
+const SEEDS: u64 = 64;
 const STEPS_PER_SEED: usize = 400;
 const ROWS_MAX: usize = 28;
 const KEYS: [u64; 12] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11];
@@ -60,7 +61,7 @@ const STEPS: [(u64, Step); 32] = [
     (20, World::ask_for_turn),
     (12, |world, _| world.use_turn()),
     (65, World::take),
-    (4, World::fetch),
+    (4, |world, partition| _ = world.has_fetches.then(|| world.fetch(partition))),
     (28, |world, _| world.acknowledge()),
     (10, |world, _| world.acknowledge_part()),
     (12, |world, _| world.release()),
@@ -86,6 +87,8 @@ struct World {
     bench: Bench,
     /// Few, so that takes often have the same.
     rules: Vec<Rule>,
+    has_fetches: bool,
+    step_reads: usize,
     /// The usual ranks and replicas of a job, in the other partitions and in the tidy one.
     jobs: [(u64, u64); 2],
     /// By position in [`STEPS`]. Runs that leave some steps out get further with the others.
@@ -131,6 +134,8 @@ impl World {
             dice,
             bench,
             rules,
+            has_fetches: true,
+            step_reads: STEP_READS,
             jobs,
             weights,
             applicants: Vec::new(),
@@ -148,6 +153,26 @@ impl World {
             checkpoint: None,
             followers,
         }
+    }
+
+    /// A take that is paused is overtaken by those of other rules, which the model does not foresee. So there are none.
+    fn with_tiny_steps(mut self) -> Self {
+        self.step_reads = self.dice.pick(&[1, 1, 2, 9]);
+        self.bench.ledger.set_step(self.step_reads);
+        self.rules.truncate(1);
+        self.has_fetches = false;
+        self
+    }
+
+    fn run(mut self) {
+        for _ in 0..STEPS_PER_SEED {
+            self.step();
+            self.check();
+        }
+        self.wind_up();
+        assert_eq!(self.space, BTreeSet::new(), "bytes are left when all rows are cleared");
+        PARTITIONS.into_iter().for_each(|partition| self.remove_partition(partition));
+        assert_eq!(self.bench.ledger.statistics().used, 0, "the controller's budget is not given back");
     }
 
     fn step(&mut self) {
@@ -203,15 +228,10 @@ impl World {
 
 #[test]
 fn the_ledger_agrees_with_a_naive_model() {
-    for_each_seed(SEEDS, |dice| {
-        let mut world = World::new(dice);
-        for _ in 0..STEPS_PER_SEED {
-            world.step();
-            world.check();
-        }
-        world.wind_up();
-        assert_eq!(world.space, BTreeSet::new(), "bytes are left when all rows are cleared");
-        PARTITIONS.into_iter().for_each(|partition| world.remove_partition(partition));
-        assert_eq!(world.bench.ledger.statistics().used, 0, "the controller's budget is not given back");
-    });
+    for_each_seed(SEEDS, |dice| World::new(dice).run());
+}
+
+#[test]
+fn it_does_so_in_tiny_steps_too() {
+    for_each_seed(SEEDS / 3, |dice| World::new(dice).with_tiny_steps().run());
 }

@@ -9,7 +9,7 @@ use super::space::{distinct_bytes, located_bytes, stored_bytes};
 use super::state::{Row, Stage};
 use super::writing::require;
 use super::{FIELDS, GROUP_SIZE, KEYS, PARTITIONS, TASKS, World};
-use crate::support::{Name, Tag, by_key, decode_tag, encode_group, kind, strings};
+use crate::support::{Name, Tag, by_key, encode_group, kind, strings};
 
 const READER: u64 = 98;
 
@@ -184,12 +184,8 @@ impl World {
     }
 
     pub fn check_listing(&mut self, partition: Name) -> Vec<(String, Tag)> {
-        let listing = self.bench.ask(List { partition: Some(partition.into()), filter: Vec::new() }).unwrap();
-        let listed = listing.partitions.iter().flat_map(|listed| {
-            listed.keys.keys().unwrap().into_iter().map(Into::into).zip(listed.tags.iter().unwrap().map(decode_tag))
-        });
+        let listed = self.bench.list(partition);
         let stored = self.rows_of(partition).filter_map(|row| Some((row.key.clone()?, row.tag.clone())));
-        let listed: Vec<_> = listed.collect();
         assert_eq!(listed, stored.collect::<Vec<_>>());
         listed
     }

@@ -6,7 +6,7 @@ use headrace_ledger::{Allowance, Ledger};
 use headrace_protocol::messages::*;
 use headrace_protocol::{Error, Result, RowId, Ticket};
 
-use super::{Entry, Name, TRAIN, Write};
+use super::{Entry, Name, TRAIN, Tag, Write, listed_rows};
 
 /// Of requests whose sender does not matter.
 pub const DRIVER: u64 = 0;
@@ -18,6 +18,8 @@ pub struct Bench {
     pub inbox: BTreeMap<Ticket, Reply>,
     /// Of each take that was served.
     pub leases: BTreeMap<Ticket, LeaseId>,
+    /// If not, all of the ledger's steps are taken after each request.
+    pub is_stepped_by_hand: bool,
     last_number: u64,
 }
 
@@ -41,6 +43,7 @@ impl Bench {
             now_ms: 0,
             inbox: BTreeMap::new(),
             leases: BTreeMap::new(),
+            is_stepped_by_hand: false,
             last_number: 0,
         }
     }
@@ -75,6 +78,21 @@ impl Bench {
 
     pub fn ask<Q: Query>(&mut self, query: Q) -> Result<Q::Answer> {
         self.hold(DRIVER, query).1
+    }
+
+    /// The key and the tag of each row, from all pages.
+    pub fn list(&mut self, partition: &str) -> Vec<(String, Tag)> {
+        let (ticket, page) = self.hold(DRIVER, List { partition: Some(partition.into()), filter: Vec::new() });
+        let mut pages = vec![page.unwrap()];
+        while pages[pages.len() - 1].has_more {
+            pages.push(self.ask(ListMore { list: ticket.request, pages: pages.len() as u64 }).unwrap());
+        }
+        listed_rows(&pages).into_iter().map(|(_, key, tag)| (key, tag)).collect()
+    }
+
+    pub fn step(&mut self) {
+        self.ledger.step();
+        self.collect_replies();
     }
 
     pub fn put(&mut self, entries: &[Entry], fields: &[Name]) {
@@ -161,9 +179,12 @@ impl Bench {
     pub fn cut(&mut self, finished: &[Ticket], with_cells: bool) -> Result<(Ticket, Saved)> {
         let finished = finished.iter().map(|ticket| self.leases[ticket]).collect();
         let (ticket, made) = self.hold(DRIVER, Cut { with_cells, finished });
-        let CutMade { saved, page_count } = made?;
-        let pages = (0..page_count).map(|_| self.ask(TurnPage { cut: ticket.request }).unwrap()).collect();
-        Ok((ticket, Saved { saved, pages }))
+        Ok((ticket, self.turn_pages(ticket, made?)))
+    }
+
+    pub fn turn_pages(&mut self, cut: Ticket, made: CutMade) -> Saved {
+        let pages = (0..made.page_count).map(|_| self.hold(cut.connection, TurnPage { cut: cut.request }).1.unwrap());
+        Saved { pages: pages.collect(), saved: made.into_saved().unwrap() }
     }
 
     pub fn load(&mut self, saved: Saved) {
@@ -181,6 +202,9 @@ impl Bench {
     }
 
     fn collect_replies(&mut self) -> usize {
+        while self.ledger.has_work() && !self.is_stepped_by_hand {
+            self.ledger.step();
+        }
         let replies = self.ledger.drain_replies();
         for (ticket, reply) in &replies {
             self.leases.extend(Taken::try_from(reply.clone()).ok().map(|taken| (*ticket, taken.lease)));

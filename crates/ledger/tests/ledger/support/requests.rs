@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use headrace_protocol::messages::{Publish, Rows, Take};
+use headrace_protocol::messages::{Listing, Publish, Rows, Take};
 use headrace_protocol::tag::{Reader, Token, Writer};
 use headrace_protocol::{ErrorKind, Result, Slice, UnitId};
 
@@ -62,6 +62,15 @@ pub fn decode_tag(tag: &[u8]) -> Tag {
         other => panic!("not an entry: {other:?}"),
     };
     (0..entries).map(entry).collect()
+}
+
+/// The partition, the key and the tag of each.
+pub fn listed_rows(pages: &[Listing]) -> Vec<(String, String, Tag)> {
+    let rows = pages.iter().flat_map(|page| &page.partitions).flat_map(|listed| {
+        let rows = listed.keys.keys().unwrap().into_iter().zip(listed.tags.iter().unwrap());
+        rows.map(|(key, tag)| (listed.name.clone(), key.into(), decode_tag(tag)))
+    });
+    rows.collect()
 }
 
 /// `where={name: {operator: operand}}`

@@ -1,0 +1,62 @@
+//! What keeps a request from noticing that earlier work is not finished yet.
+
+use headrace_protocol::Ticket;
+use headrace_protocol::messages::{Describe, List, RequestBody, Rows};
+
+use crate::Ledger;
+use crate::open_requests::Sifted;
+
+/// The rows that a request could find expired.
+enum Reach<'a> {
+    Rows(&'a str, &'a Rows),
+    Partition(&'a str),
+    Everything,
+}
+
+/// A take waits in its queue instead.
+fn reach_of(request: &RequestBody) -> Option<Reach<'_>> {
+    Some(match request {
+        RequestBody::Publish(it) => Reach::Rows(&it.partition, &it.rows),
+        RequestBody::Admit(it) => Reach::Rows(&it.partition, &it.rows),
+        RequestBody::Retag(it) => Reach::Rows(&it.partition, &it.rows),
+        RequestBody::Resolve(it) => Reach::Rows(&it.partition, &it.rows),
+        RequestBody::ListFields(it) => Reach::Rows(&it.partition, &it.rows),
+        RequestBody::Describe(Describe { partition, rows: Some(rows), .. }) => Reach::Rows(partition, rows),
+        RequestBody::Describe(Describe { partition, .. })
+        | RequestBody::List(List { partition: Some(partition), .. }) => Reach::Partition(partition),
+        RequestBody::Count(it) => Reach::Partition(&it.partition),
+        RequestBody::Scan(it) => Reach::Partition(&it.partition),
+        RequestBody::ListGroups(it) => Reach::Partition(&it.partition),
+        RequestBody::Follow(it) if it.cursor.is_none() => Reach::Partition(&it.partition),
+        RequestBody::Survey(it) => Reach::Partition(&it.partition),
+        RequestBody::Fetch(it) => Reach::Partition(&it.partition),
+        RequestBody::List(_) | RequestBody::Cut(_) => Reach::Everything,
+        _ => return None,
+    })
+}
+
+impl Ledger {
+    /// Does the part of the work that has to come before the request. Returns the partition that it has to wait for.
+    pub(super) fn clear_the_way(&mut self, ticket: Ticket, request: &RequestBody) -> Option<String> {
+        let is_expiring = |name: &&str| self.partitions.get(*name).is_some_and(|partition| partition.is_expiring);
+        let (name, rows) = match reach_of(request)? {
+            Reach::Rows(name, rows) => (name, rows),
+            Reach::Partition(name) => return Some(name).filter(is_expiring).map(Into::into),
+            Reach::Everything => {
+                return self.shared.agenda.held_up_partitions().map(String::as_str).find(is_expiring).map(Into::into);
+            }
+        };
+        if is_expiring(&name) {
+            let found = self.table(name).look_up(rows, &self.shared.history).unwrap_or_default();
+            self.partitions[name].clear_expired_among(found.into_iter().flatten().collect(), &mut self.shared);
+            self.settle(name);
+        }
+        // A clear that its caller has given up on must not get the rows that the caller writes next.
+        if request.is_change() {
+            self.finish_sifting(|earlier, sifted| {
+                earlier.connection == ticket.connection && matches!(sifted, Sifted::Clear(it) if it.partition == name)
+            });
+        }
+        None
+    }
+}

@@ -1,0 +1,293 @@
+//! A ledger that takes tiny steps, with other requests in between, answers as a twin does that takes none.
+
+use std::collections::BTreeSet;
+
+use headrace_ledger::{Allowance, Recovery};
+use headrace_protocol::messages::journal::Entry as JournalEntry;
+use headrace_protocol::messages::*;
+use headrace_protocol::tag::Token;
+use headrace_protocol::{Blobs, Error, Ticket};
+
+use crate::support::{Write, *};
+
+const PARTITIONS: [Name; 2] = [TRAIN, "other"];
+const KEYS: [Name; 16] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "p"];
+/// Of the request that takes steps.
+const PATIENT: u64 = 7;
+
+struct Twins {
+    dice: Dice,
+    stepped: Bench,
+    whole: Bench,
+    has_lifetimes: bool,
+    /// These two are the stepped ledger's.
+    journal: Vec<JournalEntry>,
+    freed: BTreeSet<Byte>,
+}
+
+fn stepped_by_hand(reads: usize) -> Bench {
+    let mut bench = Bench::new();
+    bench.ledger.set_step(reads);
+    bench.is_stepped_by_hand = true;
+    bench
+}
+
+fn freed_bytes(bench: &mut Bench) -> Vec<Byte> {
+    let orders = Vec::from_iter(bench.ledger.drain_orders());
+    orders.iter().flat_map(|(unit, orders)| orders.free.iter().flat_map(|slice| bytes_at((*unit, slice)))).collect()
+}
+
+/// Whatever its pages are: each row with the lengths of its cells, and the bytes that come with them.
+fn contents(saved: &Saved) -> (BTreeSet<String>, Vec<Byte>) {
+    let rows = saved.pages.iter().flat_map(|Page { chunk, .. }| {
+        let Chunk { partition, rows, columns, .. } = chunk;
+        rows.keys.iter().unwrap().zip(rows.tags.iter().unwrap()).enumerate().map(move |(position, labels)| {
+            let cells = Vec::from_iter(columns.iter().map(|it| (&it.field, it.cells.lengths()[position])));
+            format!("{partition} {} {labels:?} {cells:?}", rows.ids[position])
+        })
+    });
+    let mut bytes = Vec::from_iter(saved.pages.iter().flat_map(|page| page.bytes.places().flat_map(bytes_at)));
+    bytes.sort_unstable();
+    (rows.collect(), bytes)
+}
+
+impl Twins {
+    fn new(mut dice: Dice) -> Self {
+        let (mut stepped, has_lifetimes) = (stepped_by_hand(dice.pick(&[1, 2, 9])), dice.percent(40));
+        stepped.ledger.restate();
+        Self { dice, stepped, whole: Bench::new(), has_lifetimes, journal: Vec::new(), freed: BTreeSet::new() }
+    }
+
+    fn tag(&mut self) -> Tag {
+        Tag::from([("v".into(), self.dice.below(5) as i64)])
+    }
+
+    fn filter(&mut self) -> Vec<u8> {
+        condition("v", ">=", &[Token::Int(self.dice.below(6) as i64)])
+    }
+
+    fn random_write(&mut self, partition: Name, keys: &[Name]) -> Publish {
+        let entries = keyed(keys)
+            .into_iter()
+            .map(|entry| Entry { tag: self.tag(), group: self.dice.maybe(50, |dice| dice.below(4) as i64), ..entry })
+            .collect();
+        let (dice, source) = (&mut self.dice, PARTITIONS[0]);
+        let write = Write::put(partition, entries, vec!["x"]).with_random_repeats(dice);
+        let sources = Vec::from_iter(self.whole.list(source).into_iter().map(|(key, _)| key));
+        let write = match dice.below(5) {
+            0 if !sources.is_empty() && !self.has_lifetimes => write.into_random_link(dice, source, &sources),
+            1 => Write { fields: vec!["y"], ..write }.into_random_append(dice),
+            _ => write,
+        };
+        self.stepped.place(write.publish())
+    }
+
+    /// Both get the same change, and answer it at once.
+    fn change(&mut self) {
+        let (name, keys) = (self.dice.pick(&PARTITIONS), self.dice.some(&KEYS, 1, 5));
+        let (partition, rows) = (String::from(name), by_key(&keys));
+        let request: Request = match self.dice.below(40) {
+            0 => Drop { partition }.into(),
+            1..3 if self.has_lifetimes => {
+                let lifetime = Lifetime { time_to_live_ms: self.dice.maybe(90, |_| 20), ..Lifetime::default() };
+                SetLifetime { partition, lifetime }.into()
+            }
+            3..6 => {
+                let now_ms = self.whole.now_ms + self.dice.below(25);
+                return [&mut self.stepped, &mut self.whole]
+                    .into_iter()
+                    .for_each(|it| it.pass_time(now_ms - it.now_ms));
+            }
+            6..11 => {
+                let fields = self.dice.maybe(40, |_| Fields { names: strings(&["x"]) });
+                Clear { partition, rows: Some(rows), fields, ..Clear::default() }.into()
+            }
+            11..15 => {
+                Retag { partition, rows, tags: Blobs::from_iter(keys.iter().map(|_| encode_tag(&self.tag()))) }.into()
+            }
+            15..18 => Resolve { partition, rows: by_key(&keys[..1]), ..Resolve::default() }.into(),
+            _ => self.random_write(name, &keys).into(),
+        };
+        let [stepped, whole] = [&mut self.stepped, &mut self.whole].map(|bench| {
+            let ticket = bench.send(DRIVER, request.clone());
+            bench.inbox.remove(&ticket).expect("it is answered at once").failure()
+        });
+        assert_eq!(stepped, whole);
+    }
+
+    fn go_on(&mut self) {
+        if self.dice.percent(40) {
+            self.change()
+        } else {
+            self.stepped.step()
+        }
+        assert!(freed_bytes(&mut self.stepped).into_iter().all(|byte| self.freed.insert(byte)), "freed twice");
+        self.journal.push(self.stepped.ledger.take_entry(usize::MAX).0);
+    }
+
+    fn await_reply(&mut self, ticket: Ticket) -> Reply {
+        for _ in 0..10_000 {
+            if let Some(reply) = self.stepped.inbox.remove(&ticket) {
+                return reply;
+            }
+            self.go_on();
+        }
+        panic!("a request is never answered")
+    }
+
+    /// The twin gets the request at the moment at which it is answered.
+    fn ask<Q: Query + Clone>(&mut self, query: Q) -> [(Ticket, Result<Q::Answer, Error>); 2] {
+        let ticket = self.stepped.send(PATIENT, query.clone());
+        [(ticket, self.await_reply(ticket).into_result()), self.whole.hold(PATIENT, query)]
+    }
+
+    fn list(&mut self) {
+        let list = List { partition: self.dice.maybe(50, |_| TRAIN.into()), filter: self.filter() };
+        let [(ticket, first), (_, expected)] = self.ask(list);
+        let mut pages = vec![first.unwrap()];
+        while pages[pages.len() - 1].has_more {
+            (0..self.dice.below(4)).for_each(|_| self.go_on());
+            let more = ListMore { list: ticket.request, pages: pages.len() as u64 };
+            pages.push(self.stepped.hold(PATIENT, more).1.unwrap());
+        }
+        assert_eq!(listed_rows(&pages), listed_rows(&[expected.unwrap()]));
+    }
+
+    fn cut(&mut self) {
+        let (twins_cut, expected) = self.whole.save(&[]).unwrap();
+        let ticket = self.stepped.send(PATIENT, Cut { with_cells: true, finished: Vec::new() });
+        let made = self.await_reply(ticket).into_result().unwrap();
+        let saved = self.stepped.turn_pages(ticket, made);
+        assert_eq!((&saved.saved, contents(&saved)), (&expected.saved, contents(&expected)));
+        assert!(contents(&saved).1.iter().all(|byte| !self.freed.contains(byte)), "a cut's bytes were freed");
+        Bench::new().load(saved);
+        self.stepped.release(ticket, false);
+        self.whole.release(twins_cut, false);
+    }
+
+    fn list_groups(&mut self) {
+        let request = ListGroups { partition: TRAIN.into(), group_size: 2, fields: strings(&["x"]) };
+        let (expected, ticket) = (self.whole.ask(request.clone()), self.stepped.send(PATIENT, request));
+        assert_eq!(self.await_reply(ticket).into_result(), expected);
+    }
+
+    fn take(&mut self) {
+        let order = Order { by_tag: self.dice.maybe(50, |_| "v".into()), ..Order::default() };
+        let take = Take { order, filter: self.filter(), ..take(self.dice.one_to(3)) };
+        let [(ticket, taken), (twins_ticket, expected)] = self.ask(take);
+        assert_eq!(taken.map(|it| it.rows), expected.map(|it| it.rows));
+        self.stepped.release(ticket, false);
+        self.whole.release(twins_ticket, false);
+    }
+
+    fn recover(&mut self) {
+        self.journal.push(self.stepped.ledger.take_entry(usize::MAX).0);
+        let mut recovery = Recovery::new(1, Allowance::Exactly(u64::MAX));
+        self.journal.iter().for_each(|entry| recovery.replay(entry.clone()).unwrap());
+        let mut recovered = self.whole.with_ledger(recovery.finish().unwrap());
+        assert_eq!(PARTITIONS.map(|it| recovered.list(it)), PARTITIONS.map(|it| self.whole.list(it)));
+    }
+
+    fn run(&mut self) {
+        for _ in 0..60 {
+            (0..self.dice.below(12)).for_each(|_| self.go_on());
+            let (partition, filter) = (TRAIN.into(), self.filter());
+            match self.dice.below(14) {
+                0..3 => self.list(),
+                // With lifetimes, the moment of these two is not known.
+                10 | 11 if !self.has_lifetimes => self.list_groups(),
+                3..6 if !self.has_lifetimes => self.cut(),
+                6 | 7 => {
+                    let [(_, counted), (_, expected)] = self.ask(Count { partition, filter, fields: strings(&["x"]) });
+                    assert_eq!(counted, expected);
+                }
+                8 => assert!(self.ask(Clear { partition, filter, ..Clear::default() }).iter().all(|it| it.1.is_ok())),
+                9 => self.recover(),
+                _ => self.take(),
+            }
+        }
+        self.stepped.is_stepped_by_hand = false;
+        assert_eq!(PARTITIONS.map(|it| self.stepped.list(it)), PARTITIONS.map(|it| self.whole.list(it)));
+        self.freed.extend(freed_bytes(&mut self.stepped));
+        assert_eq!(self.freed, freed_bytes(&mut self.whole).into_iter().collect());
+    }
+}
+
+#[test]
+fn steps_change_no_answer() {
+    for_each_seed(60, |dice| Twins::new(dice).run());
+}
+
+fn with_rows() -> Bench {
+    let mut bench = stepped_by_hand(1);
+    bench.put(&keyed(&KEYS), &["x"]);
+    bench
+}
+
+#[test]
+fn others_are_served_before_each_kind_of_long_work_ends() {
+    let (partition, filter) = (String::from(TRAIN), condition("v", "==", &[Token::Int(1)]));
+    let order = Order { seed: Some(1), ..Order::default() };
+    let requests: [Request; 6] = [
+        Take { order, ..take(1) }.into(),
+        Take { filter: filter.clone(), ..take(1) }.into(),
+        Take { group_size: Some(2), fields: strings(&["y"]), ..take(2) }.into(),
+        Count { partition: partition.clone(), filter: filter.clone(), fields: Vec::new() }.into(),
+        Clear { partition, filter, ..Clear::default() }.into(),
+        Cut::default().into(),
+    ];
+    for request in requests {
+        let mut bench = with_rows();
+        let ticket = bench.send(PATIENT, request);
+        (0..KEYS.len() / 2).for_each(|_| bench.step());
+        assert_eq!(bench.consume(take(1)), Ok(vec![0]));
+        assert!(!bench.inbox.contains_key(&ticket));
+        (0..2 * KEYS.len()).for_each(|_| bench.step());
+        assert!(bench.inbox.contains_key(&ticket) && !bench.ledger.has_work());
+    }
+}
+
+#[test]
+fn a_writer_does_not_outrun_an_order() {
+    let mut bench = with_rows();
+    let ticket = bench.send(PATIENT, Take { order: Order { seed: Some(1), ..Order::default() }, ..take(1) });
+    for _ in KEYS {
+        bench.put(&vec![Entry { length: 1, ..Entry::default() }; 5], &["x"]);
+        bench.step();
+    }
+    assert!(bench.reply::<Taken>(ticket).unwrap().is_ok());
+}
+
+#[test]
+fn a_list_whose_page_was_lost_starts_over() {
+    let mut bench = with_rows();
+    let more = ListMore { list: bench.hold(DRIVER, List::default()).0.request, pages: 1 };
+    bench.ask(more.clone()).unwrap();
+    assert_eq!(bench.ask(more), Err(Error::ask_again()));
+}
+
+#[test]
+fn a_clear_comes_before_the_next_put_of_its_caller() {
+    let (mut bench, filter) = (with_rows(), condition("v", "!=", &[Token::Null]));
+    bench.send(DRIVER, Clear { partition: TRAIN.into(), filter, ..Clear::default() });
+    bench.put(&keyed(&["new"]), &["x"]);
+    bench.is_stepped_by_hand = false;
+    bench.step();
+    assert_eq!(bench.list(TRAIN), [("new".into(), Tag::new())]);
+}
+
+#[test]
+fn a_barrier_follows_the_frees_of_a_removed_partition() {
+    let mut bench = with_rows();
+    bench.ask(Drop { partition: TRAIN.into() }).unwrap();
+    bench.ledger.hear_unit(bench.unit, &Report { barrier: 1, ..Report::default() });
+    let mut freed = 0;
+    for _ in KEYS {
+        for (_, orders) in bench.ledger.drain_orders() {
+            freed += orders.free.iter().map(|slice| slice.length as usize).sum::<usize>();
+            assert_eq!(orders.barrier == 1, freed == KEYS.len());
+        }
+        bench.step();
+    }
+    assert_eq!(freed, KEYS.len());
+}

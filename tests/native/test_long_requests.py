@@ -1,0 +1,51 @@
+"""Requests on more rows than the controller looks at in one step."""
+
+import pytest
+
+import headrace
+from support.deployments import used_bytes
+from support.rows import numbered
+from support.waiting import wait_until
+
+ROWS = 20_000
+TAGS = {key: {"n": number} for number, key in enumerate(numbered(ROWS))}
+
+
+@pytest.fixture
+def large(partition):
+    partition.put({"x": [b"."] * ROWS}, TAGS, tags=list(TAGS.values()))
+    return partition
+
+
+def test_a_list_has_all_pages_in_order(large):
+    assert list(large.list().items()) == list(TAGS.items())
+    assert large.list(where={"n": {"in": [0, ROWS - 1]}}) == {"k0": {"n": 0}, f"k{ROWS - 1}": {"n": ROWS - 1}}
+
+
+def test_a_follower_gets_all_pages_and_goes_on_from_there(large):
+    first = large.changes()
+    large.clear(["k0"])
+    second = large.changes(first.cursor)
+    assert (first.changed, second.changed, second.cleared) == (TAGS, {}, ["k0"])
+
+
+def test_a_take_that_does_not_wait_sees_all_rows(large):
+    assert large.take("task", [], 1, order_by="n", descending=True, timeout=0).keys == [f"k{ROWS - 1}"]
+    with pytest.raises(headrace.DeadlineError, match=f"the filter passed over {ROWS}"):
+        large.take("other", [], 1, where={"n": -1}, timeout=0)
+
+
+def test_a_checkpoint_has_all_rows_and_what_a_task_has_had(client, large, tmp_path):
+    large.take("task", [], ROWS - 1).acknowledge()
+    client.save_checkpoint(tmp_path / "checkpoint")
+    large.clear(where={"n": {">": 0}})
+    client.load_checkpoint(tmp_path / "checkpoint")
+    assert large.count(where={"n": {">=": 0}}) == ROWS
+    assert large.take("task", ["x"], 1, timeout=0).keys == [f"k{ROWS - 1}"]
+
+
+@pytest.mark.parametrize("end", [lambda it: it.remove(), lambda it: it.set_lifetime(ttl=0.001)], ids=["remove", "ttl"])
+def test_all_space_is_freed(address, large, end):
+    end(large)
+    wait_until(lambda: used_bytes(address) == 0)
+    assert large.count() == 0
