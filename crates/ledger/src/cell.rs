@@ -1,9 +1,16 @@
 //! Where one value lies, and what it is.
 
+mod pool;
+mod spot;
+
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use headrace_protocol::{Format, Slice, UnitId};
 use smallvec::SmallVec;
+
+pub use self::pool::Pool;
+use self::spot::{Region, Spot};
 
 /// A field's position in its table.
 pub type FieldIndex = u32;
@@ -13,12 +20,12 @@ pub type Place = (UnitId, Slice);
 
 /// What each piece after the first takes of the controller's memory, in a list that doubles as it grows.
 pub const PIECE_BYTES: u64 = 3 * size_of::<Place>() as u64 / 2;
-/// What a cell takes if it is not plain, with a form and an owner's count of its own.
-pub const EXTRA_BYTES: u64 = 192;
-/// A cell that a backend keeps has a form of its own.
-const FORM_BYTES: u64 = 160;
+/// What a cell takes if it is not plain, with traits and an owner's count of its own.
+pub const EXTRA_BYTES: u64 = 224;
+/// A cell that a backend keeps has traits and a format of its own.
+const ELSEWHERE_BYTES: u64 = 192;
 
-/// Shared by the cells of a field that are alike.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Form {
     pub format: Arc<Format>,
     pub shape: Shape,
@@ -35,18 +42,30 @@ impl Form {
     }
 }
 
-#[derive(Clone)]
-pub struct Cell {
-    pub field: FieldIndex,
-    pub form: Arc<Form>,
-    /// Of the first piece. 0 if the cell has no bytes.
-    unit: UnitId,
-    slice: Slice,
+/// In a table it is two words long, since it shares its traits through the table's [`Pool`].
+pub struct Cell<T = Arc<Traits>> {
+    traits: T,
+    /// Of the first piece.
+    spot: Spot,
+}
+
+const _: () = assert!(size_of::<Cell>() == 16);
+
+/// A cell outside a table. It owns its traits, and so can be changed.
+pub type Draft = Cell<Traits>;
+
+/// All that is known of a cell but its spot.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Traits {
+    field: FieldIndex,
+    form: Form,
+    /// Of the first piece, whose unit is 0 if the cell has no bytes.
+    region: Region,
     /// `None` for a plain cell, as nearly all are.
     extra: Option<Box<Extra>>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Extra {
     later_pieces: Vec<Place>,
     later_bytes: u64,
@@ -55,26 +74,29 @@ struct Extra {
     tether: Option<Arc<str>>,
 }
 
-pub fn plain_footprint(format: &Format) -> u64 {
-    size_of::<Cell>() as u64 + if format.is_elsewhere() { FORM_BYTES + format.dtype.len() as u64 } else { 0 }
+impl Traits {
+    /// Whether it is not worth looking for another cell that has them.
+    fn are_unique(&self) -> bool {
+        self.form.format.is_elsewhere()
+            || self.extra.as_ref().is_some_and(|extra| extra.is_unfinished || !extra.later_pieces.is_empty())
+    }
 }
 
-impl Cell {
-    /// It has no bytes yet.
-    pub fn new(field: FieldIndex, form: Arc<Form>) -> Self {
-        Self { field, form, unit: 0, slice: Slice::new(0, 0..0), extra: None }
-    }
+pub fn plain_footprint(format: &Format) -> u64 {
+    size_of::<Cell>() as u64 + if format.is_elsewhere() { ELSEWHERE_BYTES + format.dtype.len() as u64 } else { 0 }
+}
 
+impl<T: Borrow<Traits>> Cell<T> {
     pub fn field(&self) -> FieldIndex {
-        self.field
+        self.traits().field
     }
 
     pub fn form(&self) -> &Form {
-        &self.form
+        &self.traits().form
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = Place> {
-        (self.unit != 0).then_some((self.unit, self.slice)).into_iter().chain(self.later_pieces().iter().copied())
+        self.first_piece().into_iter().chain(self.later_pieces().iter().copied())
     }
 
     /// Those from that position on.
@@ -84,61 +106,101 @@ impl Cell {
     }
 
     pub fn piece_count(&self) -> usize {
-        usize::from(self.unit != 0) + self.later_pieces().len()
+        usize::from(self.first_piece().is_some()) + self.later_pieces().len()
     }
 
     /// In bytes.
     pub fn length(&self) -> u64 {
-        self.slice.length.saturating_add(self.extra.as_ref().map_or(0, |extra| extra.later_bytes))
+        let (_, first) = spot::join(&self.traits().region, self.spot);
+        first.length.saturating_add(self.extra().map_or(0, |extra| extra.later_bytes))
     }
 
     pub fn is_plain(&self) -> bool {
-        self.extra.is_none()
+        self.extra().is_none()
     }
 
     pub fn is_unfinished(&self) -> bool {
-        self.extra.as_ref().is_some_and(|extra| extra.is_unfinished)
+        self.extra().is_some_and(|extra| extra.is_unfinished)
     }
 
     /// Of the cells that have a piece in common, all but one at most are copies. So a recovery knows where to look.
     pub fn is_copy(&self) -> bool {
-        self.extra.as_ref().is_some_and(|extra| extra.is_copy)
+        self.extra().is_some_and(|extra| extra.is_copy)
     }
 
     /// The public key that it is linked to.
     pub fn tether(&self) -> Option<&Arc<str>> {
-        self.extra.as_ref()?.tether.as_ref()
+        self.extra()?.tether.as_ref()
     }
 
     /// What it takes of the controller's budget.
     pub fn footprint(&self) -> u64 {
-        let extra = self.extra.as_ref().map_or(0, |extra| EXTRA_BYTES + PIECE_BYTES * extra.later_pieces.len() as u64);
-        plain_footprint(&self.form.format) + extra
+        let extra = self.extra().map_or(0, |extra| {
+            let tether = extra.tether.as_deref().map_or(0, str::len);
+            EXTRA_BYTES + PIECE_BYTES * extra.later_pieces.len() as u64 + tether as u64
+        });
+        plain_footprint(&self.form().format) + extra
+    }
+
+    pub fn to_draft(&self) -> Draft {
+        Draft { traits: self.traits().clone(), spot: self.spot }
+    }
+
+    fn traits(&self) -> &Traits {
+        self.traits.borrow()
+    }
+
+    fn extra(&self) -> Option<&Extra> {
+        self.traits().extra.as_deref()
+    }
+
+    fn first_piece(&self) -> Option<Place> {
+        Some(spot::join(&self.traits().region, self.spot)).filter(|&(unit, _)| unit != 0)
+    }
+
+    fn later_pieces(&self) -> &[Place] {
+        self.extra().map_or(&[], |extra| &extra.later_pieces)
+    }
+}
+
+impl Draft {
+    /// It has no bytes yet.
+    pub fn new(field: FieldIndex, form: Form) -> Self {
+        let traits = Traits { field, form, region: Region::default(), extra: None };
+        Self { traits, spot: Spot::default() }
+    }
+
+    pub fn set_field(&mut self, field: FieldIndex) {
+        self.traits.field = field;
+    }
+
+    pub fn set_form(&mut self, form: Form) {
+        self.traits.form = form;
     }
 
     pub fn push(&mut self, place @ (_, slice): Place) {
-        if self.unit == 0 {
-            (self.unit, self.slice) = place;
+        if self.first_piece().is_none() {
+            self.set_first_piece(place);
         } else {
-            let extra = self.extra.get_or_insert_default();
+            let extra = self.traits.extra.get_or_insert_default();
             extra.later_pieces.push(place);
             extra.later_bytes = extra.later_bytes.saturating_add(slice.length);
         }
     }
 
-    /// `new_place` is asked for each piece, and must keep its length. Returns how many it has moved.
-    pub fn relocate(&mut self, mut new_place: impl FnMut(Place) -> Option<Place>) -> u64 {
-        let mut first = (self.unit, self.slice);
-        let later = self.extra.iter_mut().flat_map(|extra| &mut extra.later_pieces);
-        let moved = [&mut first].into_iter().chain(later).filter_map(|place| new_place(*place).map(|it| *place = it));
-        let count = moved.count() as u64;
-        (self.unit, self.slice) = first;
-        count
+    /// `new_place` is asked for each piece, and must keep its length.
+    pub fn relocate(&mut self, mut new_place: impl FnMut(Place) -> Option<Place>) {
+        if let Some(place) = self.first_piece().and_then(&mut new_place) {
+            self.set_first_piece(place);
+        }
+        for place in self.traits.extra.iter_mut().flat_map(|extra| &mut extra.later_pieces) {
+            *place = new_place(*place).unwrap_or(*place);
+        }
     }
 
     /// Keeps the first `count` pieces, which must be at least one.
     pub fn truncate(&mut self, count: usize) {
-        if let Some(Extra { later_pieces, later_bytes, .. }) = self.extra.as_deref_mut() {
+        if let Some(Extra { later_pieces, later_bytes, .. }) = self.traits.extra.as_deref_mut() {
             let dropped = later_pieces.drain(later_pieces.len().min(count - 1)..);
             *later_bytes = dropped.fold(*later_bytes, |bytes, (_, slice)| bytes.saturating_sub(slice.length));
         }
@@ -146,25 +208,24 @@ impl Cell {
 
     pub fn set_unfinished(&mut self, is_unfinished: bool) {
         if is_unfinished != self.is_unfinished() {
-            let extra = self.extra.get_or_insert_default();
+            let extra = self.traits.extra.get_or_insert_default();
             extra.is_unfinished = is_unfinished;
             extra.later_pieces.shrink_to_fit();
-            self.extra
-                .take_if(|it| !it.is_unfinished && !it.is_copy && it.later_pieces.is_empty() && it.tether.is_none());
+            self.traits.extra.take_if(|extra| **extra == Extra::default());
         }
     }
 
     pub fn note_copy(&mut self) {
-        self.extra.get_or_insert_default().is_copy = true;
+        self.traits.extra.get_or_insert_default().is_copy = true;
     }
 
     pub fn set_tether(&mut self, key: Option<Arc<str>>) {
         if key.is_some() || self.tether().is_some() {
-            self.extra.get_or_insert_default().tether = key;
+            self.traits.extra.get_or_insert_default().tether = key;
         }
     }
 
-    fn later_pieces(&self) -> &[Place] {
-        self.extra.as_ref().map_or(&[], |extra| &extra.later_pieces)
+    fn set_first_piece(&mut self, place: Place) {
+        (self.traits.region, self.spot) = spot::split(place, self.form().format.has_shape());
     }
 }

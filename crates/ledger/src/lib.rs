@@ -12,6 +12,10 @@ mod authors;
 mod budget;
 mod cell;
 mod consume;
+#[cfg(test)]
+#[path = "../tests/ledger/support/dice.rs"]
+#[expect(dead_code, reason = "the tests of the whole crate use the rest")]
+mod dice;
 mod events;
 mod history;
 mod inventory;
@@ -27,6 +31,7 @@ mod sampler_host;
 mod sampling;
 mod sets;
 mod settings;
+mod shards;
 mod shared;
 mod units;
 mod weights;

@@ -30,17 +30,18 @@ impl Ledger {
         let copy = |name: &str, id: RowId| {
             let row = &table.rows[&id];
             let cell = table.field(name).and_then(|(index, _)| row.finished_cell(index));
-            let mut cell = cell.ok_or_else(|| table.lack_of(id, name))?.clone();
+            let cell = cell.ok_or_else(|| table.lack_of(id, name))?;
             ensure!(
                 !cell.form().format.is_elsewhere(),
                 InvalidInput,
                 "a storage backend keeps field {name:?}, so it cannot be linked"
             );
-            if self.shared.units.is_lost_or_damaged(&cell) {
+            if self.shared.units.is_lost_or_damaged(cell) {
                 return Err(
                     error!(Unavailable, "field {name:?} of {} was lost to a storage failure", row.name(id)).lasting()
                 );
             }
+            let mut cell = cell.to_draft();
             cell.note_copy();
             cell.set_tether(row.key().filter(|_| link.is_tethered).map(Into::into));
             Ok(cell)

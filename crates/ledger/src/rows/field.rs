@@ -1,6 +1,7 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use headrace_protocol::messages::{Fields, SavedField};
 use headrace_protocol::{Cells, CellsBuilder, Format, Layout, RowId};
 use roaring::RoaringTreemap;
@@ -17,11 +18,11 @@ pub struct Field {
     /// Those of them that have lost a piece. An append then need not look at all pieces before it.
     pub broken: RoaringTreemap,
     /// Of the cell that was written last, even if it is gone.
-    pub last_form: Option<Arc<Form>>,
+    pub last_form: Option<Form>,
     /// The tasks that have written it to rows that they held, each with the fields that it takes.
     pub writers: BTreeMap<String, Fields>,
-    /// How many stored cells have each shape, and a form for the next one to share.
-    census: HashMap<Shape, (u64, Arc<Form>)>,
+    /// How many stored cells have each shape.
+    census: HashMap<Shape, u64>,
     was_put_nested: bool,
     pub declared_axis: Option<u32>,
     observed_axis: Option<u32>,
@@ -45,15 +46,20 @@ impl Field {
     }
 
     pub fn lost_cells(&self) -> u64 {
-        self.census.values().map(|&(count, _)| count).sum::<u64>() - self.ready.len()
+        self.census.values().sum::<u64>() - self.ready.len()
     }
 
     pub fn is_nested(&self) -> bool {
         self.was_put_nested || self.census.len() > 1
     }
 
-    /// Counts a new cell, and returns its form.
-    pub fn add(&mut self, row: RowId, format: &Arc<Format>, shape: &[u64]) -> Arc<Form> {
+    /// Counts a new cell.
+    pub fn enter(&mut self, row: RowId, cell: &Cell) {
+        if cell.is_unfinished() {
+            self.unfinished.insert(row);
+            return;
+        }
+        let form @ Form { format, shape } = cell.form();
         let is_alone = self.census.is_empty();
         self.is_axis_settled &= !is_alone;
         if format.has_shape() && !self.is_axis_settled {
@@ -61,26 +67,17 @@ impl Field {
         }
         self.was_put_nested |= matches!(format.layout(), Layout::Jagged | Layout::Strided);
         self.ready.insert(row);
-
-        let new_form = || Arc::new(Form { format: Arc::clone(format), shape: shape.into() });
-        let (count, form) = self.census.entry(shape.into()).or_insert_with(|| (0, new_form()));
-        *count += 1;
-        if form.format != *format {
-            *form = new_form();
+        self.count_alike(form, 1);
+        if self.last_form.as_ref() != Some(form) {
+            self.last_form = Some(form.clone());
         }
-        Arc::clone(self.last_form.insert(Arc::clone(form)))
     }
 
-    /// Counts more cells like one that has been [added](Self::add). It is for the caller to have them ready.
-    pub fn add_alike(&mut self, form: &Form, cells: u64) {
-        self.census.entry(form.shape.clone()).and_modify(|(count, _)| *count += cells);
-    }
-
-    /// Counts a cell as [`add`](Self::add) does, unless it is unfinished.
-    pub fn enter(&mut self, row: RowId, cell: &mut Cell) {
-        match cell.is_unfinished() {
-            true => _ = self.unfinished.insert(row),
-            false => cell.form = self.add(row, &cell.form.format, &cell.form.shape),
+    /// Counts more finished cells like one that has [entered](Self::enter). It is for the caller to have them ready.
+    pub fn count_alike(&mut self, Form { shape, .. }: &Form, cells: u64) {
+        match self.census.get_mut(shape) {
+            Some(count) => *count += cells,
+            None => _ = self.census.insert(shape.clone(), cells),
         }
     }
 
@@ -89,10 +86,10 @@ impl Field {
         if cell.is_unfinished() {
             self.unfinished.remove(row);
             self.broken.remove(row);
-        } else if let Some((count, _)) = self.census.get_mut(&cell.form.shape) {
+        } else if let Some(count) = self.census.get_mut(&cell.form().shape) {
             *count -= 1;
             if *count == 0 {
-                self.census.remove(&cell.form.shape);
+                self.census.remove(&cell.form().shape);
             }
         }
     }
@@ -102,7 +99,7 @@ impl Field {
         self.retire(row, cell);
         self.was_put_nested &= self.census.len() > 1;
         if self.census.is_empty() {
-            self.census = HashMap::new();
+            self.census = HashMap::default();
         }
     }
 
@@ -120,7 +117,7 @@ impl Field {
 
     /// One like its cells, unless those are no tensors or arrays.
     pub fn usual_cell(&self) -> Option<Cells> {
-        let Form { format, shape } = &**self.last_form.as_ref().filter(|last| last.format.has_shape())?;
+        let Form { format, shape } = self.last_form.as_ref().filter(|last| last.format.has_shape())?;
         let is_ragged = format.layout() == Layout::Dense && self.is_nested();
         let (mut cells, layout) =
             (CellsBuilder::default(), if is_ragged { Layout::List.into() } else { format.layout });
@@ -168,14 +165,17 @@ impl Field {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cell::{Draft, Pool};
 
     /// The axis after each generation of rows, with the field emptied in between.
     fn axes(generations: &[&[&[u64]]]) -> Vec<u32> {
         let mut field = Field::default();
         let format = Arc::new(Format::new(headrace_protocol::Kind::Tensor, Layout::Dense, "int8", 1));
         let after = generations.iter().map(|shapes| {
-            let forms: Vec<_> = (0..).zip(*shapes).map(|(row, shape)| field.add(row, &format, shape)).collect();
-            (0..).zip(forms).for_each(|(row, form)| field.remove(row, &Cell::new(0, form)));
+            let forms = shapes.iter().map(|&shape| Form { format: Arc::clone(&format), shape: shape.into() });
+            let cells = Vec::from_iter(forms.map(|form| Pool::default().admit(Draft::new(0, form))));
+            (0..).zip(&cells).for_each(|(row, cell)| field.enter(row, cell));
+            (0..).zip(&cells).for_each(|(row, cell)| field.remove(row, cell));
             field.ragged_axis()
         });
         after.collect()

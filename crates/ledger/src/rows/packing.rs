@@ -11,9 +11,10 @@ use smallvec::SmallVec;
 
 use super::changes::Part;
 use super::feed::Feed;
+use super::record::{Labels, Origin};
 use super::row::Row;
 use super::table::Table;
-use crate::cell::{Cell, FieldIndex, Form, Place, Shape};
+use crate::cell::{Cell, Draft, FieldIndex, Form, Place, Pool, Shape};
 use crate::sets::malformed;
 
 const HAS_ORIGIN: u64 = 1;
@@ -138,12 +139,10 @@ fn flags<const COUNT: usize>(all: [(u64, bool); COUNT]) -> u64 {
     all.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).sum()
 }
 
-/// Lets equal formats and forms share their memory, from one entry to the next.
+/// Lets equal formats share their memory, from one entry to the next.
 #[derive(Default)]
 pub struct Unpacker {
     formats: HashSet<Arc<Format>>,
-    /// The last one of each field, of whichever partition.
-    forms: Vec<Option<Arc<Form>>>,
 }
 
 struct Input<'a> {
@@ -177,6 +176,101 @@ impl<'a> Input<'a> {
         self.last.end = Some(slice.range().end).filter(|&end| end <= OFFSET_MAX && slice.allocation < u64::MAX)?;
         Some(Some((unit, slice)))
     }
+
+    fn row(&mut self, table: &mut Table, feed: Option<&mut Feed>) -> Option<()> {
+        self.last.id ^= self.number()?;
+        let (id, flags) = (self.last.id, self.number()?);
+        let Table { rows, once_tethered, pool, .. } = table;
+        _ = if flags & WAS_TETHERED != 0 { once_tethered.insert(id) } else { once_tethered.remove(id) };
+        let start = if flags & HAS_ORIGIN != 0 { Some(self.key_and_origin()?) } else { None };
+        let labels = if flags & HAS_LABELS != 0 { Some(self.labels()?) } else { None };
+        if flags & HAS_POSITION != 0 {
+            feed?.replay_write(id, self.number()?);
+        }
+        let is_long = flags & HAS_LONG_CELLS != 0;
+        if let Some((key, origin)) = start {
+            let mut row = Row::new(key, origin, labels.unwrap_or(Labels::NONE));
+            return self.cells(Some(&mut row), is_long, pool).map(|()| rows.insert(id, row));
+        }
+        let mut row = rows.get_mut(&id);
+        row.iter_mut().zip(labels).for_each(|(row, labels)| row.set_labels(labels));
+        self.cells(row, is_long, pool)
+    }
+
+    fn key_and_origin(&mut self) -> Option<(Option<&'a str>, Origin)> {
+        self.last.created_ms ^= self.number()?;
+        let origin = Origin { created_ms: self.last.created_ms, position: self.small()?, put_size: self.small()? };
+        let key = self.text()?.map(str::from_utf8).transpose().ok()?;
+        (origin.position < origin.put_size).then_some((key, origin))
+    }
+
+    fn labels(&mut self) -> Option<Labels<'a>> {
+        let tag = self.text()?.unwrap_or(tag::EMPTY);
+        if tag != tag::EMPTY {
+            tag::for_each_entry(tag, |_, _| {}).ok()?;
+        }
+        Some(Labels { tag, group: self.text()? })
+    }
+
+    /// `row` is `None` if it is not there.
+    fn cells(&mut self, mut row: Option<&mut Row>, is_long: bool, pool: &mut Pool) -> Option<()> {
+        let mut cells = SmallVec::<[_; 16]>::new();
+        for _ in 0..self.number()? {
+            let field = self.small().filter(|&field| (field as usize) < FIELDS_PER_PARTITION_MAX)?;
+            if !is_long {
+                let mut draft = Draft::new(field, self.form()?);
+                self.piece()?.into_iter().for_each(|place| draft.push(place));
+                cells.push(pool.admit(draft));
+                continue;
+            }
+            let known = row.as_mut().and_then(|row| row.take_cell(field)).map(|cell| pool.redraft(cell));
+            match self.number()? {
+                IS_REMOVED => {}
+                marks => match self.long_cell(field, marks, known)? {
+                    None if row.is_some() => return None,
+                    draft => cells.extend(draft.map(|draft| pool.admit(draft))),
+                },
+            }
+        }
+        let fits = |cell: &Cell| {
+            let Form { format, shape } = cell.form();
+            (!format.has_shape() || format.bytes_of(shape) == Some(cell.length()))
+                && (!cell.is_unfinished() || format.is_sequence(shape))
+        };
+        let is_sound = cells.is_sorted_by(|a, b| a.field() < b.field()) && cells.iter().all(fits);
+        if let Some(row) = row.filter(|_| is_sound) {
+            row.store(cells.into_iter(), |replaced| pool.release(replaced));
+        }
+        is_sound.then_some(())
+    }
+
+    /// `Some(None)` if it goes on from pieces that the `known` cell does not have.
+    fn long_cell(&mut self, field: FieldIndex, marks: u64, known: Option<Draft>) -> Option<Option<Draft>> {
+        let (form, tether) = (self.form()?, self.text()?.map(str::from_utf8).transpose().ok()?);
+        let mut cell = match self.number()? as usize {
+            0 => Some(Draft::new(field, form)),
+            kept => known.filter(|cell| cell.piece_count() >= kept).map(|mut cell| {
+                cell.truncate(kept);
+                cell.set_form(form);
+                cell
+            }),
+        };
+        while let Some(place) = self.piece()? {
+            cell.iter_mut().for_each(|cell| cell.push(place));
+        }
+        if let Some(cell) = &mut cell {
+            cell.set_tether(tether.map(Arc::from));
+            cell.set_unfinished(marks & IS_UNFINISHED != 0);
+            (marks & IS_COPY != 0).then(|| cell.note_copy());
+        }
+        Some(cell)
+    }
+
+    fn form(&mut self) -> Option<Form> {
+        let (format, rank) = (self.number()?, self.number().filter(|&rank| rank <= RANK_MAX as u64)?);
+        let shape = (0..rank).map(|_| self.number()).collect::<Option<Shape>>()?;
+        Some(Form { format: Arc::clone(self.formats.get(format as usize)?), shape })
+    }
 }
 
 impl Unpacker {
@@ -192,101 +286,8 @@ impl Unpacker {
         let (numbers, formats) = (entries.numbers.iter(), formats.collect());
         let mut input = Input { numbers, texts: &entries.texts, formats, last: Last::default() };
         while input.numbers.len() > 0 {
-            self.unpack_row(&mut input, table, feed.as_deref_mut()).ok_or_else(|| malformed("a row"))?;
+            input.row(table, feed.as_deref_mut()).ok_or_else(|| malformed("a row"))?;
         }
         Ok(())
-    }
-
-    fn unpack_row(&mut self, input: &mut Input<'_>, table: &mut Table, feed: Option<&mut Feed>) -> Option<()> {
-        input.last.id ^= input.number()?;
-        let (id, flags, mut absent) = (input.last.id, input.number()?, Row::default());
-        let Table { rows, once_tethered, .. } = table;
-        let is_there = flags & HAS_ORIGIN != 0 || rows.get(&id).is_some();
-        _ = if flags & WAS_TETHERED != 0 { once_tethered.insert(id) } else { once_tethered.remove(id) };
-        let row = if flags & HAS_ORIGIN != 0 {
-            input.last.created_ms ^= input.number()?;
-            let (position, size, key) = (input.small()?, input.small()?, input.text()?.map(str::from_utf8));
-            let key = key.transpose().ok().filter(|_| position < size)?;
-            rows.insert(id, Row::new(key, input.last.created_ms, position, size));
-            rows.get_mut(&id)?
-        } else {
-            rows.get_mut(&id).unwrap_or(&mut absent)
-        };
-        if flags & HAS_LABELS != 0 {
-            match input.text()? {
-                Some(encoded) => row.set_tag(tag::for_each_entry(encoded, |_, _| {}).ok().map(|()| encoded.into())?),
-                None if row.tag() != tag::EMPTY => row.set_tag(tag::EMPTY.into()),
-                None => {}
-            }
-            row.group = input.text()?.map(Arc::from);
-        }
-        if flags & HAS_POSITION != 0 {
-            feed?.replay_write(id, input.number()?);
-        }
-        let mut cells = SmallVec::<[_; 16]>::new();
-        for _ in 0..input.number()? {
-            let field = input.small().filter(|&field| (field as usize) < FIELDS_PER_PARTITION_MAX)?;
-            if flags & HAS_LONG_CELLS == 0 {
-                let mut cell = Cell::new(field, self.unpack_form(input, field)?);
-                input.piece()?.into_iter().for_each(|place| cell.push(place));
-                cells.push(cell);
-            } else {
-                let known = row.take_cell(field);
-                match input.number()? {
-                    IS_REMOVED => {}
-                    marks => match self.unpack_long_cell(input, field, marks, known)? {
-                        None if is_there => return None,
-                        cell => cells.extend(cell),
-                    },
-                }
-            }
-        }
-        let fits = |cell: &Cell| {
-            let Form { format, shape } = cell.form();
-            (!format.has_shape() || format.bytes_of(shape) == Some(cell.length()))
-                && (!cell.is_unfinished() || format.is_sequence(shape))
-        };
-        (cells.is_sorted_by(|a, b| a.field < b.field) && cells.iter().all(fits))
-            .then(|| row.store(cells.into_iter(), |_| {}))
-    }
-
-    /// `Some(None)` if it goes on from pieces that the `known` cell does not have.
-    fn unpack_long_cell(
-        &mut self,
-        input: &mut Input<'_>,
-        field: FieldIndex,
-        marks: u64,
-        known: Option<Cell>,
-    ) -> Option<Option<Cell>> {
-        let (form, tether) = (self.unpack_form(input, field)?, input.text()?.map(str::from_utf8).transpose().ok()?);
-        let mut cell = match input.number()? as usize {
-            0 => Some(Cell::new(field, form)),
-            kept => known.filter(|cell| cell.piece_count() >= kept).map(|mut cell| {
-                cell.truncate(kept);
-                cell.form = form;
-                cell
-            }),
-        };
-        while let Some(place) = input.piece()? {
-            cell.iter_mut().for_each(|cell| cell.push(place));
-        }
-        if let Some(cell) = &mut cell {
-            cell.set_tether(tether.map(Arc::from));
-            cell.set_unfinished(marks & IS_UNFINISHED != 0);
-            (marks & IS_COPY != 0).then(|| cell.note_copy());
-        }
-        Some(cell)
-    }
-
-    fn unpack_form(&mut self, input: &mut Input<'_>, field: FieldIndex) -> Option<Arc<Form>> {
-        let (format, rank) = (input.number()?, input.number().filter(|&rank| rank <= RANK_MAX as u64)?);
-        let shape = (0..rank).map(|_| input.number()).collect::<Option<Shape>>()?;
-        let format = input.formats.get(format as usize)?;
-        if self.forms.len() <= field as usize {
-            self.forms.resize(field as usize + 1, None);
-        }
-        let last = &mut self.forms[field as usize];
-        last.take_if(|form| !Arc::ptr_eq(&form.format, format) || form.shape != shape);
-        Some(Arc::clone(last.get_or_insert_with(|| Arc::new(Form { format: Arc::clone(format), shape }))))
     }
 }

@@ -1,17 +1,14 @@
 use std::ops::Range;
-use std::sync::Arc;
 
 use headrace_protocol::{RowId, tag};
 
+use super::record::{Labels, Origin, Record};
 use crate::cell::{Cell, FieldIndex};
-
-/// A label, encoded like a value in a tag.
-pub type Group = Arc<[u8]>;
 
 /// What a row takes of the controller's memory, with its entries in the indexes; and what a key, a label or a tag adds
 /// beside its own bytes.
-pub const ROW_BYTES: u64 = 176;
-const PART_BYTES: u64 = 40;
+pub const ROW_BYTES: u64 = 80;
+const PART_BYTES: u64 = 24;
 
 pub fn part_bytes(part: Option<&[u8]>) -> u64 {
     part.filter(|part| !part.is_empty() && *part != tag::EMPTY).map_or(0, |part| PART_BYTES + part.len() as u64)
@@ -19,72 +16,74 @@ pub fn part_bytes(part: Option<&[u8]>) -> u64 {
 
 #[derive(Default)]
 pub struct Row {
-    pub(super) key: Option<Arc<str>>,
-    pub(super) group: Option<Group>,
-    created_ms: u64,
-    put_position: u32,
-    put_size: u32,
-    /// `None` for the empty tag, which then costs no allocation.
-    tag: Option<Box<[u8]>>,
+    record: Record,
     /// Sorted by field.
-    cells: Vec<Cell>,
+    cells: Box<[Cell]>,
 }
 
 impl Row {
-    pub fn new(key: Option<&str>, created_ms: u64, put_position: u32, put_size: u32) -> Self {
-        Self { key: key.map(Arc::from), created_ms, put_position, put_size, ..Self::default() }
+    pub fn new(key: Option<&str>, origin: Origin, labels: Labels<'_>) -> Self {
+        Self { record: Record::new(key.map(str::as_bytes), origin, labels), cells: Box::default() }
     }
 
     pub fn key(&self) -> Option<&str> {
-        self.key.as_deref()
+        self.key_bytes().map(|key| str::from_utf8(key).expect("it was given as text"))
     }
 
+    /// Quicker than [`key`](Self::key).
     pub fn key_bytes(&self) -> Option<&[u8]> {
-        self.key().map(str::as_bytes)
+        self.record.key()
     }
 
     /// Its label.
     pub fn group(&self) -> Option<&[u8]> {
-        self.group.as_deref()
+        self.record.group()
+    }
+
+    pub fn tag(&self) -> &[u8] {
+        self.record.tag()
     }
 
     pub fn created_ms(&self) -> u64 {
-        self.created_ms
+        self.record.origin().created_ms
     }
 
     /// Its position among the rows that one put created, and their number.
     pub fn place_in_put(&self) -> (u32, u32) {
-        (self.put_position, self.put_size)
+        let Origin { position, put_size, .. } = self.record.origin();
+        (position, put_size)
     }
 
     /// The ids of the rows that were created with this one, whose id is `id`.
     pub fn put_range(&self, id: RowId) -> Range<RowId> {
-        let first = id.saturating_sub(self.put_position.into());
-        first..first.saturating_add(self.put_size.into())
+        let (position, size) = self.place_in_put();
+        let first = id.saturating_sub(position.into());
+        first..first.saturating_add(size.into())
     }
 
     /// For a message about this row, whose id is `id`.
     pub fn name(&self, id: RowId) -> String {
-        self.key.as_ref().map_or_else(|| format!("row {id}"), |key| format!("key {key:?}"))
+        self.key().map_or_else(|| format!("row {id}"), |key| format!("key {key:?}"))
     }
 
     /// What it takes of the controller's budget.
     pub fn footprint(&self) -> u64 {
-        let parts = [self.key.as_deref().map(str::as_bytes), self.group.as_deref(), self.tag.as_deref()];
-        let cells = self.cells.iter().map(Cell::footprint);
-        ROW_BYTES + parts.into_iter().map(part_bytes).chain(cells).sum::<u64>()
+        let cells = self.cells.iter().map(Cell::footprint).sum::<u64>();
+        ROW_BYTES + part_bytes(self.key_bytes()) + self.footprint_of_labels() + cells
     }
 
-    pub fn take_cells(&mut self) -> Vec<Cell> {
-        std::mem::take(&mut self.cells)
+    pub fn footprint_of_labels(&self) -> u64 {
+        part_bytes(self.group()) + part_bytes(Some(self.tag()))
     }
 
-    pub fn tag(&self) -> &[u8] {
-        self.tag.as_deref().unwrap_or(tag::EMPTY)
+    pub fn set_labels(&mut self, labels: Labels<'_>) {
+        self.record = Record::new(self.key_bytes(), self.record.origin(), labels);
     }
 
-    pub fn set_tag(&mut self, encoded: Box<[u8]>) {
-        self.tag = (*encoded != *tag::EMPTY).then_some(encoded);
+    /// `None` keeps what it has.
+    pub fn update_labels(&mut self, tag: Option<&[u8]>, group: Option<&[u8]>) {
+        let labels = Labels { tag: tag.unwrap_or_else(|| self.tag()), group: group.or_else(|| self.group()) };
+        self.record = Record::new(self.key_bytes(), self.record.origin(), labels);
     }
 
     pub fn cells(&self) -> &[Cell] {
@@ -97,35 +96,52 @@ impl Row {
 
     /// Finished or not.
     pub fn cell(&self, field: FieldIndex) -> Option<&Cell> {
-        self.position_of(field).map(|position| &self.cells[position])
+        position_of(field, &self.cells).map(|position| &self.cells[position])
     }
 
     pub fn finished_cell(&self, field: FieldIndex) -> Option<&Cell> {
         self.cell(field).filter(|cell| !cell.is_unfinished())
     }
 
+    pub fn take_cells(&mut self) -> Vec<Cell> {
+        std::mem::take(&mut self.cells).into()
+    }
+
     pub fn take_cell(&mut self, field: FieldIndex) -> Option<Cell> {
-        self.position_of(field).map(|position| self.cells.remove(position))
+        let position = position_of(field, &self.cells)?;
+        let mut cells = self.take_cells();
+        let cell = cells.remove(position);
+        self.cells = cells.into();
+        Some(cell)
     }
 
     /// Stores cells of distinct fields, and hands those that they replace to `retire`.
-    pub fn store(&mut self, cells: impl ExactSizeIterator<Item = Cell>, mut retire: impl FnMut(&Cell)) {
-        let (stored, mut left) = (self.cells.len(), cells.len());
-        for cell in cells {
-            match self.cells[..stored].binary_search_by_key(&cell.field, |stored| stored.field) {
-                Ok(position) => retire(&std::mem::replace(&mut self.cells[position], cell)),
-                Err(_) => {
-                    // Doubling would waste up to half of the ledger's memory.
-                    self.cells.reserve_exact(left);
-                    self.cells.push(cell);
+    pub fn store(&mut self, new: impl ExactSizeIterator<Item = Cell>, mut retire: impl FnMut(Cell)) {
+        let mut cells = self.take_cells();
+        let (stored, mut left) = (cells.len(), new.len());
+        for cell in new {
+            match position_of(cell.field(), &cells[..stored]) {
+                Some(position) => retire(std::mem::replace(&mut cells[position], cell)),
+                None => {
+                    cells.reserve_exact(left);
+                    cells.push(cell);
                 }
             }
             left -= 1;
         }
-        self.cells.sort_by_key(|cell| cell.field);
+        if cells.len() > stored {
+            cells.sort_by_key(Cell::field);
+        }
+        self.cells = cells.into();
     }
+}
 
-    fn position_of(&self, field: FieldIndex) -> Option<usize> {
-        self.cells.binary_search_by_key(&field, |cell| cell.field).ok()
+fn position_of(field: FieldIndex, cells: &[Cell]) -> Option<usize> {
+    // A row mostly has all fields before this one, and a cell can be no further on than it is then.
+    let last = cells.len().checked_sub(1)?.min(field as usize);
+    match cells[last].field() {
+        found if found == field => Some(last),
+        found if found < field => None,
+        _ => cells[..last].binary_search_by_key(&field, Cell::field).ok(),
     }
 }

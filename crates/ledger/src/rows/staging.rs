@@ -7,6 +7,7 @@ use headrace_protocol::messages::{Chunk, GivenTags, Publish, Rows, SavedState, S
 use headrace_protocol::{Result, ensure, size};
 
 use super::integers::make_exact;
+use super::record::{Labels, Origin};
 use super::{Row, Table};
 use crate::cell::Place;
 use crate::history::History;
@@ -54,7 +55,8 @@ impl Staging {
         for (((&id, key), position), size) in
             rows.ids.iter().zip(rows.optional_keys()?).zip(put_positions).zip(put_sizes)
         {
-            let is_sound = position < size && table.insert(id, Row::new(key, now_ms, position, size));
+            let row = Row::new(key, Origin { created_ms: now_ms, position, put_size: size }, Labels::NONE);
+            let is_sound = position < size && table.insert_if_new(id, row);
             ensure!(is_sound, CorruptData, "row {id} is malformed, or it or its key is stored twice");
         }
         let plan = table.plan(&publish, Vec::new(), history)?;

@@ -5,25 +5,27 @@ mod recovering;
 mod relocating;
 mod writing;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::Arc;
 
 use headrace_protocol::messages::{Limit, Rows, SavedField};
 use headrace_protocol::{Result, RowId, UnitId, error, quote_some};
 use indexmap::IndexMap;
 use roaring::RoaringTreemap;
+use smallvec::SmallVec;
 
 pub use self::planning::LinkedColumn;
 pub use self::relocating::Moves;
 use super::changes::{Changes, Part};
 use super::field::Field;
+use super::groups::Groups;
 use super::holdings::Holdings;
-use super::row::{Group, Row, part_bytes};
+use super::keys::Keys;
+use super::row::{Row, part_bytes};
 use super::row_map::RowMap;
 use super::voided::VoidedCells;
 use crate::budget::Budget;
-use crate::cell::FieldIndex;
+use crate::cell::{Cell, Draft, FieldIndex, Pool};
 use crate::history::History;
 use crate::units::Units;
 
@@ -57,7 +59,6 @@ pub struct Table {
     pub ids: RoaringTreemap,
     /// A field is never removed, so its position is its [`FieldIndex`].
     pub fields: IndexMap<String, Field>,
-    groups: HashMap<Group, BTreeSet<RowId>>,
     /// Ids that are set aside for the next rows.
     pub reserved: Range<RowId>,
     pub is_sealed: bool,
@@ -72,7 +73,9 @@ pub struct Table {
     pub voided: VoidedCells,
     /// `None` until the journal has heard of the table, and so if there is no journal.
     pub changes: Option<Changes>,
-    ids_by_key: HashMap<Arc<str>, RowId>,
+    pub(super) pool: Pool,
+    keys: Keys,
+    groups: Groups,
     sharers: relocating::Sharers,
 }
 
@@ -106,12 +109,12 @@ impl Table {
 
     /// Each label with its rows, which ascend. The labels are in no order.
     pub fn groups(&self) -> impl Iterator<Item = (&[u8], impl Iterator<Item = RowId>)> {
-        self.groups.iter().map(|(label, members)| (&**label, members.iter().copied()))
+        self.groups.iter(&self.rows)
     }
 
     /// The rows that have the label, ascending.
     pub fn members_of(&self, label: &[u8]) -> impl Iterator<Item = RowId> + use<'_> {
-        self.groups.get(label).into_iter().flatten().copied()
+        self.groups.members_of(label, &self.rows)
     }
 
     /// Those of the ids that name rows.
@@ -122,7 +125,7 @@ impl Table {
 
     /// The id of each row, or `None` where there is no such row.
     pub fn look_up(&self, rows: &Rows, history: &History) -> Result<Vec<Option<RowId>>> {
-        let by_key = rows.keys.keys()?.into_iter().map(|key| self.ids_by_key.get(key).copied());
+        let by_key = rows.keys.keys()?.into_iter().map(|key| self.keys.find(key, &self.rows));
         let is_known = |id, issuer| history.accepts(issuer, id) && self.ids.contains(id);
         Ok(by_key.chain(rows.ids_with_issuers().map(|(id, issuer)| is_known(id, issuer).then_some(id))).collect())
     }
@@ -155,11 +158,10 @@ impl Table {
         }
     }
 
-    /// Adds a row that has no cells. Returns whether its id and its key were both new.
-    pub fn insert(&mut self, id: RowId, row: Row) -> bool {
-        self.footprint += row.footprint();
-        let is_key_new = row.key.clone().is_none_or(|key| self.ids_by_key.insert(key, id).is_none());
-        self.ids.insert(id) && self.rows.insert(id, row).is_none() && is_key_new
+    /// Adds a row that has no cells, unless another has its id or its key. Returns whether it has.
+    pub fn insert_if_new(&mut self, id: RowId, row: Row) -> bool {
+        let is_new = !self.ids.contains(id) && row.key().is_none_or(|key| self.keys.find(key, &self.rows).is_none());
+        is_new.then(|| self.insert(id, row)).is_some()
     }
 
     /// Replaces the whole tags of rows that exist, unless the budget refuses their growth.
@@ -168,9 +170,7 @@ impl Table {
         let replaced = tags.iter().map(|(id, _)| part_bytes(Some(self.rows[id].tag()))).sum();
         budget.check_growth(added.saturating_sub(replaced), false)?;
         for (id, tag) in tags {
-            let row = self.rows.get_mut(&id).expect("the row exists");
-            self.footprint = self.footprint + part_bytes(Some(&tag)) - part_bytes(Some(row.tag()));
-            row.set_tag(tag);
+            self.relabel(id, Some(&tag), None);
             self.changes.iter_mut().for_each(|changes| changes.written.push((id, Part::Labels)));
         }
         Ok(())
@@ -180,25 +180,17 @@ impl Table {
     pub fn remove(&mut self, ids: &[RowId], units: &mut Units) -> u64 {
         let before = self.rows.len();
         for &id in ids {
-            let Some(row) = self.rows.remove(&id) else { continue };
+            let Some(mut row) = self.rows.remove(&id) else { continue };
             (self.footprint, self.shortage) = (self.footprint - row.footprint(), None);
             self.ids.remove(id);
             self.once_tethered.remove(id);
             if let Some(changes) = &mut self.changes {
                 changes.removed.insert(id);
-                changes.fields.extend(row.cells().iter().map(|cell| cell.field));
+                changes.fields.extend(row.cells().iter().map(Cell::field));
             }
-            row.key.iter().for_each(|key| _ = self.ids_by_key.remove(key));
-            row.group.iter().for_each(|group| self.leave_group(id, group));
-            for cell in row.cells() {
-                self.fields[cell.field as usize].remove(id, cell);
-                self.holdings.let_go(cell, units);
-                self.voided.note(id, cell, true);
-            }
-        }
-        if self.rows.len() < self.ids_by_key.capacity().max(self.groups.capacity()) / 8 {
-            self.ids_by_key.shrink_to(2 * self.ids_by_key.len());
-            self.groups.shrink_to(2 * self.groups.len());
+            row.key_bytes().into_iter().for_each(|key| self.keys.remove(key, id));
+            row.group().into_iter().for_each(|label| self.groups.leave(id, label));
+            row.take_cells().into_iter().for_each(|cell| self.clear_cell(id, cell, units));
         }
         (before - self.rows.len()) as u64
     }
@@ -209,12 +201,10 @@ impl Table {
         let mut changed = Vec::new();
         for &id in ids {
             let row = self.rows.get_mut(&id).expect("the row exists");
-            for cell in indexes.iter().filter_map(|&index| row.take_cell(index)) {
+            for cell in SmallVec::<[_; 8]>::from_iter(indexes.iter().filter_map(|&index| row.take_cell(index))) {
                 (self.footprint, self.shortage) = (self.footprint - cell.footprint(), None);
-                self.fields[cell.field as usize].remove(id, &cell);
-                self.holdings.let_go(&cell, units);
-                self.voided.note(id, &cell, true);
-                self.changes.iter_mut().for_each(|changes| changes.note_cell(id, cell.field, 0));
+                self.changes.iter_mut().for_each(|changes| changes.note_cell(id, cell.field(), 0));
+                self.clear_cell(id, cell, units);
                 changed.push(id);
             }
         }
@@ -229,8 +219,8 @@ impl Table {
 
     /// Moves a row's cells here from another table, which is about to be discarded. The row must be here, with none.
     pub fn adopt_cells(&mut self, id: RowId, from: &mut Self, units: &mut Units) {
-        let mut cells = from.rows.get_mut(&id).map(|row| row.take_cells()).unwrap_or_default();
-        for cell in &mut cells {
+        let mut cells = Vec::new();
+        for cell in from.rows.get_mut(&id).map(Row::take_cells).unwrap_or_default() {
             for place @ (_, slice) in cell.pieces() {
                 if from.holdings.owners.count(place) == 0 {
                     self.holdings.bytes += slice.length;
@@ -239,11 +229,10 @@ impl Table {
                     from.holdings.let_go_of_piece(place, units);
                 }
             }
-            self.holdings.note_tether(cell);
-            let index = self.field_index(from.field_name(cell.field));
-            cell.field = index as FieldIndex;
-            self.fields[index].enter(id, cell);
-            self.footprint += cell.footprint();
+            let (index, mut draft) = (self.field_index(from.field_name(cell.field())), from.pool.redraft(cell));
+            draft.set_field(index as FieldIndex);
+            self.footprint += draft.footprint();
+            cells.push(self.admit_cell(id, draft));
         }
         self.rows.get_mut(&id).expect("the row is here").store(cells.into_iter(), |_| {});
     }
@@ -255,7 +244,7 @@ impl Table {
             let is_affected = |(home, _)| only.is_none_or(|unit| unit == units.server_of(home));
             let changes =
                 row.cells().iter().filter(|cell| cell.pieces().any(is_affected)).filter(|cell| {
-                    self.fields[cell.field as usize].note_state(id, cell, units.is_lost_or_damaged(cell))
+                    self.fields[cell.field() as usize].note_state(id, cell, units.is_lost_or_damaged(cell))
                 });
             changed.extend((changes.count() > 0).then_some(id));
         }
@@ -274,10 +263,14 @@ impl Table {
             self.fields[*index] = staged.swap_remove(&name).unwrap_or_default();
         }
         saved.iter().for_each(|field| self.fields[&field.name].restore(field));
-        for (_, row) in self.rows.iter_mut() {
-            let mut cells = row.take_cells();
-            cells.iter_mut().for_each(|cell| cell.field = indexes[cell.field as usize] as FieldIndex);
-            row.store(cells.into_iter(), |_| {});
+        let is_moved = |cell: &Cell| indexes[cell.field() as usize] != cell.field() as usize;
+        for row in self.rows.values_mut().filter(|row| row.cells().iter().any(is_moved)) {
+            let cells = row.take_cells().into_iter().map(|cell| {
+                let mut draft = self.pool.redraft(cell);
+                draft.set_field(indexes[draft.field() as usize] as FieldIndex);
+                self.pool.admit(draft)
+            });
+            row.store(cells, |_| {});
         }
     }
 
@@ -289,9 +282,38 @@ impl Table {
         })
     }
 
-    fn leave_group(&mut self, id: RowId, group: &Group) {
-        if self.groups.get_mut(group).is_some_and(|members| members.remove(&id) && members.is_empty()) {
-            self.groups.remove(group);
-        }
+    fn insert(&mut self, id: RowId, row: Row) {
+        self.footprint += row.footprint();
+        row.key_bytes().into_iter().for_each(|key| self.keys.insert(key, id));
+        row.group().into_iter().for_each(|label| self.groups.join(id, label, &self.rows));
+        self.ids.insert(id);
+        self.rows.insert(id, row);
+    }
+
+    /// `None` keeps what the row has.
+    fn relabel(&mut self, id: RowId, tag: Option<&[u8]>, group: Option<&[u8]>) {
+        let row = self.rows.get_mut(&id).expect("the row exists");
+        let new_group = group.filter(|_| group != row.group());
+        new_group.and(row.group()).into_iter().for_each(|old| self.groups.leave(id, old));
+        self.footprint -= row.footprint_of_labels();
+        row.update_labels(tag, new_group);
+        self.footprint += row.footprint_of_labels();
+        new_group.into_iter().for_each(|label| self.groups.join(id, label, &self.rows));
+    }
+
+    /// For a cell that is about to be stored in its row.
+    fn admit_cell(&mut self, id: RowId, draft: Draft) -> Cell {
+        let cell = self.pool.admit(draft);
+        self.fields[cell.field() as usize].enter(id, &cell);
+        self.holdings.note_tether(&cell);
+        cell
+    }
+
+    /// For a cell that has been taken from its row.
+    fn clear_cell(&mut self, id: RowId, cell: Cell, units: &mut Units) {
+        self.fields[cell.field() as usize].remove(id, &cell);
+        self.holdings.let_go(&cell, units);
+        self.voided.note(id, &cell, true);
+        self.pool.release(cell);
     }
 }

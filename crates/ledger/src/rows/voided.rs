@@ -1,7 +1,5 @@
 //! Cells that are gone from a table, while a storage backend still keeps their values. Only a client can free those.
 
-use std::sync::Arc;
-
 use headrace_protocol::RowId;
 use headrace_protocol::messages::{Published, Voided};
 use indexmap::IndexMap;
@@ -17,7 +15,7 @@ const OVERHEAD_BYTES: usize = 32;
 struct Entry {
     row: RowId,
     field: FieldIndex,
-    form: Arc<Form>,
+    form: Form,
     was_cleared: bool,
 }
 
@@ -27,8 +25,8 @@ pub struct VoidedCells(Vec<Entry>);
 impl VoidedCells {
     /// Passes over a cell that a storage unit keeps.
     pub fn note(&mut self, row: RowId, cell: &Cell, was_cleared: bool) {
-        if cell.form.format.is_elsewhere() {
-            self.0.push(Entry { row, field: cell.field, form: Arc::clone(&cell.form), was_cleared });
+        if cell.form().format.is_elsewhere() {
+            self.0.push(Entry { row, field: cell.field(), form: cell.form().clone(), was_cleared });
         }
     }
 

@@ -51,7 +51,7 @@ fn it_is_never_exceeded_and_depends_only_on_what_is_stored() {
 
 #[test]
 fn pieces_and_copies_count_against_it_until_they_are_cleared() {
-    const SMALL: u64 = 6500;
+    const SMALL: u64 = 5200;
     for_each_seed(40, |mut dice| {
         let (mut bench, mut refusals) = (Bench::with_budget(SMALL), 0);
         bench.put(&keyed(&KEYS), &["x", "y"]);

@@ -21,7 +21,7 @@ use crate::platform::{Platform, crashed, on_disk};
 /// Each start adds one.
 const FILES_MAX: u64 = 8;
 /// A restatement is shorter than the ledger's footprint by about this factor, unless it has long tags.
-const FOOTPRINT_PER_BYTE: u64 = 4;
+const FOOTPRINT_PER_BYTE: u64 = 2;
 /// For a successor, and for room.
 const LOOK_PERIOD: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
@@ -142,7 +142,7 @@ impl Writer {
                     durable.restate(ledger);
                 }
                 // The reserve is for takes and clears.
-                let has_room = shortage.is_none() || footprint <= RESERVE_BYTES;
+                let has_room = shortage.is_none() || footprint <= RESERVE_BYTES / 2;
                 ledger.note_disk_shortage(shortage);
                 let restated_bytes = if has_room { self.platform.scale().restated_bytes } else { 0 };
                 (durable.begin_commit(ledger, restated_bytes), ledger.is_restating(), ledger.footprint())

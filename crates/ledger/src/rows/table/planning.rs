@@ -7,7 +7,7 @@ use headrace_protocol::messages::{Publish, WrittenColumn};
 use headrace_protocol::{CellInfo, Format, Kind, Result, RowId, ensure, error, tag};
 
 use super::{BYTES_MAX, FIELD_BYTES, Table};
-use crate::cell::{Cell, EXTRA_BYTES, PIECE_BYTES, plain_footprint};
+use crate::cell::{Cell, Draft, EXTRA_BYTES, PIECE_BYTES, plain_footprint};
 use crate::history::History;
 use crate::rows::row::{ROW_BYTES, Row, part_bytes};
 
@@ -15,7 +15,7 @@ use crate::rows::row::{ROW_BYTES, Row, part_bytes};
 pub struct LinkedColumn<'a> {
     pub field: &'a str,
     pub ragged_axis: Option<u32>,
-    pub cells: Vec<Cell>,
+    pub cells: Vec<Draft>,
 }
 
 pub struct Plan<'a> {
@@ -50,7 +50,7 @@ impl Table {
         let targets: Vec<_> = match (keys.is_empty(), publish.rows.ids.is_empty()) {
             (true, true) => vec![None; publish.row_count as usize],
             (true, false) => self.require(&publish.rows, history)?.into_iter().map(Some).collect(),
-            (false, _) => keys.iter().map(|&key| self.ids_by_key.get(key).copied()).collect(),
+            (false, _) => keys.iter().map(|&key| self.keys.find(key, &self.rows)).collect(),
         };
         let new_rows = targets.iter().filter(|target| target.is_none()).count() as u64;
         self.check_open_to(new_rows)?;
@@ -111,7 +111,7 @@ impl Table {
         let rows: Vec<_> = stored().flatten().take_while(|_| plan.fields().next().is_some()).collect();
         // A cell that grows stays, and gains a piece.
         let saving = |cell: &Cell| match publish.appends {
-            true => plain_footprint(&cell.form.format) + EXTRA_BYTES - PIECE_BYTES,
+            true => plain_footprint(&cell.form().format) + EXTRA_BYTES - PIECE_BYTES,
             false => cell.footprint(),
         };
         for field in plan.fields() {
@@ -168,7 +168,7 @@ impl Table {
                 place()
             );
             let CellInfo { format, shape, .. } = pieces[position];
-            let (format, stored) = (&cells.formats()[format], &cell.form);
+            let (format, stored) = (&cells.formats()[format], cell.form());
             let is_alike = (format.kind, &format.dtype, format.element_bytes, shape.get(1..))
                 == (stored.format.kind, &stored.format.dtype, stored.format.element_bytes, stored.shape.get(1..));
             ensure!(
@@ -179,7 +179,7 @@ impl Table {
                 describe(&stored.format, &stored.shape),
                 describe(format, shape)
             );
-            if self.fields[cell.field as usize].broken.contains(id) {
+            if self.fields[cell.field() as usize].broken.contains(id) {
                 return Err(
                     error!(Unavailable, "part of {} was lost; clear or put it to start afresh", place()).lasting()
                 );

@@ -111,16 +111,19 @@ impl Table {
     fn relocate_row(&mut self, id: RowId, moves: &mut Moves, mut found: impl FnMut(Place)) -> bool {
         let mut has_changed = false;
         for cell in self.rows.get_mut(&id).expect("the row exists").cells_mut() {
-            let moved = cell.relocate(|old| {
+            if !cell.pieces().any(|place| moves.contains_key(&place)) {
+                continue;
+            }
+            let mut moved = cell.to_draft();
+            moved.relocate(|old| {
                 let (new, is_named) = moves.get_mut(&old)?;
                 *is_named = true;
                 found(old);
                 Some(*new)
             });
-            if moved > 0 {
-                self.changes.iter_mut().for_each(|changes| changes.note_cell(id, cell.field, 0));
-                has_changed = true;
-            }
+            self.pool.replace(cell, moved);
+            self.changes.iter_mut().for_each(|changes| changes.note_cell(id, cell.field(), 0));
+            has_changed = true;
         }
         has_changed
     }

@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use headrace_protocol::messages::{Publish, Share, Stripe, WrittenColumn};
-use headrace_protocol::{RowId, Slice};
+use headrace_protocol::{RowId, Slice, tag};
 
 use super::Table;
 use super::planning::{LinkedColumn, Plan};
-use crate::cell::{Cell, FieldIndex, Form, Place};
+use crate::cell::{Cell, Draft, FieldIndex, Form, Place, Shape};
 use crate::history::History;
 use crate::rows::changes::Part;
-use crate::rows::row::{Row, part_bytes};
+use crate::rows::record::{Labels, Origin};
+use crate::rows::row::Row;
 use crate::units::Units;
 
 /// Says where a put's pieces are, one after the other.
@@ -44,12 +45,19 @@ impl Table {
         let Plan { new_rows, targets, linked, publish, keys, groups, merged_tags } = plan;
         let (first, mut created) = (self.claim_ids(new_rows, history), 0);
         let ids = targets.iter().enumerate().map(|(position, target)| {
-            target.unwrap_or_else(|| {
-                let (id, key) = (first + u64::from(created), keys.get(position).copied());
-                self.insert(id, Row::new(key, now_ms, created, new_rows as u32));
+            let tag = merged_tags.get(position).map(|tag| &**tag);
+            let group = groups.get(position).copied().filter(|label| !label.is_empty());
+            let Some(id) = *target else {
+                let origin = Origin { created_ms: now_ms, position: created, put_size: new_rows as u32 };
+                let (id, labels) = (first + u64::from(created), Labels { tag: tag.unwrap_or(tag::EMPTY), group });
+                self.insert(id, Row::new(keys.get(position).copied(), origin, labels));
                 created += 1;
-                id
-            })
+                return id;
+            };
+            if tag.or(group).is_some() {
+                self.relabel(id, tag, group);
+            }
+            id
         });
         let ids: Vec<_> = ids.collect();
         self.shortage.take_if(|_| new_rows > 0);
@@ -63,34 +71,13 @@ impl Table {
         self.note_put(publish, &columns, &ids, &targets);
 
         let mut columns: Vec<_> = columns.into_iter().map(Vec::into_iter).collect();
-        let mut merged_tags = merged_tags.into_iter();
         for &id in &ids {
-            let row = self.rows.get_mut(&id).expect("the row was found or created");
-            self.footprint -= row.footprint();
             let cells = columns.iter_mut().map(|cells| cells.next().expect("each column has a cell for each row"));
-            if publish.appends {
-                let grown: Vec<_> = cells.map(|end| extended(row.take_cell(end.field), end)).collect();
-                let grown = grown.into_iter().map(|mut cell| {
-                    let field = &mut self.fields[cell.field as usize];
-                    if publish.finishes {
-                        field.retire(id, &cell);
-                        cell.set_unfinished(false);
-                        field.enter(id, &mut cell);
-                    }
-                    cell
-                });
-                row.store(grown, |_| {});
-            } else {
-                row.store(cells, |replaced| {
-                    self.fields[replaced.field as usize].retire(id, replaced);
-                    self.holdings.let_go(replaced, units);
-                    self.voided.note(id, replaced, false);
-                });
+            match publish.appends {
+                true => self.append_cells(id, cells, publish.finishes),
+                false => self.put_cells(id, cells, units),
             }
-            merged_tags.next().into_iter().for_each(|merged| row.set_tag(merged));
-            self.footprint += row.footprint();
         }
-        ids.iter().zip(groups).filter(|(_, label)| !label.is_empty()).for_each(|(&id, label)| self.regroup(id, label));
         ids
     }
 
@@ -99,6 +86,36 @@ impl Table {
         for &id in ids.iter().filter(|&&id| self.once_tethered.insert(id)) {
             self.changes.iter_mut().for_each(|changes| changes.written.push((id, Part::Position)));
         }
+    }
+
+    fn put_cells(&mut self, id: RowId, cells: impl ExactSizeIterator<Item = Cell>, units: &mut Units) {
+        let (row, mut added) = (self.rows.get_mut(&id).expect("the row was found or created"), 0);
+        row.store(cells.inspect(|cell| added += cell.footprint()), |replaced| {
+            self.footprint -= replaced.footprint();
+            self.fields[replaced.field() as usize].retire(id, &replaced);
+            self.holdings.let_go(&replaced, units);
+            self.voided.note(id, &replaced, false);
+            self.pool.release(replaced);
+        });
+        self.footprint += added;
+    }
+
+    fn append_cells(&mut self, id: RowId, ends: impl Iterator<Item = Cell>, finishes: bool) {
+        let row = self.rows.get_mut(&id).expect("the row was found or created");
+        let grown = ends.map(|end| {
+            let field = &mut self.fields[end.field() as usize];
+            finishes.then(|| field.retire(id, &end));
+            let start = row.take_cell(end.field()).map(|start| self.pool.redraft(start));
+            self.footprint -= start.as_ref().map_or(0, Draft::footprint);
+            let mut grown = extended(start, self.pool.redraft(end));
+            grown.set_unfinished(!finishes);
+            let grown = self.pool.admit(grown);
+            finishes.then(|| field.enter(id, &grown));
+            self.footprint += grown.footprint();
+            grown
+        });
+        let grown = Vec::from_iter(grown);
+        row.store(grown.into_iter(), |_| {});
     }
 
     /// Returns a column's cells, which its field counts by then.
@@ -111,55 +128,49 @@ impl Table {
         units: &mut Units,
     ) -> Vec<Cell> {
         let index = self.field_index(&column.field);
-        let field = &mut self.fields[index];
-        let formats: Vec<_> = column.cells.formats().iter().map(|format| field.share(format)).collect();
+        let formats: Vec<_> = column.cells.formats().iter().map(|format| self.fields[index].share(format)).collect();
+        let mut pieces = column.pieces().peekable();
         let cells = (0..).zip(ids).zip(column.cells.iter()).map(|((position, &id), cell)| {
-            let format = &formats[cell.format];
-            if !appends && column.unfinished.binary_search(&position).is_err() {
-                return Cell::new(index as FieldIndex, field.add(id, format, cell.shape));
+            let form = Form { format: Arc::clone(&formats[cell.format]), shape: Shape::from_slice(cell.shape) };
+            let mut draft = Draft::new(index as FieldIndex, form);
+            draft.set_unfinished(appends || column.unfinished.binary_search(&position).is_ok());
+            draft.set_tether(column.tethers.get(&position).map(|key| key.as_str().into()));
+            while let Some((position, length, share)) = pieces.next_if(|piece| piece.0 == position as usize) {
+                let place = match share {
+                    Share::Again(number) => placer.shared[&number],
+                    _ => placer.next(position, length),
+                };
+                draft.push(place);
+                match share {
+                    Share::Sole => {}
+                    Share::First(number) => {
+                        self.holdings.owners.begin_counting(place);
+                        placer.shared.insert(number, place);
+                    }
+                    Share::Again(_) => {
+                        self.holdings.share(place, units);
+                        draft.note_copy();
+                    }
+                }
             }
-            let form = Form { format: Arc::clone(format), shape: cell.shape.into() };
-            let mut unfinished = Cell::new(index as FieldIndex, Arc::new(form));
-            unfinished.set_unfinished(true);
-            field.enter(id, &mut unfinished);
-            unfinished
+            self.admit_cell(id, draft)
         });
-        let mut cells: Vec<_> = cells.collect();
+        let cells = cells.collect();
+        let field = &mut self.fields[index];
         field.declared_axis = column.ragged_axis.or(field.declared_axis);
-
-        for (position, length, share) in column.pieces() {
-            let place =
-                if let Share::Again(number) = share { placer.shared[&number] } else { placer.next(position, length) };
-            cells[position].push(place);
-            match share {
-                Share::Sole => {}
-                Share::First(number) => {
-                    self.holdings.owners.begin_counting(place);
-                    placer.shared.insert(number, place);
-                }
-                Share::Again(_) => {
-                    self.holdings.share(place, units);
-                    cells[position].note_copy();
-                }
-            }
-        }
-        for (&position, key) in &column.tethers {
-            cells[position as usize].set_tether(Some(key.as_str().into()));
-            self.holdings.note_tether(&cells[position as usize]);
-        }
         cells
     }
 
     fn register_linked(&mut self, column: LinkedColumn<'_>, ids: &[RowId], units: &mut Units) -> Vec<Cell> {
-        let LinkedColumn { field, ragged_axis, mut cells } = column;
+        let LinkedColumn { field, ragged_axis, cells } = column;
         let index = self.field_index(field);
+        let cells = cells.into_iter().zip(ids).map(|(mut draft, &id)| {
+            draft.set_field(index as FieldIndex);
+            draft.pieces().for_each(|place| self.holdings.share(place, units));
+            self.admit_cell(id, draft)
+        });
+        let cells = cells.collect();
         let field = &mut self.fields[index];
-        for (cell, &id) in cells.iter_mut().zip(ids) {
-            cell.field = index as FieldIndex;
-            field.enter(id, cell);
-            cell.pieces().for_each(|place| self.holdings.share(place, units));
-            self.holdings.note_tether(cell);
-        }
         field.declared_axis = ragged_axis.or(field.declared_axis);
         cells
     }
@@ -170,7 +181,7 @@ impl Table {
             ids.iter().for_each(|&id| _ = self.once_tethered.remove(id));
         }
         let Some(changes) = &mut self.changes else { return };
-        let fields = || columns.iter().filter_map(|cells| Some(cells.first()?.field));
+        let fields = || columns.iter().filter_map(|cells| Some(cells.first()?.field()));
         let first = if publish.tags.is_empty() && publish.groups.is_empty() { Part::Position } else { Part::Labels };
         for (&id, target) in ids.iter().zip(targets) {
             changes.written.push((id, target.map_or(Part::Whole, |_| first)));
@@ -191,22 +202,14 @@ impl Table {
         history.next_row = history.next_row.max(first + count);
         first
     }
-
-    fn regroup(&mut self, id: RowId, label: &[u8]) {
-        let group = self.groups.get_key_value(label).map_or_else(|| label.into(), |(group, _)| Arc::clone(group));
-        let previous = self.rows.get_mut(&id).and_then(|row| row.group.replace(Arc::clone(&group)));
-        self.footprint = self.footprint + part_bytes(Some(label)) - part_bytes(previous.as_deref());
-        previous.iter().for_each(|previous| self.leave_group(id, previous));
-        self.groups.entry(group).or_default().insert(id);
-    }
 }
 
-fn extended(start: Option<Cell>, end: Cell) -> Cell {
+fn extended(start: Option<Draft>, end: Draft) -> Draft {
     let Some(mut cell) = start else { return end };
     end.pieces().for_each(|place| cell.push(place));
     if end.is_copy() {
         cell.note_copy();
     }
-    cell.form = Arc::new(cell.form.grown_by(&end.form.shape).expect("the plan has checked it"));
+    cell.set_form(cell.form().grown_by(&end.form().shape).expect("the plan has checked it"));
     cell
 }

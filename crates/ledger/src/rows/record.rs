@@ -1,0 +1,123 @@
+//! All of a row but its cells, in one allocation.
+//!
+//! The key and the group's label come first, each after its length plus one, or as a 0 if there is none. The numbers of
+//! the origin follow, and the rest is the tag. A number has seven bits in each byte, lowest first.
+
+use headrace_protocol::tag;
+use smallvec::SmallVec;
+
+const CONTINUES: u8 = 0x80;
+
+/// When and with which others a row was created.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Origin {
+    pub created_ms: u64,
+    /// Its position among the rows that one put created, and their number.
+    pub position: u32,
+    pub put_size: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Labels<'a> {
+    pub tag: &'a [u8],
+    pub group: Option<&'a [u8]>,
+}
+
+impl Labels<'_> {
+    pub const NONE: Self = Self { tag: tag::EMPTY, group: None };
+}
+
+/// The default has no key and no labels.
+#[derive(Default)]
+pub struct Record(Box<[u8]>);
+
+impl Record {
+    pub fn new(key: Option<&[u8]>, origin: Origin, Labels { tag, group }: Labels<'_>) -> Self {
+        let mut head = Head::new();
+        for text in [key, group] {
+            write_number(&mut head, text.map_or(0, |text| text.len() as u64 + 1));
+            head.extend_from_slice(text.unwrap_or_default());
+        }
+        for number in [origin.created_ms, origin.position.into(), origin.put_size.into()] {
+            write_number(&mut head, number);
+        }
+        Self([&head[..], if tag == tag::EMPTY { &[] } else { tag }].concat().into())
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        Reader(&self.0).text()
+    }
+
+    pub fn group(&self) -> Option<&[u8]> {
+        let mut reader = Reader(&self.0);
+        reader.text();
+        reader.text()
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin_and_rest().0
+    }
+
+    pub fn tag(&self) -> &[u8] {
+        Some(self.origin_and_rest().1).filter(|rest| !rest.is_empty()).unwrap_or(tag::EMPTY)
+    }
+
+    #[inline]
+    fn origin_and_rest(&self) -> (Origin, &[u8]) {
+        let mut reader = Reader(&self.0);
+        reader.text();
+        reader.text();
+        let (created_ms, position, put_size) = (reader.number(), reader.number() as u32, reader.number() as u32);
+        (Origin { created_ms, position, put_size }, reader.0)
+    }
+}
+
+type Head = SmallVec<[u8; 128]>;
+
+fn write_number(head: &mut Head, mut number: u64) {
+    while number >= CONTINUES.into() {
+        head.push(number as u8 | CONTINUES);
+        number >>= 7;
+    }
+    head.push(number as u8);
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline]
+    fn number(&mut self) -> u64 {
+        let (mut number, mut shift) = (0, 0);
+        while let Some(&byte) = self.0.split_off_first() {
+            number |= u64::from(byte & !CONTINUES) << shift;
+            if byte < CONTINUES {
+                break;
+            }
+            shift += 7;
+        }
+        number
+    }
+
+    #[inline]
+    fn text(&mut self) -> Option<&'a [u8]> {
+        let length = self.number().checked_sub(1)?;
+        self.0.split_off(..length as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_part_comes_back() {
+        let texts = [None, Some(0), Some(126), Some(127), Some(20_000)].map(|length| Some(vec![0xff; length?]));
+        for (key, group) in texts.iter().flat_map(|key| texts.iter().map(|group| (key.as_deref(), group.as_deref()))) {
+            for (number, tag) in [(0, tag::EMPTY), (127, b"\x81\x01\x02"), (128, tag::EMPTY), (u64::MAX, b"\x81ab")] {
+                let origin = Origin { created_ms: number, position: number as u32 / 2, put_size: number as u32 };
+                let record = Record::new(key, origin, Labels { tag, group });
+                assert_eq!((record.key(), record.group(), record.origin(), record.tag()), (key, group, origin, tag));
+            }
+        }
+    }
+}
