@@ -13,6 +13,10 @@ mod authors;
 mod budget;
 mod cell;
 mod consume;
+#[cfg(test)]
+#[path = "../tests/ledger/support/dice.rs"]
+#[expect(dead_code, reason = "the tests of the whole crate use the rest")]
+mod dice;
 mod events;
 mod group_sizes;
 mod history;
@@ -30,6 +34,7 @@ mod sampler_host;
 mod sampling;
 mod sets;
 mod settings;
+mod shards;
 mod shared;
 mod shortlists;
 mod sieve;

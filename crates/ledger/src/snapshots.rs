@@ -104,7 +104,7 @@ impl Snapshots {
             for (&id, row) in
                 ids.clone().filter(|id| unread.contains(id)).filter_map(|id| Some((id, table.rows.get(id)?)))
             {
-                earlier.entry(id).or_insert_with(|| row.clone());
+                earlier.entry(id).or_insert_with(|| row.copy(*with_cells));
                 let pieces = row.cells().iter().take_while(|_| *with_cells).flat_map(Cell::pieces);
                 once_shared.extend(pieces.filter(|&place| table.holdings.is_shared(place, units)));
             }
