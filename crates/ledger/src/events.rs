@@ -29,8 +29,8 @@ impl Ledger {
         let tickets = tickets.into_iter();
         let mut affected: BTreeSet<_> =
             tickets.filter_map(|ticket| self.end_claim(ticket, Some(State::Disconnected))).collect();
-        for (name, partition) in &mut self.partitions {
-            if partition.tasks.values_mut().fold(false, |any, task| task.lose_consumer(connection) | any) {
+        for name in &self.shared.shortlists.with_claimants {
+            if self.partitions[name].tasks.values_mut().fold(false, |any, task| task.lose_consumer(connection) | any) {
                 affected.insert(name.clone());
             }
         }
@@ -56,6 +56,7 @@ impl Ledger {
                         | AwaitingRoom
                         | AtDoor { .. }
                         | Consulting
+                        | Postponed(_)
                         | AwaitingVersion { .. }
                 )
             )
@@ -78,18 +79,23 @@ impl Ledger {
     /// Moves the time on, to milliseconds since any fixed moment.
     pub fn advance(&mut self, now_ms: u64) {
         self.shared.open_requests.now_ms = now_ms;
+        let stored = self.shared.row_count;
         while let Some(ticket) = self.shared.open_requests.pop_overdue() {
             self.expire(ticket);
         }
         self.expire_question();
-        let due = self.expiring.iter().filter(|name| self.expiry_of(name).is_some_and(|expiry| expiry <= now_ms));
-        due.cloned().collect::<Vec<_>>().iter().for_each(|name| self.settle(name));
+        while let Some((_, name)) = self.shared.shortlists.expiries.first().filter(|(expiry, _)| *expiry <= now_ms) {
+            // Many partitions can be due at once.
+            self.partitions[name].is_expiring |=
+                stored - self.shared.row_count >= self.shared.agenda.step_rows() as u64;
+            self.settle(&name.clone());
+        }
     }
 
     /// When [`advance`](Self::advance) has to be called next.
     pub fn next_deadline(&self) -> Option<u64> {
-        let expiries = self.expiring.iter().filter_map(|name| self.expiry_of(name));
-        expiries.chain(self.shared.open_requests.next_deadline()).chain(self.shared.host.deadline()).min()
+        let expiry = self.shared.shortlists.expiries.first().map(|&(expiry, _)| expiry);
+        expiry.into_iter().chain(self.shared.open_requests.next_deadline()).chain(self.shared.host.deadline()).min()
     }
 
     pub fn join_unit(&mut self) -> UnitId {
@@ -98,8 +104,11 @@ impl Ledger {
 
     pub fn hear_unit(&mut self, unit: UnitId, report: &Report) {
         self.shared.units.hear(unit, report);
+        self.shared.pass_barrier(unit, report.barrier);
         report.declined.into_iter().for_each(|order| self.shared.units.take_back(unit, order));
         if let Some(Inherited { number, missing }) = &report.inherited {
+            // A cut holds cells in the units that served them when it began.
+            self.finish_cuts();
             if self.shared.units.note_inherited(unit, *number) {
                 self.review_losses(Some(unit));
             }
@@ -171,6 +180,9 @@ impl Ledger {
 
     /// Tells a unit who it is, and gives it the files of one of the [orphans](Self::orphans).
     pub fn bequeath(&mut self, orphan: Option<UnitId>, heir: UnitId, deployment: u64) {
+        if orphan.is_some() {
+            self.shared.demolish_all();
+        }
         let staged = self.shared.open_requests.claims().filter_map(|(_, claim)| match claim {
             Claim::Staging(staging) => Some(staging.tables.values()),
             _ => None,
@@ -206,9 +218,5 @@ impl Ledger {
     /// What the units have to be told since the last call.
     pub fn drain_orders(&mut self) -> impl Iterator<Item = (UnitId, Orders)> + use<> {
         self.shared.units.drain_orders()
-    }
-
-    fn expiry_of(&self, name: &str) -> Option<u64> {
-        self.partitions.get(name)?.next_expiry_ms
     }
 }

@@ -16,17 +16,17 @@ use crate::open_requests::Claim;
 use crate::partition::{Partition, Restating};
 use crate::rows::Table;
 use crate::shared::Shared;
+use crate::shortlists::Standing;
+use crate::snapshots::{Snapshot, View};
 use crate::weights::{Model, Weights};
 
 /// Stands in for a partition that does not exist.
 static EMPTY_TABLE: LazyLock<Table> = LazyLock::new(Table::default);
 
 pub struct Ledger {
-    /// Those that exist are in the order of their creation. The others are waited for.
+    /// In no order. Those that do not exist are waited for.
     pub(crate) partitions: IndexMap<String, Partition>,
     pub(crate) shared: Shared,
-    /// The partitions whose rows have a time to live.
-    pub(crate) expiring: BTreeSet<String>,
     pub(crate) roles: Roles,
     pub(crate) written: Written,
     pub(crate) weights: Weights,
@@ -45,22 +45,41 @@ pub fn in_partition(name: &str) -> impl Fn(Error) -> Error {
     move |error| error.context(format_args!("partition {name:?}"))
 }
 
+/// `partitions` are in the order of their creation.
+pub fn snapshot_of(partitions: &[&Partition], with_cells: bool) -> Snapshot {
+    Snapshot::new(partitions.iter().map(|it| View::new(&it.name, it.birth, &it.table)).collect(), with_cells)
+}
+
 impl Ledger {
     /// `issuer` tells this ledger's row ids from any other's, so it should be random. `allowance` is for its own memory.
     pub fn new(issuer: u64, allowance: Allowance) -> Self {
         let mut shared = Shared::default();
         (shared.history.issuer, shared.leases, shared.budget) = (issuer, Leases::new(issuer), Budget::new(allowance));
-        let (partitions, expiring, roles, written, weights) = Default::default();
-        Self { partitions, shared, expiring, roles, written, weights }
+        let (partitions, roles, written, weights) = Default::default();
+        Self { partitions, shared, roles, written, weights }
     }
 
     pub(crate) fn table(&self, name: &str) -> &Table {
         self.partitions.get(name).map_or(&EMPTY_TABLE, |partition| &partition.table)
     }
 
+    /// Where the rest of a snapshot's rows are.
+    pub(crate) fn table_of(&self, view: &View) -> &Table {
+        let stored = self.partitions.get(&view.name).filter(|it| it.birth == view.birth).map(|it| &it.table);
+        let ruin = || self.shared.ruins.iter().find(|ruin| ruin.birth == view.birth).map(|ruin| &ruin.table);
+        stored.or_else(ruin).unwrap_or(&EMPTY_TABLE)
+    }
+
     pub(crate) fn existing(&self, name: &str) -> Result<&Partition> {
         let partition = self.partitions.get(name).filter(|partition| partition.exists);
         partition.ok_or_else(|| error!(NotFound, "there is no partition {name:?}"))
+    }
+
+    /// In the order of their creation.
+    pub(crate) fn all_existing(&self) -> Vec<&Partition> {
+        let mut existing = Vec::from_iter(self.partitions.values().filter(|partition| partition.exists));
+        existing.sort_unstable_by_key(|partition| partition.birth);
+        existing
     }
 
     /// The partition, which need not exist. [`settle`](Self::settle) drops it again if it is of no use.
@@ -73,12 +92,11 @@ impl Ledger {
 
     /// The partition, created if need be.
     pub(crate) fn establish(&mut self, name: &str) -> Result<(&mut Partition, &mut Shared)> {
-        if !self.open(name)?.0.exists {
-            let (index, last) = (self.partitions.get_index_of(name), self.partitions.len() - 1);
-            self.partitions.move_index(index.unwrap_or(last), last);
-            self.partitions[last].bring_into_being(&mut self.shared);
+        let (partition, shared) = self.open(name)?;
+        if !partition.exists {
+            partition.bring_into_being(shared);
         }
-        self.open(name)
+        Ok((partition, shared))
     }
 
     /// To be called after any change to a partition: serves those who wait on it.
@@ -86,7 +104,8 @@ impl Ledger {
         let Some(partition) = self.partitions.get_mut(name) else { return };
         partition.settle(&mut self.shared);
         if partition.is_unused() {
-            self.partitions.shift_remove(name);
+            self.shared.shortlists.update(name, &mut partition.listed, Standing::default());
+            self.partitions.swap_remove(name);
         }
     }
 
@@ -106,13 +125,6 @@ impl Ledger {
         outcome
     }
 
-    pub(crate) fn track_expiry(&mut self, name: &str) {
-        match self.partitions.get(name).and_then(|partition| partition.lifetime.time_to_live_ms) {
-            Some(_) => self.expiring.insert(name.into()),
-            None => self.expiring.remove(name),
-        };
-    }
-
     pub(crate) fn review_losses(&mut self, only: Option<UnitId>) {
         for partition in self.partitions.values_mut() {
             let changed = partition.table.note_losses(&self.shared.units, only);
@@ -128,9 +140,12 @@ impl Ledger {
 
     /// Ends a wait or a lease whose time is up.
     pub(crate) fn expire(&mut self, ticket: Ticket) {
+        if self.puts_off_timeout(ticket) {
+            return;
+        }
         let reply = match self.shared.open_requests.get(ticket) {
-            Some(Claim::Waiting { partition, task, serial }) => self.partitions.get_mut(partition).and_then(|it| {
-                explain_wait(partition, it.exists, &it.table, &mut it.tasks, task, *serial).map(Reply::from)
+            Some(Claim::Waiting { partition, task, serial }) => self.partitions.get(partition).and_then(|it| {
+                explain_wait(partition, it.exists, &it.table, &it.tasks, task, *serial).map(Reply::from)
             }),
             Some(Claim::Observing { partition }) => {
                 self.partitions.get(partition).and_then(|partition| partition.last_word(ticket, &self.shared))
@@ -152,6 +167,29 @@ impl Ledger {
         };
         self.shared.open_requests.replies.extend(reply.map(|reply| (ticket, reply)));
         self.release(ticket, false);
+    }
+
+    /// Nobody is told that there are no rows, or no room, before all rows have been looked at.
+    fn puts_off_timeout(&mut self, ticket: Ticket) -> bool {
+        let Shared { open_requests, agenda, .. } = &mut self.shared;
+        let (name, waiter) = match open_requests.get(ticket) {
+            Some(Claim::Waiting { partition, task, serial }) => (partition, Some((task, *serial))),
+            Some(Claim::AtDoor { partition, serial })
+                if self.partitions.get(partition).is_some_and(|it| it.door.is_waiting(*serial)) =>
+            {
+                (partition, None)
+            }
+            _ => return false,
+        };
+        let Some(Partition { tasks, table, is_expiring, .. }) = self.partitions.get_mut(name) else { return false };
+        let task = waiter.and_then(|(task, serial)| Some((tasks.get_mut(task)?, serial)));
+        let is_behind =
+            *is_expiring || task.is_some_and(|(task, serial)| !task.survey(serial, agenda.step_rows(), table));
+        if is_behind {
+            agenda.hold_up(name, Some(ticket));
+            open_requests.lift_deadline(ticket);
+        }
+        is_behind
     }
 
     pub(crate) fn release(&mut self, ticket: Ticket, has_failed: bool) {
@@ -190,6 +228,25 @@ impl Ledger {
                 self.shared.units.end_reading(reading);
                 None
             }
+            Claim::Cutting { reading, pager, .. } => {
+                self.shared.agenda.free(pager.finish().1);
+                self.shared.units.end_reading(reading);
+                self.drop_snapshot(ticket);
+                None
+            }
+            Claim::Listing { .. } => {
+                self.drop_snapshot(ticket);
+                None
+            }
+            Claim::Grouping(sizes) => {
+                self.shared.agenda.free(sizes.into_scrap());
+                self.drop_snapshot(ticket);
+                None
+            }
+            Claim::Sifting(_) => {
+                self.shared.sieves.remove(&ticket);
+                None
+            }
             Claim::AwaitingRoom => {
                 self.shared.budget.waiters.remove(&ticket);
                 None
@@ -221,7 +278,11 @@ impl Ledger {
                 });
                 None
             }
-            Claim::Consulting | Claim::CutPending(_) | Claim::CommitPending(_) => None,
+            Claim::Consulting | Claim::CutPending(_) | Claim::CommitPending(_) | Claim::Postponed(_) => None,
         }
+    }
+
+    fn drop_snapshot(&mut self, ticket: Ticket) {
+        self.shared.snapshots.0.remove(&ticket).into_iter().for_each(|it| self.shared.agenda.free(it.into_scrap()));
     }
 }

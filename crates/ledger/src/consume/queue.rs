@@ -76,7 +76,13 @@ impl Queue {
         self.changes += 1;
     }
 
+    /// Its takes wait for the next step, which examines more rows.
+    pub fn is_paused(&self) -> bool {
+        self.selection.as_ref().is_some_and(Selection::is_paused)
+    }
+
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, marks: &Marks, table: &Table) {
+        self.selection.iter_mut().for_each(|selection| selection.note_changed(rows));
         let Some(ready_sets) = table.ready_sets(&self.rule.fields) else { return };
         for &row in rows {
             if marks.has(row) || !ready_sets.iter().all(|ready| ready.contains(row)) {
@@ -88,19 +94,25 @@ impl Queue {
         }
     }
 
-    pub fn remove(&mut self, row: RowId) {
+    /// For a row that the task has had, or that is gone.
+    pub fn withdraw(&mut self, row: RowId) {
+        self.remove(row);
+        self.selection.iter_mut().for_each(|selection| selection.note_withdrawn(row));
+    }
+
+    fn remove(&mut self, row: RowId) {
         if self.ready.remove(row) {
             self.selection.iter_mut().for_each(|selection| selection.remove(row));
         }
     }
 
     /// Tells units with disks about the `count` rows that are next in turn, apart from the `sliced` fields.
-    pub fn read_ahead(&mut self, count: usize, sliced: &[String], table: &Table, units: &mut Units) {
+    pub fn read_ahead(&mut self, count: usize, sliced: &[String], step_rows: usize, table: &Table, units: &mut Units) {
         if !units.have_disks() {
             return;
         }
         let rows: Vec<_> = match &mut self.selection {
-            Some(selection) => selection.row_groups(table).flatten().take(count).collect(),
+            Some(selection) => selection.row_groups(step_rows, table).flatten().take(count).collect(),
             None => self.ready.iter().take(count).collect(),
         };
         for (index, _) in

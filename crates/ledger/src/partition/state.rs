@@ -12,6 +12,7 @@ use crate::consume::Task;
 use crate::rows::{Census, Feed, Filter, Table};
 use crate::sampling::Samples;
 use crate::shared::Shared;
+use crate::shortlists::Standing;
 
 /// Every put updates every queue, so those that nobody has asked for lately are dropped, and rebuilt on demand.
 const IDLE_QUEUES_MAX: usize = 64;
@@ -43,6 +44,8 @@ pub struct Partition {
     pub lifetime: Lifetime,
     /// When the next row's time to live ends.
     pub next_expiry_ms: Option<u64>,
+    /// It has expired rows left, which only steps clear. Its takes and its door wait for that.
+    pub is_expiring: bool,
     /// Kept from the first time that somebody asks for changes.
     pub feed: Option<Feed>,
     pub observers: BTreeMap<Ticket, Observer>,
@@ -55,6 +58,8 @@ pub struct Partition {
     pub authors: Authors,
     /// What the controller's budget counts for it.
     pub(super) charged: u64,
+    /// How it is on the shortlists.
+    pub listed: Standing,
     /// The serial number of its creation.
     pub birth: u64,
     /// Leases with lower numbers are on an earlier partition of its name.
@@ -96,13 +101,28 @@ impl Partition {
     }
 
     pub fn has_blocked_writes(&self, now_ms: u64) -> bool {
-        self.blocked_ms.is_some_and(|blocked_ms| now_ms <= blocked_ms + BLOCKED_MS)
+        self.listed.blocked_until_ms.is_some_and(|until_ms| now_ms <= until_ms)
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        Standing {
+            expiry_ms: self.next_expiry_ms,
+            blocked_until_ms: self.blocked_ms.map(|blocked_ms| blocked_ms + BLOCKED_MS),
+            has_claimants: self.tasks.values().any(|task| task.split.as_ref().is_some_and(|it| it.has_claimants())),
+            has_tethers: self.table.holdings.has_tethers(),
+        }
+    }
+
+    /// To be called before rows are changed or removed.
+    pub fn preserve<'a>(&self, rows: impl Iterator<Item = &'a RowId> + Clone, shared: &mut Shared) {
+        shared.snapshots.preserve(self.birth, rows, &self.table, &shared.units);
     }
 
     /// To be called with rows that were written.
     pub fn note_written(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
         self.feed.iter_mut().for_each(|feed| feed.note_written(rows, &self.table));
         self.census.note_written(rows, &self.table, &shared.units);
+        shared.agenda.written_rows += rows.len();
         self.reconsider(rows, were_labelled, shared);
     }
 
@@ -120,6 +140,7 @@ impl Partition {
     /// To be called with rows whose readiness may have changed, or with `were_labelled` their tags or groups.
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, shared: &mut Shared) {
         self.tasks.values_mut().for_each(|task| task.reconsider(rows, were_labelled, &self.table));
+        shared.sieves.values_mut().filter(|it| it.partition == self.name).for_each(|it| it.examine(rows, &self.table));
         self.version = shared.serial();
     }
 
@@ -127,6 +148,7 @@ impl Partition {
         if rows.is_empty() {
             return;
         }
+        self.preserve(rows.iter(), shared);
         self.feed.iter_mut().for_each(|feed| feed.note_cleared(rows, &self.table));
         let count = self.table.remove(rows, &mut shared.units);
         shared.row_count -= count;
@@ -138,6 +160,7 @@ impl Partition {
     }
 
     pub fn remove_cells(&mut self, rows: &[RowId], fields: &[String], shared: &mut Shared) {
+        self.preserve(rows.iter(), shared);
         let changed = self.table.remove_cells(rows, fields, &mut shared.units);
         self.note_written(&changed, false, shared);
     }
@@ -145,21 +168,27 @@ impl Partition {
     /// Ends its existence. Those who wait stay: their rows may yet come, in a new partition of the same name.
     pub fn wipe(&mut self, shared: &mut Shared) {
         let (tasks, observers) = (std::mem::take(&mut self.tasks), std::mem::take(&mut self.observers));
-        let door = std::mem::take(&mut self.door);
-        let fresh =
-            Self { tasks, observers, door, version: shared.serial(), charged: self.charged, ..Self::new(&self.name) };
+        let (door, charged, listed) = (std::mem::take(&mut self.door), self.charged, self.listed);
+        let fresh = Self { tasks, observers, door, version: shared.serial(), charged, listed, ..Self::new(&self.name) };
         let old = std::mem::replace(self, fresh);
         shared.row_count -= old.table.rows.len() as u64;
-        old.table.discard(&mut shared.units);
-        self.tasks.retain(|_, task| task.has_waiters());
+        shared.abandon(old.birth, old.table);
+        old.feed.into_iter().for_each(|feed| shared.agenda.free(feed.into_scrap()));
         self.tasks.values_mut().for_each(|task| task.start_over(&self.table));
+        self.free_scrap(shared);
+        self.tasks.retain(|_, task| task.has_waiters());
     }
 
-    pub fn drop_idle_queues(&mut self) {
+    pub(super) fn free_scrap(&mut self, shared: &mut Shared) {
+        self.tasks.values_mut().flat_map(|task| task.scrap.drain(..)).for_each(|scrap| shared.agenda.free(scrap));
+    }
+
+    pub fn drop_idle_queues(&mut self, shared: &mut Shared) {
         let mut serials: Vec<_> = self.tasks.values().flat_map(Task::idle_queue_serials).collect();
         if let Some(excess) = serials.len().checked_sub(IDLE_QUEUES_MAX + 1) {
             let (_, &mut newest_dropped, _) = serials.select_nth_unstable(excess);
             self.tasks.values_mut().for_each(|task| task.drop_idle_queues(newest_dropped));
+            self.free_scrap(shared);
             self.tasks.retain(|_, task| !task.is_unused());
         }
     }

@@ -1,12 +1,13 @@
 //! Remembers which keys were written and cleared, for those who follow a partition.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use headrace_protocol::messages::Changes;
 use headrace_protocol::{Error, Result, RowId, ensure, error};
 
 use super::{Filter, Table, list_rows};
+use crate::agenda::{Scrap, scrap};
 use crate::history::History;
 
 /// A cursor is too old once this many keys have been cleared since it was given out.
@@ -23,7 +24,7 @@ pub struct Feed {
     /// Clears up to here have been forgotten.
     pub floor: u64,
     written: BTreeMap<u64, RowId>,
-    positions: HashMap<RowId, u64>,
+    positions: BTreeMap<RowId, u64>,
     cleared: VecDeque<(u64, Arc<str>)>,
     cleared_bytes: usize,
 }
@@ -38,7 +39,7 @@ impl Feed {
     }
 
     pub fn note_written(&mut self, rows: &[RowId], table: &Table) {
-        for &row in rows.iter().filter(|row| table.rows[row].key.is_some()) {
+        for &row in rows.iter().filter(|row| table.rows[row].key_bytes().is_some()) {
             self.position += 1;
             self.positions.insert(row, self.position).into_iter().for_each(|old| _ = self.written.remove(&old));
             self.written.insert(self.position, row);
@@ -47,17 +48,21 @@ impl Feed {
 
     /// To be called while the rows are still in the table.
     pub fn note_cleared(&mut self, rows: &[RowId], table: &Table) {
-        for (row, key) in rows.iter().filter_map(|row| Some((row, table.rows.get(row)?.key.clone()?))) {
+        for (row, key) in rows.iter().filter_map(|row| Some((row, table.rows.get(row)?.key()?))) {
             self.position += 1;
             self.positions.remove(row).into_iter().for_each(|old| _ = self.written.remove(&old));
             self.cleared_bytes += key.len();
-            self.cleared.push_back((self.position, key));
+            self.cleared.push_back((self.position, key.into()));
             while (self.cleared.len() > CLEARED_KEYS_MAX || self.cleared_bytes > CLEARED_BYTES_MAX)
                 && let Some((position, forgotten)) = self.cleared.pop_front()
             {
                 (self.floor, self.cleared_bytes) = (position, self.cleared_bytes - forgotten.len());
             }
         }
+    }
+
+    pub fn into_scrap(self) -> Scrap {
+        Box::new(scrap(self.written).chain(scrap(self.positions)).chain(scrap(self.cleared)))
     }
 
     pub fn position_of(&self, row: RowId) -> Option<u64> {
@@ -75,16 +80,15 @@ impl Feed {
 
     /// To be called once all entries have been replayed.
     pub fn finish_recovery(&mut self, cleared: BTreeMap<u64, String>, table: &Table) {
-        self.positions.retain(|row, _| table.rows.get(row).is_some_and(|row| row.key.is_some()));
+        self.positions.retain(|row, _| table.rows.get(row).is_some_and(|row| row.key_bytes().is_some()));
         self.written = self.positions.iter().map(|(&row, &position)| (position, row)).collect();
         self.cleared = cleared.into_iter().map(|(position, key)| (position, key.into())).collect();
         self.cleared_bytes = self.cleared.iter().map(|(_, key)| key.len()).sum();
     }
 
-    /// All keys, as if they had just been written.
-    pub fn everything(&self, filter: &Filter, table: &Table, history: &History) -> Changes {
-        let keyed = table.rows.iter().filter(|(_, row)| row.key.is_some()).map(|(&id, _)| id);
-        self.report(keyed, filter, table, history)
+    /// For the changes from now on.
+    pub fn cursor(&self) -> String {
+        format!("{}.{}", self.name, self.position)
     }
 
     pub fn since(&self, since: u64, filter: &Filter, table: &Table, history: &History) -> Result<Changes> {
@@ -93,13 +97,8 @@ impl Feed {
             return Err(too_old(format!("more than {} keys have been cleared since", self.cleared.len())));
         }
         let written = self.written.range(since + 1..).map(|(_, &row)| row);
+        let rows = Vec::from_iter(written.filter(|row| filter.passes(table.rows[row].tag())));
         let cleared = self.cleared_after(since).map(|(_, key)| key.as_bytes()).collect();
-        Ok(Changes { cleared, ..self.report(written, filter, table, history) })
-    }
-
-    fn report(&self, rows: impl Iterator<Item = RowId>, filter: &Filter, table: &Table, history: &History) -> Changes {
-        let rows: Vec<_> = rows.filter(|row| filter.passes(table.rows[row].tag())).collect();
-        let (changed, cursor) = (list_rows(table, &rows, history), format!("{}.{}", self.name, self.position));
-        Changes { changed, cursor, ..Changes::default() }
+        Ok(Changes { changed: list_rows(table, &rows, history), cleared, cursor: self.cursor(), has_more: false })
     }
 }

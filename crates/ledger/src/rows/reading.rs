@@ -24,7 +24,7 @@ pub struct Picked<'a> {
 impl<'a> Picked<'a> {
     /// All of the rows must exist.
     pub fn new(table: &'a Table, ids: &'a [RowId]) -> Self {
-        Self { table, ids, rows: ids.iter().map(|id| &*table.rows[id]).collect(), with_unfinished: false }
+        Self { table, ids, rows: ids.iter().map(|id| &table.rows[id]).collect(), with_unfinished: false }
     }
 
     pub fn resolve(&self, request: &Resolve, units: &Units) -> Result<Resolved> {
@@ -54,7 +54,7 @@ impl<'a> Picked<'a> {
     }
 
     fn shared_indexes(&self) -> impl Iterator<Item = FieldIndex> {
-        let candidates = self.rows.first().into_iter().flat_map(|row| row.cells()).map(|cell| cell.field);
+        let candidates = self.rows.first().into_iter().flat_map(|row| row.cells()).map(|cell| cell.field());
         candidates.filter(|&index| self.rows.iter().all(|row| self.has(row, index)))
     }
 
@@ -74,13 +74,13 @@ impl<'a> Picked<'a> {
     pub(super) fn locate(&self, name: &str, units: &Units) -> Result<LocatedColumn> {
         let mut column = LocatedColumn { field: name.to_owned(), ..Default::default() };
         let Some((index, field)) = self.table.field(name) else { return Ok(column) };
-        let (mut cells, mut finder) = (CellsBuilder::default(), Finder::new(self.table, units));
+        let (mut cells, mut finder) = (CellsBuilder::default(), Finder::new(units));
         for (&id, row) in self.ids.iter().zip(&self.rows) {
             let cell = row.cell(index).expect("the row has the field");
-            let format = cells.format(&cell.form.format);
-            cells.push(format, &cell.form.shape, cell.length());
+            let format = cells.format(&cell.form().format);
+            cells.push(format, &cell.form().shape, cell.length());
             for (home, slice) in cell.pieces() {
-                column.push(finder.server_of(home, id, index)?, slice);
+                column.push(finder.server_of(home, name, id, row)?, slice);
             }
         }
         let (usual, may_repeat) =
@@ -91,22 +91,21 @@ impl<'a> Picked<'a> {
 
 /// Finds the units that serve pieces, which are mostly the same from one to the next.
 pub struct Finder<'a> {
-    table: &'a Table,
     units: &'a Units,
     home: UnitId,
     server: UnitId,
 }
 
 impl<'a> Finder<'a> {
-    pub fn new(table: &'a Table, units: &'a Units) -> Self {
-        Self { table, units, home: 0, server: 0 }
+    pub fn new(units: &'a Units) -> Self {
+        Self { units, home: 0, server: 0 }
     }
 
-    /// Fails if the piece, which is of that row and field, is lost.
-    pub fn server_of(&mut self, home: UnitId, id: RowId, field: FieldIndex) -> Result<UnitId> {
+    /// Fails if the piece, which is of that field and row, is lost.
+    pub fn server_of(&mut self, home: UnitId, field: &str, id: RowId, row: &Row) -> Result<UnitId> {
         if home != self.home {
             if self.units.has_lost(home) {
-                let (field, row) = (self.table.field_name(field), self.table.rows[&id].name(id));
+                let row = row.name(id);
                 return Err(error!(Unavailable, "field {field:?} of {row} was lost with storage unit {home}").lasting());
             }
             (self.home, self.server) = (home, self.units.server_of(home));
@@ -129,13 +128,17 @@ impl Table {
 /// An id that is only reserved is listed as a row with nothing in it.
 pub fn list_rows(table: &Table, ids: &[RowId], history: &History) -> RowList {
     let vacant = Row::default();
-    let rows: Vec<_> = ids.iter().map(|id| table.rows.get(id).map_or(&vacant, |row| row)).collect();
+    let rows: Vec<_> = ids.iter().map(|id| table.rows.get(id).unwrap_or(&vacant)).collect();
+    describe_rows(ids, &rows, history)
+}
+
+pub fn describe_rows(ids: &[RowId], rows: &[&Row], history: &History) -> RowList {
     RowList {
         ids: ids.to_vec(),
-        has_key: rows.iter().map(|row| row.key.is_some()).collect(),
-        keys: rows.iter().map(|row| row.key.as_deref().unwrap_or_default()).collect(),
+        has_key: rows.iter().map(|row| row.key_bytes().is_some()).collect(),
+        keys: rows.iter().map(|row| row.key_bytes().unwrap_or_default()).collect(),
         tags: rows.iter().map(|row| row.tag()).collect(),
-        groups: rows.iter().map(|row| row.group.as_deref().unwrap_or_default()).collect(),
+        groups: rows.iter().map(|row| row.group().unwrap_or_default()).collect(),
         issuer: history.issuer,
     }
 }
