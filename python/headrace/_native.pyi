@@ -222,7 +222,7 @@ class Streaming:
         rows: int | None,
         options: Mapping[str, Any],
         defers: bool,
-        asker: tuple[int, int, bool, int],
+        asker: tuple[int, int, int | None, tuple[int, ...]],
     ) -> Call: ...
     def __getattr__(self, operation: str) -> Callable[..., Call]:
         """A partition's other operations. The method of `Partition` that passes its arguments on declares them."""

@@ -176,7 +176,7 @@ def test_without_room_it_moves_what_it_can_and_says_what_is_left(processes, tmp_
 
 
 def test_after_a_sigterm_the_cells_and_new_puts_wait_for_a_replacement(processes, tmp_path):
-    deployment = Deployment(processes, tmp_path)
+    deployment = Deployment(processes, tmp_path, "spill")
     first = deployment.add_unit()
     with headrace.connect(deployment.address) as client:
         train = fill(client, 10)
@@ -185,8 +185,10 @@ def test_after_a_sigterm_the_cells_and_new_puts_wait_for_a_replacement(processes
         with pytest.raises(headrace.UnavailableError, match="no storage unit that takes cells"):
             train.put({"x": [value(10)], "y": [10]}, ["10"], timeout=0.3)
         put = in_background(lambda: train.put({"x": [value(10)], "y": [10]}, ["10"], timeout=PATIENCE))
+        striped = in_background(client.partition("large").put, {"x": [bytes(9 * MIB), b"last"]}, timeout=PATIENCE)
         deployment.add_unit()
         put.result(PATIENCE)
+        striped.result(PATIENCE)
         assert ending(first)[0] == 0
         assert_whole(train, 11)
 

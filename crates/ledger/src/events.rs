@@ -104,6 +104,9 @@ impl Ledger {
 
     pub fn hear_unit(&mut self, unit: UnitId, report: &Report) {
         self.shared.units.hear(unit, report);
+        if report.barrier > 0 {
+            self.finish_expiries();
+        }
         self.shared.pass_barrier(unit, report.barrier);
         report.declined.into_iter().for_each(|order| self.shared.units.take_back(unit, order));
         if let Some(Inherited { number, missing }) = &report.inherited {

@@ -14,9 +14,8 @@ class Asker(NamedTuple):
     consumer: int
     # Its loop over a stream, if it has one.
     stream: int = 0
-    is_prefetch: bool = False
-    # The number of the last lease that its loop has handed to the consumer.
-    last_delivered: int = 0
+    prefetch_number: int | None = None
+    cancelled_prefetches: tuple[int, ...] = ()
 
 
 class _TaskNumbers(threading.local):

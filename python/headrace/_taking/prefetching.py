@@ -14,7 +14,7 @@ from .consumers import Asker
 from .lander import Lander, Landing
 from .request import Request
 
-_loop_numbers = itertools.count(1)
+_loop_numbers, _prefetch_numbers = itertools.count(1), itertools.count(1)
 
 
 def check_prefetch(depth: int) -> int:
@@ -27,30 +27,30 @@ class Prefetcher:
     """Takes that run in the background, until it is closed. Their rows count as delivered once they are collected."""
 
     def __init__(self, request: Request, staging: Staging | None, depth: int) -> None:
-        self._ahead: deque[tuple[_HostTake | Landing, object]] = deque()
+        self._ahead: deque[tuple[_HostTake | Landing, object, int]] = deque()
         self._request = request
         self._staging = staging
         self._depth = depth
         self._number = next(_loop_numbers)
-        self._last_delivered = 0
+        self._undelivered: set[int] = set()
         self._rewinds = request.count_rewinds()
         self._runner: _HostRunner | Lander | None = None
 
     def take(self, consumer: int) -> Steps[Batch]:
-        taken, asker = None, Asker(consumer, self._number, last_delivered=self._last_delivered)
+        taken = None
         try:
             rewinds, self._rewinds = self._rewinds, self._request.count_rewinds()
             if rewinds != self._rewinds or self._is_outdated():
                 self._cancel()
-            taken = yield from (self._oldest(asker) if self._ahead else self._request.fetch(self._staging, asker))
+            taken = yield from (self._oldest(consumer) if self._ahead else self._fetch(consumer))
             while len(self._ahead) < self._depth:
                 self._runner = self._runner or (
                     _HostRunner() if self._staging is None else Lander(self._staging, self._request.is_jagged)
                 )
-                where = self._request.current_filter()
-                call = self._request.call(self._staging, asker._replace(is_prefetch=True))
-                self._ahead.append((self._runner.start(call), where))
-            self._last_delivered = taken.lease.number
+                where, number = self._request.current_filter(), next(_prefetch_numbers)
+                call = self._request.call(self._staging, Asker(consumer, self._number, number))
+                self._undelivered.add(number)
+                self._ahead.append((self._runner.start(call), where, number))
             return self._request.deliver(taken)
         except BaseException:
             # The traceback would otherwise keep the rows from other consumers.
@@ -67,12 +67,19 @@ class Prefetcher:
         """A take with an old filter may wait or find the task drained, while rows that pass the new one are ready."""
         if not self._ahead:
             return False
-        oldest, where = self._ahead[0]
+        oldest, where, _ = self._ahead[0]
         return where != self._request.current_filter() and not oldest.has_rows()
 
-    def _oldest(self, asker: Asker) -> Steps[Taken]:
+    def _fetch(self, consumer: int, **overrides: float) -> Steps[Taken]:
+        """Once no take runs ahead."""
+        asker = Asker(consumer, self._number, cancelled_prefetches=tuple(self._undelivered))
+        taken = yield from self._request.fetch(self._staging, asker, **overrides)
+        self._undelivered.clear()
+        return taken
+
+    def _oldest(self, consumer: int) -> Steps[Taken]:
         # Time that passed while the consumer was busy does not count.
-        patience, (oldest, where) = self._request.patience(), self._ahead[0]
+        patience, (oldest, where, number) = self._request.patience(), self._ahead[0]
         try:
             taken = yield from oldest.collect()
         except (DeadlineError, DrainedError):
@@ -88,12 +95,13 @@ class Prefetcher:
             if self._ahead:
                 self._ahead.popleft()
             if where == self._request.current_filter() or self._request.is_fit(taken):
+                self._undelivered.discard(number)
                 return taken
             self._cancel()
             taken.lease.release()
             del taken
         try:
-            return (yield from self._request.fetch(self._staging, asker, timeout=patience.remaining_timeout()))
+            return (yield from self._fetch(consumer, timeout=patience.remaining_timeout()))
         except DeadlineError as error:
             raise DeadlineError(f"no batch came in {patience.timeout:g} s; in the last part of that, {error}") from None
 

@@ -47,6 +47,12 @@ impl Partition {
         self.remove_rows(&expired, shared);
     }
 
+    pub fn finish_expiring(&mut self, shared: &mut Shared) {
+        if std::mem::take(&mut self.is_expiring) {
+            self.clear_expired(usize::MAX, shared);
+        }
+    }
+
     /// Clears those of the rows that have expired, ahead of their turn.
     pub fn clear_expired_among(&mut self, mut rows: Vec<RowId>, shared: &mut Shared) {
         let is_due = |id| self.expiry_of(&self.table.rows[&id]).is_some_and(|it| it <= shared.open_requests.now_ms);

@@ -49,6 +49,8 @@ impl Ledger {
     }
 
     pub(super) fn make_cut(&mut self, ticket: Ticket, request: &Cut, sampler_state: Option<Vec<u8>>) {
+        // Rows may have expired while a hosted sampler was saving.
+        self.finish_expiries();
         let (existing, leases, mut acknowledged) = (self.all_existing(), &self.shared.leases, Vec::new());
         let finished = leases.numbers_of(&request.finished);
         let (mut issuers, next_row) = (self.shared.history.ancestors.clone(), self.shared.history.next_row);

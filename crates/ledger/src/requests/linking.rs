@@ -1,6 +1,7 @@
 //! Cells that share the values of others, and the rules for those that are tethered to public keys.
 
 use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
 
 use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::{
@@ -9,7 +10,7 @@ use headrace_protocol::messages::{
 use headrace_protocol::{Result, RowId, ensure, error, size};
 
 use super::routing::{Routed, reply};
-use crate::cell::Cell;
+use crate::cell::{Cell, EXTRA_BYTES};
 use crate::ledger::{Ledger, in_partition};
 use crate::rows::{LinkedColumn, Table, list_rows};
 
@@ -27,7 +28,9 @@ impl Ledger {
         let (table, in_source) = (self.table(&link.partition), in_partition(&link.partition));
         let sources = table.require(&Rows::by_key(link.keys.clone()), &self.shared.history).map_err(&in_source)?;
         self.check_copies_fit(table, link, &sources, rows)?;
-        let copy = |name: &str, id: RowId| {
+        let tether_of = |id| table.rows[id].key().filter(|_| link.is_tethered).map(Arc::<str>::from);
+        let tethers = Vec::from_iter(sources.iter().map(tether_of));
+        let copy = |name: &str, id: RowId, tether: &Option<Arc<str>>| {
             let row = &table.rows[&id];
             let cell = table.field(name).and_then(|(index, _)| row.finished_cell(index));
             let cell = cell.ok_or_else(|| table.lack_of(id, name))?;
@@ -43,11 +46,12 @@ impl Ledger {
             }
             let mut cell = cell.to_draft();
             cell.note_copy();
-            cell.set_tether(row.key().filter(|_| link.is_tethered).map(Into::into));
+            cell.set_tether(tether.clone());
             Ok(cell)
         };
         let columns = link.fields.iter().map(|field| {
-            let cells = sources.iter().cycle().take(rows).map(|&id| copy(field, id)).collect::<Result<_>>()?;
+            let cells = sources.iter().zip(&tethers).cycle().take(rows);
+            let cells = cells.map(|(&id, tether)| copy(field, id, tether)).collect::<Result<_>>()?;
             let ragged_axis = table.fields.get(field).filter(|it| it.has_ragged_axis()).map(|it| it.ragged_axis());
             Ok(LinkedColumn { field, ragged_axis, cells })
         });
@@ -83,7 +87,10 @@ impl Ledger {
         let fields = link.fields.iter().filter_map(|name| table.field(name));
         let cells = fields.flat_map(|(index, _)| sources.iter().filter_map(move |id| table.rows[id].cell(index)));
         let copies_of_each = (rows / sources.len().max(1)) as u64;
-        let needed = cells.map(Cell::footprint).sum::<u64>().saturating_mul(copies_of_each);
+        let needed = cells
+            .map(|cell| cell.footprint() + if cell.is_plain() { EXTRA_BYTES } else { 0 })
+            .sum::<u64>()
+            .saturating_mul(copies_of_each);
         let capacity = self.shared.budget.capacity_max();
         ensure!(
             needed <= capacity,

@@ -38,6 +38,18 @@ fn reach_of(request: &RequestBody) -> Option<Reach<'_>> {
 impl Ledger {
     /// Does the part of the work that has to come before the request. Returns the partition that it has to wait for.
     pub(super) fn clear_the_way(&mut self, ticket: Ticket, request: &RequestBody) -> Option<String> {
+        match request {
+            RequestBody::Rewind(_) => self.finish_expiries(),
+            RequestBody::Publish(it) => {
+                if self.shared.settings.check_room(self.shared.row_count, it.row_count).is_err() {
+                    self.finish_expiries();
+                }
+                if let Some(link) = &it.link {
+                    self.clear_expired_among(&link.partition, &Rows::by_key(link.keys.clone()));
+                }
+            }
+            _ => {}
+        }
         let is_expiring = |name: &&str| self.partitions.get(*name).is_some_and(|partition| partition.is_expiring);
         let (name, rows) = match reach_of(request)? {
             Reach::Rows(name, rows) => (name, rows),
@@ -46,11 +58,7 @@ impl Ledger {
                 return self.shared.agenda.held_up_partitions().map(String::as_str).find(is_expiring).map(Into::into);
             }
         };
-        if is_expiring(&name) {
-            let found = self.table(name).look_up(rows, &self.shared.history).unwrap_or_default();
-            self.partitions[name].clear_expired_among(found.into_iter().flatten().collect(), &mut self.shared);
-            self.settle(name);
-        }
+        self.clear_expired_among(name, rows);
         // A clear that its caller has given up on must not get the rows that the caller writes next.
         if request.is_change() {
             self.finish_sifting(|earlier, sifted| {
@@ -58,5 +66,23 @@ impl Ledger {
             });
         }
         None
+    }
+
+    /// For what cannot wait for steps, and would count expired rows or be refused their room.
+    pub(crate) fn finish_expiries(&mut self) {
+        for name in Vec::from_iter(self.shared.agenda.held_up_partitions().cloned()) {
+            if let Some(partition) = self.partitions.get_mut(&name).filter(|partition| partition.is_expiring) {
+                partition.finish_expiring(&mut self.shared);
+                self.settle(&name);
+            }
+        }
+    }
+
+    fn clear_expired_among(&mut self, name: &str, rows: &Rows) {
+        if self.partitions.get(name).is_some_and(|partition| partition.is_expiring) {
+            let found = self.table(name).look_up(rows, &self.shared.history).unwrap_or_default();
+            self.partitions[name].clear_expired_among(found.into_iter().flatten().collect(), &mut self.shared);
+            self.settle(name);
+        }
     }
 }

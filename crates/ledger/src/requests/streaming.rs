@@ -1,5 +1,6 @@
 //! Taking rows, and following what happens to rows.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 
 use headrace_protocol::limits::check_name;
@@ -42,7 +43,7 @@ impl Ledger {
         let (rule, wanted, limit) = (Rule::of_take(&take)?, take.rows_min(), self.shared.settings.rows_max);
         ensure!(wanted <= limit, InvalidInput, "a take of {wanted} rows from a store that holds at most {limit}");
         let (name, task, timeout_ms) = (take.partition.clone(), take.task.clone(), take.timeout_ms);
-        if take.stream != 0 && !take.is_prefetch {
+        if !take.cancelled_prefetches.is_empty() {
             self.end_prefetches(ticket.connection, &take);
         }
         if let Some(seat) = take.seat {
@@ -69,22 +70,23 @@ impl Ledger {
 
     /// A loop that asks for itself has cancelled the takes that ran ahead. Word of that may come later, and its batches
     /// would then be out of order, or its stream would end without them.
-    fn end_prefetches(&mut self, connection: u64, Take { partition, task, stream, last_delivered, .. }: &Take) {
+    fn end_prefetches(&mut self, connection: u64, Take { partition, task, cancelled_prefetches, .. }: &Take) {
+        let cancelled = BTreeSet::from_iter(cancelled_prefetches);
         let queues = self.partitions.get(partition).and_then(|it| it.tasks.get(task)).map_or(&[][..], |it| &it.queues);
         let waiters = queues.iter().flat_map(|queue| queue.waiters.values()).filter(|waiter| {
             waiter.ticket.connection == connection
-                && matches!(&waiter.want, Want::Take(it) if it.is_prefetch && it.stream == *stream)
+                && matches!(&waiter.want, Want::Take(it) if it.is_prefetch && cancelled.contains(&it.prefetch_number))
         });
         for ticket in Vec::from_iter(waiters.map(|waiter| waiter.ticket)) {
             self.end_claim(ticket, None);
             self.shared.open_requests.answer(ticket, error!(Drained, "the loop has gone on without this take"));
         }
         let leases = self.shared.open_requests.claims_of(connection).filter_map(|claim| match claim {
-            Claim::Lease(number) if number > last_delivered => self.shared.leases.get(*number),
+            Claim::Lease(number) => self.shared.leases.get(*number),
             _ => None,
         });
-        let own =
-            leases.filter(|it| it.prefetched_by == Some(*stream) && it.partition == *partition && it.task == *task);
+        let own = leases.filter(|it| it.prefetched_by.is_some_and(|it| cancelled.contains(&it)));
+        let own = own.filter(|it| it.partition == *partition && it.task == *task);
         for ticket in Vec::from_iter(own.map(|lease| lease.ticket)) {
             self.end_claim(ticket, None);
         }
@@ -141,9 +143,7 @@ impl Ledger {
         );
         let (partition, shared) = self.establish(&name)?;
         // What has expired stays so.
-        if std::mem::take(&mut partition.is_expiring) {
-            partition.clear_expired(usize::MAX, shared);
-        }
+        partition.finish_expiring(shared);
         partition.lifetime = lifetime;
         partition.clear_all_finished(shared);
         self.settle(&name);

@@ -19,8 +19,13 @@ fn as_replica(replica: u64, rows: u64) -> Take {
 fn a_stream_does_not_end_without_the_rows_of_a_prefetch_that_is_cancelled_late() {
     let mut bench = stocked();
     bench.ask(Seal { partition: TRAIN.into() }).unwrap();
-    bench.hold(1, Take { stream: 1, is_prefetch: true, ..take(2) }).1.unwrap();
-    assert_eq!(bench.hold(1, Take { stream: 1, ..take(2) }).1.unwrap().rows.ids, [0, 1]);
+    // The later one is served first, and is the one that is cancelled. The consumer holds the other.
+    for prefetch_number in [8, 7] {
+        bench.hold(1, Take { stream: 1, is_prefetch: true, prefetch_number, ..take(1) }).1.unwrap();
+    }
+    let own = Take { stream: 1, cancelled_prefetches: vec![8], ..take(1) };
+    assert_eq!(bench.hold(1, own.clone()).1.unwrap().rows.ids, [0]);
+    assert_eq!(kind(bench.hold(1, own).1.map(drop)), Err(ErrorKind::Drained));
 }
 
 #[test]

@@ -57,8 +57,10 @@ messages! {
         rows_enough: Option<u64> = 17 (uint64, optional),
         /// Those of `fields` of which only parts will be read, and which are therefore not read ahead.
         sliced_fields: Vec<String> = 18 (string, repeated),
-        /// The number of the last lease that its loop has handed to the consumer.
-        last_delivered: u64 = 19 (uint64),
+        /// Of a prefetch: tells it from the connection's others.
+        prefetch_number: u64 = 19 (uint64),
+        /// The prefetches that its loop has cancelled, whose releases may come later than this.
+        cancelled_prefetches: Vec<u64> = 20 (uint64, repeated),
     }
 
     /// The default is arrival.

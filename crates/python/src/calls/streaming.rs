@@ -29,7 +29,7 @@ impl Streaming {
     /// Gives the lease, the rows, their keys, groups and tags, their columns, and a reader.
     ///
     /// With `defers`, the reader has the tensors. It is for the caller to note the delivery. `asker` is the
-    /// `consumer`, `stream`, `is_prefetch` and `last_delivered` of a [`Take`].
+    /// `consumer`, `stream`, `prefetch_number` and `cancelled_prefetches` of a [`Take`].
     fn take(
         &self,
         task: Any,
@@ -37,13 +37,23 @@ impl Streaming {
         rows: Option<Any>,
         options: &Bound<'_, PyDict>,
         defers: bool,
-        asker: (u64, u64, bool, u64),
+        asker: (u64, u64, Option<u64>, Vec<u64>),
     ) -> Fallible<Call> {
         let (task, fields) = (name("task", task)?.into(), names("field", fields)?);
-        let (consumer, stream, is_prefetch, last_delivered) = asker;
+        let (consumer, stream, prefetch, cancelled_prefetches) = asker;
+        let (is_prefetch, prefetch_number) = (prefetch.is_some(), prefetch.unwrap_or(0));
         let row_count = rows.map(|rows| count("`rows`", rows)).transpose()?;
-        let take =
-            Take { task, fields, row_count, consumer, stream, is_prefetch, last_delivered, ..parse_options(options)? };
+        let take = Take {
+            task,
+            fields,
+            row_count,
+            consumer,
+            stream,
+            is_prefetch,
+            prefetch_number,
+            cancelled_prefetches,
+            ..parse_options(options)?
+        };
         let tensors = if defers { Tensors::Deferred } else { Tensors::Read };
         let windows = windows(options.get_item("slices")?.as_ref().filter(|slices| !slices.is_none()))?;
         let taking = EncodedPartition::of(&self.0).take(take, Reading { tensors, windows })?;

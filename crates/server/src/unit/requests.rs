@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK, simulated};
+use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK, simulated, within_ticks};
 use headrace_protocol::limits::ENCLOSED_BYTES_MAX;
 use headrace_protocol::messages::{Done, Origin, Pin, Pinned, Reply, RequestBody, Reserve, Reserved, Usage};
 use headrace_protocol::{Error, Result, Slices, Ticket, ensure};
@@ -14,7 +14,8 @@ use tokio::time::Instant;
 use super::{LOAD_TIME_MAX, State, Unit, filled};
 use crate::session::{Handler, Meter, resident_bytes, unknown_request};
 
-const BARRIER_TIME_MAX: Duration = Duration::from_secs(1);
+/// How long a refusal waits for the controller's orders while none of them frees anything.
+const BARRIER_TICKS_MAX: u32 = 3;
 /// How long room is kept for a write to existing rows while nothing is being freed.
 const PRECEDENCE_IDLE_TIME: Duration = Duration::from_secs(3);
 const SPILL_CHECK_PERIOD: Duration = Duration::from_millis(20);
@@ -111,7 +112,7 @@ impl Unit {
             let unit = Arc::clone(self);
             state.clients.start_timer(ticket, async move {
                 tokio::time::sleep(Duration::from_millis(request.timeout_ms)).await;
-                _ = tokio::time::timeout(BARRIER_TIME_MAX, unit.catch_up()).await;
+                unit.outwait_frees().await;
                 unit.outwait_spilling().await;
                 unit.change(|state| state.refuse(ticket));
             });
@@ -171,6 +172,15 @@ impl Unit {
             tokio::time::sleep(LOAD_TIME_MAX).await;
             unit.change(|state| state.refuse(ticket));
         });
+    }
+
+    /// The controller frees a large partition in steps.
+    async fn outwait_frees(&self) {
+        let held = || self.change(|state| state.store.holdings_bytes());
+        let (mut barrier, mut before) = (std::pin::pin!(self.catch_up()), held());
+        while within_ticks(BARRIER_TICKS_MAX, &mut barrier).await.is_none() && held() < before {
+            before = held();
+        }
     }
 
     /// A store is not full while its disk can make room. Returns once that has ended, or is stuck.

@@ -114,6 +114,8 @@ impl Wish {
             consumer: self.consumer,
             stream: self.stream,
             is_prefetch: self.is_prefetch,
+            prefetch_number: self.stream,
+            cancelled_prefetches: Vec::from_iter((self.stream != 0 && !self.is_prefetch).then_some(self.stream)),
             rows_enough: self.rows_enough,
             ..Take::default()
         }
