@@ -87,14 +87,17 @@ pub fn plain_footprint(format: &Format) -> u64 {
 }
 
 impl<T: Borrow<Traits>> Cell<T> {
+    #[inline]
     pub fn field(&self) -> FieldIndex {
         self.traits().field
     }
 
+    #[inline]
     pub fn form(&self) -> &Form {
         &self.traits().form
     }
 
+    #[inline]
     pub fn pieces(&self) -> impl Iterator<Item = Place> {
         self.first_piece().into_iter().chain(self.later_pieces().iter().copied())
     }
@@ -110,6 +113,7 @@ impl<T: Borrow<Traits>> Cell<T> {
     }
 
     /// In bytes.
+    #[inline]
     pub fn length(&self) -> u64 {
         let (_, first) = spot::join(&self.traits().region, self.spot);
         first.length.saturating_add(self.extra().map_or(0, |extra| extra.later_bytes))
@@ -119,6 +123,7 @@ impl<T: Borrow<Traits>> Cell<T> {
         self.extra().is_none()
     }
 
+    #[inline]
     pub fn is_unfinished(&self) -> bool {
         self.extra().is_some_and(|extra| extra.is_unfinished)
     }
@@ -146,18 +151,22 @@ impl<T: Borrow<Traits>> Cell<T> {
         Draft { traits: self.traits().clone(), spot: self.spot }
     }
 
+    #[inline]
     fn traits(&self) -> &Traits {
         self.traits.borrow()
     }
 
+    #[inline]
     fn extra(&self) -> Option<&Extra> {
         self.traits().extra.as_deref()
     }
 
+    #[inline]
     fn first_piece(&self) -> Option<Place> {
         Some(spot::join(&self.traits().region, self.spot)).filter(|&(unit, _)| unit != 0)
     }
 
+    #[inline]
     fn later_pieces(&self) -> &[Place] {
         self.extra().map_or(&[], |extra| &extra.later_pieces)
     }
@@ -165,6 +174,7 @@ impl<T: Borrow<Traits>> Cell<T> {
 
 impl Draft {
     /// It has no bytes yet.
+    #[inline]
     pub fn new(field: FieldIndex, form: Form) -> Self {
         let traits = Traits { field, form, region: Region::default(), extra: None };
         Self { traits, spot: Spot::default() }
@@ -178,6 +188,7 @@ impl Draft {
         self.traits.form = form;
     }
 
+    #[inline]
     pub fn push(&mut self, place @ (_, slice): Place) {
         if self.first_piece().is_none() {
             self.set_first_piece(place);
@@ -225,6 +236,7 @@ impl Draft {
         }
     }
 
+    #[inline]
     fn set_first_piece(&mut self, place: Place) {
         (self.traits.region, self.spot) = spot::split(place, self.form().format.has_shape());
     }

@@ -64,6 +64,7 @@ impl<T: Hashed> Shards<T> {
         }
     }
 
+    #[inline]
     fn shard_of(&self, hash: u32) -> usize {
         let mask = self.shards.len().next_power_of_two() - 1;
         let shard = hash as usize & mask;
@@ -87,6 +88,7 @@ impl<T: Hashed> Shards<T> {
 }
 
 /// The hashes in a shard have the same low bits, and its table wants both ends of a word to vary.
+#[inline]
 fn spread(hash: u32) -> u64 {
     let product = u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     product ^ (product >> 32)

@@ -1,7 +1,7 @@
 //! Lets the cells of a table that are alike share their traits.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::quality::RandomState;
 
@@ -13,6 +13,8 @@ use crate::shards::{Hashed, Shards};
 pub struct Pool {
     entries: Shards<Entry>,
     hasher: RandomState,
+    /// By field: the entry that was used last, which mostly suits the next cell too.
+    recent: Vec<Weak<Traits>>,
 }
 
 struct Entry {
@@ -27,17 +29,10 @@ impl Hashed for Entry {
 }
 
 impl Pool {
+    #[inline]
     pub fn admit(&mut self, Draft { traits, spot }: Draft) -> Cell {
-        if traits.are_unique() {
-            return Cell { traits: Arc::new(traits), spot };
-        }
-        let hash = self.hasher.hash_one(&traits) as u32;
-        if let Some(entry) = self.entries.find(hash, |entry| *entry.traits == traits) {
-            return Cell { traits: Arc::clone(&entry.traits), spot };
-        }
-        let traits = Arc::new(traits);
-        self.entries.insert(Entry { hash, traits: Arc::clone(&traits) });
-        Cell { traits, spot }
+        let recent = self.recent.get(traits.field as usize).and_then(Weak::upgrade);
+        Cell { traits: recent.filter(|recent| **recent == traits).unwrap_or_else(|| self.share(traits)), spot }
     }
 
     pub fn release(&mut self, cell: Cell) {
@@ -61,6 +56,22 @@ impl Pool {
         for (hash, traits) in Vec::from_iter(unused.map(|entry| (entry.hash, Arc::as_ptr(&entry.traits)))) {
             self.entries.remove(hash, |entry| Arc::as_ptr(&entry.traits) == traits);
         }
+    }
+
+    fn share(&mut self, traits: Traits) -> Arc<Traits> {
+        if traits.are_unique() {
+            return Arc::new(traits);
+        }
+        let (hash, field) = (self.hasher.hash_one(&traits) as u32, traits.field as usize);
+        let known = self.entries.find(hash, |entry| *entry.traits == traits).map(|entry| Arc::clone(&entry.traits));
+        let shared = known.unwrap_or_else(|| {
+            let traits = Arc::new(traits);
+            self.entries.insert(Entry { hash, traits: Arc::clone(&traits) });
+            traits
+        });
+        self.recent.resize(self.recent.len().max(field + 1), Weak::new());
+        self.recent[field] = Arc::downgrade(&shared);
+        shared
     }
 
     fn forget_if_last(&mut self, Cell { traits, .. }: &Cell) {

@@ -20,32 +20,40 @@ pub struct Spot(u64);
 
 /// How many bits a spot has of the unit, the allocation, the offset and the length. Cells of one shape are of one
 /// length, so that needs none.
+#[inline]
 fn widths(has_shape: bool) -> [u32; 4] {
     if has_shape { [10, 24, 30, 0] } else { [6, 20, 24, 14] }
 }
 
 #[inline]
-pub fn split((unit, Slice { allocation, offset, length }): Place, has_shape: bool) -> (Region, Spot) {
-    let (mut numbers, mut spot) = ([unit.into(), allocation, offset, length], 0);
-    for (number, width) in numbers.iter_mut().zip(widths(has_shape)) {
-        spot = spot << width | low(*number, width);
-        *number >>= width;
-    }
-    let [unit, allocation, offset, length] = numbers;
-    (Region { has_shape, unit: unit as UnitId, allocation, offset, length }, Spot(spot))
+pub fn split((unit, slice): Place, has_shape: bool) -> (Region, Spot) {
+    let ([unit_bits, allocation_bits, offset_bits, length_bits], mut spot) = (widths(has_shape), 0);
+    let mut high = |number: u64, bits| {
+        spot = spot << bits | low(number, bits);
+        number >> bits
+    };
+    let unit = high(unit.into(), unit_bits) as UnitId;
+    let allocation = high(slice.allocation, allocation_bits);
+    let offset = high(slice.offset, offset_bits);
+    let length = high(slice.length, length_bits);
+    (Region { has_shape, unit, allocation, offset, length }, Spot(spot))
 }
 
 #[inline]
 pub fn join(region: &Region, Spot(mut spot): Spot) -> Place {
-    let mut numbers = [region.unit.into(), region.allocation, region.offset, region.length];
-    for (number, width) in numbers.iter_mut().zip(widths(region.has_shape)).rev() {
-        *number = *number << width | low(spot, width);
-        spot >>= width;
-    }
-    let [unit, allocation, offset, length] = numbers;
-    (unit as UnitId, Slice { allocation, offset, length })
+    let [unit_bits, allocation_bits, offset_bits, length_bits] = widths(region.has_shape);
+    let mut whole = |high: u64, bits| {
+        let number = high << bits | low(spot, bits);
+        spot >>= bits;
+        number
+    };
+    let length = whole(region.length, length_bits);
+    let offset = whole(region.offset, offset_bits);
+    let allocation = whole(region.allocation, allocation_bits);
+    (whole(region.unit.into(), unit_bits) as UnitId, Slice { allocation, offset, length })
 }
 
+#[inline]
 fn low(number: u64, bits: u32) -> u64 {
     number & ((1 << bits) - 1)
 }

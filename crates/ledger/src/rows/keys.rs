@@ -22,6 +22,7 @@ struct Entry {
 }
 
 impl Hashed for Entry {
+    #[inline]
     fn hash(&self) -> u32 {
         self.hash
     }

@@ -268,8 +268,9 @@ impl<'a> Input<'a> {
 
     fn form(&mut self) -> Option<Form> {
         let (format, rank) = (self.number()?, self.number().filter(|&rank| rank <= RANK_MAX as u64)?);
-        let shape = (0..rank).map(|_| self.number()).collect::<Option<Shape>>()?;
-        Some(Form { format: Arc::clone(self.formats.get(format as usize)?), shape })
+        let (shape, rest) = self.numbers.as_slice().split_at_checked(rank as usize)?;
+        self.numbers = rest.iter();
+        Some(Form { format: Arc::clone(self.formats.get(format as usize)?), shape: Shape::from_slice(shape) })
     }
 }
 

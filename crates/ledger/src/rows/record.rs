@@ -44,6 +44,7 @@ impl Record {
         Self([&head[..], if tag == tag::EMPTY { &[] } else { tag }].concat().into())
     }
 
+    #[inline]
     pub fn key(&self) -> Option<&[u8]> {
         Reader(&self.0).text()
     }
@@ -58,6 +59,7 @@ impl Record {
         self.origin_and_rest().0
     }
 
+    #[inline]
     pub fn tag(&self) -> &[u8] {
         Some(self.origin_and_rest().1).filter(|rest| !rest.is_empty()).unwrap_or(tag::EMPTY)
     }

@@ -31,6 +31,7 @@ impl Row {
     }
 
     /// Quicker than [`key`](Self::key).
+    #[inline]
     pub fn key_bytes(&self) -> Option<&[u8]> {
         self.record.key()
     }
@@ -40,6 +41,7 @@ impl Row {
         self.record.group()
     }
 
+    #[inline]
     pub fn tag(&self) -> &[u8] {
         self.record.tag()
     }
@@ -95,6 +97,7 @@ impl Row {
     }
 
     /// Finished or not.
+    #[inline]
     pub fn cell(&self, field: FieldIndex) -> Option<&Cell> {
         position_of(field, &self.cells).map(|position| &self.cells[position])
     }
@@ -136,6 +139,7 @@ impl Row {
     }
 }
 
+#[inline]
 fn position_of(field: FieldIndex, cells: &[Cell]) -> Option<usize> {
     // A row mostly has all fields before this one, and a cell can be no further on than it is then.
     let last = cells.len().checked_sub(1)?.min(field as usize);

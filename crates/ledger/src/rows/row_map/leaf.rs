@@ -26,6 +26,7 @@ impl Default for Ids {
 }
 
 impl Leaf {
+    #[inline]
     pub fn id_at(&self, position: usize) -> RowId {
         match &self.ids {
             Ids::From(first) => first + position as u64,
@@ -34,6 +35,7 @@ impl Leaf {
     }
 
     /// Where the row is, or else where it belongs.
+    #[inline]
     pub fn search(&self, id: RowId) -> Result<usize, usize> {
         match &self.ids {
             Ids::From(first) => match id.checked_sub(*first) {
