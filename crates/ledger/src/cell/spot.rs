@@ -1,6 +1,6 @@
 //! A piece's place in two parts: the high bits of its numbers, which many cells have in common, and the low bits.
 
-use headrace_protocol::{Slice, UnitId};
+use headrace_protocol::{Slice, UnitId, allocations_of};
 
 use super::Place;
 
@@ -8,6 +8,8 @@ use super::Place;
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Region {
     has_shape: bool,
+    /// With a data folder, an allocation's id begins with its unit's. That is left out, or each unit had its own traits.
+    is_relative: bool,
     unit: UnitId,
     allocation: u64,
     offset: u64,
@@ -32,11 +34,13 @@ pub fn split((unit, slice): Place, has_shape: bool) -> (Region, Spot) {
         spot = spot << bits | low(number, bits);
         number >> bits
     };
+    let own = allocations_of(unit);
+    let is_relative = own.contains(&slice.allocation);
     let unit = high(unit.into(), unit_bits) as UnitId;
-    let allocation = high(slice.allocation, allocation_bits);
+    let allocation = high(slice.allocation - if is_relative { own.start } else { 0 }, allocation_bits);
     let offset = high(slice.offset, offset_bits);
     let length = high(slice.length, length_bits);
-    (Region { has_shape, unit, allocation, offset, length }, Spot(spot))
+    (Region { has_shape, is_relative, unit, allocation, offset, length }, Spot(spot))
 }
 
 #[inline]
@@ -50,7 +54,9 @@ pub fn join(region: &Region, Spot(mut spot): Spot) -> Place {
     let length = whole(region.length, length_bits);
     let offset = whole(region.offset, offset_bits);
     let allocation = whole(region.allocation, allocation_bits);
-    (whole(region.unit.into(), unit_bits) as UnitId, Slice { allocation, offset, length })
+    let unit = whole(region.unit.into(), unit_bits) as UnitId;
+    let allocation = allocation + if region.is_relative { allocations_of(unit).start } else { 0 };
+    (unit, Slice { allocation, offset, length })
 }
 
 #[inline]
@@ -74,5 +80,13 @@ mod tests {
                 assert_eq!(join(&region, spot), place);
             }
         }
+    }
+
+    #[test]
+    fn the_units_of_a_data_folder_share_a_region() {
+        let places = [1, 2].map(|unit| (unit, Slice::new(allocations_of(unit).start + 5, 0..8)));
+        let [first, second] = places.map(|place| split(place, true));
+        assert!(first.0 == second.0);
+        assert_eq!([first, second].map(|(region, spot)| join(&region, spot)), places);
     }
 }

@@ -291,3 +291,26 @@ fn a_barrier_follows_the_frees_of_a_removed_partition() {
     }
     assert_eq!(freed, KEYS.len());
 }
+
+#[test]
+fn rows_that_have_expired_take_no_room_and_cannot_be_linked() {
+    let expiring = || {
+        let (mut bench, lifetime) = (with_rows(), Lifetime { time_to_live_ms: Some(1), ..Lifetime::default() });
+        bench.ask(SetLifetime { partition: TRAIN.into(), lifetime }).unwrap();
+        bench.pass_time(2);
+        assert!(bench.ledger.has_work());
+        bench
+    };
+    let mut bench = expiring();
+    bench.ledger.hear_unit(bench.unit, &Report { barrier: 1, ..Report::default() });
+    assert_eq!(freed_bytes(&mut bench).len(), KEYS.len());
+
+    let mut bench = expiring();
+    bench.ask(Configure { rows_max: Some(KEYS.len() as u64), ..Configure::default() }).unwrap();
+    bench.write(&Write::put("other", keyed(&KEYS), vec!["x"])).unwrap();
+
+    let link =
+        Link { partition: TRAIN.into(), keys: ["p"].iter().collect(), fields: strings(&["x"]), is_tethered: false };
+    let linking = Publish { link: Some(link), ..publish("other", &keyed(&["a"]), &[]) };
+    assert_eq!(kind(expiring().ask(linking).map(drop)), Err(headrace_protocol::ErrorKind::NotFound));
+}

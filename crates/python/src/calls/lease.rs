@@ -11,11 +11,6 @@ pub struct Lease(pub headrace_client_core::Lease);
 
 #[pymethods]
 impl Lease {
-    #[getter]
-    fn number(&self) -> u64 {
-        self.0.id().number
-    }
-
     fn rows_at(&self, rows: Option<Any>) -> Fallible<Rows> {
         Ok(Rows::leased(self.0.rows_at(rows.map(positions).transpose()?.as_deref())?, self.0.id()))
     }
