@@ -50,6 +50,10 @@ def measure_waking(address: str) -> None:
         print(f"  from {start:22} {middle:.3f} ms  {tail:.3f} ms")
 
 
+def key_of(row: int) -> str:
+    return f"sample-{row:012}"
+
+
 def fill(partition: headrace.Partition, first: int, count: int) -> None:
     """One group in two is too stale for the filter."""
     for start in range(first, first + count, 10_000):
@@ -57,7 +61,7 @@ def fill(partition: headrace.Partition, first: int, count: int) -> None:
         groups = (rows // GROUP_SIZE).tolist()
         tags = [{"status": "finished", "version": group % 2, "length": group * 7919 % 4096} for group in groups]
         columns = {f"field{index}": rows for index in range(FIELDS)}
-        partition.put(columns, keys=[f"sample-{row:012}" for row in rows], tags=tags, groups=groups)
+        partition.put(columns, keys=[key_of(row) for row in rows.tolist()], tags=tags, groups=groups)
 
 
 def time_take(partition: headrace.Partition, task: str, options: dict[str, Any], next_row: int) -> float:

@@ -1,0 +1,117 @@
+"""Measures the controller's memory for a row, and its CPU time for a row of each call among a million.
+
+`python benchmarks/bookkeeping.py --beside FOLDER` also measures the `headrace` package in that folder, such as a
+release's. The rows are those of `streaming.py`. It exits with 1 if a row takes more than the target.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+from controller import cpu_clock
+from servers import heap_bytes, serve
+from streaming import FIELDS, LARGE, SMALL, fill, key_of
+
+import headrace
+
+ROW_BYTES_MAX = 350
+ROW_BYTES = "Bytes for a row"
+CALL_ROWS, CALLS = 1000, 100
+COLUMNS = [f"field{index}" for index in range(FIELDS)]
+
+
+def draw_keys(among: int) -> list[list[str]]:
+    """For each call. No key comes twice."""
+    keys = [key_of(row) for row in random.Random(0).sample(range(among), CALLS * CALL_ROWS)]
+    return [keys[start : start + CALL_ROWS] for start in range(0, len(keys), CALL_ROWS)]
+
+
+def measure() -> dict[str, float]:
+    """Memory is the growth of the controller's private resident memory."""
+    with (
+        serve("--controller-only") as controller,
+        serve("--join", controller.address, "--memory", "2GiB"),
+        headrace.connect(controller.address) as client,
+    ):
+        figures, process, partition = {}, controller.process.pid, client.partition("train")
+        clock = cpu_clock(process)
+
+        @contextmanager
+        def timed(call: str, rows: int) -> Iterator[None]:
+            start = time.clock_gettime(clock)
+            yield
+            figures[f"ns for a row of {call}"] = 1e9 * (time.clock_gettime(clock) - start) / rows
+
+        fill(client.partition("warm"), 0, SMALL)
+        before = heap_bytes(process)
+        with timed("put", LARGE):
+            fill(partition, 0, LARGE)
+        figures[ROW_BYTES] = (heap_bytes(process) - before) / LARGE
+
+        with timed("get, at random", CALLS * CALL_ROWS):
+            for keys in draw_keys(LARGE):
+                partition.get(keys, COLUMNS)
+        with timed("take", CALLS * CALL_ROWS):
+            for _ in range(CALLS):
+                partition.take("update", COLUMNS, CALL_ROWS).acknowledge()
+
+        before = heap_bytes(process)
+        # Nine in ten of the oldest rows.
+        with timed("clear, at random", CALLS * CALL_ROWS):
+            for keys in draw_keys(CALLS * CALL_ROWS * 10 // 9):
+                partition.clear(keys)
+        fill(partition, LARGE, CALLS * CALL_ROWS)
+        figures["Bytes more for a row that replaces one of those"] = (heap_bytes(process) - before) / CALLS / CALL_ROWS
+
+        with timed("list", LARGE):
+            partition.list()
+        # A unit that has cells waits for another to take them before it leaves.
+        partition.remove()
+        client.partition("warm").remove()
+        return figures
+
+
+def measure_package(folder: Path) -> dict[str, float]:
+    environment = {**os.environ, "PYTHONPATH": str(folder)}
+    figures: dict[str, float] = json.loads(
+        subprocess.check_output([sys.executable, __file__, "--once"], env=environment)
+    )
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--beside", type=Path, nargs="+", default=[], metavar="FOLDER")
+    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="1..99")
+    parser.add_argument("--once", action="store_true", help="print one round of this package as JSON")
+    arguments = parser.parse_args()
+    if arguments.once:
+        print(json.dumps(measure()))
+        return
+    for folder in arguments.beside:
+        if not (folder / "headrace").is_dir():
+            parser.error(f"{folder} has no package `headrace`")
+
+    folders = [Path(headrace.__file__).parents[1], *arguments.beside]
+    rounds = [[measure_package(folder) for folder in folders] for _ in range(arguments.rounds)]
+    medians = {
+        name: [median(figures[name] for figures in package) for package in zip(*rounds, strict=True)]
+        for name in rounds[0][0]
+    }
+    print(f"Medians among {LARGE:,} rows with {FIELDS} fields, a key, a group and a tag.\n")
+    print(f"| | {' | '.join(['This package', *map(str, arguments.beside)])} |\n|---|{'---|' * len(folders)}")
+    for name, values in medians.items():
+        print(f"| {name} | {' | '.join(f'{value:,.0f}' for value in values)} |")
+    sys.exit(f"\nA row takes more than {ROW_BYTES_MAX} bytes." if medians[ROW_BYTES][0] > ROW_BYTES_MAX else 0)
+
+
+if __name__ == "__main__":
+    main()
