@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -27,7 +28,8 @@ def serve(*options: str) -> Iterator[Server]:
             assert process.stdout is not None
             yield Server(process.stdout.readline().split()[-1], process)
         finally:
-            process.terminate()
+            # SIGTERM would have a unit wait for another to take its cells.
+            process.send_signal(signal.SIGINT)
 
 
 def status(address: str) -> Any:
