@@ -1,7 +1,7 @@
 """Feeds verl's replay buffer from the change feed.
 
-The buffer is verl's own, and makes all the choices. Only how it learns of keys and waits is replaced.
-A prompt has a key of its own, whose tag's `status` closes the group, however many rows that has.
+The buffer is verl's own, and makes all the choices. Only how it learns of keys, waits and hands a batch over is
+replaced. A prompt has a key of its own, whose tag's `status` closes the group, however many rows that has.
 """
 
 import contextlib
@@ -98,3 +98,10 @@ class _Following:
             return super()._wait_for_next_poll(partition_id, last_debug_time)  # type: ignore[misc, no-any-return]
         finally:
             self.poll_interval = interval
+
+    def _materialize_batch(self, partition_id: str, uids: list[str], rows: dict[str, Any]) -> tq.KVBatchMeta:
+        """As verl's, but with no copy of the tags, which takes as long as all else. They have no other reader."""
+        tq.kv_clear(uids, partition_id)
+        chosen = set(uids)
+        keys = [key for key in rows if key.partition("_")[0] in chosen]
+        return tq.KVBatchMeta._issue(keys, [rows[key] for key in keys], partition_id, None)
