@@ -197,3 +197,19 @@ impl Sessions {
         self.changes.entry(name).or_insert_with(|| SessionEntry { name, ..SessionEntry::default() })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_comes_back_waits_for_an_entry() {
+        let mut sessions = Sessions::default();
+        for attempt in [1, 2] {
+            let (is_known, _) = sessions.attach(attempt, &Attach { session: 7, attempt, ..Attach::default() }).unwrap();
+            assert_eq!((is_known, sessions.has_news()), (attempt == 2, true));
+            sessions.take_changes();
+            assert!(!sessions.has_news());
+        }
+    }
+}
