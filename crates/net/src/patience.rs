@@ -16,7 +16,7 @@ pub fn silence() -> io::Error {
 
 /// Gives up on `step` once a peer would count as silent.
 pub async fn patiently<T, E: From<io::Error>>(step: impl Future<Output = Result<T, E>>) -> Result<T, E> {
-    within_ticks(SILENT_TICKS_MAX, step).await.unwrap_or_else(|| Err(silence().into()))
+    within_ticks(SILENT_TICKS_MAX, pin!(step)).await.unwrap_or_else(|| Err(silence().into()))
 }
 
 /// `None` if `step` takes longer.

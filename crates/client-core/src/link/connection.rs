@@ -152,7 +152,7 @@ impl Connection {
         note_id(sent.id);
         match sent.answer().await {
             Ok(reply) => Ok(reply),
-            Err(loss) => match retry(&change, request).await.map(|reply| (reply.failure(), reply)) {
+            Err(loss) => match Box::pin(retry(&change, request)).await.map(|reply| (reply.failure(), reply)) {
                 Ok((Some(failure), _)) if failure.kind() == ErrorKind::Unavailable => {
                     Err(error!(Unavailable, "{loss}; on a second attempt: {failure}"))
                 }

@@ -23,7 +23,8 @@ impl<T: Clone> Reopening<T> {
             }
             Arc::clone(&slot)
         };
-        attempt.get_or_init(|| open()).await.clone()
+        // Boxed, or each call's future would have room for a handshake, and be copied with that.
+        attempt.get_or_init(|| Box::pin(open())).await.clone()
     }
 
     pub fn current(&self) -> Option<T> {

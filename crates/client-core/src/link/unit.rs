@@ -327,7 +327,7 @@ impl Unit {
             let idle = pool.idle.lock().unwrap().pop();
             let socket = match idle {
                 Some(socket) => socket,
-                None => self.route.dialer.dial_known(self.address, self.incarnation, Service::Bulk).await?,
+                None => Box::pin(self.route.dialer.dial_known(self.address, self.incarnation, Service::Bulk)).await?,
             };
             let (socket, result) = transfer(socket).await?;
             pool.idle.lock().unwrap().push(socket);

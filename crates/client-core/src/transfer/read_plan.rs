@@ -27,7 +27,9 @@ impl ReadPlan {
         let reads = self.0.into_iter().map(|(unit, (slices, targets, length))| async move {
             match async { session.unit(unit).await?.read(slices, targets, length).await }.await {
                 // With a data folder, the call starts over anyway.
-                Err(loss) if loss.is_outage() && !session.is_durable && session.has_left(unit).await => Ok(false),
+                Err(loss) if loss.is_outage() && !session.is_durable && Box::pin(session.has_left(unit)).await => {
+                    Ok(false)
+                }
                 read => read,
             }
         });
