@@ -144,3 +144,9 @@ fn a_checkpoint_keeps_rows_and_what_tasks_have_had() {
         Ok(())
     });
 }
+
+#[test]
+fn the_deepest_calls_fit_half_of_a_threads_usual_stack() {
+    let thread = std::thread::Builder::new().stack_size(1 << 20);
+    thread.spawn(a_checkpoint_keeps_rows_and_what_tasks_have_had).unwrap().join().unwrap();
+}
