@@ -93,7 +93,6 @@ def test_every_kind_of_value_survives_a_sigterm_and_takes_its_room_once(processe
         policy.remove()
         if tier == "data":
             deployment.restart_controller()
-            wait_until(meter.is_answering)
         assert_whole(train, 60)
         prompts.remove()
         train.append({"turns": [b"end"]}, ["30"], finish=True)
