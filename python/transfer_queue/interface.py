@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
 from headrace import Error, UnavailableError, _native
-from headrace._running import Steps, awaitable, blocking
+from headrace._running import Steps, awaitable, blocking, run
 
 from . import _checkpoint_folder, _verl_jobs
 from ._deployment import finding, without_ray
@@ -48,6 +48,11 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
+def _own_deployment() -> Deployment | None:
+    """A forked child has its parent's `_owned`, but has not started it."""
+    return _owned if _owned is not None and _owned.process == os.getpid() else None
+
+
 def init(conf: Any = None) -> Any:
     """Attach to the deployment, or start one.
 
@@ -69,7 +74,7 @@ def _attach_or_start(conf: Any) -> Any:
     if _is_attached():
         return conf
     # One whose controller was ended by hand still has its other parts.
-    if _owned is not None and _owned.process == os.getpid() and _owned.is_ending():
+    if (owned := _own_deployment()) is not None and owned.is_ending():
         close()
     deployment = finding.find_or_start(conf)
     if deployment.stop is None:
@@ -87,7 +92,7 @@ def _attach_or_start(conf: Any) -> Any:
 def _begin_verl_job() -> None:
     global _has_verl_job
     try:
-        blocking(_verl_jobs.begin)(_store(), _owned is not None and _owned.process == os.getpid())
+        run(_verl_jobs.begin(_store(), _own_deployment() is not None))
     except BaseException:
         # So that the next `init` can start the deployment, once that is free.
         close()
@@ -99,11 +104,11 @@ def close() -> None:
     """Detach. In the process that started the deployment, this also ends it."""
     global _attached, _has_verl_job, _owned, _TQ_CLIENT, _TQ_CONTROLLER, _TQ_STORAGE
     with _lock:
-        client, owned = _TQ_CLIENT, _owned
+        client, owned = _TQ_CLIENT, _own_deployment()
         _attached = _owned = _TQ_CLIENT = _TQ_CONTROLLER = _TQ_STORAGE = None
         _has_verl_job = False
         with contextlib.ExitStack() as closing:
-            if owned is not None and owned.stop is not None and owned.process == os.getpid():
+            if owned is not None and owned.stop is not None:
                 closing.callback(owned.stop)
                 if client is not None and owned.leaves_values_behind:
                     _clear_all(client)
@@ -143,8 +148,8 @@ def save_checkpoint(
 
 def load_checkpoint(checkpoint_dir: str | os.PathLike[str]) -> None:
     """Replace all partitions with a checkpoint's, ours or TransferQueue's. If that fails, nothing has changed."""
-    if _owned is not None and _owned.process == os.getpid():
-        _owned.renew_settings()
+    if (owned := _own_deployment()) is not None:
+        owned.renew_settings()
     _checkpoint_folder.load(_attached_client(), checkpoint_dir)
 
 
