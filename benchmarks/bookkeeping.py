@@ -73,9 +73,6 @@ def measure() -> dict[str, float]:
 
         with timed("list", LARGE):
             partition.list()
-        # A unit that has cells waits for another to take them before it leaves.
-        partition.remove()
-        client.partition("warm").remove()
         return figures
 
 
