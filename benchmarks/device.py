@@ -14,7 +14,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from streaming import server
+from servers import serve
 
 import headrace
 from headrace import _device, _native
@@ -99,7 +99,7 @@ def main() -> None:
     except headrace.InvalidInputError as error:
         parser.error(str(error))
     columns = {field: torch.randint(1 << 30, (ROWS, ROW_BYTES // 4), dtype=torch.int32) for field in FIELDS}
-    with server() as (address, _), headrace.connect(address) as client:
+    with serve() as (address, _), headrace.connect(address) as client:
         train = client.partition("train")
         train.put(columns, KEYS)
         if arguments.host_only:

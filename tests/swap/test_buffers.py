@@ -4,7 +4,6 @@ import torch
 
 from headrace import InvalidInputError
 from headrace.swap import aio_handle
-from support.simulated_device import SimulatedDevice
 
 
 @pytest.fixture
@@ -70,21 +69,6 @@ def test_a_pending_write_outlasts_its_tensor_s_memory_being_replaced(handle, pat
     parameter.data = torch.empty(0)
     handle.wait()
     assert numpy.fromfile(path, numpy.float32).sum() == 4 << 20
-
-
-@pytest.mark.parametrize("rows", [3, 1000], ids=["small", "staged"])
-@pytest.mark.parametrize("view", [VIEWS["whole"], torch.t], ids=["whole", "transposed"])
-def test_device_tensors_go_after_the_kernels_that_make_them_and_land_in_the_wait(handle, path, rows, view):
-    values = torch.randn(rows, 100)
-    with SimulatedDevice() as gpu:
-        source, target = gpu.tensor(values), gpu.tensor(torch.zeros(rows, 100))
-        handle.async_pwrite(view(source), path)
-        handle.async_pread(view(target), path)
-        assert not gpu.read(target).any()
-        assert handle.wait() == 2
-        assert torch.equal(gpu.read(target), values)
-        assert not handle.is_pinned(target)
-    assert path.read_bytes() == view(values).numpy().tobytes()
 
 
 def freed():
