@@ -6,16 +6,14 @@ release's. The rows are those of `streaming.py`. It exits with 1 if a row takes 
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from statistics import median
 
+import packages
 from controller import cpu_clock
 from servers import heap_bytes, serve
 from streaming import FIELDS, LARGE, SMALL, fill, key_of
@@ -76,29 +74,18 @@ def measure() -> dict[str, float]:
         return figures
 
 
-def measure_package(folder: Path) -> dict[str, float]:
-    environment = {**os.environ, "PYTHONPATH": str(folder)}
-    figures: dict[str, float] = json.loads(
-        subprocess.check_output([sys.executable, __file__, "--once"], env=environment)
-    )
-    return figures
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--beside", type=Path, nargs="+", default=[], metavar="FOLDER")
+    packages.add_beside_option(parser)
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="1..99")
     parser.add_argument("--once", action="store_true", help="print one round of this package as JSON")
     arguments = parser.parse_args()
     if arguments.once:
         print(json.dumps(measure()))
         return
-    for folder in arguments.beside:
-        if not (folder / "headrace").is_dir():
-            parser.error(f"{folder} has no package `headrace`")
 
-    folders = [Path(headrace.__file__).parents[1], *arguments.beside]
-    rounds = [[measure_package(folder) for folder in folders] for _ in range(arguments.rounds)]
+    folders = [packages.OWN, *arguments.beside]
+    rounds = [[packages.run_once(folder, __file__) for folder in folders] for _ in range(arguments.rounds)]
     medians = {
         name: [median(figures[name] for figures in package) for package in zip(*rounds, strict=True)]
         for name in rounds[0][0]

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use crate::fork::PerProcess;
+use crate::host::core_count;
 use crate::streaming;
 
 /// Small enough that a thread on a busy core does not hold the others up.
@@ -57,12 +57,6 @@ pub unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, length: usize) {
     let moves = plan(whole(from.cast_mut()), whole(to)).expect("the lengths are equal");
     // SAFETY: the caller's promise.
     unsafe { run(&moves, 0, |_| true) }
-}
-
-/// Finding that out reads several files.
-fn core_count() -> usize {
-    static COUNT: PerProcess<usize> = PerProcess::new();
-    COUNT.get_or_try_make(|| thread::available_parallelism().map(usize::from)).map_or(1, |count| *count)
 }
 
 /// Carries out the moves. `prepare` is called with each one first, on the thread that copies it, and

@@ -1,9 +1,11 @@
-//! How much memory this process may use, and whether it is running out.
+//! How many cores and how much memory this process may use, and whether memory is running out.
 //!
 //! Libraries count a cgroup's page cache as used, by which any container that reads files would always be short.
 
 use std::fs::read_to_string;
 use std::path::{Path, PathBuf};
+
+use crate::fork::PerProcess;
 
 /// Memory is short when less than one part in this many is available.
 const SHORTAGE_SHARE: u64 = 10;
@@ -83,6 +85,12 @@ fn number(file: &Path) -> Option<u64> {
 /// The number that follows `name` in a file of `name number` lines.
 fn entry(file: &Path, name: &str) -> Option<u64> {
     read_to_string(file).ok()?.split_whitespace().skip_while(|&word| word != name).nth(1)?.parse().ok()
+}
+
+/// Those that this process may use. It is found out once, since that reads several files.
+pub fn core_count() -> usize {
+    static COUNT: PerProcess<usize> = PerProcess::new();
+    COUNT.get_or_try_make(|| std::thread::available_parallelism().map(usize::from)).map_or(1, |count| *count)
 }
 
 #[cfg(test)]

@@ -9,15 +9,15 @@ use headrace_protocol::messages::Service;
 use headrace_protocol::{ErrorKind, Result, error};
 use tokio::task::JoinSet;
 
+use crate::controller_threads::ControllerThreads;
 use crate::late_join::LateJoin;
-use crate::ledger_thread::LedgerThread;
 use crate::unit::Unit;
 use crate::{bulk, session};
 
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 pub struct Services {
-    pub ledger: Option<LedgerThread>,
+    pub ledger: Option<ControllerThreads>,
     pub unit: Option<Arc<Unit>>,
     pub late_join: Option<LateJoin>,
     pub tokens: Arc<Mutex<Vec<Token>>>,
@@ -75,7 +75,7 @@ impl Services {
                 if socket.peer().is_none() {
                     socket.send_descriptor(self.unit()?.arena.file()).await?;
                 }
-                Err(session::serve(self.unit()?, connection, session::outbox(socket)).await)
+                Err(self.unit()?.serve(connection, session::outbox(socket)).await)
             }
             Service::Bulk => {
                 let (unit, attach) = (Arc::clone(self.unit()?), socket.detach());
@@ -85,7 +85,7 @@ impl Services {
         }
     }
 
-    fn ledger(&self) -> Result<&LedgerThread> {
+    fn ledger(&self) -> Result<&ControllerThreads> {
         let refusal = || error!(InvalidInput, "this is a storage unit; give its controller's address");
         self.ledger.as_ref().ok_or_else(refusal)
     }

@@ -13,9 +13,9 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::accept::Services;
 use crate::controller::{Committer, Controller, recover};
+use crate::controller_threads::ControllerThreads;
 use crate::disk::Workers;
 use crate::late_join::LateJoin;
-use crate::ledger_thread::LedgerThread;
 use crate::link::{self, Joining, Link};
 use crate::peers::Peers;
 use crate::platform::{Platform, crashed};
@@ -106,7 +106,8 @@ impl Parts {
                     joining.into_link(socket, own, reported)
                 }
                 (_, Some(ledger)) => {
-                    Box::pin(ledger.run(link::join_in_process(Arc::clone(&ledger.controller), own, contact, reported)))
+                    let link = link::join_in_process(Arc::clone(&ledger.controller), own, contact, reported);
+                    Box::pin(ledger.run_beside_sockets(link)?)
                 }
                 (_, None) => {
                     let (awaited, link) = LateJoin::new(own, contact, deployment, patience, reported);
@@ -132,7 +133,7 @@ impl Parts {
     /// Before a stop. The next start on the data folder would wait for clients whose leave was still unread.
     pub async fn hear_farewells(&self) {
         let durable = self.services.ledger.as_ref().filter(|ledger| ledger.controller.deployment.is_some());
-        OptionFuture::from(durable.map(LedgerThread::catch_up)).await;
+        OptionFuture::from(durable.map(ControllerThreads::catch_up)).await;
     }
 
     /// Admits connections and serves the unit's requests, until something fails.
@@ -150,7 +151,7 @@ impl Parts {
             biased;
             Some(failure) = self.failures.recv() => failure,
             broken = link => broken.unwrap_or_else(|_| crashed()),
-            Some(()) = OptionFuture::from(services.ledger.as_ref().map(LedgerThread::watch_over)) => crashed(),
+            Some(()) = OptionFuture::from(services.ledger.as_ref().map(ControllerThreads::watch_over)) => crashed(),
             () = services.accept_from(tcp) => crashed(),
             () = services.accept_from(local) => crashed(),
             never = getting_ready => never,
@@ -160,13 +161,13 @@ impl Parts {
 
 impl Site<'_> {
     /// `deployment` is what the data folder's label says.
-    fn start_controller(&self, deployment: Option<u64>) -> Result<(LedgerThread, Option<Committer>)> {
+    fn start_controller(&self, deployment: Option<u64>) -> Result<(ControllerThreads, Option<Committer>)> {
         let (allowance, platform) = (self.config.allowance()?, &self.platform);
         let Some(folder) = &self.folder else {
-            return Ok((LedgerThread::start(platform, || Controller::new(allowance))?, None));
+            return Ok((ControllerThreads::start(platform, || Controller::new(allowance))?, None));
         };
         let mut journal = None;
-        let ledger = LedgerThread::start(platform, || {
+        let ledger = ControllerThreads::start(platform, || {
             // Its own unit would find any damage only after the journal has been added to.
             let units = deployment.filter(|_| matches!(self.config.role, Role::AllInOne));
             let check = |id| folder.visible_units().and_then(|units| folder.check_indexes(&units, id));

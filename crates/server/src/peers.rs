@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use headrace_memory::Arena;
+use headrace_memory::host::core_count;
 use headrace_net::{Dialer, Encryption, Socket, Token};
 use headrace_protocol::messages::{Read, Service, Source};
 use headrace_protocol::{Extents, Result, ensure, error};
@@ -46,7 +47,7 @@ impl Peers {
 
     pub fn runtime(&self) -> io::Result<Handle> {
         let mut slot = self.runtime.lock().unwrap();
-        let threads = || std::thread::available_parallelism().map_or(1, usize::from).min(BULK_THREADS_MAX);
+        let threads = || core_count().min(BULK_THREADS_MAX);
         let runtime = slot.take().map_or_else(|| self.platform.runtime("headrace-bulk", threads()), Ok)?;
         Ok(slot.insert(runtime).clone())
     }

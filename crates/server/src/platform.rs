@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use headrace_journal::{Files, LocalFiles};
 use headrace_ledger::STEP_READS;
+use headrace_memory::host::core_count;
 use headrace_protocol::{Error, error};
 use tokio::runtime::{Builder, Handle, Runtime};
 
@@ -29,12 +30,19 @@ pub trait Platform: Send + Sync {
     fn lag(&self) -> Option<Duration> {
         None
     }
+    /// Whether to act as if another thread had the ledger, where there are no other threads.
+    fn feigns_contention(&self) -> bool {
+        static IT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("HEADRACE_X_QUEUE").is_ok());
+        *IT
+    }
     fn scale(&self) -> Scale {
         Scale {
             restated_bytes: 128 << 10,
             compacted_bytes_min: 256 << 10,
             waste_bytes_min: 512 << 10,
             step_reads: STEP_READS,
+            socket_threads_max: std::env::var("HEADRACE_X_IO")
+                .map_or((core_count() / 3).clamp(2, 8), |it| it.parse().unwrap()),
         }
     }
 }
@@ -50,6 +58,8 @@ pub struct Scale {
     pub waste_bytes_min: u64,
     /// How many rows the ledger reads before it serves others again.
     pub step_reads: usize,
+    /// Of the controller.
+    pub socket_threads_max: usize,
 }
 
 pub fn crashed() -> Error {

@@ -1,7 +1,9 @@
 //! A storage unit: the store and its arena, with sockets and timers around them.
 
+mod clients;
 mod mirroring;
 mod requests;
+mod serving;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -16,9 +18,10 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
+use self::clients::Clients;
 use crate::demand::Demand;
 use crate::peers::Peers;
-use crate::session::{Clients, Meter};
+use crate::session::Meter;
 
 /// How long a client waits for the disk.
 pub const LOAD_TIME_MAX: Duration = Duration::from_secs(60);

@@ -60,7 +60,7 @@ impl Cluster {
         let volumes = (0..volume_count).map(|_| Shared::new(Volume::new(can_punch))).collect();
         let (restated_bytes, compacted_bytes_min) = (dice.pick(&[1, 200, 5000]), dice.pick(&[500, 4000, 1 << 20]));
         let (waste_bytes_min, step_reads) = (dice.pick(&[0, 0, 1 << 20]), usize::isqrt(restated_bytes).div_ceil(4));
-        let scale = Scale { restated_bytes, compacted_bytes_min, waste_bytes_min, step_reads };
+        let scale = Scale { restated_bytes, compacted_bytes_min, waste_bytes_min, step_reads, socket_threads_max: 1 };
         let (wires, posts, processes, stirred_ms, polled_ms, next_fuse) = Default::default();
         let mut cluster =
             Self { world, wires, volumes, posts, processes, scale, plant, stirred_ms, polled_ms, next_fuse };

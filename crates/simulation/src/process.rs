@@ -103,6 +103,10 @@ impl Platform for Machine {
         (lag_ms > 0).then(|| alarm_in(&self.mount.world, self.mount.process, lag_ms))
     }
 
+    fn feigns_contention(&self) -> bool {
+        self.mount.world.get().dice.percent(25)
+    }
+
     fn scale(&self) -> Scale {
         self.scale
     }

@@ -8,10 +8,10 @@ use headrace_protocol::messages::journal::Entry;
 use headrace_protocol::messages::{Attach, Attached, Publish, Reply, RequestBody};
 use headrace_protocol::{Error, Result, Ticket, ensure, error, size};
 
+use super::clients::Clients;
 use super::gate::{Gate, Outputs};
 use super::members::Members;
 use super::sessions::{Admission, GRACE, SHORT_GRACE, Sessions};
-use crate::session::Clients;
 
 pub const TICK: Duration = Duration::from_millis(250);
 /// A journal that takes no entry for this long counts as stalled. Clients are then turned away with the cause, so that
@@ -94,7 +94,7 @@ impl Durable {
     }
 
     /// Sends what need not wait. Returns whether there is something for the journal.
-    pub fn pass_on(&mut self, ledger: &Ledger, clients: &mut Clients, members: &Members) -> bool {
+    pub fn pass_on(&mut self, ledger: &Ledger, clients: &Clients, members: &Members) -> bool {
         let has_news = self.sessions.has_news() || ledger.may_have_changed();
         if !has_news {
             send(self.gate.note_no_news(), clients, members);
@@ -117,7 +117,7 @@ impl Durable {
         })
     }
 
-    pub fn end_commit(&mut self, clients: &mut Clients, members: &Members) {
+    pub fn end_commit(&mut self, clients: &Clients, members: &Members) {
         (self.commit_time, self.failure) = (Duration::ZERO, None);
         send(self.gate.end_commit(), clients, members);
     }
@@ -192,7 +192,7 @@ impl Durable {
     }
 }
 
-fn send(Outputs { replies, orders }: Outputs, clients: &mut Clients, members: &Members) {
+fn send(Outputs { replies, orders }: Outputs, clients: &Clients, members: &Members) {
     orders.into_iter().for_each(|(unit, orders)| members.order(unit, orders));
-    clients.answer_all(replies);
+    replies.into_iter().for_each(|(ticket, reply)| clients.answer(ticket, reply));
 }

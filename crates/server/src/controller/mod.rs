@@ -1,17 +1,20 @@
 //! The ledger, with sockets and a clock around it, and with a journal if it has a data folder.
 
+mod clients;
 mod committer;
 mod durable;
 mod gate;
+mod intake;
 mod members;
 mod retries;
+mod serving;
 mod sessions;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use headrace_ledger::{Allowance, Ledger};
-use headrace_net::{Outbox, Socket, random};
+use headrace_net::{Socket, random};
 use headrace_protocol::messages::{
     Contact, Done, Effect, Identify, Join, Orders, Release, Reply, Report, Request, RequestBody, Retry, Statistics,
 };
@@ -20,12 +23,15 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 
+use self::clients::Clients;
 pub use self::committer::{Committer, recover};
 use self::durable::Durable;
+pub use self::intake::Batch;
+use self::intake::Intake;
 use self::members::Members;
 use self::retries::{Recalled, Retries};
 use crate::platform::Platform;
-use crate::session::{Clients, Handler, Meter, resident_bytes};
+use crate::session::{Meter, resident_bytes};
 
 const SLEEP_MS_MAX: u64 = 60_000;
 
@@ -33,6 +39,7 @@ pub struct Controller {
     state: Mutex<State>,
     /// Held while waiting for the state, or one step after another would keep the journal's thread out.
     turnstile: Mutex<()>,
+    intake: Intake,
     meter: Arc<Meter>,
     started: Instant,
     /// The ledger's time when this run began.
@@ -59,6 +66,13 @@ struct State {
 
 /// Without a data folder.
 impl State {
+    /// Those of many requests make one message for each unit.
+    fn send_orders(&mut self) {
+        if self.durable.is_none() {
+            self.ledger.drain_orders().for_each(|(unit, orders)| self.members.order(unit, orders));
+        }
+    }
+
     fn handle(&mut self, ticket: Ticket, request: RequestBody) -> Option<Reply> {
         match request {
             RequestBody::Identify(Identify { name, replaces }) => {
@@ -122,10 +136,21 @@ impl Controller {
 
     fn around(ledger: Ledger, durable: Option<Durable>) -> Result<Arc<Self>> {
         let (meter, deployment) = (Meter::start("controller")?, durable.as_ref().map(|durable| durable.deployment));
-        let (clients, members, started_ms) = (Clients::metered(&meter), Members::new(deployment), ledger.now_ms());
+        let (clients, members, started_ms) = (Clients::default(), Members::new(deployment), ledger.now_ms());
         let state = Mutex::new(State { ledger, clients, members, retries: Retries::default(), durable, alarm_ms: 0 });
-        let (started, (turnstile, has_news, alarm_moved, has_work)) = (Instant::now(), Default::default());
-        Ok(Arc::new(Self { state, turnstile, meter, started, started_ms, deployment, has_news, alarm_moved, has_work }))
+        let (started, (turnstile, intake, has_news, alarm_moved, has_work)) = (Instant::now(), Default::default());
+        Ok(Arc::new(Self {
+            state,
+            turnstile,
+            intake,
+            meter,
+            started,
+            started_ms,
+            deployment,
+            has_news,
+            alarm_moved,
+            has_work,
+        }))
     }
 
     /// Tells the ledger the time whenever one of its deadlines comes.
@@ -225,11 +250,26 @@ impl Controller {
         self.started_ms + self.started.elapsed().as_millis() as u64
     }
 
-    /// Changes the state, and passes on what that causes.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let _turn = self.turnstile.lock().unwrap();
+        self.state.lock().unwrap()
+    }
+
+    /// `None` if anybody has the state, or waits for it.
+    fn lock_if_idle(&self) -> Option<MutexGuard<'_, State>> {
+        let _turn = self.turnstile.try_lock().ok()?;
+        self.state.try_lock().ok()
+    }
+
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let turn = self.turnstile.lock().unwrap();
-        let state = &mut *self.state.lock().unwrap();
-        drop(turn);
+        let state = &mut *self.lock();
+        let result = self.apply(state, change);
+        state.send_orders();
+        result
+    }
+
+    /// Changes the state, and passes on what that causes. Only [the orders](State::send_orders) may be left.
+    fn apply<T>(&self, state: &mut State, change: impl FnOnce(&mut State) -> T) -> T {
         let now_ms = self.now_ms();
         state.ledger.advance(now_ms);
         state.retries.expire(now_ms);
@@ -243,7 +283,6 @@ impl Controller {
                 self.has_news.notify_one();
             }
         } else {
-            ledger.drain_orders().for_each(|(unit, orders)| members.order(unit, orders));
             for (ticket, reply) in ledger.drain_replies() {
                 retries.note_reply(ticket, &reply);
                 clients.answer(ticket, reply);
@@ -272,28 +311,15 @@ impl Controller {
             _ => None,
         }
     }
-}
 
-fn new_issuer() -> u64 {
-    u64::from_ne_bytes(random()).max(1)
-}
-
-impl Handler for Controller {
-    fn meter(&self) -> &Meter {
-        &self.meter
-    }
-
-    fn connect(&self, connection: u64, outbox: Arc<Outbox>) {
-        self.change(|state| state.clients.add(connection, outbox));
-    }
-
-    fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
-        self.change(|state| match (self.observe(state, &request), &mut state.durable) {
+    /// `None` if the reply comes later, or never.
+    fn handle(&self, state: &mut State, ticket: Ticket, request: RequestBody) -> Option<Reply> {
+        match (self.observe(state, &request), &mut state.durable) {
             (Some(reply), None) => Some(reply),
             (Some(reply), Some(durable)) => durable.hold_back(ticket, reply),
             (None, Some(durable)) => durable.handle(&mut state.ledger, &state.clients, ticket, request),
             (None, None) => state.handle(ticket, request),
-        })
+        }
     }
 
     fn disconnect(&self, connection: u64, cause: &Error) {
@@ -308,4 +334,8 @@ impl Handler for Controller {
             }
         });
     }
+}
+
+fn new_issuer() -> u64 {
+    u64::from_ne_bytes(random()).max(1)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use headrace_net::{Outbox, SILENT_TICKS_MAX, TICK, simulated, within_ticks};
+use headrace_net::{SILENT_TICKS_MAX, TICK, simulated, within_ticks};
 use headrace_protocol::limits::ENCLOSED_BYTES_MAX;
 use headrace_protocol::messages::{Done, Origin, Pin, Pinned, Reply, RequestBody, Reserve, Reserved, Usage};
 use headrace_protocol::{Error, Result, Slices, Ticket, ensure};
@@ -12,7 +12,7 @@ use headrace_store::Purpose;
 use tokio::time::Instant;
 
 use super::{LOAD_TIME_MAX, State, Unit, filled};
-use crate::session::{Handler, Meter, resident_bytes, unknown_request};
+use crate::session::{resident_bytes, unknown_request};
 
 /// How long a refusal waits for the controller's orders while none of them frees anything.
 const BARRIER_TICKS_MAX: u32 = 3;
@@ -20,17 +20,11 @@ const BARRIER_TICKS_MAX: u32 = 3;
 const PRECEDENCE_IDLE_TIME: Duration = Duration::from_secs(3);
 const SPILL_CHECK_PERIOD: Duration = Duration::from_millis(20);
 
-impl Handler for Unit {
-    fn meter(&self) -> &Meter {
-        &self.meter
-    }
-
-    fn connect(&self, connection: u64, outbox: Arc<Outbox>) {
-        self.change(|state| state.clients.add(connection, outbox));
-    }
-
-    fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
+impl Unit {
+    /// `None` if the reply comes later, or never.
+    pub(super) fn handle(self: &Arc<Self>, ticket: Ticket, request: RequestBody) -> Option<Reply> {
         match request {
+            RequestBody::Ping(_) => Some(Done {}.into()),
             RequestBody::Reserve(reserve) => self.reserve(ticket, reserve).transpose().map(Reply::from),
             RequestBody::Insist(insist) => Some(self.insist(ticket, Duration::from_millis(insist.timeout_ms)).into()),
             RequestBody::Pin(Pin { slices, origin: Some(origin) }) => {
@@ -59,15 +53,6 @@ impl Handler for Unit {
         }
     }
 
-    fn disconnect(&self, connection: u64, _cause: &Error) {
-        self.report_abandoned(self.change(|state| {
-            state.clients.remove(connection);
-            state.store.disconnect(connection)
-        }));
-    }
-}
-
-impl Unit {
     /// `None` if the answer waits for the disk.
     fn fill(
         self: &Arc<Self>,
