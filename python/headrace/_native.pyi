@@ -148,6 +148,7 @@ class Client:
         *,
         unfinished: bool | None = None,
         slices: Mapping[str, Any] | None = None,
+        copy: bool = True,
         defers: bool = False,
     ) -> Call: ...
     def list_fields(self, partition: str, rows: Rows) -> Call: ...

@@ -26,6 +26,8 @@ class TakeOptions(TypedDict, total=False):
     """Only part of a field's values, on their first axis, such as `{"ids": slice(0, 512)}`."""
     jagged: bool
     """Tensor columns whose rows have a dimension are jagged, whatever their lengths."""
+    copy: bool
+    """If false, large tensor and array columns are views of the store where that is possible."""
 
     order_by: str | None
     """In the order of this tag entry, rather than of arrival. Rows that lack it come last."""

@@ -138,6 +138,7 @@ class Partition(Handle):
         unfinished: bool = False,
         jagged: bool = False,
         device: Device = None,
+        copy: bool = True,
     ) -> Steps[dict[str, Any]]:
         """Read `{field: column}`, with the rows in the order of `keys`. The result is the caller's own.
 
@@ -149,16 +150,21 @@ class Partition(Handle):
             unfinished: Values that are still being appended to count too.
             jagged: Tensor columns whose rows have a dimension are jagged, whatever their lengths.
             device: Tensors land there, ready for use on the current stream.
+            copy: If false, large tensor and array columns are views of the store where that is possible. A view keeps
+                its values and its room in the store for as long as it lives. A write to it changes only that view.
         """
         check_flag("jagged", jagged)
+        check_flag("copy", copy)
         staging, rows = open_device(device), Rows.by_key(keys)
         if staging is None:
-            columns, _, _ = yield self._client.get(self._name, rows, fields, unfinished=unfinished, slices=slices)
+            columns, _, _ = yield self._client.get(
+                self._name, rows, fields, unfinished=unfinished, slices=slices, copy=copy
+            )
             return decode_columns(columns, jagged=jagged)
         fields, patience = reusable(fields), Patience(self._client)
         while True:
             columns, reader = yield self._client.get(
-                self._name, rows, fields, unfinished=unfinished, slices=slices, defers=True
+                self._name, rows, fields, unfinished=unfinished, slices=slices, copy=copy, defers=True
             )
             try:
                 landed = yield from land(staging, columns, reader, jagged)

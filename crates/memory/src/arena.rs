@@ -3,12 +3,14 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 
 use crate::copy::{self, Span};
 use crate::fork::{self, PrivateFd, Uninherited};
 use crate::mapping::Mapping;
+use crate::view::PrivateMappings;
 
 const IO_STEP_BYTES: usize = 8 << 20;
 
@@ -27,6 +29,7 @@ pub struct Arena {
     /// For each block, whether it is believed to be in this process's page table.
     populated: Box<[AtomicBool]>,
     page_epoch: AtomicU64,
+    pub(crate) private_mappings: Arc<Mutex<PrivateMappings>>,
 }
 
 impl Arena {
@@ -47,11 +50,21 @@ impl Arena {
         let length = fs::fstat(&file)?.st_size as u64 / BLOCK_BYTES * BLOCK_BYTES;
         let mapping = fork::excluded(|| Mapping::shared(file.as_fd(), length as usize))?;
         let populated = (0..length / BLOCK_BYTES).map(|_| AtomicBool::new(false)).collect();
-        Ok(Self { file, mapping: Uninherited::new(mapping), populated, page_epoch: AtomicU64::new(0) })
+        Ok(Self {
+            file,
+            mapping: Uninherited::new(mapping),
+            populated,
+            page_epoch: AtomicU64::new(0),
+            private_mappings: Arc::default(),
+        })
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.mapping().len()
     }
 
     /// Copies `sources`, end to end, into `extents`. It stops short, and fails, once `cancel` is set.

@@ -4,30 +4,44 @@
 //! parent's death from its peers.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::mm::{Advice, madvise};
+use rustix::param::page_size;
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 static FORKS_BEGUN: AtomicU64 = AtomicU64::new(0);
 static FORKS_ENDED: AtomicU64 = AtomicU64::new(0);
 static PRIVATE_FDS: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+/// Each address with its length.
+static COPIED_ON_FORK: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
+
+type Locks = (MutexGuard<'static, BTreeSet<RawFd>>, MutexGuard<'static, BTreeMap<usize, usize>>);
 
 thread_local! {
-    static HELD_ACROSS_FORK: RefCell<Option<MutexGuard<'static, BTreeSet<RawFd>>>> = const { RefCell::new(None) };
+    static HELD_ACROSS_FORK: RefCell<Option<Locks>> = const { RefCell::new(None) };
 }
 
 fn private_fds() -> MutexGuard<'static, BTreeSet<RawFd>> {
     PRIVATE_FDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn copied_on_fork() -> MutexGuard<'static, BTreeMap<usize, usize>> {
+    COPIED_ON_FORK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 extern "C" fn before_fork() {
     FORKS_BEGUN.fetch_add(1, Ordering::SeqCst);
-    HELD_ACROSS_FORK.set(Some(private_fds()));
+    let spans = copied_on_fork();
+    spans.iter().for_each(|(&start, &length)| CopiedOnFork { start, length }.copy());
+    HELD_ACROSS_FORK.set(Some((private_fds(), spans)));
 }
 
 extern "C" fn in_parent() {
@@ -38,7 +52,9 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     FORKS_ENDED.store(FORKS_BEGUN.load(Ordering::SeqCst), Ordering::SeqCst);
     GENERATION.fetch_add(1, Ordering::Relaxed);
-    for fd in HELD_ACROSS_FORK.take().map(|mut fds| std::mem::take(&mut *fds)).unwrap_or_default() {
+    let Some((mut fds, mut spans)) = HELD_ACROSS_FORK.take() else { return };
+    spans.clear();
+    for fd in std::mem::take(&mut *fds) {
         // SAFETY: the descriptor is open, and its `PrivateFd` will not close it again in this generation.
         unsafe { libc::close(fd) };
     }
@@ -78,6 +94,40 @@ impl ForkMark {
     /// Whether a fork was under way then, or has begun since.
     pub fn has_forked(&self) -> bool {
         FORKS_BEGUN.load(Ordering::SeqCst) != self.0
+    }
+}
+
+/// Part of a file's private mapping. A fork first gives it pages of its own, so that the file no longer shows through.
+pub(crate) struct CopiedOnFork {
+    start: usize,
+    length: usize,
+}
+
+impl CopiedOnFork {
+    /// # Safety
+    /// The bytes must stay privately mapped until [`end`](Self::end) is called, and be those of no other such part.
+    pub unsafe fn new(start: *mut u8, length: usize) -> Self {
+        generation();
+        copied_on_fork().insert(start.expose_provenance(), length);
+        Self { start: start.addr(), length }
+    }
+
+    /// Returns the addresses of its pages.
+    pub fn end(&mut self) -> Range<usize> {
+        copied_on_fork().remove(&self.start);
+        self.pages()
+    }
+
+    fn pages(&self) -> Range<usize> {
+        self.start / page_size() * page_size()..(self.start + self.length).next_multiple_of(page_size())
+    }
+
+    fn copy(&self) {
+        let (start, length) = (std::ptr::with_exposed_provenance_mut(self.pages().start), self.pages().len());
+        // SAFETY: the pages are mapped, and neither advice changes what is in them.
+        let advise = |advice| unsafe { madvise(start, length, advice) };
+        // Without memory for that, a child had better crash on these bytes than find others in their place.
+        _ = advise(Advice::LinuxPopulateWrite).or_else(|_| advise(Advice::LinuxDontFork));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Memory that Headrace manages itself: the shared [`Arena`], pooled result [`Buffer`]s, the [`ReleaseQueue`] for
+//! Memory that Headrace manages itself: the shared [`Arena`] and views of it, pooled result [`Buffer`]s, the [`ReleaseQueue`] for
 //! buffers that a device reads, and what must not cross a [`fork`].
 
 mod aligned;
@@ -11,6 +11,7 @@ mod mapping;
 mod pool;
 mod release;
 mod streaming;
+mod view;
 
 pub use aligned::AlignedBuffer;
 pub use arena::{Arena, BLOCK_BYTES};
@@ -18,3 +19,4 @@ pub use buffer::{Buffer, Filling, Piece};
 pub use copy::copy_in_parallel;
 pub use pool::release_idle_buffers;
 pub use release::{Fence, ReleaseLimits, ReleaseQueue, Tally};
+pub use view::Viewer;

@@ -42,6 +42,16 @@ impl Mapping {
         Ok(mapping)
     }
 
+    /// A file's bytes, which a write does not reach: it makes a private copy of its page.
+    pub fn copy_on_write(file: BorrowedFd<'_>, length: usize) -> io::Result<Self> {
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start =
+            unsafe { mm::mmap(null_mut(), length, READ_WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE, file, 0) }?;
+        let mapping = Self::adopt(start.cast(), length);
+        _ = mapping.advise(0..length, Advice::LinuxDontDump);
+        Ok(mapping)
+    }
+
     fn adopt(start: *mut u8, length: usize) -> Self {
         Self { start: NonNull::new(start).expect("mmap does not return null"), length }
     }

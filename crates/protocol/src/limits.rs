@@ -23,6 +23,8 @@ pub const MARKS_PER_TASK_MAX: u64 = 1024;
 pub const PARTS_MAX: u64 = 1 << 16;
 /// Of one allocation of weights.
 pub const STRETCH_BYTES_MAX: u64 = 64 << 20;
+/// A smaller column is copied, since that takes no longer than making a view of it.
+pub const VIEW_BYTES_MIN: u64 = 256 << 10;
 /// Dimensions of one row's tensor.
 pub const RANK_MAX: usize = 64;
 /// The description of a dtype; NumPy's structured ones are long.

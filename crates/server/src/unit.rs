@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use headrace_memory::{Arena, BLOCK_BYTES};
-use headrace_protocol::messages::{Inherit, Orders, Pinned, Report, Reserved, Usage};
+use headrace_protocol::messages::{Inherit, Orders, PinView, Pinned, Report, Reserved, Usage};
 use headrace_protocol::{AllocationId, Result, Slices, Ticket, error, size};
 use headrace_store::{Chunk, DiskSettings, Job, Located, Reservation, Store};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -78,6 +78,11 @@ impl State {
     /// `None` if the answer comes later.
     pub fn pin(&mut self, ticket: Ticket, slices: Slices) -> Result<Option<Pinned>> {
         Ok(self.store.pin(ticket, slices)?.map(|located| self.describe(ticket, located)))
+    }
+
+    fn pin_view(&mut self, ticket: Ticket, PinView { slices, alignment }: &PinView) -> Result<Pinned> {
+        let extents = self.store.pin_view(ticket, slices, *alignment)?;
+        Ok(self.describe(ticket, Located::Here(extents.unwrap_or_default())))
     }
 
     fn describe(&mut self, ticket: Ticket, located: Located) -> Pinned {

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use headrace_protocol::RangeSet;
+use headrace_protocol::limits::VIEW_BYTES_MIN;
 
 use crate::allocation::length_of;
 
 /// Smaller holes go to requests that fit in them, and to others only when nothing else is left.
 const CRUMB_BYTES_MAX: u64 = 4096;
+/// What torch gives its own tensors.
+const ALIGNMENT: u64 = 64;
 
 #[derive(Default)]
 pub struct Allocator {
@@ -51,10 +54,15 @@ impl Allocator {
         let mut extents = Vec::new();
         let mut wanted = length;
         while wanted > 0 {
-            let best_fit = self.warm_by_length.range((wanted, 0)..).next();
+            // What is aligned within a large allocation is so in the arena, where there is room, and can then be viewed.
+            let padding = |&(run, start): &(u64, u64)| match wanted.min(run) {
+                VIEW_BYTES_MIN.. => (length - wanted).wrapping_sub(start) % ALIGNMENT,
+                _ => 0,
+            };
+            let best_fit = self.warm_by_length.range((wanted, 0)..).find(|&it| it.0 - padding(it) >= wanted);
             let largest = self.warm_by_length.last().filter(|&&(run, _)| run > CRUMB_BYTES_MAX || self.cold.is_empty());
             let extent = match best_fit.or(largest) {
-                Some(&(run, start)) => start..start + run.min(wanted),
+                Some(it @ &(run, start)) => start + padding(it)..start + run.min(padding(it) + wanted),
                 None => self.warm_up(wanted).map(|run| run.start..run.end.min(run.start + wanted))?,
             };
             self.remove_warm(&extent);

@@ -15,6 +15,7 @@ mod persisting;
 mod pins;
 mod requests;
 mod store;
+mod views;
 
 pub use disk::{Cleanup, DISK_BLOCK_BYTES, DiskSettings, Place, SPAN_BYTES_MAX, SegmentId};
 pub use inheriting::{Estate, FoundSegment};

@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use headrace_protocol::Extents;
 
+use crate::allocation::length_of;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Use {
     pins: usize,
@@ -21,9 +23,14 @@ pub struct Pins {
     counted: BTreeMap<u64, Extents>,
     /// Each address at which the use by the counted pins changes.
     uses: BTreeMap<u64, Use>,
+    pub given_up_bytes: u64,
 }
 
 impl Pins {
+    pub fn count(&self) -> usize {
+        self.listed.len() + self.counted.len()
+    }
+
     pub fn add(&mut self, serial: u64, extents: Extents) {
         self.listed.insert(serial, extents);
     }
@@ -31,14 +38,17 @@ impl Pins {
     /// Hands `free` what was given up, and held by this pin alone.
     pub fn remove(&mut self, serial: u64, mut free: impl FnMut(Range<u64>)) {
         self.listed.remove(&serial);
+        let mut freed_bytes = 0;
         for extent in self.counted.remove(&serial).iter().flat_map(Extents::iter) {
             self.change(extent, |part, used| {
                 used.pins -= 1;
                 if used.pins == 0 && std::mem::take(&mut used.is_given_up) {
+                    freed_bytes += length_of(&part);
                     free(part);
                 }
             });
         }
+        self.given_up_bytes -= freed_bytes;
     }
 
     /// Hands `free` the parts of the extent that no pin holds. The others follow as their pins are removed.
@@ -47,7 +57,12 @@ impl Pins {
             extents.iter().for_each(|extent| self.change(extent, |_, used| used.pins += 1));
             self.counted.insert(serial, extents);
         }
-        self.change(extent, |part, used| if used.pins == 0 { free(part) } else { used.is_given_up = true });
+        let mut kept_bytes = 0;
+        self.change(extent, |part, used| match used.pins {
+            0 => free(part),
+            _ => (used.is_given_up, kept_bytes) = (true, kept_bytes + length_of(&part)),
+        });
+        self.given_up_bytes += kept_bytes;
     }
 
     /// Visits each part of the extent that has one use throughout.
@@ -85,5 +100,6 @@ mod tests {
         }
         (0..50).for_each(|turn| pins.remove(turn * 7 % 50, drop));
         assert!(pins.listed.is_empty() && pins.counted.is_empty() && pins.uses.is_empty());
+        assert_eq!(pins.given_up_bytes, 0);
     }
 }

@@ -115,12 +115,7 @@ impl Store {
     /// `None` if the disk has to be read first. The ticket then waits for [`drain_loaded`](Self::drain_loaded).
     pub fn pin(&mut self, ticket: Ticket, slices: Slices) -> Result<Option<Located>> {
         self.check_unused(ticket)?;
-        let mut extents = Extents::default();
-        let is_in_memory = |slice: Slice| {
-            let allocation = self.allocations.get(&slice.allocation);
-            allocation.is_some_and(|allocation| allocation.locate(slice.range(), |extent| extents.push(extent)))
-        };
-        if slices.iter().all(is_in_memory) {
+        if let Some(extents) = self.locate_in_memory(&slices) {
             let pin = self.add_pin(slices.iter().map(|slice| slice.allocation).collect(), extents.clone());
             self.holdings.insert(ticket, Holding::Pin(pin));
             return Ok(Some(Located::Here(extents)));
@@ -258,9 +253,13 @@ impl Store {
             return error!(StoreFull, "no room for {needed}: the data folder takes {held}; clear rows or raise `disk`");
         }
         let disk = self.disk.as_ref().map_or(String::new(), |disk| format!(", and {}", disk.segments.describe()));
+        let views = match self.views.bytes {
+            0 => String::new(),
+            bytes => format!(" ({} by views from `copy=False`, until they are dropped)", size::display(bytes)),
+        };
         error!(
             StoreFull,
-            "no room for {needed}: {used} of the budget of {budget} is in use{disk}; clear rows or raise `memory`"
+            "no room for {needed}: {used} of the budget of {budget} is in use{views}{disk}; clear rows or raise `memory`"
         )
     }
 }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use headrace_protocol::messages::{Damage, Usage};
-use headrace_protocol::{AllocationId, Extents, Result, Slice, Ticket, error};
+use headrace_protocol::{AllocationId, Extents, Result, Slice, Slices, Ticket, error};
 
 use crate::allocation::{Allocation, length_of};
 use crate::allocator::Allocator;
 use crate::disk::{CellRuns, Disk, DiskSettings, STAGING_BYTES};
 use crate::mirrors::Mirrors;
 use crate::pins::Pins;
+use crate::views::Views;
 
 /// The answer to a reader. Only the first comes with a pin.
 #[derive(Debug, PartialEq)]
@@ -25,12 +26,14 @@ pub enum Located {
 
 /// Keeps the extents that are being copied from being reused, and their allocations from being forgotten.
 pub(crate) struct Pin {
-    serial: u64,
-    allocations: Vec<AllocationId>,
+    pub serial: u64,
+    pub allocations: Vec<AllocationId>,
     /// Its own memory, for bytes from disk.
     pub staging: Vec<Range<u64>>,
     /// The connection whose share that memory counts against.
     pub staged_for: Option<u64>,
+    /// 0 unless it is for a view.
+    pub viewed_bytes: u64,
 }
 
 /// What a ticket holds.
@@ -74,7 +77,8 @@ pub struct Store {
     pub(crate) allocator: Allocator,
     pub(crate) allocations: HashMap<AllocationId, Allocation>,
     pub(crate) holdings: BTreeMap<Ticket, Holding>,
-    pins: Pins,
+    pub(crate) pins: Pins,
+    pub(crate) views: Views,
     pub(crate) mirrors: Mirrors,
     pub(crate) disk: Option<Disk>,
     /// Those that wait for room, oldest first.
@@ -110,7 +114,16 @@ impl Store {
         let (waiting_writers, is_durable) = (self.writers.len() as u64, self.durable().is_some());
         let lacks_disk_room =
             waiting_writers > 0 && self.disk.as_ref().is_some_and(|it| it.lacks_room_for(self.waiting_bytes));
-        Usage { used, resident, waiting_writers, is_durable, lacks_disk_room, mirrored: self.mirrors.bytes, ..rest }
+        Usage {
+            used,
+            resident,
+            waiting_writers,
+            is_durable,
+            lacks_disk_room,
+            mirrored: self.mirrors.bytes,
+            left_to_views: self.bytes_left_to_views(),
+            ..rest
+        }
     }
 
     /// The bytes of its cells, wherever they are. For clients, which choose among units by it.
@@ -147,6 +160,16 @@ impl Store {
         self.allocator.capacity() - self.allocator.used_bytes()
     }
 
+    /// `None` unless all of the bytes are there.
+    pub(crate) fn locate_in_memory(&self, slices: &Slices) -> Option<Extents> {
+        let mut extents = Extents::default();
+        let is_in_memory = |slice: Slice| {
+            let allocation = self.allocations.get(&slice.allocation);
+            allocation.is_some_and(|allocation| allocation.locate(slice.range(), |extent| extents.push(extent)))
+        };
+        slices.iter().all(is_in_memory).then_some(extents)
+    }
+
     /// The extents must lie in the allocations.
     pub(crate) fn add_pin(&mut self, mut allocations: Vec<AllocationId>, extents: Extents) -> Pin {
         let serial = self.serial();
@@ -154,10 +177,12 @@ impl Store {
         allocations.dedup();
         allocations.iter().for_each(|id| self.allocations.get_mut(id).expect("it was just located").pins += 1);
         self.pins.add(serial, extents);
-        Pin { serial, allocations, staging: Vec::new(), staged_for: None }
+        Pin { serial, allocations, staging: Vec::new(), staged_for: None, viewed_bytes: 0 }
     }
 
-    pub(crate) fn unpin(&mut self, Pin { serial, allocations, staging, staged_for }: Pin) {
+    pub(crate) fn unpin(&mut self, Pin { serial, allocations, staging, staged_for, viewed_bytes }: Pin) {
+        self.views =
+            Views { count: self.views.count - usize::from(viewed_bytes > 0), bytes: self.views.bytes - viewed_bytes };
         let staged_bytes = staging.iter().map(length_of).sum();
         self.staged_bytes -= staged_bytes;
         if let Some((disk, connection)) = self.disk.as_mut().zip(staged_for) {

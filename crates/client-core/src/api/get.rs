@@ -63,6 +63,13 @@ impl Get {
         self
     }
 
+    /// Large tensor and array columns are views of a storage unit's memory, where that is possible. Such a view keeps
+    /// its bytes in the unit until it is dropped.
+    pub fn views(mut self) -> Self {
+        self.reading.wants_views = true;
+        self
+    }
+
     pub(super) fn send(self, partition: &EncodedPartition) -> Call<Data> {
         let getting = self.rows.map(|rows| partition.get(Resolve { rows, ..self.request }, self.reading));
         Call::or_failed(getting).map(|(_, columns)| Ok(Data::new(columns)))

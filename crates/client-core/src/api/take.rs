@@ -74,6 +74,12 @@ impl Take {
         self
     }
 
+    /// Gives views where it can, as [`Get::views`](super::Get::views) does.
+    pub fn views(mut self) -> Self {
+        self.reading.wants_views = true;
+        self
+    }
+
     /// Only rows whose tags pass.
     pub fn filter(self, filter: Filter) -> Self {
         Self { filter: filter.encode(), ..self }

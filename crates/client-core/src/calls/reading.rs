@@ -97,11 +97,8 @@ impl WireClient {
             };
             // A lease keeps rows from other consumers, but not their cells from writers.
             let needs_keeping = columns.iter().any(|column| reading.tensors.defers(column));
-            let mut gathered = if needs_keeping {
-                Ok(None)
-            } else {
-                gather(session, columns, rows.ids.len(), &reading.windows, None).await
-            };
+            let mut gathered =
+                if needs_keeping { Ok(None) } else { gather(session, columns, rows.ids.len(), reading, None).await };
             let waited_before = attempts.waited();
             loop {
                 match gathered {
@@ -172,15 +169,13 @@ async fn read(session: &Arc<Session>, request: Resolve, reading: &Reading) -> Re
     // A deferred read cannot start over, so its cells are kept from the outset.
     if reading.tensors == Tensors::Read {
         let mut resolved = session.controller.ask(request.clone()).await?;
-        if let Some(columns) =
-            gather(session, std::mem::take(&mut resolved.columns), rows, &reading.windows, None).await?
-        {
+        if let Some(columns) = gather(session, std::mem::take(&mut resolved.columns), rows, reading, None).await? {
             return Ok((resolved, columns));
         }
     }
     let (mut resolved, hold) = session.controller.hold(Resolve { keeps_cells: true, ..request }).await?;
     let kept = Arc::new(KeptCells { session: Arc::clone(session), _hold: hold });
     let deferring = (reading.tensors == Tensors::Deferred).then_some(&kept);
-    let columns = gather(session, std::mem::take(&mut resolved.columns), rows, &reading.windows, deferring).await?;
+    let columns = gather(session, std::mem::take(&mut resolved.columns), rows, reading, deferring).await?;
     Ok((resolved, columns.ok_or_else(|| kept.loss())?))
 }

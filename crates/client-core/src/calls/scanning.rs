@@ -6,7 +6,7 @@ use headrace_protocol::{Result, ensure, error};
 use super::client::WireClient;
 use crate::link::{Patience, Session};
 use crate::runtime::Call;
-use crate::transfer::{Gathered, Windows, gather};
+use crate::transfer::{Gathered, Reading, gather};
 
 /// Unless the scan only describes, the page's columns have moved into the [`Gathered`].
 pub type Scanned = (ScanPage, Vec<Gathered>);
@@ -45,7 +45,7 @@ async fn read_page(session: &Session, scan: Scan) -> Result<Scanned> {
     while let Some((first, holders)) = columns.next() {
         let (rows, mut alike) = (holders.positions.len(), vec![first]);
         alike.extend(std::iter::from_fn(|| Some(columns.next_if(|(_, it)| it.positions.len() == rows)?.0)));
-        let read = gather(session, alike, rows, &Windows::default(), None).await?;
+        let read = gather(session, alike, rows, &Reading::default(), None).await?;
         gathered.extend(read.ok_or_else(|| error!(Unavailable, "the controller no longer keeps the page's cells"))?);
     }
     Ok((page, gathered))

@@ -19,7 +19,7 @@ pub use self::scanning::SavedRows;
 use crate::calls::WireClient;
 use crate::link::{Hold, Patience, Session};
 use crate::runtime::{Call, run_here};
-use crate::transfer::{Windows, gather, store};
+use crate::transfer::{Reading, gather, store};
 
 const PAUSE_MAX: Duration = Duration::from_secs(5);
 
@@ -90,7 +90,7 @@ async fn save(session: &Session, path: PathBuf, request: Cut) -> Result<()> {
             .await?;
     for _ in 0..page_count {
         let Page { chunk, bytes } = session.controller.ask(TurnPage { cut: cut.request }).await?;
-        let read = gather(session, vec![bytes], 1, &Windows::default(), None).await?.and_then(|mut it| it.pop());
+        let read = gather(session, vec![bytes], 1, &Reading::default(), None).await?.and_then(|mut it| it.pop());
         let bytes = read.ok_or_else(|| error!(Unavailable, "the cut has ended"))?.buffer;
         (writer, ()) =
             on_disk(writer, move |writer| writer.message(&chunk).and_then(|()| writer.section(&[&bytes]))).await?;

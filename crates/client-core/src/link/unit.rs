@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -13,8 +14,8 @@ use headrace_memory::{Arena, Piece};
 use headrace_net::{Dialer, Socket, TICK, is_on_this_host, patiently, within_ticks};
 use headrace_protocol::limits::{ENCLOSED_BYTES_MAX, HANDSHAKE_BYTES_MAX, LOAD_BYTES_MAX};
 use headrace_protocol::messages::{
-    Blame, Contact, Damage, Done, Insist, Measure, Origin, Persist, Pin, Pinned, Read, Reply, Request, Reserve,
-    Reserved, Service, Source, Stripe, Usage, Write,
+    Blame, Contact, Damage, Done, Insist, Measure, Origin, Persist, Pin, PinView, Pinned, Read, Reply, Request,
+    Reserve, Reserved, Service, Source, Stripe, Usage, Write,
 };
 use headrace_protocol::{Error, ErrorKind, Result, Slice, Slices, UnitId, error};
 use tokio::sync::Semaphore;
@@ -264,6 +265,15 @@ impl Unit {
                 self.in_bulk(&pool, transfer).await?
             }
         }
+    }
+
+    /// Where in which arena the bytes lie, and what keeps them there. `None` if they cannot be viewed.
+    pub async fn pin_view(&self, request: PinView) -> Option<(Arc<Arena>, Range<u64>, Hold)> {
+        let (control, Path::Shared(arena)) = self.is_on_this_host.then(|| self.connect())?.await.ok()? else {
+            return None;
+        };
+        let (pinned, hold) = control.hold(request).await.ok()?;
+        Some((arena, pinned.extents.iter().next()?, hold))
     }
 
     /// Has it fetch weights that will be read soon.

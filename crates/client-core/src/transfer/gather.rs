@@ -10,6 +10,7 @@ use headrace_protocol::{CellInfo, Cells, Kind, Result, error, size};
 
 use super::deferred::{Deferred, KeptCells};
 use super::read_plan::ReadPlan;
+use super::viewing::view_columns;
 use super::windows::{Sliced, Windows};
 use crate::link::Session;
 use crate::runtime;
@@ -37,9 +38,7 @@ pub struct Gathered {
 impl Gathered {
     /// Of cells that lie end to end, aligned or not.
     pub(crate) fn packed(field: String, cells: Cells, buffer: Buffer) -> Self {
-        let starts =
-            cells.lengths().iter().scan(0, |end, &length| Some(std::mem::replace(end, *end + length as usize)));
-        let (starts, buffer) = (starts.collect(), buffer.into());
+        let (starts, buffer) = (packed_starts(&cells), buffer.into());
         Self { field, cells, ragged_axis: 0, usual: None, buffer, starts, deferred: None, sliced: Sliced::default() }
     }
 
@@ -47,6 +46,10 @@ impl Gathered {
     pub fn ranges(&self) -> impl Iterator<Item = (CellInfo<'_>, Range<usize>)> {
         self.cells.iter().zip(&self.starts).map(|(cell, &start)| (cell, start..start + cell.length as usize))
     }
+}
+
+fn packed_starts(cells: &Cells) -> Vec<usize> {
+    cells.lengths().iter().scan(0, |end, &length| Some(std::mem::replace(end, *end + length as usize))).collect()
 }
 
 /// Whether the cells are all tensors, or all arrays, of one dtype.
@@ -76,6 +79,8 @@ impl Tensors {
 pub struct Reading {
     pub tensors: Tensors,
     pub windows: Windows,
+    /// Tensors and arrays may be views of a unit's memory.
+    pub wants_views: bool,
 }
 
 /// A column's buffer, which a plan is to fill.
@@ -91,28 +96,38 @@ pub async fn gather(
     session: &Session,
     columns: Vec<LocatedColumn>,
     rows: usize,
-    windows: &Windows,
+    Reading { windows, wants_views, .. }: &Reading,
     deferring: Option<&Arc<KeptCells>>,
 ) -> Result<Option<Vec<Gathered>>> {
     windows.check_all_among(&columns, rows)?;
-    let (mut plan, mut planned) = (ReadPlan::default(), Vec::with_capacity(columns.len()));
-    for column in columns {
+    let narrow = |column: LocatedColumn| {
         column.check(rows)?;
         let (column, sliced) = windows.narrow(column)?;
-        let kept = deferring.filter(|_| Tensors::Deferred.defers(&column));
+        Ok((deferring.filter(|_| Tensors::Deferred.defers(&column)), column, sliced))
+    };
+    let columns = columns.into_iter().map(narrow).collect::<Result<Vec<_>>>()?;
+    let mut views = Vec::new().into_iter();
+    if *wants_views {
+        let viewable = columns.iter().map(|(kept, it, _)| (kept.is_none() && is_uniform(&it.cells)).then_some(it));
+        views = Box::pin(view_columns(session, viewable.collect())).await.into_iter();
+    }
+    let (mut plan, mut planned) = (ReadPlan::default(), Vec::with_capacity(columns.len()));
+    for (kept, column, sliced) in columns {
+        let view = views.next().flatten();
         // Parts that are read one by one would each fetch a shared piece anew.
-        let is_read_now = kept.is_none() || has_repeats(&column);
-        planned.push((is_read_now.then(|| lay_out(&column, &mut plan)).transpose()?, kept, column, sliced));
+        let is_read_now = view.is_none() && (kept.is_none() || has_repeats(&column));
+        planned.push((is_read_now.then(|| lay_out(&column, &mut plan)).transpose()?, view, kept, column, sliced));
     }
     if !plan.read(session).await? {
         return Ok(None);
     }
     let mut gathered = Vec::with_capacity(planned.len());
-    for (layout, kept, column, sliced) in planned {
+    for (layout, view, kept, column, sliced) in planned {
         let is_read = layout.is_some();
-        let (buffer, mut starts) = match layout {
-            Some(layout) => layout.finish().await?,
-            None => (Filling::new(0)?.finish().into(), Vec::new()),
+        let (buffer, mut starts) = match (layout, view) {
+            (Some(layout), _) => layout.finish().await?,
+            (None, Some(view)) => (view.into(), packed_starts(&column.cells)),
+            (None, None) => (Filling::new(0)?.finish().into(), Vec::new()),
         };
         let deferred = kept.map(|kept| Deferred::new(kept, &column, is_read.then(|| Arc::clone(&buffer))));
         let LocatedColumn { field, cells, ragged_axis, usual, .. } = column;

@@ -6,6 +6,7 @@ mod gather;
 mod placement;
 mod read_plan;
 mod stripes;
+mod viewing;
 mod windows;
 
 pub use deferred::{Deferred, KeptCells};

@@ -20,6 +20,7 @@ macro_rules! unit_table {
             Filled = 46, Passing;
             Persist = 47 => Reserved, Passing;
             Insist = 48 => Done, Passing;
+            PinView = 99 => Pinned, Passing;
         } replies { Units = 10, Reserved = 40, Pinned = 41, Usage = 42 } }
     };
 }
@@ -70,6 +71,14 @@ messages! {
     Pin {
         slices: Slices = 1 (message, required),
         origin: Option<Origin> = 2 (message, optional),
+    }
+
+    /// As [`Pin`], for a client that goes on using the arena's own pages. Unless the answer has an extent, which is then
+    /// its only one, nothing is pinned.
+    PinView {
+        slices: Slices = 1 (message, required),
+        /// Of the extent's start.
+        alignment: u64 = 2 (uint64),
     }
 
     /// Says that slices are of one allocation of weights in another unit. They are then served from a mirror.
@@ -169,6 +178,8 @@ messages! {
         /// What it has fetched for those.
         peer_read: u64 = 22 (uint64),
         is_draining: bool = 23 (bool),
+        /// Of what is used: cleared, moved or spilled bytes that only views keep. Those would outlast the unit.
+        left_to_views: u64 = 24 (uint64),
     }
 
     /// How to reach a unit.
@@ -282,7 +293,7 @@ messages! {
 impl Usage {
     /// Of cells, reservations and pins. What is both in memory and in a data folder counts once.
     pub fn held_bytes(&self) -> u64 {
-        let in_memory = self.used.saturating_sub(self.mirrored);
+        let in_memory = self.used.saturating_sub(self.mirrored + self.left_to_views);
         if self.is_durable { in_memory.max(self.spilled) } else { in_memory + self.spilled }
     }
 }

@@ -110,7 +110,7 @@ impl Client {
 
     /// Gives the columns, the fields that `lenient` left out although some rows have them, and whether the rows have
     /// any field in common. With `defers`, it gives the columns, and the reader of those that hold tensors.
-    #[pyo3(signature = (partition, rows, fields, lenient = false, *, unfinished = None, slices = None, defers = false))]
+    #[pyo3(signature = (partition, rows, fields, lenient = false, *, unfinished = None, slices = None, copy = true, defers = false))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's")]
     fn get(
         &self,
@@ -120,13 +120,14 @@ impl Client {
         lenient: bool,
         unfinished: Option<Any>,
         slices: Option<Any>,
+        copy: bool,
         defers: bool,
     ) -> Fallible<Call> {
         let fields = optional_names("field", fields)?.map(|names| Fields { names });
         let with_unfinished = unfinished.map_or(Ok(false), |it| flag("`unfinished`", it))?;
         let request = Resolve { rows: rows.message(), fields, lenient, with_unfinished, ..Resolve::default() };
-        let reading =
-            Reading { tensors: if defers { Tensors::Deferred } else { Tensors::Read }, windows: windows(slices)? };
+        let tensors = if defers { Tensors::Deferred } else { Tensors::Read };
+        let reading = Reading { tensors, windows: windows(slices)?, wants_views: !copy };
         Ok(Call::new(encoded(self.wire(), partition)?.get(request, reading), move |py, (resolved, mut columns)| {
             match defers.then(|| Reader::out_of(&mut columns)) {
                 Some(reader) => object(py, (Column::all(columns), reader)),

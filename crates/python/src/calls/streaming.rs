@@ -56,7 +56,8 @@ impl Streaming {
         };
         let tensors = if defers { Tensors::Deferred } else { Tensors::Read };
         let windows = windows(options.get_item("slices")?.as_ref().filter(|slices| !slices.is_none()))?;
-        let taking = EncodedPartition::of(&self.0).take(take, Reading { tensors, windows })?;
+        let wants_views = !options.get_item("copy")?.map_or(Ok(true), |copy| flag("`copy`", &copy))?;
+        let taking = EncodedPartition::of(&self.0).take(take, Reading { tensors, windows, wants_views })?;
         Ok(Call::new(taking, move |py, (list, mut columns, lease)| {
             let described = present_rows(py, &list);
             // Tags that cannot be rebuilt are the rows' own fault, so that attempt counts.
@@ -169,7 +170,7 @@ fn parse_options(options: &Bound<'_, PyDict>) -> Fallible<Take> {
             "min_rows" => take.rows_enough = number()?,
             // They say how the rows are read.
             "jagged" => _ = flag(what, &value)?,
-            "slices" => {}
+            "slices" | "copy" => {}
             "rank" => rank = number()?,
             "ranks" => ranks = number()?,
             "replica" => replica = number()?,

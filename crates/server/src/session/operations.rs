@@ -36,7 +36,7 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
         AskToDrain(_) | BeginDrain(_) | ListPieces(_) | Relocate(_) | EndDrain(_) => ("DRAIN", 0),
         Scan(_) => ("SCAN", 0),
         Reserve(_) => ("PUT_DATA", 0),
-        Pin(_) => ("GET_DATA", 0),
+        Pin(_) | PinView(_) => ("GET_DATA", 0),
         _ => ("OTHER", 0),
     };
     Some((operation, rows as u64))

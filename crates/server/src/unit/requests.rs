@@ -32,6 +32,7 @@ impl Unit {
                 None
             }
             RequestBody::Pin(pin) => self.pin(ticket, pin.slices).transpose().map(Reply::from),
+            RequestBody::PinView(view) => Some(self.change(|state| state.pin_view(ticket, &view)).into()),
             RequestBody::Release(release) => {
                 self.release(Ticket { request: release.request, ..ticket });
                 None

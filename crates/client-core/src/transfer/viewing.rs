@@ -1,0 +1,35 @@
+//! Gives columns as views of a unit's memory, where they lie there as they would in a result.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use headrace_memory::{Buffer, Viewer};
+use headrace_protocol::limits::VIEW_BYTES_MIN;
+use headrace_protocol::messages::{LocatedColumn, PinView};
+use headrace_protocol::{Slices, UnitId};
+
+use crate::link::Session;
+
+/// For each column, a view or else `None`. Whatever went wrong, the copy will meet it too, and knows what to do.
+pub async fn view_columns(session: &Session, columns: Vec<Option<&LocatedColumn>>) -> Vec<Option<Buffer>> {
+    let pin = |place: Option<(UnitId, PinView)>| async move {
+        let (unit, request) = place?;
+        session.unit(unit).await.ok()?.pin_view(request).await
+    };
+    let pins = join_all(Vec::from_iter(columns.into_iter().map(|column| pin(column.and_then(place_of))))).await;
+    let mut viewers = BTreeMap::new();
+    Vec::from_iter(pins.into_iter().map(|pin| {
+        let (arena, extent, hold) = pin?;
+        let viewer = viewers.entry(Arc::as_ptr(&arena)).or_insert_with(|| Viewer::of(&arena));
+        viewer.as_mut()?.view(extent, hold)
+    }))
+}
+
+/// If its cells follow each other in one allocation.
+fn place_of(column: &LocatedColumn) -> Option<(UnitId, PinView)> {
+    let (unit, _) = column.places().next().filter(|_| column.cells.total_bytes() >= VIEW_BYTES_MIN)?;
+    let slices: Slices = column.places().map(|(home, slice)| (home == unit).then_some(slice)).collect::<Option<_>>()?;
+    let alignment = column.cells.formats().first()?.element_bytes.checked_next_power_of_two()?.min(16);
+    (slices.iter().count() == 1).then_some((unit, PinView { slices, alignment }))
+}
