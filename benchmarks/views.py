@@ -1,9 +1,10 @@
 """Puts 288 MiB in one process and reads all of it in another: with `copy=False`, with a copy, and through Ray's store.
 
 Both stores are warm, and the ways take turns. A read includes letting go of its result. It exits with 1 if views miss
-their target.
+their target. Run it with `PYTHONPATH=tests`.
 """
 
+import os
 import sys
 import time
 from typing import Any
@@ -14,6 +15,7 @@ from servers import serve
 from verdicts import compare, spread
 
 import headrace
+from peers.isolation import RAY_SETTINGS
 
 ROWS, LENGTH, FIELDS = 1024, 8192, [f"field{index}" for index in range(9)]
 KEYS = [str(row) for row in range(ROWS)]
@@ -55,6 +57,7 @@ class Worker:
 
 def main() -> None:
     times: dict[str, list[tuple[float, float]]] = {way: [] for way in (VIEWS, COPIES, RAY)}
+    os.environ.update(RAY_SETTINGS)
     with serve("--memory", "1GiB") as server, ray.init(include_dashboard=False, object_store_memory=RAY_STORE_BYTES):
         writer, reader = (ray.remote(num_cpus=0)(Worker).remote(server.address) for _ in range(2))
         for stamp, way in enumerate(list(times) * (WARM_ROUNDS + ROUNDS)):

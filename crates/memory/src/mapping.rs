@@ -70,6 +70,12 @@ impl Mapping {
         _ = self.advise(range, Advice::LinuxPopulateRead);
     }
 
+    /// Lets the kernel take the pages back, each until it is next written to. One that it takes reads as zeros.
+    pub fn offer_pages(&self) -> io::Result<()> {
+        // SAFETY: the range is the mapping's, and zeros are as valid as any other bytes.
+        Ok(unsafe { mm::madvise(self.start().cast(), self.length, Advice::LinuxFree) }?)
+    }
+
     pub fn advise(&self, range: Range<usize>, advice: Advice) -> io::Result<()> {
         assert!(range.start <= range.end && range.end <= self.length);
         // SAFETY: the range is inside the mapping, and no advice that this crate gives changes its contents here.

@@ -13,19 +13,21 @@ const IDLE_TIME_MAX: Duration = Duration::from_secs(15 * 60);
 /// Bounds the search, and the number of mappings.
 const IDLE_COUNT_MAX: usize = 256;
 /// Idle buffers take at most one part in this many of the process's memory limit.
-const IDLE_SHARE: u64 = 16;
+const IDLE_SHARE: usize = 4;
+/// Past one part in this many, the kernel may take their pages whenever it needs some.
+const FIRM_SHARE: usize = 16;
 
 static POOL: PerProcess<Mutex<Pool>> = PerProcess::new();
 
 struct Pool {
     /// Oldest first.
     idle: Vec<(Mapping, Instant)>,
-    idle_bytes_max: usize,
+    memory_limit: usize,
 }
 
 impl Default for Pool {
     fn default() -> Self {
-        Self { idle: Vec::new(), idle_bytes_max: (host::memory_limit() / IDLE_SHARE) as usize }
+        Self { idle: Vec::new(), memory_limit: host::memory_limit() as usize }
     }
 }
 
@@ -45,14 +47,16 @@ pub fn acquire(length: usize) -> io::Result<Mapping> {
 
 pub fn release(mapping: Mapping) {
     let mut pool = POOL.get().lock().unwrap();
-    if mapping.len() > pool.idle_bytes_max {
+    let (idle_bytes, idle_bytes_max) = (pool.idle.iter().map(|(idle, _)| idle.len()), pool.memory_limit / IDLE_SHARE);
+    let is_firm = idle_bytes.sum::<usize>() + mapping.len() <= pool.memory_limit / FIRM_SHARE;
+    if mapping.len() > idle_bytes_max || !is_firm && mapping.offer_pages().is_err() {
         return;
     }
     pool.idle.push((mapping, Instant::now()));
     let mut bytes = 0;
     let kept = pool.idle.iter().rev().take(IDLE_COUNT_MAX).take_while(|(idle, _)| {
         bytes += idle.len();
-        bytes <= pool.idle_bytes_max
+        bytes <= idle_bytes_max
     });
     let excess = pool.idle.len() - kept.count();
     pool.idle.drain(..excess);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use headrace_net::{Socket, TICK};
 use headrace_protocol::limits::REQUEST_BYTES_MAX;
 use headrace_protocol::messages::{Done, Pinned, Read, Reply, Request, RequestBody, Write};
-use headrace_protocol::{Result, Ticket};
+use headrace_protocol::{Result, Slice, Ticket};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -29,7 +29,8 @@ pub async fn serve(unit: &Arc<Unit>, connection: u64, socket: &Socket) -> Result
 }
 
 async fn receive(unit: &Unit, ticket: Ticket, socket: &Socket, write: Write) -> Result<()> {
-    let extents = unit.change(|state| state.store.pin_reservation(ticket, write.allocation))?;
+    let slice = Slice::new(write.allocation, write.offset..write.offset.saturating_add(write.length));
+    let extents = unit.change(|state| state.store.pin_reservation(ticket, slice))?;
     socket.receive_into_arena(&unit.arena, &extents).await?;
     unit.change(|state| state.traffic.tcp_written += extents.total_bytes());
     socket.send_frame(&Reply::from(Done {})).await

@@ -135,13 +135,14 @@ impl Store {
         })
     }
 
-    /// Pins a whole reservation for a writer on another connection, which may outlast the one that reserved it.
-    pub fn pin_reservation(&mut self, ticket: Ticket, id: AllocationId) -> Result<Extents> {
+    /// Pins part of a reservation for a writer on another connection, which may outlast the one that reserved it.
+    pub fn pin_reservation(&mut self, ticket: Ticket, slice: Slice) -> Result<Extents> {
         self.check_unused(ticket)?;
-        let allocation = self.allocations.get(&id).filter(|it| it.writer.is_some() && !it.is_filled);
-        let extents =
-            allocation.map(Allocation::extents).ok_or_else(|| error!(Unavailable, "the reservation has ended"))?;
-        let pin = self.add_pin(vec![id], extents.clone());
+        let is_open = self.allocations.get(&slice.allocation).is_some_and(|it| it.writer.is_some() && !it.is_filled);
+        ensure!(is_open, Unavailable, "the reservation has ended");
+        let extents = self.locate_in_memory(&Slices::from_iter([slice]));
+        let extents = extents.ok_or_else(|| error!(InvalidInput, "the bytes lie outside the reservation"))?;
+        let pin = self.add_pin(vec![slice.allocation], extents.clone());
         self.holdings.insert(ticket, Holding::Pin(pin));
         Ok(extents)
     }

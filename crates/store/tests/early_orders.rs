@@ -15,7 +15,7 @@ fn spilled_after(orders: impl FnOnce(u64) -> Orders) -> Vec<Slice> {
         Some(DiskSettings { folders: 1, budget: 1 << 20, eager_bytes: Some(1), waste_bytes_min: None }),
     );
     let allocation = store.reserve(WRITER, 200, &[2, 100]).unwrap().unwrap().allocation;
-    store.pin_reservation(TRANSFER, allocation).unwrap();
+    store.pin_reservation(TRANSFER, Slice::new(allocation, 0..200)).unwrap();
     store.obey(&orders(allocation));
     store.note_filled(WRITER);
     store.release(TRANSFER);

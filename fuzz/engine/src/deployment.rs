@@ -2,7 +2,7 @@
 
 use headrace_ledger::{Allowance, Ledger};
 use headrace_protocol::messages::*;
-use headrace_protocol::{Ticket, UnitId, error, frame};
+use headrace_protocol::{Slice, Ticket, UnitId, error, frame};
 use headrace_store::{DiskSettings, Job, Located, Store};
 
 use crate::script::{Cue, Event};
@@ -69,7 +69,10 @@ impl Deployment {
             RequestBody::Pin(Pin { slices, .. }) | RequestBody::Read(Read { slices, .. }) => {
                 self.store.pin(ticket, slices).into_iter().flatten().for_each(|located| self.check(&located));
             }
-            RequestBody::Write(write) => _ = self.store.pin_reservation(ticket, write.allocation),
+            RequestBody::PinView(it) => _ = self.store.pin_view(ticket, &it.slices, it.alignment),
+            RequestBody::Write(Write { allocation, offset, length }) => {
+                _ = self.store.pin_reservation(ticket, Slice::new(allocation, offset..offset.saturating_add(length)));
+            }
             RequestBody::Filled(filled) => self.store.note_filled(earlier(filled.request)),
             RequestBody::Release(release) if release.has_failed => _ = self.store.refuse(earlier(release.request)),
             RequestBody::Release(release) => {

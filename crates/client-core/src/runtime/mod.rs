@@ -3,6 +3,7 @@
 //! The runtime has no threads of its own. A blocking call drives it from the caller's thread, which saves two thread
 //! switches for each round trip. A background thread drives it while asynchronous calls are in flight.
 
+pub(crate) mod lanes;
 mod polling;
 
 use std::pin::Pin;

@@ -126,9 +126,11 @@ messages! {
         damage: Damage = 2 (message, required),
     }
 
-    /// On a bulk connection: all bytes of a reservation follow this frame.
+    /// On a bulk connection: these bytes of a reservation follow this frame.
     Write {
         allocation: u64 = 1 (uint64),
+        offset: u64 = 2 (uint64),
+        length: u64 = 3 (uint64),
     }
 
     /// On a bulk connection: the bytes of the slices follow the reply, if it [has them](Pinned::has_bytes). While the

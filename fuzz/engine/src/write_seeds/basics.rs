@@ -154,7 +154,7 @@ fn unit_requests() -> Script {
     let slices = Slices::from_iter([Slice::new(1, 240..400), Slice::new(1, 0..120)]);
     let orders = Orders { seal: vec![2], abort: vec![3], free: slices.clone(), barrier: 1, ..Orders::default() };
     let orders = Orders { read_ahead: slices.clone(), ..orders };
-    (stocked().ask_unit(reserve()).ask_unit(Write { allocation: 2 }).ask_unit(Filled { request: PUT + 1 }))
+    (stocked().ask_unit(reserve()).ask_unit(Write { allocation: 2, offset: 0, length: 400 }).ask_unit(Filled { request: PUT + 1 }))
         .event(Event::DiskWorks)
         .ask_unit(Pin { slices, origin: None })
         .ask(take())
