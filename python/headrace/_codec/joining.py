@@ -85,7 +85,7 @@ def _join_tensors(rows: list[Any], path: list[str], notes: Notes) -> Any:
 
 
 def stack_non_tensors(rows: Sequence[Any]) -> Any:
-    from tensordict import NonTensorData, NonTensorStack
+    from tensordict import NonTensorData
 
     # Each row is five containers. Collections on the way would age them, and so bring on a collection of the whole
     # process, which with torch loaded takes longer than the get.
@@ -93,10 +93,35 @@ def stack_non_tensors(rows: Sequence[Any]) -> Any:
     try:
         if pauses_collector:
             gc.disable()
-        return NonTensorStack(*[wrap(row) if type(row) in _KEPT_TYPES else NonTensorData(row) for row in rows])
+        if all(type(row) in _KEPT_TYPES for row in rows):
+            return _stack_alike([wrap(row) for row in rows])
+        return _stack([wrap(row) if type(row) in _KEPT_TYPES else NonTensorData(row) for row in rows])
     finally:
         if pauses_collector:
             gc.enable()
+
+
+def _stack(wrapped: list[Any]) -> Any:
+    from tensordict import NonTensorStack
+
+    return NonTensorStack(*wrapped)
+
+
+def _stack_alike(wrapped: list[Any]) -> Any:
+    """The constructor asks each row for its shape and its device, which takes longer than making the row."""
+    stack = _stack(wrapped[:1] if _can_extend_stacks() else wrapped)
+    return _extended(stack, wrapped) if len(stack.tensordicts) < len(wrapped) else stack
+
+
+def _extended(stack: Any, wrapped: list[Any]) -> Any:
+    vars(stack).update(tensordicts=wrapped, _batch_size=type(stack.batch_size)([len(wrapped)]))
+    return stack
+
+
+@functools.cache
+def _can_extend_stacks() -> bool:
+    wrapped = [_quick_wrapper()(text) for text in "abc"]
+    return vars(_extended(_stack(wrapped[:1]), wrapped)) == vars(_stack(wrapped))
 
 
 @functools.cache
