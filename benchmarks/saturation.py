@@ -15,14 +15,13 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
 import packages
-from servers import TRANSPORTS, serve, use_transport
+from servers import TRANSPORTS, metered, serve, use_transport
 
 import headrace
 
@@ -43,19 +42,6 @@ class Load(NamedTuple):
     """Of the whole server."""
     serial_cores: float
     """Of its busiest thread."""
-
-
-def thread_seconds(process: int) -> dict[str, float]:
-    tasks = Path(f"/proc/{process}/task").iterdir()
-    return {task.name: int((task / "schedstat").read_text().split()[0]) / 1e9 for task in tasks}
-
-
-@contextlib.contextmanager
-def metered(process: int) -> Iterator[list[float]]:
-    """Afterwards the list has each thread's seconds."""
-    before, seconds = thread_seconds(process), list[float]()
-    yield seconds
-    seconds.extend(total - before.get(thread, 0) for thread, total in thread_seconds(process).items())
 
 
 def load_of(calls: int, seconds: float, threads: list[float]) -> Load:

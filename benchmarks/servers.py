@@ -55,5 +55,18 @@ def _status_bytes(process: int, name: str) -> int:
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith(f"{name}:"))
 
 
+def _thread_seconds(process: int) -> dict[str, float]:
+    tasks = Path(f"/proc/{process}/task").iterdir()
+    return {task.name: int((task / "schedstat").read_text().split()[0]) / 1e9 for task in tasks}
+
+
+@contextmanager
+def metered(process: int) -> Iterator[list[float]]:
+    """Afterwards the list has each thread's seconds."""
+    before, seconds = _thread_seconds(process), list[float]()
+    yield seconds
+    seconds.extend(total - before.get(thread, 0) for thread, total in _thread_seconds(process).items())
+
+
 def descriptor_count(process: int) -> int:
     return len(os.listdir(f"/proc/{process}/fd"))

@@ -119,6 +119,10 @@ impl Units {
         self.damaged.insert(place)
     }
 
+    pub fn has_damage(&self) -> bool {
+        !self.damaged.is_empty()
+    }
+
     pub fn is_damaged(&self, place: Place) -> bool {
         self.damaged.contains(&place)
     }

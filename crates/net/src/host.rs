@@ -1,10 +1,11 @@
-//! What tells this host from others.
+//! What tells this host from others, and how many connections it allows.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use headrace_memory::fork::PerProcess;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// As `statfs` gives them: ext2 to ext4, XFS, Btrfs, ZFS, F2FS, bcachefs, tmpfs, ramfs and overlayfs.
 const LOCAL_FILE_SYSTEMS: [u32; 9] =
@@ -26,4 +27,11 @@ pub fn namespace(kind: &str) -> Option<u64> {
 /// The type of the file system at `path`, if it is one that only one kernel mounts at a time.
 pub fn local_file_system(path: &Path) -> Option<u32> {
     Some(rustix::fs::statfs(path).ok()?.f_type as u32).filter(|kind| LOCAL_FILE_SYSTEMS.contains(kind))
+}
+
+/// Raises this process's soft limit on descriptors to the hard one, since the usual one is 1024. Returns the limit.
+pub fn allow_all_descriptors() -> u64 {
+    let limits = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limits.maximum, ..limits });
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use headrace_memory::fork::Uninherited;
 use headrace_net::Dialer;
+use headrace_net::host::allow_all_descriptors;
 use headrace_protocol::{Error, Result, error};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::sync::watch;
 
@@ -54,10 +54,9 @@ pub struct Membership {
 
 impl Server {
     /// Returns once clients can connect. It raises the process's soft limit on descriptors to the hard one, since each
-    /// client takes a few and the usual limit is 1024.
+    /// client takes a few.
     pub fn start(config: Config) -> Result<Self> {
-        let descriptors = getrlimit(Resource::Nofile);
-        _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+        allow_all_descriptors();
         let (stop, (failed, failure)) = (watch::Sender::new(false), watch::channel(None));
         let (is_told_to_join, is_durable) = (matches!(config.role, Role::Unit { .. }), config.data_dir.is_some());
         let (started, start) = mpsc::channel();

@@ -31,7 +31,7 @@ impl Partition {
         }
     }
 
-    pub fn restore(&mut self, mut table: Table, mut saved: SavedPartition, shared: &mut Shared) {
+    pub fn restore(&mut self, mut table: Table, census: Census, mut saved: SavedPartition, shared: &mut Shared) {
         table.restore_fields(&saved.fields);
         // The ids that were reserved may have been given to rows since the save, so as many new ones take their place.
         let start = shared.history.next_row;
@@ -57,7 +57,7 @@ impl Partition {
         for task in &saved.tasks {
             self.tasks.entry(task.name.clone()).or_default().restore_draws(task, &table);
         }
-        (self.census, self.table) = (Census::of(&table, &shared.units), table);
+        (self.census, self.table) = (census, table);
         // A batch that was saved as acknowledged may have been the last use of its rows.
         self.clear_all_finished(shared);
     }

@@ -11,7 +11,7 @@ use crate::agenda::Job;
 use crate::ledger::{Ledger, in_partition, snapshot_of};
 use crate::open_requests::Claim;
 use crate::readers::Reading;
-use crate::rows::{Pager, Source, Staging, Table};
+use crate::rows::{Census, Pager, Source, Staging, Table};
 use crate::sampler_host::Item;
 use crate::shared::Shared;
 
@@ -148,13 +148,15 @@ impl Ledger {
 
     pub(super) fn commit(&mut self, connection: u64, Commit { load, saved, issuer, keep_cells }: Commit) -> Result<()> {
         let ticket = Ticket { connection, request: load };
-        let Staging { mut tables, footprint, .. } =
+        let Staging { mut tables, mut censuses, footprint, .. } =
             self.with_staging(ticket, |staging, shared| staging.check(&saved, &shared.settings, &shared.units))?;
         self.finish_cuts();
         // The loaded rows can have the ids of those that they have examined.
         self.finish_sifting(|_, _| true);
         if keep_cells {
             self.hand_over_cells(&mut tables, &saved);
+            censuses =
+                tables.iter().map(|(name, table)| (name.clone(), Census::of(table, &self.shared.units))).collect();
         }
         let claims = self.shared.open_requests.claims();
         let leases = claims.filter(|(_, claim)| matches!(claim, Claim::Lease(_) | Claim::Fetched { .. }));
@@ -181,11 +183,12 @@ impl Ledger {
         self.shared.host.note_load(saved.sampler_state);
         for saved in saved.partitions {
             let table = tables.remove(&saved.name).unwrap_or_default();
+            let census = censuses.remove(&saved.name).unwrap_or_default();
             let next_row = self.shared.history.next_row;
             let (partition, shared) = self.establish(&saved.name)?;
             // The saved state says how many ids it reserves.
             shared.history.next_row = next_row;
-            partition.restore(table, saved, shared);
+            partition.restore(table, census, saved, shared);
         }
         for name in self.partitions.keys().cloned().collect::<Vec<_>>() {
             self.settle(&name);

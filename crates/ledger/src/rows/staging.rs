@@ -1,14 +1,14 @@
 //! A checkpoint's rows are staged out of sight, and then replace all state in one step.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use headrace_protocol::limits::{CONSUMERS_PER_SPLIT_MAX, FIELDS_PER_PARTITION_MAX, ROWS_PER_CALL_MAX, check_name};
 use headrace_protocol::messages::{Chunk, GivenTags, Publish, Rows, SavedState, Stage, WrittenColumn};
-use headrace_protocol::{Result, ensure, size};
+use headrace_protocol::{Result, UnitId, ensure, size};
 
 use super::integers::make_exact;
 use super::record::{Labels, Origin};
-use super::{Row, Table};
+use super::{Census, Row, Table};
 use crate::cell::Place;
 use crate::history::History;
 use crate::settings::Settings;
@@ -24,6 +24,9 @@ pub struct Staging {
     pub footprint: u64,
     /// The shared pieces, by their numbers.
     shared: HashMap<u64, Place>,
+    /// These two are kept up as the rows come, so that the last step need not look at any.
+    pub censuses: BTreeMap<String, Census>,
+    homes: BTreeSet<UnitId>,
 }
 
 impl Staging {
@@ -50,7 +53,7 @@ impl Staging {
         WrittenColumn::check_shares(&publish.columns, |number| Some(self.shared.get(&number)?.1.length))?;
         ensure!(publish.columns.iter().all(can_grow_where_unfinished), CorruptData, "a chunk is malformed");
 
-        let table = self.tables.entry(partition).or_default();
+        let table = self.tables.entry(partition.clone()).or_default();
         self.footprint -= table.footprint;
         for (((&id, key), position), size) in
             rows.ids.iter().zip(rows.optional_keys()?).zip(put_positions).zip(put_sizes)
@@ -64,6 +67,8 @@ impl Staging {
         units.seal(&publish);
         table.apply(plan, &mut self.shared, history, units, now_ms);
         self.footprint += table.footprint;
+        self.censuses.entry(partition).or_default().note_written(&rows.ids, table, units);
+        self.homes.extend(publish.stripes.iter().map(|stripe| stripe.unit));
         Ok(())
     }
 
@@ -94,8 +99,9 @@ impl Staging {
         names.into_iter().try_for_each(|name| check_name("partition", name))?;
         settings.check_room(0, self.tables.values().map(|table| table.rows.len() as u64).sum())?;
         let mut cells = self.tables.values().flat_map(|table| table.rows.values()).flat_map(|row| row.cells());
+        let may_have_losses = units.has_damage() || self.homes.iter().any(|&home| units.has_lost(home));
         ensure!(
-            !cells.any(|cell| units.is_lost_or_damaged(cell)),
+            !(may_have_losses && cells.any(|cell| units.is_lost_or_damaged(cell))),
             Unavailable,
             "a storage unit was lost during the load"
         );

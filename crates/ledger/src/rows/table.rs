@@ -258,6 +258,9 @@ impl Table {
             self.fields[*index] = staged.swap_remove(&name).unwrap_or_default();
         }
         saved.iter().for_each(|field| self.fields[&field.name].restore(field));
+        if indexes.iter().enumerate().all(|(staged, &restored)| staged == restored) {
+            return;
+        }
         let is_moved = |cell: &Cell| indexes[cell.field() as usize] != cell.field() as usize;
         for row in self.rows.values_mut().filter(|row| row.cells().iter().any(is_moved)) {
             let cells = row.take_cells().into_iter().map(|cell| {

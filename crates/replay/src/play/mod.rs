@@ -10,8 +10,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace::{Client, Options};
 use headrace_client_core::{WireClient, connect_unrecorded, run_here, spawn};
+use headrace_net::host::allow_all_descriptors;
 use headrace_protocol::messages::Directory;
 use headrace_protocol::{Result, ensure, error, size};
 use tokio::sync::{Notify, oneshot};
@@ -21,7 +23,11 @@ pub use self::tally::{Latencies, Tally};
 use crate::plan::{Number, Plan, Schedule};
 
 /// Beyond this many, workers share connections.
-const CONNECTIONS_MAX: u64 = 64;
+const CLIENTS_MAX: u64 = 4096;
+/// What a client may come to take for each server, counting both ends in case that is embedded.
+const DESCRIPTORS_PER_SERVER: u64 = 8;
+/// More would overflow a listener's backlog.
+const DIALS_AT_ONCE: usize = 64;
 /// Of the requests that are under way together. It bounds the replay's own memory under overload.
 const BYTES_UNDER_WAY_MAX: u64 = 1 << 30;
 /// Nor may they have more than one part in this many of the store, or puts that run ahead could fill it.
@@ -53,10 +59,17 @@ pub struct Player {
 impl Player {
     pub async fn connect(plan: Arc<Plan>, load: Load, address: &str) -> Result<Arc<Self>> {
         let connect = || connect_unrecorded(address, Options::default());
-        let connections = (u64::from(plan.workers) * u64::from(load.copies)).clamp(1, CONNECTIONS_MAX);
-        let clients = try_join_all((0..connections).map(|_| connect())).await?;
-
+        let (descriptors, mut clients) = (allow_all_descriptors(), vec![connect().await?]);
         let units = WireClient::of(&clients[0]).measure_units().await?;
+        let clients_max = CLIENTS_MAX.min(descriptors / DESCRIPTORS_PER_SERVER / (1 + units.len() as u64));
+        let others = stream::iter(1..clients_max.min(u64::from(plan.workers) * u64::from(load.copies)));
+        // A worker of a running job has met the units.
+        let join = |_| async {
+            let client = connect().await?;
+            WireClient::of(&client).measure_units().await.map(|_| client)
+        };
+        clients.extend(others.map(join).buffered(DIALS_AT_ONCE).try_collect::<Vec<_>>().await?);
+
         let capacities = Vec::from_iter(units.iter().map(|unit| unit.capacity));
         let capacity = capacities.iter().max().ok_or_else(|| error!(Unavailable, "the target has no storage unit"))?;
         let largest = plan.steps.iter().map(|step| plan.bytes_moved(&step.action, load.size_scale)).max().unwrap_or(0);
