@@ -32,8 +32,7 @@ pub trait Platform: Send + Sync {
     }
     /// Whether to act as if another thread had the ledger, where there are no other threads.
     fn feigns_contention(&self) -> bool {
-        static IT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| std::env::var("HEADRACE_X_QUEUE").is_ok());
-        *IT
+        false
     }
     fn scale(&self) -> Scale {
         Scale {
@@ -41,8 +40,7 @@ pub trait Platform: Send + Sync {
             compacted_bytes_min: 256 << 10,
             waste_bytes_min: 512 << 10,
             step_reads: STEP_READS,
-            socket_threads_max: std::env::var("HEADRACE_X_IO")
-                .map_or((core_count() / 3).clamp(2, 8), |it| it.parse().unwrap()),
+            socket_threads_max: (core_count() / 3).clamp(2, 8),
         }
     }
 }

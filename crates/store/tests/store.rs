@@ -57,6 +57,7 @@ fn a_dead_writers_space_is_kept_until_the_controller_decides() {
 fn an_aborted_reservation_is_not_reused_under_a_running_transfer() {
     let mut store = Store::new(CAPACITY, 16, None);
     let allocation = store.reserve(ticket(1, 1), 30, &[]).unwrap().unwrap().allocation;
+    assert!(store.pin_reservation(ticket(2, 1), Slice::new(allocation, 10..31)).is_err());
     store.pin_reservation(ticket(2, 1), Slice::new(allocation, 0..30)).unwrap();
     let abort = store.disconnect(1);
     store.obey(&Orders { abort, ..Default::default() });
