@@ -128,6 +128,7 @@ def test_the_reference_has_every_take_option_with_its_default():
         "timeout": TAKE_TIMEOUT,
         "descending": False,
         "jagged": False,
+        "copy": True,
     }
 
     with headrace.serve("8MiB") as server, headrace.connect(server.address) as client:

@@ -1,17 +1,22 @@
 """The core under threads, event loops and fork, for a Python that has neither torch nor NumPy."""
 
 import asyncio
+import contextlib
 import ctypes
 import gc
 import multiprocessing
+import operator
 import os
+import signal
 import sys
 import threading
+from functools import partial
 
 import psutil
 import pytest
 
 import headrace
+from headrace import _native
 from support.child import exit_code, fork, say, wait_for_test
 from support.rows import assert_nothing_offered, numbered, take_keys
 from support.waiting import PATIENCE, in_background, in_threads, wait_until
@@ -119,6 +124,31 @@ def test_a_forked_child_uses_its_parents_client(processes, address):
         return worker.exitcode, train.get(["a"])
 
     assert processes.call(parent).hear() == (0, {"x": ["parent"], "y": ["parent"]})
+
+
+@pytest.mark.parametrize("kind", ["names", "tags", "wrong_type"])
+def test_a_fork_during_another_threads_first_call_of_a_kind_does_not_block_the_child(processes, address, kind):
+    def parent():
+        client, rows, begun = headrace.connect(address)._connection.native, _native.Rows.by_key(["a"]), threading.Lock()
+        call = {
+            "names": partial(client.get, "train", rows, ["x"]),
+            "tags": partial(client.put, "train", rows, [{"x": 2**70}], _native.Columns(), None),
+            "wrong_type": partial(_native.display_size, "large"),
+        }[kind]
+
+        def run(*steps):
+            with contextlib.suppress(TypeError):
+                list(map(operator.methodcaller("__call__"), steps))
+
+        # No bytecode runs between these, so this thread gets the GIL where the call first lets go of it.
+        steps = begun.release, partial(sum, range(10_000_000)), partial(sys.setswitchinterval, PATIENCE), call
+        begun.acquire()
+        threading.Timer(0.1, run, steps).start()
+        begun.acquire()
+        sum(range(1_000_000))
+        return exit_code(fork(lambda: (signal.alarm(int(PATIENCE / 4)), run(call))))
+
+    assert processes.call(parent).hear() == 0
 
 
 def test_a_fork_while_other_threads_are_in_calls_harms_neither_side(processes):

@@ -1,5 +1,6 @@
 """`copy=False`: views of a unit's memory."""
 
+import ctypes
 import itertools
 import os
 import random
@@ -164,6 +165,36 @@ def test_a_forked_child_keeps_the_values_when_its_parent_lets_go(address, partit
     os.write(told, b"x")
     assert exit_code(forked) == 0
     assert_identical(view(partition), block(1))
+
+
+def test_a_unit_that_stops_leaves_only_what_views_show(processes):
+    server = processes.serve("--memory", "64MiB")
+    with headrace.connect(server.address) as client:
+        train, (awaited, told) = client.partition("train"), os.pipe()
+        train.put({"odd": [b"abc"] * 8, "filler": block(2, mib=16)}, KEYS)
+        train.put({"y": block(1), "x": block(0), "z": block(3)}, KEYS)
+        inherited = train.get(KEYS, ["y"], copy=False)["y"]
+        assert is_view(inherited)
+        forked = fork(lambda column=inherited: (os.read(awaited, 1), assert_identical(column, block(1))))
+        del inherited
+        held = view(train)
+        [arena] = (path for path in Path(f"/proc/{server.pid}/fd").iterdir() if "memfd" in os.readlink(path))
+        with arena.open("rb") as file:
+            server.send_signal(signal.SIGINT)
+            server.wait(PATIENCE)
+            os.write(told, b"x")
+            assert exit_code(forked) == 0
+            assert os.fstat(file.fileno()).st_blocks * 512 < 2 * MIB
+    assert_identical(held, block(0))
+
+
+def test_pages_that_something_else_has_copied_are_not_shown(partition):
+    partition.put({"x": block(0)}, KEYS)
+    address = view(partition).ctypes.data
+    # As `mlockall` would do to every page of the idle mapping.
+    ctypes.memmove(address, bytes(8), 8)
+    assert_identical(partition.get(KEYS, copy=False)["x"], block(0))
+    assert_identical(view(partition), block(0))
 
 
 def test_views_get_half_of_the_budget_and_a_refusal_names_them():

@@ -17,7 +17,7 @@ const POOLED_BYTES_MIN: usize = 64 << 10;
 /// A source is repeated in parts that stay in a core's cache, so that it is read from memory only once.
 const TILE_BYTES: usize = 128 << 10;
 
-/// Initialised bytes, aligned for any element type. Large ones come from a pool, and go back to it on drop.
+/// Initialised bytes, aligned for any element type unless they are lent. Large ones come from a pool, and go back to it on drop.
 pub struct Buffer {
     start: NonNull<u8>,
     length: usize,

@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::mm::{Advice, madvise};
-use rustix::param::page_size;
+
+use crate::mapping::pages_of;
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 static FORKS_BEGUN: AtomicU64 = AtomicU64::new(0);
@@ -115,15 +116,12 @@ impl CopiedOnFork {
     /// Returns the addresses of its pages.
     pub fn end(&mut self) -> Range<usize> {
         copied_on_fork().remove(&self.start);
-        self.pages()
-    }
-
-    fn pages(&self) -> Range<usize> {
-        self.start / page_size() * page_size()..(self.start + self.length).next_multiple_of(page_size())
+        pages_of(self.start, self.length)
     }
 
     fn copy(&self) {
-        let (start, length) = (std::ptr::with_exposed_provenance_mut(self.pages().start), self.pages().len());
+        let pages = pages_of(self.start, self.length);
+        let (start, length) = (std::ptr::with_exposed_provenance_mut(pages.start), pages.len());
         // SAFETY: the pages are mapped, and neither advice changes what is in them.
         let advise = |advice| unsafe { madvise(start, length, advice) };
         // Without memory for that, a child had better crash on these bytes than find others in their place.

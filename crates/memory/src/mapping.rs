@@ -3,10 +3,16 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+use rustix::param::page_size;
 
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// The addresses of the pages that these bytes lie in.
+pub fn pages_of(address: usize, length: usize) -> Range<usize> {
+    address / page_size() * page_size()..(address + length).next_multiple_of(page_size())
+}
 
 /// Readable and writable address space, unmapped on drop.
 pub struct Mapping {
@@ -44,10 +50,16 @@ impl Mapping {
 
     /// A file's bytes, which a write does not reach: it makes a private copy of its page.
     pub fn copy_on_write(file: BorrowedFd<'_>, length: usize) -> io::Result<Self> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start =
-            unsafe { mm::mmap(null_mut(), length, READ_WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE, file, 0) }?;
+        let start = unsafe { mm::mmap(null_mut(), length, ProtFlags::empty(), flags, file, 0) }?;
         let mapping = Self::adopt(start.cast(), length);
+        // In this order, or a process that locks all new mappings would copy every page.
+        // SAFETY: the range is the new mapping's, which nothing uses yet.
+        unsafe {
+            mm::munlock(start, length)
+                .and_then(|()| mm::mprotect(start, length, MprotectFlags::READ | MprotectFlags::WRITE))
+        }?;
         _ = mapping.advise(0..length, Advice::LinuxDontDump);
         Ok(mapping)
     }

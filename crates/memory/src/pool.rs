@@ -46,20 +46,26 @@ pub fn acquire(length: usize) -> io::Result<Mapping> {
 }
 
 pub fn release(mapping: Mapping) {
-    let mut pool = POOL.get().lock().unwrap();
-    let (idle_bytes, idle_bytes_max) = (pool.idle.iter().map(|(idle, _)| idle.len()), pool.memory_limit / IDLE_SHARE);
-    let is_firm = idle_bytes.sum::<usize>() + mapping.len() <= pool.memory_limit / FIRM_SHARE;
-    if mapping.len() > idle_bytes_max || !is_firm && mapping.offer_pages().is_err() {
-        return;
+    POOL.get().lock().unwrap().keep(mapping);
+}
+
+impl Pool {
+    fn keep(&mut self, mapping: Mapping) {
+        let (idle_bytes, idle_bytes_max) =
+            (self.idle.iter().map(|(idle, _)| idle.len()), self.memory_limit / IDLE_SHARE);
+        let is_firm = idle_bytes.sum::<usize>() + mapping.len() <= self.memory_limit / FIRM_SHARE;
+        if mapping.len() > idle_bytes_max || !is_firm && mapping.offer_pages().is_err() {
+            return;
+        }
+        self.idle.push((mapping, Instant::now()));
+        let mut bytes = 0;
+        let kept = self.idle.iter().rev().take(IDLE_COUNT_MAX).take_while(|(idle, _)| {
+            bytes += idle.len();
+            bytes <= idle_bytes_max
+        });
+        let excess = self.idle.len() - kept.count();
+        self.idle.drain(..excess);
     }
-    pool.idle.push((mapping, Instant::now()));
-    let mut bytes = 0;
-    let kept = pool.idle.iter().rev().take(IDLE_COUNT_MAX).take_while(|(idle, _)| {
-        bytes += idle.len();
-        bytes <= idle_bytes_max
-    });
-    let excess = pool.idle.len() - kept.count();
-    pool.idle.drain(..excess);
 }
 
 /// Unmaps the buffers that have been idle for long, or all of them if the host is short of memory.
@@ -70,4 +76,29 @@ pub fn release_idle_buffers() {
     }
     let idle_time_max = if host::is_short_of_memory() { Duration::ZERO } else { IDLE_TIME_MAX };
     pool.lock().unwrap().idle.retain(|(_, since)| since.elapsed() < idle_time_max);
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::mm::Advice;
+
+    use super::*;
+
+    #[test]
+    fn the_kernel_may_take_only_what_is_past_the_firm_share() {
+        const LENGTH: usize = 1 << 20;
+        let mut pool = Pool { idle: Vec::new(), memory_limit: FIRM_SHARE * LENGTH };
+        let mut keep_and_reclaim = || {
+            let mapping = Mapping::private(LENGTH).unwrap();
+            let start = mapping.start();
+            // SAFETY: the mapping is that long.
+            unsafe { start.write_bytes(1, LENGTH) };
+            pool.keep(mapping);
+            pool.idle.last().unwrap().0.advise(0..LENGTH, Advice::LinuxPageOut).unwrap();
+            // SAFETY: the pool still has the mapping.
+            ((0..LENGTH).step_by(4096).all(|offset| unsafe { start.add(offset).read_volatile() } == 1), pool.idle.len())
+        };
+        let outcomes = [(); 5].map(|()| keep_and_reclaim());
+        assert_eq!(outcomes, [(true, 1), (false, 2), (false, 3), (false, 4), (false, 4)]);
+    }
 }

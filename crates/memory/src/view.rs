@@ -15,7 +15,7 @@ use rustix::mm::Advice;
 use rustix::param::page_size;
 
 use crate::fork::{CopiedOnFork, Uninherited};
-use crate::mapping::Mapping;
+use crate::mapping::{Mapping, pages_of};
 use crate::{Arena, Buffer, Filling};
 
 /// Each takes as much address space as the arena.
@@ -38,7 +38,7 @@ pub struct Viewer {
 
 struct Borrowed {
     mapping: Option<Mapping>,
-    is_written: AtomicBool,
+    has_copies: AtomicBool,
     lender: Uninherited<Weak<Mutex<PrivateMappings>>>,
 }
 
@@ -55,20 +55,22 @@ impl Viewer {
         let mappings = &mut *arena.private_mappings.lock().unwrap();
         let mapping = match mappings.idle.pop() {
             Some(idle) => idle,
+            None if mappings.count == MAPPINGS_MAX => return None,
             None => {
-                let mapping = Mapping::copy_on_write(arena.file(), arena.len()).ok();
+                let mapping = Mapping::copy_on_write(arena.file(), arena.len()).ok()?;
                 // Before Linux 5.14, there would be no way to give a forked child its own copy.
-                let is_usable = |it: &Mapping| it.advise(0..0, Advice::LinuxPopulateWrite).is_ok();
-                mapping.filter(|it| mappings.count < MAPPINGS_MAX && is_usable(it)).inspect(|_| mappings.count += 1)?
+                mapping.advise(0..0, Advice::LinuxPopulateWrite).ok()?;
+                mappings.count += 1;
+                mapping
             }
         };
         _ = mapping.advise(0..mapping.len(), Advice::LinuxDoFork);
         let lender = Uninherited::new(Arc::downgrade(&arena.private_mappings));
-        let borrowed = Arc::new(Borrowed { mapping: Some(mapping), is_written: false.into(), lender });
+        let borrowed = Arc::new(Borrowed { mapping: Some(mapping), has_copies: false.into(), lender });
         Some(Self { borrowed, viewed: Vec::new() })
     }
 
-    /// `None` if the extent overlaps an earlier one, since a write to either would show in both.
+    /// `None` if the extent overlaps an earlier one, since a write to either would show in both, or if the mapping is spoilt.
     ///
     /// No process may write to the extent while `keeper` lives, and nobody to a view before the viewer's last is made.
     pub fn view(&mut self, extent: Range<u64>, keeper: impl Send + Sync + 'static) -> Option<Buffer> {
@@ -77,8 +79,12 @@ impl Viewer {
         if range.is_empty() || range.end > mapping.len() || self.viewed.iter().any(overlaps) {
             return None;
         }
-        self.viewed.push(range.clone());
         let start = NonNull::new(mapping.start().wrapping_add(range.start))?;
+        // Not only a view's user can have caused a copy, which would now be stale: `mlockall` copies every page.
+        if self.borrowed.look_for_copies(pages_of(start.as_ptr().addr(), range.len())) {
+            return None;
+        }
+        self.viewed.push(range.clone());
         // SAFETY: the view ends this before it lets go of the mapping, which is a private one.
         let pages = Uninherited::new(unsafe { CopiedOnFork::new(start.as_ptr(), range.len()) });
         let view = Box::new(View { pages, borrowed: Arc::clone(&self.borrowed), _keeper: Uninherited::new(keeper) });
@@ -91,8 +97,17 @@ impl Viewer {
 impl<K> Drop for View<K> {
     fn drop(&mut self) {
         if let Some(pages) = self.pages.get_mut().map(CopiedOnFork::end) {
-            self.borrowed.is_written.fetch_or(has_private_pages(pages).unwrap_or(true), Relaxed);
+            self.borrowed.look_for_copies(pages);
         }
+    }
+}
+
+impl Borrowed {
+    /// If there are any, or may be, the mapping is not used again.
+    fn look_for_copies(&self, pages: Range<usize>) -> bool {
+        let has_any = has_private_pages(pages).unwrap_or(true);
+        self.has_copies.fetch_or(has_any, Relaxed);
+        has_any
     }
 }
 
@@ -102,7 +117,7 @@ impl Drop for Borrowed {
             return;
         };
         let mappings = &mut *lender.lock().unwrap();
-        if self.is_written.load(Relaxed) || mappings.idle.len() >= IDLE_MAPPINGS_MAX {
+        if self.has_copies.load(Relaxed) || mappings.idle.len() >= IDLE_MAPPINGS_MAX {
             mappings.count -= 1;
         } else {
             // Or a child would keep the arena alive.

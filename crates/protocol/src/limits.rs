@@ -25,6 +25,8 @@ pub const PARTS_MAX: u64 = 1 << 16;
 pub const STRETCH_BYTES_MAX: u64 = 64 << 20;
 /// A smaller column is copied, since that takes no longer than making a view of it.
 pub const VIEW_BYTES_MIN: u64 = 256 << 10;
+/// Enough for any element type, and what torch gives its own tensors.
+pub const CELL_ALIGNMENT: u64 = 64;
 /// Dimensions of one row's tensor.
 pub const RANK_MAX: usize = 64;
 /// The description of a dtype; NumPy's structured ones are long.

@@ -4,6 +4,7 @@ mod arguments;
 mod calls;
 mod command;
 mod errors;
+mod forking;
 mod installation;
 mod metrics;
 mod running;
@@ -40,6 +41,7 @@ mod _native {
     #[pymodule_init]
     fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         headrace_observe::set_installation_check(crate::installation::examine);
+        crate::forking::fill_lazy_statics(module)?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
         module.add("MARKS_KEPT", MARKS_KEPT)?;
         module.add("PUBLIC_PARTITION", headrace_protocol::messages::PUBLIC_PARTITION)?;

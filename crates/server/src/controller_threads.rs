@@ -8,6 +8,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use headrace_net::{Outbox, Socket, TICK};
 use headrace_protocol::Result;
@@ -81,7 +82,8 @@ impl ControllerThreads {
 
     /// Waits until the requests that have arrived are decided, unless the controller is busy for long.
     pub async fn catch_up(&self) {
-        _ = tokio::time::timeout(CATCH_UP_TIME_MAX, self.probe()).await;
+        // A connection whose batch had to queue reads on only after the first.
+        _ = tokio::time::timeout(CATCH_UP_TIME_MAX, self.probe().then(|()| self.probe())).await;
     }
 
     /// Takes the way of a request, from each thread to the ledger and back.

@@ -314,6 +314,14 @@ impl Unit {
     }
 }
 
+impl Drop for Unit {
+    /// A view, or a child that was forked beside one, would keep all of the arena.
+    fn drop(&mut self) {
+        let unseen = self.state.get_mut().map(|state| state.store.all_but_views()).unwrap_or_default();
+        unseen.into_iter().for_each(|part| _ = self.arena.discard(part));
+    }
+}
+
 fn filled(allocation: AllocationId, stored: u64) -> Reserved {
     Reserved { allocation, stored, is_filled: true, ..Reserved::default() }
 }

@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use headrace_protocol::RangeSet;
-use headrace_protocol::limits::VIEW_BYTES_MIN;
+use headrace_protocol::limits::{CELL_ALIGNMENT, VIEW_BYTES_MIN};
 
 use crate::allocation::length_of;
 
 /// Smaller holes go to requests that fit in them, and to others only when nothing else is left.
 const CRUMB_BYTES_MAX: u64 = 4096;
-/// What torch gives its own tensors.
-const ALIGNMENT: u64 = 64;
 
 #[derive(Default)]
 pub struct Allocator {
@@ -56,7 +54,7 @@ impl Allocator {
         while wanted > 0 {
             // What is aligned within a large allocation is so in the arena, where there is room, and can then be viewed.
             let padding = |&(run, start): &(u64, u64)| match wanted.min(run) {
-                VIEW_BYTES_MIN.. => (length - wanted).wrapping_sub(start) % ALIGNMENT,
+                VIEW_BYTES_MIN.. => (length - wanted).wrapping_sub(start) % CELL_ALIGNMENT,
                 _ => 0,
             };
             let best_fit = self.warm_by_length.range((wanted, 0)..).find(|&it| it.0 - padding(it) >= wanted);

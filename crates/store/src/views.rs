@@ -1,5 +1,7 @@
 //! Pins under which a client goes on using the arena's own pages, for as long as it likes.
 
+use std::ops::Range;
+
 use headrace_protocol::{Extents, Result, Slices, Ticket};
 
 use crate::store::{Holding, Pin, Store};
@@ -28,6 +30,15 @@ impl Store {
         self.holdings.insert(ticket, Holding::Pin(Pin { viewed_bytes, ..pin }));
         self.views = Views { count: self.views.count + 1, bytes: self.views.bytes + viewed_bytes };
         Ok(Some(extents))
+    }
+
+    /// For a unit that has stopped. Gives the parts of the arena that no view shows, unless any bytes are being copied.
+    pub fn all_but_views(&mut self) -> Vec<Range<u64>> {
+        let mut parts = Vec::new();
+        if self.holdings.len() == self.views.count {
+            self.pins.give_up(0..self.arena_bytes(), |part| parts.push(part));
+        }
+        parts
     }
 
     /// The memory that only views keep in use. While any bytes are being copied, it counts none.

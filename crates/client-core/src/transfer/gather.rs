@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use headrace_memory::{Buffer, Filling};
+use headrace_protocol::limits::CELL_ALIGNMENT;
 use headrace_protocol::messages::LocatedColumn;
 use headrace_protocol::{CellInfo, Cells, Kind, Result, error, size};
 
@@ -14,9 +15,6 @@ use super::viewing::view_columns;
 use super::windows::{Sliced, Windows};
 use crate::link::Session;
 use crate::runtime;
-
-/// Enough for any element type, and what torch gives its own tensors.
-const CELL_ALIGNMENT: u64 = 64;
 
 /// The cells of one field, in the order of the rows.
 pub struct Gathered {
@@ -109,7 +107,7 @@ pub async fn gather(
     let mut views = Vec::new().into_iter();
     if *wants_views {
         let viewable = columns.iter().map(|(kept, it, _)| (kept.is_none() && is_uniform(&it.cells)).then_some(it));
-        views = Box::pin(view_columns(session, viewable.collect())).await.into_iter();
+        views = Box::pin(view_columns(session, viewable.collect())).await?.into_iter();
     }
     let (mut plan, mut planned) = (ReadPlan::default(), Vec::with_capacity(columns.len()));
     for (kept, column, sliced) in columns {

@@ -25,14 +25,20 @@ impl ReadPlan {
     /// `false` if a cell has been freed or moved.
     pub async fn read(self, session: &Session) -> Result<bool> {
         let reads = self.0.into_iter().map(|(unit, (slices, targets, length))| async move {
-            match async { session.unit(unit).await?.read(slices, targets, length).await }.await {
-                // With a data folder, the call starts over anyway.
-                Err(loss) if loss.is_outage() && !session.is_durable && Box::pin(session.has_left(unit)).await => {
-                    Ok(false)
-                }
-                read => read,
-            }
+            let read = async { session.unit(unit).await?.read(slices, targets, length).await }.await;
+            nothing_if_drained(session, unit, read).await
         });
         Ok(!try_join_all(reads).await?.contains(&false))
+    }
+}
+
+/// A unit that has handed its cells on and left is no failure.
+pub async fn nothing_if_drained<T: Default>(session: &Session, unit: UnitId, read: Result<T>) -> Result<T> {
+    match read {
+        // With a data folder, the call starts over anyway.
+        Err(loss) if loss.is_outage() && !session.is_durable && Box::pin(session.has_left(unit)).await => {
+            Ok(T::default())
+        }
+        read => read,
     }
 }

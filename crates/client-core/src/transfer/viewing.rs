@@ -3,27 +3,29 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use headrace_memory::{Buffer, Viewer};
 use headrace_protocol::limits::VIEW_BYTES_MIN;
 use headrace_protocol::messages::{LocatedColumn, PinView};
-use headrace_protocol::{Slices, UnitId};
+use headrace_protocol::{Result, Slices, UnitId};
 
+use super::read_plan::nothing_if_drained;
 use crate::link::Session;
 
-/// For each column, a view or else `None`. Whatever went wrong, the copy will meet it too, and knows what to do.
-pub async fn view_columns(session: &Session, columns: Vec<Option<&LocatedColumn>>) -> Vec<Option<Buffer>> {
+/// For each column, a view or else `None`.
+pub async fn view_columns(session: &Session, columns: Vec<Option<&LocatedColumn>>) -> Result<Vec<Option<Buffer>>> {
     let pin = |place: Option<(UnitId, PinView)>| async move {
-        let (unit, request) = place?;
-        session.unit(unit).await.ok()?.pin_view(request).await
+        let Some((unit, request)) = place else { return Ok(None) };
+        let pinned = async { session.unit(unit).await?.pin_view(request).await }.await;
+        nothing_if_drained(session, unit, pinned).await
     };
-    let pins = join_all(Vec::from_iter(columns.into_iter().map(|column| pin(column.and_then(place_of))))).await;
+    let pins = try_join_all(Vec::from_iter(columns.into_iter().map(|column| pin(column.and_then(place_of))))).await?;
     let mut viewers = BTreeMap::new();
-    Vec::from_iter(pins.into_iter().map(|pin| {
+    Ok(Vec::from_iter(pins.into_iter().map(|pin| {
         let (arena, extent, hold) = pin?;
         let viewer = viewers.entry(Arc::as_ptr(&arena)).or_insert_with(|| Viewer::of(&arena));
         viewer.as_mut()?.view(extent, hold)
-    }))
+    })))
 }
 
 /// If its cells follow each other in one allocation.

@@ -24,7 +24,7 @@ use crate::plan::{Number, Plan, Schedule};
 
 /// Beyond this many, workers share connections.
 const CLIENTS_MAX: u64 = 4096;
-/// What a client may come to take for each server, counting both ends in case that is embedded.
+/// Allowed to a client for each server: a worker with a few transfers at a time, and both ends if that is embedded.
 const DESCRIPTORS_PER_SERVER: u64 = 8;
 /// More would overflow a listener's backlog.
 const DIALS_AT_ONCE: usize = 64;

@@ -126,12 +126,10 @@ impl Unit {
     }
 
     /// Where in which arena the bytes lie, and what keeps them there. `None` if they cannot be viewed.
-    pub async fn pin_view(&self, request: PinView) -> Option<(Arc<Arena>, Range<u64>, Hold)> {
-        let (control, Path::Shared(arena)) = self.is_on_this_host.then(|| self.connect())?.await.ok()? else {
-            return None;
-        };
-        let (pinned, hold) = control.hold(request).await.ok()?;
-        Some((arena, pinned.extents.iter().next()?, hold))
+    pub async fn pin_view(&self, request: PinView) -> Result<Option<(Arc<Arena>, Range<u64>, Hold)>> {
+        let (control, Path::Shared(arena)) = self.connect().await? else { return Ok(None) };
+        let (pinned, hold) = control.hold(request).await?;
+        Ok(pinned.extents.iter().next().map(|extent| (arena, extent, hold)))
     }
 
     /// Has it fetch weights that will be read soon.
