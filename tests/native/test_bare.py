@@ -130,23 +130,25 @@ def test_a_forked_child_uses_its_parents_client(processes, address):
 def test_a_fork_during_another_threads_first_call_of_a_kind_does_not_block_the_child(processes, address, kind):
     def parent():
         client, rows, begun = headrace.connect(address)._connection.native, _native.Rows.by_key(["a"]), threading.Lock()
-        call = {
-            "names": partial(client.get, "train", rows, ["x"]),
-            "tags": partial(client.put, "train", rows, [{"x": 2**70}], _native.Columns(), None),
-            "wrong_type": partial(_native.display_size, "large"),
-        }[kind]
+
+        def new_call():
+            return {
+                "names": partial(client.get, "train", rows, ["x"]),
+                "tags": partial(client.put, "train", rows, [{"x": 2**70}], _native.Columns(), None),
+                "wrong_type": partial(_native.display_size, "large"),
+            }[kind]
 
         def run(*steps):
             with contextlib.suppress(TypeError):
                 list(map(operator.methodcaller("__call__"), steps))
 
         # No bytecode runs between these, so this thread gets the GIL where the call first lets go of it.
-        steps = begun.release, partial(sum, range(10_000_000)), partial(sys.setswitchinterval, PATIENCE), call
+        steps = begun.release, partial(sum, range(10_000_000)), partial(sys.setswitchinterval, PATIENCE), new_call()
         begun.acquire()
         threading.Timer(0.1, run, steps).start()
         begun.acquire()
         sum(range(1_000_000))
-        return exit_code(fork(lambda: (signal.alarm(int(PATIENCE / 4)), run(call))))
+        return exit_code(fork(lambda: (signal.alarm(int(PATIENCE / 4)), run(new_call()))))
 
     assert processes.call(parent).hear() == 0
 
