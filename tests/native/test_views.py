@@ -21,6 +21,7 @@ from support.twins import Twin
 from support.waiting import PATIENCE, wait_until
 
 KEYS = [str(row) for row in range(8)]
+MADV_POPULATE_WRITE = 23
 
 
 def block(seed, mib=1):
@@ -75,12 +76,13 @@ def test_a_view_outlasts_its_cells_and_then_gives_their_room_back(address, parti
     wait_until(lambda: used_bytes(address) == 0)
 
 
-def test_a_write_changes_nothing_but_its_view(partition):
-    expected = {"x": block(0), "y": block(1)}
+@pytest.mark.parametrize("mib", [1, 20])
+def test_a_write_changes_nothing_but_its_view(partition, mib):
+    expected = {"x": block(0), "y": block(1, mib)}
     partition.put(expected, KEYS)
     written, other = partition.get(KEYS, copy=False), view(partition)
     written["x"][:] = 0
-    assert_identical([written["y"], other, partition.get(KEYS)], [block(1), block(0), expected])
+    assert_identical([written["y"], other, partition.get(KEYS)], [expected["y"], block(0), expected])
     assert not written["x"].any()
     del written, other
     assert_identical([view(partition) for _ in range(3)], [block(0)] * 3)
@@ -188,13 +190,13 @@ def test_a_unit_that_stops_leaves_only_what_views_show(processes):
     assert_identical(held, block(0))
 
 
-def test_pages_that_something_else_has_copied_are_not_shown(partition):
+def test_a_process_that_locks_its_memory_is_not_shown_stale_copies(partition):
     partition.put({"x": block(0)}, KEYS)
-    address = view(partition).ctypes.data
-    # As `mlockall` would do to every page of the idle mapping.
-    ctypes.memmove(address, bytes(8), 8)
-    assert_identical(partition.get(KEYS, copy=False)["x"], block(0))
-    assert_identical(view(partition), block(0))
+    # What `mlockall` does to the idle mapping, which starts with this first put.
+    start, length = ctypes.c_void_p(view(partition).ctypes.data), ctypes.c_size_t(3 * MIB)
+    assert ctypes.CDLL(None).madvise(start, length, MADV_POPULATE_WRITE) == 0
+    partition.put({"x": block(1)}, KEYS)
+    assert_identical(view(partition), block(1))
 
 
 def test_views_get_half_of_the_budget_and_a_refusal_names_them():

@@ -41,7 +41,7 @@ fn copied_on_fork() -> MutexGuard<'static, BTreeMap<usize, usize>> {
 extern "C" fn before_fork() {
     FORKS_BEGUN.fetch_add(1, Ordering::SeqCst);
     let spans = copied_on_fork();
-    spans.iter().for_each(|(&start, &length)| CopiedOnFork { start, length }.copy());
+    spans.iter().for_each(|(&start, &length)| CopiedOnFork::copy(pages_of(start, length)));
     HELD_ACROSS_FORK.set(Some((private_fds(), spans)));
 }
 
@@ -99,33 +99,29 @@ impl ForkMark {
 }
 
 /// Part of a file's private mapping. A fork first gives it pages of its own, so that the file no longer shows through.
-pub(crate) struct CopiedOnFork {
-    start: usize,
-    length: usize,
-}
+pub(crate) struct CopiedOnFork(usize);
 
 impl CopiedOnFork {
     /// # Safety
-    /// The bytes must stay privately mapped until [`end`](Self::end) is called, and be those of no other such part.
+    /// The bytes must stay privately mapped until this is dropped, and be those of no other such part.
     pub unsafe fn new(start: *mut u8, length: usize) -> Self {
         generation();
         copied_on_fork().insert(start.expose_provenance(), length);
-        Self { start: start.addr(), length }
+        Self(start.addr())
     }
 
-    /// Returns the addresses of its pages.
-    pub fn end(&mut self) -> Range<usize> {
-        copied_on_fork().remove(&self.start);
-        pages_of(self.start, self.length)
-    }
-
-    fn copy(&self) {
-        let pages = pages_of(self.start, self.length);
-        let (start, length) = (std::ptr::with_exposed_provenance_mut(pages.start), pages.len());
-        // SAFETY: the pages are mapped, and neither advice changes what is in them.
-        let advise = |advice| unsafe { madvise(start, length, advice) };
+    fn copy(pages: Range<usize>) {
+        // SAFETY: a part's pages are mapped while it is listed, and neither advice changes what is in them.
+        let advise =
+            |advice| unsafe { madvise(std::ptr::with_exposed_provenance_mut(pages.start), pages.len(), advice) };
         // Without memory for that, a child had better crash on these bytes than find others in their place.
         _ = advise(Advice::LinuxPopulateWrite).or_else(|_| advise(Advice::LinuxDontFork));
+    }
+}
+
+impl Drop for CopiedOnFork {
+    fn drop(&mut self) {
+        copied_on_fork().remove(&self.0);
     }
 }
 

@@ -1,15 +1,14 @@
 //! Views of an arena: its own pages, mapped so that a write goes to a private copy.
 //!
 //! Entering pages into a new mapping takes longer than copying them, so a mapping covers the whole arena, and is used
-//! again unless something has been written to it.
+//! again unless it has such a copy.
 
 use std::fs::File;
-use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
+use std::{io, thread};
 
 use rustix::mm::Advice;
 use rustix::param::page_size;
@@ -22,6 +21,8 @@ use crate::{Arena, Buffer, Filling};
 const MAPPINGS_MAX: usize = 32;
 /// A loop that prefetches has three batches at a time.
 const IDLE_MAPPINGS_MAX: usize = 4;
+/// To look for copies among more takes longer than to start a thread that does it.
+const INLINE_CHECK_BYTES_MAX: usize = 16 << 20;
 
 /// Those of one arena, in this process.
 #[derive(Default)]
@@ -31,100 +32,105 @@ pub(crate) struct PrivateMappings {
 }
 
 /// Makes the views of one read. It has a mapping to itself, until it and they are all dropped.
-pub struct Viewer {
-    borrowed: Arc<Borrowed>,
-    viewed: Vec<Range<usize>>,
-}
+pub struct Viewer(Arc<Borrowed>);
 
 struct Borrowed {
+    /// `None` once it is on its way back.
     mapping: Option<Mapping>,
-    has_copies: AtomicBool,
+    viewed: Mutex<Vec<Range<usize>>>,
     lender: Uninherited<Weak<Mutex<PrivateMappings>>>,
+}
+
+/// A mapping whose views have ended. It is checked, and goes back, when this is dropped.
+struct Returning {
+    mapping: Option<Mapping>,
+    viewed: Vec<Range<usize>>,
+    lender: Weak<Mutex<PrivateMappings>>,
 }
 
 struct View<K> {
     /// Nothing would keep the arena's bytes as they are for a child.
-    pages: Uninherited<CopiedOnFork>,
-    borrowed: Arc<Borrowed>,
+    _pages: Uninherited<CopiedOnFork>,
+    _borrowed: Arc<Borrowed>,
     _keeper: Uninherited<K>,
+}
+
+impl PrivateMappings {
+    fn lend(&mut self, arena: &Arena) -> Option<Mapping> {
+        while let Some(idle) = self.idle.pop() {
+            // `mlockall` copies every page, from the first on, and those copies would now be stale.
+            if !may_have_copies(&idle, &(0..1)) {
+                return Some(idle);
+            }
+            self.count -= 1;
+        }
+        let mapping = (self.count < MAPPINGS_MAX).then(|| Mapping::copy_on_write(arena.file(), arena.len()))?.ok()?;
+        // Before Linux 5.14, there would be no way to give a forked child its own copy.
+        mapping.advise(0..0, Advice::LinuxPopulateWrite).ok()?;
+        // Where that cannot be found out, each mapping would serve only once.
+        (!may_have_copies(&mapping, &(0..1))).then_some(mapping).inspect(|_| self.count += 1)
+    }
 }
 
 impl Viewer {
     /// `None` if there are too many, or the system does not allow another.
     pub fn of(arena: &Arena) -> Option<Self> {
-        let mappings = &mut *arena.private_mappings.lock().unwrap();
-        let mapping = match mappings.idle.pop() {
-            Some(idle) => idle,
-            None if mappings.count == MAPPINGS_MAX => return None,
-            None => {
-                let mapping = Mapping::copy_on_write(arena.file(), arena.len()).ok()?;
-                // Before Linux 5.14, there would be no way to give a forked child its own copy.
-                mapping.advise(0..0, Advice::LinuxPopulateWrite).ok()?;
-                mappings.count += 1;
-                mapping
-            }
-        };
-        _ = mapping.advise(0..mapping.len(), Advice::LinuxDoFork);
+        let mapping = arena.private_mappings.lock().unwrap().lend(arena)?;
+        let is_inherited = mapping.advise(0..mapping.len(), Advice::LinuxDoFork).is_ok();
         let lender = Uninherited::new(Arc::downgrade(&arena.private_mappings));
-        let borrowed = Arc::new(Borrowed { mapping: Some(mapping), has_copies: false.into(), lender });
-        Some(Self { borrowed, viewed: Vec::new() })
+        let borrowed = Borrowed { mapping: Some(mapping), viewed: Mutex::default(), lender };
+        is_inherited.then(|| Self(Arc::new(borrowed)))
     }
 
-    /// `None` if the extent overlaps an earlier one, since a write to either would show in both, or if the mapping is spoilt.
+    /// `None` if the extent overlaps an earlier one, since a write to either would show in both.
     ///
-    /// No process may write to the extent while `keeper` lives, and nobody to a view before the viewer's last is made.
+    /// No process may write to the extent from before the viewer was made until `keeper` is dropped.
     pub fn view(&mut self, extent: Range<u64>, keeper: impl Send + Sync + 'static) -> Option<Buffer> {
-        let (mapping, range) = (self.borrowed.mapping.as_ref()?, extent.start as usize..extent.end as usize);
+        let (mapping, range) = (self.0.mapping.as_ref()?, extent.start as usize..extent.end as usize);
+        let viewed = &mut *self.0.viewed.lock().unwrap();
         let overlaps = |other: &Range<usize>| other.start < range.end && range.start < other.end;
-        if range.is_empty() || range.end > mapping.len() || self.viewed.iter().any(overlaps) {
+        if range.is_empty() || range.end > mapping.len() || viewed.iter().any(overlaps) {
             return None;
         }
+        viewed.push(range.clone());
         let start = NonNull::new(mapping.start().wrapping_add(range.start))?;
-        // Not only a view's user can have caused a copy, which would now be stale: `mlockall` copies every page.
-        if self.borrowed.look_for_copies(pages_of(start.as_ptr().addr(), range.len())) {
-            return None;
-        }
-        self.viewed.push(range.clone());
-        // SAFETY: the view ends this before it lets go of the mapping, which is a private one.
-        let pages = Uninherited::new(unsafe { CopiedOnFork::new(start.as_ptr(), range.len()) });
-        let view = Box::new(View { pages, borrowed: Arc::clone(&self.borrowed), _keeper: Uninherited::new(keeper) });
-        // SAFETY: the view keeps the mapping alive, of which no other view has these bytes, and its keeper holds off
-        // those who could change them through the arena.
+        // SAFETY: the view drops this before the mapping, which is a private one, and no other view has these bytes.
+        let _pages = Uninherited::new(unsafe { CopiedOnFork::new(start.as_ptr(), range.len()) });
+        let view = Box::new(View { _pages, _borrowed: Arc::clone(&self.0), _keeper: Uninherited::new(keeper) });
+        // SAFETY: the view keeps the mapping alive, and its keeper holds off those who could change the bytes through
+        // the arena.
         Some(unsafe { Filling::lent(start, range.len(), view) }.finish())
-    }
-}
-
-impl<K> Drop for View<K> {
-    fn drop(&mut self) {
-        if let Some(pages) = self.pages.get_mut().map(CopiedOnFork::end) {
-            self.borrowed.look_for_copies(pages);
-        }
-    }
-}
-
-impl Borrowed {
-    /// If there are any, or may be, the mapping is not used again.
-    fn look_for_copies(&self, pages: Range<usize>) -> bool {
-        let has_any = has_private_pages(pages).unwrap_or(true);
-        self.has_copies.fetch_or(has_any, Relaxed);
-        has_any
     }
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        let Some((lender, mapping)) = self.lender.get().and_then(Weak::upgrade).zip(self.mapping.take()) else {
-            return;
-        };
-        let mappings = &mut *lender.lock().unwrap();
-        if self.has_copies.load(Relaxed) || mappings.idle.len() >= IDLE_MAPPINGS_MAX {
-            mappings.count -= 1;
-        } else {
-            // Or a child would keep the arena alive.
-            _ = mapping.advise(0..mapping.len(), Advice::LinuxDontFork);
-            mappings.idle.push(mapping);
+        let Some((lender, mapping)) = self.lender.get().cloned().zip(self.mapping.take()) else { return };
+        // Or a child would keep the arena alive.
+        _ = mapping.advise(0..mapping.len(), Advice::LinuxDontFork);
+        let viewed = std::mem::take(&mut *self.viewed.lock().unwrap());
+        let returning = Returning { mapping: Some(mapping), viewed, lender };
+        if returning.viewed.iter().map(Range::len).sum::<usize>() > INLINE_CHECK_BYTES_MAX {
+            // Without the thread, it is dropped here.
+            _ = thread::Builder::new().name("headrace-copy".into()).spawn(|| drop(returning));
         }
     }
+}
+
+impl Drop for Returning {
+    fn drop(&mut self) {
+        let clean = self.mapping.take().filter(|it| !self.viewed.iter().any(|range| may_have_copies(it, range)));
+        let Some(lender) = self.lender.upgrade() else { return };
+        let mappings = &mut *lender.lock().unwrap();
+        match clean {
+            Some(mapping) if mappings.idle.len() < IDLE_MAPPINGS_MAX => mappings.idle.push(mapping),
+            _ => mappings.count -= 1,
+        }
+    }
+}
+
+fn may_have_copies(mapping: &Mapping, range: &Range<usize>) -> bool {
+    has_private_pages(pages_of(mapping.start().addr() + range.start, range.len())).unwrap_or(true)
 }
 
 /// Whether any of the pages at these addresses has been copied.
