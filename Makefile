@@ -39,7 +39,7 @@ simulate:
 # Many tests wait out a timeout, so there are more workers than a small machine has cores.
 test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
 	cargo test --locked --workspace --exclude headrace-python
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile
 	PYTHONPATH=$(abspath $(NEWEST_TENSORDICT)) $(BIN)/python -m pytest tests/native/values tests/drop_in/test_values.py
 
 # Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace, and compares the two.

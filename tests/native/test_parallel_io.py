@@ -1,15 +1,19 @@
-"""The controller's threads for sockets, and transfers that take several connections."""
+"""The controller's threads for sockets, and transfers that take several threads."""
 
 import itertools
+import os
 import random
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 import headrace
 from support.child import exit_code, fork
-from support.deployments import MIB
+from support.deployments import MIB, used_bytes
+from support.waiting import wait_until
 
 CLIENTS, ROWS_EACH = 24, 40
 
@@ -55,3 +59,18 @@ def test_parts_may_end_anywhere_in_a_value_and_a_forked_child_has_its_own(monkey
         move(0)
         assert exit_code(fork(lambda: move(1))) == 0
         move(2)
+
+
+def test_a_get_that_was_copied_on_other_threads_holds_nothing_once_it_has_returned(processes, address, partition):
+    def read_and_stop():
+        train = headrace.connect(address).partition("train")
+        for _ in range(3):
+            columns = train.get(["a"])
+        os.kill(os.getpid(), signal.SIGSTOP)
+        return len(columns)
+
+    partition.put({"x": [bytes(5 * MIB)]}, ["a"])
+    reader = psutil.Process(processes.call(read_and_stop).pid)
+    wait_until(lambda: reader.status() == psutil.STATUS_STOPPED)
+    partition.clear(["a"])
+    wait_until(lambda: used_bytes(address) == 0)

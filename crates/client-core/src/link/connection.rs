@@ -202,7 +202,7 @@ fn flush(state: MutexGuard<'_, State>, is_urgent: bool) {
     let outbox = Arc::clone(&state.outbox);
     drop(state);
     // Asynchronous calls come in crowds, and share a system call. A blocking one should not wait.
-    if tokio::task::try_id().is_some() && !is_urgent { outbox.flush_soon() } else { outbox.flush_now() }
+    if runtime::is_being_driven() && !is_urgent { outbox.flush_soon() } else { outbox.flush_now() }
 }
 
 impl Shared {

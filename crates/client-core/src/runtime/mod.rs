@@ -6,6 +6,7 @@
 pub(crate) mod lanes;
 mod polling;
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -28,6 +29,16 @@ const LINGER: Duration = Duration::from_millis(20);
 const INLINE_COPY_BYTES_MAX: u64 = 4 << 20;
 
 static ENGINE: PerProcess<Engine> = PerProcess::new();
+
+thread_local! {
+    static IS_FOR_COPIES: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this is a task on the runtime, which then gets to run others too. After a copy on a thread of its own, the
+/// call may end, and nothing drive the runtime for a while.
+pub(crate) fn is_being_driven() -> bool {
+    tokio::task::try_id().is_some() && !IS_FOR_COPIES.get()
+}
 
 struct Engine {
     runtime: Runtime,
@@ -124,7 +135,10 @@ pub(crate) async fn copy<T: Send + 'static>(
     }
     let cancel = Arc::<AtomicBool>::default();
     let _until_this_returns = scopeguard::guard(Arc::clone(&cancel), |cancel| cancel.store(true, SeqCst));
-    let copying = tokio::task::spawn_blocking(move || copy(&cancel));
+    let copying = tokio::task::spawn_blocking(move || {
+        IS_FOR_COPIES.set(true);
+        copy(&cancel)
+    });
     copying.await.map_err(|cause| error!(Unavailable, "a copy failed: {cause}"))
 }
 
