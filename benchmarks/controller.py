@@ -1,7 +1,6 @@
-"""Measures the controller's CPU time for each call, and from that the load at which one controller saturates.
+"""Measures the controller's CPU time for each call, and from that the load that would keep one core busy.
 
-The controller decides on one thread, so it saturates when the calls of one second cost it one second. One blocking
-client makes the calls, so the controller is woken for each; under load it reads several at a time, and does better.
+One blocking client makes the calls, so the controller is woken for each. `saturation.py` has many.
 Run it on an otherwise idle machine: `python benchmarks/controller.py`.
 """
 

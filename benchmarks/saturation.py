@@ -1,7 +1,7 @@
 """Loads one controller with single-row calls from many processes, beside other packages and beside Redis.
 
 Each client puts a row, takes and acknowledges the oldest, gets that and clears it, over and over, in one partition. The
-clients and units need several times the controller's cores: on a small machine, only the last column says much.
+clients and units need several times the controller's cores: on a small machine, they are the limit.
 It needs `redis-server` and `redis-benchmark`.
 """
 
@@ -150,11 +150,11 @@ def main() -> None:
             loads[name].append(Load(*packages.run_once(folder, __file__, *options)))
         loads["Redis"].append(load_redis(clients, in_flight, arguments.transport))
     print(f"Medians with {clients} clients, {in_flight} in flight each, over {arguments.transport}.\n")
-    print("| | Calls a second | The server's cores | Its busiest thread | Calls for a second of that thread |")
-    print("|---|---|---|---|---|")
+    print("| | Calls a second | The server's cores | Its busiest thread |")
+    print("|---|---|---|---|")
     for name, rounds in loads.items():
         rate, cores, serial = map(median, zip(*rounds, strict=True))
-        print(f"| {name} | {rate:,.0f} | {cores:.2f} | {serial:.0%} | {rate / serial:,.0f} |")
+        print(f"| {name} | {rate:,.0f} | {cores:.2f} | {serial:.0%} |")
 
 
 if __name__ == "__main__":
