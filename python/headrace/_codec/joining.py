@@ -121,7 +121,7 @@ def _extended(stack: Any, wrapped: list[Any]) -> Any:
 @functools.cache
 def _can_extend_stacks() -> bool:
     wrapped = [_quick_wrapper()(text) for text in "abc"]
-    return vars(_extended(_stack(wrapped[:1]), wrapped)) == vars(_stack(wrapped))
+    return bool(vars(_extended(_stack(wrapped[:1]), wrapped)) == vars(_stack(wrapped)))
 
 
 @functools.cache
