@@ -1,6 +1,6 @@
 //! Descriptions of cells: enough for a reader to size its buffers and rebuild the values.
 
-use indexmap::IndexSet;
+use std::collections::HashMap;
 
 use crate::limits::{DTYPE_BYTES_MAX, RANK_MAX};
 use crate::{Result, ensure};
@@ -137,6 +137,17 @@ pub struct CellInfo<'a> {
 }
 
 impl Cells {
+    /// Of one format and one shape, and each of that length.
+    pub fn alike(rows: usize, format: Format, shape: &[u64], length: u64) -> Self {
+        Self {
+            formats: vec![format],
+            format_indexes: vec![0; rows],
+            ranks: vec![shape.len() as u32; rows],
+            sizes: shape.repeat(rows),
+            lengths: vec![length; rows],
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.lengths.len()
     }
@@ -196,17 +207,29 @@ impl Cells {
 #[derive(Default)]
 pub struct CellsBuilder {
     cells: Cells,
-    formats: IndexSet<Format>,
+    /// Of all formats but the first. Most columns have only that one, which is then found without hashing.
+    indexes: HashMap<Format, usize>,
 }
 
 impl CellsBuilder {
+    /// With room for that many cells of one dimension.
+    pub fn for_rows(rows: usize) -> Self {
+        let (format_indexes, ranks) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
+        let (sizes, lengths) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
+        Self { cells: Cells { formats: Vec::new(), format_indexes, ranks, sizes, lengths }, indexes: HashMap::new() }
+    }
+
     /// The index to [`push`](Self::push) cells of this format with.
     pub fn format(&mut self, format: &Format) -> usize {
-        // Most columns have one format, which is then found without hashing.
-        if self.formats.last() == Some(format) {
-            return self.formats.len() - 1;
+        let formats = &mut self.cells.formats;
+        if formats.first() == Some(format) {
+            return 0;
         }
-        self.formats.get_index_of(format).unwrap_or_else(|| self.formats.insert_full(format.clone()).0)
+        self.indexes.get(format).copied().unwrap_or_else(|| {
+            self.indexes.extend((!formats.is_empty()).then(|| (format.clone(), formats.len())));
+            formats.push(format.clone());
+            formats.len() - 1
+        })
     }
 
     pub fn push(&mut self, format: usize, shape: &[u64], length: u64) {
@@ -217,6 +240,6 @@ impl CellsBuilder {
     }
 
     pub fn finish(self) -> Cells {
-        Cells { formats: self.formats.into_iter().collect(), ..self.cells }
+        self.cells
     }
 }

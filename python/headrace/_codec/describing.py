@@ -71,7 +71,7 @@ def _describe_jagged(column: Any) -> Block | Rows:
 def non_tensor_rows(column: Any) -> list[Any]:
     """Of a `NonTensorStack`, or of a `NonTensorData`, whose one value stands for every row."""
     tensordict = sys.modules["tensordict"]
-    if type(column) is tensordict.NonTensorStack and column.stack_dim == 0 and not column.tensordicts[0].batch_size:
+    if type(column) is tensordict.NonTensorStack and len(column.batch_size) == 1:
         # Much faster than `tolist`.
         return [row._non_tensordict["data"] for row in column.tensordicts]
     if not column.batch_size:

@@ -1,6 +1,7 @@
 """Columns on their way in: each is classified, described and copied."""
 
 import functools
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from .. import _native
 from .._device import raise_if_machine_failure
 from .._errors import Error, InvalidInputError
 from .classifying import Kind, classify, is_plain_array, is_plain_tensor, is_tensordict
-from .copying import array_elements, check_storage, tensor_elements
+from .copying import array_elements, check_storage, name_torch_dtype, tensor_elements
 from .describing import Rows, describe, entries
 from .pickling import dump_cell
 
@@ -21,7 +22,8 @@ _KINDS_WITH_SHAPE = {"tensor", "other_tensor", "array", "other_array", "tensordi
 
 def encode_columns(columns: Any) -> _native.Columns:
     """Encode a dict of columns or a `TensorDict`."""
-    encoded = _native.Columns()
+    torch = sys.modules.get("torch")
+    encoded = _native.Columns(None if torch is None else (torch.Tensor, name_torch_dtype))
     if columns is None:
         return encoded
     is_batch = type(columns) is not dict and is_tensordict(columns)
@@ -45,12 +47,13 @@ def _add_column(encoded: _native.Columns, field: str, column: Any) -> None:
     if not isinstance(field, str):
         raise InvalidInputError(f"a field name must be a string, not {type(field).__name__}")
     try:
+        if encoded.add_if_usual(field, column):
+            return None
         kind = classify(column)
         if kind in _KINDS_WITH_SHAPE and (shape := column.shape):
             encoded.check_room(shape[0])
         if kind in ("tensor", "array") and _repeats_one_row(kind, column):
             return _add_repeated(encoded, field, kind, column)
-        # The most common kind is its own description.
         if kind == "tensor":
             return encoded.add_dense(field, _native.TENSOR, *tensor_elements(column))
         described = describe(kind, column)

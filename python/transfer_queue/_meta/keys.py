@@ -53,9 +53,8 @@ class KVBatchMeta:
     ) -> "KVBatchMeta":
         """Skips the checks and copies, for values that come fresh from the controller."""
         meta = cls.__new__(cls)
-        vars(meta).update(
-            keys=keys, tags=tags, partition_id=partition_id, fields=fields, extra_info={}, _size=len(keys)
-        )
+        meta.keys, meta.tags, meta.partition_id, meta.fields = keys, tags, partition_id, fields
+        meta.extra_info, meta._size = {}, len(keys)
         return meta
 
     @property

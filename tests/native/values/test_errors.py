@@ -10,9 +10,9 @@ from support.rows import take_keys
 from support.tensors import jagged
 
 
-def freed(tensor):
+def freed(tensor, left=0):
     """As sharded training leaves a parameter."""
-    (tensor._values if tensor.is_nested else tensor).untyped_storage().resize_(0)
+    (tensor._values if tensor.is_nested else tensor).untyped_storage().resize_(left)
     return tensor
 
 
@@ -50,6 +50,8 @@ REFUSED = {
     "lock": (lambda: [1, {"deep": threading.Lock()}], "row 1.*lock"),
     "lock in an array": (lambda: numpy.array([1, threading.Lock()]), "row 1.*lock"),
     "freed": (lambda: freed(torch.ones(2, 1000)), "freed"),
+    "partly freed": (lambda: freed(torch.ones(3, 1000)[1:], 11_999), "freed"),
+    "partly freed row": (lambda: [freed(torch.ones(8, dtype=torch.int8), 7)] * 2, "row 0.*freed"),
     "freed view": (lambda: freed(torch.ones(1000, 2).T), "freed"),
     "freed jagged": (lambda: freed(jagged([torch.ones(1000), torch.ones(9)])), "freed"),
     "freed jagged view": (lambda: freed(jagged([torch.ones(2, 1000), torch.ones(2, 9)], axis=1)), "freed"),

@@ -74,7 +74,8 @@ impl<'a> Picked<'a> {
     pub(super) fn locate(&self, name: &str, units: &Units) -> Result<LocatedColumn> {
         let mut column = LocatedColumn { field: name.to_owned(), ..Default::default() };
         let Some((index, field)) = self.table.field(name) else { return Ok(column) };
-        let (mut cells, mut finder) = (CellsBuilder::default(), Finder::new(units));
+        let (mut cells, mut finder) = (CellsBuilder::for_rows(self.rows.len()), Finder::new(units));
+        column.reserve(self.rows.len());
         for (&id, row) in self.ids.iter().zip(&self.rows) {
             let cell = row.cell(index).expect("the row has the field");
             let format = cells.format(&cell.form().format);

@@ -176,6 +176,11 @@ impl WrittenColumn {
 }
 
 impl LocatedColumn {
+    pub fn reserve(&mut self, pieces: usize) {
+        self.units.reserve(pieces);
+        [&mut self.allocations, &mut self.offsets, &mut self.lengths].into_iter().for_each(|it| it.reserve(pieces));
+    }
+
     pub fn push(&mut self, unit: UnitId, Slice { allocation, offset, length }: Slice) {
         self.units.push(unit);
         self.allocations.push(allocation);

@@ -9,7 +9,7 @@ mod scanning;
 mod streaming;
 mod weights;
 
-pub use checkpoint::Load;
+pub use checkpoint::{Load, Partition};
 pub use client::{Client, connect, connect_later};
 pub use lease::Lease;
 pub use sampling::Sampling;

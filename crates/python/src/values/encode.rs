@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::WrittenColumn;
-use headrace_protocol::{CellsBuilder, Format, Kind, Layout, error};
+use headrace_protocol::{Cells, CellsBuilder, Format, Kind, Layout, error};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use super::loans::{Loans, Outstanding};
 use super::pickler::pickler;
+use super::tensors::{Torch, UsualTensor};
 use crate::errors::Fallible;
 
 /// How far a value is searched before it is left to the general pickler.
@@ -29,6 +30,7 @@ type Described<'py> = (i32, PyBackedStr, u64, Vec<u64>, Vec<Bound<'py, PyAny>>);
 struct Rows<'py> {
     cells: CellsBuilder,
     count: usize,
+    may_repeat: bool,
     repeats: Vec<(usize, usize)>,
     /// By address. Each is held, or another could come to have its address.
     objects: HashMap<usize, (Bound<'py, PyAny>, Row)>,
@@ -58,12 +60,41 @@ impl Rows<'_> {
 pub struct Columns {
     columns: Vec<WrittenColumn>,
     loans: Loans,
+    torch: Option<Torch>,
 }
 
 impl Columns {
     pub fn finish(&mut self) -> (Vec<WrittenColumn>, (Vec<Bytes>, Outstanding)) {
-        let Self { columns, loans } = std::mem::take(self);
+        let Self { columns, loans, .. } = std::mem::take(self);
         (columns, loans.into_parts())
+    }
+
+    fn usual_tensor<'py>(&self, value: &Bound<'py, PyAny>) -> PyResult<Option<UsualTensor<'py>>> {
+        self.torch.as_ref().map_or(Ok(None), |torch| torch.usual_tensor(value))
+    }
+
+    /// The format, the shape and the length of a cell.
+    fn borrow_cell<'py>(
+        &mut self,
+        layout: Layout,
+        value: &Bound<'py, PyAny>,
+        describe: &Bound<'py, PyAny>,
+    ) -> Fallible<(Format, Vec<u64>, u64)> {
+        if layout == Layout::List
+            && let Some((kind, length)) = self.borrow_plain(value)?
+        {
+            return Ok((Format::plain(kind), Vec::new(), length));
+        }
+        // The rows of a container are pickled, whatever they are.
+        if layout != Layout::Dense
+            && let Some(tensor) = self.usual_tensor(value)?
+        {
+            let length = self.loans.borrow_tensor(&tensor);
+            return Ok((Format::new(Kind::Tensor, layout, &tensor.dtype, tensor.element_bytes), tensor.shape, length));
+        }
+        let (kind, dtype, element_bytes, shape, buffers): Described<'_> = describe.call1((value,))?.extract()?;
+        let length = buffers.into_iter().map(|buffer| self.loans.borrow(buffer)).sum::<PyResult<_>>()?;
+        Ok((Format { kind, layout: layout.into(), dtype: dtype.to_string(), element_bytes }, shape, length))
     }
 
     /// The format of a cell, if it can be told without asking Python.
@@ -93,19 +124,9 @@ impl Columns {
             return Ok(());
         }
         let (before, first) = (self.loans.count(), rows.count);
-        let mut row = match (layout == Layout::List).then(|| self.borrow_plain(&value)).transpose()?.flatten() {
-            Some((kind, length)) => {
-                Row { first, format: rows.cells.format(&Format::plain(kind)), shape: Vec::new(), length }
-            }
-            None => {
-                let (kind, dtype, element_bytes, shape, buffers): Described<'_> =
-                    describe.call1((&value,))?.extract()?;
-                let length = buffers.into_iter().map(|buffer| self.loans.borrow(buffer)).sum::<PyResult<_>>()?;
-                let format = Format { kind, layout: layout.into(), dtype: dtype.to_string(), element_bytes };
-                Row { first, format: rows.cells.format(&format), shape, length }
-            }
-        };
-        if row.length >= SHARED_BYTES_MIN {
+        let (format, shape, length) = self.borrow_cell(layout, &value, describe)?;
+        let mut row = Row { first, format: rows.cells.format(&format), shape, length };
+        if row.length >= SHARED_BYTES_MIN && rows.may_repeat {
             if let &[span] = self.loans.spans_since(before) {
                 row.first = *rows.spans.entry(span).or_insert(first);
             }
@@ -118,17 +139,34 @@ impl Columns {
         Ok(())
     }
 
-    fn push(&mut self, field: String, cells: CellsBuilder, ragged_axis: Option<u32>, repeats: &[(usize, usize)]) {
-        self.columns
-            .push(WrittenColumn::new(field, cells.finish(), ragged_axis).with_repeats(self.columns.len(), repeats));
+    /// `length` bytes have been borrowed for it.
+    fn push_dense(&mut self, field: String, format: Format, shape: &[u64], length: u64) -> Fallible<()> {
+        let (&rows, row_shape) =
+            shape.split_first().ok_or_else(|| error!(InvalidInput, "it has no dimensions, so it has no rows"))?;
+        self.check_room(rows as usize)?;
+        self.push(field, Cells::alike(rows as usize, format, row_shape, length / rows.max(1)), None, &[]);
+        Ok(())
+    }
+
+    fn push(&mut self, field: String, cells: Cells, ragged_axis: Option<u32>, repeats: &[(usize, usize)]) {
+        self.columns.push(WrittenColumn::new(field, cells, ragged_axis).with_repeats(self.columns.len(), repeats));
     }
 }
 
 #[pymethods]
 impl Columns {
     #[new]
-    fn new() -> Self {
-        Self::default()
+    #[pyo3(signature = (torch = None))]
+    fn new(torch: Option<Torch>) -> Self {
+        Self { torch, ..Self::default() }
+    }
+
+    /// Returns whether it is a [usual tensor](super::tensors), and has been added.
+    fn add_if_usual(&mut self, field: &str, column: &Bound<'_, PyAny>) -> Fallible<bool> {
+        let Some(tensor) = self.usual_tensor(column)? else { return Ok(false) };
+        let format = Format::new(Kind::Tensor, Layout::Dense, &tensor.dtype, tensor.element_bytes);
+        let length = self.loans.borrow_tensor(&tensor);
+        self.push_dense(field.into(), format, &tensor.shape, length).map(|()| true)
     }
 
     /// Whether one more column of this many rows is within the limits.
@@ -146,15 +184,8 @@ impl Columns {
         shape: Vec<u64>,
         memory: Bound<'_, PyAny>,
     ) -> Fallible<()> {
-        let (&rows, row_shape) =
-            shape.split_first().ok_or_else(|| error!(InvalidInput, "it has no dimensions, so it has no rows"))?;
-        self.check_room(rows as usize)?;
         let length = self.loans.borrow(memory)?;
-        let mut cells = CellsBuilder::default();
-        let format = cells.format(&Format { kind, layout: Layout::Dense.into(), dtype, element_bytes });
-        (0..rows).for_each(|_| cells.push(format, row_shape, length / rows));
-        self.push(field, cells, None, &[]);
-        Ok(())
+        self.push_dense(field, Format { kind, layout: Layout::Dense.into(), dtype, element_bytes }, &shape, length)
     }
 
     /// Rows that lie end to end and are ragged on their first axis. `shape` is that of all of them together.
@@ -170,18 +201,18 @@ impl Columns {
         self.check_room(offsets.len().saturating_sub(1))?;
         self.loans.borrow(memory)?;
         let (mut cells, format) =
-            (CellsBuilder::default(), Format::new(Kind::Tensor, Layout::Jagged, dtype, element_bytes));
+            (CellsBuilder::for_rows(offsets.len()), Format::new(Kind::Tensor, Layout::Jagged, dtype, element_bytes));
         let index = cells.format(&format);
         for bounds in offsets.windows(2) {
             let malformed = || error!(InvalidInput, "its offsets do not ascend");
             *shape.first_mut().ok_or_else(malformed)? = bounds[1].checked_sub(bounds[0]).ok_or_else(malformed)?;
             cells.push(index, &shape, format.bytes_of(&shape).ok_or_else(malformed)?);
         }
-        self.push(field, cells, Some(0), &[]);
+        self.push(field, cells.finish(), Some(0), &[]);
         Ok(())
     }
 
-    /// One value for each row. `describe` is called with those that are not built-in.
+    /// One value for each row. `describe` is called with those that are neither built-in nor usual tensors.
     #[pyo3(signature = (field, layout, values, describe, ragged_axis = None))]
     fn add_rows<'py>(
         &mut self,
@@ -191,15 +222,16 @@ impl Columns {
         describe: &Bound<'py, PyAny>,
         ragged_axis: Option<u32>,
     ) -> Fallible<()> {
-        self.check_room(values.len()?)?;
+        let count = values.len()?;
+        self.check_room(count)?;
         let (py, layout) = (values.py(), Layout::try_from(layout).unwrap_or_default());
-        let mut rows = Rows::default();
+        let mut rows = Rows { may_repeat: count > 1, ..Rows::default() };
         for (row, value) in values.try_iter()?.enumerate() {
             py.check_signals()?;
             let added = self.add_row(&mut rows, layout, value?, describe);
             added.map_err(|failure| failure.refusing(py, format_args!("row {row}")))?;
         }
-        self.push(field, rows.cells, ragged_axis, &rows.repeats);
+        self.push(field, rows.cells.finish(), ragged_axis, &rows.repeats);
         Ok(())
     }
 }

@@ -17,6 +17,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
 use super::memory::Memory;
+use super::tensors::UsualTensor;
 
 static RETURNED: PerProcess<Mutex<Vec<Lender>>> = PerProcess::new();
 
@@ -61,6 +62,11 @@ impl Loans {
     pub fn borrow_text(&mut self, text: &Bound<'_, PyString>) -> Option<u64> {
         let span = span_of(text.to_str().ok()?.as_bytes());
         Some(self.add(span, Lender::Object(text.clone().into_any().unbind())))
+    }
+
+    /// Returns its length.
+    pub fn borrow_tensor(&mut self, tensor: &UsualTensor<'_>) -> u64 {
+        self.add(tensor.span, Lender::Object(tensor.storage.clone().unbind()))
     }
 
     pub fn count(&self) -> usize {

@@ -8,6 +8,7 @@ mod pickler;
 mod rows;
 mod tag_decoding;
 mod tag_encoding;
+mod tensors;
 
 pub use decode::Column;
 pub use encode::{Columns, SHARED_BYTES_MIN};
@@ -17,3 +18,4 @@ pub use pickler::install_pickler;
 pub use rows::{Rows, Tags, given_tags, present_group, present_rows, present_written};
 pub use tag_decoding::{decode_tags, read_tags, tags_by_key};
 pub use tag_encoding::{encode_filter, encode_tags};
+pub use tensors::names as names_in_torch;

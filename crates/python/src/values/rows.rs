@@ -10,10 +10,10 @@ use headrace_protocol::{Blobs, BlobsBuilder, RowId};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyBytes, PyList, PyMapping};
+use pyo3::types::{PyBytes, PyList};
 
 use super::tag_decoding::decode_tags;
-use super::tag_encoding::{encode_filter, encode_tags};
+use super::tag_encoding::{encode_filter, encode_tags, is_mapping};
 use crate::arguments::{Any, check_ordered, count, items, text};
 use crate::errors::Fallible;
 
@@ -115,9 +115,7 @@ pub struct Tags(pub Blobs);
 pub fn given_tags(tags: Any) -> Fallible<GivenTags> {
     Ok(match tags.cast::<Tags>() {
         Ok(encoded) => GivenTags::ForEach(encoded.get().0.clone()),
-        Err(_) if tags.cast::<PyMapping>().is_ok() => {
-            GivenTags::ForAll(encode_tags(PyList::new(tags.py(), [tags])?.as_any(), None)?)
-        }
+        Err(_) if is_mapping(tags) => GivenTags::ForAll(encode_tags(PyList::new(tags.py(), [tags])?.as_any(), None)?),
         Err(_) => GivenTags::ForEach(encode_tags(tags, None)?),
     })
 }

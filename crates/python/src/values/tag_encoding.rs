@@ -11,8 +11,13 @@ use pyo3::types::{PyBool, PyBytes, PyCFunction, PyDict, PyFloat, PyInt, PyList, 
 use super::pickler::pickler;
 use crate::errors::{Fallible, wrong_type};
 
+/// It is spared the slow check against the abstract class where it can be.
+pub(super) fn is_mapping(tags: &Bound<'_, PyAny>) -> bool {
+    !tags.is_exact_instance_of::<PyList>() && tags.cast::<PyMapping>().is_ok()
+}
+
 pub fn encode_tags<'py>(tags: &Bound<'py, PyAny>, simplify: Option<Bound<'py, PyAny>>) -> Fallible<Blobs> {
-    let is_list = tags.cast::<PyMapping>().is_err() && !tags.is_instance_of::<PyString>();
+    let is_list = !is_mapping(tags) && !tags.is_instance_of::<PyString>();
     let rows = tags.len().ok().filter(|_| is_list).ok_or_else(|| wrong_type("tags", "a list of dicts", tags))?;
     check_batch(rows, 0)?;
     encode_each(tags.try_iter()?, |writer, row, tag| {
