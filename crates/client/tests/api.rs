@@ -110,6 +110,16 @@ fn puts_fill_every_unit_and_are_then_refused() {
 }
 
 #[test]
+fn a_list_of_several_pages_is_whole() {
+    over_each_transport(|_, train| {
+        let keys = Vec::from_iter((0..20_000).map(|row| row.to_string()));
+        train.put(Put::new().keys(&keys).column("x", Column::texts(&keys))).wait()?;
+        assert!(train.list().wait()?.iter().map(|(key, _)| key).eq(&keys));
+        Ok(())
+    });
+}
+
+#[test]
 fn calls_can_be_awaited_or_waited_for_on_another_runtime() {
     over_each_transport(|_, train| {
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {

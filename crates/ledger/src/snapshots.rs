@@ -63,9 +63,8 @@ impl Snapshot {
             if *reads == 0 {
                 return (rows, Some(id));
             }
-            let bytes = row.tag().len() + row.key_bytes().map_or(0, <[u8]>::len);
             let cells = if self.with_cells { row.cells().len() } else { 0 };
-            *reads = reads.saturating_sub(1 + bytes / BYTES_PER_READ + cells / CELLS_PER_READ);
+            *reads = reads.saturating_sub(1 + row.listed_bytes() / BYTES_PER_READ + cells / CELLS_PER_READ);
             rows.push((id, row));
         }
         *reads = reads.saturating_sub(1);

@@ -77,9 +77,13 @@ impl Partition {
     /// As [`list`](Self::list), for the rows that pass.
     pub fn list_where(&self, filter: &Filter) -> Call<Vec<(String, Tag)>> {
         Call::or_failed(filter.encode().map(|filter| self.0.client.list(Some(self.name()), filter))).map(|listing| {
-            let Some(listed) = listing.partitions.first() else { return Ok(Vec::new()) };
-            let rows = listed.keys.keys()?.into_iter().zip(listed.tags.iter()?);
-            rows.map(|(key, tag)| Ok((key.to_owned(), Tag::decode(tag)?))).collect()
+            let mut rows = Vec::new();
+            for part in &listing.partitions {
+                for (key, tag) in part.keys.keys()?.into_iter().zip(part.tags.iter()?) {
+                    rows.push((key.to_owned(), Tag::decode(tag)?));
+                }
+            }
+            Ok(rows)
         })
     }
 

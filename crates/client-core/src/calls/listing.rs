@@ -1,8 +1,6 @@
 //! Asks for the pages of a long answer, and joins them.
 
-use headrace_protocol::messages::{
-    Changes, FollowMore, List, ListMore, ListedPartition, Listing, Query, Request, RowList,
-};
+use headrace_protocol::messages::{Changes, FollowMore, List, ListMore, Listing, Query, Request, RowList};
 use headrace_protocol::{Blobs, Error, Result};
 
 use super::client::WireClient;
@@ -19,7 +17,7 @@ pub(super) trait Paged: Sized + Send + 'static {
 }
 
 impl WireClient {
-    /// One partition, or all.
+    /// One partition, or all. A long one comes in several parts, one after the other.
     pub fn list(&self, partition: Option<&str>, filter: Vec<u8>) -> Call<Listing> {
         self.ask_in_pages(List { partition: partition.map(Into::into), filter }, Patience::FULL)
     }
@@ -65,13 +63,7 @@ impl Paged for Listing {
     }
 
     fn join(pages: Vec<Self>) -> Self {
-        let parts = Vec::from_iter(pages.into_iter().flat_map(|page| page.partitions));
-        let partitions = parts.chunk_by(|a, b| a.name == b.name).map(|parts| ListedPartition {
-            name: parts[0].name.clone(),
-            keys: Blobs::concatenating(parts.iter().map(|part| &part.keys)),
-            tags: Blobs::concatenating(parts.iter().map(|part| &part.tags)),
-        });
-        Self { partitions: partitions.collect(), has_more: false }
+        Self { partitions: pages.into_iter().flat_map(|page| page.partitions).collect(), has_more: false }
     }
 }
 

@@ -61,7 +61,7 @@ impl Ledger {
         let mut partitions = Vec::new();
         let has_more = self.read_page(ticket, rest, |name, _, rows, _| {
             let (keys, tags): (Vec<_>, Vec<_>) =
-                rows.iter().filter_map(|row| Some((row.key_bytes()?, row.tag()))).unzip();
+                rows.iter().map(|row| (row.key_bytes().unwrap_or_default(), row.tag())).unzip();
             partitions.push(ListedPartition {
                 name: name.into(),
                 keys: Blobs::joining(&keys),
@@ -87,9 +87,9 @@ impl Ledger {
     ) -> bool {
         let (Rest { mut snapshot, filter, earlier_pages }, mut reads) = (rest, self.shared.agenda.step_reads);
         while let Some(view) = snapshot.views.front().filter(|_| reads > 0) {
-            let (rows, next) = snapshot.peek(self.table_of(view), &mut reads);
-            let listed = rows.into_iter().filter(|(_, row)| row.key_bytes().is_some() && filter.passes(row.tag()));
-            let (ids, rows): (Vec<_>, Vec<_>) = listed.unzip();
+            let (mut rows, next) = snapshot.peek(self.table_of(view), &mut reads);
+            rows.retain(|(_, row)| row.key_bytes().is_some() && (filter.is_empty() || filter.passes(row.tag())));
+            let (ids, rows): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
             add(&view.name, &ids, &rows, &self.shared.history);
             snapshot.pass_on_to(next);
         }

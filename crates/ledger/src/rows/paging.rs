@@ -57,7 +57,7 @@ impl Pager {
             page.ids.push(id);
             page.rows.push(row);
             page.bytes += cells.iter().map(|cell| cell.length().min(PAGE_BYTES) + DESCRIPTION_BYTES).sum::<u64>();
-            page.bytes += (row.tag().len() + row.key_bytes().map_or(0, <[u8]>::len)) as u64 + DESCRIPTION_BYTES;
+            page.bytes += row.listed_bytes() as u64 + DESCRIPTION_BYTES;
             if page.bytes >= PAGE_BYTES {
                 self.add_page(&fields, &std::mem::take(page), source)?;
             }

@@ -52,6 +52,12 @@ impl Row {
         self.record.tag()
     }
 
+    /// The length of its key and its tag together.
+    #[inline]
+    pub fn listed_bytes(&self) -> usize {
+        self.tag().len() + self.key_bytes().map_or(0, <[u8]>::len)
+    }
+
     pub fn created_ms(&self) -> u64 {
         self.record.origin().created_ms
     }

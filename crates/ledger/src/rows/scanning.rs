@@ -40,7 +40,7 @@ impl Table {
                 holders.unfinished_count += u64::from(cell.is_unfinished());
                 load.add_cell(scan, cell.length());
             }
-            load.add_row(row.tag().len() + row.key_bytes().map_or(0, <[u8]>::len));
+            load.add_row(row.listed_bytes());
             ids.push(id);
         }
         for (field, holders) in by_field {

@@ -164,8 +164,8 @@ impl Client {
         let partition = partition.map(|partition| name("partition", partition)).transpose()?;
         Ok(Call::new(self.wire().list(partition, encode_filter(filter)?), |py, listing| {
             let partitions = PyDict::new(py);
-            for listed in listing.partitions {
-                partitions.set_item(listed.name, tags_by_key(py, &listed.keys, &listed.tags)?)?;
+            for pages in listing.partitions.chunk_by(|a, b| a.name == b.name) {
+                partitions.set_item(&pages[0].name, tags_by_key(py, pages.iter().map(|it| (&it.keys, &it.tags)))?)?;
             }
             Ok(partitions.into_any())
         }))

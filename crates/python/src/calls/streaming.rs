@@ -138,7 +138,7 @@ impl Streaming {
         let cursor = cursor.map(|cursor| text("the cursor", cursor)).transpose()?;
         let (filter, timeout) = (encode_filter(filter)?, seconds("timeout", timeout)?);
         Ok(Call::new(EncodedPartition::of(&self.0).changes(cursor, filter, timeout), |py, changes| {
-            let changed = tags_by_key(py, &changes.changed.keys, &changes.changed.tags)?;
+            let changed = tags_by_key(py, [(&changes.changed.keys, &changes.changed.tags)])?;
             object(py, (changed, changes.cleared.keys()?, &changes.cursor))
         }))
     }

@@ -24,17 +24,21 @@ pub fn read_tags<'py>(
     tags: &Blobs,
     loads: Option<Bound<'py, PyAny>>,
 ) -> Fallible<Vec<Bound<'py, PyAny>>> {
-    let mut decoder = Decoder { py, loads, names: HashMap::new(), model: None };
-    let decoded = tags.iter()?.enumerate().map(|(row, tag)| {
-        decoder.tag(tag).map_err(|failure| failure.unreadable(py, format_args!("the tag of row {row}")))
-    });
-    decoded.collect()
+    let mut decoder = Decoder::new(py, loads);
+    tags.iter()?.enumerate().map(|(row, tag)| decoder.tag_of(row, tag)).collect()
 }
 
-/// `{key: tag}`.
-pub fn tags_by_key<'py>(py: Python<'py>, keys: &Blobs, tags: &Blobs) -> Fallible<Bound<'py, PyDict>> {
-    let dict = PyDict::new(py);
-    keys.keys()?.into_iter().zip(decode_tags(py, tags)?).try_for_each(|(key, tag)| dict.set_item(key, tag))?;
+/// `{key: tag}`, from the keys and the tags of each page.
+pub fn tags_by_key<'py, 'a>(
+    py: Python<'py>,
+    pages: impl IntoIterator<Item = (&'a Blobs, &'a Blobs)>,
+) -> Fallible<Bound<'py, PyDict>> {
+    let (dict, mut decoder) = (PyDict::new(py), Decoder::new(py, None));
+    for (keys, tags) in pages {
+        for (row, (key, tag)) in (dict.len()..).zip(keys.iter()?.zip(tags.iter()?)) {
+            dict.set_item(PyString::from_bytes(py, key)?, decoder.tag_of(row, tag)?)?;
+        }
+    }
     Ok(dict)
 }
 
@@ -45,7 +49,7 @@ struct Decoder<'py, 'a> {
     model: Option<Model<'py, 'a>>,
 }
 
-/// An earlier row's tag. The next mostly has the same names and many of the same values, so it starts as a copy.
+/// The last row's tag. The next mostly has the same names and many of the same values, so it starts as a copy.
 struct Model<'py, 'a> {
     dict: Bound<'py, PyDict>,
     header: &'a [u8],
@@ -55,8 +59,12 @@ struct Model<'py, 'a> {
 struct Entry<'py, 'a> {
     name: Bound<'py, PyAny>,
     encoded_name: &'a [u8],
-    /// The name and the value, if rows can share that because it is immutable.
+    /// The name and the value, if rows can [share that](if_immutable).
     shared: Option<&'a [u8]>,
+}
+
+fn if_immutable<'a>(value: Token<'_>, entry: &'a [u8]) -> Option<&'a [u8]> {
+    (!matches!(value, Token::List(_) | Token::Map(_) | Token::Opaque(_))).then_some(entry)
 }
 
 /// What has been read since `start` was left.
@@ -65,11 +73,19 @@ fn since<'a>(start: &'a [u8], reader: &Reader<'a>) -> &'a [u8] {
 }
 
 impl<'py, 'a> Decoder<'py, 'a> {
+    fn new(py: Python<'py>, loads: Option<Bound<'py, PyAny>>) -> Self {
+        Self { py, loads, names: HashMap::new(), model: None }
+    }
+
+    fn tag_of(&mut self, row: usize, tag: &'a [u8]) -> Fallible<Bound<'py, PyAny>> {
+        self.tag(tag).map_err(|failure| failure.unreadable(self.py, format_args!("the tag of row {row}")))
+    }
+
     fn tag(&mut self, tag: &'a [u8]) -> Fallible<Bound<'py, PyAny>> {
-        if let Some(model) = self.model.take()
-            && let Some(dict) = self.like(&model, tag)?
+        if let Some(mut model) = self.model.take()
+            && let Some(dict) = self.like(&mut model, tag)?
         {
-            self.model = Some(model);
+            self.model = Some(Model { dict: dict.clone(), ..model });
             return Ok(dict.into_any());
         }
         let mut reader = Reader::new(tag);
@@ -81,8 +97,7 @@ impl<'py, 'a> Decoder<'py, 'a> {
             let (name, encoded_name) = (self.name(&mut reader, 1)?, since(start, &reader));
             let token = reader.token()?;
             dict.set_item(&name, self.value(token, &mut reader, 1)?)?;
-            let is_mutable = matches!(token, Token::List(_) | Token::Map(_) | Token::Opaque(_));
-            entries.push(Entry { name, encoded_name, shared: (!is_mutable).then(|| since(start, &reader)) });
+            entries.push(Entry { name, encoded_name, shared: if_immutable(token, since(start, &reader)) });
         }
         // Names such as 1 and True are one entry in a dict.
         let is_plain = entries.iter().all(|entry| entry.name.is_exact_instance_of::<PyString>()) && dict.len() == count;
@@ -90,18 +105,19 @@ impl<'py, 'a> Decoder<'py, 'a> {
         Ok(dict.into_any())
     }
 
-    /// `None` unless the tag has the model's names, in its order.
-    fn like(&mut self, model: &Model<'py, 'a>, tag: &'a [u8]) -> Fallible<Option<Bound<'py, PyDict>>> {
+    /// `None` unless the tag has the model's names, in its order. The model's entries become the tag's.
+    fn like(&mut self, model: &mut Model<'py, 'a>, tag: &'a [u8]) -> Fallible<Option<Bound<'py, PyDict>>> {
         let Some(mut rest) = tag.strip_prefix(model.header) else { return Ok(None) };
         let dict = model.dict.copy()?;
-        for Entry { name, encoded_name, shared } in &model.entries {
+        for Entry { name, encoded_name, shared } in &mut model.entries {
             if let Some(after) = shared.and_then(|shared| rest.strip_prefix(shared)) {
                 rest = after;
                 continue;
             }
             let Some(mut reader) = rest.strip_prefix(*encoded_name).map(Reader::new) else { return Ok(None) };
-            dict.set_item(name, self.value(reader.token()?, &mut reader, 1)?)?;
-            rest = reader.rest();
+            let token = reader.token()?;
+            dict.set_item(&*name, self.value(token, &mut reader, 1)?)?;
+            (*shared, rest) = (if_immutable(token, since(rest, &reader)), reader.rest());
         }
         Ok(Some(dict))
     }
