@@ -1,10 +1,7 @@
-"""Processes that run as if in another container or on another host, or where locks do nothing."""
+"""Processes that run as if in another container or on another host."""
 
-import ctypes
-import platform
 import shlex
 import shutil
-import struct
 import subprocess
 import sys
 import uuid
@@ -14,7 +11,6 @@ from types import SimpleNamespace
 import cloudpickle
 import pytest
 
-_FLOCK = {"x86_64": 73, "aarch64": 32}
 _OWN_PROCESSES = ["--pid", "--fork", "--kill-child", "--mount-proc"]
 # As for Docker's, which by default have no user namespace. Only root can make these.
 CONTAINERS = {
@@ -68,15 +64,3 @@ def call_in(processes, prefix, function):
     """As `Processes.call`."""
     pickled = cloudpickle.dumps(function).hex()
     return processes.start(*prefix, sys.executable, "-c", "import support.child; support.child.main()", pickled)
-
-
-def disable_locks(errno=0):
-    """From now on `flock` does nothing, and gives this error or none, in this thread and in those that it starts."""
-    load_number, jump_if_equal, verdict, fail, allow = 0x20, 0x15, 0x06, 0x0005_0000, 0x7FFF_0000
-    steps = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, _FLOCK[platform.machine()])]
-    steps += [(verdict, 0, 0, fail | errno), (verdict, 0, 0, allow)]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    no_new_privileges, set_seccomp, filter_mode, zero = 38, 22, ctypes.c_long(2), ctypes.c_long(0)
-    prctl = ctypes.CDLL(None).prctl
-    assert prctl(no_new_privileges, ctypes.c_long(1), zero, zero, zero) == 0
-    assert prctl(set_seccomp, filter_mode, struct.pack("HP", len(steps), ctypes.addressof(code)), zero, zero) == 0

@@ -79,6 +79,8 @@ class _Connection:
     async def _carry_requests(self):
         async for request, piece in self._read(self.from_client):
             piece = self.proxy.change_request(self.service, piece)
+            if self.service == wire.SERVICES["bulk"]:
+                await asyncio.to_thread(self.proxy.before_bulk_request, piece)
             if self.service is None:
                 hello = wire.unwrap(piece[wire.HEADER.size :])[1]
                 self.service = hello[1] if hello.startswith(b"\x08") else wire.SERVICES["controller"]
@@ -122,6 +124,8 @@ class Proxy:
         self.refuses = False
         # They get the connection's service, which is `None` for its first frame, and the bytes that are passing.
         self.change_request = self.change_reply = lambda service, piece: piece
+        # It runs on a thread, and holds up only its own connection.
+        self.before_bulk_request = lambda piece: None
         self.is_open = asyncio.Event()
         self.is_open.set()
         self._faults, self._connections = [], []

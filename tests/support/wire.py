@@ -12,6 +12,7 @@ SERVICES = {"controller": 0, "unit": 1, "bulk": 2, "link": 3}
 REQUESTS = {
     "Hello": 1,
     "Proof": 2,
+    "Ping": 3,
     "Identify": 5,
     "Retry": 7,
     "Join": 10,

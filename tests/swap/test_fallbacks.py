@@ -1,18 +1,14 @@
 """What the engine does when the system refuses io_uring or `O_DIRECT`."""
 
-import ctypes
 import errno
 import os
-import struct
 
 import numpy
 import pytest
 
 from headrace import InvalidInputError
 from headrace.swap import aio_handle
-
-# The same on every architecture.
-IO_URING_SETUP, IO_URING_ENTER = 425, 426
+from support.system_calls import disable_call
 
 
 def call_for_warnings(processes, folder, function):
@@ -43,19 +39,9 @@ def swap_twice(processes, path, prepare=lambda: None):
     return warnings
 
 
-@pytest.mark.parametrize("call", [IO_URING_SETUP, IO_URING_ENTER], ids=["setup", "enter"])
+@pytest.mark.parametrize("call", ["io_uring_setup", "io_uring_enter"])
 def test_a_container_s_refusal_of_io_uring_is_survived_and_said_once(processes, path, call):
-    def install_filter():
-        load_number, jump_if_equal, verdict, fail, allow = 0x20, 0x15, 0x06, 0x0005_0000, 0x7FFF_0000
-        steps = [(load_number, 0, 0, 0), (jump_if_equal, 0, 1, call)]
-        steps += [(verdict, 0, 0, fail | errno.EPERM), (verdict, 0, 0, allow)]
-        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-        no_new_privileges, set_seccomp, filter_mode, zero = 38, 22, ctypes.c_long(2), ctypes.c_long(0)
-        prctl = ctypes.CDLL(None).prctl
-        assert prctl(no_new_privileges, ctypes.c_long(1), zero, zero, zero) == 0
-        assert prctl(set_seccomp, filter_mode, struct.pack("HP", len(steps), ctypes.addressof(code)), zero, zero) == 0
-
-    warnings = swap_twice(processes, path, install_filter)
+    warnings = swap_twice(processes, path, lambda: disable_call(call, errno.EPERM))
     assert warnings.count("threads in place of io_uring: the system refuses it") == 1
 
 

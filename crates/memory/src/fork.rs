@@ -211,11 +211,17 @@ pub struct PrivateFd(ManuallyDrop<Uninherited<OwnedFd>>);
 impl PrivateFd {
     /// No fork can fall between `open` and the descriptor's registration, so `open` must not block.
     pub fn open(open: impl FnOnce() -> io::Result<OwnedFd>) -> io::Result<Self> {
+        Self::open_all(|| Ok([open()?])).map(|[fd]| fd)
+    }
+
+    /// As [`open`](Self::open), for a call that gives several.
+    pub fn open_all<const N: usize>(open: impl FnOnce() -> io::Result<[OwnedFd; N]>) -> io::Result<[Self; N]> {
         generation();
         let mut fds = private_fds();
-        let fd = open()?;
-        fds.insert(fd.as_raw_fd());
-        Ok(Self(ManuallyDrop::new(Uninherited::new(fd))))
+        Ok(open()?.map(|fd| {
+            fds.insert(fd.as_raw_fd());
+            Self(ManuallyDrop::new(Uninherited::new(fd)))
+        }))
     }
 }
 

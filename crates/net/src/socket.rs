@@ -1,4 +1,5 @@
 mod encrypted;
+mod lending;
 mod readiness;
 mod vectors;
 
@@ -24,6 +25,7 @@ use socket2::{SockAddr, SockRef, TcpKeepalive, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use self::lending::Pipe;
 use self::readiness::standing_interest;
 pub(crate) use self::readiness::watch;
 use self::vectors::Vectors;
@@ -230,9 +232,19 @@ impl Socket {
     pub async fn send<P: AsRef<[u8]> + Sync>(&self, message: &impl Message, payload: &[P]) -> Result<()> {
         let mut head = Vec::new();
         frame::encode(0, message, REQUEST_BYTES_MAX, &mut head)?;
-        let parts = [&head[..]].into_iter().chain(payload.iter().map(P::as_ref));
-        let vectors = Vectors::of(parts.map(|part| (part.as_ptr().cast_mut(), part.len())));
+        let vectors = Vectors::to_read([&head[..]].into_iter().chain(payload.iter().map(P::as_ref)));
         // SAFETY: the vectors point into slices that are borrowed until this returns, and are only read.
+        Ok(unsafe { self.transfer(Interest::WRITABLE, vectors) }.await?)
+    }
+
+    /// As [`send`](Self::send), but it may [lend](lending) the payload. Only for threads that run no code of a user's.
+    pub async fn send_lent<P: AsRef<[u8]> + Sync>(&self, message: &impl Message, payload: &[P]) -> Result<()> {
+        let length = payload.iter().map(|part| part.as_ref().len() as u64).sum();
+        let Some(pipe) = self.pipe_for(length, payload.len()) else { return self.send(message, payload).await };
+        self.send_frame(message).await?;
+        let mut vectors = Vectors::to_read(payload.iter().map(P::as_ref));
+        self.lend(&pipe, &mut vectors).await?;
+        // SAFETY: as in `send`.
         Ok(unsafe { self.transfer(Interest::WRITABLE, vectors) }.await?)
     }
 
@@ -279,16 +291,27 @@ impl Socket {
         unsafe { self.transfer(Interest::READABLE, vectors) }.await
     }
 
-    pub async fn send_from_arena(&self, arena: &Arena, extents: &Extents) -> io::Result<()> {
-        self.transfer_arena(Interest::WRITABLE, arena, extents).await
+    /// Only a thread that runs no code of a user's may [lend](lending) the bytes.
+    pub async fn send_from_arena(&self, arena: &Arena, extents: &Extents, may_lend: bool) -> io::Result<()> {
+        let pipe = may_lend.then(|| self.pipe_for(extents.total_bytes(), extents.iter().count())).flatten();
+        self.transfer_arena(Interest::WRITABLE, arena, extents, pipe).await
     }
 
     pub async fn receive_into_arena(&self, arena: &Arena, extents: &Extents) -> io::Result<()> {
-        self.transfer_arena(Interest::READABLE, arena, extents).await
+        self.transfer_arena(Interest::READABLE, arena, extents, None).await
     }
 
-    async fn transfer_arena(&self, direction: Interest, arena: &Arena, extents: &Extents) -> io::Result<()> {
-        for step in arena.io_vectors(extents.iter())?.map(Vectors) {
+    async fn transfer_arena(
+        &self,
+        direction: Interest,
+        arena: &Arena,
+        extents: &Extents,
+        pipe: Option<Pipe>,
+    ) -> io::Result<()> {
+        for mut step in arena.io_vectors(extents.iter())?.map(Vectors) {
+            if let Some(pipe) = &pipe {
+                self.lend(pipe, &mut step).await?;
+            }
             // SAFETY: the vectors point into the arena, which is borrowed until this returns, and which no reference aliases.
             unsafe { self.transfer(direction, step) }.await?;
         }
@@ -302,12 +325,16 @@ impl Socket {
         while first < vectors.0.len() {
             // SAFETY: the caller's promise.
             let step = unsafe { self.transfer_some(direction, &mut vectors, first) };
-            match if self.gives_up_on_silence { patiently(step).await } else { step.await }? {
+            match self.unless_silent(step).await? {
                 0 => return Err(closed()),
                 moved => first = vectors.advance(first, moved),
             }
         }
         Ok(())
+    }
+
+    async fn unless_silent<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        if self.gives_up_on_silence { patiently(step).await } else { step.await }
     }
 
     /// From the vector `first` on, which is not empty. Returns how many bytes were moved.

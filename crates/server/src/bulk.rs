@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use headrace_net::{Socket, TICK};
 use headrace_protocol::limits::REQUEST_BYTES_MAX;
-use headrace_protocol::messages::{Done, Pinned, Read, Reply, Request, RequestBody, Write};
+use headrace_protocol::messages::{Done, Ping, Pinned, Read, Reply, Request, RequestBody, Write};
 use headrace_protocol::{Result, Slice, Ticket};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -37,13 +37,19 @@ async fn receive(unit: &Unit, ticket: Ticket, socket: &Socket, write: Write) -> 
 }
 
 async fn send(unit: &Arc<Unit>, ticket: Ticket, socket: &Socket, read: Read) -> Result<()> {
-    let started = Instant::now();
+    let (started, confirms) = (Instant::now(), read.confirms);
     let mut pinned = keeping_alive(socket, pin(unit, ticket, read)).await?;
     unit.meter.record("GET_DATA", started.into_std(), pinned.as_ref().map_or(true, |pinned| pinned.damage.is_some()));
     let extents = pinned.as_mut().map(|pinned| std::mem::take(&mut pinned.extents)).unwrap_or_default();
     unit.change(|state| state.traffic.tcp_read += extents.total_bytes());
+    let awaits_receipt = confirms && pinned.as_ref().is_ok_and(Pinned::has_bytes);
     socket.send_frame(&Reply::from(pinned)).await?;
-    Ok(socket.send_from_arena(&unit.arena, &extents).await?)
+    socket.send_from_arena(&unit.arena, &extents, awaits_receipt).await?;
+    if awaits_receipt {
+        socket.receive_request::<Ping>().await?;
+        socket.send_frame(&Reply::from(Done {})).await?;
+    }
+    Ok(())
 }
 
 /// Tells the reader to go on waiting for as long as the disk or a peer takes.
@@ -57,7 +63,7 @@ async fn keeping_alive<T>(socket: &Socket, work: impl Future<Output = T>) -> Res
     }
 }
 
-async fn pin(unit: &Arc<Unit>, ticket: Ticket, Read { slices, origin }: Read) -> Result<Pinned> {
+async fn pin(unit: &Arc<Unit>, ticket: Ticket, Read { slices, origin, .. }: Read) -> Result<Pinned> {
     let (slices, _kept_until_pinned) = match origin {
         Some(origin) => unit.mirror(origin, &slices).await?,
         None => (slices, Vec::new()),

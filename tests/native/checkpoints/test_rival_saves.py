@@ -10,8 +10,8 @@ import pytest
 import headrace
 from support.child import say, wait_for_test
 from support.deployments import MIB
-from support.hosts import disable_locks
 from support.restarting import pause
+from support.system_calls import disable_locks
 from support.waiting import PATIENCE, wait_until
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import headrace
 from support.child import exit_code, fork, say, wait_for_test
-from support.hosts import call_in, container, disable_locks, host
+from support.hosts import call_in, container, host
+from support.system_calls import disable_locks
 from support.waiting import PATIENCE
 
 

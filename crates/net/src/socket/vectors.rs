@@ -11,6 +11,10 @@ impl Vectors {
         Self(spans.map(|(start, iov_len)| libc::iovec { iov_base: start.cast(), iov_len }).collect())
     }
 
+    pub fn to_read<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Self {
+        Self::of(parts.map(|part| (part.as_ptr().cast_mut(), part.len())))
+    }
+
     pub fn from(&mut self, first: usize) -> &mut [libc::iovec] {
         &mut self.0[first..]
     }

@@ -138,6 +138,9 @@ messages! {
     Read {
         slices: Slices = 1 (message, required),
         origin: Option<Origin> = 2 (message, optional),
+        /// The unit may lend its pages to the kernel. Once the reader has all bytes it sends a [`Ping`](super::Ping), and
+        /// the answer to that says that they were pinned until then.
+        confirms: bool = 3 (bool),
     }
 
     Measure {}

@@ -122,7 +122,7 @@ impl Unit {
             };
             match self
                 .peers
-                .read(relay, Read { slices: slices.clone(), origin: Some(rest) }, &self.arena, extents)
+                .read(relay, Read { slices: slices.clone(), origin: Some(rest), confirms: false }, &self.arena, extents)
                 .await
             {
                 Err(loss) => tracing::warn!("weights have to come another way: {loss}"),
@@ -131,7 +131,8 @@ impl Unit {
                 Ok(answer) => return answer,
             }
         }
-        let read = self.peers.read(&origin.home, Read { slices, origin: None }, &self.arena, extents).await;
+        let read =
+            self.peers.read(&origin.home, Read { slices, origin: None, confirms: false }, &self.arena, extents).await;
         // Lasting, so that those further down do not take it for a loss of this unit.
         read.map_err(Error::lasting)?
     }

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_memory::{Arena, Piece};
 use headrace_net::Socket;
 use headrace_protocol::limits::LOAD_BYTES_MAX;
-use headrace_protocol::messages::{Blame, Damage, Origin, Pin, PinView, Pinned, Read};
+use headrace_protocol::messages::{Blame, Damage, Done, Origin, Pin, PinView, Ping, Pinned, Read};
 use headrace_protocol::{Error, ErrorKind, Result, Slice, Slices, error};
 
 use super::{Path, Unit, Way};
@@ -113,9 +113,13 @@ impl Unit {
             }
             Path::Tcp(pool) => {
                 let transfer = |socket: Socket| async move {
-                    let pinned = socket.begin_read(Read { slices, origin }).await?;
+                    let confirms = socket.is_worth_lending(length, slices.iter().count());
+                    let pinned = socket.begin_read(Read { slices, origin, confirms }).await?;
                     if pinned.as_ref().is_ok_and(Pinned::has_bytes) {
                         socket.receive(targets).await?;
+                        if confirms {
+                            socket.exchange::<Done>(Ping {}).await?;
+                        }
                         targets.clear();
                     }
                     Ok((socket, pinned))

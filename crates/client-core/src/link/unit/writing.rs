@@ -53,7 +53,12 @@ impl Unit {
     async fn write(&self, pool: &BulkPool, allocation: AllocationId, offset: u64, parts: Vec<Bytes>) -> Result<()> {
         let length = parts.iter().map(|part| part.len() as u64).sum();
         let transfer = |socket: Socket| async move {
-            socket.send(&Request::from(Write { allocation, offset, length }), &parts).await?;
+            let write = Request::from(Write { allocation, offset, length });
+            // Lent bytes can change on their way only if this fails, and the space is then never published.
+            match lanes::is_current() {
+                true => socket.send_lent(&write, &parts).await?,
+                false => socket.send(&write, &parts).await?,
+            }
             socket.receive_frame::<Reply>(HANDSHAKE_BYTES_MAX).await?.into_result::<Done>()?;
             Ok((socket, ()))
         };

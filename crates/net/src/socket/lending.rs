@@ -1,0 +1,95 @@
+//! Sends bytes by lending the kernel their pages, which halves the sender's work.
+//!
+//! The pages are read as late as when the peer receives them. So nobody may trust what arrived, until the sender has
+//! heard that it has, and says that the bytes were its own until then.
+
+use std::io;
+use std::os::fd::AsRawFd;
+
+use headrace_memory::fork::PrivateFd;
+use rustix::pipe::{self, PipeFlags, SpliceFlags};
+use tokio::io::Interest;
+
+use super::vectors::Vectors;
+use super::{Socket, VECTORS_MAX, Wire, closed};
+
+/// For less, a pipe and a round trip cost more than the copy.
+const BYTES_MIN: u64 = 512 << 10;
+/// The kernel takes each part of a page by itself.
+const MEAN_PART_BYTES_MIN: u64 = 4 << 10;
+/// What a user may ask for by default.
+const PIPE_BYTES: usize = 1 << 20;
+
+/// The only way from a process's pages into a socket.
+pub struct Pipe {
+    reader: PrivateFd,
+    writer: PrivateFd,
+}
+
+impl Pipe {
+    fn open() -> io::Result<Self> {
+        let [reader, writer] = PrivateFd::open_all(|| Ok(pipe::pipe_with(PipeFlags::CLOEXEC)?.into()))?;
+        pipe::fcntl_setpipe_size(&writer, PIPE_BYTES)?;
+        Ok(Self { reader, writer })
+    }
+
+    /// It must be empty. Returns how many bytes it has taken, which is 0 if the kernel refuses this memory or this call.
+    fn fill(&self, vectors: &[libc::iovec]) -> usize {
+        let count = vectors.len().min(VECTORS_MAX);
+        // SAFETY: the kernel checks the addresses, and at this end of a pipe it only ever reads from them.
+        let taken =
+            unsafe { libc::vmsplice(self.writer.as_raw_fd(), vectors.as_ptr(), count, libc::SPLICE_F_NONBLOCK) };
+        usize::try_from(taken).unwrap_or(0)
+    }
+}
+
+/// For good, since `splice` has no flag against the signal, and a program may have chosen to die of it.
+fn block_broken_pipe_signal() {
+    // SAFETY: all zeros is a valid set, and the calls touch only that and this thread's mask.
+    unsafe {
+        let mut signals = std::mem::zeroed();
+        libc::sigemptyset(&raw mut signals);
+        libc::sigaddset(&raw mut signals, libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, std::ptr::null_mut());
+    }
+}
+
+impl Socket {
+    /// Whether bytes in that many parts are better lent than copied, by either end.
+    pub fn is_worth_lending(&self, length: u64, parts: usize) -> bool {
+        let is_plain = matches!(self.wire, Wire::Kernel(_)) && self.peer.is_some() && self.tls.get().is_none();
+        is_plain && length >= BYTES_MIN.max(MEAN_PART_BYTES_MIN * parts as u64)
+    }
+
+    /// `None` if the bytes have to be copied.
+    pub(super) fn pipe_for(&self, length: u64, parts: usize) -> Option<Pipe> {
+        self.is_worth_lending(length, parts).then(Pipe::open)?.ok()
+    }
+
+    /// Empties the vectors that it has sent. That is all of them, unless the kernel refuses.
+    pub(super) async fn lend(&self, pipe: &Pipe, vectors: &mut Vectors) -> io::Result<()> {
+        let mut first = vectors.advance(0, 0);
+        while first < vectors.0.len()
+            && let taken @ 1.. = pipe.fill(vectors.from(first))
+        {
+            first = vectors.advance(first, taken);
+            self.drain(pipe, taken).await?;
+        }
+        vectors.0.drain(..first);
+        Ok(())
+    }
+
+    async fn drain(&self, pipe: &Pipe, mut length: usize) -> io::Result<()> {
+        while length > 0 {
+            let step = self.when_ready(Interest::WRITABLE, |socket| {
+                block_broken_pipe_signal();
+                Ok(pipe::splice(&pipe.reader, None, socket, None, length, SpliceFlags::NONBLOCK)?)
+            });
+            match self.unless_silent(step).await? {
+                0 => return Err(closed()),
+                sent => length -= sent,
+            }
+        }
+        Ok(())
+    }
+}
