@@ -89,6 +89,10 @@ impl Server {
         Ok(block_on(py, draining)??)
     }
 
+    fn announce_end(&self) {
+        self.0.announce_end();
+    }
+
     fn stop(&self, py: Python<'_>) {
         py.detach(|| self.0.stop());
     }

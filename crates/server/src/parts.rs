@@ -130,6 +130,10 @@ impl Parts {
         self.services.unit.as_ref()
     }
 
+    pub fn controller(&self) -> Option<&Arc<Controller>> {
+        self.services.ledger.as_ref().map(|ledger| &ledger.controller)
+    }
+
     /// Before a stop. The next start on the data folder would wait for clients whose leave was still unread.
     pub async fn hear_farewells(&self) {
         let durable = self.services.ledger.as_ref().filter(|ledger| ledger.controller.deployment.is_some());

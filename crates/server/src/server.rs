@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use headrace_protocol::{Error, Result, error};
 use tokio::runtime::Builder;
 use tokio::sync::watch;
 
+use crate::controller::Controller;
 use crate::page_warmer::PageWarmer;
 use crate::parts::Parts;
 use crate::platform::{ThisMachine, crashed};
@@ -43,6 +45,7 @@ struct Current {
     /// With its incarnation.
     unit: Mutex<(Weak<Unit>, u64)>,
     drain_requests: watch::Sender<Duration>,
+    controller: Mutex<Weak<Controller>>,
 }
 
 /// A unit that has joined a controller in another process.
@@ -82,6 +85,13 @@ impl Server {
     /// Closes every connection, and drops all that is not in a data folder.
     pub fn stop(&self) {
         self.control.get().into_iter().for_each(Control::stop);
+    }
+
+    /// Tells a controller that its units are about to be stopped, and then itself.
+    pub fn announce_end(&self) {
+        if let Some(controller) = self.control.get().and_then(|it| it.current.controller.lock().unwrap().upgrade()) {
+            controller.is_ending.store(true, Relaxed);
+        }
     }
 
     pub fn is_durable(&self) -> bool {
@@ -161,6 +171,7 @@ fn keep_running(
             };
             let _page_warmer = parts.unit().map(|unit| PageWarmer::start(unit, config.keep_warm)).transpose()?;
             bound = Some(parts.bound);
+            *current.controller.lock().unwrap() = parts.controller().map(Arc::downgrade).unwrap_or_default();
             let address = parts.address;
             let on_ready = || {
                 presence.iter().for_each(Presence::remove_stale);

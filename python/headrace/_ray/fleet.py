@@ -167,6 +167,8 @@ class Fleet:
                 self._link.close()
             if not ends_actors:
                 return
+            if self._resident is not None:
+                self._resident.announce_end()
             try:
                 shut_down(list(self.units.values()))
             finally:

@@ -47,6 +47,11 @@ class Resident:
                 self._keeping = threading.Thread(target=self._keep, name="headrace-host", daemon=True)
                 self._keeping.start()
 
+    def announce_end(self) -> None:
+        with self._lock:
+            if self._keeping is not None:
+                self._server.announce_end()
+
     def stop(self) -> None:
         with self._lock:
             self.stopped.set()

@@ -46,6 +46,17 @@ def test_one_unit_serves_the_node_and_leaves_both_cpus_to_workers_that_attach():
     assert list(tq.kv_batch_get(["a", "b"], "train")["x"]) == ["a", "b"]
 
 
+def test_a_clean_end_warns_of_nothing_and_the_actor_hands_on_a_configuration_that_it_has_not_loaded(capfd):
+    config = tq.init({"mine": {"size": 3}})
+    tq.kv_put("a", "train", {"x": 1})
+    stored = ray.get(actor().get_config.remote())
+    assert (type(stored), stored.mine) == (type(config), {"size": 3})
+    assert not ray.get(actor().__ray_call__.remote(lambda _: "omegaconf" in sys.modules))
+    capfd.readouterr()
+    tq.close()
+    assert "lost storage unit" not in capfd.readouterr().err
+
+
 def test_top_reaches_the_deployment_from_elsewhere_by_the_logged_address_and_the_token(monkeypatch, caplog):
     monkeypatch.setenv("TQ_LOGGING_LEVEL", "INFO")
     monkeypatch.setenv("HEADRACE_TOKEN", "open sesame")

@@ -10,6 +10,7 @@ mod retries;
 mod serving;
 mod sessions;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -52,6 +53,8 @@ pub struct Controller {
     alarm_moved: Notify,
     /// The ledger has a step to take.
     has_work: Notify,
+    /// The whole deployment is being stopped, so it is no news that units go.
+    pub is_ending: AtomicBool,
 }
 
 struct State {
@@ -150,6 +153,7 @@ impl Controller {
             has_news,
             alarm_moved,
             has_work,
+            is_ending: false.into(),
         }))
     }
 

@@ -1,4 +1,5 @@
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use headrace_net::{Socket, patiently};
@@ -52,7 +53,9 @@ async fn attend(controller: &Controller, contact: Contact, mut socket: Socket) {
             tracing::info!("storage unit {unit} at {address} has been drained, and has left");
             break;
         }
-        tracing::warn!("lost storage unit {unit} at {address}: {cause}");
+        if !controller.is_ending.load(Relaxed) {
+            tracing::warn!("lost storage unit {unit} at {address}: {cause}");
+        }
         let Ok(Some(next)) = tokio::time::timeout(ABSENCE_MAX, next_sockets.recv()).await else { break };
         socket = next;
         if !controller.regain_unit(unit) {
