@@ -1,6 +1,5 @@
 use headrace_protocol::Result;
-use headrace_protocol::frame::{self, HEADER_BYTES, Header};
-use prost::Message;
+use headrace_protocol::frame::{self, Framed, HEADER_BYTES, Header};
 
 use crate::Socket;
 
@@ -20,7 +19,7 @@ impl Inbox {
     }
 
     /// The next whole message that has already arrived, with its id.
-    pub fn pop<M: Message + Default>(&mut self) -> Result<Option<(u64, M)>> {
+    pub fn pop<M: Framed>(&mut self) -> Result<Option<(u64, M)>> {
         let Some((header, rest)) = self.buffer[self.consumed..].split_first_chunk() else { return Ok(None) };
         let header = Header::parse(*header, self.length_max)?;
         let Some(body) = rest.get(..header.length()) else { return Ok(None) };

@@ -1,8 +1,8 @@
 use std::io;
 use std::sync::Mutex;
 
+use headrace_protocol::frame::Framed;
 use headrace_protocol::{Error, Result, frame};
-use prost::Message;
 use tokio::sync::Notify;
 
 use crate::Socket;
@@ -32,7 +32,7 @@ impl Outbox {
     }
 
     /// Queues a frame, without sending it yet. Fails only if the message is too long.
-    pub fn queue(&self, id: u64, message: &impl Message) -> Result<()> {
+    pub fn queue(&self, id: u64, message: &impl Framed) -> Result<()> {
         frame::encode(id, message, self.length_max, &mut self.queue.lock().unwrap().bytes)
     }
 

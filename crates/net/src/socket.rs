@@ -13,11 +13,10 @@ use std::time::Duration;
 
 use headrace_memory::Arena;
 use headrace_memory::fork::PrivateFd;
-use headrace_protocol::frame::{self, HEADER_BYTES, Header};
+use headrace_protocol::frame::{self, Framed, HEADER_BYTES, Header};
 use headrace_protocol::limits::{HANDSHAKE_BYTES_MAX, REPLY_BYTES_MAX, REQUEST_BYTES_MAX};
 use headrace_protocol::messages::{Pinned, Read, Reply, ReplyBody, Request};
 use headrace_protocol::{Error, Extents, Result};
-use prost::Message;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown};
 use rustix::process::{Pid, Uid};
@@ -229,7 +228,7 @@ impl Socket {
     }
 
     /// Sends a frame, and then `payload`.
-    pub async fn send<P: AsRef<[u8]> + Sync>(&self, message: &impl Message, payload: &[P]) -> Result<()> {
+    pub async fn send<P: AsRef<[u8]> + Sync>(&self, message: &impl Framed, payload: &[P]) -> Result<()> {
         let mut head = Vec::new();
         frame::encode(0, message, REQUEST_BYTES_MAX, &mut head)?;
         let vectors = Vectors::to_read([&head[..]].into_iter().chain(payload.iter().map(P::as_ref)));
@@ -238,7 +237,7 @@ impl Socket {
     }
 
     /// As [`send`](Self::send), but it may [lend](lending) the payload. Only for threads that run no code of a user's.
-    pub async fn send_lent<P: AsRef<[u8]> + Sync>(&self, message: &impl Message, payload: &[P]) -> Result<()> {
+    pub async fn send_lent<P: AsRef<[u8]> + Sync>(&self, message: &impl Framed, payload: &[P]) -> Result<()> {
         let length = payload.iter().map(|part| part.as_ref().len() as u64).sum();
         let Some(pipe) = self.pipe_for(length, payload.len()) else { return self.send(message, payload).await };
         self.send_frame(message).await?;
@@ -249,12 +248,12 @@ impl Socket {
     }
 
     /// Sends a frame with no payload.
-    pub async fn send_frame(&self, message: &impl Message) -> Result<()> {
+    pub async fn send_frame(&self, message: &impl Framed) -> Result<()> {
         self.send::<&[u8]>(message, &[]).await
     }
 
     /// Reads one frame, and not a byte beyond it.
-    pub async fn receive_frame<M: Message + Default>(&self, length_max: usize) -> Result<M> {
+    pub async fn receive_frame<M: Framed>(&self, length_max: usize) -> Result<M> {
         let mut header = [[0; HEADER_BYTES]];
         self.receive(&mut header).await?;
         let mut body = [vec![0; Header::parse(header[0], length_max)?.length()]];

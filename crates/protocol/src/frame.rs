@@ -4,6 +4,7 @@ use prost::Message;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::messages::{Orders, Reply, Report, Request, TensorPlaces};
 use crate::{Result, ensure, error};
 
 /// Peers must agree on it. The header's layout never changes, so a mismatch can always be reported.
@@ -46,9 +47,44 @@ impl Header {
     }
 }
 
+/// prost's own methods are generic, so each crate that called them would get its own copy of a large codec.
+pub trait Framed: Sized {
+    fn length(&self) -> usize;
+    fn append_to(&self, out: &mut Vec<u8>);
+    fn parse(body: &[u8]) -> Result<Self, prost::DecodeError>;
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.length());
+        self.append_to(&mut bytes);
+        bytes
+    }
+}
+
+macro_rules! framed {
+    ($($message:ty),*) => {$(
+        impl Framed for $message {
+            fn length(&self) -> usize {
+                self.encoded_len()
+            }
+
+            #[inline(never)]
+            fn append_to(&self, out: &mut Vec<u8>) {
+                self.encode_raw(out);
+            }
+
+            #[inline(never)]
+            fn parse(body: &[u8]) -> Result<Self, prost::DecodeError> {
+                Self::decode(body)
+            }
+        }
+    )*};
+}
+
+framed!(Request, Reply, Report, Orders, TensorPlaces);
+
 /// Appends a frame to `out`, or nothing if the message is longer than `length_max`.
-pub fn encode(id: u64, message: &impl Message, length_max: usize, out: &mut Vec<u8>) -> Result<()> {
-    let length = message.encoded_len();
+pub fn encode(id: u64, message: &impl Framed, length_max: usize, out: &mut Vec<u8>) -> Result<()> {
+    let length = message.length();
     ensure!(
         length <= length_max,
         InvalidInput,
@@ -57,12 +93,12 @@ pub fn encode(id: u64, message: &impl Message, length_max: usize, out: &mut Vec<
     let header = Header { magic: MAGIC, version: VERSION.into(), length: (length as u32).into(), id: id.into() };
     out.reserve(HEADER_BYTES + length);
     out.extend_from_slice(header.as_bytes());
-    message.encode_raw(out);
+    message.append_to(out);
     Ok(())
 }
 
-pub fn decode<M: Message + Default>(body: &[u8]) -> Result<M> {
-    M::decode(body).map_err(|cause| error!(Unavailable, "the peer sent a malformed message: {cause}"))
+pub fn decode<M: Framed>(body: &[u8]) -> Result<M> {
+    M::parse(body).map_err(|cause| error!(Unavailable, "the peer sent a malformed message: {cause}"))
 }
 
 #[cfg(test)]

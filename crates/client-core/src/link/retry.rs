@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use headrace_net::{Dialer, Socket, silence, within_ticks};
 use headrace_protocol::Result;
+use headrace_protocol::frame::Framed;
 use headrace_protocol::messages::{Heard, Request, Retry, Service};
-use prost::Message;
 use tokio::sync::{RwLock, RwLockReadGuard};
 
 /// The caller has already waited out the silence, so a controller that is still out of reach gets little more time.
@@ -57,7 +57,7 @@ impl Change<'_> {
         let &Retrier { name, ref dialer, address, incarnation, .. } = self.retrier;
         let dialing = within_ticks(DIAL_TICKS_MAX, dialer.dial_known(address, incarnation, Service::Controller));
         let socket = dialing.await.ok_or_else(silence)??;
-        Ok((socket, Retry { name, request: self.request, change: change.encode_to_vec() }))
+        Ok((socket, Retry { name, request: self.request, change: change.to_bytes() }))
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use headrace_protocol::frame::Framed;
 use headrace_protocol::messages::journal::SessionEntry;
 use headrace_protocol::messages::{Attach, Reply};
 use headrace_protocol::{ErrorKind, Result, Ticket, ensure};
-use prost::Message;
 
 /// How long a client has to come back after a restart, or after its host has fallen silent.
 pub const GRACE: Duration = Duration::from_secs(20);
@@ -124,7 +124,7 @@ impl Sessions {
     pub fn admit(&mut self, ticket: Ticket) -> Admission {
         let replies = &mut self.by_name.entry(ticket.connection).or_default().replies;
         match replies.get(&ticket.request) {
-            Some(Some(reply)) => Admission::Answered(Box::new(Reply::decode(&reply[..]).unwrap_or_default())),
+            Some(Some(reply)) => Admission::Answered(Box::new(Reply::parse(reply).unwrap_or_default())),
             Some(None) => Admission::IsWaiting,
             None => {
                 replies.insert(ticket.request, None);
@@ -144,7 +144,7 @@ impl Sessions {
                 _ = session.replies.remove(&request)
             }
             Some(kept) => {
-                let encoded = kept.insert(reply.encode_to_vec()).clone();
+                let encoded = kept.insert(reply.to_bytes()).clone();
                 self.note(name).replies.insert(request, encoded);
                 self.has_news = true;
             }

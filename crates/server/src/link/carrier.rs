@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use headrace_net::{Inbox, Outbox, SILENT_TICKS_MAX, Socket, TICK, silence};
 use headrace_protocol::Error;
+use headrace_protocol::frame::Framed;
 use headrace_protocol::limits::REPLY_BYTES_MAX;
-use prost::Message;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::MissedTickBehavior;
 
@@ -18,14 +18,14 @@ pub struct Carrier<Out> {
     gives_up_on_silence: bool,
 }
 
-impl<Out: Message> Carrier<Out> {
+impl<Out: Framed> Carrier<Out> {
     /// Otherwise it is left to the kernel to notice a vanished host.
     pub fn new(fresh: UnboundedReceiver<Out>, gives_up_on_silence: bool) -> Self {
         Self { fresh, unconfirmed: VecDeque::new(), gives_up_on_silence }
     }
 
     /// Runs until the connection breaks, and sends a `heartbeat` at every tick. Nothing is lost if it is cancelled.
-    pub async fn carry<In: Message + Default>(
+    pub async fn carry<In: Framed>(
         &mut self,
         socket: Socket,
         heartbeat: impl Fn() -> Out,
