@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -66,7 +65,7 @@ class _Controller:
             cleanup.callback(server.stop)
             self._info = describe_server(Role.CONTROLLER, server.address, secret, self._is_durable)
             sampler, config = self._settings["sampler"], self._settings["config"]
-            config = pickle.loads(config.pickled) if isinstance(config, configuration.Packed) else config
+            config = config.unpack() if isinstance(config, _ray.Packed) else config
             settings = Settings(sampler, self._polling_mode, None if config is None else configuration.rows_max(config))
             configurator = Configurator.claim(self._info, settings, is_own=True, memory=self._memory_of(sampler))
             if configurator is None:
@@ -115,8 +114,9 @@ class _Controller:
     def store_config(self, conf: Any) -> None:
         self._remember("config", conf)
 
-    def store_pickled_config(self, pickled: bytes) -> None:
-        self.store_config(configuration.Packed(pickled))
+    def store_packed_config(self, pickled: bytes, references: list[Any]) -> None:
+        """It spares this process the import of omegaconf."""
+        self.store_config(_ray.Packed(pickled, references))
 
     def get_config(self) -> Any:
         """`None` until `init` has stored it, and while the deployment ends."""

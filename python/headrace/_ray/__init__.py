@@ -30,12 +30,23 @@ if TYPE_CHECKING:
     from .hosting import Host, actor_class, host_unit, start_standalone, stop_volunteering
     from .idling import KEEPER_CLASS, IdleNodes
     from .nodes import Nodes, draining_nodes
+    from .packing import Packed, pack
     from .residence import Elsewhere, start_controller_server
     from .saved_settings import SavedSettings
     from .succession import Succession, find_successor
 else:
     # `hosting` is first since it asks the least of Ray, for which some hand-wired callers have a stand-in.
-    _RAY_MODULES = "hosting", "actors", "nodes", "idling", "residence", "succession", "fleet", "saved_settings"
+    _RAY_MODULES = (
+        "hosting",
+        "actors",
+        "nodes",
+        "idling",
+        "residence",
+        "succession",
+        "fleet",
+        "saved_settings",
+        "packing",
+    )
 
     def __getattr__(name: str) -> Any:
         for module in _RAY_MODULES if name in __all__ else ():
@@ -56,6 +67,7 @@ __all__ = [
     "IdleNodes",
     "Node",
     "Nodes",
+    "Packed",
     "SavedSettings",
     "Succession",
     "actor_class",
@@ -77,6 +89,7 @@ __all__ = [
     "mortal_on",
     "node_address",
     "on_node",
+    "pack",
     "require_own_ray",
     "settle_data_dir",
     "settle_encrypt",

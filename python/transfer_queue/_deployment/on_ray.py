@@ -91,7 +91,7 @@ def _start(config: Any) -> Deployment | None:
             fleet.watch()
         else:
             storage = backend_setup.start(config, cleanup)
-        answer(lambda: controller.store_pickled_config.remote(cloudpickle.dumps(config)), _WHOM, deadline)
+        answer(lambda: controller.store_packed_config.remote(*_ray.pack(config)), _WHOM, deadline)
         get_logger(__name__).info("to watch this deployment, run: headrace top %s", contact.address)
         return _keep_for_forks(Deployment(config, controller, storage, cleanup.pop_all().close, is_ending=_is_orphaned))
 

@@ -1,10 +1,8 @@
 """The configuration that `init` takes and returns, and the settings in the environment."""
 
 import os
-import pickle
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +13,6 @@ RAY_NAMESPACE = "transfer_queue"
 TIMEOUT_VARIABLE = "TQ_CONTROLLER_GET_METADATA_TIMEOUT"
 _OFFLOAD_FOLDER = "transfer_queue_ssd_offload"
 _THRESHOLD_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Packed:
-    """A pickle that loads as the configuration, so that an actor which only hands that on need not import omegaconf."""
-
-    pickled: bytes
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self.pickled,)
 
 
 def over_defaults(conf: Any) -> Any:

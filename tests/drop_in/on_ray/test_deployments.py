@@ -26,6 +26,7 @@ from support.offload import check_offload, spilled_bytes
 from support.processes import run_command
 from support.waiting import PATIENCE, wait_until
 from transfer_queue import interface
+from transfer_queue._deployment import on_ray
 from transfer_queue.controller import TransferQueueController
 from transfer_queue.storage.simple_storage import SimpleStorageUnit
 from transfer_queue.utils.common import get_placement_group
@@ -55,6 +56,17 @@ def test_a_clean_end_warns_of_nothing_and_the_actor_hands_on_a_configuration_tha
     capfd.readouterr()
     tq.close()
     assert "lost storage unit" not in capfd.readouterr().err
+
+
+def test_an_actor_in_the_configuration_is_handed_on_and_ends_with_its_last_handle():
+    helper = ray.remote(num_cpus=0)(type("Helper", (), {"pid": lambda self: os.getpid()})).remote()
+    tq.init({"mine": {"helper": helper}})
+    pid = ray.get(ray.get(actor().get_config.remote()).mine.helper.pid.remote())
+    tq.close()
+    del helper
+    # It is kept for forked children.
+    on_ray._latest_config = None
+    wait_until(lambda: (gc.collect(), not psutil.pid_exists(pid))[1])
 
 
 def test_top_reaches_the_deployment_from_elsewhere_by_the_logged_address_and_the_token(monkeypatch, caplog):
