@@ -54,11 +54,11 @@ def test_bytes_that_the_unit_does_not_vouch_for_are_not_returned():
             it.train.get(["a"])
 
 
-@pytest.mark.parametrize("lack", ["nothing", "vmsplice", "descriptors"])
+@pytest.mark.parametrize("lack", ["nothing", "splice", "vmsplice", "descriptors"])
 def test_bytes_arrive_whatever_the_system_lacks_and_leave_nothing_behind(processes, lack):
     def move():
-        if lack == "vmsplice":
-            disable_call("vmsplice", errno.EPERM)
+        if lack.endswith("splice"):
+            disable_call(lack, errno.EPERM)
         draw, keys, process = random.Random(0), list("abc"), psutil.Process()
         train = headrace.connect(headrace.serve("64M").address).partition("train")
 

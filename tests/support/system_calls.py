@@ -5,8 +5,8 @@ import platform
 import struct
 
 _NUMBERS = {
-    "x86_64": {"flock": 73, "vmsplice": 278, "io_uring_setup": 425, "io_uring_enter": 426},
-    "aarch64": {"flock": 32, "vmsplice": 75, "io_uring_setup": 425, "io_uring_enter": 426},
+    "x86_64": {"flock": 73, "splice": 275, "vmsplice": 278, "io_uring_setup": 425, "io_uring_enter": 426},
+    "aarch64": {"flock": 32, "splice": 76, "vmsplice": 75, "io_uring_setup": 425, "io_uring_enter": 426},
 }
 
 

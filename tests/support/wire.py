@@ -5,7 +5,7 @@ import struct
 
 from support.waiting import PATIENCE
 
-VERSION = 3
+VERSION = 4
 # The magic, the version, the message's length and the request's id.
 HEADER = struct.Struct("<2sHIQ")
 SERVICES = {"controller": 0, "unit": 1, "bulk": 2, "link": 3}

@@ -8,7 +8,7 @@ use crate::messages::{Orders, Reply, Report, Request, TensorPlaces};
 use crate::{Result, ensure, error};
 
 /// Peers must agree on it. The header's layout never changes, so a mismatch can always be reported.
-pub const VERSION: u16 = 3;
+pub const VERSION: u16 = 4;
 pub const HEADER_BYTES: usize = size_of::<Header>();
 const MAGIC: [u8; 2] = *b"HR";
 

@@ -5,8 +5,9 @@
 
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
-use headrace_memory::fork::PrivateFd;
+use headrace_memory::fork::{PerProcess, PrivateFd};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use tokio::io::Interest;
 
@@ -17,20 +18,30 @@ use super::{Socket, VECTORS_MAX, Wire, closed};
 const BYTES_MIN: u64 = 512 << 10;
 /// The kernel takes each part of a page by itself.
 const MEAN_PART_BYTES_MIN: u64 = 4 << 10;
-/// What a user may ask for by default.
-const PIPE_BYTES: usize = 1 << 20;
+/// All pipes of a user share a quota, 64 MiB by default, past which the user's other programs get only tiny ones.
+const PIPE_BYTES: usize = 256 << 10;
+const PIPES_MAX: usize = 16;
+
+static OPEN_PIPES: PerProcess<Arc<()>> = PerProcess::new();
 
 /// The only way from a process's pages into a socket.
 pub struct Pipe {
     reader: PrivateFd,
     writer: PrivateFd,
+    _counted: Arc<()>,
 }
 
 impl Pipe {
-    fn open() -> io::Result<Self> {
-        let [reader, writer] = PrivateFd::open_all(|| Ok(pipe::pipe_with(PipeFlags::CLOEXEC)?.into()))?;
-        pipe::fcntl_setpipe_size(&writer, PIPE_BYTES)?;
-        Ok(Self { reader, writer })
+    fn open() -> Option<Self> {
+        let _counted = Some(Arc::clone(OPEN_PIPES.get())).filter(|open| Arc::strong_count(open) - 1 <= PIPES_MAX)?;
+        let [reader, writer] = PrivateFd::open_all(|| Ok(pipe::pipe_with(PipeFlags::CLOEXEC)?.into())).ok()?;
+        pipe::fcntl_setpipe_size(&writer, PIPE_BYTES).ok()?;
+        Some(Self { reader, writer, _counted })
+    }
+
+    fn empty_into(&self, socket: &PrivateFd, length: usize) -> io::Result<usize> {
+        block_broken_pipe_signal();
+        Ok(pipe::splice(&self.reader, None, socket, None, length, SpliceFlags::NONBLOCK)?)
     }
 
     /// It must be empty. Returns how many bytes it has taken, which is 0 if the kernel refuses this memory or this call.
@@ -63,7 +74,10 @@ impl Socket {
 
     /// `None` if the bytes have to be copied.
     pub(super) fn pipe_for(&self, length: u64, parts: usize) -> Option<Pipe> {
-        self.is_worth_lending(length, parts).then(Pipe::open)?.ok()
+        let pipe = self.is_worth_lending(length, parts).then(Pipe::open)??;
+        // It is tried while it is empty, since bytes cannot be taken back out of it.
+        let tried = pipe.empty_into(self.fd().get_ref(), 1);
+        tried.is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock).then_some(pipe)
     }
 
     /// Empties the vectors that it has sent. That is all of them, unless the kernel refuses.
@@ -81,10 +95,7 @@ impl Socket {
 
     async fn drain(&self, pipe: &Pipe, mut length: usize) -> io::Result<()> {
         while length > 0 {
-            let step = self.when_ready(Interest::WRITABLE, |socket| {
-                block_broken_pipe_signal();
-                Ok(pipe::splice(&pipe.reader, None, socket, None, length, SpliceFlags::NONBLOCK)?)
-            });
+            let step = self.when_ready(Interest::WRITABLE, |socket| pipe.empty_into(socket, length));
             match self.unless_silent(step).await? {
                 0 => return Err(closed()),
                 sent => length -= sent,
