@@ -11,7 +11,7 @@ use headrace_fuzz_engine::script::{self, Cue, ENTRY};
 use headrace_ledger::{Ledger, Recovery};
 use headrace_protocol::Result;
 use headrace_protocol::messages::journal::Entry;
-use headrace_protocol::messages::{Inherited, PartitionSummary, Report, Summarize};
+use headrace_protocol::messages::{Inherited, PartitionSummary, Report, Request, RequestBody, Summarize};
 use libfuzzer_sys::{fuzz_crossover, fuzz_mutator, fuzz_target};
 use prost::Message;
 
@@ -26,9 +26,14 @@ fn recover(entries: &[Entry]) -> Result<Ledger> {
 }
 
 /// Without the fields' counts, which leave out lost cells. The journal does not say which those are.
-fn summarize(deployment: &mut Deployment) -> Vec<PartitionSummary> {
+fn summarize(deployment: &mut Deployment, with_bytes: bool) -> Vec<PartitionSummary> {
     let partitions = deployment.ask(1, Summarize {}).partitions.into_iter();
-    partitions.map(|it| PartitionSummary { fields: Default::default(), ..it }).collect()
+    let bytes = |it: &PartitionSummary| if with_bytes { it.bytes } else { 0 };
+    partitions.map(|it| PartitionSummary { fields: Default::default(), bytes: bytes(&it), ..it }).collect()
+}
+
+fn is_put(body: &[u8]) -> bool {
+    matches!(Request::decode(body), Ok(Request { body: Some(RequestBody::Publish(_)) }))
 }
 
 /// None of the files is there.
@@ -48,6 +53,12 @@ fuzz_target!(|bytes: &[u8]| {
     bequeath_all(&mut ledger);
     Deployment::around(ledger).assert_recovery();
 
+    // Each recovery moves the counters on, so one that is made up close to their limit would end up past it.
+    if entries.iter().any(|it| [it.now_ms, it.next_row, it.last_serial, it.last_lease].iter().any(|&it| it > 1 << 61)) {
+        return;
+    }
+    // A made-up put can give a shared piece another owner without saying so, which only a recovery then notices.
+    let with_bytes = !requests.iter().any(|(_, body)| is_put(body));
     let (mut deployment, mut first) = (Deployment::around(recover(&entries).unwrap()), 0);
     for (id, body) in requests {
         let cue = Cue::of(id);
@@ -58,10 +69,10 @@ fuzz_target!(|bytes: &[u8]| {
         deployment.play(cue, body);
         entries.push(deployment.ledger.take_entry(RESTATED_BYTES).0);
     }
-    let held = summarize(&mut deployment);
+    let held = summarize(&mut deployment, with_bytes);
     entries.push(deployment.ledger.take_entry(usize::MAX).0);
     for start in [0, first] {
-        assert_eq!(summarize(&mut Deployment::around(recover(&entries[start..]).unwrap())), held);
+        assert_eq!(summarize(&mut Deployment::around(recover(&entries[start..]).unwrap()), with_bytes), held);
     }
     deployment.assert_recovery();
 });

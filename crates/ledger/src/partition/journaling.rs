@@ -201,17 +201,21 @@ impl Replayed {
     /// Its tasks have yet to [regain](crate::consume::Task::regain) their leases, and its table to count the owners of the `copied` pieces.
     pub fn finish(self, name: String, copied: &mut HashSet<Place>, shared: &mut Shared) -> Result<Partition> {
         let Self { mut partition, fields, cleared_keys } = self;
-        let table = &mut partition.table;
+        let (is_worth_keeping, table) = (partition.is_worth_keeping(), &mut partition.table);
         let next_row = table.rows.iter().next_back().map_or(0, |(id, _)| id.saturating_add(1)).max(table.reserved.end);
         let is_reserved_free = table.rows.range(table.reserved.clone()).next().is_none();
-        if !fields.keys().copied().eq(0..fields.len() as u32) || next_row > shared.history.next_row || !is_reserved_free
-        {
+        let has_each_field = fields.keys().copied().eq(0..fields.len() as u32);
+        if !is_worth_keeping || !has_each_field || next_row > shared.history.next_row || !is_reserved_free {
             return Err(malformed("a partition"));
         }
         let fields = Vec::from_iter(fields.into_values());
         table.finish_recovery(&fields, copied)?;
         shared.row_count += table.rows.len() as u64;
         partition.census = Census::of(table, &shared.units);
+        // All units of the journal are awaited, so only a cell of another can be lost.
+        if partition.census.lost_cells > 0 {
+            return Err(malformed("a cell's unit"));
+        }
         partition.feed.iter_mut().zip([cleared_keys]).for_each(|(feed, keys)| feed.finish_recovery(keys, table));
         partition.samples.take_changes();
         let (head, tasks) = (partition.head(), partition.tasks.keys().cloned().collect());

@@ -283,3 +283,19 @@ fn an_append_adds_only_its_own_piece() {
     assert_eq!(pieces(&bench.ledger).len(), 1000);
     assert_eq!(pieces(&recovery.finish().unwrap()), pieces(&bench.ledger));
 }
+
+#[test]
+fn entries_that_no_ledger_writes_are_refused() {
+    let mut bench = Bench::new();
+    bench.ledger.restate();
+    bench.write(&Write::put(TRAIN, keyed(&["a"]), vec!["x"])).unwrap();
+    let (sound, _) = bench.ledger.take_entry(usize::MAX);
+    let refusal = |change: fn(&mut JournalEntry)| {
+        let (mut entry, mut recovery) = (sound.clone(), Recovery::new(1, Allowance::Exactly(u64::MAX)));
+        change(&mut entry);
+        recovery.replay(entry).and_then(|()| recovery.finish()).err().map(|it| it.to_string()).unwrap_or_default()
+    };
+    assert_eq!(refusal(|_| {}), "");
+    assert!(refusal(|entry| entry.units = None).ends_with("a cell's unit is malformed"));
+    assert!(refusal(|entry| entry.partitions[0].head = None).ends_with("a partition is malformed"));
+}

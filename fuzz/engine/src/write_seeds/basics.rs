@@ -154,19 +154,22 @@ fn unit_requests() -> Script {
     let slices = Slices::from_iter([Slice::new(1, 240..400), Slice::new(1, 0..120)]);
     let orders = Orders { seal: vec![2], abort: vec![3], free: slices.clone(), barrier: 1, ..Orders::default() };
     let orders = Orders { read_ahead: slices.clone(), ..orders };
-    (stocked().ask_unit(reserve()).ask_unit(Write { allocation: 2, offset: 0, length: 400 }).ask_unit(Filled { request: PUT + 1 }))
-        .event(Event::DiskWorks)
-        .ask_unit(Pin { slices, origin: None })
-        .ask(take())
-        .event(Event::DiskWorks)
-        .ask_unit(Reserve { length: 16_000, ..Reserve::default() })
-        .ask_unit(Reserve { length: 9_000, ..Reserve::default() })
-        .event(Event::DiskFails)
-        .ask_unit(Release { request: PUT + 1, ..Release::default() })
-        .then(0, Event::Report, Report { abandoned: vec![3], barrier: 1, stored: Some(1), ..Report::default() })
-        .then(0, Event::Orders, orders)
-        .event(Event::Disconnect)
-        .event(Event::DiskWorks)
+    (stocked()
+        .ask_unit(reserve())
+        .ask_unit(Write { allocation: 2, offset: 0, length: 400 })
+        .ask_unit(Filled { request: PUT + 1 }))
+    .event(Event::DiskWorks)
+    .ask_unit(Pin { slices, origin: None })
+    .ask(take())
+    .event(Event::DiskWorks)
+    .ask_unit(Reserve { length: 16_000, ..Reserve::default() })
+    .ask_unit(Reserve { length: 9_000, ..Reserve::default() })
+    .event(Event::DiskFails)
+    .ask_unit(Release { request: PUT + 1, ..Release::default() })
+    .then(0, Event::Report, Report { abandoned: vec![3], barrier: 1, stored: Some(1), ..Report::default() })
+    .then(0, Event::Orders, orders)
+    .event(Event::Disconnect)
+    .event(Event::DiskWorks)
 }
 
 pub fn marks() -> Script {
