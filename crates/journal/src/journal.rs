@@ -164,7 +164,7 @@ impl Journal {
     }
 
     /// It lists the folder, since a successor's first file may be gone again, and NFS remembers names that were absent.
-    fn check_is_newest(&mut self) -> Result<()> {
+    pub fn check_is_newest(&mut self) -> Result<()> {
         let numbers = self.folder.numbers_in(&self.folder.controller(), EXTENSION)?;
         self.is_deposed |= numbers.last() != Some(&self.newest());
         if self.is_deposed { Err(self.deposition()) } else { Ok(()) }

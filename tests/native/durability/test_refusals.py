@@ -33,6 +33,19 @@ def test_a_second_controller_in_the_same_process_is_refused(folder):
         headrace.serve(MIB, data_dir=folder)
 
 
+@pytest.mark.parametrize("call", ["count", "renew"])
+def test_a_controller_that_has_a_successor_answers_nothing_more(servers, client, train, folder, call):
+    put_rows(train, ["a"], LENGTH)
+    batch = train.take("task", [], 1, lease=PATIENCE)
+    # All that a successor does before it serves, as the first can see it.
+    (folder / "controller" / "0000001000.journal").touch()
+    asking = in_background(train.count if call == "count" else batch.renew)
+    assert servers.controller.wait(PATIENCE) == 1
+    client.close()
+    with pytest.raises(headrace.UnavailableError):
+        asking.result()
+
+
 def test_of_controllers_that_start_together_at_most_one_serves(prepare):
     rivals = [prepare().launch_controller() for _ in range(4)]
     assert sum(bool(rival.stdout.readline()) for rival in rivals) <= 1

@@ -153,9 +153,11 @@ impl Writer {
             }
             if let Some(entry) = &entry {
                 self.commit(entry).await?;
-                self.controller.change(|State { clients, members, durable, .. }| {
-                    durable.iter_mut().for_each(|durable| durable.end_commit(clients, members));
-                });
+                self.end_commit();
+            }
+            if self.controller.change(|state| state.durable.as_mut().is_some_and(Durable::begin_look)) {
+                self.look(Journal::check_is_newest).await?;
+                self.end_commit();
             }
             if self.compaction.is_under_way && !is_restating {
                 self.journal.end_restatement();
@@ -165,8 +167,7 @@ impl Writer {
                 _ = tokio::time::timeout_at(next_look, self.controller.has_news.notified()).await;
             }
             if Instant::now() >= next_look {
-                let looked = on_disk(&*self.platform, || self.journal.look_around()).await;
-                looked.or_else(|failure| if self.journal.is_deposed() { Err(failure) } else { Ok(()) })?;
+                self.look(Journal::look_around).await?;
                 next_look = Instant::now() + LOOK_PERIOD;
             }
             let obsolete = self.journal.take_obsolete();
@@ -177,6 +178,18 @@ impl Writer {
         // Clients that have just left should not be waited for at the next start.
         let last = self.controller.change(|state| state.durable.as_mut()?.begin_commit(&mut state.ledger, 0));
         last.map_or(Ok(()), |entry| self.journal.append(&entry))
+    }
+
+    fn end_commit(&self) {
+        self.controller.change(|State { clients, members, durable, .. }| {
+            durable.iter_mut().for_each(|durable| durable.end_commit(clients, members));
+        });
+    }
+
+    /// Fails only if there is a successor.
+    async fn look(&mut self, look: fn(&mut Journal) -> Result<()>) -> Result<()> {
+        let looked = on_disk(&*self.platform, || look(&mut self.journal)).await;
+        looked.or_else(|failure| if self.journal.is_deposed() { Err(failure) } else { Ok(()) })
     }
 
     /// Keeps trying, until the server stops. Even then it tries once, since the entry may have a client's leave.

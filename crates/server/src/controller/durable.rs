@@ -99,7 +99,7 @@ impl Durable {
         if !has_news {
             send(self.gate.note_no_news(), clients, members);
         }
-        has_news && !self.gate.is_committing()
+        (has_news || self.gate.needs_look()) && !self.gate.is_committing()
     }
 
     pub fn restate(&mut self, ledger: &mut Ledger) {
@@ -117,6 +117,11 @@ impl Durable {
         })
     }
 
+    /// If it returns true, replies wait for [`end_commit`](Self::end_commit) too.
+    pub fn begin_look(&mut self) -> bool {
+        self.gate.begin_look()
+    }
+
     pub fn end_commit(&mut self, clients: &Clients, members: &Members) {
         (self.commit_time, self.failure) = (Duration::ZERO, None);
         send(self.gate.end_commit(), clients, members);
@@ -124,7 +129,7 @@ impl Durable {
 
     /// Returns whether the time counts against those who are away.
     pub fn tick(&mut self, ledger: &mut Ledger, clients: &Clients) -> bool {
-        self.commit_time += if self.gate.is_committing() { TICK } else { Duration::ZERO };
+        self.commit_time = if self.gate.is_holding_up() { self.commit_time + TICK } else { Duration::ZERO };
         if self.stall().is_some() {
             self.sessions.connections().for_each(|connection| clients.hang_up(connection));
             return false;
