@@ -75,6 +75,7 @@ def test_bytes_arrive_whatever_the_system_lacks_and_leave_nothing_behind(process
             return sum(link.startswith("pipe:") for link in links)
 
         pipes, outcomes = count_pipes(), [round_trip() for _ in range(3)]
+        train.put({"x": [last := draw.randbytes(3 * MIB)]}, ["c"])
         with contextlib.ExitStack() as cleanup:
             if lack == "descriptors":
                 limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -83,7 +84,7 @@ def test_bytes_arrive_whatever_the_system_lacks_and_leave_nothing_behind(process
                 with contextlib.suppress(OSError):
                     while True:
                         cleanup.callback(os.close, os.dup(0))
-            outcomes.append(train.get(["c"]) == train.get(["c"]))
+            outcomes.append(train.get(["c"]) == train.get(["c"]) == {"x": [last]})
         wait_until(lambda: count_pipes() == pipes)
         return outcomes
 

@@ -79,7 +79,7 @@ class _Connection:
     async def _carry_requests(self):
         async for request, piece in self._read(self.from_client):
             piece = self.proxy.change_request(self.service, piece)
-            if self.service == wire.SERVICES["bulk"]:
+            if self.proxy.before_bulk_request and self.service == wire.SERVICES["bulk"]:
                 await asyncio.to_thread(self.proxy.before_bulk_request, piece)
             if self.service is None:
                 hello = wire.unwrap(piece[wire.HEADER.size :])[1]
@@ -125,7 +125,7 @@ class Proxy:
         # They get the connection's service, which is `None` for its first frame, and the bytes that are passing.
         self.change_request = self.change_reply = lambda service, piece: piece
         # It runs on a thread, and holds up only its own connection.
-        self.before_bulk_request = lambda piece: None
+        self.before_bulk_request = None
         self.is_open = asyncio.Event()
         self.is_open.set()
         self._faults, self._connections = [], []
