@@ -28,16 +28,25 @@ def block(seed, mib=1):
     return numpy.random.default_rng(seed).integers(1 << 62, size=(len(KEYS), mib * MIB // 64))
 
 
-def is_view(column):
+def mappings():
+    """This process's, each as its addresses, and the inode and the name of its file."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        bounds, _, _, _, inode, *name = line.split()
+        yield range(*(int(bound, 16) for bound in bounds.split("-"))), inode, name
+
+
+def file_under(column):
     if isinstance(column, torch.Tensor):
         address = (column.values() if column.is_nested else column).data_ptr()
     else:
         address = column.ctypes.data
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
-        if start <= address < end:
-            return "memfd:headrace-arena" in line
-    raise AssertionError("it is not mapped")
+    [file] = [file for addresses, *file in mappings() if address in addresses]
+    return file
+
+
+def is_view(column):
+    _, name = file_under(column)
+    return "/memfd:headrace-arena" in name
 
 
 def view(partition, keys=KEYS):
@@ -152,11 +161,13 @@ def test_a_view_outlasts_its_client_and_its_unit(processes, ending):
 def test_a_forked_child_keeps_the_values_when_its_parent_lets_go(address, partition):
     partition.put({"x": block(0)}, KEYS)
     held, (awaited, told) = [view(partition)], os.pipe()
+    # Views of other arenas may still await the garbage collector.
+    arena = file_under(held[0])
 
     def child():
         os.read(awaited, 1)
         assert_identical(held.pop(), block(0))
-        assert "headrace-arena" not in Path("/proc/self/maps").read_text()
+        assert arena not in [file for _, *file in mappings()]
         assert not arenas()
 
     forked = fork(child)
