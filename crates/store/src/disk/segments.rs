@@ -17,6 +17,8 @@ use crate::allocation::length_of;
 pub const DISK_BLOCK_BYTES: u64 = 4096;
 /// With several folders, so that one that hangs or is slow does not take all workers from the others.
 const WRITES_PER_FOLDER_MAX: usize = 2;
+/// To punch out less costs a disk more than to move what lies around it, and stalls the file's writers.
+const HOLE_BYTES_MIN: u64 = 32 << 10;
 /// About what a span takes of an index, and what each write adds.
 const SPAN_RECORD_BYTES: u64 = 12;
 const BATCH_RECORD_BYTES: u64 = 32;
@@ -53,7 +55,7 @@ struct Segment {
     live_bytes: u64,
     /// What the file takes up.
     held_bytes: u64,
-    /// Freed bytes that share their block with live ones.
+    /// Freed bytes that share their block with live ones, or are too few for a hole.
     crumbs: RangeSet,
     holes: RangeSet,
     live_spans: u64,
@@ -190,17 +192,23 @@ impl Segments {
             return;
         }
         let (number, offset) = (positions.start / SEGMENT_BYTES, positions.start % SEGMENT_BYTES);
+        let hole_bytes_min = if self.can_leave_to_moves() { HOLE_BYTES_MIN } else { DISK_BLOCK_BYTES };
         let segment = self.by_number.get_mut(&number).expect("a segment outlives its spans");
         segment.live_bytes -= length_of(&positions);
         let run = segment.crumbs.insert(offset..offset + length_of(&positions));
         let blocks = run.start.next_multiple_of(DISK_BLOCK_BYTES)..run.end / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES;
-        if !blocks.is_empty() {
+        if blocks.end >= blocks.start + hole_bytes_min {
             segment.crumbs.remove(&blocks);
             segment.holes.insert(blocks);
         }
         if !segment.holes.is_empty() || segment.live_bytes == 0 {
             self.untidy.insert(number);
         }
+    }
+
+    /// A move needs room for its copy.
+    fn can_leave_to_moves(&self) -> bool {
+        self.are_indexed && self.held_bytes < self.budget / 2 && self.folders.iter().all(|it| it.failure.is_none())
     }
 
     /// Returns whether that is news.
