@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use headrace_protocol::messages::{Fields, SavedField};
-use headrace_protocol::{Cells, CellsBuilder, Format, Layout, RowId};
+use headrace_protocol::{Cells, Format, Layout, RowId};
 use roaring::RoaringTreemap;
 
 use crate::cell::{Cell, Form, Shape};
@@ -119,11 +119,8 @@ impl Field {
     pub fn usual_cell(&self) -> Option<Cells> {
         let Form { format, shape } = self.last_form.as_ref().filter(|last| last.format.has_shape())?;
         let is_ragged = format.layout() == Layout::Dense && self.is_nested();
-        let (mut cells, layout) =
-            (CellsBuilder::default(), if is_ragged { Layout::List.into() } else { format.layout });
-        let index = cells.format(&Format { layout, ..(**format).clone() });
-        cells.push(index, shape, format.bytes_of(shape)?);
-        Some(cells.finish())
+        let layout = if is_ragged { Layout::List.into() } else { format.layout };
+        Some(Cells::alike(1, Format { layout, ..(**format).clone() }, shape, format.bytes_of(shape)?))
     }
 
     pub fn save(&self, name: &str) -> SavedField {
