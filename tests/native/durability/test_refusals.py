@@ -1,6 +1,7 @@
 """One deployment to a folder."""
 
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -44,6 +45,19 @@ def test_a_controller_that_has_a_successor_answers_nothing_more(servers, client,
     client.close()
     with pytest.raises(headrace.UnavailableError):
         asking.result()
+
+
+def test_a_controller_that_cannot_look_for_a_successor_answers_nothing_until_it_can(processes, folder):
+    server = processes.serve("--memory", "8MiB", "--data-dir", str(folder), stderr=subprocess.PIPE)
+    with headrace.connect(server.address) as client:
+        put_rows(train := client.partition("train"), ["a"], LENGTH)
+        _, most = limits = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (0, most))
+        counting = in_background(train.count)
+        assert any(b"nothing is confirmed" in line for line in server.stderr)
+        assert not counting.done()
+        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, limits)
+        assert counting.result() == 1
 
 
 def test_of_controllers_that_start_together_at_most_one_serves(prepare):

@@ -8,7 +8,6 @@ use std::time::Duration;
 use headrace_journal::{Folder, Journal, RESERVE_BYTES, failure_of};
 use headrace_ledger::{Allowance, Recovery};
 use headrace_net::random;
-use headrace_protocol::messages::journal::Entry;
 use headrace_protocol::{Error, Result, error};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
@@ -152,11 +151,11 @@ impl Writer {
                 self.compaction.is_under_way = true;
             }
             if let Some(entry) = &entry {
-                self.commit(entry).await?;
+                self.persevere(|journal| journal.append(entry)).await?;
                 self.end_commit();
             }
             if self.controller.change(|state| state.durable.as_mut().is_some_and(Durable::begin_look)) {
-                self.look(Journal::check_is_newest).await?;
+                self.persevere(Journal::check_is_newest).await?;
                 self.end_commit();
             }
             if self.compaction.is_under_way && !is_restating {
@@ -167,7 +166,7 @@ impl Writer {
                 _ = tokio::time::timeout_at(next_look, self.controller.has_news.notified()).await;
             }
             if Instant::now() >= next_look {
-                self.look(Journal::look_around).await?;
+                self.look_around().await?;
                 next_look = Instant::now() + LOOK_PERIOD;
             }
             let obsolete = self.journal.take_obsolete();
@@ -186,16 +185,16 @@ impl Writer {
         });
     }
 
-    /// Fails only if there is a successor.
-    async fn look(&mut self, look: fn(&mut Journal) -> Result<()>) -> Result<()> {
-        let looked = on_disk(&*self.platform, || look(&mut self.journal)).await;
+    /// Nobody waits for it, so it fails only if there is a successor.
+    async fn look_around(&mut self) -> Result<()> {
+        let looked = on_disk(&*self.platform, || self.journal.look_around()).await;
         looked.or_else(|failure| if self.journal.is_deposed() { Err(failure) } else { Ok(()) })
     }
 
-    /// Keeps trying, until the server stops. Even then it tries once, since the entry may have a client's leave.
-    async fn commit(&mut self, entry: &Entry) -> Result<()> {
+    /// Keeps trying, until the server stops. Even then it tries once, since an entry may have a client's leave.
+    async fn persevere(&mut self, step: impl Fn(&mut Journal) -> Result<()> + Sync) -> Result<()> {
         for attempt in (0u64..).take_while(|&attempt| attempt == 0 || !self.is_stopping.load(SeqCst)) {
-            match on_disk(&*self.platform, || self.journal.append(entry)).await {
+            match on_disk(&*self.platform, || step(&mut self.journal)).await {
                 Ok(()) => {
                     if attempt > 0 {
                         tracing::warn!("the journal can be written again");

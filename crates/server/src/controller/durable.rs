@@ -29,7 +29,7 @@ pub struct Durable {
     sessions: Sessions,
     gate: Gate,
     commit_time: Duration,
-    /// Of the entry that is being written.
+    /// Of the entry that is being written, or of the look that replies wait for.
     pub failure: Option<Error>,
     /// About how long the next entry will be, and what the loads that are under way will add to one.
     coming_bytes: u64,
