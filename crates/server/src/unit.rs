@@ -25,7 +25,7 @@ use crate::session::Meter;
 
 /// How long a client waits for the disk.
 pub const LOAD_TIME_MAX: Duration = Duration::from_secs(60);
-/// How long a folder is left alone after a write to it has failed.
+/// How long a folder is left alone after a write to it has failed, and how long small holes wait.
 const REST_TIME: Duration = Duration::from_secs(1);
 
 pub struct Unit {
@@ -239,7 +239,7 @@ impl Unit {
                 }
                 if state.last_retry?.elapsed() >= REST_TIME {
                     state.last_retry = Some(Instant::now());
-                    state.store.retry_failed_folders();
+                    state.store.revisit_disk();
                 }
                 let job = state.store.next_job(prefers_loads);
                 self.answer_waiters(state);

@@ -326,7 +326,7 @@ proptest! {
                 }
                 8..=10 => _ = unit.start_job(small % 2 == 0),
                 11 | 12 if !unit.jobs.is_empty() => unit.finish_job(index.index(unit.jobs.len()), small < 8),
-                _ => unit.store.retry_failed_folders(),
+                _ => unit.store.revisit_disk(),
             }
             unit.settle();
             unit.check_memory();

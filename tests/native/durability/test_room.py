@@ -129,6 +129,15 @@ def test_a_full_disk_refuses_puts_and_all_else_goes_on_even_through_a_restart(pr
     assert are_intact(train, keys[:8] + numbered(8, "later"), LENGTH)
 
 
+def test_small_cells_that_are_cleared_here_and_there_make_room_on_a_full_disk(prepare, connect, disk):
+    servers, keys = prepare(disk="1G", prefix=disk.prefix).start(), numbered(512)
+    fill(train := connect(servers), keys, length := MIB // 64)
+    stuff(disk)
+    train.clear(keys[::2])
+    fill(train, later := numbered(128, "later"), length)
+    assert are_intact(train, keys[1::2] + later, length)
+
+
 def test_tags_alone_can_fill_the_disk_and_a_clear_makes_room(prepare, connect, disk):
     servers = prepare(prefix=disk.prefix).start()
     stored = tag_until_refused(train := connect(servers))

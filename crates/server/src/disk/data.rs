@@ -9,12 +9,14 @@ use headrace_journal::{Folder, Tail, UnitFolder, cells_offset};
 use headrace_memory::Arena;
 use headrace_protocol::messages::journal::Batch;
 use headrace_protocol::spans::SpanRecord;
-use headrace_store::{BATCH_BYTES_MAX, DISK_BLOCK_BYTES, Move, SegmentId, Spill};
+use headrace_store::{DISK_BLOCK_BYTES, Move, SegmentId, Spill};
 
 use super::segment::{Layout, SegmentIo};
 
 /// Less goes through the page cache, which takes fewer system calls.
 const DIRECT_BYTES_MIN: u64 = 256 << 10;
+/// A put's sync waits for all that its disk has been given, so a compaction gives it no more than this at a time.
+const MOVED_BYTES_PER_SYNC: usize = 1 << 20;
 
 pub struct DataTier {
     pub folder: Folder,
@@ -64,8 +66,9 @@ impl DataTier {
         io.read(self, &job.reads, &mut |read, span| {
             copied[job.reads.partition_point(|earlier| earlier.place < read.place)] = true;
             unwritten.extend_from_slice(span);
-            if unwritten.len() as u64 >= BATCH_BYTES_MAX {
+            if unwritten.len() >= MOVED_BYTES_PER_SYNC {
                 draft.file.write_at(&unwritten, cells_offset(written))?;
+                draft.file.sync()?;
                 written += unwritten.drain(..).len() as u64;
             }
             Ok(())

@@ -17,8 +17,8 @@ use crate::allocation::length_of;
 pub const DISK_BLOCK_BYTES: u64 = 4096;
 /// With several folders, so that one that hangs or is slow does not take all workers from the others.
 const WRITES_PER_FOLDER_MAX: usize = 2;
-/// To punch out less costs a disk more than to move what lies around it, and stalls the file's writers.
-const HOLE_BYTES_MIN: u64 = 32 << 10;
+/// Each hole holds up the disk. A smaller one waits for a moment, in which it may grow, or its file be compacted.
+const PROMPT_HOLE_BYTES_MIN: u64 = 32 << 10;
 /// About what a span takes of an index, and what each write adds.
 const SPAN_RECORD_BYTES: u64 = 12;
 const BATCH_RECORD_BYTES: u64 = 32;
@@ -55,7 +55,7 @@ struct Segment {
     live_bytes: u64,
     /// What the file takes up.
     held_bytes: u64,
-    /// Freed bytes that share their block with live ones, or are too few for a hole.
+    /// Freed bytes that share their block with live ones.
     crumbs: RangeSet,
     holes: RangeSet,
     live_spans: u64,
@@ -88,6 +88,8 @@ pub struct Segments {
     last_number: u64,
     /// Those with something to give back.
     untidy: BTreeSet<u64>,
+    /// Those with small holes, which become untidy at the next [revisit](Self::revisit).
+    postponed: BTreeSet<u64>,
     /// The one that a cleanup is under way on.
     cleaning: Option<u64>,
     /// Each has an index, as in a data folder.
@@ -113,7 +115,7 @@ impl Segments {
     }
 
     pub fn is_tidying(&self) -> bool {
-        self.cleaning.is_some() || !self.untidy.is_empty()
+        self.cleaning.is_some() || !self.untidy.is_empty() || !self.postponed.is_empty()
     }
 
     /// For a segment that is not added to by [`append`](Self::append).
@@ -192,23 +194,17 @@ impl Segments {
             return;
         }
         let (number, offset) = (positions.start / SEGMENT_BYTES, positions.start % SEGMENT_BYTES);
-        let hole_bytes_min = if self.can_leave_to_moves() { HOLE_BYTES_MIN } else { DISK_BLOCK_BYTES };
+        let can_wait = self.are_indexed && self.held_bytes < self.budget / 2;
         let segment = self.by_number.get_mut(&number).expect("a segment outlives its spans");
         segment.live_bytes -= length_of(&positions);
         let run = segment.crumbs.insert(offset..offset + length_of(&positions));
         let blocks = run.start.next_multiple_of(DISK_BLOCK_BYTES)..run.end / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES;
-        if blocks.end >= blocks.start + hole_bytes_min {
+        if !blocks.is_empty() {
             segment.crumbs.remove(&blocks);
-            segment.holes.insert(blocks);
+            let is_small = length_of(&segment.holes.insert(blocks)) < PROMPT_HOLE_BYTES_MIN;
+            if is_small && can_wait { &mut self.postponed } else { &mut self.untidy }.insert(number);
         }
-        if !segment.holes.is_empty() || segment.live_bytes == 0 {
-            self.untidy.insert(number);
-        }
-    }
-
-    /// A move needs room for its copy.
-    fn can_leave_to_moves(&self) -> bool {
-        self.are_indexed && self.held_bytes < self.budget / 2 && self.folders.iter().all(|it| it.failure.is_none())
+        self.untidy.extend((segment.live_bytes == 0).then_some(number));
     }
 
     /// Returns whether that is news.
@@ -223,7 +219,8 @@ impl Segments {
         std::mem::replace(&mut folder.failure, failure).is_some() != folder.failure.is_some()
     }
 
-    pub fn retry_failed_folders(&mut self) {
+    pub fn revisit(&mut self) {
+        self.untidy.append(&mut self.postponed);
         self.folders.iter_mut().for_each(|folder| folder.is_resting = false);
     }
 
@@ -234,6 +231,7 @@ impl Segments {
     /// One at a time, so that holes grow together meanwhile.
     pub fn next_cleanup(&mut self) -> Option<Cleanup> {
         let number = self.has_cleanup().then(|| self.untidy.pop_first())??;
+        self.postponed.remove(&number);
         let segment = self.by_number.get_mut(&number)?;
         let id = SegmentId { folder: segment.folder, number };
         self.cleaning = Some(number);

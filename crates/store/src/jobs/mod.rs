@@ -49,9 +49,9 @@ impl Store {
         }
     }
 
-    /// Has folders whose last write failed tried again.
-    pub fn retry_failed_folders(&mut self) {
-        self.disk_mut().segments.retry_failed_folders();
+    /// To be called now and then. Has folders whose last write failed tried again, and small holes punched.
+    pub fn revisit_disk(&mut self) {
+        self.disk_mut().segments.revisit();
         self.durable_mut().into_iter().for_each(|it| (it.has_move_failed, it.is_move_futile) = (false, false));
     }
 }
