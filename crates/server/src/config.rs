@@ -8,6 +8,7 @@ use headrace_protocol::{Result, ensure, error, size};
 use headrace_store::{DISK_BLOCK_BYTES, DiskSettings};
 
 use crate::disk::{Tier, default_budget};
+use crate::paths::settled;
 use crate::platform::Platform;
 use crate::spill_folders::Folders;
 
@@ -114,12 +115,7 @@ impl Config {
 
     pub(crate) fn data_folder(&self, platform: &dyn Platform) -> Result<Option<Folder>> {
         let Some(path) = &self.data_dir else { return Ok(None) };
-        // No shell has seen a path that comes from a program or a configuration file.
-        let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-        let path = at_home.as_ref().unwrap_or(path);
-        // The process may change its working directory later.
-        let path =
-            std::path::absolute(path).map_err(|cause| error!(InvalidInput, "`data_dir` is {path:?}: {cause}"))?;
+        let path = settled(path).map_err(|cause| error!(InvalidInput, "`data_dir` is {path:?}: {cause}"))?;
         Ok(Some(Folder { files: platform.files(), path }))
     }
 

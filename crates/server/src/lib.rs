@@ -14,6 +14,7 @@ mod lock;
 mod owner;
 mod page_warmer;
 mod parts;
+mod paths;
 mod peers;
 mod platform;
 mod presence;

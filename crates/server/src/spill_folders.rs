@@ -15,6 +15,7 @@ use rustix::fs::{fdatasync, fstat, statvfs};
 
 use crate::lock::Lock;
 use crate::owner::{Fate, Owner};
+use crate::paths::settled;
 
 const PREFIX: &str = "headrace-";
 const DIGITS: usize = 16;
@@ -62,8 +63,7 @@ impl Drop for Folders {
 }
 
 fn claim_in(parent: &Path) -> io::Result<(PathBuf, Lock)> {
-    // The process may change its working directory later.
-    let parent = std::path::absolute(parent)?;
+    let parent = settled(parent)?;
     fs::create_dir_all(&parent)?;
     for folder in fs::read_dir(&parent)?.flatten().filter(is_a_servers).map(|entry| entry.path()) {
         if let Err(cause) = remove_if_abandoned(&folder) {

@@ -80,3 +80,10 @@ def test_bad_settings_are_named(folder, tmp_path):
             headrace.serve("1M", **settings)
     assert os.listdir(folder) == []
     assert "needs a folder" in run_command("serve", "--disk", "1G").stderr
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    with headrace.serve("1M", spill_dir="~/spill", token="a token that needs no home"):
+        assert (os.listdir(tmp_path), len(os.listdir(tmp_path / "home" / "spill"))) == (["home"], 1)
