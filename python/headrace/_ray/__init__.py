@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         unless_taken,
     )
     from .fleet import Fleet
-    from .hosting import Host, actor_class, host_unit, start_standalone, stop_volunteering
+    from .hosting import Host, HostedUnit, actor_class, start_standalone, stop_volunteering
     from .idling import KEEPER_CLASS, IdleNodes
     from .nodes import Nodes, draining_nodes
     from .packing import Packed, pack
@@ -64,6 +64,7 @@ __all__ = [
     "Elsewhere",
     "Fleet",
     "Host",
+    "HostedUnit",
     "IdleNodes",
     "Node",
     "Nodes",
@@ -79,7 +80,6 @@ __all__ = [
     "find_successor",
     "has_died",
     "has_inherited_ray",
-    "host_unit",
     "id_of",
     "is_installed",
     "is_running",

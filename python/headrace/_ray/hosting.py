@@ -152,13 +152,25 @@ class Host(Generic[_Server]):
         return None
 
 
-def host_unit(controller: Contact, node: Node, settings: Mapping[str, Any]) -> Host[_native.Server]:
-    def start() -> _native.Server:
-        # The server's own wait could be neither interrupted nor asked what is wrong.
-        controller.connect().close()
-        joining: dict[str, Any] = {"join": controller.address, "token": controller.token, "wait": math.inf}
-        return _native.Server("unit", **node.listening(0), **joining, **settings)
+class HostedUnit:
+    """A unit in an actor. It joins its controller by itself, at every restart of either."""
 
-    host, actor = Host(start), ray.get_runtime_context().current_actor
-    threading.Thread(target=host.leave_when_due, args=[node.id, actor], name="headrace-notice", daemon=True).start()
-    return host
+    def __init__(self, controller: Contact, node: Node, settings: Mapping[str, Any]) -> None:
+        def start() -> _native.Server:
+            # The server's own wait could be neither interrupted nor asked what is wrong.
+            controller.connect().close()
+            joining: dict[str, Any] = {"join": controller.address, "token": controller.token, "wait": math.inf}
+            return _native.Server("unit", **node.listening(0), **joining, **settings)
+
+        self._host = Host(start)
+        place = node.id, ray.get_runtime_context().current_actor
+        threading.Thread(target=self._host.leave_when_due, args=place, name="headrace-notice", daemon=True).start()
+
+    def address(self) -> str:
+        return self._host.running().address
+
+    def leave(self) -> None:
+        self._host.ask_to_leave()
+
+    def shutdown(self) -> None:
+        self._host.stop()

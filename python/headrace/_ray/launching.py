@@ -11,7 +11,7 @@ from .. import _native
 from .actors import ActorEndedError, find_actor, list_actors, shut_down
 from .addresses import Contact, Node, lasting_port
 from .fleet import Fleet
-from .hosting import Host, actor_class, has_restarted, host_unit
+from .hosting import Host, HostedUnit, actor_class, has_restarted
 from .nodes import Nodes
 from .residence import Elsewhere, start_controller_server, start_holder
 
@@ -128,19 +128,5 @@ class _Controller:
         self._host.stop()
 
 
-class _Unit:
-    def __init__(self, controller: Contact, node: Node, settings: dict[str, Any]) -> None:
-        self._host = host_unit(controller, node, settings)
-
-    def address(self) -> str:
-        return self._host.running().address
-
-    def leave(self) -> None:
-        self._host.ask_to_leave()
-
-    def shutdown(self) -> None:
-        self._host.stop()
-
-
 _ControllerActor = actor_class("HeadraceController", _Controller)
-_UnitActor = actor_class("HeadraceUnit", _Unit)
+_UnitActor = actor_class("HeadraceUnit", HostedUnit)

@@ -5,7 +5,6 @@ import functools
 import time
 from typing import Any
 
-from omegaconf import OmegaConf
 from ray import cloudpickle
 
 from headrace import _ray
@@ -54,8 +53,7 @@ def _start(config: Any) -> Deployment | None:
     sampler = sampler_from(config.controller.sampler)
     settings = configuration.controller_settings(config)
     folder = settings["data_dir"]
-    # Raises before anything has started.
-    configuration.unit_settings(block, folder)
+    unit_settings = configuration.unit_settings(block, folder)
     nodes = Nodes(block.required_node_resource, block.get("advertise"))
     if has_units:
         nodes.require_eligible()
@@ -64,12 +62,8 @@ def _start(config: Any) -> Deployment | None:
         actor_class = TransferQueueController.options(**options)
         return actor_class.remote(sampler=sampler, polling_mode=config.controller.polling_mode, _place=(contact, whole))
 
-    # A plain dict spares each unit the import of omegaconf.
-    plain_block: Any = OmegaConf.to_container(block)
-    plain_block |= {"data_dir": folder, "encrypt": settings["encrypt"]}
-
     def start_unit(options: dict[str, Any], node: Node) -> Any:
-        return SimpleStorageUnit.options(**options).remote(plain_block, _place=(contact, node))
+        return SimpleStorageUnit.options(**options).remote(_place=(contact, node, unit_settings))
 
     place, equip = (CONTROLLER_NAME, RAY_NAMESPACE, nodes), functools.partial(_give_sampler, cloudpickle.dumps(sampler))
     if not (fleet := Fleet.start_controller(*place, None, settings, start_controller, equip=equip)):

@@ -147,6 +147,13 @@ def test_actors_and_placement_groups_that_never_start_are_an_error(monkeypatch):
         process_zmq_server_info({0: SimpleStorageUnit.options(num_cpus=3).remote(10)})
 
 
+def test_a_unit_imports_this_package_only_to_describe_itself():
+    [(name, described)] = tq.init().backend.SimpleStorage.zmq_info.items()
+    unit = actor(name)
+    assert not ray.get(unit.__ray_call__.remote(lambda _: "transfer_queue" in sys.modules))
+    assert ray.get(unit.get_zmq_server_info.remote()).to_dict() == described.to_dict()
+
+
 def test_what_callers_reach_for_beyond_the_api(monkeypatch):
     """The packaged defaults and replaced `options`; detaching by hand; a bare `init` in a forked child."""
     named = []
