@@ -60,7 +60,11 @@ impl Faults {
         let server = if dice.percent(50) { controller.or(unit) } else { unit.or(controller) };
         let (volume, time_ms) = (dice.pick(&cluster.volumes), dice.skewed(30_000));
         Some(match dice.within(0..100) {
-            0..15 => {
+            0..3 => {
+                volume.get().failing_listings += dice.within(1..4);
+                "spells of failing listings"
+            }
+            3..15 => {
                 cluster.kill(server?, Death::Kill);
                 "servers killed"
             }

@@ -88,6 +88,11 @@ impl Files for Mount {
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
         self.look(|volume| {
             volume.check_folder(folder)?;
+            if volume.failing_listings > 0 && self.world.get().dice.percent(60) {
+                volume.failing_listings -= 1;
+                self.world.get().count("listings failed");
+                return Err(broken());
+            }
             let is_later = |path: &Path| volume.find(path).is_ok_and(|it| volume.nodes[it].creator > self.process);
             let is_hidden =
                 |path: &Path| self.plant == Some(Plant::Fence) && folder.ends_with("controller") && is_later(path);

@@ -22,9 +22,10 @@ pub struct Volume {
     names: BTreeMap<PathBuf, usize>,
     /// While it is short of room: how many pages it can hold.
     pub capacity: Option<u64>,
-    /// So many of the next syncs fail, and so many of the next writes.
+    /// So many of the next syncs fail, and so many of the next writes and listings.
     pub failing_syncs: u64,
     pub failing_writes: u64,
+    pub failing_listings: u64,
     pub can_punch: bool,
 }
 
