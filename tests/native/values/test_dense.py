@@ -42,6 +42,19 @@ def test_views_and_odd_shapes(round_trip, name):
     assert_identical(round_trip([(column,)]), [(column,)])
 
 
+@pytest.mark.parametrize("as_column", [lambda it: it, lambda it: [it]], ids=["dense", "list"])
+@pytest.mark.parametrize("arrange", [lambda it: it, torch.t], ids=["examined by the extension", "by the codec"])
+def test_a_storage_has_to_reach_the_last_element_and_no_further(round_trip, as_column, arrange):
+    base = noise(20)
+    view = arrange(base[3:15].view(3, 4))
+    expected, reach = round_trip(as_column(view.clone())), 15 * base.itemsize
+    base.untyped_storage().resize_(reach)
+    assert_identical(round_trip(as_column(view)), expected)
+    base.untyped_storage().resize_(reach - 1)
+    with pytest.raises(ValueError, match="storage has been freed"):
+        round_trip(as_column(view))
+
+
 def test_a_parameter_as_a_column_gives_its_data(round_trip):
     assert_identical(round_trip(torch.nn.Parameter(noise(2, 3))), noise(2, 3))
 
