@@ -66,7 +66,8 @@ impl Field {
             self.observe(shape, is_alone);
         }
         self.was_put_nested |= matches!(format.layout(), Layout::Jagged | Layout::Strided);
-        self.ready.insert(row);
+        // New rows have the highest ids, which take no search.
+        _ = self.ready.try_push(row).is_ok() || self.ready.insert(row);
         self.count_alike(form, 1);
         if self.last_form.as_ref() != Some(form) {
             self.last_form = Some(form.clone());

@@ -1,8 +1,7 @@
 //! Collects a put's columns. Python says what each value is; the work for each row is done here.
 
-use std::collections::HashMap;
-
 use bytes::Bytes;
+use foldhash::HashMap;
 use headrace_protocol::limits::check_batch;
 use headrace_protocol::messages::WrittenColumn;
 use headrace_protocol::{Cells, CellsBuilder, Format, Kind, Layout, error};
@@ -30,7 +29,8 @@ type Described<'py> = (i32, PyBackedStr, u64, Vec<u64>, Vec<Bound<'py, PyAny>>);
 struct Rows<'py> {
     cells: CellsBuilder,
     count: usize,
-    may_repeat: bool,
+    /// How many there will be.
+    total: usize,
     repeats: Vec<(usize, usize)>,
     /// By address. Each is held, or another could come to have its address.
     objects: HashMap<usize, (Bound<'py, PyAny>, Row)>,
@@ -126,7 +126,11 @@ impl Columns {
         let (before, first) = (self.loans.count(), rows.count);
         let (format, shape, length) = self.borrow_cell(layout, &value, describe)?;
         let mut row = Row { first, format: rows.cells.format(&format), shape, length };
-        if row.length >= SHARED_BYTES_MIN && rows.may_repeat {
+        if row.length >= SHARED_BYTES_MIN && rows.total > 1 {
+            if rows.objects.is_empty() {
+                rows.objects.reserve(rows.total);
+                rows.spans.reserve(rows.total);
+            }
             if let &[span] = self.loans.spans_since(before) {
                 row.first = *rows.spans.entry(span).or_insert(first);
             }
@@ -225,7 +229,7 @@ impl Columns {
         let count = values.len()?;
         self.check_room(count)?;
         let (py, layout) = (values.py(), Layout::try_from(layout).unwrap_or_default());
-        let mut rows = Rows { may_repeat: count > 1, ..Rows::default() };
+        let mut rows = Rows { total: count, ..Rows::default() };
         for (row, value) in values.try_iter()?.enumerate() {
             py.check_signals()?;
             let added = self.add_row(&mut rows, layout, value?, describe);
