@@ -89,7 +89,7 @@ impl State {
 impl Lease {
     pub fn new(ticket: Ticket, take: &Take, rows: Vec<RowId>, share: Option<(Seat, u64)>) -> Self {
         let (partition, task, holder) = (take.partition.clone(), take.task.clone(), (ticket.connection, take.consumer));
-        let (states, prefetched_by) = (vec![State::Held; rows.len()], take.is_prefetch.then_some(take.prefetch_number));
+        let (states, prefetched_by) = (vec![State::Held; rows.len()], take.prefetch);
         Self { ticket, holder, partition, task, states, rows, share, terms: take.terms, prefetched_by }
     }
 

@@ -167,7 +167,7 @@ impl Task {
     /// For a take that finds no rows left. A stream does not end while another consumer could still fail, and leave
     /// rows to it.
     fn try_end(&mut self, index: usize, ticket: Ticket, take: &Take, situation: Situation<'_>) -> Result<()> {
-        if take.is_prefetch {
+        if take.prefetch.is_some() {
             return Err(error!(Drained, "there is nothing left to prefetch"));
         }
         let may_get_rows_back = match (take.seat, &self.split) {
@@ -199,7 +199,7 @@ impl Task {
         let waiters = self.queues.iter().flat_map(|queue| queue.waiters.values());
         let waiting: BTreeSet<_> = waiters
             .filter_map(|waiter| match &waiter.want {
-                Want::Take(take) if !take.is_prefetch => Some((waiter.ticket.connection, take.consumer)),
+                Want::Take(take) if take.prefetch.is_none() => Some((waiter.ticket.connection, take.consumer)),
                 _ => None,
             })
             .collect();

@@ -75,7 +75,7 @@ impl Ledger {
         let queues = self.partitions.get(partition).and_then(|it| it.tasks.get(task)).map_or(&[][..], |it| &it.queues);
         let waiters = queues.iter().flat_map(|queue| queue.waiters.values()).filter(|waiter| {
             waiter.ticket.connection == connection
-                && matches!(&waiter.want, Want::Take(it) if it.is_prefetch && cancelled.contains(&it.prefetch_number))
+                && matches!(&waiter.want, Want::Take(Take { prefetch: Some(number), .. }) if cancelled.contains(number))
         });
         for ticket in Vec::from_iter(waiters.map(|waiter| waiter.ticket)) {
             self.end_claim(ticket, None);

@@ -20,8 +20,8 @@ fn a_stream_does_not_end_without_the_rows_of_a_prefetch_that_is_cancelled_late()
     let mut bench = stocked();
     bench.ask(Seal { partition: TRAIN.into() }).unwrap();
     // The later one is served first, and is the one that is cancelled. The consumer holds the other.
-    for prefetch_number in [8, 7] {
-        bench.hold(1, Take { stream: 1, is_prefetch: true, prefetch_number, ..take(1) }).1.unwrap();
+    for prefetch in [Some(8), Some(7)] {
+        bench.hold(1, Take { stream: 1, prefetch, ..take(1) }).1.unwrap();
     }
     let own = Take { stream: 1, cancelled_prefetches: vec![8], ..take(1) };
     assert_eq!(bench.hold(1, own.clone()).1.unwrap().rows.ids, [0]);

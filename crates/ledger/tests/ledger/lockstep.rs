@@ -125,7 +125,7 @@ fn a_share_whose_prefetch_is_cancelled_late_keeps_its_place() {
     let seat = Some(Seat { rank: 0, ranks: 1, replica: 0, replicas: 2 });
     let mut bench = Bench::new();
     bench.put(&vec![Entry { length: 1, ..Entry::default() }; 2], &["x"]);
-    let prefetch = bench.send(1, Take { seat, stream: 1, is_prefetch: true, prefetch_number: 7, ..take(1) });
+    let prefetch = bench.send(1, Take { seat, stream: 1, prefetch: Some(7), ..take(1) });
     assert_eq!(
         bench.hold(1, Take { seat, stream: 1, cancelled_prefetches: vec![7], ..take(1) }).1.unwrap().rows.ids,
         [0]

@@ -48,17 +48,15 @@ messages! {
         terms: Terms = 13 (message, required),
         /// Tells the connection's consumers apart. The end of a stream does not wait for a consumer that waits for it.
         consumer: u64 = 14 (uint64),
-        /// Its consumer is still at work on earlier batches. It does not wait for the end of a stream, but is told
-        /// `Drained` as soon as that is near, upon which the consumer asks again.
-        is_prefetch: bool = 15 (bool),
+        /// Its number among the connection's, if its consumer is still at work on earlier batches. It does not wait for
+        /// the end of a stream, but is told `Drained` as soon as that is near, upon which the consumer asks again.
+        prefetch: Option<u64> = 15 (uint64, optional),
         /// Tells the connection's loops over streams apart; 0 outside of any. A rank that begins another has restarted.
         stream: u64 = 16 (uint64),
         /// For each rank. With this many it does not wait for a full batch.
         rows_enough: Option<u64> = 17 (uint64, optional),
         /// Those of `fields` of which only parts will be read, and which are therefore not read ahead.
         sliced_fields: Vec<String> = 18 (string, repeated),
-        /// Of a prefetch: tells it from the connection's others.
-        prefetch_number: u64 = 19 (uint64),
         /// The prefetches that its loop has cancelled, whose releases may come later than this.
         cancelled_prefetches: Vec<u64> = 20 (uint64, repeated),
     }

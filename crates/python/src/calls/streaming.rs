@@ -29,7 +29,7 @@ impl Streaming {
     /// Gives the lease, the rows, their keys, groups and tags, their columns, and a reader.
     ///
     /// With `defers`, the reader has the tensors. It is for the caller to note the delivery. `asker` is the
-    /// `consumer`, `stream`, `prefetch_number` and `cancelled_prefetches` of a [`Take`].
+    /// `consumer`, `stream`, `prefetch` and `cancelled_prefetches` of a [`Take`].
     fn take(
         &self,
         task: Any,
@@ -41,7 +41,6 @@ impl Streaming {
     ) -> Fallible<Call> {
         let (task, fields) = (name("task", task)?.into(), names("field", fields)?);
         let (consumer, stream, prefetch, cancelled_prefetches) = asker;
-        let (is_prefetch, prefetch_number) = (prefetch.is_some(), prefetch.unwrap_or(0));
         let row_count = rows.map(|rows| count("`rows`", rows)).transpose()?;
         let take = Take {
             task,
@@ -49,8 +48,7 @@ impl Streaming {
             row_count,
             consumer,
             stream,
-            is_prefetch,
-            prefetch_number,
+            prefetch,
             cancelled_prefetches,
             ..parse_options(options)?
         };

@@ -113,8 +113,7 @@ impl Wish {
             terms: self.terms,
             consumer: self.consumer,
             stream: self.stream,
-            is_prefetch: self.is_prefetch,
-            prefetch_number: self.stream,
+            prefetch: self.is_prefetch.then_some(self.stream),
             cancelled_prefetches: Vec::from_iter((self.stream != 0 && !self.is_prefetch).then_some(self.stream)),
             rows_enough: self.rows_enough,
             ..Take::default()
