@@ -1,12 +1,10 @@
 //! All of a row but its cells, in one allocation.
 //!
 //! The key and the group's label come first, each after its length plus one, or as a 0 if there is none. The numbers of
-//! the origin follow, and the rest is the tag. A number has seven bits in each byte, lowest first.
+//! the origin follow, and the rest is the tag. Numbers are varints.
 
 use headrace_protocol::tag;
-use smallvec::SmallVec;
-
-const CONTINUES: u8 = 0x80;
+use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 
 /// When and with which others a row was created.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,15 +31,17 @@ pub struct Record(Box<[u8]>);
 
 impl Record {
     pub fn new(key: Option<&[u8]>, origin: Origin, Labels { tag, group }: Labels<'_>) -> Self {
-        let mut head = Head::new();
-        for text in [key, group] {
-            write_number(&mut head, text.map_or(0, |text| text.len() as u64 + 1));
-            head.extend_from_slice(text.unwrap_or_default());
+        let texts = [key, group].map(|text| (text.map_or(0, |text| text.len() as u64 + 1), text.unwrap_or_default()));
+        let numbers = [origin.created_ms, origin.position.into(), origin.put_size.into()].map(|it| (it, &[][..]));
+        let (parts, tag) = (texts.iter().chain(&numbers), if tag == tag::EMPTY { &[] } else { tag });
+        let length: usize = parts.clone().map(|&(number, text)| encoded_len_varint(number) + text.len()).sum();
+        let mut bytes = Vec::with_capacity(length + tag.len());
+        for &(number, text) in parts {
+            encode_varint(number, &mut bytes);
+            bytes.extend_from_slice(text);
         }
-        for number in [origin.created_ms, origin.position.into(), origin.put_size.into()] {
-            write_number(&mut head, number);
-        }
-        Self([&head[..], if tag == tag::EMPTY { &[] } else { tag }].concat().into())
+        bytes.extend_from_slice(tag);
+        Self(bytes.into())
     }
 
     #[inline]
@@ -74,30 +74,13 @@ impl Record {
     }
 }
 
-type Head = SmallVec<[u8; 128]>;
-
-fn write_number(head: &mut Head, mut number: u64) {
-    while number >= CONTINUES.into() {
-        head.push(number as u8 | CONTINUES);
-        number >>= 7;
-    }
-    head.push(number as u8);
-}
-
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
     #[inline]
     fn number(&mut self) -> u64 {
-        let (mut number, mut shift) = (0, 0);
-        while let Some(&byte) = self.0.split_off_first() {
-            number |= u64::from(byte & !CONTINUES) << shift;
-            if byte < CONTINUES {
-                break;
-            }
-            shift += 7;
-        }
-        number
+        // The default record has no bytes.
+        if self.0.is_empty() { 0 } else { decode_varint(&mut self.0).expect("it was written as one") }
     }
 
     #[inline]
