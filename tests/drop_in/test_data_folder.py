@@ -12,9 +12,9 @@ import headrace
 import transfer_queue as tq
 from support.batches import batch, fetch, fetch_for_rank
 from support.child import say, wait_for_test
+from support.pausing import pause_process
 from support.plug_ins import MemoryManager
 from support.proxy import Fault, Proxy
-from support.restarting import pause
 from support.waiting import PATIENCE, in_background, wait_until
 
 
@@ -188,7 +188,7 @@ class TestRestarts:
 
         owner = processes.call(own)
         owner.hear()
-        pause(owner)
+        pause_process(owner.pid)
         durable.restart()
         conf = {"controller": {"polling_mode": False}}
         rival = in_background(tq.init, conf)

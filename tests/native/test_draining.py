@@ -12,8 +12,9 @@ import pytest
 import headrace
 from support.deployments import MIB, status
 from support.meters import metering
+from support.pausing import pause_process
 from support.processes import run_command
-from support.restarting import launch, pause, until_serving
+from support.restarting import launch, until_serving
 from support.waiting import PATIENCE, in_background, wait_until
 from support.weights import is_stamped, read, stamped
 
@@ -278,7 +279,7 @@ def test_a_target_that_dies_in_mid_drain_loses_only_what_it_had(processes, tmp_p
     first = deployment.add_unit()
     with headrace.connect(deployment.address) as client:
         train, target = fill(client, 30), deployment.add_unit()
-        pause(target)
+        pause_process(target.pid)
         first.terminate()
         deployment.await_drain()
         deployment.add_unit()

@@ -8,8 +8,8 @@ import pytest
 import headrace
 from support.deployments import MIB, start_cluster, status, wait_for_takes
 from support.metrics import scrape
+from support.pausing import pause_process
 from support.processes import run_command
-from support.restarting import pause
 from support.waiting import PATIENCE, in_background, wait_until
 
 
@@ -274,7 +274,7 @@ def test_a_silent_unit_and_then_its_lost_cells(processes):
     controller, [unit] = start_cluster(processes, units=1, memory=16 * MIB)
     with headrace.connect(controller.address) as client:
         client.partition("train").put({"x": [1, 2]})
-        pause(unit)
+        pause_process(unit.pid)
         report = top(controller.address)
         assert (report["bottleneck"]["kind"], report["units"][0]["used_bytes"]) == ("silent_unit", None)
         unit.crash()

@@ -3,7 +3,7 @@ import pytest
 import headrace
 from support.deployments import MIB, start_cluster, status
 from support.metrics import exporting, fetch, scrape
-from support.restarting import pause
+from support.pausing import pause_process
 from support.waiting import PATIENCE, in_background, wait_until
 
 KEYS = ["a", "b", "c", "d"]
@@ -137,7 +137,7 @@ def test_a_silent_unit_is_marked_and_a_dead_one_leaves_lost_cells(processes):
         train = client.partition("train")
         train.put({"x": [1, 2], "y": [3, 4]}, ["a", "b"])
         processes.serve("--join", controller.address, "--memory", "16M")
-        pause(first)
+        pause_process(first.pid)
         page = scrape(endpoint)
         assert page.by("storage_unit_id", "headrace_unit_up") == {"1": 0, "2": 1}
         assert list(page.by("storage_unit_id", "headrace_unit_used_bytes")) == ["2"]

@@ -1,4 +1,4 @@
-"""Stopping a process that need not be a child."""
+"""Stopping a process for a while."""
 
 import contextlib
 import signal

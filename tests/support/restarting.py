@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -70,12 +69,6 @@ class Servers:
 
     def _launch(self, *arguments, **options):
         return launch(self._processes, *arguments, **{"prefix": self._prefix, **options})
-
-
-def pause(process):
-    """Returns once all of its threads have stopped."""
-    process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
 
 
 def refusal(processes, *options, prefix=()):

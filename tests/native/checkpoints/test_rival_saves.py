@@ -10,7 +10,7 @@ import pytest
 import headrace
 from support.child import say, wait_for_test
 from support.deployments import MIB
-from support.restarting import pause
+from support.pausing import pause_process
 from support.system_calls import disable_locks
 from support.waiting import PATIENCE, wait_until
 
@@ -43,11 +43,11 @@ def test_a_save_that_was_overtaken_fails_and_leaves_the_other_whole(processes, c
     slow, quick = (saver(server.address) for server in servers)
 
     # Its save opens the draft, and then waits for the server.
-    pause(servers[0])
+    pause_process(servers[0].pid)
     slow.resume()
     wait_until(lambda: draft_count(path) == 1)
     # Or it would give up on the silent server, should the other save take long.
-    pause(slow)
+    pause_process(slow.pid)
     quick.resume()
     assert quick.hear() is None
     for process in (servers[0], slow):

@@ -11,7 +11,8 @@ import pytest
 import headrace
 from support.deployments import MIB
 from support.hosts import host
-from support.restarting import files_in, pause, refusal, until_serving
+from support.pausing import pause_process
+from support.restarting import files_in, refusal, until_serving
 from support.spilling import are_intact, put_rows
 from support.waiting import PATIENCE, in_background
 
@@ -79,7 +80,7 @@ def test_a_paused_controller_that_was_deposed_confirms_nothing_when_it_wakes(pre
     old = prepare()
     until_serving(old.launch_controller(stderr=subprocess.PIPE))
     put_rows(stale := connect(old), ["a", "b"], LENGTH)
-    pause(old.controller)
+    pause_process(old.controller.pid)
     new = prepare(prefix=host(tmp_path, mounting=folder)).start()
     put_rows(train := connect(new), ["c"], LENGTH)
     in_background(stale.clear, ["a"])

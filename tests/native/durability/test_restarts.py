@@ -11,7 +11,7 @@ import headrace
 from support.child import exit_code, fork, say, wait_for_test
 from support.deployments import MIB, used_bytes, wait_for_hang_ups, wait_for_takes
 from support.meters import metering
-from support.restarting import pause
+from support.pausing import pause_process
 from support.rows import assert_nothing_offered, drain, flatten, numbered, take_keys
 from support.spilling import are_intact, fill, put_rows
 from support.waiting import PATIENCE, in_background, wait_until
@@ -188,7 +188,7 @@ def test_the_batch_of_a_client_that_dies_comes_again(processes, servers, train):
 def test_after_the_grace_only_the_batches_of_clients_that_have_not_returned_come_again(processes, servers, train):
     train.put(keys=["idle", "dead", "paused"])
     idle, dead, paused = (hold_a_batch(processes, servers.address) for _ in range(3))
-    pause(paused)
+    pause_process(paused.pid)
     servers.crash()
     dead.crash()
     servers.start()

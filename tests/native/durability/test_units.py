@@ -8,7 +8,8 @@ import pytest
 
 import headrace
 from support.deployments import MIB, status
-from support.restarting import bytes_in, files_in, pause, until_serving
+from support.pausing import pause_process
+from support.restarting import bytes_in, files_in, until_serving
 from support.rows import drain, flatten, numbered, take_keys
 from support.spilling import are_intact, fill, flip_bit
 from support.waiting import PATIENCE, in_background, wait_until
@@ -52,7 +53,7 @@ def test_the_cells_of_a_unit_that_stays_away_are_served_by_another(prepare, conn
 def test_a_paused_unit_whose_files_were_taken_does_no_harm_when_it_wakes(prepare, connect):
     servers = prepare(units=2, memory="2M").start()
     spread(servers, train := connect(servers))
-    pause(servers.units[0])
+    pause_process(servers.units[0].pid)
     # These leave orders and requests that it finds when it wakes.
     train.clear(KEYS[::2])
     putting = [in_background(fill, train, [key], LENGTH) for key in numbered(8, "during")]

@@ -6,7 +6,7 @@ import pytest
 import headrace
 from support.child import say, wait_for_test
 from support.deployments import MIB, used_bytes, wait_for_takes
-from support.restarting import pause
+from support.pausing import pause_process
 from support.rows import assert_nothing_offered, numbered, take_keys
 from support.waiting import wait_until
 
@@ -29,7 +29,7 @@ def test_a_producer_killed_during_a_put_leaves_no_keys_and_no_space(processes):
         return psutil.Process(server.pid).memory_info().shared
 
     def stop_it_during_a_put():
-        pause(producer)
+        pause_process(producer.pid)
         if used_bytes(address) >= 512 * MIB and not train.list():
             return True
         producer.send_signal(signal.SIGCONT)

@@ -9,9 +9,9 @@ import pytest
 import headrace
 from support.deployments import MIB, start_cluster, status, used_bytes
 from support.interrupted_changes import CHANGES, proxied
+from support.pausing import pause_process
 from support.processes import Processes
 from support.proxied_units import proxied_link, proxied_transfers
-from support.restarting import pause
 from support.rows import assert_nothing_offered, take_keys
 from support.spilling import are_intact, put_rows
 from support.waiting import PATIENCE, in_background, wait_until
@@ -19,7 +19,7 @@ from support.waiting import PATIENCE, in_background, wait_until
 
 @contextlib.contextmanager
 def paused(it):
-    pause(it.unit)
+    pause_process(it.unit.pid)
     yield
     it.unit.send_signal(signal.SIGCONT)
 
@@ -52,7 +52,7 @@ def a_put_that_gave_up_on_a_unit_leaves_nothing_there():
         with headrace.connect(controller.address) as client:
             train = client.partition("train")
             put_rows(train, ["before"], 1000)
-            pause(unit)
+            pause_process(unit.pid)
             with pytest.raises(headrace.UnavailableError):
                 put_rows(train, ["during"], MIB)
             unit.send_signal(signal.SIGCONT)

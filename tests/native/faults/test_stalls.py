@@ -14,7 +14,7 @@ import headrace
 from support.child import say, wait_for_test
 from support.deployments import GIB, MIB, start_cluster, status
 from support.metrics import exporting, scrape
-from support.restarting import pause
+from support.pausing import pause_process
 from support.waiting import PATIENCE, in_background, wait_until
 
 
@@ -66,7 +66,7 @@ def test_puts_avoid_a_unit_that_has_gone_silent(processes):
     controller, [silent, _] = start_cluster(processes, units=2, memory=16 * MIB)
     with headrace.connect(controller.address) as client:
         train = client.partition("train")
-        pause(silent)
+        pause_process(silent.pid)
         # The units take turns.
         assert meets_the_silence() or meets_the_silence()
         silent.send_signal(signal.SIGCONT)

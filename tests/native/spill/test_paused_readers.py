@@ -10,7 +10,7 @@ import psutil
 import headrace
 from support import child
 from support.deployments import MIB
-from support.restarting import pause
+from support.pausing import pause_process
 from support.rows import numbered
 from support.spilling import are_intact, fill, put_rows, unit_status, wait_for_spills
 from support.waiting import PATIENCE, in_background, wait_until
@@ -39,7 +39,7 @@ def pause_a_reader(processes, address, unit, keys, gets):
 
     reader = processes.call(read)
     assert reader.hear() == "connected"
-    pause(unit)
+    pause_process(unit.pid)
     reader.resume()
     wait_until(lambda: psutil.Process(reader.pid).status() == psutil.STATUS_STOPPED)
     unit.send_signal(signal.SIGCONT)

@@ -10,9 +10,10 @@ import headrace
 from support.child import say, wait_for_test
 from support.deployments import start_cluster
 from support.meters import metering
+from support.pausing import pause_process
 from support.ports import lasting_address
 from support.processes import run_command
-from support.restarting import Servers, pause
+from support.restarting import Servers
 from support.waiting import PATIENCE, in_background, wait_until
 from support.weights import MIB, is_stamped, read, stamped
 
@@ -99,7 +100,7 @@ def test_a_load_that_fails_midway_says_so_and_a_lost_version_can_be_published_ag
         def items(self):
             """A load calls this between opening its version and reading it."""
             page = run_command("top", controller.address, "--once").stdout
-            pause(unit)
+            pause_process(unit.pid)
             shown.append(page)
             return super().items()
 
