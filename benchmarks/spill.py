@@ -19,7 +19,7 @@ import headrace.swap
 
 MIB = 1 << 20
 BUDGETS_PUT = 10
-RATIO_MIN = 0.6
+RATIOS_MIN = {"write": 0.6, "read": 0.9}
 OVERHEAD_MIB_MAX = 100
 
 
@@ -83,12 +83,12 @@ def main() -> None:
         overhead = peak_bytes(server.process.pid) / MIB - arguments.budget_mib
 
     gib, is_met = len(steps) * batch.nbytes / 2**30, overhead <= OVERHEAD_MIB_MAX
-    for index, operation in enumerate(["write", "read"]):
+    for index, (operation, target) in enumerate(RATIOS_MIN.items()):
         engine, tier = (median(gib / times[side][index] for times in rounds) for side in (0, 1))
         ratios = [engine_times[index] / tier_times[index] for engine_times, tier_times in rounds]
-        is_met &= median(ratios) >= RATIO_MIN
+        is_met &= median(ratios) >= target
         spread = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"{operation}: engine {engine:.2f} GiB/s, tier {tier:.2f} GiB/s; ratio {spread}, target {RATIO_MIN}")
+        print(f"{operation}: engine {engine:.2f} GiB/s, tier {tier:.2f} GiB/s; ratio {spread}, target {target}")
     print(f"the server's peak memory: its budget and {overhead:.0f} MiB, target {OVERHEAD_MIB_MAX}")
     sys.exit(int(not is_met))
 
