@@ -80,7 +80,7 @@ def unit_settings(block: Any, folder: str | None) -> dict[str, Any]:
     threshold = _positive("threshold_bytes", offload.get("threshold_bytes", _THRESHOLD_BYTES))
     if (allocator_threshold := offload.get("glibc_mmap_threshold_bytes")) is not None:
         _positive("glibc_mmap_threshold_bytes", allocator_threshold)
-    folder = os.path.join(path, _OFFLOAD_FOLDER)
+    folder = os.path.join(os.path.expanduser(path), _OFFLOAD_FOLDER)
     return {**settings, "spill_dir": folder, "disk": offload.get("disk"), "eager_bytes": threshold}
 
 
