@@ -45,7 +45,7 @@ def test_views_and_odd_shapes(round_trip, name):
 @pytest.mark.parametrize("as_column", [lambda it: it, lambda it: [it]], ids=["dense", "list"])
 @pytest.mark.parametrize("arrange", [lambda it: it, torch.t], ids=["examined by the extension", "by the codec"])
 def test_a_storage_has_to_reach_the_last_element_and_no_further(round_trip, as_column, arrange):
-    base = noise(20)
+    base = noise(20).clone()
     view = arrange(base[3:15].view(3, 4))
     expected, reach = round_trip(as_column(view.clone())), 15 * base.itemsize
     base.untyped_storage().resize_(reach)
