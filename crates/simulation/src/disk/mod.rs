@@ -46,6 +46,16 @@ fn broken() -> io::Error {
     io::Error::other("the simulated disk has failed")
 }
 
+/// Whether a call is one of the failures that a spell has `left`.
+fn fails(left: &mut u64, percent: u64, counted_as: &'static str, world: &mut World) -> bool {
+    let fails = *left > 0 && world.dice.percent(percent);
+    if fails {
+        *left -= 1;
+        world.count(counted_as);
+    }
+    fails
+}
+
 impl Mount {
     /// For a call that reads.
     fn look<T>(&self, call: impl FnOnce(&mut Volume) -> io::Result<T>) -> io::Result<T> {
@@ -78,9 +88,7 @@ impl Mount {
 
     /// Returns whether the sync works.
     fn try_sync(&self, volume: &mut Volume, world: &mut World) -> bool {
-        let fails = volume.failing_syncs > 0 && world.dice.percent(60);
-        volume.failing_syncs -= u64::from(fails);
-        fails.then(|| world.count("syncs failed")).is_none()
+        !fails(&mut volume.failing_syncs, 60, "syncs failed", world)
     }
 }
 
@@ -88,9 +96,7 @@ impl Files for Mount {
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
         self.look(|volume| {
             volume.check_folder(folder)?;
-            if volume.failing_listings > 0 && self.world.get().dice.percent(60) {
-                volume.failing_listings -= 1;
-                self.world.get().count("listings failed");
+            if fails(&mut volume.failing_listings, 60, "listings failed", &mut self.world.get()) {
                 return Err(broken());
             }
             let is_later = |path: &Path| volume.find(path).is_ok_and(|it| volume.nodes[it].creator > self.process);
@@ -199,9 +205,7 @@ impl File for OpenFile {
                 if volume.capacity.is_some() && self.contents(volume).cached.growth(range) > volume.free_pages() {
                     world.count("writes to a full disk");
                     Some(ErrorKind::StorageFull.into())
-                } else if volume.failing_writes > 0 && world.dice.percent(30) {
-                    volume.failing_writes -= 1;
-                    world.count("writes failed");
+                } else if fails(&mut volume.failing_writes, 30, "writes failed", world) {
                     Some(broken())
                 } else {
                     None
