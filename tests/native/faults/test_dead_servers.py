@@ -1,11 +1,11 @@
 import re
 import signal
 
-import psutil
 import pytest
 
 import headrace
 from support.deployments import MIB, start_cluster, status, wait_for_takes
+from support.pausing import pause_process
 from support.rows import assert_nothing_offered, take_keys
 from support.waiting import PATIENCE, in_background, wait_until
 
@@ -65,8 +65,7 @@ def test_a_killed_controller_is_named_by_waiting_and_later_calls(server, partiti
 
 def test_a_silent_server_is_given_up_on_and_used_again_when_it_wakes(server, partition):
     partition.put({"x": [1]}, ["a"])
-    server.send_signal(signal.SIGSTOP)
-    wait_until(lambda: psutil.Process(server.pid).status() == psutil.STATUS_STOPPED)
+    pause_process(server.pid)
     with pytest.raises(headrace.UnavailableError, match=f"{re.escape(server.address)}.*no answer"):
         partition.get(["a"])
     server.send_signal(signal.SIGCONT)
