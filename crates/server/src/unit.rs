@@ -1,11 +1,12 @@
 //! A storage unit: the store and its arena, with sockets and timers around them.
 
+mod barriers;
 mod clients;
 mod mirroring;
 mod requests;
 mod serving;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -18,6 +19,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
+use self::barriers::Barriers;
 use self::clients::Clients;
 use crate::demand::Demand;
 use crate::peers::Peers;
@@ -47,8 +49,7 @@ pub struct Unit {
     has_job: Notify,
     errands: OnceLock<UnboundedSender<Errand>>,
     reports: UnboundedSender<Report>,
-    /// The last barrier that the controller has sent back.
-    barrier: watch::Sender<u64>,
+    barriers: Barriers,
 }
 
 /// In the data folder.
@@ -65,11 +66,10 @@ pub struct State {
     /// Only its counts of bytes written and read.
     pub traffic: Usage,
     /// The readers on bulk connections that wait for the disk.
-    pub bulk_readers: HashMap<Ticket, oneshot::Sender<Result<Pinned>>>,
+    pub bulk_readers: BTreeMap<Ticket, oneshot::Sender<Result<Pinned>>>,
     is_draining: bool,
     fetches: BTreeMap<Chunk, mirroring::Fetch>,
     clients: Clients,
-    last_barrier: u64,
     /// `None` once the disk's workers are dismissed.
     last_retry: Option<Instant>,
 }
@@ -127,20 +127,11 @@ impl Unit {
         let store = Store::new(budget, BLOCK_BYTES, disk);
         let arena = Arena::create(store.arena_bytes())
             .map_err(|cause| error!(Unavailable, "cannot map {} of shared memory: {cause}", size::display(budget)))?;
-        let (traffic, bulk_readers, fetches, demand, has_job, barrier) = Default::default();
+        let (traffic, bulk_readers, fetches, demand, has_job, barriers) = Default::default();
         let meter = Meter::start("storage unit")?;
         let (clients, last_retry) = (Clients::metered(&meter), Some(Instant::now()));
-        let state = State {
-            store,
-            page_epoch: 0,
-            traffic,
-            bulk_readers,
-            is_draining: false,
-            fetches,
-            clients,
-            last_barrier: 0,
-            last_retry,
-        };
+        let state =
+            State { store, page_epoch: 0, traffic, bulk_readers, is_draining: false, fetches, clients, last_retry };
         let (state, errands) = (Mutex::new(state), OnceLock::new());
         let is_ready = watch::Sender::new(!disk.is_some_and(|disk| disk.is_durable()));
         Ok(Arc::new(Self {
@@ -157,7 +148,7 @@ impl Unit {
             has_job,
             errands,
             reports,
-            barrier,
+            barriers,
         }))
     }
 
@@ -199,9 +190,7 @@ impl Unit {
         if !orders.unmirror.is_empty() {
             self.peers.tidy();
         }
-        if orders.barrier > *self.barrier.borrow() {
-            self.barrier.send_replace(orders.barrier);
-        }
+        self.barriers.lift_up_to(orders.barrier);
     }
 
     pub fn heartbeat(&self) -> Report {
@@ -265,7 +254,7 @@ impl Unit {
         self.has_job.notify_one();
         self.errands.get().into_iter().for_each(|errands| _ = errands.send(Errand::Stop));
         // Its link has ended, so nobody has to wait for a barrier.
-        self.barrier.send_replace(u64::MAX);
+        self.barriers.lift_up_to(u64::MAX);
     }
 
     fn answer_waiters(&self, state: &mut State) {
@@ -299,12 +288,9 @@ impl Unit {
 
     /// Waits for the orders that are on their way, so that a put which follows a clear finds the room.
     pub async fn catch_up(&self) {
-        let barrier = self.change(|state| {
-            state.last_barrier += 1;
-            state.last_barrier
-        });
+        let (barrier, lifted) = self.barriers.raise();
         self.report(Report { barrier, ..Report::default() });
-        _ = self.barrier.subscribe().wait_for(|&reached| reached >= barrier).await;
+        lifted.await;
     }
 
     fn report_abandoned(&self, abandoned: Vec<AllocationId>) {

@@ -28,10 +28,13 @@ struct Arguments {
     /// Leave something out on purpose, to see it caught
     #[arg(long)]
     plant: Option<Plant>,
+    /// Run each seed twice, and fail if the runs differ
+    #[arg(long)]
+    twice: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { schedules, first_seed, seed, threads, plant } = Arguments::parse();
+    let Arguments { schedules, first_seed, seed, threads, plant, twice } = Arguments::parse();
     let (first, count) = seed.map_or((first_seed, schedules), |seed| (seed, 1));
     let (settings, started) = (Settings { plant, is_verbose: seed.is_some() }, Instant::now());
     let (next, totals) = (AtomicU64::new(0), Mutex::new((0, BTreeMap::<_, u64>::new())));
@@ -40,7 +43,10 @@ fn main() -> ExitCode {
             && let Some(index) = Some(next.fetch_add(1, Relaxed)).filter(|&index| index < count)
         {
             let seed = first.wrapping_add(index);
-            let outcome = run(seed, settings);
+            let mut outcome = run(seed, settings);
+            if twice && run(seed, settings) != outcome {
+                outcome.failure.get_or_insert_with(|| "its two runs differ".into());
+            }
             let (failures, counts) = &mut *totals.lock().unwrap();
             *failures += outcome.failure.iter().inspect(|failure| println!("seed {seed} fails: {failure}")).count();
             for (what, count) in outcome.counts.into_iter().chain([("schedules", 1)]) {

@@ -1,6 +1,6 @@
 //! The controller's connected clients. A reply is only handed over here: the client's own thread encodes and sends it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use headrace_net::Outbox;
@@ -28,8 +28,9 @@ impl Client {
     }
 }
 
+/// In order, so that a simulated run closes them the same way each time.
 #[derive(Default)]
-pub struct Clients(HashMap<u64, Arc<Client>>);
+pub struct Clients(BTreeMap<u64, Arc<Client>>);
 
 impl Clients {
     pub fn count(&self) -> u64 {

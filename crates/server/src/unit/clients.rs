@@ -1,6 +1,6 @@
 //! A unit's connected clients, and the timers of their waiting requests.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use headrace_net::Outbox;
@@ -12,14 +12,15 @@ use tokio::task::AbortHandle;
 use crate::session::{Meter, queue_reply};
 
 pub struct Clients {
-    outboxes: HashMap<u64, Arc<Outbox>>,
+    /// In order, so that a simulated run closes them the same way each time.
+    outboxes: BTreeMap<u64, Arc<Outbox>>,
     timers: BTreeMap<Ticket, AbortHandle>,
     meter: Arc<Meter>,
 }
 
 impl Clients {
     pub fn metered(meter: &Arc<Meter>) -> Self {
-        Self { outboxes: HashMap::new(), timers: BTreeMap::new(), meter: Arc::clone(meter) }
+        Self { outboxes: BTreeMap::new(), timers: BTreeMap::new(), meter: Arc::clone(meter) }
     }
 
     /// Whether it came over a Unix socket, and so shares a unit's arena.
