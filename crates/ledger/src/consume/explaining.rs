@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use headrace_protocol::{Error, error};
 
+use super::marks::Marks;
 use super::queue::{Queue, Waiter, Want};
+use super::selection::IncompleteGroups;
 use super::split::{LEAD_MAX, Split};
 use super::task::Task;
 use crate::rows::{Field, Scarce, Table, show_group};
@@ -44,7 +46,7 @@ pub fn explain_wait(
         (ahead, "earlier takes are ahead of this one"),
     ];
     reasons.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
-    reasons.extend(explain_rows(queue, table));
+    reasons.extend(explain_rows(queue, &task.marks, table));
     reasons.extend(set_aside_by_others);
     reasons
         .extend(laggard.map(|(rank, replica)| format!("rank {rank} (replica {replica}) is {LEAD_MAX} batches behind")));
@@ -71,7 +73,7 @@ fn describe_want(want: &Want) -> String {
     if take.ranks() > 1 { format!("{} times {amount}", take.ranks()) } else { amount }
 }
 
-fn explain_rows(queue: &Queue, table: &Table) -> Vec<String> {
+fn explain_rows(queue: &Queue, marks: &Marks, table: &Table) -> Vec<String> {
     let lacking = queue.rule.fields.iter().flat_map(|name| {
         let counts = |field: &Field| [field.ready.len(), field.lost_cells(), field.unfinished.len()];
         let [ready, lost, unfinished] = table.fields.get(name).map(counts).unwrap_or_default();
@@ -86,8 +88,7 @@ fn explain_rows(queue: &Queue, table: &Table) -> Vec<String> {
     let mut reasons: Vec<_> = lacking.take(NAMES_SHOWN_MAX).collect();
     let Some(selection) = &queue.selection else { return reasons };
 
-    let (passed, incomplete) = selection.findings();
-    let passed_over = queue.ready.len() - passed;
+    let passed_over = queue.ready.len() - selection.passed_rows();
     if passed_over > 0 {
         reasons.push(match (queue.rule.filter.is_empty(), queue.rule.group_size) {
             (true, _) => format!("{passed_over} have no group"),
@@ -95,12 +96,19 @@ fn explain_rows(queue: &Queue, table: &Table) -> Vec<String> {
             (false, Some(_)) => format!("the filter passed over {passed_over}, counting those with no group"),
         });
     }
-    if let Some((size, incomplete)) = queue.rule.group_size.zip(incomplete.filter(|it| it.count() > 0)) {
-        let shown = incomplete.iter().take(NAMES_SHOWN_MAX);
-        let shown: Vec<_> =
-            shown.map(|(label, count)| format!("{} has {count} of {size}", show_group(label))).collect();
-        let groups = if incomplete.count() == 1 { "group is" } else { "groups are" };
-        reasons.push(format!("{} {groups} incomplete ({})", incomplete.count(), shown.join(", ")));
+    if let Some(size) = queue.rule.group_size {
+        let unready = marks.unmarked(&table.ids - &queue.ready);
+        reasons.extend(describe_groups(&selection.incomplete_groups(&unready, NAMES_SHOWN_MAX, table), size));
     }
     reasons
+}
+
+fn describe_groups(
+    IncompleteGroups { some, count, is_lower_bound }: &IncompleteGroups<'_>,
+    size: u64,
+) -> Option<String> {
+    let some = Vec::from_iter(some.iter().map(|(label, ready)| format!("{} has {ready} of {size}", show_group(label))));
+    let bound = if *is_lower_bound { "at least " } else { "" };
+    let groups = if *count == 1 { "group is" } else { "groups are" };
+    (*count > 0).then(|| format!("{bound}{count} {groups} incomplete ({})", some.join(", ")))
 }

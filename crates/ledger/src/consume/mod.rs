@@ -5,7 +5,6 @@ mod bookmarks;
 mod crowding;
 mod ending;
 mod explaining;
-mod incomplete;
 mod journaling;
 mod leases;
 mod lottery;

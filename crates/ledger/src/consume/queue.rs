@@ -82,7 +82,6 @@ impl Queue {
     }
 
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, marks: &Marks, table: &Table) {
-        self.selection.iter_mut().for_each(|selection| selection.note_changed(rows));
         let Some(ready_sets) = table.ready_sets(&self.rule.fields) else { return };
         for &row in rows {
             if marks.has(row) || !ready_sets.iter().all(|ready| ready.contains(row)) {
@@ -94,13 +93,7 @@ impl Queue {
         }
     }
 
-    /// For a row that the task has had, or that is gone.
-    pub fn withdraw(&mut self, row: RowId) {
-        self.remove(row);
-        self.selection.iter_mut().for_each(|selection| selection.note_withdrawn(row));
-    }
-
-    fn remove(&mut self, row: RowId) {
+    pub fn remove(&mut self, row: RowId) {
         if self.ready.remove(row) {
             self.selection.iter_mut().for_each(|selection| selection.remove(row));
         }

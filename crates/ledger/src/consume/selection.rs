@@ -15,7 +15,7 @@ use headrace_protocol::messages::SavedDraws;
 use roaring::RoaringTreemap;
 use smallvec::{SmallVec, smallvec};
 
-use super::incomplete::IncompleteGroups;
+pub use self::surveying::IncompleteGroups;
 use super::lottery::Lottery;
 use super::rule::Rule;
 use crate::agenda::{Scrap, scrap};
@@ -69,10 +69,8 @@ pub struct Selection {
     row_groups: BTreeMap<Position, RowGroup>,
     /// The rows of each group that are too few for a row group.
     loose: BTreeMap<Group, RowGroup>,
-    /// Kept from the first time that a take of groups has timed out.
-    incomplete: Option<IncompleteGroups>,
-    /// While it is paused: how many rows were left to examine, and to count, when that began.
-    paused_with: Option<[u64; 2]>,
+    /// While it is paused: how many rows were left to examine when that began.
+    paused_with: Option<u64>,
     lottery: Lottery,
     /// By their last row, the turns of drawn row groups that may yet be saved as not taken.
     delivered: BTreeMap<RowId, (f64, RowGroup)>,
@@ -114,16 +112,6 @@ impl Selection {
         }
         self.unexamined.remove(row);
         self.screened.remove(row);
-    }
-
-    /// For rows that are stored, whether they are ready or not.
-    pub fn note_changed(&mut self, rows: &[RowId]) {
-        self.incomplete.iter_mut().for_each(|incomplete| incomplete.stale.extend(rows));
-    }
-
-    /// For a row that the task has had, or that is gone.
-    pub fn note_withdrawn(&mut self, row: RowId) {
-        self.incomplete.iter_mut().for_each(|incomplete| incomplete.recount(row, None));
     }
 
     /// It draws nothing and looks at few rows, so those who watch change no order and cost little. A row that nobody
@@ -232,9 +220,8 @@ impl Selection {
     }
 
     pub fn into_scrap(self) -> Scrap {
-        let incomplete = self.incomplete.into_iter().flat_map(IncompleteGroups::into_scrap);
         let rows = scrap(self.places).chain(scrap(self.row_groups)).chain(scrap(self.loose));
-        Box::new(rows.chain(scrap(self.delivered)).chain(incomplete))
+        Box::new(rows.chain(scrap(self.delivered)))
     }
 
     /// In their first order, so that a label with many rows makes the groups that it made then.
@@ -284,7 +271,6 @@ impl Selection {
             members.sort_unstable();
             self.wrap(members, table);
         } else {
-            self.note_changed(&[id]);
             self.places.insert(id, Place::Loose(group.clone()));
             self.loose.insert(group, members);
         }
@@ -298,7 +284,6 @@ impl Selection {
     fn place(&mut self, rank: Rank, row_group: RowGroup, table: &Table) {
         let group = self.rule.group_size.and_then(|_| table.rows[&row_group[0]].group().map(Group::from));
         let position = (rank, row_group[row_group.len() - 1]);
-        self.note_changed(&row_group);
         self.places.extend(row_group.iter().map(|&row| (row, Place::RowGroup(position.clone(), group.clone()))));
         self.row_groups.insert(position, row_group);
     }

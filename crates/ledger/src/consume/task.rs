@@ -54,16 +54,13 @@ impl Task {
     }
 
     pub fn resume(&mut self, table: &Table) {
-        for Queue { selection, ready, .. } in &mut self.queues {
-            selection.iter_mut().for_each(|selection| selection.resume(ready, &self.marks, table));
-        }
+        self.queues.iter_mut().flat_map(|queue| &mut queue.selection).for_each(|selection| selection.resume(table));
     }
 
     /// Looks at the rows that the waiter's timeout has to tell of. Returns whether that is done.
     pub fn survey(&mut self, serial: u64, step_rows: usize, table: &Table) -> bool {
-        let queue = self.queues.iter_mut().find(|queue| queue.waiters.contains_key(&serial));
-        let Some(Queue { selection: Some(selection), ready, .. }) = queue else { return true };
-        selection.survey(step_rows, ready, &self.marks, table)
+        let selection = self.queue_of(serial).and_then(|queue| queue.selection.as_mut());
+        selection.is_none_or(|selection| selection.survey(step_rows, table))
     }
 
     pub fn is_unused(&self) -> bool {
@@ -215,6 +212,6 @@ impl Task {
     }
 
     fn withdraw(&mut self, rows: &[RowId]) {
-        self.queues.iter_mut().for_each(|queue| rows.iter().for_each(|&row| queue.withdraw(row)));
+        self.queues.iter_mut().for_each(|queue| rows.iter().for_each(|&row| queue.remove(row)));
     }
 }

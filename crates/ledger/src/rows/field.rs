@@ -66,10 +66,7 @@ impl Field {
             self.observe(shape, is_alone);
         }
         self.was_put_nested |= matches!(format.layout(), Layout::Jagged | Layout::Strided);
-        // New rows have the highest ids, which take no search.
-        if self.ready.try_push(row).is_err() {
-            self.ready.insert(row);
-        }
+        self.ready.insert(row);
         self.count_alike(form, 1);
         if self.last_form.as_ref() != Some(form) {
             self.last_form = Some(form.clone());

@@ -41,6 +41,21 @@ fn groups_and_the_filter() {
     assert_explains(&mut bench, take, &["filter passed over 2", "(7 has 1 of 2, 9 has 0 of 2)"]);
 }
 
+#[test]
+fn among_many_unready_rows_the_count_of_groups_is_a_lower_bound_and_takes_no_steps() {
+    let of_groups = |groups: std::ops::Range<i64>| {
+        Vec::from_iter(groups.map(|group| Entry { group: Some(group), length: 1, ..Entry::default() }))
+    };
+    let (mut bench, take) = (Bench::new(), Take { group_size: Some(2), ..take(2) });
+    bench.put(&of_groups(0..500), &["y"]);
+    assert_explains(&mut bench, take.clone(), &["; 500 groups are incomplete (0 has 0 of 2, 1 has 0 of 2, "]);
+    bench.put(&of_groups(500..5000), &["y"]);
+    bench.put(&of_groups(4998..5001), &["x"]);
+    bench.is_stepped_by_hand = true;
+    let named = "(4998 has 1 of 2, 4999 has 1 of 2, 5000 has 1 of 2, 0 has 0 of 2, ";
+    assert_explains(&mut bench, take, &["at least 515 groups are incomplete", named]);
+}
+
 /// Each is like `7 has 1 of 2`.
 fn incomplete_groups(bench: &mut Bench, take: Take) -> BTreeSet<String> {
     let message = bench.ask(take).unwrap_err().to_string();

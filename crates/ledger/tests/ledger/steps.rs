@@ -231,7 +231,7 @@ fn others_are_served_before_each_kind_of_long_work_ends() {
     let requests: [Request; 6] = [
         Take { order, ..take(1) }.into(),
         Take { filter: filter.clone(), ..take(1) }.into(),
-        Take { group_size: Some(2), fields: strings(&["y"]), ..take(2) }.into(),
+        Take { group_size: Some(2), ..take(2) }.into(),
         Count { partition: partition.clone(), filter: filter.clone(), fields: Vec::new() }.into(),
         Clear { partition, filter, ..Clear::default() }.into(),
         Cut::default().into(),

@@ -1,60 +1,73 @@
-//! Looks at all of a selection's rows, with pauses.
+//! Looks at all of a selection's rows, with pauses, and tells what a take is waiting for.
 
+use indexmap::IndexSet;
 use roaring::RoaringTreemap;
 
 use super::{Place, Selection};
-use crate::consume::incomplete::{IncompleteGroups, Member};
-use crate::consume::marks::Marks;
-use crate::rows::{Row, Table};
-use crate::sets::take_first;
+use crate::rows::Table;
+
+/// To word a timeout, no more rows than this are looked at for their groups.
+const ROWS_SEEN_MAX: usize = 512;
+
+/// The groups that have too few rows.
+pub struct IncompleteGroups<'a> {
+    /// Each with its rows that are ready. Those that have any come first, and among them the older.
+    pub some: Vec<(&'a [u8], usize)>,
+    pub count: usize,
+    /// There may be more, of which no row is ready.
+    pub is_lower_bound: bool,
+}
 
 impl Selection {
     pub fn is_paused(&self) -> bool {
         self.paused_with.is_some()
     }
 
-    /// It makes up for the rows that have come meanwhile, so no writer outruns it. `ready` are the queue's rows.
-    pub fn resume(&mut self, ready: &RoaringTreemap, marks: &Marks, table: &Table) {
-        let Some([unexamined, stale]) = self.paused_with.take() else { return };
+    /// It makes up for the rows that have come meanwhile, so no writer outruns it.
+    pub fn resume(&mut self, table: &Table) {
+        let Some(unexamined) = self.paused_with.take() else { return };
         self.examine_first(self.unexamined.len().saturating_sub(unexamined) as usize, table);
-        self.recount_first(self.stale_rows().saturating_sub(stale) as usize, ready, marks, table);
     }
 
-    /// Returns whether the [findings](Self::findings) are up to date. If not, it is paused.
-    pub fn survey(&mut self, step_rows: usize, ready: &RoaringTreemap, marks: &Marks, table: &Table) -> bool {
+    /// Returns whether all ready rows have been examined. If not, it is paused.
+    pub fn survey(&mut self, step_rows: usize, table: &Table) -> bool {
         self.examine_all(step_rows, table);
-        if self.rule.group_size.is_some() && !self.is_paused() {
-            self.incomplete.get_or_insert_with(|| IncompleteGroups::among(marks.unmarked(table.ids.clone())));
-            self.recount_first(step_rows, ready, marks, table);
-            if self.stale_rows() > 0 {
-                self.pause();
-            }
-        }
         !self.is_paused()
     }
 
-    /// How many rows have passed, and the groups that have too few.
-    pub fn findings(&self) -> (u64, Option<&IncompleteGroups>) {
-        (self.places.len() as u64, self.incomplete.as_ref())
+    /// After a survey.
+    pub fn passed_rows(&self) -> u64 {
+        self.places.len() as u64
+    }
+
+    /// After a survey. `unready` are the task's other rows, and `some_max` is how many groups to name.
+    pub fn incomplete_groups<'a>(
+        &'a self,
+        unready: &RoaringTreemap,
+        some_max: usize,
+        table: &'a Table,
+    ) -> IncompleteGroups<'a> {
+        let oldest = self.places.values().take(ROWS_SEEN_MAX).filter_map(|place| match place {
+            Place::Loose(group) => Some(group),
+            Place::RowGroup(..) => None,
+        });
+        let (mut begun, mut loose) = (IndexSet::new(), oldest.chain(self.loose.keys()));
+        while begun.len() < some_max.min(self.loose.len()) {
+            begun.extend(loose.next());
+        }
+        let rows = unready.iter().take(ROWS_SEEN_MAX).map(|id| &table.rows[&id]);
+        let mut labels = Vec::from_iter(rows.filter(|row| self.rule.passes(row)).filter_map(|row| row.group()));
+        labels.dedup();
+        let others = IndexSet::<_>::from_iter(labels.into_iter().filter(|&label| !self.loose.contains_key(label)));
+        let begun = begun.into_iter().map(|group| (&group[..], self.loose[group].len()));
+        IncompleteGroups {
+            some: begun.chain(others.iter().map(|&label| (label, 0))).take(some_max).collect(),
+            count: self.loose.len() + others.len(),
+            is_lower_bound: unready.len() > ROWS_SEEN_MAX as u64,
+        }
     }
 
     pub(super) fn pause(&mut self) {
-        self.paused_with = Some([self.unexamined.len(), self.stale_rows()]);
-    }
-
-    fn stale_rows(&self) -> u64 {
-        self.incomplete.as_ref().map_or(0, |incomplete| incomplete.stale.len())
-    }
-
-    fn recount_first(&mut self, count: usize, ready: &RoaringTreemap, marks: &Marks, table: &Table) {
-        let Some(incomplete) = &mut self.incomplete else { return };
-        for id in take_first(&mut incomplete.stale, count) {
-            let row = table.rows.get(&id).filter(|_| !marks.has(id));
-            let member = match ready.contains(id) {
-                true => matches!(self.places.get(&id), Some(Place::Loose(_))).then_some(Member::Ready),
-                false => row.is_some_and(|row| self.rule.passes(row)).then_some(Member::Unready),
-            };
-            incomplete.recount(id, row.and_then(Row::group).zip(member));
-        }
+        self.paused_with = Some(self.unexamined.len());
     }
 }
