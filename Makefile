@@ -38,7 +38,7 @@ simulate:
 
 # Many tests wait out a timeout, so there are more workers than a small machine has cores.
 test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
-	cargo test --locked --workspace --exclude headrace-python
+	cargo test --locked --workspace --exclude headrace-python --exclude 'headrace-fuzz*'
 	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile
 	PYTHONPATH=$(abspath $(NEWEST_TENSORDICT)) $(BIN)/python -m pytest tests/native/values tests/drop_in/test_values.py
 

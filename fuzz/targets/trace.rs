@@ -35,7 +35,8 @@ fn check_plan(trace: Trace) {
         assert!(entries.is_sorted() && entries.iter().all(|&(due, _)| due <= WINDOW));
         for (step, &place) in plan.steps.iter().zip(&places) {
             assert!(step.after.iter().all(|&earlier| places[earlier as usize] < place));
-            assert!(step.partition < plan.partitions && step.action.bytes(1.0) <= step.action.bytes(2.0));
+            assert!(step.partition < plan.partitions);
+            assert!(plan.bytes_moved(&step.action, 1.0) <= plan.bytes_moved(&step.action, 2.0));
         }
     }
 }

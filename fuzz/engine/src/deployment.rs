@@ -96,7 +96,7 @@ impl Deployment {
     }
 
     fn work_disk(&mut self, works: bool) {
-        self.store.retry_failed_folders();
+        self.store.revisit_disk();
         let jobs: Vec<_> = [true, false].into_iter().filter_map(|loads| self.store.next_job(loads)).collect();
         for job in jobs.into_iter().rev() {
             match job {

@@ -62,7 +62,7 @@ fuzz_target!(|bytes: &[u8]| {
     let (mut deployment, mut first) = (Deployment::around(recover(&entries).unwrap()), 0);
     for (id, body) in requests {
         let cue = Cue::of(id);
-        if cue.request % COMPACTION_INTERVAL == 0 && !deployment.ledger.is_restating() {
+        if cue.request.is_multiple_of(COMPACTION_INTERVAL) && !deployment.ledger.is_restating() {
             deployment.ledger.restate();
             first = entries.len();
         }

@@ -99,8 +99,14 @@ impl Unit<'_> {
         let Ok(mut file) = fs::read(&target.path) else { return Ok(()) };
         let at = (target.offset + input.int_in_range(0..=target.span.length + 64)? as usize).min(file.len());
         let foreign = match input.int_in_range(0..=5)? {
-            0 => return Ok(fs::remove_file(&target.path).unwrap()),
-            1 => return Ok(fs::write(&target.path, &file[..at]).unwrap()),
+            0 => {
+                fs::remove_file(&target.path).unwrap();
+                return Ok(());
+            }
+            1 => {
+                file.truncate(at);
+                Vec::new()
+            }
             2 => vec![0; DISK_BLOCK_BYTES as usize],
             3 => Vec::from_iter(file.get(at).map(|byte| byte ^ 1)),
             4 => self.tools.bytes_of(other.span).to_vec(),
