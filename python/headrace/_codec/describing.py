@@ -68,12 +68,18 @@ def _describe_jagged(column: Any) -> Block | Rows:
     return Block(values, cut.offsets)
 
 
+def flat_stack_rows(column: Any) -> list[Any] | None:
+    """`None` unless it is a `NonTensorStack` with one dimension. Much faster than `tolist`."""
+    tensordict = sys.modules.get("tensordict")
+    if tensordict is None or type(column) is not tensordict.NonTensorStack or len(column.batch_size) != 1:
+        return None
+    return [row._non_tensordict["data"] for row in column.tensordicts]
+
+
 def non_tensor_rows(column: Any) -> list[Any]:
     """Of a `NonTensorStack`, or of a `NonTensorData`, whose one value stands for every row."""
-    tensordict = sys.modules["tensordict"]
-    if type(column) is tensordict.NonTensorStack and len(column.batch_size) == 1:
-        # Much faster than `tolist`.
-        return [row._non_tensordict["data"] for row in column.tensordicts]
+    if (rows := flat_stack_rows(column)) is not None:
+        return rows
     if not column.batch_size:
         raise ValueError("it has no dimensions, so it has no rows")
     return column.tolist()  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ from .._device import raise_if_machine_failure
 from .._errors import Error, InvalidInputError
 from .classifying import Kind, classify, is_plain_array, is_plain_tensor, is_tensordict
 from .copying import array_elements, check_storage, name_torch_dtype, tensor_elements
-from .describing import Rows, describe, entries
+from .describing import Rows, describe, entries, flat_stack_rows
 from .pickling import dump_cell
 
 # Kind, dtype, element size, shape, and the buffers that hold the bytes.
@@ -49,6 +49,9 @@ def _add_column(encoded: _native.Columns, field: str, column: Any) -> None:
     try:
         if encoded.add_if_usual(field, column):
             return None
+        # A single row's put spends more on classifying these than on storing them.
+        if (values := flat_stack_rows(column)) is not None:
+            return encoded.add_rows(field, _native.LIST, values, _copy_row)
         kind = classify(column)
         if kind in _KINDS_WITH_SHAPE and (shape := column.shape):
             encoded.check_room(shape[0])
