@@ -23,6 +23,7 @@ use crate::{Allowance, Ledger};
 const SERIAL_GAP: u64 = 1 << 36;
 /// Leaves counters room that no run can use up.
 const COUNTER_MAX: u64 = 1 << 62;
+const CLOCK_PERIOD_MS: u64 = 1000;
 
 impl Ledger {
     /// Has the entries say everything from the next one on, so that those before it are not needed once that
@@ -64,7 +65,7 @@ impl Ledger {
         self.shared.open_requests.now_ms
     }
 
-    /// What has changed since the last call, and whether that is anything but the clock and the counters.
+    /// What has changed since the last call, and whether that is worth an entry, which the counters alone are not.
     /// About `room` bytes of it go to a restatement.
     pub fn take_entry(&mut self, room: usize) -> (Entry, bool) {
         let (common, mut entry) = (self.common_in_brief(), Entry::default());
@@ -76,9 +77,18 @@ impl Ledger {
         self.write_partitions(&mut entry, room);
         self.write_fetches(&mut entry);
         self.shared.leases.write_changes(&mut entry);
-        let has_news = entry != Entry { last_lease: entry.last_lease, ..Entry::default() };
+        let has_news = entry != Entry { last_lease: entry.last_lease, ..Entry::default() } || self.is_clock_news();
         let (now_ms, next_row, last_serial) = (self.now_ms(), self.shared.history.next_row, self.shared.last_serial);
+        if has_news {
+            self.written.now_ms = now_ms;
+        }
         (Entry { now_ms, next_row, last_serial, ..entry }, has_news)
+    }
+
+    /// A recovery goes on from the clock of the last entry, so rows that are to expire would grow younger with each.
+    fn is_clock_news(&self) -> bool {
+        let is_behind = self.now_ms().saturating_sub(self.written.now_ms) >= CLOCK_PERIOD_MS;
+        is_behind && !self.shared.shortlists.expiries.is_empty() && self.shared.budget.disk_shortage.is_none()
     }
 
     /// Without the parts that can be long, and that change only together with others.

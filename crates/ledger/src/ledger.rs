@@ -37,6 +37,7 @@ pub struct Ledger {
 pub(crate) struct Written {
     pub common: Option<Common>,
     pub partitions: BTreeSet<String>,
+    pub now_ms: u64,
     /// What a compaction has yet to restate.
     pub restating: VecDeque<(String, Restating)>,
 }
