@@ -36,6 +36,10 @@ class Prefetcher:
         self._rewinds = request.count_rewinds()
         self._runner: _HostRunner | Lander | None = None
 
+    @property
+    def timeout(self) -> float:
+        return self._request.patience().timeout
+
     def take(self, consumer: int) -> Steps[Batch]:
         taken = None
         try:

@@ -12,6 +12,7 @@ from support.child import exit_code, fork, say, wait_for_test
 from support.deployments import MIB, used_bytes, wait_for_hang_ups, wait_for_takes
 from support.meters import metering
 from support.pausing import pause_process
+from support.restarting import until_serving
 from support.rows import assert_nothing_offered, drain, flatten, numbered, take_keys
 from support.spilling import are_intact, fill, put_rows
 from support.waiting import PATIENCE, in_background, wait_until
@@ -230,69 +231,27 @@ def test_leases_and_lifetimes_still_run_out(servers, train, client):
     wait_until(lambda: brief.list() == {})
 
 
-@each_victim
-def test_a_call_gives_up_after_its_own_timeout_and_leaves_nothing(servers, train, victims):
-    train.put({"x": [1]}, ["a"])
-    servers.crash(victims)
-    with pytest.raises(headrace.UnavailableError, match=r"waited 0\.2 s"):
-        train.put({"x": [2]}, ["given up"], timeout=0.2)
-    with pytest.raises(headrace.DeadlineError, match=r"waited 0\.2 s"):
-        train.take("task", ["x"], 1, timeout=0.2, max_attempts=1)
-    servers.start()
-    assert drain(train, 2, ["x"], max_attempts=1) == [["a"]]
-
-
-def test_a_prefetching_stream_gives_up_after_its_own_timeout_and_can_go_on(servers, train):
+def test_a_ttl_counts_the_time_before_a_restart_in_which_nothing_was_written(servers, train):
     train.put(keys=["a"])
-    stream = train.stream("task", [], 1, prefetch=1, timeout=0.3)
-    next(stream).acknowledge()
+    train.set_lifetime(ttl=3)
+    for _ in range(3):
+        time.sleep(2)
+        servers.restart()
+    assert train.list() == {}
+
+
+def test_a_put_that_only_all_units_together_can_hold_waits_for_the_last(prepare, connect):
+    servers = prepare(2, disk="16M").start()
+    train = connect(servers)
     servers.crash()
-    with pytest.raises(headrace.DeadlineError):
-        next(stream)
+    until_serving(servers.launch_controller())
+    until_serving(servers.launch_unit(0))
+    with pytest.raises(headrace.UnavailableError, match="units are away, and the others have no room for 20"):
+        train.put({"x": [os.urandom(MIB) for _ in range(20)]}, timeout=0.2)
+    putting = in_background(put_rows, train, numbered(20), MIB)
     servers.start()
-    train.put(keys=["b"])
-    assert next(stream).keys == ["b"]
-
-
-def test_polling_for_changes_sees_nothing_new_during_an_outage(servers, train):
-    train.put(keys=["a"])
-    cursor = train.changes().cursor
-    servers.crash()
-    assert train.changes(cursor, timeout=0.1) == ({}, [], cursor)
-
-
-@pytest.mark.parametrize("is_async", [False, True], ids=["blocking", "async"])
-def test_ctrl_c_ends_the_wait_and_the_call_has_no_effect(processes, servers, train, is_async):
-    address = servers.address
-
-    def produce():
-        train = headrace.connect(address).partition("train")
-        say("connected")
-        wait_for_test()
-        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
-        try:
-            signal.setitimer(signal.ITIMER_REAL, 0.2)
-            asyncio.run(train.put_async(keys=["no"])) if is_async else train.put(keys=["no"])
-        except KeyboardInterrupt:
-            say("interrupted")
-        train.put(keys=["yes"])
-
-    producer = processes.call(produce)
-    producer.hear()
-    servers.crash()
-    producer.resume()
-    assert producer.hear() == "interrupted"
-    servers.start()
-    assert (producer.hear(), train.list()) == (None, {"yes": {}})
-
-
-def test_closing_the_client_ends_the_wait(servers, client, train):
-    servers.crash()
-    listing = in_background(train.list)
-    time.sleep(0.1)
-    client.close()
-    with pytest.raises(headrace.Error, match="closed"):
-        listing.result(PATIENCE)
+    putting.result(PATIENCE)
+    assert are_intact(train, numbered(20), MIB)
 
 
 def test_a_client_is_told_if_the_servers_come_back_with_another_folder(servers, train, tmp_path):

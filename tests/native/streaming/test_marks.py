@@ -364,3 +364,17 @@ def test_bad_arguments_are_named_and_change_nothing(train):
         train.rewind("task", "")
     assert train.marks("task") == [name]
     assert_nothing_offered(train)
+
+
+def test_a_store_that_is_full_of_rows_kept_for_a_mark_says_so():
+    with headrace.serve("1MiB") as server, headrace.connect(server.address) as client:
+        train, row = client.partition("train"), {"x": [bytes(600_000)]}
+        train.set_lifetime(tasks=["update"])
+        train.mark("update", "first")
+        train.put(row)
+        with pytest.raises(headrace.StoreFullError) as before:
+            train.put(row, timeout=0)
+        train.take("update", [], 1).acknowledge()
+        with pytest.raises(headrace.StoreFullError, match='kept for the marks of task "update"'):
+            train.put(row, timeout=0)
+        assert "marks" not in str(before.value)

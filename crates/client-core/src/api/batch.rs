@@ -1,5 +1,6 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use headrace_protocol::messages::{Clear, Fields, LeaseId};
 use headrace_protocol::{Error, ErrorKind, Result};
@@ -72,7 +73,7 @@ impl Batch {
 
     /// Marks the rows as done, apart from any that were released, so that this task is not offered them again.
     pub fn acknowledge(self) -> Call<()> {
-        self.lease.acknowledge()
+        self.lease.acknowledge(Duration::ZERO)
     }
 
     /// Marks only the rows at these positions as done.

@@ -74,7 +74,7 @@ impl WireClient {
     ) -> Call<Q::Answer> {
         let request = query.into();
         self.call(|client| async move {
-            let (session, span) = client.begin(Traced::Plain(&request)).await?;
+            let (session, span) = client.begin(Traced::Plain(&request), Patience::FULL).await?;
             let asking = session.outwait(Patience::FULL, session.ask_with_room::<Q>(&request, PUT_TIMEOUT));
             trace::end(span, asking.await, add_answer)
         })
@@ -84,17 +84,20 @@ impl WireClient {
     pub fn await_answer<Q: Query<Answer: Send> + 'static>(&self, query: Q) -> Call<Q::Answer> {
         let request = query.into();
         self.call(|client| async move {
-            let (session, span) = client.begin(Traced::Plain(&request)).await?;
             let (patience, no_news) = patience_of(&request);
+            let or_no_news = |failure: Error| {
+                no_news.filter(|_| failure.kind() == ErrorKind::Deadline).map_or(Err(failure), Reply::into_result)
+            };
+            let (session, span) = match client.begin(Traced::Plain(&request), patience).await {
+                Ok(begun) => begun,
+                Err(failure) => return or_no_news(failure),
+            };
             let waiting = async {
                 let (answer, place) = session.controller.hold_borrowed::<Q>(&request).await?;
                 place.forget();
                 Ok(answer)
             };
-            let answer = session.outwait(patience, waiting).await.or_else(|failure| {
-                no_news.filter(|_| failure.kind() == ErrorKind::Deadline).map_or(Err(failure), Reply::into_result)
-            });
-            trace::end(span, answer, |_, _| {})
+            trace::end(span, session.outwait(patience, waiting).await.or_else(or_no_news), |_, _| {})
         })
     }
 
@@ -143,14 +146,22 @@ impl WireClient {
     }
 
     /// The session for a call, and its span if it is recorded.
-    pub(super) async fn begin(&self, request: Traced<'_>) -> Result<(Arc<Session>, Option<Span<'_>>)> {
-        let session = self.session().await?;
+    pub(super) async fn begin(
+        &self,
+        request: Traced<'_>,
+        patience: Patience,
+    ) -> Result<(Arc<Session>, Option<Span<'_>>)> {
+        let session = self.session_within(patience).await?;
         let span = self.0.recorder.as_ref().and_then(|recorder| recorder.begin(session.incarnation, request));
         Ok((session, span))
     }
 
     pub(crate) async fn session(&self) -> Result<Arc<Session>> {
-        let session = self.awaited_session().await?;
+        self.session_within(Patience::FULL).await
+    }
+
+    pub(crate) async fn session_within(&self, patience: Patience) -> Result<Arc<Session>> {
+        let session = self.awaited_session(patience).await?;
         let known_run = self.0.known_run.load(SeqCst);
         if session.incarnation != known_run {
             if known_run != 0
@@ -172,8 +183,8 @@ impl WireClient {
     }
 
     /// As [`any_session`](Self::any_session), and waits out a restart. A forked child may have to begin during one.
-    pub(crate) async fn awaited_session(&self) -> Result<Arc<Session>> {
-        let mut attempts = Attempts::new(self.is_durable(), Patience::FULL);
+    pub(crate) async fn awaited_session(&self, patience: Patience) -> Result<Arc<Session>> {
+        let mut attempts = Attempts::new(self.is_durable(), patience);
         loop {
             match self.any_session().await {
                 Err(failure) => attempts.after(failure).await?,

@@ -1,15 +1,16 @@
 //! The client's hold on rows that it has taken or fetched.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use headrace_memory::fork::Uninherited;
 use headrace_protocol::messages::{Acknowledge, LeaseId, Query, Release, Renew, Rows};
 use headrace_protocol::{Result, RowId, ensure};
 
 use super::client::WireClient;
-use crate::link::{Hold, Patience};
+use crate::link::{Hold, Patience, whole_millis};
 use crate::runtime::Call;
 
 /// Keeps taken rows from other consumers. They are offered again if it is dropped. A forked child cannot end it.
@@ -17,20 +18,29 @@ pub struct Lease {
     id: LeaseId,
     rows: Rows,
     client: WireClient,
-    held: Uninherited<Mutex<Held>>,
-    is_acknowledged: Arc<AtomicBool>,
+    /// An acknowledgement that is under way shares it.
+    held: Arc<Uninherited<Mutex<Held>>>,
 }
 
 struct Held {
     hold: Option<Hold>,
     /// No release is answered, so an acknowledgement of the rest does not count on theirs having arrived.
     released: BTreeSet<RowId>,
+    is_acknowledged: bool,
+}
+
+impl Held {
+    /// An acknowledgement of all rows has had its answer, or its connection has ended.
+    fn end(&mut self, is_acknowledged: bool) {
+        self.is_acknowledged |= is_acknowledged;
+        self.hold.take().filter(|_| is_acknowledged).into_iter().for_each(Hold::forget);
+    }
 }
 
 impl Lease {
     pub(crate) fn new(id: LeaseId, rows: Rows, client: WireClient, hold: Hold) -> Self {
-        let held = Uninherited::new(Mutex::new(Held { hold: Some(hold), released: BTreeSet::new() }));
-        Self { id, rows, client, held, is_acknowledged: Arc::default() }
+        let held = Held { hold: Some(hold), released: BTreeSet::new(), is_acknowledged: false };
+        Self { id, rows, client, held: Arc::new(Uninherited::new(Mutex::new(held))) }
     }
 
     /// A change that names it is refused once the rows have been taken back.
@@ -54,30 +64,36 @@ impl Lease {
         self.change(|held| held.hold.iter_mut().for_each(|hold| hold.has_failed = true));
     }
 
-    /// For all rows that it still holds. The controller knows how the lease has ended, also if an earlier attempt got no
-    /// answer.
-    pub fn acknowledge(&self) -> Call<()> {
-        let ending = self.change(|held| {
+    /// Whether it has been neither released, nor acknowledged with an answer.
+    pub fn is_open(&self) -> bool {
+        self.change(|held| held.hold.is_some()).unwrap_or(false)
+    }
+
+    /// For all rows that it still holds. During an outage it waits as a take with that `timeout` does.
+    ///
+    /// If it gives up or is cancelled, the lease stays [open](Self::is_open) for another attempt. The controller knows
+    /// how the lease has ended, also if an earlier attempt got no answer.
+    pub fn acknowledge(&self, timeout: Duration) -> Call<()> {
+        let request = self.change(|held| {
+            // The consumer has done its work, whatever becomes of this call.
+            held.hold.iter_mut().for_each(|hold| hold.has_failed = false);
             let rest = self.rows.ids.iter().copied().filter(|row| !held.released.contains(row));
-            (held.hold.take(), (!held.released.is_empty()).then(|| self.with_ids(rest)))
+            let rows = (!held.released.is_empty()).then(|| self.with_ids(rest));
+            (!held.is_acknowledged).then_some(Acknowledge { lease: self.id, rows })
         });
-        let Some((hold, rows)) = ending.filter(|_| !self.is_acknowledged.load(SeqCst)) else { return nothing() };
-        let is_acknowledged = Arc::clone(&self.is_acknowledged);
-        self.ask("acknowledge", Acknowledge { lease: self.id, rows }).map(move |()| {
-            is_acknowledged.store(true, SeqCst);
-            hold.into_iter().for_each(Hold::forget);
-            Ok(())
-        })
+        let (Some(request), held) = (request.flatten(), Arc::clone(&self.held)) else { return nothing() };
+        let end = move |is_done| held.get().into_iter().for_each(|held| held.lock().unwrap().end(is_done));
+        self.ask("acknowledge", request, Patience::for_news(whole_millis(timeout)), end)
     }
 
     pub fn acknowledge_rows(&self, positions: &[usize]) -> Result<Call<()>> {
-        let rows = Some(self.rows_at(Some(positions))?);
+        let request = Acknowledge { lease: self.id, rows: Some(self.rows_at(Some(positions))?) };
         let has_effect = self.held.get().is_some() && !positions.is_empty();
-        Ok(if has_effect { self.ask("acknowledge", Acknowledge { lease: self.id, rows }) } else { nothing() })
+        Ok(if has_effect { self.ask("acknowledge", request, Patience::FULL, drop) } else { nothing() })
     }
 
     pub fn renew(&self) -> Call<()> {
-        self.ask("renew", Renew { lease: self.id })
+        self.ask("renew", Renew { lease: self.id }, Patience::FULL, drop)
     }
 
     /// It can have failed only if it was delivered.
@@ -105,11 +121,19 @@ impl Lease {
         Rows { ids: ids.collect(), issuers: self.rows.issuers.clone(), ..Rows::default() }
     }
 
-    fn ask<Q: Query<Answer: Send> + Send + 'static>(&self, verb: &'static str, request: Q) -> Call<()> {
+    /// `on_outcome` is told whether it has succeeded, unless the call is cancelled or gives up on an outage.
+    fn ask<Q: Query<Answer: Send> + Send + 'static>(
+        &self,
+        verb: &'static str,
+        request: Q,
+        patience: Patience,
+        on_outcome: impl Fn(bool) + Send + Sync + 'static,
+    ) -> Call<()> {
         self.client.call(|client| async move {
             let asking = async {
-                let session = client.session().await?;
-                session.outwait(Patience::FULL, session.controller.ask(request)).await
+                let session = client.session_within(patience).await.inspect_err(|_| on_outcome(false))?;
+                let answer = session.controller.ask(request).inspect(|answer| on_outcome(answer.is_ok()));
+                session.outwait(patience, answer).await
             };
             asking.await.map(drop).map_err(|error| error.context(format_args!("cannot {verb} the batch")))
         })

@@ -29,7 +29,7 @@ impl WireClient {
     ) -> Call<Q::Answer> {
         let request = query.into();
         self.call(|client| async move {
-            let (session, span) = client.begin(Traced::Plain(&request)).await?;
+            let (session, span) = client.begin(Traced::Plain(&request), patience).await?;
             let asking = async {
                 loop {
                     match read_pages::<Q>(&session, &request).await {

@@ -29,7 +29,7 @@ impl EncodedPartition {
     pub fn get(&self, request: Resolve, reading: Reading) -> Call<Read> {
         let request = Resolve { partition: self.name.clone(), ..request };
         self.client.call(|client| async move {
-            let (session, span) = client.begin(Traced::Get(&request)).await?;
+            let (session, span) = client.begin(Traced::Get(&request), Patience::FULL).await?;
             let getting = async {
                 let (rows, fields) = (request.rows.len(), request.fields.as_ref().map(|fields| &fields.names[..]));
                 check_name("partition", &request.partition)?;
@@ -48,8 +48,8 @@ impl EncodedPartition {
         request.check()?;
         reading.windows.check(Some(&request.fields), request.row_count)?;
         Ok(self.client.call(|client| async move {
-            let (session, span) = client.begin(Traced::Take(&request)).await?;
             let patience = Patience::for_news(request.timeout_ms);
+            let (session, span) = client.begin(Traced::Take(&request), patience).await?;
             let taken = session.outwait(patience, client.lease_and_read(&session, request, &reading)).await;
             trace::end(span, taken, |record, (rows, columns, _)| {
                 (record.ids, record.columns) = (rows.ids.clone(), sizes_of(columns));
@@ -61,8 +61,8 @@ impl EncodedPartition {
 impl WireClient {
     pub fn fetch(&self, request: Fetch) -> Call<(Described, Fetched)> {
         self.call(|client| async move {
-            let (session, span) = client.begin(Traced::Fetch(&request)).await?;
             let patience = request.timeout_ms.map_or(Patience::FULL, Patience::for_news);
+            let (session, span) = client.begin(Traced::Fetch(&request), patience).await?;
             let fetched = session.outwait(patience, fetch(&session, request)).await;
             trace::end(span, fetched, |record, (described, _)| record.ids.clone_from(&described.rows.ids))
         })
@@ -70,7 +70,7 @@ impl WireClient {
 
     pub fn describe(&self, request: Describe) -> Call<Described> {
         self.call(|client| async move {
-            let (session, span) = client.begin(Traced::Describe(&request)).await?;
+            let (session, span) = client.begin(Traced::Describe(&request), Patience::FULL).await?;
             trace::end(
                 span,
                 session.outwait(Patience::FULL, session.controller.ask(request)).await,

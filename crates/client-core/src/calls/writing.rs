@@ -44,7 +44,7 @@ impl EncodedPartition {
         let publish = Publish::new(&self.name, put.rows, put.tags, put.groups, put.columns)?;
         let publish = Publish { lease, link, appends, finishes, acknowledges, collects_voided, ..publish };
         Ok(self.client.call(|client| async move {
-            let (session, span) = client.begin(Traced::Put(&publish)).await?;
+            let (session, span) = client.begin(Traced::Put(&publish), Patience::of(timeout)).await?;
             // A trace needs the ids.
             let publish = Publish { describe: describe || span.is_some(), ..publish };
             let storing = async {

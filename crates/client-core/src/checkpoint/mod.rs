@@ -50,7 +50,8 @@ impl WireClient {
 
     pub(crate) fn load_checkpoint(&self, path: PathBuf) -> Call<()> {
         self.call(|client| async move {
-            let (session, place) = (client.awaited_session().await?, format!("cannot load checkpoint {path:?}"));
+            let (session, place) =
+                (client.awaited_session(Patience::FULL).await?, format!("cannot load checkpoint {path:?}"));
             until_undisturbed(&session, || load(Arc::clone(&session), path.clone()))
                 .await
                 .map_err(|error| error.context(place))
@@ -58,7 +59,7 @@ impl WireClient {
     }
 
     pub fn begin_load(&self) -> Call<Load> {
-        self.call(|client| async move { Load::open(client.awaited_session().await?).await })
+        self.call(|client| async move { Load::open(client.awaited_session(Patience::FULL).await?).await })
     }
 }
 
@@ -150,7 +151,7 @@ impl Load {
 
 fn explain_lack_of_room(error: Error) -> Error {
     match error.kind() {
-        ErrorKind::StoreFull => error.context("it has to fit beside the rows that it is to replace"),
+        ErrorKind::StoreFull => error.remark("a checkpoint has to fit beside the rows that it is to replace"),
         _ => error,
     }
 }

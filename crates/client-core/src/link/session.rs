@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use headrace_net::{Dialed, Dialer, Token, random, within_ticks};
 use headrace_protocol::messages::{
-    AwaitRoom, Directory, Done, Identify, Introduce, Query, Request, Service, ShowDrain,
+    AwaitRoom, Directory, Done, Identify, Introduce, Query, Request, Service, ShowDrain, Units,
 };
 use headrace_protocol::{Error, Result, UnitId, error};
 use tokio::time::Instant;
@@ -44,6 +44,7 @@ pub struct Session {
 #[derive(Default)]
 struct KnownUnits {
     units: BTreeMap<UnitId, Arc<Unit>>,
+    are_some_awaited: bool,
     as_of: Option<Instant>,
 }
 
@@ -119,7 +120,7 @@ impl Session {
     }
 
     pub async fn fetch_units(&self) -> Result<Vec<Arc<Unit>>> {
-        let contacts = self.controller.ask(Directory {}).await?.contacts;
+        let Units { contacts, are_some_awaited, .. } = self.controller.ask(Directory {}).await?;
         let known = &mut *self.directory.lock().unwrap();
         known.units.retain(|id, unit| contacts.get(id).is_some_and(|it| it.incarnation == unit.incarnation));
         for (&id, contact) in &contacts {
@@ -128,7 +129,7 @@ impl Session {
                 Entry::Occupied(entry) => entry.get().note_news(contact),
             }
         }
-        known.as_of = Some(Instant::now());
+        (known.are_some_awaited, known.as_of) = (are_some_awaited, Some(Instant::now()));
         Ok(known.units.values().cloned().collect())
     }
 
@@ -140,12 +141,20 @@ impl Session {
 
     /// They may be a moment out of date.
     pub async fn recent_units(&self) -> Result<Vec<Arc<Unit>>> {
-        if let KnownUnits { units, as_of: Some(as_of) } = &*self.directory.lock().unwrap()
+        if let KnownUnits { units, as_of: Some(as_of), .. } = &*self.directory.lock().unwrap()
             && as_of.elapsed() < DIRECTORY_AGE_MAX
         {
             return Ok(units.values().cloned().collect());
         }
         self.fetch_units().await
+    }
+
+    /// For bytes that the units which were just fetched could never hold. That is an outage if others are awaited.
+    pub fn too_large(&self, refusal: Error) -> Error {
+        match self.directory.lock().unwrap().are_some_awaited {
+            true => error!(Unavailable, "some storage units are away, and the others have {refusal}"),
+            false => refusal,
+        }
     }
 
     pub fn next_turn(&self) -> usize {

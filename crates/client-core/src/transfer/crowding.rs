@@ -51,13 +51,16 @@ impl<'a> Standing<'a> {
 
     pub fn explain(&self, failure: Error) -> Error {
         let crowding = self.crowding.lock().unwrap().take();
-        match crowding.filter(|it| it.is_deadlocked && failure.kind() == ErrorKind::StoreFull) {
-            Some(Crowding { adds_rows, .. }) => failure.remark(format_args!(
+        match crowding.filter(|_| failure.kind() == ErrorKind::StoreFull) {
+            Some(Crowding { adds_rows, is_deadlocked: true, .. }) => failure.remark(format_args!(
                 "{}, which is a deadlock if rows are cleared only after that: keep producers from filling the store with \
                  `set_limit`",
                 if adds_rows { "a write to existing rows goes first, and finds no room either" } else { "this is a write to existing rows" }
             )),
-            None => failure,
+            Some(Crowding { sparing_task: Some(task), .. }) => failure.remark(format_args!(
+                "finished rows are kept for the marks of task {task:?}, so mark more often, or keep fewer"
+            )),
+            _ => failure,
         }
     }
 }

@@ -100,12 +100,16 @@ pub async fn store(
     if length > room_in(&units) {
         units = session.fetch_units().await?;
     }
+    // How it is to be cut depends on those that will come.
+    if units.is_empty() {
+        return Err(no_unit(session));
+    }
     let is_spread = length > UNSTRIPED_BYTES_MAX && spans_hosts(&units);
     let stripes = cut(columns, parts, stripe_bytes(&units, length, is_spread));
     let is_spilling = stripes.len() > 1 && units.iter().any(|unit| unit.has_disk());
-    if stripes.len() > 1 {
+    if stripes.len() > 1 && length > room_in(&units) {
         let [needed, room] = [length, room_in(&units)].map(size::display);
-        ensure!(length <= room_in(&units), StoreFull, "no room for {needed}: all budgets together are {room}");
+        return Err(session.too_large(error!(StoreFull, "no room for {needed}: all budgets together are {room}")));
     }
 
     let (turn, standing) = (session.next_turn(), Standing::of(put));
@@ -131,6 +135,10 @@ pub async fn store_bare(
         Placement { session, turn, started, timeout, liking, is_for_weights: piece_lengths.is_none(), standing };
     let stripe = Stripe::bare(parts, piece_lengths.unwrap_or_default());
     placement.reserve(&stripe, 0, timeout).await?.fill(0, stripe.parts).await
+}
+
+fn no_unit(session: &Session) -> Error {
+    error!(Unavailable, "{} has no storage unit that takes cells", session.controller.name())
 }
 
 fn room_in(units: &[Arc<Unit>]) -> u64 {
@@ -227,7 +235,10 @@ impl Placement<'_> {
             let left = left_of(if lacks_room { timeout } else { self.timeout });
             // Another round would wait out the same silence again.
             let met_silence = refusal.kind() == ErrorKind::Unavailable && round.elapsed() >= TICK * SILENT_TICKS_MAX;
-            if met_silence || is_fresh && (left.is_zero() || lacks_room && !could_fit) {
+            if is_fresh && lacks_room && !could_fit {
+                return Err(self.session.too_large(refusal));
+            }
+            if met_silence || is_fresh && left.is_zero() {
                 return Err(refusal);
             }
             (units, wait) = (self.session.fetch_units().await?, left_of(timeout).min(WAIT_ON_ONE_UNIT_MAX));
@@ -292,8 +303,6 @@ impl Placement<'_> {
                 Err(failure) => refusal = refusal.or(Some(failure)),
             }
         }
-        Err(refusal.unwrap_or_else(|| {
-            error!(Unavailable, "{} has no storage unit that takes cells", self.session.controller.name())
-        }))
+        Err(refusal.unwrap_or_else(|| no_unit(self.session)))
     }
 }

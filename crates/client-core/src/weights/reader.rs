@@ -44,7 +44,8 @@ struct Held {
 impl WireClient {
     pub fn open_version(&self, Wish { mut request, names }: Wish) -> Call<VersionReader> {
         self.call(|client| async move {
-            let (session, patience) = (client.session().await?, Patience::for_news(request.timeout_ms));
+            let patience = Patience::for_news(request.timeout_ms);
+            let session = client.session_within(patience).await?;
             let opening = async {
                 request.selection = names.as_ref().map_or(EVERY_TENSOR, |it| xxh3_64(format!("{it:?}").as_bytes()));
                 request.near = on_this_host(&session.recent_units().await?);

@@ -3,6 +3,7 @@
 use headrace_protocol::RowId;
 
 use super::Partition;
+use crate::consume::Task;
 use crate::rows::Row;
 use crate::shared::Shared;
 
@@ -23,6 +24,17 @@ impl Partition {
             finished.retain(|&row| !task.may_want_back(row));
         }
         self.remove_rows(&finished, shared);
+    }
+
+    /// One that has marks, if the oldest row that it has acknowledged is kept only for those.
+    pub fn sparing_task(&self) -> Option<&str> {
+        let has_finished =
+            |task, row| self.tasks.get(task).is_some_and(|it: &Task| it.marks.acknowledged.contains(row));
+        let is_finished = |&row: &RowId| self.lifetime.tasks.iter().all(|task| has_finished(task, row));
+        let mut marked = self.tasks.iter().filter(|(_, task)| !task.bookmarks.is_empty());
+        let is_sparing =
+            |task: &Task| task.marks.acknowledged.min().filter(is_finished).is_some_and(|row| task.may_want_back(row));
+        marked.find(|(_, task)| !self.lifetime.tasks.is_empty() && is_sparing(task)).map(|(name, _)| name.as_str())
     }
 
     /// Clears up to `count` rows, unless it [is expiring](Self::is_expiring) already.

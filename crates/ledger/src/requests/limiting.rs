@@ -10,6 +10,7 @@ use super::routing::{Routed, done, later, reply};
 use crate::ledger::Ledger;
 use crate::open_requests::Claim;
 use crate::partition::Applicant;
+use crate::partition::Partition;
 use crate::rows::{Scarce, Shortage};
 
 impl Ledger {
@@ -48,7 +49,9 @@ impl Ledger {
             Shortage { scarce: Scarce::Units, capacity, put_rows: put.row_count, put_bytes: put.bytes },
         );
         let last_blocked = self.shared.shortlists.blocked.last().map(|(_, name)| &self.partitions[name]);
-        Crowding { adds_rows, is_deadlocked: last_blocked.is_some_and(|it| it.has_blocked_writes(now_ms)) }
+        let is_deadlocked = last_blocked.is_some_and(|it| it.has_blocked_writes(now_ms));
+        let sparing_task = self.partitions.get(&put.partition).and_then(Partition::sparing_task).map(Into::into);
+        Crowding { adds_rows, is_deadlocked, sparing_task }
     }
 
     fn set_limit(&mut self, SetLimit { partition: name, limit }: &SetLimit) -> Result<()> {

@@ -292,6 +292,8 @@ messages! {
         contacts: BTreeMap<u32, Contact> = 1 (btree_map = "uint32, message"),
         /// How many absent units have files that a live one can see, and does not serve yet.
         unserved_estates: u64 = 2 (uint64),
+        /// Some with a data folder are away, and may yet come back.
+        are_some_awaited: bool = 3 (bool),
     }
 }
 

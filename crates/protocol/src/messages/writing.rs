@@ -96,6 +96,8 @@ messages! {
         adds_rows: bool = 1 (bool),
         /// A put that adds no rows finds no room, be it this one or another.
         is_deadlocked: bool = 2 (bool),
+        /// A task whose marks keep the partition's lifetime from clearing rows.
+        sparing_task: Option<String> = 3 (string, optional),
     }
 
     /// How much a partition may hold before puts that add rows have to wait. Checkpoints store it.

@@ -1,6 +1,8 @@
+use std::time::Duration;
+
 use pyo3::prelude::*;
 
-use crate::arguments::{Any, flag, positions};
+use crate::arguments::{Any, flag, positions, seconds};
 use crate::errors::Fallible;
 use crate::running::Call;
 use crate::values::Rows;
@@ -19,11 +21,17 @@ impl Lease {
         self.0.note_delivery();
     }
 
-    #[pyo3(signature = (rows = None))]
-    fn acknowledge(&self, rows: Option<Any>) -> Fallible<Call> {
+    #[getter]
+    fn is_open(&self) -> bool {
+        self.0.is_open()
+    }
+
+    /// `timeout` is that of a stream, whose next batch waits for this.
+    #[pyo3(signature = (rows = None, timeout = None))]
+    fn acknowledge(&self, rows: Option<Any>, timeout: Option<Any>) -> Fallible<Call> {
         Ok(Call::void(match rows {
             Some(rows) => self.0.acknowledge_rows(&positions(rows)?)?,
-            None => self.0.acknowledge(),
+            None => self.0.acknowledge(timeout.map_or(Ok(Duration::ZERO), |it| seconds("timeout", it))?),
         }))
     }
 

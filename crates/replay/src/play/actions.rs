@@ -148,7 +148,7 @@ impl Actor<'_> {
         let order = Order { by_tag: Some(task.clone()), ..Order::default() };
         let take = Take { task, fields, row_count, order, ..Take::default() };
         let (rows, columns, lease) = run_here(&mut self.encoded.take(take, self.reading(batch))?).await?;
-        run_here(&mut lease.acknowledge()).await?;
+        run_here(&mut lease.acknowledge(Duration::ZERO)).await?;
         ensure!(rows.keys == keys(&batch.rows), CorruptData, "got other rows than were next");
         self.verify(batch, columns).await
     }

@@ -68,7 +68,8 @@ impl Members {
             .map(|(&unit, member)| (unit, Contact { is_draining: ledger.is_draining(unit), ..member.contact.clone() }))
             .collect();
         let on_the_way = self.by_id.values().filter(|member| member.is_present && member.pending.is_some()).count();
-        Units { contacts, unserved_estates: (self.sights(ledger).len() + on_the_way) as u64 }
+        let unserved_estates = (self.sights(ledger).len() + on_the_way) as u64;
+        Units { contacts, unserved_estates, are_some_awaited: ledger.awaited_units().next().is_some() }
     }
 
     pub fn order(&self, unit: UnitId, orders: Orders) {

@@ -1,0 +1,155 @@
+"""A call that waits for servers can time out or be cancelled, and leaves nothing behind."""
+
+import asyncio
+import signal
+import time
+
+import pytest
+
+import headrace
+from support.child import exit_code, fork, say, wait_for_test
+from support.rows import assert_nothing_offered, drain, take_keys
+from support.waiting import PATIENCE, in_background
+
+
+@pytest.mark.parametrize(("units", "victims"), [(0, "all"), (2, "all"), (2, "controller"), (2, "units")])
+def test_a_call_gives_up_after_its_own_timeout_and_leaves_nothing(servers, train, victims):
+    train.put({"x": [1]}, ["a"])
+    servers.crash(victims)
+    with pytest.raises(headrace.UnavailableError, match=r"waited 0\.2 s"):
+        train.put({"x": [2]}, ["given up"], timeout=0.2)
+    with pytest.raises(headrace.DeadlineError, match=r"waited 0\.2 s"):
+        train.take("task", ["x"], 1, timeout=0.2, max_attempts=1)
+    servers.start()
+    assert drain(train, 2, ["x"], max_attempts=1) == [["a"]]
+
+
+def test_a_prefetching_stream_gives_up_after_its_own_timeout_and_can_go_on(servers, train):
+    train.put(keys=["a"])
+    stream = train.stream("task", [], 1, prefetch=1, timeout=0.3)
+    next(stream).acknowledge()
+    servers.crash()
+    with pytest.raises(headrace.DeadlineError):
+        next(stream)
+    servers.start()
+    train.put(keys=["b"])
+    assert next(stream).keys == ["b"]
+
+
+def test_polling_for_changes_sees_nothing_new_during_an_outage(servers, train):
+    train.put(keys=["a"])
+    cursor = train.changes().cursor
+    servers.crash()
+    assert train.changes(cursor, timeout=0.1) == ({}, [], cursor)
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["blocking", "async"])
+def test_ctrl_c_ends_the_wait_and_the_call_has_no_effect(processes, servers, train, is_async):
+    address = servers.address
+
+    def produce():
+        train = headrace.connect(address).partition("train")
+        say("connected")
+        wait_for_test()
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            asyncio.run(train.put_async(keys=["no"])) if is_async else train.put(keys=["no"])
+        except KeyboardInterrupt:
+            say("interrupted")
+        train.put(keys=["yes"])
+
+    producer = processes.call(produce)
+    producer.hear()
+    servers.crash()
+    producer.resume()
+    assert producer.hear() == "interrupted"
+    servers.start()
+    assert (producer.hear(), train.list()) == (None, {"yes": {}})
+
+
+def test_closing_the_client_ends_the_wait(servers, client, train):
+    servers.crash()
+    listing = in_background(train.list)
+    time.sleep(0.1)
+    client.close()
+    with pytest.raises(headrace.Error, match="closed"):
+        listing.result(PATIENCE)
+
+
+@pytest.mark.parametrize("prefetch", [0, 1])
+def test_a_stream_with_a_batch_in_hand_gives_up_and_then_finishes_that_batch(servers, train, prefetch):
+    train.put(keys=["a", "b"])
+    train.seal()
+    stream = train.stream("task", [], 1, prefetch=prefetch, timeout=1, max_attempts=1)
+    assert next(stream).keys == ["a"]
+    servers.crash()
+    with pytest.raises(headrace.DeadlineError, match=r"cannot acknowledge.*waited 1 s"):
+        next(stream)
+    servers.start()
+    assert [batch.keys for batch in stream] == [["b"]]
+    assert train.list_set_aside("task") == []
+
+
+async def cancel_during_an_outage(servers, call):
+    servers.crash()
+    with pytest.raises(asyncio.TimeoutError):
+        await asyncio.wait_for(call, 0.3)
+    servers.start()
+
+
+def test_a_cancelled_step_of_a_stream_repeats_no_batch(servers, train):
+    async def consume():
+        stream = train.stream_async("task", [], 1, max_attempts=1)
+        first = await anext(stream)
+        await cancel_during_an_outage(servers, anext(stream))
+        return [first.keys, *[batch.keys async for batch in stream]]
+
+    train.put(keys=["a", "b"])
+    train.seal()
+    assert (asyncio.run(consume()), train.list_set_aside("task")) == ([["a"], ["b"]], [])
+
+
+def test_a_cancelled_acknowledgement_can_be_made_again(servers, train):
+    train.put(keys=["a"])
+    batch = train.take("task", [], 1)
+    asyncio.run(cancel_during_an_outage(servers, batch.acknowledge_async()))
+    batch.acknowledge()
+    del batch
+    assert_nothing_offered(train)
+
+
+def test_a_block_whose_end_is_cancelled_gives_its_rows_back_and_has_not_failed(servers, train):
+    async def work():
+        async with batch:
+            pass
+
+    train.put(keys=["a"])
+    batch = train.take("task", [], 1, max_attempts=1)
+    asyncio.run(cancel_during_an_outage(servers, work()))
+    assert take_keys(train, 1, max_attempts=1) == ["a"]
+
+
+def test_the_first_calls_of_a_forked_child_have_their_own_timeouts(processes, servers):
+    address = servers.address
+
+    def work():
+        train = headrace.connect(address).partition("train")
+        cursor = train.changes().cursor
+
+        def child():
+            with pytest.raises(headrace.DeadlineError, match=r"waited 0\.2 s"):
+                train.take("task", [], 1, timeout=0.2)
+            with pytest.raises(headrace.UnavailableError, match=r"waited 0\.2 s"):
+                train.put(keys=["a"], timeout=0.2)
+            assert train.changes(cursor, timeout=0.2) == ({}, [], cursor)
+
+        say("connected")
+        wait_for_test()
+        return exit_code(fork(child))
+
+    parent = processes.call(work)
+    parent.hear()
+    servers.crash()
+    parent.resume()
+    assert parent.hear() == 0
