@@ -107,3 +107,32 @@ impl Attempts {
         self.first_failure.map_or(Duration::ZERO, |first| first.elapsed())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use headrace_protocol::error;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_kind_of_call_gives_up_in_its_own_time_and_way() {
+        let seconds = |count| Some(Duration::from_secs(count));
+        for (patience, expected) in [
+            (Patience::FULL, (120, ErrorKind::Unavailable)),
+            (Patience::of(seconds(0)), (120, ErrorKind::Unavailable)),
+            (Patience::of(seconds(5)), (5, ErrorKind::Unavailable)),
+            (Patience::for_news(0), (120, ErrorKind::Unavailable)),
+            (Patience::for_news(119_000), (119, ErrorKind::Deadline)),
+            (Patience::for_news(600_000), (600, ErrorKind::Unavailable)),
+        ] {
+            let mut attempts = Attempts::new(true, patience);
+            let failure = loop {
+                if let Err(failure) = attempts.after(error!(Unavailable, "it is away")).await {
+                    break failure;
+                }
+            };
+            assert_eq!((attempts.waited().as_secs(), failure.kind()), expected);
+            assert!(!failure.is_outage() && failure.to_string().starts_with("it is away; waited"), "{failure}");
+        }
+    }
+}

@@ -218,3 +218,25 @@ fn estates_in(ledger: &Ledger, units: &[UnitId]) -> BTreeSet<UnitId> {
     let keepers: BTreeSet<_> = units.iter().map(|&unit| ledger.keeper_of(unit)).collect();
     ledger.orphans().filter(|orphan| keepers.contains(orphan)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use headrace_ledger::Allowance;
+    use tokio::sync::mpsc::unbounded_channel;
+
+    use super::*;
+
+    #[test]
+    fn a_unit_whose_files_nobody_sees_is_awaited_for_as_long_as_a_restart_may_take() {
+        let (mut members, mut ledger) = (Members::new(Some(1)), Ledger::new(1, Allowance::Exactly(1 << 20)));
+        let unit = members.join(&mut ledger, Contact::default(), unbounded_channel().0, unbounded_channel().0);
+        assert!(!members.directory(&ledger).are_some_awaited);
+        members.lose(&mut ledger, unit);
+        let mut waited = Duration::ZERO;
+        while members.directory(&ledger).are_some_awaited && waited < 2 * RESTART_TIME_MAX {
+            members.tick(&mut ledger);
+            waited += TICK;
+        }
+        assert_eq!(waited.as_secs(), 120);
+    }
+}
