@@ -166,20 +166,13 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
             self._client, self._partition, picked, columns, tags, None, timeout, finish, acknowledge
         )
 
-    def _finish(self, timeout: float | None = None) -> Steps[None]:
+    def _finish(self, *, has_failed: bool = False, timeout: float | None = None) -> Steps[None]:
         """The end of a block or a loop's body. A consumer that has released the batch knows that it is not done."""
-        if not self._was_given_up:
+        if has_failed:
+            self.release()
+        elif not self._was_given_up:
             yield self._lease.acknowledge(None, timeout)
             self._is_over = True
-
-    def _leave_block(self, has_failed: bool) -> Steps[None]:
-        if has_failed:
-            return self.release()
-        try:
-            yield from self._finish()
-        finally:
-            # Nobody makes another attempt after a block.
-            self._lease.release()
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -196,10 +189,10 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
     __iter__ = None
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        run(self._leave_block(has_failed=kind is not None))
+        run(self._finish(has_failed=kind is not None))
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        await run_async(self._leave_block(has_failed=kind is not None))
+        await run_async(self._finish(has_failed=kind is not None))
 
     def __repr__(self) -> str:
         return f"<headrace.Batch of {len(self)} rows of {self._partition!r}, with fields {list(self.data)}>"

@@ -62,7 +62,11 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         return self._exchange_batch(iteration, current_consumer())
 
     def _exchange_batch(self, iteration: Iteration, consumer: int) -> Steps[Batch | None]:
-        yield from self._finish_batch()
+        finished, self._in_hand = self._in_hand, None
+        if finished is not None and self._takes is not None:
+            finishing = self._takes.finish(finished)
+            del finished
+            yield from finishing
         if self._takes is not None:
             try:
                 self._in_hand = yield from self._takes.take(consumer)
@@ -81,21 +85,6 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
             self._handed_over.add(in_hand)
             self._in_hand = None
         return in_hand
-
-    def _finish_batch(self) -> Steps[None]:
-        # It is out of hand meanwhile, so that a `close` does not release it.
-        batch, self._in_hand = self._in_hand, None
-        if batch is None or self._takes is None:
-            return
-        try:
-            yield from batch._finish(self._takes.timeout)
-        except BaseException:
-            # After a cancellation or an outage, the next step tries again.
-            if batch._lease.is_open:
-                self._in_hand = batch
-            if self._takes is None:
-                self.close()
-            raise
 
 
 async def _next_batch(steps: Steps[Batch | None]) -> Batch:

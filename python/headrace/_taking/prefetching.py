@@ -36,9 +36,13 @@ class Prefetcher:
         self._rewinds = request.count_rewinds()
         self._runner: _HostRunner | Lander | None = None
 
-    @property
-    def timeout(self) -> float:
-        return self._request.patience().timeout
+    def finish(self, batch: Batch) -> Steps[None]:
+        try:
+            yield from batch._finish(timeout=self._request.patience().timeout)
+        except BaseException:
+            # The traceback would otherwise keep the prefetched rows from the next loop.
+            self._cancel()
+            raise
 
     def take(self, consumer: int) -> Steps[Batch]:
         taken = None

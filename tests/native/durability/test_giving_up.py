@@ -8,7 +8,7 @@ import pytest
 
 import headrace
 from support.child import exit_code, fork, say, wait_for_test
-from support.rows import assert_nothing_offered, drain, take_keys
+from support.rows import assert_nothing_offered, drain, flatten, numbered
 from support.waiting import PATIENCE, in_background
 
 
@@ -77,17 +77,23 @@ def test_closing_the_client_ends_the_wait(servers, client, train):
         listing.result(PATIENCE)
 
 
-@pytest.mark.parametrize("prefetch", [0, 1])
-def test_a_stream_with_a_batch_in_hand_gives_up_and_then_finishes_that_batch(servers, train, prefetch):
-    train.put(keys=["a", "b"])
+@pytest.mark.parametrize("prefetch", [0, 2])
+@pytest.mark.parametrize("share", [{}, {"rank": 0, "ranks": 1}], ids=["whole", "rank"])
+def test_a_loop_that_gives_up_with_a_batch_in_hand_repeats_and_skips_nothing(servers, train, prefetch, share):
+    train.put(keys=numbered(5))
     train.seal()
-    stream = train.stream("task", [], 1, prefetch=prefetch, timeout=1, max_attempts=1)
-    assert next(stream).keys == ["a"]
-    servers.crash()
-    with pytest.raises(headrace.DeadlineError, match=r"cannot acknowledge.*waited 1 s"):
-        next(stream)
+    stream, seen = train.stream("task", [], 1, prefetch=prefetch, timeout=1, max_attempts=1, **share), []
+
+    def consume():
+        for batch in stream:
+            seen.extend(batch.keys)
+            servers.crash()
+
+    # The error, and with it the first loop, stays alive.
+    with pytest.raises(headrace.DeadlineError, match=r"cannot acknowledge.*waited 1 s") as _kept:
+        consume()
     servers.start()
-    assert [batch.keys for batch in stream] == [["b"]]
+    assert seen + flatten(batch.keys for batch in stream) == numbered(5)
     assert train.list_set_aside("task") == []
 
 
@@ -119,15 +125,16 @@ def test_a_cancelled_acknowledgement_can_be_made_again(servers, train):
     assert_nothing_offered(train)
 
 
-def test_a_block_whose_end_is_cancelled_gives_its_rows_back_and_has_not_failed(servers, train):
+def test_a_block_whose_end_is_cancelled_is_acknowledged(servers, train):
     async def work():
         async with batch:
             pass
 
     train.put(keys=["a"])
-    batch = train.take("task", [], 1, max_attempts=1)
+    train.set_lifetime(tasks=["task"])
+    batch = train.take("task", [], 1)
     asyncio.run(cancel_during_an_outage(servers, work()))
-    assert take_keys(train, 1, max_attempts=1) == ["a"]
+    assert train.list() == {}
 
 
 def test_the_first_calls_of_a_forked_child_have_their_own_timeouts(processes, servers):

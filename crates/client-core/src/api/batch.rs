@@ -72,8 +72,11 @@ impl Batch {
     }
 
     /// Marks the rows as done, apart from any that were released, so that this task is not offered them again.
+    ///
+    /// Once the call has begun, it takes effect even if it is cancelled.
     pub fn acknowledge(self) -> Call<()> {
-        self.lease.acknowledge(Duration::ZERO)
+        let lease = self.lease;
+        Call::new(async move { run_here(&mut lease.acknowledge(Duration::ZERO)).await })
     }
 
     /// Marks only the rows at these positions as done.

@@ -1,6 +1,7 @@
 //! The client's hold on rows that it has taken or fetched.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,29 +19,20 @@ pub struct Lease {
     id: LeaseId,
     rows: Rows,
     client: WireClient,
-    /// An acknowledgement that is under way shares it.
-    held: Arc<Uninherited<Mutex<Held>>>,
+    held: Uninherited<Mutex<Held>>,
+    is_acknowledged: Arc<AtomicBool>,
 }
 
 struct Held {
     hold: Option<Hold>,
     /// No release is answered, so an acknowledgement of the rest does not count on theirs having arrived.
     released: BTreeSet<RowId>,
-    is_acknowledged: bool,
-}
-
-impl Held {
-    /// An acknowledgement of all rows has had its answer, or its connection has ended.
-    fn end(&mut self, is_acknowledged: bool) {
-        self.is_acknowledged |= is_acknowledged;
-        self.hold.take().filter(|_| is_acknowledged).into_iter().for_each(Hold::forget);
-    }
 }
 
 impl Lease {
     pub(crate) fn new(id: LeaseId, rows: Rows, client: WireClient, hold: Hold) -> Self {
-        let held = Held { hold: Some(hold), released: BTreeSet::new(), is_acknowledged: false };
-        Self { id, rows, client, held: Arc::new(Uninherited::new(Mutex::new(held))) }
+        let held = Uninherited::new(Mutex::new(Held { hold: Some(hold), released: BTreeSet::new() }));
+        Self { id, rows, client, held, is_acknowledged: Arc::default() }
     }
 
     /// A change that names it is refused once the rows have been taken back.
@@ -64,26 +56,23 @@ impl Lease {
         self.change(|held| held.hold.iter_mut().for_each(|hold| hold.has_failed = true));
     }
 
-    /// Whether it has been neither released, nor acknowledged with an answer.
-    pub fn is_open(&self) -> bool {
-        self.change(|held| held.hold.is_some()).unwrap_or(false)
-    }
-
     /// For all rows that it still holds. During an outage it waits as a take with that `timeout` does.
     ///
-    /// If it gives up or is cancelled, the lease stays [open](Self::is_open) for another attempt. The controller knows
-    /// how the lease has ended, also if an earlier attempt got no answer.
+    /// The work is done, so this takes effect even if the call is dropped or gives up. Another attempt is told how the
+    /// lease has ended.
     pub fn acknowledge(&self, timeout: Duration) -> Call<()> {
-        let request = self.change(|held| {
-            // The consumer has done its work, whatever becomes of this call.
-            held.hold.iter_mut().for_each(|hold| hold.has_failed = false);
+        let ending = self.change(|held| {
             let rest = self.rows.ids.iter().copied().filter(|row| !held.released.contains(row));
-            let rows = (!held.released.is_empty()).then(|| self.with_ids(rest));
-            (!held.is_acknowledged).then_some(Acknowledge { lease: self.id, rows })
+            (held.hold.take(), (!held.released.is_empty()).then(|| self.with_ids(rest)))
         });
-        let (Some(request), held) = (request.flatten(), Arc::clone(&self.held)) else { return nothing() };
-        let end = move |is_done| held.get().into_iter().for_each(|held| held.lock().unwrap().end(is_done));
-        self.ask("acknowledge", request, Patience::for_news(whole_millis(timeout)), end)
+        let Some((mut hold, rows)) = ending.filter(|_| !self.is_acknowledged.load(SeqCst)) else { return nothing() };
+        let is_acknowledged = Arc::clone(&self.is_acknowledged);
+        hold.iter_mut().for_each(|hold| hold.is_done = true);
+        let patience = Patience::for_news(whole_millis(timeout));
+        self.ask("acknowledge", Acknowledge { lease: self.id, rows }, patience, move |is_accepted| {
+            is_acknowledged.fetch_or(is_accepted, SeqCst);
+            hold.into_iter().for_each(|mut hold| if is_accepted { hold.forget() } else { hold.is_done = false });
+        })
     }
 
     pub fn acknowledge_rows(&self, positions: &[usize]) -> Result<Call<()>> {
@@ -121,18 +110,18 @@ impl Lease {
         Rows { ids: ids.collect(), issuers: self.rows.issuers.clone(), ..Rows::default() }
     }
 
-    /// `on_outcome` is told whether it has succeeded, unless the call is cancelled or gives up on an outage.
+    /// `on_answer` is told whether it has succeeded, unless the call is cancelled or gives up on an outage.
     fn ask<Q: Query<Answer: Send> + Send + 'static>(
         &self,
         verb: &'static str,
         request: Q,
         patience: Patience,
-        on_outcome: impl Fn(bool) + Send + Sync + 'static,
+        on_answer: impl FnOnce(bool) + Send + 'static,
     ) -> Call<()> {
         self.client.call(|client| async move {
             let asking = async {
-                let session = client.session_within(patience).await.inspect_err(|_| on_outcome(false))?;
-                let answer = session.controller.ask(request).inspect(|answer| on_outcome(answer.is_ok()));
+                let session = client.session_within(patience).await?;
+                let answer = session.controller.ask(request).inspect(|answer| on_answer(answer.is_ok()));
                 session.outwait(patience, answer).await
             };
             asking.await.map(drop).map_err(|error| error.context(format_args!("cannot {verb} the batch")))

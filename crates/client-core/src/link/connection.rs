@@ -133,7 +133,7 @@ impl Connection {
     }
 
     pub async fn hold_borrowed<Q: Query>(self: &Arc<Self>, request: &Request) -> Result<(Q::Answer, Hold)> {
-        let mut hold = Hold { connection: Arc::clone(self), request: UNTRACKED, has_failed: false };
+        let mut hold = Hold { connection: Arc::clone(self), request: UNTRACKED, has_failed: false, is_done: false };
         Ok((self.exchange(request, |id| hold.request = id).await?.into_result()?, hold))
     }
 
@@ -372,6 +372,8 @@ pub struct Hold {
     pub request: u64,
     /// Of a lease: its release counts as an attempt that failed.
     pub has_failed: bool,
+    /// Of a lease: its release acknowledges it. Unlike a request, a release outlasts its call and any outage.
+    pub is_done: bool,
 }
 
 impl Hold {
@@ -388,7 +390,7 @@ impl Hold {
 
     /// Of a lease, if there are `rows`.
     pub fn release_of(&self, rows: Vec<RowId>) -> Release {
-        Release { request: self.request, has_failed: self.has_failed, rows }
+        Release { request: self.request, has_failed: self.has_failed, rows, is_done: self.is_done }
     }
 
     /// Of a reservation.

@@ -56,12 +56,17 @@ impl Ledger {
         self.shared.leases.sweep(self.partitions.values().map(|partition| &partition.table.ids));
     }
 
-    fn release_some(&mut self, held: Ticket, Release { has_failed, rows, .. }: &Release) {
-        if rows.is_empty() {
-            self.shared.host.note_release(held);
-            self.release(held, *has_failed);
-        } else if let Some(&Claim::Lease(number)) = self.shared.open_requests.get(held) {
-            self.end_rows(number, rows, State::of_release(*has_failed));
+    fn release_some(&mut self, held: Ticket, Release { has_failed, rows, is_done, .. }: &Release) {
+        match self.shared.open_requests.get(held) {
+            Some(&Claim::Lease(number)) if !rows.is_empty() => {
+                self.end_rows(number, rows, State::of_release(*has_failed))
+            }
+            Some(&Claim::Lease(number)) if *is_done => self.finish_lease(number),
+            _ if rows.is_empty() => {
+                self.shared.host.note_release(held);
+                self.release(held, *has_failed);
+            }
+            _ => {}
         }
     }
 

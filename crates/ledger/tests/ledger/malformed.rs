@@ -85,7 +85,13 @@ fn random_request(dice: &mut Dice, bench: &mut Bench) -> Request {
             .into()
         }
         9 => Acknowledge { lease, rows: dice.maybe(50, |_| rows) }.into(),
-        10 => Release { request: earlier, has_failed: dice.percent(50), rows: dice.some(&rows.ids, 0, 2) }.into(),
+        10 => Release {
+            request: earlier,
+            has_failed: dice.percent(50),
+            rows: dice.some(&rows.ids, 0, 2),
+            is_done: dice.percent(30),
+        }
+        .into(),
         11 => {
             let (lease, fields) =
                 (dice.maybe(50, |_| lease), dice.maybe(50, |_| Fields { names: strings(&["x", "x"]) }));

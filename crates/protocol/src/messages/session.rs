@@ -27,6 +27,8 @@ messages! {
         has_failed: bool = 2 (bool),
         /// Of a lease: only these rows, if there are any.
         rows: Vec<u64> = 3 (uint64, repeated),
+        /// Of a whole lease: it ends as acknowledged. Its consumer has not waited for that.
+        is_done: bool = 4 (bool),
     }
 
     Done {}

@@ -21,11 +21,6 @@ impl Lease {
         self.0.note_delivery();
     }
 
-    #[getter]
-    fn is_open(&self) -> bool {
-        self.0.is_open()
-    }
-
     /// `timeout` is that of a stream, whose next batch waits for this.
     #[pyo3(signature = (rows = None, timeout = None))]
     fn acknowledge(&self, rows: Option<Any>, timeout: Option<Any>) -> Fallible<Call> {

@@ -35,7 +35,7 @@ fn takes() -> Vec<Script> {
             "x",
             vec![Stripe { first_row: 0, unit: 2, allocation: 1 }, Stripe { first_row: 2, unit: 2, allocation: 2 }],
         ))
-        .ask(Release { request: PUT + 4, has_failed: true, rows: Vec::new() })
+        .ask(Release { request: PUT + 4, has_failed: true, ..Release::default() })
         .ask(ListSetAside { partition: "p".into(), task: "t".into(), retry: true })
         .ask(Seal { partition: "p".into() })
         .ask_as(2, take)

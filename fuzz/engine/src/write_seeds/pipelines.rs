@@ -96,8 +96,8 @@ fn parts(seat: Option<Seat>) -> Script {
     let tagged = Publish::new("p", Some(row(3)), Some(GivenTags::ForAll(tags())), None, Vec::new()).unwrap();
     (stocked().ask(Seal { partition: "p".into() }).ask(take.clone()))
         .ask(Acknowledge { lease: lease(1), rows: Some(row(0)) })
-        .ask(Release { request: PUT + 2, has_failed: true, rows: vec![1] })
-        .ask(Release { request: PUT + 2, has_failed: false, rows: vec![2] })
+        .ask(Release { request: PUT + 2, has_failed: true, rows: vec![1], is_done: false })
+        .ask(Release { request: PUT + 2, has_failed: false, rows: vec![2], is_done: false })
         .ask(Renew { lease: lease(1) })
         .ask_as(1, other)
         .ask(Publish { lease: Some(lease(1)), acknowledges: true, ..tagged })

@@ -137,7 +137,7 @@ impl Bench {
     }
 
     pub fn release_rows(&mut self, Ticket { connection, request }: Ticket, ids: &[RowId], has_failed: bool) {
-        self.send(connection, Release { request, has_failed, rows: ids.to_vec() });
+        self.send(connection, Release { request, has_failed, rows: ids.to_vec(), is_done: false });
     }
 
     pub fn disconnect(&mut self, connection: u64) {
