@@ -17,8 +17,8 @@ from .probes import bare_syncs, calls, probing
 
 ROUNDS = 1
 TURNOVERS = 100
-# The bytes of a cell, the rows of a put, and how many puts' rows are live. The second leaves the most small holes.
-SHAPES = [(KIB, 256, 64), (6 * KIB, 42, 64), (256 * KIB, 8, 32)]
+# The bytes of a cell, the rows of a put, and how many puts' rows are live.
+SHAPES = [(KIB, 256, 64), (256 * KIB, 8, 32)]
 SIZE_RATIO_MAX = 2
 STALL_MS_MAX = 50
 

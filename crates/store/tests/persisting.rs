@@ -1,7 +1,7 @@
 //! A writer waits for its bytes to be in a data folder on the ticket of its reservation.
 
 use headrace_protocol::messages::Orders;
-use headrace_protocol::{AllocationId, ErrorKind, Result, Slice, Ticket, error};
+use headrace_protocol::{AllocationId, ErrorKind, Result, Ticket, error};
 use headrace_store::{DiskSettings, Job, Store};
 
 const WRITER: Ticket = Ticket { connection: 1, request: 1 };
@@ -54,43 +54,4 @@ fn one_that_has_timed_out_or_left_is_not_answered_again() {
     assert_eq!(store.release(WRITER), Some(allocation));
     write(&mut store, Ok(()));
     assert_eq!(store.drain_persisted(), []);
-}
-
-/// The lengths of the holes that the next job punches.
-fn punch(store: &mut Store) -> Vec<u64> {
-    let Some(Job::Cleanup(cleanup)) = store.next_job(false) else { return Vec::new() };
-    let lengths = cleanup.holes.iter().flatten().map(|hole| hole.end - hole.start).collect();
-    store.finish_cleanup(cleanup, true);
-    lengths
-}
-
-#[test]
-fn small_holes_wait_until_their_file_is_quiet_or_a_writer_waits() {
-    const CELL: u64 = 4096;
-    let disk = DiskSettings { folders: 1, budget: 256 * CELL, eager_bytes: None, waste_bytes_min: Some(1 << 20) };
-    let mut store = Store::new(256 * CELL, 512, Some(disk));
-    store.assume(1);
-    let allocation = store.reserve(WRITER, 64 * CELL, &[64, CELL]).unwrap().unwrap().allocation;
-    store.persist(WRITER, WRITER).unwrap();
-    write(&mut store, Ok(()));
-    store.obey(&Orders { seal: vec![allocation], ..Orders::default() });
-    let free = |store: &mut Store, first: u64, count: u64| {
-        let free = [Slice::new(allocation, first * CELL..(first + count) * CELL)].into_iter().collect();
-        store.obey(&Orders { free, ..Orders::default() });
-    };
-
-    for first in [0, 2] {
-        free(&mut store, first, 1);
-        store.revisit_disk();
-        assert_eq!(punch(&mut store), []);
-    }
-    free(&mut store, 10, 8);
-    assert_eq!(punch(&mut store), [8 * CELL]);
-    (0..2).for_each(|_| store.revisit_disk());
-    assert_eq!(punch(&mut store), [CELL; 2]);
-
-    free(&mut store, 4, 1);
-    assert!(store.reserve(Ticket { request: 2, ..WRITER }, 240 * CELL, &[240, CELL]).unwrap().is_none());
-    store.revisit_disk();
-    assert_eq!(punch(&mut store), [CELL]);
 }

@@ -17,7 +17,7 @@ use crate::allocation::length_of;
 pub const DISK_BLOCK_BYTES: u64 = 4096;
 /// With several folders, so that one that hangs or is slow does not take all workers from the others.
 const WRITES_PER_FOLDER_MAX: usize = 2;
-/// Each hole holds up the disk, and keeps its file from being compacted. A smaller one waits until that file is quiet.
+/// Each hole holds up the disk. A smaller one waits for a moment, in which it may grow, or its file be compacted.
 const PROMPT_HOLE_BYTES_MIN: u64 = 32 << 10;
 /// About what a span takes of an index, and what each write adds.
 const SPAN_RECORD_BYTES: u64 = 12;
@@ -88,8 +88,8 @@ pub struct Segments {
     last_number: u64,
     /// Those with something to give back.
     untidy: BTreeSet<u64>,
-    /// Those with small holes, and whether they have got one since the last [revisit](Self::revisit).
-    postponed: BTreeMap<u64, bool>,
+    /// Those with small holes, which become untidy at the next [revisit](Self::revisit).
+    postponed: BTreeSet<u64>,
     /// The one that a cleanup is under way on.
     cleaning: Option<u64>,
     /// Each has an index, as in a data folder.
@@ -194,25 +194,17 @@ impl Segments {
             return;
         }
         let (number, offset) = (positions.start / SEGMENT_BYTES, positions.start % SEGMENT_BYTES);
-        let can_wait = self.can_wait();
+        let can_wait = self.are_indexed && self.held_bytes < self.budget / 2;
         let segment = self.by_number.get_mut(&number).expect("a segment outlives its spans");
         segment.live_bytes -= length_of(&positions);
         let run = segment.crumbs.insert(offset..offset + length_of(&positions));
         let blocks = run.start.next_multiple_of(DISK_BLOCK_BYTES)..run.end / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES;
         if !blocks.is_empty() {
             segment.crumbs.remove(&blocks);
-            if length_of(&segment.holes.insert(blocks)) < PROMPT_HOLE_BYTES_MIN && can_wait {
-                self.postponed.insert(number, true);
-            } else {
-                self.untidy.insert(number);
-            }
+            let is_small = length_of(&segment.holes.insert(blocks)) < PROMPT_HOLE_BYTES_MIN;
+            if is_small && can_wait { &mut self.postponed } else { &mut self.untidy }.insert(number);
         }
         self.untidy.extend((segment.live_bytes == 0).then_some(number));
-    }
-
-    /// Whether small holes may be postponed.
-    fn can_wait(&self) -> bool {
-        self.are_indexed && self.held_bytes < self.budget / 2
     }
 
     /// Returns whether that is news.
@@ -227,13 +219,8 @@ impl Segments {
         std::mem::replace(&mut folder.failure, failure).is_some() != folder.failure.is_some()
     }
 
-    /// It is urgent if writers wait.
-    pub fn revisit(&mut self, is_urgent: bool) {
-        self.postponed.retain(|&number, is_busy| {
-            let stays = std::mem::take(is_busy) && !is_urgent;
-            self.untidy.extend((!stays).then_some(number));
-            stays
-        });
+    pub fn revisit(&mut self) {
+        self.untidy.append(&mut self.postponed);
         self.folders.iter_mut().for_each(|folder| folder.is_resting = false);
     }
 
@@ -244,19 +231,14 @@ impl Segments {
     /// One at a time, so that holes grow together meanwhile.
     pub fn next_cleanup(&mut self) -> Option<Cleanup> {
         let number = self.has_cleanup().then(|| self.untidy.pop_first())??;
-        let can_wait = self.can_wait();
+        self.postponed.remove(&number);
         let segment = self.by_number.get_mut(&number)?;
-        if segment.live_bytes == 0 || !can_wait {
-            self.postponed.remove(&number);
-        }
         let id = SegmentId { folder: segment.folder, number };
         self.cleaning = Some(number);
         if segment.live_bytes == 0 {
             return self.by_number.remove(&number).map(|it| Cleanup { segment: id, holes: None, bytes: it.held_bytes });
         }
-        let bytes_min = if self.postponed.contains_key(&number) { PROMPT_HOLE_BYTES_MIN } else { 0 };
-        let holes = Vec::from_iter(segment.holes.runs().filter(|hole| length_of(hole) >= bytes_min));
-        holes.iter().for_each(|hole| _ = segment.holes.remove(hole));
+        let holes: Vec<_> = std::mem::take(&mut segment.holes).runs().collect();
         Some(Cleanup { segment: id, bytes: holes.iter().map(length_of).sum(), holes: Some(holes) })
     }
 

@@ -51,8 +51,7 @@ impl Store {
 
     /// To be called now and then. Has folders whose last write failed tried again, and small holes punched.
     pub fn revisit_disk(&mut self) {
-        let is_urgent = self.waiting_bytes > 0;
-        self.disk_mut().segments.revisit(is_urgent);
+        self.disk_mut().segments.revisit();
         self.durable_mut().into_iter().for_each(|it| (it.has_move_failed, it.is_move_futile) = (false, false));
     }
 }
