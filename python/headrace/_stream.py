@@ -62,10 +62,8 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         return self._exchange_batch(iteration, current_consumer())
 
     def _exchange_batch(self, iteration: Iteration, consumer: int) -> Steps[Batch | None]:
-        finished, self._in_hand = self._in_hand, None
-        if finished is not None and self._takes is not None:
-            finishing = self._takes.finish(finished)
-            del finished
+        if self._in_hand is not None and self._takes is not None:
+            finishing, self._in_hand = self._takes.finish(self._in_hand), None
             yield from finishing
         if self._takes is not None:
             try:

@@ -6,12 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import headrace
 from support.waiting import PATIENCE
 
 # The command without the package around it, whose import takes most of a start.
 _SCRIPT = "import sys; sys.path[0] = sys.argv[1]; import _native; sys.exit(_native.run_command(sys.argv[1:]))"
 _QUICK_COMMAND = [sys.executable, "-S", "-c", _SCRIPT, str(Path(headrace.__file__).parent)]
+
+each_victim = pytest.mark.parametrize(("units", "victims"), [(0, "all"), (2, "all"), (2, "controller"), (2, "units")])
 
 
 def launch(processes, *options, prefix=(), stderr=None):

@@ -12,7 +12,7 @@ fn nothing_that_was_confirmed_is_lost() {
 #[test]
 fn a_seed_gives_the_same_run_each_time() {
     // In the last five, several refusals wait for the controller at once, or a server drops several connections.
-    for seed in (0..8).chain([266, 436, 444, 445, 466]) {
+    for seed in (0..12).chain([266, 436, 444, 445, 466]) {
         let first = run(seed, Settings::default());
         (0..2).for_each(|_| assert_eq!(run(seed, Settings::default()), first, "seed {seed}"));
     }

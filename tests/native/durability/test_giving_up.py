@@ -8,11 +8,12 @@ import pytest
 
 import headrace
 from support.child import exit_code, fork, say, wait_for_test
+from support.restarting import each_victim
 from support.rows import assert_nothing_offered, drain, flatten, numbered
 from support.waiting import PATIENCE, in_background
 
 
-@pytest.mark.parametrize(("units", "victims"), [(0, "all"), (2, "all"), (2, "controller"), (2, "units")])
+@each_victim
 def test_a_call_gives_up_after_its_own_timeout_and_leaves_nothing(servers, train, victims):
     train.put({"x": [1]}, ["a"])
     servers.crash(victims)

@@ -12,12 +12,10 @@ from support.child import exit_code, fork, say, wait_for_test
 from support.deployments import MIB, used_bytes, wait_for_hang_ups, wait_for_takes
 from support.meters import metering
 from support.pausing import pause_process
-from support.restarting import until_serving
+from support.restarting import each_victim, until_serving
 from support.rows import assert_nothing_offered, drain, flatten, numbered, take_keys
 from support.spilling import are_intact, fill, put_rows
 from support.waiting import PATIENCE, in_background, wait_until
-
-each_victim = pytest.mark.parametrize(("units", "victims"), [(0, "all"), (2, "all"), (2, "controller"), (2, "units")])
 
 
 @each_victim

@@ -14,12 +14,12 @@ impl Partition {
         self.clear_finished(&candidates, shared);
     }
 
-    /// Clears those of the rows that all of the lifetime's tasks have acknowledged, unless a rewind could want them.
+    /// Clears those of the rows that are finished, unless a rewind could want them.
     pub fn clear_finished(&mut self, rows: &[RowId], shared: &mut Shared) {
-        let marks = self.lifetime.tasks.iter().map(|task| Some(&self.tasks.get(task)?.marks.acknowledged));
-        let Some(marks) = marks.collect::<Option<Vec<_>>>().filter(|marks| !marks.is_empty()) else { return };
-        let mut finished: Vec<_> =
-            rows.iter().copied().filter(|&row| marks.iter().all(|set| set.contains(row))).collect();
+        let mut finished = self.finished_among(rows);
+        if finished.is_empty() {
+            return;
+        }
         for task in self.tasks.values().filter(|task| !task.bookmarks.is_empty()) {
             finished.retain(|&row| !task.may_want_back(row));
         }
@@ -28,13 +28,20 @@ impl Partition {
 
     /// One that has marks, if the oldest row that it has acknowledged is kept only for those.
     pub fn sparing_task(&self) -> Option<&str> {
-        let has_finished =
-            |task, row| self.tasks.get(task).is_some_and(|it: &Task| it.marks.acknowledged.contains(row));
-        let is_finished = |&row: &RowId| self.lifetime.tasks.iter().all(|task| has_finished(task, row));
-        let mut marked = self.tasks.iter().filter(|(_, task)| !task.bookmarks.is_empty());
-        let is_sparing =
-            |task: &Task| task.marks.acknowledged.min().filter(is_finished).is_some_and(|row| task.may_want_back(row));
-        marked.find(|(_, task)| !self.lifetime.tasks.is_empty() && is_sparing(task)).map(|(name, _)| name.as_str())
+        let spares = |task: &Task| {
+            let oldest = task.marks.acknowledged.min();
+            self.finished_among(oldest.as_slice()).into_iter().any(|row| task.may_want_back(row))
+        };
+        self.tasks.iter().find(|(_, task)| !task.bookmarks.is_empty() && spares(task)).map(|(name, _)| name.as_str())
+    }
+
+    /// Those that all of the lifetime's tasks have acknowledged. None, if it has no tasks.
+    fn finished_among(&self, rows: &[RowId]) -> Vec<RowId> {
+        let marks = self.lifetime.tasks.iter().map(|task| Some(&self.tasks.get(task)?.marks.acknowledged));
+        let Some(marks) = marks.collect::<Option<Vec<_>>>().filter(|marks| !marks.is_empty()) else {
+            return Vec::new();
+        };
+        rows.iter().copied().filter(|&row| marks.iter().all(|set| set.contains(row))).collect()
     }
 
     /// Clears up to `count` rows, unless it [is expiring](Self::is_expiring) already.

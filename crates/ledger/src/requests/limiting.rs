@@ -9,8 +9,7 @@ use headrace_protocol::{Result, Ticket, ensure};
 use super::routing::{Routed, done, later, reply};
 use crate::ledger::Ledger;
 use crate::open_requests::Claim;
-use crate::partition::Applicant;
-use crate::partition::Partition;
+use crate::partition::{Applicant, Partition};
 use crate::rows::{Scarce, Shortage};
 
 impl Ledger {
