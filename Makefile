@@ -36,10 +36,11 @@ bench: $(VENV)/has-bench build
 simulate:
 	cargo run --locked --profile simulation --package headrace-simulation -- $(OPTIONS)
 
-# Many tests wait out a timeout, so there are more workers than a small machine has cores.
+# Many tests wait out a timeout, so there are more workers than a small machine has cores. Those on Ray take
+# longest, and come first.
 test: $(VENV)/has-test $(NEWEST_TENSORDICT) build lint
 	cargo test --locked --workspace --exclude headrace-python --exclude 'headrace-fuzz*'
-	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 	PYTHONPATH=$(abspath $(NEWEST_TENSORDICT)) $(BIN)/python -m pytest tests/native/values tests/drop_in/test_values.py
 
 # Runs the tests, tutorials and recipes that TransferQueue ships, unchanged, on Headrace, and compares the two.

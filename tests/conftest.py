@@ -1,11 +1,21 @@
 import os
 import secrets
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
 from support.processes import Processes  # noqa: E402
+
+_FOLDERS_WITH_RAY = [Path(__file__).parent / folder for folder in ("cluster", "drop_in/on_ray")]
+
+
+def pytest_itemcollected(item):
+    """Has one worker run all tests that share servers: those of a file, or of a folder with a Ray cluster."""
+    group = item.path.parent if item.path.parent in _FOLDERS_WITH_RAY else item.path
+    if item.config.pluginmanager.hasplugin("xdist"):
+        item.add_marker(pytest.mark.xdist_group(str(group.relative_to(Path(__file__).parent))))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -76,6 +76,8 @@ class RayCluster:
     def _start_ray(self, host, resources, node_type, wrapper):
         options = [f"--node-ip-address={host.ipv6}", f"--resources={json.dumps(resources)}", "--num-cpus=1"]
         options += [f"--object-store-memory={80 << 20}", "--disable-usage-stats"]
+        # It would poll the log of every actor that has ever run, which costs an eighth of the tests' time.
+        options += ["--include-log-monitor=false"]
         if self._address is None:
             self._address = f"[{host.ipv6}]:{_PORT}"
             options += ["--head", f"--port={_PORT}", "--include-dashboard=false"]
