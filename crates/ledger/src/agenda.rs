@@ -8,6 +8,8 @@ use headrace_protocol::Ticket;
 pub const STEP_READS: usize = 8192;
 /// To put a row in order, or to remove it, takes as long as to read this many.
 const READS_PER_CHANGE: usize = 8;
+/// A step does so many rows more for each that has come since the last. With 1, it would hardly gain on large puts.
+pub const MAKE_UP_FACTOR: usize = 2;
 
 /// What is no longer needed. Each item frees a little of it.
 pub type Scrap = Box<dyn Iterator<Item = ()> + Send>;
@@ -55,7 +57,7 @@ impl Agenda {
     /// With how many rows it may remove. That makes up for those written since its last turn, so no writer outruns it.
     pub fn next_job(&mut self) -> Option<(Job, usize)> {
         let (job, written_rows) = self.jobs.pop_front()?;
-        Some((job, self.step_rows().saturating_add(self.written_rows - written_rows)))
+        Some((job, self.step_rows().saturating_add(MAKE_UP_FACTOR * (self.written_rows - written_rows))))
     }
 
     /// Has the partition resumed, and the ticket seen to after that.

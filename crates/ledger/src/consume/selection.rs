@@ -69,8 +69,8 @@ pub struct Selection {
     row_groups: BTreeMap<Position, RowGroup>,
     /// The rows of each group that are too few for a row group.
     loose: BTreeMap<Group, RowGroup>,
-    /// While it is paused: how many rows were left to examine when that began.
-    paused_with: Option<u64>,
+    /// While it is paused: how many rows have come since its last step.
+    arrivals: Option<usize>,
     lottery: Lottery,
     /// By their last row, the turns of drawn row groups that may yet be saved as not taken.
     delivered: BTreeMap<RowId, (f64, RowGroup)>,
@@ -93,6 +93,7 @@ impl Selection {
         }
         self.delivered.remove(&row);
         self.unexamined.insert(row);
+        self.arrivals.iter_mut().for_each(|arrivals| *arrivals += 1);
     }
 
     pub fn remove(&mut self, row: RowId) {

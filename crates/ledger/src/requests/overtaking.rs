@@ -27,6 +27,8 @@ fn reach_of(request: &RequestBody) -> Option<Reach<'_>> {
         RequestBody::Count(it) => Reach::Partition(&it.partition),
         RequestBody::Scan(it) => Reach::Partition(&it.partition),
         RequestBody::ListGroups(it) => Reach::Partition(&it.partition),
+        RequestBody::ListSetAside(it) => Reach::Partition(&it.partition),
+        RequestBody::ListLost(it) => Reach::Partition(&it.partition),
         RequestBody::Follow(it) if it.cursor.is_none() => Reach::Partition(&it.partition),
         RequestBody::Survey(it) => Reach::Partition(&it.partition),
         RequestBody::Fetch(it) => Reach::Partition(&it.partition),

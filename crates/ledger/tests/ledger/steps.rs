@@ -248,14 +248,42 @@ fn others_are_served_before_each_kind_of_long_work_ends() {
 }
 
 #[test]
-fn a_writer_does_not_outrun_an_order() {
-    let mut bench = with_rows();
-    let ticket = bench.send(PATIENT, Take { order: Order { seed: Some(1), ..Order::default() }, ..take(1) });
-    for _ in KEYS {
-        bench.put(&vec![Entry { length: 1, ..Entry::default() }; 5], &["x"]);
-        bench.step();
+fn a_writer_of_large_puts_holds_up_no_answer_for_long() {
+    const PUTS_STORED: u64 = 4;
+    let put = |bench: &mut Bench| bench.put(&vec![Entry { length: 1, ..Entry::default() }; 100], &["x"]);
+    let take = Take { timeout_ms: 1, ..take(1) };
+    let requests: [Request; 3] = [
+        Take { order: Order { seed: Some(1), ..Order::default() }, ..take.clone() }.into(),
+        take.into(),
+        ListLost { partition: TRAIN.into(), clear: false }.into(),
+    ];
+    for (request, time_to_live_ms) in requests.iter().flat_map(|it| [(it, None), (it, Some(PUTS_STORED))]) {
+        let (mut bench, lifetime) = (stepped_by_hand(1), Lifetime { time_to_live_ms, ..Lifetime::default() });
+        bench.ask(SetLifetime { partition: TRAIN.into(), lifetime }).unwrap();
+        for _ in 0..2 * PUTS_STORED {
+            put(&mut bench);
+            bench.pass_time(1);
+        }
+        let ticket = bench.send(PATIENT, request.clone());
+        for _ in 0..4 * PUTS_STORED {
+            put(&mut bench);
+            bench.pass_time(1);
+            bench.step();
+        }
+        assert_eq!(bench.inbox.get(&ticket).map(Reply::failure), Some(None), "{time_to_live_ms:?}");
     }
-    assert!(bench.reply::<Taken>(ticket).unwrap().is_ok());
+}
+
+#[test]
+fn rows_that_have_expired_are_not_listed_as_set_aside() {
+    let (mut bench, lifetime) = (with_rows(), Lifetime { time_to_live_ms: Some(1), ..Lifetime::default() });
+    let terms = Terms { attempts_max: Some(1), ..Terms::default() };
+    let (held, _) = bench.hold(PATIENT, Take { terms, ..take(KEYS.len() as u64) });
+    bench.release(held, true);
+    bench.ask(SetLifetime { partition: TRAIN.into(), lifetime }).unwrap();
+    bench.pass_time(2);
+    bench.is_stepped_by_hand = false;
+    assert_eq!(bench.list_set_aside(TRAIN, TASK, false), []);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 use roaring::RoaringTreemap;
 
 use super::{Place, Selection};
+use crate::agenda::MAKE_UP_FACTOR;
 use crate::rows::Table;
 
 /// To word a timeout, no more rows than this are looked at for their groups.
@@ -20,13 +21,18 @@ pub struct IncompleteGroups<'a> {
 
 impl Selection {
     pub fn is_paused(&self) -> bool {
-        self.paused_with.is_some()
+        self.arrivals.is_some()
     }
 
     /// It makes up for the rows that have come meanwhile, so no writer outruns it.
-    pub fn resume(&mut self, table: &Table) {
-        let Some(unexamined) = self.paused_with.take() else { return };
-        self.examine_first(self.unexamined.len().saturating_sub(unexamined) as usize, table);
+    ///
+    /// Its takes go on from there, and pause it again. Unless they `may_go_on`, it stays paused for the next step.
+    pub fn resume(&mut self, may_go_on: bool, table: &Table) {
+        let Some(arrivals) = self.arrivals.take() else { return };
+        self.examine_first(MAKE_UP_FACTOR * arrivals, table);
+        if !may_go_on {
+            self.pause();
+        }
     }
 
     /// Returns whether all ready rows have been examined. If not, it is paused.
@@ -68,6 +74,6 @@ impl Selection {
     }
 
     pub(super) fn pause(&mut self) {
-        self.paused_with = Some(self.unexamined.len());
+        self.arrivals = Some(0);
     }
 }
