@@ -69,6 +69,11 @@ impl Ledger {
 
     pub fn resume(&mut self, session: u64) {
         self.shared.suspended.remove(&session);
+        let has_claimed = |name: &&String| {
+            self.partitions[*name].tasks.values().flat_map(|task| &task.split).any(|it| it.has_claimant(session))
+        };
+        let claimed = Vec::from_iter(self.shared.shortlists.with_claimants.iter().filter(has_claimed).cloned());
+        claimed.iter().for_each(|name| self.settle(name));
     }
 
     /// While there is a cause, puts are refused with it, or wait for room.
@@ -79,6 +84,9 @@ impl Ledger {
     /// Moves the time on, to milliseconds since any fixed moment.
     pub fn advance(&mut self, now_ms: u64) {
         self.shared.open_requests.now_ms = now_ms;
+        if self.shared.units.awaited().next().is_some() {
+            self.shared.unit_awaited_ms = Some(now_ms);
+        }
         let stored = self.shared.row_count;
         while let Some(ticket) = self.shared.open_requests.pop_overdue() {
             self.expire(ticket);

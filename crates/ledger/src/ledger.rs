@@ -146,7 +146,8 @@ impl Ledger {
         }
         let reply = match self.shared.open_requests.get(ticket) {
             Some(Claim::Waiting { partition, task, serial }) => self.partitions.get(partition).and_then(|it| {
-                explain_wait(partition, it.exists, &it.table, &it.tasks, task, *serial).map(Reply::from)
+                let away = &self.shared.suspended;
+                explain_wait(partition, it.exists, &it.table, &it.tasks, task, *serial, away).map(Reply::from)
             }),
             Some(Claim::Observing { partition }) => {
                 self.partitions.get(partition).and_then(|partition| partition.last_word(ticket, &self.shared))
@@ -162,7 +163,13 @@ impl Ledger {
             }
             Some(&Claim::Lease(number)) => {
                 let lease_ms = self.shared.leases.get(number).and_then(|lease| lease.terms.lease_ms).unwrap_or(0);
-                return self.end_and_settle(ticket, Some(State::TimedOut { lease_ms }));
+                // Its holder may have been waiting for that unit, so its time starts again when the unit is back.
+                let Shared { open_requests, unit_awaited_ms, .. } = &mut self.shared;
+                let end_ms = unit_awaited_ms.map(|awaited_ms| awaited_ms.saturating_add(lease_ms));
+                return match end_ms.and_then(|end_ms| end_ms.checked_sub(open_requests.now_ms)) {
+                    Some(left_ms) => open_requests.open(ticket, Claim::Lease(number), Some(left_ms)),
+                    None => self.end_and_settle(ticket, Some(State::TimedOut { lease_ms })),
+                };
             }
             _ => return,
         };

@@ -208,6 +208,41 @@ def test_a_job_with_another_number_of_ranks_waits_for_the_shares_of_the_last(pro
     assert sorted(flatten(take_keys(train, 1, rank=rank, ranks=3) for rank in range(3))) == numbered(3)
 
 
+def test_the_ranks_of_a_new_job_resume_together_at_the_unfinished_step(processes, servers, train):
+    address = servers.address
+
+    def work():
+        ranks = [headrace.connect(address).partition("train").take("task", [], 1, rank=it, ranks=2) for it in (0, 1)]
+        ranks[0].acknowledge()
+        say(ranks[1].keys)
+        wait_for_test()
+
+    def steps_of(rank):
+        return [batch.keys for batch in train.stream("task", [], 1, rank=rank, ranks=2)]
+
+    train.put(keys=list("abcd"))
+    train.seal()
+    job = processes.call(work)
+    unfinished = job.hear()
+    job.crash()
+    wait_for_hang_ups(address)
+    ranks = [in_background(lambda rank=rank: steps_of(rank)) for rank in (0, 1)]
+    first_step, last_step = zip(*(rank.result(PATIENCE) for rank in ranks), strict=True)
+    assert (first_step, sorted(last_step)) == (([], unfinished), [["c"], ["d"]])
+
+
+@pytest.mark.parametrize("units", [1])
+def test_a_lease_starts_again_after_a_units_restart_and_then_runs_out(servers, train):
+    train.put(keys=["written", "stuck"])
+    written, _stuck = (train.take("task", [], 1, lease=4) for _ in range(2))
+    servers.crash("units")
+    writing = in_background(lambda: written.put({"y": [1]}, acknowledge=True))
+    time.sleep(4.5)
+    servers.start()
+    writing.result(PATIENCE)
+    assert train.take("task", [], 1, timeout=PATIENCE).keys == ["stuck"]
+
+
 def test_a_job_that_has_closed_its_client_leaves_no_batch_held(folder):
     with headrace.serve(MIB, data_dir=folder) as server, headrace.connect(server.address) as client:
         client.partition("train").put(keys=["a"])

@@ -1,6 +1,6 @@
 //! Says why a waiter has not been served.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::{Error, error};
 
@@ -22,6 +22,7 @@ pub fn explain_wait(
     tasks: &BTreeMap<String, Task>,
     task_name: &str,
     serial: u64,
+    sessions_away: &BTreeSet<u64>,
 ) -> Option<Error> {
     let others = tasks.iter().filter(|(other, task)| *other != task_name && !task.marks.set_aside.is_empty());
     let others = others.map(|(other, task)| format!("task {other:?} has set {} aside", task.marks.set_aside.len()));
@@ -30,7 +31,7 @@ pub fn explain_wait(
     let laggard = task.split.as_ref().filter(|_| !table.is_sealed).and_then(Split::laggard);
     let had = task.marks.summarize(task_name);
     let queue = task.queues.iter().find(|queue| queue.waiters.contains_key(&serial))?;
-    let Waiter { want, timeout_ms, .. } = &queue.waiters[&serial];
+    let Waiter { ticket, want, timeout_ms } = &queue.waiters[&serial];
     let (wanted, seconds) = (describe_want(want), *timeout_ms as f64 / 1000.0);
     let is_with_sampler = matches!(want, Want::Fetch { is_scheduled: true, .. });
     let ahead = if queue.rule.is_for_fetches { 0 } else { queue.waiters.range(..serial).count() as u64 };
@@ -50,6 +51,8 @@ pub fn explain_wait(
     reasons.extend(set_aside_by_others);
     reasons
         .extend(laggard.map(|(rank, replica)| format!("rank {rank} (replica {replica}) is {LEAD_MAX} batches behind")));
+    let awaits_job = task.split.as_ref().is_some_and(|it| it.awaits_earlier_job(ticket.connection, sessions_away));
+    reasons.extend(awaits_job.then(|| "earlier ranks are away, and keep their steps for a grace period".into()));
     reasons.extend(table.shortage.map(|it| match it.scarce {
         Scarce::Limit => "puts to it wait for its limit".into(),
         _ => "puts to it find no room".into(),

@@ -5,7 +5,7 @@
 
 mod journaling;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use headrace_protocol::RowId;
 use headrace_protocol::messages::Seat;
@@ -90,6 +90,15 @@ impl Split {
     /// Whether a process has to wait, or it might get its shares in another order than its replicas.
     pub fn is_undecided_for(&self, seat: Seat, connection: u64) -> bool {
         seat.replicas > 1 && self.rounds.values().take(LEAD_MAX).any(|round| round.is_undecided_for(seat, connection))
+    }
+
+    pub fn has_claimant(&self, connection: u64) -> bool {
+        self.claimants.contains_key(&connection)
+    }
+
+    /// Whether a new process has to wait for the fate of others that are `away`, which decides where its steps begin.
+    pub fn awaits_earlier_job(&self, connection: u64, away: &BTreeSet<u64>) -> bool {
+        !self.is_empty() && !self.has_claimant(connection) && away.iter().any(|&session| self.has_claimant(session))
     }
 
     /// To be called with the connection and the loop of each take.

@@ -94,8 +94,10 @@ impl Task {
         shared: &mut Shared,
     ) -> Result<Option<Lease>> {
         let Situation { table, stalled, is_its_turn, .. } = situation;
-        let seated = take.seat.zip(self.split.as_ref());
-        if seated.is_some_and(|(seat, split)| split.is_undecided_for(seat, ticket.connection)) {
+        if let Some((seat, split)) = take.seat.zip(self.split.as_ref())
+            && (split.is_undecided_for(seat, ticket.connection)
+                || split.awaits_earlier_job(ticket.connection, &shared.suspended))
+        {
             return Ok(None);
         }
         if let Some(lease) = self.claim_share(ticket, take, table, shared)? {

@@ -1,7 +1,7 @@
 //! What becomes of shares when things go wrong.
 
 use headrace_protocol::ErrorKind;
-use headrace_protocol::messages::{Clear, Rows, Seal, Seat, Take, Terms};
+use headrace_protocol::messages::{Clear, Rows, Seal, Seat, Take, Taken, Terms};
 
 use crate::support::*;
 
@@ -88,4 +88,18 @@ fn a_row_that_a_replica_has_released_is_not_saved_as_done_with_its_batch() {
     bench.release_rows(second, &[1], false);
     let (_, saved) = bench.save(&[first]).unwrap();
     assert_eq!(saved.saved.partitions[0].tasks[0].acknowledged, [0]);
+}
+
+#[test]
+fn a_new_rank_waits_for_one_that_is_away_and_goes_on_when_it_is_back() {
+    let mut bench = stocked();
+    let share =
+        |rank, timeout_ms| Take { seat: Some(Seat { rank, ranks: 2, replica: 0, replicas: 1 }), timeout_ms, ..take(1) };
+    bench.hold(1, share(0, 0)).1.unwrap();
+    bench.ledger.suspend(1);
+    assert!(bench.hold(2, share(1, 0)).1.unwrap_err().to_string().contains("earlier ranks are away"));
+    let waiting = bench.send(2, share(1, 1000));
+    bench.ledger.resume(1);
+    bench.step();
+    assert_eq!(bench.reply::<Taken>(waiting).unwrap().unwrap().rows.ids.len(), 1);
 }
