@@ -4,6 +4,7 @@ These are classes because generators would not do. One that has raised `Deadline
 that has a name outlives a failed loop and would acknowledge its batch, and an asynchronous one is closed late.
 """
 
+import contextlib
 import sys
 import warnings
 import weakref
@@ -14,6 +15,7 @@ from ._batch import Batch
 from ._errors import DrainedError, LeftoverWarning
 from ._running import Steps, run, run_async
 from ._running.loop_bodies import Iteration
+from ._taking.closing import Closer
 from ._taking.consumers import current_consumer
 from ._taking.prefetching import Prefetcher
 
@@ -28,6 +30,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         self._acknowledges = acknowledges
         self._handed_over: weakref.WeakSet[Batch] = weakref.WeakSet()
         self._takes: Prefetcher | None = takes
+        self._closer = Closer()
         self._in_hand: Batch | None = None
         self._iteration: Iteration | None = None
         self._outlives_async_for = False
@@ -50,6 +53,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         takes, batch, self._takes, self._in_hand, self._iteration = self._takes, self._in_hand, None, None, None
         if takes is not None:
             takes.close()
+            self._closer.close()
         if batch is not None:
             batch._lease.release()
 
@@ -64,10 +68,11 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
     def _exchange_batch(self, iteration: Iteration, consumer: int) -> Steps[Batch | None]:
         if self._in_hand is not None and self._takes is not None:
             finishing, self._in_hand = self._takes.finish(self._in_hand), None
-            yield from finishing
+            with contextlib.suppress(DrainedError):
+                yield from self._closer.watch(finishing)
         if self._takes is not None:
             try:
-                self._in_hand = yield from self._takes.take(consumer)
+                self._in_hand = yield from self._closer.watch(self._takes.take(consumer))
                 iteration.rows = self._in_hand._rows if self._acknowledges else None
             except DrainedError as end:
                 self.close()
@@ -75,8 +80,10 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
                     batch._has_outlived_stream = True
                 if end.rows_left_over:
                     warnings.warn(str(end), LeftoverWarning, stacklevel=4)
-        # It may have been closed during the wait.
+        # It may have been closed just as the batch came, which no body has then seen.
         if self._takes is None:
+            if self._in_hand is not None:
+                self._in_hand.release(failed=False)
             self.close()
         in_hand = self._in_hand
         if in_hand is not None and not self._acknowledges:

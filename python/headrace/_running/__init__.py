@@ -57,10 +57,14 @@ class _IsAwaited:
     def wait(self) -> bool:
         return False
 
+    def cancel(self) -> None:
+        """It takes no time."""
+
 
 IS_AWAITED = _IsAwaited()
 
-Steps = Generator[_native.Call | Blocking | _IsAwaited, Any, T]
+Step = _native.Call | Blocking | _IsAwaited
+Steps = Generator[Step, Any, T]
 
 
 def run(steps: Steps[T]) -> T:
@@ -106,7 +110,6 @@ class _LoopWaker:
         self._mailbox = _native.Mailbox()
         self._numbers = itertools.count()
         self._futures: dict[int, asyncio.Future[None]] = {}
-        self._sweep_at = 64
         loop.add_reader(self._mailbox.fileno(), self._wake)
 
     @classmethod
@@ -118,10 +121,6 @@ class _LoopWaker:
         return waker
 
     def start(self, call: _native.Call | Blocking) -> "asyncio.Future[None]":
-        if len(self._futures) >= self._sweep_at:
-            # A cancelled call is never posted.
-            self._futures = {number: future for number, future in self._futures.items() if not future.done()}
-            self._sweep_at = 2 * len(self._futures) + 64
         number = next(self._numbers)
         call.start(self._mailbox, number)
         future = self._futures[number] = self._loop.create_future()

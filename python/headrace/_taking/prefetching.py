@@ -170,5 +170,5 @@ class _HostTake:
         self._is_cancelled = True
         self._call.cancel()
         self._taken = None
-        # Whoever is waiting for it then learns that it has ended.
+        # Whoever is waiting for it then learns that it has ended, even if its result was read.
         _native.post(self._runner.mailbox, self._number)

@@ -1,13 +1,16 @@
 """A call that waits for servers can time out or be cancelled, and leaves nothing behind."""
 
 import asyncio
+import concurrent.futures
 import signal
 import time
 
 import pytest
+import torch
 
 import headrace
 from support.child import exit_code, fork, say, wait_for_test
+from support.deployments import wait_for_takes
 from support.restarting import each_victim
 from support.rows import assert_nothing_offered, drain, flatten, numbered
 from support.waiting import PATIENCE, in_background
@@ -23,6 +26,35 @@ def test_a_call_gives_up_after_its_own_timeout_and_leaves_nothing(servers, train
         train.take("task", ["x"], 1, timeout=0.2, max_attempts=1)
     servers.start()
     assert drain(train, 2, ["x"], max_attempts=1) == [["a"]]
+
+
+@each_victim
+def test_publishing_weights_gives_up_after_its_own_timeout(servers, client, victims):
+    servers.crash(victims)
+    with pytest.raises(headrace.UnavailableError, match=r"waited 0\.2 s"):
+        client.weights("policy").publish({"bias": torch.ones(3)}, version=1, timeout=0.2)
+
+
+def test_a_take_that_has_waited_through_a_restart_tells_its_whole_time(address, servers, train):
+    taking = in_background(lambda: train.take("task", [], 1, timeout=6))
+    wait_for_takes(address, 1)
+    servers.restart()
+    with pytest.raises(headrace.DeadlineError, match="6 s"):
+        taking.result(PATIENCE)
+
+
+def test_closing_a_stream_ends_the_wait_for_its_acknowledgement_which_still_counts(servers, train):
+    train.put(keys=["a"])
+    stream = train.stream("task", [], 1)
+    next(stream)
+    servers.crash()
+    rest = in_background(lambda: next(stream, "ended"))
+    with pytest.raises(concurrent.futures.TimeoutError):
+        rest.result(1)
+    stream.close()
+    assert rest.result(PATIENCE) == "ended"
+    servers.start()
+    assert_nothing_offered(train)
 
 
 def test_a_prefetching_stream_gives_up_after_its_own_timeout_and_can_go_on(servers, train):

@@ -6,7 +6,9 @@ import contextlib
 import pytest
 
 import headrace
+from support.deployments import wait_for_takes
 from support.rows import assert_nothing_offered, drain, flatten, numbered, take_keys
+from support.waiting import PATIENCE, in_background
 
 
 @pytest.fixture(autouse=True)
@@ -99,6 +101,21 @@ def test_closing_a_stream_ends_its_loops_and_offers_their_batches_again(partitio
         assert_nothing_offered(partition, rows=2)
     assert (list(loop), list(stream), len(held)) == ([], [], 2)
     assert take_keys(partition, 3) == numbered(3)
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+@pytest.mark.parametrize("is_async", [False, True], ids=["blocking", "async"])
+def test_closing_a_stream_ends_its_wait_and_fails_no_later_row(address, partition, prefetch, is_async):
+    async def consume():
+        return [batch.keys async for batch in stream]
+
+    stream = partition.stream("task", ["y"], 1, prefetch=prefetch, max_attempts=1)
+    seen = in_background(lambda: asyncio.run(consume()) if is_async else [batch.keys for batch in stream])
+    wait_for_takes(address, 1)
+    stream.close()
+    assert seen.result(PATIENCE) == []
+    partition.put({"y": [1]}, ["later"])
+    assert take_keys(partition, 1, ["y"]) == ["later"]
 
 
 def test_tasks_that_share_a_stream_each_acknowledge_their_own_batches(partition):

@@ -83,12 +83,17 @@ impl WireClient {
 
     async fn lease_and_read(&self, session: &Arc<Session>, mut request: Take, reading: &Reading) -> Result<Leased> {
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
-        let mut attempts = session.attempts(Patience::for_news(timeout_ms));
+        let (mut attempts, outages) = (session.attempts(Patience::for_news(timeout_ms)), session.controller.outages());
         loop {
             let taken = session.controller.hold(request.clone()).await;
             request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
             let (Taken { rows, columns, lease }, mut hold) = match taken {
                 Err(answer) if answer == Error::ask_again() => continue,
+                // The controller knows only of the time since it was last asked.
+                Err(late) if late.kind() == ErrorKind::Deadline && session.controller.outages() > outages => {
+                    let seconds = Duration::from_millis(timeout_ms).as_secs_f64();
+                    return Err(late.context(format_args!("no batch came in {seconds} s; after an outage")));
+                }
                 Err(failure) => {
                     attempts.after(failure).await?;
                     continue;

@@ -28,7 +28,8 @@ impl Patience {
         timeout.filter(|time| !time.is_zero()).map_or(Self::FULL, |time| Self { time, is_for_news: false })
     }
 
-    /// For a call that waits for rows or changes. To one that polls, a restart looks like a time when there are none.
+    /// For a call that waits for rows or changes. To one that polls, a restart looks like a time when there are none,
+    /// so the time before the outage counts too.
     pub fn for_news(timeout_ms: u64) -> Self {
         Self { is_for_news: timeout_ms > 0, ..Self::of(Some(Duration::from_millis(timeout_ms))) }
     }
@@ -40,7 +41,8 @@ impl Patience {
             true => (ErrorKind::Unavailable, "; a change that was under way may or may not have taken effect"),
             false => (cause.kind(), ""),
         };
-        let error = Error::new(kind, format!("{cause}; waited {} s for that to end{remark}", self.time.as_secs_f64()));
+        let purpose = if self.is_for_news { " in all" } else { " for that to end" };
+        let error = Error::new(kind, format!("{cause}; waited {} s{purpose}{remark}", self.time.as_secs_f64()));
         if kind == ErrorKind::Unavailable { error.lasting() } else { error }
     }
 }
@@ -55,10 +57,11 @@ impl Session {
             let mut waited = Duration::ZERO;
             loop {
                 let began = Instant::now();
-                sleep(if waited.is_zero() { PAUSE_MAX } else { STEP }).await;
-                let Some((since, cause, has_doubts)) = self.controller.outage() else { continue };
-                waited += began.max(since).elapsed().min(STEP_MAX);
-                if waited >= patience.time {
+                sleep(if self.controller.outage().is_some() { STEP } else { PAUSE_MAX }).await;
+                let outage = self.controller.outage();
+                let counted_from = if patience.is_for_news { Some(began) } else { outage.as_ref().map(|it| it.0) };
+                waited += counted_from.map_or(Duration::ZERO, |from| from.max(began).elapsed().min(STEP_MAX));
+                if let Some((since, cause, has_doubts)) = outage.filter(|_| waited >= patience.time) {
                     return patience.give_up(&cause, since.elapsed(), has_doubts);
                 }
             }
@@ -83,19 +86,20 @@ impl Session {
 
 pub struct Attempts {
     patience: Option<Patience>,
+    started: Instant,
     first_failure: Option<Instant>,
 }
 
 impl Attempts {
     pub fn new(may_repeat: bool, patience: Patience) -> Self {
-        Self { patience: may_repeat.then_some(patience), first_failure: None }
+        Self { patience: may_repeat.then_some(patience), started: Instant::now(), first_failure: None }
     }
 
     /// Waits a moment for the next attempt, or else returns the failure.
     pub async fn after(&mut self, failure: Error) -> Result<()> {
         let Some(patience) = self.patience.filter(|_| failure.is_outage()) else { return Err(failure) };
         let waited = self.first_failure.get_or_insert_with(Instant::now).elapsed();
-        if waited >= patience.time {
+        if (if patience.is_for_news { self.started.elapsed() } else { waited }) >= patience.time {
             return Err(patience.give_up(&failure, waited, false));
         }
         sleep((waited / 4).clamp(PAUSE_MIN, PAUSE_MAX)).await;
@@ -134,5 +138,13 @@ mod tests {
             assert_eq!((attempts.waited().as_secs(), failure.kind()), expected);
             assert!(!failure.is_outage() && failure.to_string().starts_with("it is away; waited"), "{failure}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_for_news_counts_the_time_before_the_outage() {
+        let (mut attempts, started) = (Attempts::new(true, Patience::for_news(6000)), Instant::now());
+        sleep(Duration::from_secs(5)).await;
+        while attempts.after(error!(Unavailable, "it is away")).await.is_ok() {}
+        assert_eq!(started.elapsed().as_secs(), 6);
     }
 }

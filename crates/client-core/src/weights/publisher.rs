@@ -32,19 +32,29 @@ struct Inner {
     session: Arc<Session>,
     terms: PartTerms,
     timeout: Duration,
+    patience: Patience,
     begun: Hold,
     newest_bytes: u64,
     written: Mutex<(Stream, Vec<Hold>)>,
 }
 
 impl WireClient {
-    /// `timeout` is for each wait for room.
+    /// `timeout` is for each wait for room, or for a restart.
     pub fn begin_part(&self, terms: PartTerms, timeout: Option<Duration>) -> Call<Publisher> {
         self.call(|client| async move {
-            let (session, timeout) = (client.session().await?, timeout.unwrap_or(PUT_TIMEOUT));
+            let (patience, timeout) = (Patience::of(timeout), timeout.unwrap_or(PUT_TIMEOUT));
+            let session = client.session_within(patience).await?;
             let beginning = session.controller.hold(BeginPart { terms: terms.clone() });
-            let (PartBegun { newest_bytes }, begun) = session.outwait(Patience::FULL, beginning).await?;
-            Ok(Publisher(Arc::new(Inner { session, terms, timeout, begun, newest_bytes, written: Mutex::default() })))
+            let (PartBegun { newest_bytes }, begun) = session.outwait(patience, beginning).await?;
+            Ok(Publisher(Arc::new(Inner {
+                session,
+                terms,
+                timeout,
+                patience,
+                begun,
+                newest_bytes,
+                written: Mutex::default(),
+            })))
         })
     }
 
@@ -91,7 +101,7 @@ impl Publisher {
             reads.into_iter().for_each(|(slice, target)| plan.add(stretch.unit, slice, target));
         }
         Ok(Call::new(async move {
-            let is_read = inner.session.outwait(Patience::FULL, plan.read(&inner.session)).await?;
+            let is_read = inner.session.outwait(inner.patience, plan.read(&inner.session)).await?;
             is_read.then_some(()).ok_or_else(|| error!(Unavailable, "the part's space was given up"))
         }))
     }
@@ -108,7 +118,7 @@ impl Publisher {
                 metadata,
                 begun: inner.begun.request,
             });
-            inner.session.outwait(Patience::FULL, publishing).await?;
+            inner.session.outwait(inner.patience, publishing).await?;
             holds.into_iter().for_each(Hold::forget);
             Ok(())
         })
@@ -118,9 +128,9 @@ impl Publisher {
 impl Inner {
     /// The units' budgets.
     async fn await_memories(&self) -> Result<Vec<u64>> {
-        let mut attempts = self.session.attempts(Patience::FULL);
+        let mut attempts = self.session.attempts(self.patience);
         loop {
-            let units = self.session.outwait(Patience::FULL, self.session.fetch_units()).await?;
+            let units = self.session.outwait(self.patience, self.session.fetch_units()).await?;
             if !units.is_empty() {
                 return Ok(units.iter().map(|unit| unit.capacity).collect());
             }
@@ -132,12 +142,12 @@ impl Inner {
         let length = parts.iter().map(|part| part.len() as u64).sum();
         let attempt = |timeout| {
             self.session
-                .outwait(Patience::FULL, store_bare(&self.session, parts.clone(), None, Liking::VeryNear, timeout))
+                .outwait(self.patience, store_bare(&self.session, parts.clone(), None, Liking::VeryNear, timeout))
         };
         let placed = match attempt(Duration::ZERO).await {
             Err(full) if full.kind() == ErrorKind::StoreFull => {
                 let making_room = self.session.controller.ask(MakeRoom { terms: self.terms.clone() });
-                self.session.outwait(Patience::FULL, making_room).await?;
+                self.session.outwait(self.patience, making_room).await?;
                 attempt(self.timeout).await
             }
             placed => placed,
