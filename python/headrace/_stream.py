@@ -4,7 +4,6 @@ These are classes because generators would not do. One that has raised `Deadline
 that has a name outlives a failed loop and would acknowledge its batch, and an asynchronous one is closed late.
 """
 
-import contextlib
 import sys
 import warnings
 import weakref
@@ -66,30 +65,31 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         return self._exchange_batch(iteration, current_consumer())
 
     def _exchange_batch(self, iteration: Iteration, consumer: int) -> Steps[Batch | None]:
-        if self._in_hand is not None and self._takes is not None:
-            finishing, self._in_hand = self._takes.finish(self._in_hand), None
-            with contextlib.suppress(DrainedError):
+        """Another thread may close the loop at any line."""
+        takes, batch, self._in_hand = self._takes, self._in_hand, None
+        if takes is None:
+            return None
+        try:
+            if batch is not None:
+                # Neither a traceback nor the wait for the next keeps it.
+                finishing, batch = takes.finish(batch), None
                 yield from self._closer.watch(finishing)
-        if self._takes is not None:
-            try:
-                self._in_hand = yield from self._closer.watch(self._takes.take(consumer))
-                iteration.rows = self._in_hand._rows if self._acknowledges else None
-            except DrainedError as end:
-                self.close()
-                for batch in self._handed_over:
-                    batch._has_outlived_stream = True
-                if end.rows_left_over:
-                    warnings.warn(str(end), LeftoverWarning, stacklevel=4)
-        # It may have been closed just as the batch came, which no body has then seen.
-        if self._takes is None:
-            if self._in_hand is not None:
-                self._in_hand.release(failed=False)
+            batch = yield from self._closer.watch(takes.take(consumer))
+        except DrainedError as end:
             self.close()
-        in_hand = self._in_hand
-        if in_hand is not None and not self._acknowledges:
-            self._handed_over.add(in_hand)
-            self._in_hand = None
-        return in_hand
+            for batch in self._handed_over:
+                batch._has_outlived_stream = True
+            if end.rows_left_over:
+                warnings.warn(str(end), LeftoverWarning, stacklevel=4)
+            return None
+        if self._takes is None:
+            batch.release(failed=False)
+            return None
+        if self._acknowledges:
+            self._in_hand, iteration.rows = batch, batch._rows
+        else:
+            self._handed_over.add(batch)
+        return batch
 
 
 async def _next_batch(steps: Steps[Batch | None]) -> Batch:

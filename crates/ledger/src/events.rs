@@ -45,6 +45,8 @@ impl Ledger {
     }
 
     /// For a session that has lost its connection and may get another. Its waits end, and what it holds stays.
+    ///
+    /// Its weights do not, or a new job could complete a version with the parts of one that was killed.
     pub fn suspend(&mut self, session: u64) {
         let waits = self.shared.open_requests.tickets_of(session).into_iter().filter(|&ticket| {
             use Claim::*;
@@ -65,6 +67,10 @@ impl Ledger {
             Vec::from_iter(waits).into_iter().filter_map(|it| self.end_claim(it, None)).collect();
         affected.iter().for_each(|name| self.settle(name));
         self.shared.suspended.insert(session);
+        self.weights.models.retain(|_, model| {
+            model.lose_publisher(session, &mut self.shared.units);
+            !model.is_unused()
+        });
     }
 
     pub fn resume(&mut self, session: u64) {
@@ -84,9 +90,7 @@ impl Ledger {
     /// Moves the time on, to milliseconds since any fixed moment.
     pub fn advance(&mut self, now_ms: u64) {
         self.shared.open_requests.now_ms = now_ms;
-        if self.shared.units.awaited().next().is_some() {
-            self.shared.unit_awaited_ms = Some(now_ms);
-        }
+        self.shared.absences.note(&self.shared.units, now_ms);
         let stored = self.shared.row_count;
         while let Some(ticket) = self.shared.open_requests.pop_overdue() {
             self.expire(ticket);

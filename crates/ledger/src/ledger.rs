@@ -161,20 +161,24 @@ impl Ledger {
                 let model = self.weights.models.get(weights);
                 model.and_then(|model| Some(model.explain_wait(model.waiting.get(&ticket)?, &self.shared.units).into()))
             }
-            Some(&Claim::Lease(number)) => {
-                let lease_ms = self.shared.leases.get(number).and_then(|lease| lease.terms.lease_ms).unwrap_or(0);
-                // Its holder may have been waiting for that unit, so its time starts again when the unit is back.
-                let Shared { open_requests, unit_awaited_ms, .. } = &mut self.shared;
-                let end_ms = unit_awaited_ms.map(|awaited_ms| awaited_ms.saturating_add(lease_ms));
-                return match end_ms.and_then(|end_ms| end_ms.checked_sub(open_requests.now_ms)) {
-                    Some(left_ms) => open_requests.open(ticket, Claim::Lease(number), Some(left_ms)),
-                    None => self.end_and_settle(ticket, Some(State::TimedOut { lease_ms })),
-                };
-            }
+            Some(&Claim::Lease(number)) => return self.expire_lease(ticket, number),
             _ => return,
         };
         self.shared.open_requests.replies.extend(reply.map(|reply| (ticket, reply)));
         self.release(ticket, false);
+    }
+
+    /// If its holder may have been waiting for a unit, its time has started again when that came back.
+    fn expire_lease(&mut self, ticket: Ticket, number: u64) {
+        let (lease, Shared { open_requests, absences, units, .. }) = (self.shared.leases.get(number), &self.shared);
+        let lease_ms = lease.and_then(|lease| lease.terms.lease_ms).unwrap_or(0);
+        let began_ms = open_requests.now_ms.saturating_sub(lease_ms);
+        let rows = lease.iter().flat_map(|it| it.rows.iter().filter_map(|id| self.table(&it.partition).rows.get(id)));
+        let homes = rows.flat_map(|row| row.cells()).flat_map(|cell| cell.pieces()).map(|(home, _)| home);
+        match absences.last_hindrance(began_ms, homes, units) {
+            Some(end_ms) => self.shared.open_requests.open(ticket, Claim::Lease(number), Some(end_ms - began_ms)),
+            None => self.end_and_settle(ticket, Some(State::TimedOut { lease_ms })),
+        }
     }
 
     /// Nobody is told that there are no rows, or no room, before all rows have been looked at.

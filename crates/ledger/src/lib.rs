@@ -8,6 +8,7 @@
 //! `sampling`, `ruins`, `shared`, `snapshots`, `sieve`, `consume`, `rows`, `weights`, `units`, `agenda`.
 #![forbid(unsafe_code)]
 
+mod absences;
 mod agenda;
 mod authors;
 mod budget;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use headrace_protocol::messages::LeaseId;
 use headrace_protocol::{RowId, Ticket, UnitId};
 
+use crate::absences::Absences;
 use crate::agenda::Agenda;
 use crate::budget::Budget;
 use crate::consume::{Lease, Leases};
@@ -47,8 +48,7 @@ pub struct Shared {
     pub row_count: u64,
     /// The sessions that have no connection, and may never have one again.
     pub suspended: BTreeSet<u64>,
-    /// When a unit was last awaited.
-    pub unit_awaited_ms: Option<u64>,
+    pub absences: Absences,
     pub last_serial: u64,
     /// The partitions that may have changed since the journal's last entry. `None` if there is no journal.
     pub touched: Option<BTreeSet<String>>,

@@ -92,6 +92,10 @@ impl Units {
         self.awaited.contains(&unit)
     }
 
+    pub fn are_all_away(&self) -> bool {
+        self.settled.keys().all(|unit| self.away.contains_key(unit))
+    }
+
     pub fn come_back(&mut self, unit: UnitId) {
         self.awaited.remove(&unit);
         self.inheritance.holdings.remove(&unit);

@@ -14,6 +14,9 @@ from .consumers import Asker
 from .lander import Lander, Landing
 from .request import Request
 
+# Each with its filter and its number.
+_Ahead = deque[tuple["_HostTake | Landing", object, int]]
+
 _loop_numbers, _prefetch_numbers = itertools.count(1), itertools.count(1)
 
 
@@ -24,10 +27,13 @@ def check_prefetch(depth: int) -> int:
 
 
 class Prefetcher:
-    """Takes that run in the background, until it is closed. Their rows count as delivered once they are collected."""
+    """Takes that run in the background, until it is closed. Their rows count as delivered once they are collected.
+
+    Another thread may close it at any line. That replaces `_ahead` and `_runner`, so each is read once for each use.
+    """
 
     def __init__(self, request: Request, staging: Staging | None, depth: int) -> None:
-        self._ahead: deque[tuple[_HostTake | Landing, object, int]] = deque()
+        self._ahead: _Ahead = deque()
         self._request = request
         self._staging = staging
         self._depth = depth
@@ -50,15 +56,18 @@ class Prefetcher:
             rewinds, self._rewinds = self._rewinds, self._request.count_rewinds()
             if rewinds != self._rewinds or self._is_outdated():
                 self._cancel()
-            taken = yield from (self._oldest(consumer) if self._ahead else self._fetch(consumer))
+            ahead = self._ahead
+            taken = yield from (self._oldest(ahead, consumer) if ahead else self._fetch(consumer))
             while len(self._ahead) < self._depth:
-                self._runner = self._runner or (
+                runner = self._runner = self._runner or (
                     _HostRunner() if self._staging is None else Lander(self._staging, self._request.is_jagged)
                 )
                 where, number = self._request.current_filter(), next(_prefetch_numbers)
                 call = self._request.call(self._staging, Asker(consumer, self._number, number))
                 self._undelivered.add(number)
-                self._ahead.append((self._runner.start(call), where, number))
+                self._ahead.append((runner.start(call), where, number))
+            if self._ahead and not self._depth:
+                self._cancel()
             return self._request.deliver(taken)
         except BaseException:
             # The traceback would otherwise keep the rows from other consumers.
@@ -73,9 +82,9 @@ class Prefetcher:
 
     def _is_outdated(self) -> bool:
         """A take with an old filter may wait or find the task drained, while rows that pass the new one are ready."""
-        if not self._ahead:
+        if not (ahead := self._ahead):
             return False
-        oldest, where, _ = self._ahead[0]
+        oldest, where, _ = ahead[0]
         return where != self._request.current_filter() and not oldest.has_rows()
 
     def _fetch(self, consumer: int, **overrides: float) -> Steps[Taken]:
@@ -85,9 +94,9 @@ class Prefetcher:
         self._undelivered.clear()
         return taken
 
-    def _oldest(self, consumer: int) -> Steps[Taken]:
+    def _oldest(self, ahead: _Ahead, consumer: int) -> Steps[Taken]:
         # Time that passed while the consumer was busy does not count.
-        patience, (oldest, where, number) = self._request.patience(), self._ahead[0]
+        patience, (oldest, where, number) = self._request.patience(), ahead[0]
         try:
             taken = yield from oldest.collect()
         except (DeadlineError, DrainedError):
@@ -100,8 +109,7 @@ class Prefetcher:
                 raise
             self._cancel()
         else:
-            if self._ahead:
-                self._ahead.popleft()
+            ahead.popleft()
             if where == self._request.current_filter() or self._request.is_fit(taken):
                 self._undelivered.discard(number)
                 return taken
@@ -114,8 +122,9 @@ class Prefetcher:
             raise DeadlineError(f"no batch came in {patience.timeout:g} s; in the last part of that, {error}") from None
 
     def _cancel(self) -> None:
-        while self._ahead:
-            self._ahead.pop()[0].cancel()
+        ahead, self._ahead = self._ahead, deque()
+        for take, _, _ in [*ahead][::-1]:
+            take.cancel()
         # Its mailbox has the numbers of those takes, and perhaps a thread that was waiting for one.
         self._runner = None
 

@@ -35,12 +35,16 @@ def test_publishing_weights_gives_up_after_its_own_timeout(servers, client, vict
         client.weights("policy").publish({"bias": torch.ones(3)}, version=1, timeout=0.2)
 
 
-def test_a_take_that_has_waited_through_a_restart_tells_its_whole_time(address, servers, train):
-    taking = in_background(lambda: train.take("task", [], 1, timeout=6))
+def test_a_wait_goes_on_after_a_restart_for_the_rest_of_its_time_and_tells_the_whole(address, servers, client, train):
+    opening = in_background(client.weights("policy").open, timeout=6)
+    taking = in_background(train.take, "task", [], 1, timeout=6)
     wait_for_takes(address, 1)
     servers.restart()
-    with pytest.raises(headrace.DeadlineError, match="6 s"):
-        taking.result(PATIENCE)
+    for waiting in [opening, taking]:
+        with pytest.raises(
+            headrace.DeadlineError, match=r"nothing came in 6 s; after an outage.* [0-5](\.\d+)? s|6 s in all"
+        ):
+            waiting.result(PATIENCE)
 
 
 def test_closing_a_stream_ends_the_wait_for_its_acknowledgement_which_still_counts(servers, train):

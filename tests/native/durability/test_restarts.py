@@ -6,6 +6,7 @@ import signal
 import time
 
 import pytest
+import torch
 
 import headrace
 from support.child import exit_code, fork, say, wait_for_test
@@ -241,6 +242,24 @@ def test_a_lease_starts_again_after_a_units_restart_and_then_runs_out(servers, t
     servers.start()
     writing.result(PATIENCE)
     assert train.take("task", [], 1, timeout=PATIENCE).keys == ["stuck"]
+
+
+def test_a_new_job_does_not_complete_the_weights_of_one_that_was_killed(processes, address, client):
+    def publish():
+        own = headrace.connect(address)
+        own.weights("policy").publish({"first": torch.zeros(1)}, 5, part=0, parts=2)
+        say("published")
+        wait_for_test()
+
+    killed, policy, model = processes.call(publish), client.weights("policy"), {}
+    killed.hear()
+    killed.crash()
+    wait_for_hang_ups(address)
+    for part, name in [(1, "second"), (0, "first")]:
+        assert policy.version() is None
+        policy.publish({name: torch.ones(1)}, 5, part=part, parts=2)
+        model[name] = torch.zeros(1)
+    assert (policy.load_into(model), model) == (5, {"first": 1, "second": 1})
 
 
 def test_a_job_that_has_closed_its_client_leaves_no_batch_held(folder):

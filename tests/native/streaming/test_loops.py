@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import random
+import sys
+import time
 
 import pytest
 
@@ -116,6 +119,27 @@ def test_closing_a_stream_ends_its_wait_and_fails_no_later_row(address, partitio
     assert seen.result(PATIENCE) == []
     partition.put({"y": [1]}, ["later"])
     assert take_keys(partition, 1, ["y"]) == ["later"]
+
+
+@pytest.mark.parametrize("acknowledges", [True, False])
+def test_a_stream_can_be_closed_at_any_line_of_its_loop(partition, request, acknowledges):
+    def consume(stream):
+        for batch in stream:
+            seen.extend(batch.keys)
+            if not acknowledges:
+                batch.acknowledge()
+
+    interval, dice = sys.getswitchinterval(), random.Random(0)
+    request.addfinalizer(lambda: sys.setswitchinterval(interval))
+    sys.setswitchinterval(1e-6)
+    partition.put(keys=numbered(50))
+    for task in numbered(60):
+        stream, seen = partition.stream(task, [], 1, prefetch=32, max_attempts=1, acknowledge=acknowledges), []
+        consuming = in_background(consume, stream)
+        time.sleep(dice.random() / 1000)
+        stream.close()
+        consuming.result(PATIENCE)
+        assert {row.key for row in partition.list_set_aside(task)} <= set(seen[-1:])
 
 
 def test_tasks_that_share_a_stream_each_acknowledge_their_own_batches(partition):

@@ -50,7 +50,7 @@ impl EncodedPartition {
         Ok(self.client.call(|client| async move {
             let patience = Patience::for_news(request.timeout_ms);
             let (session, span) = client.begin(Traced::Take(&request), patience).await?;
-            let taken = session.outwait(patience, client.lease_and_read(&session, request, &reading)).await;
+            let taken = session.await_news(patience, client.lease_and_read(&session, request, &reading)).await;
             trace::end(span, taken, |record, (rows, columns, _)| {
                 (record.ids, record.columns) = (rows.ids.clone(), sizes_of(columns));
             })
@@ -63,7 +63,7 @@ impl WireClient {
         self.call(|client| async move {
             let patience = request.timeout_ms.map_or(Patience::FULL, Patience::for_news);
             let (session, span) = client.begin(Traced::Fetch(&request), patience).await?;
-            let fetched = session.outwait(patience, fetch(&session, request)).await;
+            let fetched = session.await_news(patience, fetch(&session, request)).await;
             trace::end(span, fetched, |record, (described, _)| record.ids.clone_from(&described.rows.ids))
         })
     }
@@ -83,17 +83,12 @@ impl WireClient {
 
     async fn lease_and_read(&self, session: &Arc<Session>, mut request: Take, reading: &Reading) -> Result<Leased> {
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
-        let (mut attempts, outages) = (session.attempts(Patience::for_news(timeout_ms)), session.controller.outages());
+        let mut attempts = session.attempts(Patience::for_news(timeout_ms));
         loop {
             let taken = session.controller.hold(request.clone()).await;
             request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
             let (Taken { rows, columns, lease }, mut hold) = match taken {
                 Err(answer) if answer == Error::ask_again() => continue,
-                // The controller knows only of the time since it was last asked.
-                Err(late) if late.kind() == ErrorKind::Deadline && session.controller.outages() > outages => {
-                    let seconds = Duration::from_millis(timeout_ms).as_secs_f64();
-                    return Err(late.context(format_args!("no batch came in {seconds} s; after an outage")));
-                }
                 Err(failure) => {
                     attempts.after(failure).await?;
                     continue;

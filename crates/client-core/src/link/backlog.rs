@@ -25,6 +25,7 @@ impl Unanswered {
             Some(RequestBody::Fetch(fetch)) => fetch.timeout_ms.as_mut(),
             Some(RequestBody::Follow(follow)) => Some(&mut follow.timeout_ms),
             Some(RequestBody::Watch(watch)) => Some(&mut watch.timeout_ms),
+            Some(RequestBody::OpenVersion(open)) => Some(&mut open.timeout_ms),
             Some(RequestBody::AwaitRoom(wait)) => Some(&mut wait.timeout_ms),
             Some(RequestBody::Admit(wait)) => Some(&mut wait.timeout_ms),
             _ => None,

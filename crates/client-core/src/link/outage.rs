@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use headrace_protocol::limits::RESTART_TIME_MAX;
 use headrace_protocol::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
@@ -71,6 +72,19 @@ impl Session {
             outcome = call => outcome,
             cause = running_out => Err(cause),
         }
+    }
+
+    /// As [`outwait`](Self::outwait), for a wait whose timeout the controller words. That knows only of the time since
+    /// it was last asked.
+    pub async fn await_news<T>(&self, patience: Patience, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let outages = self.controller.outages();
+        let explain = |late: Error| match late.kind() == ErrorKind::Deadline && self.controller.outages() > outages {
+            true if patience.is_for_news => {
+                late.context(format_args!("nothing came in {} s; after an outage", patience.time.as_secs_f64()))
+            }
+            _ => late,
+        };
+        self.outwait(patience, call.map_err(explain)).await
     }
 
     /// For a call that starts over if a unit is away.

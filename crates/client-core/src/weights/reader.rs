@@ -62,7 +62,7 @@ impl WireClient {
                     _earlier = Some(hold);
                 }
             };
-            let (opened, hold, units, near) = session.outwait(patience, opening).await?;
+            let (opened, hold, units, near) = session.await_news(patience, opening).await?;
             let OpenedVersion { id, version, metadata, parts, upstream } = opened;
             let (stream, mut tensors) = join(parts)?;
             tensors.retain(|(name, _)| names.as_ref().is_none_or(|names| names.contains(name)));

@@ -182,6 +182,14 @@ impl Round {
             && !self.shares[seat.rank as usize].turns.iter().all(Turn::is_done)
     }
 
+    /// Whether a new process would have to make this step again, if one fails that has been replaced and not yet missed.
+    /// `successors` has the last connection of each seat.
+    pub fn may_recur_for(&self, seat: Seat, connection: u64, successors: impl Iterator<Item = u64>) -> bool {
+        let own = self.turn(seat);
+        let is_replaced = |(turn, last): (&Turn, u64)| matches!(turn.progress, Progress::Held((it, _)) if it != last);
+        own.is_done() && own.progress != Progress::Done { connection } && self.turns().zip(successors).any(is_replaced)
+    }
+
     /// The unsettled shares that a replica has done, or holds by a lease for which `is_in_hand` holds. That gets the
     /// rank, the replica and the lease.
     pub fn shares_worked_on(&self, is_in_hand: impl Fn(usize, usize, u64) -> bool) -> impl Iterator<Item = &Share> {

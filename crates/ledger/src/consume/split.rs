@@ -82,6 +82,11 @@ impl Split {
         self.rounds.values().filter_map(|round| round.holder(seat)).any(|other| other != holder)
     }
 
+    /// See [`Round::may_recur_for`].
+    pub fn may_recur_for(&self, seat: Seat, connection: u64) -> bool {
+        self.rounds.values().any(|round| round.may_recur_for(seat, connection, self.askers.iter().map(|asker| asker.0)))
+    }
+
     /// The rank and the replica of a process that is too far behind for another round to be cut.
     pub fn laggard(&self) -> Option<(usize, usize)> {
         self.rounds.values().nth_back(LEAD_MAX - 1)?.laggard()

@@ -176,6 +176,7 @@ impl Task {
             (Some(seat), Some(split)) => {
                 // All processes have to make the same number of steps, so none ends before the last use is known.
                 split.is_held_by_another(seat, (ticket.connection, take.consumer))
+                    || split.may_recur_for(seat, ticket.connection)
                     || (take.terms.uses > Some(1) && seat.ranks * seat.replicas > 1 && !split.is_settled())
             }
             (_, split) => {

@@ -47,11 +47,19 @@ impl Ledger {
             self.end_prefetches(ticket.connection, &take);
         }
         if let Some(seat) = take.seat {
-            let (Partition { tasks, table, .. }, _) = self.open(&name)?;
-            let task = tasks.entry(task.clone()).or_default();
-            if let Err(refusal) =
-                task.admit(seat, [take.row_count, take.tokens_max, take.group_size], &rule.fields, table)
-            {
+            let (Partition { tasks, table, .. }, shared) = self.open(&name)?;
+            let (task, size) =
+                (tasks.entry(task.clone()).or_default(), [take.row_count, take.tokens_max, take.group_size]);
+            // The shares are cut anew only if this take finds them abandoned.
+            if let Some(split) = task.split.as_ref().filter(|split| split.size != size && take.prefetch.is_none()) {
+                let is_undecided = split.awaits_earlier_job(ticket.connection, &shared.suspended);
+                ensure!(
+                    !is_undecided,
+                    Unavailable,
+                    "batches of another size are kept for ranks that may yet come back"
+                );
+            }
+            if let Err(refusal) = task.admit(seat, size, &rule.fields, table) {
                 self.settle(&name);
                 let mut holders = self.shared.leases.of_task([&name, &take.task]).map(|(_, it)| it.holder.0).peekable();
                 if holders.peek().is_some() && holders.all(|holder| self.shared.suspended.contains(&holder)) {

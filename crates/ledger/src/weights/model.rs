@@ -173,6 +173,11 @@ impl Model {
 
     pub fn disconnect(&mut self, connection: u64, units: &mut Units) {
         self.readers.remove(&connection);
+        self.lose_publisher(connection, units);
+    }
+
+    /// Withdraws the parts and versions that end with the connection.
+    pub fn lose_publisher(&mut self, connection: u64, units: &mut Units) {
         let parts = self.tied_parts.remove(&connection).unwrap_or_default();
         parts.into_iter().for_each(|(id, part)| self.withdraw(id, part, units));
         if self.owner == Some(connection) {

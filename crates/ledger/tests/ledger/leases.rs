@@ -93,13 +93,56 @@ fn a_row_that_a_replica_has_released_is_not_saved_as_done_with_its_batch() {
 #[test]
 fn a_new_rank_waits_for_one_that_is_away_and_goes_on_when_it_is_back() {
     let mut bench = stocked();
-    let share =
-        |rank, timeout_ms| Take { seat: Some(Seat { rank, ranks: 2, replica: 0, replicas: 1 }), timeout_ms, ..take(1) };
-    bench.hold(1, share(0, 0)).1.unwrap();
+    bench.hold(1, share_of_two(0, 1)).1.unwrap();
     bench.ledger.suspend(1);
-    assert!(bench.hold(2, share(1, 0)).1.unwrap_err().to_string().contains("earlier ranks are away"));
-    let waiting = bench.send(2, share(1, 1000));
+    assert!(bench.hold(2, share_of_two(1, 1)).1.unwrap_err().to_string().contains("earlier ranks are away"));
+    let waiting = bench.send(2, Take { timeout_ms: 1000, ..share_of_two(1, 1) });
     bench.ledger.resume(1);
     bench.step();
     assert_eq!(bench.reply::<Taken>(waiting).unwrap().unwrap().rows.ids.len(), 1);
+}
+
+fn share_of_two(rank: u64, rows: u64) -> Take {
+    Take { seat: Some(Seat { rank, ranks: 2, replica: 0, replicas: 1 }), ..take(rows) }
+}
+
+#[test]
+fn a_new_job_gets_batches_of_its_own_size_once_the_last_is_given_up() {
+    let mut bench = stocked();
+    bench.put(&keyed(&["c", "d"]), &["x"]);
+    bench.hold(1, share_of_two(0, 2)).1.unwrap();
+    bench.ledger.suspend(1);
+    assert_eq!(kind(bench.hold(2, share_of_two(0, 1)).1.map(drop)), Err(ErrorKind::Unavailable));
+    bench.ledger.lapse(1);
+    assert_eq!(bench.hold(2, share_of_two(0, 1)).1.unwrap().rows.ids.len(), 1);
+}
+
+#[test]
+fn no_new_rank_ends_while_one_of_the_last_job_is_still_in_its_step() {
+    let mut bench = stocked();
+    bench.ask(Seal { partition: TRAIN.into() }).unwrap();
+    let [(finished, _), _] = [0, 1].map(|rank| bench.hold(1 + rank, share_of_two(rank, 1)));
+    bench.acknowledge(finished).unwrap();
+    bench.disconnect(1);
+    let new = [1, 0].map(|rank| bench.send(3 + rank, Take { timeout_ms: 1000, ..share_of_two(rank, 1) }));
+    bench.disconnect(2);
+    assert_eq!(new.map(|ticket| bench.reply::<Taken>(ticket).unwrap().unwrap().rows.ids.len()), [1, 0]);
+}
+
+#[test]
+fn only_a_lease_that_needs_an_absent_unit_waits_for_it() {
+    let mut bench = stocked();
+    let absent = std::mem::replace(&mut bench.unit, bench.ledger.join_unit());
+    bench.put(&keyed(&["c"]), &["x"]);
+    let terms = Terms { lease_ms: Some(10), ..Terms::default() };
+    [2, 1].into_iter().for_each(|rows| _ = bench.hold(1, Take { terms, ..take(rows) }));
+    bench.ledger.await_unit(absent);
+    bench.pass_time(15);
+    assert_eq!((bench.consume(take(1)), kind(bench.consume(take(1)))), (Ok(vec![2]), Err(ErrorKind::Deadline)));
+    bench.pass_time(5);
+    bench.ledger.regain_unit(absent);
+    bench.pass_time(10);
+    assert_eq!(kind(bench.consume(take(1))), Err(ErrorKind::Deadline));
+    bench.pass_time(1);
+    assert_eq!(bench.consume(take(2)), Ok(vec![0, 1]));
 }

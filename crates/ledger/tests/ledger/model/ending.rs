@@ -103,6 +103,7 @@ impl World {
                 self.shares.iter().any(|it| it.progress_of(wish) == Some(Progress::Held(lease.ticket)))
             };
             return leases.filter(is_for_this_seat).any(|lease| consumer(lease) != consumer(asking))
+                || self.may_recur(asking)
                 || (wish.terms.uses > Some(1) && has_unsettled_shares);
         }
         let is_waiting = |lease: &Claim| {

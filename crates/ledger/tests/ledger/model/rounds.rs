@@ -112,6 +112,19 @@ impl World {
         })
     }
 
+    /// Whether an earlier process of the claim's seat has made a step that a replaced one is still in.
+    pub fn may_recur(&self, Claim { ticket, wish, .. }: &Claim) -> bool {
+        let is_inherited = |share: &&Share| matches!(share.progress_of(wish), Some(Progress::Done(by)) if by != Some(ticket.connection));
+        let has_replaced_holder = |share: &Share| {
+            (0..).zip(&share.replicas).any(|(replica, it)| {
+                let last = self.askers.get(&(wish.topic(), share.rank, replica)).map(|asker| asker.0);
+                matches!(it.progress, Progress::Held(holder) if Some(holder.connection) != last)
+            })
+        };
+        let mut inherited = self.shares.iter().filter(is_inherited);
+        inherited.any(|own| self.shares.iter().filter(|it| it.round == own.round).any(has_replaced_holder))
+    }
+
     /// Changes what is known of the wish's process in the rounds that it has begun.
     pub fn change_begun_turns(&mut self, wish: &Wish, change: impl Fn(&mut Replica)) {
         let shares = self.shares.iter_mut().filter(|it| it.progress_of(wish).is_some_and(|it| it != Progress::Open));
