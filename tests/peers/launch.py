@@ -4,6 +4,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import ray._private.node
 import ray._private.services
 
 
@@ -11,6 +12,8 @@ def main() -> None:
     # No variable turns the dashboard off, and `include_dashboard=False` still starts its process, which holds the
     # usage reporter and its probes of cloud metadata addresses.
     ray._private.services.start_api_server = lambda *args, **kwargs: ("", None)
+    # Each costs seconds of processor time in each of the suites' many clusters, which neither scale nor read logs.
+    ray._private.node.Node.start_log_monitor = ray._private.node.Node.start_monitor = lambda _: None
     agents = runpy.run_path(str(Path(__file__).parents[1] / "support" / "ray_agents.py"))
     ray._private.services.start_raylet = agents["with_chosen_ports"](ray._private.services.start_raylet)
     del sys.argv[0]
