@@ -207,6 +207,7 @@ impl Recovery {
         for (name, replayed) in partitions {
             let partition = replayed.finish(name.clone(), &mut copied, shared).map_err(in_partition(&name))?;
             ledger.written.partitions.insert(name.clone());
+            ledger.unborn.extend((!partition.exists).then(|| name.clone()));
             ledger.partitions.insert(name, partition);
         }
         ledger.partitions.values_mut().for_each(|partition| partition.table.count_owners(&copied, &mut shared.units));

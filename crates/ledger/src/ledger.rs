@@ -30,6 +30,8 @@ pub struct Ledger {
     pub(crate) roles: Roles,
     pub(crate) written: Written,
     pub(crate) weights: Weights,
+    /// The partitions that got a feed while they did not exist, in the order in which they are looked at again.
+    pub(crate) unborn: VecDeque<String>,
 }
 
 /// What the journal last heard of the ledger.
@@ -56,8 +58,8 @@ impl Ledger {
     pub fn new(issuer: u64, allowance: Allowance) -> Self {
         let mut shared = Shared::default();
         (shared.history.issuer, shared.leases, shared.budget) = (issuer, Leases::new(issuer), Budget::new(allowance));
-        let (partitions, roles, written, weights) = Default::default();
-        Self { partitions, shared, roles, written, weights }
+        let (partitions, roles, written, weights, unborn) = Default::default();
+        Self { partitions, shared, roles, written, weights, unborn }
     }
 
     pub(crate) fn table(&self, name: &str) -> &Table {

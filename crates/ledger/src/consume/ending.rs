@@ -76,7 +76,7 @@ impl Queue {
     }
 
     /// A row that lacks a field, and would not be passed over if it had it.
-    fn find_awaited(&self, given_up: &RoaringTreemap, marks: &Marks, table: &Table) -> Option<RowId> {
+    fn find_awaited(&mut self, given_up: &RoaringTreemap, marks: &Marks, table: &Table) -> Option<RowId> {
         let is_wanted = |&id: &RowId| {
             !marks.is_done_with(id) && !given_up.contains(id) && self.rule.filter.passes(table.rows[&id].tag())
         };
@@ -86,8 +86,13 @@ impl Queue {
         };
         let is_awaited = |id: &RowId| is_wanted(id) && has_whole_group(id);
         let is_unready = |&id: &RowId| table.ids.contains(id) && !self.ready.contains(id) && !marks.has(id);
-        (self.awaited.filter(|id| is_unready(id) && is_awaited(id)))
-            .or_else(|| marks.unmarked(&table.ids - &self.ready - given_up).iter().find(is_awaited))
+        self.awaited.filter(|id| is_unready(id) && is_awaited(id)).or_else(|| {
+            marks.unmarked(&table.ids - &self.ready - &self.filtered_out - given_up).iter().find(|id| {
+                let passes = self.rule.filter.passes(table.rows[id].tag());
+                self.filtered_out.extend((!passes).then_some(id));
+                passes && has_whole_group(id)
+            })
+        })
     }
 
     /// The answer to a take for which no rows are left, and the rows that have no whole group.
@@ -103,7 +108,8 @@ impl Queue {
         let lacking = &unready & stalled.lacking(&self.rule.fields);
         // The selection knows the ready rows already, so a task that polls does not have them examined again.
         let loose = self.selection.as_mut().map(|selection| selection.loose_rows(table)).unwrap_or_default();
-        let others = (&unready - &lacking).into_iter().filter(|id| self.rule.passes(&table.rows[id]));
+        let others =
+            (&unready - &lacking - &self.filtered_out).into_iter().filter(|id| self.rule.passes(&table.rows[id]));
         let incomplete = loose | RoaringTreemap::from_iter(others);
         let passed_over = self.ready.len() + unready.len() - lacking.len() - incomplete.len();
 

@@ -54,6 +54,8 @@ pub struct Queue {
     pub changes: u64,
     /// The row that last kept a stream from ending. It is tried first the next time.
     pub(super) awaited: Option<RowId>,
+    /// Rows that were found to fail the filter in the search for that one.
+    pub(super) filtered_out: RoaringTreemap,
 }
 
 impl Queue {
@@ -65,6 +67,7 @@ impl Queue {
 
     pub fn rebuild(&mut self, marks: &Marks, table: &Table) {
         self.ready = marks.unmarked(table.ready_in(&self.rule.fields));
+        self.filtered_out.clear();
         let rewound = marks.rewound() & &self.ready;
         // A sampler makes its own order.
         let is_needed = !self.rule.is_plain() || !(marks.rewound().is_empty() || self.rule.is_for_fetches);
@@ -82,6 +85,9 @@ impl Queue {
     }
 
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, marks: &Marks, table: &Table) {
+        if were_labelled && !self.filtered_out.is_empty() {
+            rows.iter().for_each(|&row| _ = self.filtered_out.remove(row));
+        }
         let Some(ready_sets) = table.ready_sets(&self.rule.fields) else { return };
         for &row in rows {
             if marks.has(row) || !ready_sets.iter().all(|ready| ready.contains(row)) {

@@ -1,11 +1,15 @@
 //! Clears rows that nobody has to ask about: once some tasks are done with them, or after a time.
 
 use headrace_protocol::RowId;
+use roaring::RoaringTreemap;
 
 use super::Partition;
 use crate::consume::Task;
-use crate::rows::Row;
+use crate::rows::{Row, Table};
 use crate::shared::Shared;
+
+/// Set arithmetic on about this many ids takes as long as a look at one row.
+const IDS_PER_ROW_READ: u64 = 1024;
 
 impl Partition {
     pub fn clear_all_finished(&mut self, shared: &mut Shared) {
@@ -52,8 +56,9 @@ impl Partition {
         }
         let mut expired = Vec::new();
         // Ids ascend with age.
-        for (id, row) in self.table.rows.iter() {
-            let Some(expiry) = self.expiry_of(row).filter(|_| !self.is_expiring) else { break };
+        let unheld = self.unheld_if_many_are_spared(shared.open_requests.now_ms);
+        for id in unheld.as_ref().unwrap_or(&self.table.ids) {
+            let Some(expiry) = self.expiry_of(&self.table.rows[&id]).filter(|_| !self.is_expiring) else { break };
             if expiry > shared.open_requests.now_ms {
                 self.next_expiry_ms = Some(expiry);
                 break;
@@ -79,6 +84,15 @@ impl Partition {
         rows.sort_unstable();
         rows.dedup();
         self.remove_rows(&rows, shared);
+    }
+
+    /// The rows that no task holds, if to work those out is quicker than to pass over the others.
+    fn unheld_if_many_are_spared(&self, now_ms: u64) -> Option<RoaringTreemap> {
+        let Table { rows, ids, .. } = &self.table;
+        let is_due = |id: &RowId| self.expiry_of(&rows[id]).is_some_and(|expiry| expiry <= now_ms);
+        ids.min().filter(is_due)?;
+        ids.select(ids.len() / IDS_PER_ROW_READ).filter(|id| is_due(id) && self.is_spared(*id))?;
+        Some(self.tasks.values().fold(ids.clone(), |unheld, task| unheld - &task.marks.leased))
     }
 
     fn expiry_of(&self, row: &Row) -> Option<u64> {

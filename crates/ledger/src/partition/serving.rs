@@ -1,11 +1,12 @@
 //! Decides which of a task's waiters is served next, and with what.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
 use headrace_protocol::messages::{SamplerKind, Take, Taken};
 use headrace_protocol::{Result, RowId, Ticket, error};
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::consume::{Draft, Lease, Outlook, Queue, Stalled, Task, Want, check_can_fit};
 use crate::open_requests::Claim;
@@ -21,6 +22,9 @@ struct Situation<'a> {
     is_its_turn: bool,
     /// Whether a consumer holds a batch of a sealed partition, and is neither waiting nor at the end.
     is_anyone_at_work: bool,
+    /// These two are worked out once for all waiters. The outlook is their queue's.
+    has_laggard: &'a OnceCell<bool>,
+    outlook: &'a OnceCell<Outlook>,
 }
 
 impl Task {
@@ -36,6 +40,8 @@ impl Task {
         let first = |(index, queue): (_, &Queue)| Some(Reverse((*queue.waiters.keys().next()?, index, true)));
         let mut candidates: BinaryHeap<_> = self.queues.iter().enumerate().filter_map(first).collect();
         let is_anyone_at_work = table.is_sealed && !candidates.is_empty() && self.is_anyone_at_work();
+        let (has_laggard, outlooks): (_, SmallVec<[_; 8]>) =
+            (&OnceCell::new(), smallvec![OnceCell::new(); self.queues.len()]);
 
         while let Some(Reverse((serial, index, is_first))) = candidates.pop() {
             let mut waiter = self.queues[index].waiters.remove(&serial).expect("it was just listed");
@@ -43,7 +49,8 @@ impl Task {
             let ready_before = self.queues[index].ready.len();
             let is_served = match &mut waiter.want {
                 Want::Take(take) => {
-                    let situation = Situation { table, stalled, is_its_turn: is_first, is_anyone_at_work };
+                    let (is_its_turn, outlook) = (is_first, &outlooks[index]);
+                    let situation = Situation { table, stalled, is_its_turn, is_anyone_at_work, has_laggard, outlook };
                     let outcome = self.try_take(index, ticket, take, situation, shared).transpose();
                     if let Some(Ok(lease)) = &outcome {
                         self.tally.redelivered_rows += self.marks.count_failed(&lease.rows);
@@ -93,7 +100,7 @@ impl Task {
         situation: Situation<'_>,
         shared: &mut Shared,
     ) -> Result<Option<Lease>> {
-        let Situation { table, stalled, is_its_turn, .. } = situation;
+        let Situation { table, stalled, is_its_turn, has_laggard, outlook, .. } = situation;
         if let Some((seat, split)) = take.seat.zip(self.split.as_ref())
             && (split.is_undecided_for(seat, ticket.connection)
                 || split.awaits_earlier_job(ticket.connection, &shared.suspended))
@@ -104,20 +111,22 @@ impl Task {
             return Ok(Some(lease));
         }
         // Shares for a rank that is absent would fill the store. A sealed partition does not grow.
-        if take.seat.is_some() && !table.is_sealed && self.split.as_ref().is_some_and(|it| it.laggard().is_some()) {
+        let find_laggard = || self.split.as_ref().is_some_and(|split| split.laggard().is_some());
+        if take.seat.is_some() && !table.is_sealed && *has_laggard.get_or_init(find_laggard) {
             return Ok(None);
         }
+        let outlook = |queue: &mut Queue| *outlook.get_or_init(|| queue.outlook(&self.marks, table, stalled));
         let queue = &mut self.queues[index];
         let rows_max = queue.selection.as_ref().map_or_else(|| queue.ready.len(), |selection| selection.rows_max());
         let is_hopeless = !is_its_turn || rows_max < take.rows_min();
-        if is_hopeless && queue.outlook(&self.marks, table, stalled) == Outlook::MoreRows {
+        if is_hopeless && outlook(queue) == Outlook::MoreRows {
             return Ok(None);
         }
         let draft = draft(queue, take, shared.agenda.step_rows(), table)?;
         if queue.is_paused() {
             return Ok(None);
         }
-        match if draft.is_full { None } else { Some(queue.outlook(&self.marks, table, stalled)) } {
+        match if draft.is_full { None } else { Some(outlook(queue)) } {
             Some(Outlook::NoMoreRows) if draft.is_empty() => {
                 return self.try_end(index, ticket, take, situation).map(|()| None);
             }

@@ -9,6 +9,10 @@ use crate::open_requests::Claim;
 use crate::rows::{Feed, Filter, Row, describe_rows};
 use crate::snapshots::Snapshot;
 
+/// Of partitions that do not exist. Past this many, those go that nobody has read since their last review.
+const UNBORN_FEEDS_MAX: usize = 1024;
+const FEEDS_REVIEWED_AT_ONCE: usize = 4;
+
 /// What is left of a list.
 struct Rest {
     snapshot: Snapshot,
@@ -33,13 +37,30 @@ impl Ledger {
     /// All keys count as just written.
     pub(super) fn begin_following(&mut self, ticket: Ticket, request: &Follow) -> Result<Changes> {
         let filter = Filter::parse(&request.filter)?;
+        self.drop_unread_feeds();
         let (partition, shared) = self.open(&request.partition)?;
-        let serial = shared.serial();
+        let (serial, is_unborn) = (shared.serial(), !partition.is_worth_keeping());
         let cursor =
             partition.feed.get_or_insert_with(|| Feed::new(format!("{:x}-{serial}", shared.history.issuer))).cursor();
         shared.touch(&request.partition);
         let rest = Rest { snapshot: snapshot_of(&[partition], false), filter, earlier_pages: 0 };
+        self.unborn.extend(is_unborn.then(|| request.partition.clone()));
         Ok(Changes { cursor, ..self.page_of_changes(ticket, rest) })
+    }
+
+    /// Nothing else would end the feed of a partition that never comes, or that was followed after its removal.
+    fn drop_unread_feeds(&mut self) {
+        for _ in 0..self.unborn.len().saturating_sub(UNBORN_FEEDS_MAX).min(FEEDS_REVIEWED_AT_ONCE) {
+            let name = self.unborn.pop_front().expect("there are that many");
+            let Some(partition) = self.partitions.get_mut(&name).filter(|it| !it.exists) else { continue };
+            let Some(feed) = &mut partition.feed else { continue };
+            if std::mem::take(&mut feed.was_read) || !partition.observers.is_empty() {
+                self.unborn.push_back(name);
+            } else {
+                partition.wipe(&mut self.shared);
+                self.settle(&name);
+            }
+        }
     }
 
     pub(super) fn follow_more(&mut self, ticket: Ticket, received: u64) -> Result<Changes> {

@@ -183,6 +183,7 @@ impl Ledger {
     fn observe(&mut self, ticket: Ticket, name: &str, observer: Observer, timeout_ms: u64) -> Result<()> {
         let (partition, shared) = self.open(name)?;
         partition.observers.insert(ticket, observer);
+        partition.feed.iter_mut().for_each(|feed| feed.was_read = true);
         shared.open_requests.open(ticket, Claim::Observing { partition: name.into() }, Some(timeout_ms));
         self.settle(name);
         if timeout_ms == 0 {

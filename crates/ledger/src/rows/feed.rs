@@ -23,6 +23,8 @@ pub struct Feed {
     pub position: u64,
     /// Clears up to here have been forgotten.
     pub floor: u64,
+    /// A cursor has been used since this was last reset.
+    pub was_read: bool,
     written: BTreeMap<u64, RowId>,
     positions: BTreeMap<RowId, u64>,
     cleared: VecDeque<(u64, Arc<str>)>,

@@ -1,6 +1,6 @@
 //! The operators of `where`.
 
-use headrace_protocol::messages::{self, Publish};
+use headrace_protocol::messages::{self, Publish, Seal, Take};
 use headrace_protocol::tag::Token::{self, *};
 use headrace_protocol::{ErrorKind, Result};
 
@@ -42,4 +42,16 @@ fn a_senseless_condition_is_refused() {
     for (operator, operand) in [("=", Int(1)), ("<", Null), ("==", Float(f64::NAN)), ("in", Int(1)), ("==", List(0))] {
         assert_eq!(passing(operator, &[operand]), Err(ErrorKind::InvalidInput), "{operator} {operand:?}");
     }
+}
+
+#[test]
+fn a_sealed_stream_waits_for_a_row_that_has_come_to_pass_its_filter() {
+    let mut bench = Bench::new();
+    let tagged = |key, value| Entry { tag: [("v".into(), value)].into(), ..keyed(&[key])[0].clone() };
+    bench.put(&[tagged("a", 0), tagged("b", 1)], &["y"]);
+    bench.ask(Seal { partition: TRAIN.into() }).unwrap();
+    let take = Take { filter: condition("v", "==", &[Int(1)]), ..take(1) };
+    assert_eq!(kind(bench.consume(take.clone())), Err(ErrorKind::Deadline));
+    bench.put(&[tagged("a", 1), tagged("b", 0)], &["y"]);
+    assert_eq!(kind(bench.consume(take)), Err(ErrorKind::Deadline));
 }

@@ -1,6 +1,7 @@
 //! Many partitions, which come and go.
 
-use headrace_protocol::messages::{Create, Drop, Lifetime, SetLifetime, Summarize, Take};
+use headrace_protocol::ErrorKind;
+use headrace_protocol::messages::{Create, Drop, Follow, Lifetime, SetLifetime, Summarize, Take};
 
 use crate::support::*;
 
@@ -38,4 +39,20 @@ fn the_next_deadline_follows_the_earliest_expiry() {
     bench.pass_time(50);
     assert_eq!(rows_by_partition(&mut bench), [("a".into(), 0), ("c".into(), 0), ("d".into(), 1)]);
     assert_eq!(bench.ledger.next_deadline(), None);
+}
+
+#[test]
+fn feeds_of_partitions_that_never_come_are_dropped_unless_they_are_read() {
+    let mut bench = Bench::new();
+    let follow = |bench: &mut Bench, name: &str, cursor: Option<&String>| {
+        let request = Follow { partition: name.into(), cursor: cursor.cloned(), ..Follow::default() };
+        kind(bench.ask(request)).map(|changes| changes.cursor)
+    };
+    let [polled, forgotten] = ["polled", "forgotten"].map(|name| follow(&mut bench, name, None).unwrap());
+    follow(&mut bench, "forgotten", Some(&forgotten)).unwrap();
+    for step in 0..3000 {
+        follow(&mut bench, &step.to_string(), None).unwrap();
+        follow(&mut bench, "polled", Some(&polled)).unwrap();
+    }
+    assert_eq!(follow(&mut bench, "forgotten", Some(&forgotten)), Err(ErrorKind::NotFound));
 }
