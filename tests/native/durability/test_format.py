@@ -16,7 +16,7 @@ from native.durability.version1 import make, make_pipelines
 from support.deployments import status
 from support.equality import assert_identical
 from support.processes import run_command
-from support.waiting import wait_until
+from support.waiting import PATIENCE, wait_until
 
 ROOT = Path(__file__).parents[3]
 
@@ -92,10 +92,11 @@ def test_marks_bring_rows_back_in_their_first_order(client):
 
 def test_a_rank_gets_its_share_of_a_batch_that_another_has_finished(client):
     def take(rank):
-        with client.partition("shared").take("ranks", ["x"], 2, rank=rank, ranks=2, timeout=0) as batch:
+        with client.partition("shared").take("ranks", ["x"], 2, rank=rank, ranks=2, timeout=PATIENCE) as batch:
             return batch.keys
 
-    assert take(1) == ["b", "c"]
+    # After the grace of the job that wrote the folder.
+    assert (take(0), take(1)) == ([], ["b", "c"])
 
 
 def test_a_cursor_goes_on(client):
