@@ -3,7 +3,7 @@
 import pytest
 
 import headrace
-from support.deployments import used_bytes
+from support.deployments import status, used_bytes
 from support.rows import numbered
 from support.waiting import wait_until
 
@@ -27,6 +27,13 @@ def test_a_follower_gets_all_pages_and_goes_on_from_there(large):
     large.clear(["k0"])
     second = large.changes(first.cursor)
     assert (first.changed, second.changed, second.cleared) == (TAGS, {}, ["k0"])
+
+
+def test_a_clear_is_over_when_it_returns(address, large):
+    cursor = large.changes().cursor
+    large.clear(where={"n": {">": 0}})
+    assert status(address)["partitions"][large.name]["rows"] == 1
+    assert large.changes(cursor).cleared == list(TAGS)[1:]
 
 
 def test_a_take_that_does_not_wait_sees_all_rows(large):

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use headrace_protocol::messages::{Changes, Clear, Follow, Query};
+use headrace_protocol::messages::{AwaitCleared, Changes, Clear, Follow, Query};
 
 use super::client::WireClient;
 use crate::link::{Patience, whole_millis};
@@ -20,7 +20,14 @@ pub struct EncodedPartition {
 impl EncodedPartition {
     /// The request's own `partition` is ignored.
     pub fn clear(&self, request: Clear) -> Call<()> {
-        self.ask(|partition| Clear { partition, ..request }).void()
+        let may_take_steps = request.searches_partition();
+        let clearing = self.ask(|partition| Clear { partition, ..request }).void();
+        // The reply cannot wait for the steps: with a data folder, it has to be in the same entry as the change.
+        if may_take_steps {
+            clearing.lasting_through(self.ask(|partition| AwaitCleared { partition }))
+        } else {
+            clearing
+        }
     }
 
     /// `request` is given the partition's name.

@@ -195,6 +195,15 @@ impl<T: Send + 'static> Call<T> {
         Call::new(async move { finish(run_here(&mut self).await?) })
     }
 
+    /// After a success it also waits for `epilogue`, whose failure changes nothing.
+    pub(crate) fn lasting_through<U: Send + 'static>(mut self, mut epilogue: Call<U>) -> Self {
+        Self::new(async move {
+            let outcome = run_here(&mut self).await?;
+            _ = run_here(&mut epilogue).await;
+            Ok(outcome)
+        })
+    }
+
     fn progress(&mut self) -> Result<&mut Progress<T>> {
         self.0.get_mut().ok_or_else(|| error!(Unavailable, "the call was made before the process forked"))
     }

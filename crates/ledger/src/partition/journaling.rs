@@ -40,6 +40,7 @@ impl Partition {
         (self.written.head, self.written.fields) = Default::default();
         self.tasks.values_mut().for_each(|task| task.restate(&self.table));
         self.samples.restate();
+        self.table.changes.iter_mut().for_each(|changes| changes.doomed |= &self.doomed);
         let (last_row, last_position) = (self.table.ids.max(), self.feed.as_ref().map_or(0, |feed| feed.position));
         Restating { rows: u64::from(last_row.is_none())..=last_row.unwrap_or(0), cleared_keys: 1..=last_position }
     }
@@ -48,10 +49,11 @@ impl Partition {
     pub fn take_entry(&mut self, restating: Option<&mut Restating>, room: &mut usize) -> Option<PartitionEntry> {
         let changes = self.table.changes.replace(Changes::default());
         let mut entry = PartitionEntry { is_new: changes.is_none(), ..PartitionEntry::default() };
-        let Changes { mut written, removed, fields } = changes.unwrap_or_else(|| {
+        let Changes { mut written, removed, doomed, fields } = changes.unwrap_or_else(|| {
             self.written = Written::default();
             self.restate();
-            Changes { written: self.table.ids.iter().map(|id| (id, Part::Whole)).collect(), ..Changes::default() }
+            let written = self.table.ids.iter().map(|id| (id, Part::Whole)).collect();
+            Changes { written, ..self.table.changes.replace(Changes::default()).unwrap_or_default() }
         });
         written.sort_unstable();
         written.dedup();
@@ -66,6 +68,7 @@ impl Partition {
         }
         restating.into_iter().for_each(|it| self.go_on_restating(it, room, &mut packer, &mut entry.cleared_keys));
         (entry.rows, entry.removed_rows) = (packer.finish(), sets::encode(&removed));
+        entry.doomed_rows = sets::encode(&(doomed & &self.doomed));
         if let Some(feed) = &self.feed {
             let cleared = feed.cleared_after(std::mem::replace(&mut self.written.feed_position, feed.position));
             entry.cleared_keys.extend(cleared.map(|(position, key)| (*position, key.to_string())));
@@ -162,7 +165,8 @@ impl Replayed {
         entry.head.map_or(Ok(()), |head| self.replay_head(head))?;
         self.fields.extend(entry.fields);
         self.cleared_keys.extend(entry.cleared_keys);
-        let Partition { table, feed, tasks, samples, .. } = &mut self.partition;
+        let Partition { table, feed, tasks, samples, doomed, .. } = &mut self.partition;
+        *doomed |= sets::decode(&entry.doomed_rows)?;
         entry.rows.map_or(Ok(()), |rows| unpacker.unpack(rows, table, feed.as_mut()))?;
         let removed = sets::decode(&entry.removed_rows)?;
         match removed.len() < table.rows.len() as u64 {
@@ -210,6 +214,7 @@ impl Replayed {
         }
         let fields = Vec::from_iter(fields.into_values());
         table.finish_recovery(&fields, copied)?;
+        partition.doomed &= &table.ids;
         shared.row_count += table.rows.len() as u64;
         partition.census = Census::of(table, &shared.units);
         // All units of the journal are awaited, so only a cell of another can be lost.

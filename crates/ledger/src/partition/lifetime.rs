@@ -1,4 +1,4 @@
-//! Clears rows that nobody has to ask about: once some tasks are done with them, or after a time.
+//! Removes rows that nobody has to ask about: once some tasks are done with them, after a time, or after a long clear.
 
 use headrace_protocol::RowId;
 use roaring::RoaringTreemap;
@@ -6,6 +6,7 @@ use roaring::RoaringTreemap;
 use super::Partition;
 use crate::consume::Task;
 use crate::rows::{Row, Table};
+use crate::sets::take_first;
 use crate::shared::Shared;
 
 /// Set arithmetic on about this many ids takes as long as a look at one row.
@@ -48,9 +49,22 @@ impl Partition {
         rows.iter().copied().filter(|&row| marks.iter().all(|set| set.contains(row))).collect()
     }
 
-    /// Clears up to `count` rows, unless it [is expiring](Self::is_expiring) already.
-    pub fn clear_expired(&mut self, count: usize, shared: &mut Shared) {
+    /// Clears stored rows at once, and leaves it to steps to remove those that no task holds. It has to be settled.
+    pub fn doom(&mut self, rows: RoaringTreemap, shared: &mut Shared) {
+        let unheld = self.unheld_among(rows.clone());
+        self.remove_rows(&Vec::from_iter(rows - &unheld), shared);
+        self.table.changes.iter_mut().for_each(|changes| changes.doomed |= &unheld);
+        self.doomed |= unheld;
+    }
+
+    /// Removes up to `count` doomed or expired rows, unless it [is expiring](Self::is_expiring) already.
+    pub fn clear_expired(&mut self, mut count: usize, shared: &mut Shared) {
         self.next_expiry_ms = None;
+        if !self.doomed.is_empty() && !self.is_expiring {
+            let rows = take_first(&mut self.doomed, count);
+            self.remove_rows(&rows, shared);
+            (count, self.is_expiring) = (count - rows.len(), !self.doomed.is_empty());
+        }
         if self.lifetime.time_to_live_ms.is_none() {
             return;
         }
@@ -77,10 +91,10 @@ impl Partition {
         }
     }
 
-    /// Clears those of the rows that have expired, ahead of their turn.
+    /// Removes those of the rows that are doomed or have expired, ahead of their turn.
     pub fn clear_expired_among(&mut self, mut rows: Vec<RowId>, shared: &mut Shared) {
         let is_due = |id| self.expiry_of(&self.table.rows[&id]).is_some_and(|it| it <= shared.open_requests.now_ms);
-        rows.retain(|&id| is_due(id) && !self.is_spared(id));
+        rows.retain(|&id| self.doomed.contains(id) || is_due(id) && !self.is_spared(id));
         rows.sort_unstable();
         rows.dedup();
         self.remove_rows(&rows, shared);
@@ -92,7 +106,11 @@ impl Partition {
         let is_due = |id: &RowId| self.expiry_of(&rows[id]).is_some_and(|expiry| expiry <= now_ms);
         ids.min().filter(is_due)?;
         ids.select(ids.len() / IDS_PER_ROW_READ).filter(|id| is_due(id) && self.is_spared(*id))?;
-        Some(self.tasks.values().fold(ids.clone(), |unheld, task| unheld - &task.marks.leased))
+        Some(self.unheld_among(ids.clone()))
+    }
+
+    fn unheld_among(&self, rows: RoaringTreemap) -> RoaringTreemap {
+        self.tasks.values().fold(rows, |unheld, task| unheld - &task.marks.leased)
     }
 
     fn expiry_of(&self, row: &Row) -> Option<u64> {

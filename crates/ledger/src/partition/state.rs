@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use headrace_protocol::messages::journal::PartitionHead;
 use headrace_protocol::messages::{Fields, Lifetime, SavedField};
 use headrace_protocol::{RowId, Ticket};
+use roaring::RoaringTreemap;
 
 use super::door::Door;
 use crate::authors::Authors;
@@ -44,7 +45,9 @@ pub struct Partition {
     pub lifetime: Lifetime,
     /// When the next row's time to live ends.
     pub next_expiry_ms: Option<u64>,
-    /// It has expired rows left, which only steps clear. Its takes and its door wait for that.
+    /// Stored rows that a clear has named, and that go as expired ones do. No task holds any.
+    pub doomed: RoaringTreemap,
+    /// It has expired or doomed rows left, which only steps remove. Its takes and its door wait for that.
     pub is_expiring: bool,
     /// Kept from the first time that somebody asks for changes.
     pub feed: Option<Feed>,
@@ -152,6 +155,9 @@ impl Partition {
         self.feed.iter_mut().for_each(|feed| feed.note_cleared(rows, &self.table));
         let count = self.table.remove(rows, &mut shared.units);
         shared.row_count -= count;
+        if !self.doomed.is_empty() {
+            rows.iter().for_each(|&row| _ = self.doomed.remove(row));
+        }
         self.census.note_removed(rows, count);
         self.tasks.values_mut().for_each(|task| task.forget(rows));
         self.tasks.retain(|_, task| !task.is_unused());

@@ -49,7 +49,7 @@ impl Ledger {
     }
 
     pub(super) fn make_cut(&mut self, ticket: Ticket, request: &Cut, sampler_state: Option<Vec<u8>>) {
-        // Rows may have expired while a hosted sampler was saving.
+        // Rows may have expired, or been doomed, while a hosted sampler was saving.
         self.finish_expiries();
         let (existing, leases, mut acknowledged) = (self.all_existing(), &self.shared.leases, Vec::new());
         let finished = leases.numbers_of(&request.finished);
@@ -154,6 +154,7 @@ impl Ledger {
         // The loaded rows can have the ids of those that they have examined.
         self.finish_sifting(|_, _| true);
         if keep_cells {
+            self.finish_expiries();
             self.hand_over_cells(&mut tables, &saved);
             censuses =
                 tables.iter().map(|(name, table)| (name.clone(), Census::of(table, &self.shared.units))).collect();

@@ -6,7 +6,7 @@ use headrace_protocol::messages::{Describe, List, RequestBody, Rows};
 use crate::Ledger;
 use crate::open_requests::Sifted;
 
-/// The rows that a request could find expired.
+/// The rows that a request could find expired or doomed.
 enum Reach<'a> {
     Rows(&'a str, &'a Rows),
     Partition(&'a str),
@@ -40,8 +40,17 @@ fn reach_of(request: &RequestBody) -> Option<Reach<'_>> {
 impl Ledger {
     /// Does the part of the work that has to come before the request. Returns the partition that it has to wait for.
     pub(super) fn clear_the_way(&mut self, ticket: Ticket, request: &RequestBody) -> Option<String> {
+        // A clear that its caller has given up on must not get the rows that the caller writes next.
+        if let Some(Reach::Rows(name, _)) = reach_of(request).filter(|_| request.is_change()) {
+            self.finish_sifting(|earlier, sifted| {
+                earlier.connection == ticket.connection && matches!(sifted, Sifted::Clear(it) if it.partition == name)
+            });
+        }
         match request {
             RequestBody::Rewind(_) => self.finish_expiries(),
+            RequestBody::AwaitCleared(it) => {
+                return self.partitions.get(&it.partition).filter(|it| !it.doomed.is_empty()).map(|it| it.name.clone());
+            }
             RequestBody::Publish(it) => {
                 if self.shared.settings.check_room(self.shared.row_count, it.row_count).is_err() {
                     self.finish_expiries();
@@ -53,21 +62,16 @@ impl Ledger {
             _ => {}
         }
         let is_expiring = |name: &&str| self.partitions.get(*name).is_some_and(|partition| partition.is_expiring);
-        let (name, rows) = match reach_of(request)? {
-            Reach::Rows(name, rows) => (name, rows),
-            Reach::Partition(name) => return Some(name).filter(is_expiring).map(Into::into),
-            Reach::Everything => {
-                return self.shared.agenda.held_up_partitions().map(String::as_str).find(is_expiring).map(Into::into);
+        match reach_of(request)? {
+            Reach::Rows(name, rows) => {
+                self.clear_expired_among(name, rows);
+                None
             }
-        };
-        self.clear_expired_among(name, rows);
-        // A clear that its caller has given up on must not get the rows that the caller writes next.
-        if request.is_change() {
-            self.finish_sifting(|earlier, sifted| {
-                earlier.connection == ticket.connection && matches!(sifted, Sifted::Clear(it) if it.partition == name)
-            });
+            Reach::Partition(name) => Some(name).filter(is_expiring).map(Into::into),
+            Reach::Everything => {
+                self.shared.agenda.held_up_partitions().map(String::as_str).find(is_expiring).map(Into::into)
+            }
         }
-        None
     }
 
     /// For what cannot wait for steps, and would count expired rows or be refused their room.

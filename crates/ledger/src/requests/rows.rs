@@ -26,8 +26,10 @@ impl Ledger {
             List(list) => reply(self.list(ticket, &list)),
             ListMore(more) => reply(self.list_more(Ticket { request: more.list, ..ticket }, more.pages)),
             Count(count) => self.sift(ticket, Sifted::Count(count)),
-            Clear(clear) if clear.rows.is_none() && clear.groups.is_none() => self.sift(ticket, Sifted::Clear(clear)),
+            Clear(clear) if clear.searches_partition() => self.sift(ticket, Sifted::Clear(clear)),
             Clear(clear) => done(self.clear(&clear)),
+            // It has been put off until now.
+            AwaitCleared(_) => done(Ok(())),
             Drop(request) => done(self.remove_partition(&request.partition)),
             Blame(blame) => done(self.shared.units.check_present(blame.unit).and_then(|()| self.blame(&blame))),
             other => return Continue(other),

@@ -1,7 +1,8 @@
 //! Counts or clears all rows that pass a filter. Either happens at one moment, when the last row has been examined.
 
-use headrace_protocol::messages::{Counted, Done, Reply};
+use headrace_protocol::messages::{Clear, Counted, Done, PUBLIC_PARTITION, Reply};
 use headrace_protocol::{Result, Ticket, ensure};
+use roaring::RoaringTreemap;
 
 use super::routing::reply;
 use crate::Ledger;
@@ -62,10 +63,21 @@ impl Ledger {
                 reply(Counted { rows: sieve.passing.intersection_len(&table.ready_in(&count.fields)) })
             }
             Sifted::Clear(clear) => {
-                let ids = Vec::from_iter(sieve.passing & &table.ids);
+                let ids = sieve.passing & &table.ids;
                 let checked = clear.lease.map_or(Ok(()), |lease| self.shared.leases.check_change(lease, &[]));
-                reply(checked.and_then(|()| self.clear_rows(&clear, &ids)).map(|()| Done {}))
+                reply(checked.and_then(|()| self.clear_sifted(&clear, ids)).map(|()| Done {}))
             }
         }
+    }
+
+    fn clear_sifted(&mut self, clear: &Clear, ids: RoaringTreemap) -> Result<()> {
+        // Public rows have to be checked for links, one by one.
+        let may_take_steps = clear.fields.is_none() && clear.partition != PUBLIC_PARTITION;
+        if !may_take_steps || ids.len() <= self.shared.agenda.step_rows() as u64 {
+            return self.clear_rows(clear, &Vec::from_iter(ids));
+        }
+        self.partitions[&clear.partition].doom(ids, &mut self.shared);
+        self.settle(&clear.partition);
+        Ok(())
     }
 }

@@ -23,6 +23,7 @@ pub enum Part {
 pub struct Changes {
     pub written: Vec<(RowId, Part)>,
     pub removed: RoaringTreemap,
+    pub doomed: RoaringTreemap,
     pub fields: BTreeSet<FieldIndex>,
 }
 

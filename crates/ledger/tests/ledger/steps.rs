@@ -153,11 +153,22 @@ impl Twins {
         assert_eq!(listed_rows(&pages), listed_rows(&[expected.unwrap()]));
     }
 
+    /// What is asked next is then not put off.
+    fn await_cleared(&mut self) {
+        let ticket = self.stepped.send(PATIENT, AwaitCleared { partition: TRAIN.into() });
+        self.await_reply(ticket);
+    }
+
     fn cut(&mut self) {
-        let (twins_cut, expected) = self.whole.save(&[]).unwrap();
+        self.await_cleared();
+        let (twins_cut, mut expected) = self.whole.save(&[]).unwrap();
         let ticket = self.stepped.send(PATIENT, Cut { with_cells: true, finished: Vec::new() });
         let made = self.await_reply(ticket).into_result().unwrap();
-        let saved = self.stepped.turn_pages(ticket, made);
+        let mut saved = self.stepped.turn_pages(ticket, made);
+        // A field's guesses at its layout depend on whether a put comes before or after the last step of a clear.
+        for partition in [&mut saved, &mut expected].into_iter().flat_map(|it| &mut it.saved.partitions) {
+            partition.fields.iter_mut().for_each(|field| (field.is_nested, field.observed_axis) = (false, None));
+        }
         assert_eq!((&saved.saved, contents(&saved)), (&expected.saved, contents(&expected)));
         assert!(contents(&saved).1.iter().all(|byte| !self.freed.contains(byte)), "a cut's bytes were freed");
         Bench::new().load(saved);
@@ -166,6 +177,7 @@ impl Twins {
     }
 
     fn list_groups(&mut self) {
+        self.await_cleared();
         let request = ListGroups { partition: TRAIN.into(), group_size: 2, fields: strings(&["x"]) };
         let (expected, ticket) = (self.whole.ask(request.clone()), self.stepped.send(PATIENT, request));
         assert_eq!(self.await_reply(ticket).into_result(), expected);
@@ -181,6 +193,10 @@ impl Twins {
     }
 
     fn recover(&mut self) {
+        if self.dice.percent(30) {
+            self.stepped.ledger.restate();
+            self.journal.clear();
+        }
         self.journal.push(self.stepped.ledger.take_entry(usize::MAX).0);
         let mut recovery = Recovery::new(1, Allowance::Exactly(u64::MAX));
         self.journal.iter().for_each(|entry| recovery.replay(entry.clone()).unwrap());
@@ -201,7 +217,10 @@ impl Twins {
                     let [(_, counted), (_, expected)] = self.ask(Count { partition, filter, fields: strings(&["x"]) });
                     assert_eq!(counted, expected);
                 }
-                8 => assert!(self.ask(Clear { partition, filter, ..Clear::default() }).iter().all(|it| it.1.is_ok())),
+                8 => {
+                    assert!(self.ask(Clear { partition, filter, ..Clear::default() }).iter().all(|it| it.1.is_ok()));
+                    self.dice.percent(30).then(|| self.recover());
+                }
                 9 => self.recover(),
                 _ => self.take(),
             }
@@ -298,10 +317,51 @@ fn a_list_whose_page_was_lost_starts_over() {
 fn a_clear_comes_before_the_next_put_of_its_caller() {
     let (mut bench, filter) = (with_rows(), condition("v", "!=", &[Token::Null]));
     bench.send(DRIVER, Clear { partition: TRAIN.into(), filter, ..Clear::default() });
-    bench.put(&keyed(&["new"]), &["x"]);
+    bench.put(&keyed(&["p", "new"]), &["x"]);
     bench.is_stepped_by_hand = false;
     bench.step();
-    assert_eq!(bench.list(TRAIN), [("new".into(), Tag::new())]);
+    assert_eq!(bench.list(TRAIN), ["p", "new"].map(|key| (key.into(), Tag::new())));
+}
+
+/// Returns once the clear is answered.
+fn clear_all(bench: &mut Bench) {
+    let filter = condition("v", "!=", &[Token::Null]);
+    let ticket = bench.send(PATIENT, Clear { partition: TRAIN.into(), filter, ..Clear::default() });
+    while bench.reply::<Done>(ticket).map(Result::unwrap).is_none() {
+        bench.step();
+    }
+}
+
+#[test]
+fn a_clear_frees_its_rows_in_steps_that_its_caller_can_wait_for() {
+    let mut bench = with_rows();
+    clear_all(&mut bench);
+    let (ticket, mut freed) = (bench.send(PATIENT, AwaitCleared { partition: TRAIN.into() }), 0);
+    while !bench.inbox.contains_key(&ticket) {
+        bench.step();
+        let count = freed_bytes(&mut bench).len();
+        assert!(count <= 2);
+        freed += count;
+    }
+    assert_eq!((freed, bench.ledger.statistics().partitions[0].rows), (KEYS.len(), 0));
+}
+
+#[test]
+fn a_checkpoint_without_cells_does_not_bring_back_those_of_a_clear() {
+    let [stepped, whole] = [1, usize::MAX].map(|reads| {
+        let mut bench = Bench::new();
+        bench.put(&keyed(&KEYS), &["x"]);
+        let (cut, saved) = bench.cut(&[], false).unwrap();
+        bench.release(cut, false);
+        let (stages, commit) = bench.begin_load(saved);
+        stages.into_iter().for_each(|stage| _ = bench.ask(stage).unwrap());
+        bench.ledger.set_step(reads);
+        bench.is_stepped_by_hand = true;
+        clear_all(&mut bench);
+        bench.ask(Commit { keep_cells: true, ..commit }).unwrap();
+        bench.ledger.stored_cells().count()
+    });
+    assert_eq!((stepped, whole), (0, 0));
 }
 
 #[test]

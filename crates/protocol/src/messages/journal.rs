@@ -69,6 +69,8 @@ messages! {
         /// All earlier samples are forgotten.
         has_all_samples: bool = 10 (bool),
         samples: Vec<SavedSample> = 11 (message, repeated),
+        /// They are cleared, and have yet to be removed. It adds to earlier ones.
+        doomed_rows: Set = 12 (bytes = "vec"),
     }
 
     PartitionHead {

@@ -12,6 +12,7 @@ macro_rules! rows_table {
             Drop = 16 => Done, Change;
             Count = 36 => Counted, Passing;
             ListMore = 39 => Listing, Passing;
+            AwaitCleared = 50 => Done, Passing;
         } replies { Resolved = 12, Listing = 13, RowList = 16, Counted = 34 } }
     };
 }
@@ -82,6 +83,12 @@ messages! {
         fields: Option<Fields> = 6 (message, optional),
     }
 
+    /// Waits until the rows that a [`Clear`] has found by its filter are freed. No request finds them meanwhile, but
+    /// statistics still count them, and followers have not heard of them all.
+    AwaitCleared {
+        partition: String = 1 (string),
+    }
+
     /// Asks how many rows pass a filter, as in a [`Take`](super::Take), and have all of the fields.
     Count {
         partition: String = 1 (string),
@@ -96,5 +103,11 @@ messages! {
     /// Removes a partition with all that is known about it.
     Drop {
         partition: String = 1 (string),
+    }
+}
+
+impl Clear {
+    pub fn searches_partition(&self) -> bool {
+        self.rows.is_none() && self.groups.is_none()
     }
 }

@@ -10,7 +10,7 @@ pub fn classify(request: &RequestBody) -> Option<(&'static str, u64)> {
         Ping(_) | Release(_) | Directory(_) | Inspect(_) | Measure(_) | ClaimSettings(_) => return None,
         Identify(_) | Heard(_) | Filled(_) | Crowded(_) | AwaitRoom(_) | CheckResumed(_) => return None,
         Attach(_) | Leave(_) | Insist(_) | ShowDrain(_) | LeaveParts(_) => return None,
-        ListMore(_) | FollowMore(_) => return None,
+        ListMore(_) | FollowMore(_) | AwaitCleared(_) => return None,
         Admit(_) => ("ADMIT", 0),
         Persist(_) => ("PERSIST", 0),
         Publish(publish) => ("NOTIFY_DATA_UPDATE", publish.row_count as usize),
