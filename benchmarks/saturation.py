@@ -54,7 +54,13 @@ def load_redis(connections: int, in_flight: int, rows: int, transport: str) -> L
     """Each request is one command, on a random key. Its take only reads, with no queue and no lease."""
     row = ["tag", json.dumps(TAG), *(part for field in FIELDS for part in (field, VALUE))]
     key = "sample-__rand_int__"
-    commands = [["HSET", key, *row], ["HGETALL", key], ["HSET", key, "done", "1"], ["HMGET", key, *FIELDS], ["DEL", key]]
+    commands = [
+        ["HSET", key, *row],
+        ["HGETALL", key],
+        ["HSET", key, "done", "1"],
+        ["HMGET", key, *FIELDS],
+        ["DEL", key],
+    ]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     path = Path(f"/tmp/headrace-redis-{os.getpid()}")
