@@ -47,7 +47,7 @@ impl Ledger {
             });
         }
         match request {
-            RequestBody::Rewind(_) => self.finish_expiries(),
+            RequestBody::Rewind(_) => _ = self.finish_expiries(),
             RequestBody::AwaitCleared(it) => {
                 return self.partitions.get(&it.partition).filter(|it| !it.doomed.is_empty()).map(|it| it.name.clone());
             }
@@ -62,26 +62,35 @@ impl Ledger {
             _ => {}
         }
         let is_expiring = |name: &&str| self.partitions.get(*name).is_some_and(|partition| partition.is_expiring);
-        match reach_of(request)? {
+        let awaited = match reach_of(request)? {
             Reach::Rows(name, rows) => {
                 self.clear_expired_among(name, rows);
-                None
+                return None;
             }
             Reach::Partition(name) => Some(name).filter(is_expiring).map(Into::into),
             Reach::Everything => {
                 self.shared.agenda.held_up_partitions().map(String::as_str).find(is_expiring).map(Into::into)
             }
+        };
+        // A wait ends with its connection, and such a request would not be made afresh on the next.
+        if awaited.is_some() && request.is_answered_once() {
+            self.finish_expiries();
+            return None;
         }
+        awaited
     }
 
-    /// For what cannot wait for steps, and would count expired rows or be refused their room.
-    pub(crate) fn finish_expiries(&mut self) {
+    /// For what cannot wait for steps, and would count expired rows or be refused their room. Returns whether there were any.
+    pub(crate) fn finish_expiries(&mut self) -> bool {
+        let mut were_any = false;
         for name in Vec::from_iter(self.shared.agenda.held_up_partitions().cloned()) {
             if let Some(partition) = self.partitions.get_mut(&name).filter(|partition| partition.is_expiring) {
                 partition.finish_expiring(&mut self.shared);
                 self.settle(&name);
+                were_any = true;
             }
         }
+        were_any
     }
 
     fn clear_expired_among(&mut self, name: &str, rows: &Rows) {

@@ -170,7 +170,9 @@ impl Ledger {
         let Some(partition) = self.partitions.get_mut(&request.partition) else { return Ok(()) };
         let known = ids.iter().zip(tags).filter_map(|(id, tag)| Some(((*id)?, tag)));
         partition.preserve(ids.iter().flatten(), &mut self.shared);
-        partition.table.retag(known.collect(), &self.shared.budget)?;
+        if let Err(refusal) = partition.table.retag(known.collect(), &self.shared.budget) {
+            return if self.finish_expiries() { self.retag(request) } else { Err(refusal) };
+        }
         partition.note_written(&ids.into_iter().flatten().collect::<Vec<_>>(), true, &mut self.shared);
         self.settle(&request.partition);
         Ok(())

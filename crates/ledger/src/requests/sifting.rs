@@ -49,9 +49,13 @@ impl Ledger {
     }
 
     fn sift_on(&mut self, ticket: Ticket, request: Sifted, mut sieve: Sieve, reads: usize) -> Option<Reply> {
-        let table = self.table(&sieve.partition);
         let is_expiring = self.partitions.get(&sieve.partition).is_some_and(|partition| partition.is_expiring);
-        let awaits_expiry = is_expiring && matches!(request, Sifted::Count(_)) && reads < usize::MAX;
+        let mut awaits_expiry = is_expiring && matches!(request, Sifted::Count(_));
+        if awaits_expiry && reads == usize::MAX {
+            self.finish_expiries();
+            awaits_expiry = false;
+        }
+        let table = self.table(&sieve.partition);
         if !sieve.sift(reads, table) || awaits_expiry {
             self.shared.sieves.insert(ticket, sieve);
             self.shared.open_requests.open(ticket, Claim::Sifting(request.into()), None);

@@ -91,6 +91,9 @@ impl Ledger {
         self.shared.budget.check_disk()?;
         self.shared.budget.make_room_for(growth);
         if let Err(refusal) = self.shared.budget.check_growth(growth, plan.new_rows > 0) {
+            if self.finish_expiries() {
+                return self.write_rows(connection, publish);
+            }
             let (capacity, put_rows) = (self.shared.budget.capacity_for_new_rows(), publish.row_count);
             self.note_shortage(name, Shortage { scarce: Scarce::Controller, capacity, put_rows, put_bytes: growth });
             return Err(refusal);

@@ -347,6 +347,63 @@ fn a_clear_frees_its_rows_in_steps_that_its_caller_can_wait_for() {
 }
 
 #[test]
+fn a_change_that_is_made_once_does_not_wait_for_the_steps_of_a_clear() {
+    let clearing = || {
+        let (mut bench, terms) = (with_rows(), Terms { attempts_max: Some(1), ..Terms::default() });
+        let (held, _) = bench.hold(PATIENT, Take { terms, ..take(KEYS.len() as u64) });
+        bench.release(held, true);
+        clear_all(&mut bench);
+        bench
+    };
+    assert_eq!(clearing().list_set_aside(TRAIN, TASK, true), []);
+    assert_eq!(clearing().ask(ListLost { partition: TRAIN.into(), clear: true }).unwrap().ids, []);
+}
+
+#[test]
+fn cleared_rows_take_none_of_the_controllers_memory() {
+    let padded = |bytes| encode(&[Token::Map(1), Token::Text("padding"), Token::Bytes(&vec![0; bytes])]);
+    let put = |partition, keys: &[Name], bytes| Publish {
+        tags: keys.iter().map(|_| padded(bytes)).collect(),
+        ..publish(partition, &keyed(keys), &[])
+    };
+    let retag = Retag { partition: "other".into(), rows: by_key(&["a"]), tags: Blobs::from_iter([padded(60_000)]) };
+    for request in [Request::from(put("other", &["b"], 60_000)), retag.into()] {
+        let mut bench = Bench::with_budget(100_000);
+        bench.ledger.set_step(1);
+        bench.is_stepped_by_hand = true;
+        bench.ask(put("other", &["a"], 0)).unwrap();
+        bench.ask(put(TRAIN, &KEYS, 4_000)).unwrap();
+        let refusal = |bench: &mut Bench| {
+            let ticket = bench.send(DRIVER, request.clone());
+            bench.inbox[&ticket].failure().map(|failure| failure.kind())
+        };
+        assert_eq!(refusal(&mut bench), Some(headrace_protocol::ErrorKind::StoreFull));
+        clear_all(&mut bench);
+        assert_eq!(refusal(&mut bench), None);
+    }
+}
+
+#[test]
+fn a_count_that_a_load_overtakes_leaves_out_cleared_rows() {
+    let mut bench = Bench::new();
+    let (cut, saved) = bench.save(&[]).unwrap();
+    bench.release(cut, false);
+    bench.put(&keyed(&KEYS), &["x"]);
+    let (_, commit) = bench.begin_load(saved);
+    bench.ledger.set_step(1);
+    bench.is_stepped_by_hand = true;
+    let filter = condition("v", "!=", &[Token::Null]);
+    let clear = bench.send(PATIENT, Clear { partition: TRAIN.into(), filter: filter.clone(), ..Clear::default() });
+    (0..4).for_each(|_| bench.step());
+    let count = bench.send(PATIENT, Count { partition: TRAIN.into(), filter, ..Count::default() });
+    while !bench.inbox.contains_key(&clear) {
+        bench.step();
+    }
+    bench.ask(commit).unwrap();
+    assert_eq!(bench.reply(count), Some(Ok(Counted { rows: 0 })));
+}
+
+#[test]
 fn a_checkpoint_without_cells_does_not_bring_back_those_of_a_clear() {
     let [stepped, whole] = [1, usize::MAX].map(|reads| {
         let mut bench = Bench::new();
