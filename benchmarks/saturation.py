@@ -43,7 +43,9 @@ def load_headrace(connections: int, in_flight: int, rows: int) -> Load:
         serve("--join", controller.address, "--memory", "1GiB"),
         subprocess.Popen(["cargo", "run", *CARGO, "--", controller.address, *options], stdout=subprocess.PIPE) as load,
     ):
-        assert load.stdout is not None and load.stdout.readline(), "the load has not started"
+        assert load.stdout is not None
+        if not load.stdout.readline():
+            raise SystemExit("the load has not started")
         with metered(controller.process.pid) as threads:
             started = time.perf_counter()
             requests, seconds = int(load.stdout.readline()), time.perf_counter() - started
