@@ -2,16 +2,11 @@
 
 use headrace_protocol::ErrorKind;
 use headrace_protocol::messages::{AwaitRoom, Clear, Done, Drop, Fields, Publish, Retag, Rows};
-use headrace_protocol::tag::Token;
 
 use crate::support::*;
 
 const BUDGET: u64 = 40_000;
 const KEYS: [Name; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
-
-fn padding(bytes: u64) -> Vec<u8> {
-    encode(&[Token::Map(1), Token::Text("padding"), Token::Bytes(&vec![0; bytes as usize])])
-}
 
 fn used(bench: &mut Bench) -> u64 {
     bench.ledger.statistics().used

@@ -361,12 +361,11 @@ fn a_change_that_is_made_once_does_not_wait_for_the_steps_of_a_clear() {
 
 #[test]
 fn cleared_rows_take_none_of_the_controllers_memory() {
-    let padded = |bytes| encode(&[Token::Map(1), Token::Text("padding"), Token::Bytes(&vec![0; bytes])]);
     let put = |partition, keys: &[Name], bytes| Publish {
-        tags: keys.iter().map(|_| padded(bytes)).collect(),
+        tags: keys.iter().map(|_| padding(bytes)).collect(),
         ..publish(partition, &keyed(keys), &[])
     };
-    let retag = Retag { partition: "other".into(), rows: by_key(&["a"]), tags: Blobs::from_iter([padded(60_000)]) };
+    let retag = Retag { partition: "other".into(), rows: by_key(&["a"]), tags: Blobs::from_iter([padding(60_000)]) };
     for request in [Request::from(put("other", &["b"], 60_000)), retag.into()] {
         let mut bench = Bench::with_budget(100_000);
         bench.ledger.set_step(1);

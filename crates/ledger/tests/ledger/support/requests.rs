@@ -45,6 +45,10 @@ pub fn encode(tokens: &[Token<'_>]) -> Vec<u8> {
     writer.as_bytes().to_vec()
 }
 
+pub fn padding(bytes: u64) -> Vec<u8> {
+    encode(&[Token::Map(1), Token::Text("padding"), Token::Bytes(&vec![0; bytes as usize])])
+}
+
 pub fn encode_group(group: Option<i64>) -> Vec<u8> {
     encode(group.map(Token::Int).as_slice())
 }
