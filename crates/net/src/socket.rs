@@ -1,4 +1,5 @@
 mod encrypted;
+mod gulping;
 mod lending;
 mod readiness;
 mod vectors;
@@ -80,6 +81,10 @@ impl Socket {
     fn fd(&self) -> &AsyncFd<PrivateFd> {
         let Wire::Kernel(fd) = &self.wire else { unreachable!("a simulation has no Unix sockets") };
         fd
+    }
+
+    fn is_plain_tcp(&self) -> bool {
+        matches!(self.wire, Wire::Kernel(_)) && self.peer.is_some() && self.tls.get().is_none()
     }
 
     pub(crate) async fn connect(address: &SockAddr) -> io::Result<Self> {
@@ -321,6 +326,10 @@ impl Socket {
     /// While the future lives, the vectors must be readable for a send, and writable for a receive.
     async unsafe fn transfer(&self, direction: Interest, mut vectors: Vectors) -> io::Result<()> {
         let mut first = vectors.advance(0, 0);
+        if direction.is_readable() {
+            // SAFETY: the caller's promise.
+            first = unsafe { self.gulp(&mut vectors, first) }.await?;
+        }
         while first < vectors.0.len() {
             // SAFETY: the caller's promise.
             let step = unsafe { self.transfer_some(direction, &mut vectors, first) };

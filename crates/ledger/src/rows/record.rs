@@ -6,6 +6,10 @@
 use headrace_protocol::tag;
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 
+/// The bit of a varint's byte that says that another follows.
+const CONTINUES: u8 = 0x80;
+const ORIGIN_NUMBERS: usize = 3;
+
 /// When and with which others a row was created.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Origin {
@@ -56,21 +60,23 @@ impl Record {
     }
 
     pub fn origin(&self) -> Origin {
-        self.origin_and_rest().0
+        let mut reader = self.after_texts();
+        Origin { created_ms: reader.number(), position: reader.number() as u32, put_size: reader.number() as u32 }
     }
 
     #[inline]
     pub fn tag(&self) -> &[u8] {
-        Some(self.origin_and_rest().1).filter(|rest| !rest.is_empty()).unwrap_or(tag::EMPTY)
+        let mut reader = self.after_texts();
+        (0..ORIGIN_NUMBERS).for_each(|_| reader.skip_number());
+        if reader.0.is_empty() { tag::EMPTY } else { reader.0 }
     }
 
     #[inline]
-    fn origin_and_rest(&self) -> (Origin, &[u8]) {
+    fn after_texts(&self) -> Reader<'_> {
         let mut reader = Reader(&self.0);
         reader.text();
         reader.text();
-        let (created_ms, position, put_size) = (reader.number(), reader.number() as u32, reader.number() as u32);
-        (Origin { created_ms, position, put_size }, reader.0)
+        reader
     }
 }
 
@@ -79,8 +85,20 @@ struct Reader<'a>(&'a [u8]);
 impl<'a> Reader<'a> {
     #[inline]
     fn number(&mut self) -> u64 {
-        // The default record has no bytes.
-        if self.0.is_empty() { 0 } else { decode_varint(&mut self.0).expect("it was written as one") }
+        match self.0.first() {
+            // The default record has no bytes.
+            None => 0,
+            Some(&byte) if byte < CONTINUES => {
+                self.0 = &self.0[1..];
+                byte.into()
+            }
+            Some(_) => decode_varint(&mut self.0).expect("it was written as one"),
+        }
+    }
+
+    #[inline]
+    fn skip_number(&mut self) {
+        while self.0.split_off_first().is_some_and(|&byte| byte >= CONTINUES) {}
     }
 
     #[inline]

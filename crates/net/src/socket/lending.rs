@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use headrace_memory::fork::{PerProcess, PrivateFd};
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
+use socket2::SockRef;
 use tokio::io::Interest;
 
 use super::vectors::Vectors;
-use super::{Socket, VECTORS_MAX, Wire, closed};
+use super::{Socket, VECTORS_MAX, closed};
 
 /// For less, a pipe and a round trip cost more than the copy.
 const BYTES_MIN: u64 = 512 << 10;
@@ -21,6 +22,7 @@ const MEAN_PART_BYTES_MIN: u64 = 4 << 10;
 /// All pipes of a user share a quota, 64 MiB by default, past which the user's other programs get only tiny ones.
 const PIPE_BYTES: usize = 256 << 10;
 const PIPES_MAX: usize = 16;
+const SYSTEM_DEFAULT: u32 = 0;
 
 static OPEN_PIPES: PerProcess<Arc<()>> = PerProcess::new();
 
@@ -68,8 +70,7 @@ fn block_broken_pipe_signal() {
 impl Socket {
     /// Whether bytes in that many parts are better lent than copied, by either end.
     pub fn is_worth_lending(&self, length: u64, parts: usize) -> bool {
-        let is_plain = matches!(self.wire, Wire::Kernel(_)) && self.peer.is_some() && self.tls.get().is_none();
-        is_plain && length >= BYTES_MIN.max(MEAN_PART_BYTES_MIN * parts as u64)
+        self.is_plain_tcp() && length >= BYTES_MIN.max(MEAN_PART_BYTES_MIN * parts as u64)
     }
 
     /// `None` if the bytes have to be copied.
@@ -82,6 +83,8 @@ impl Socket {
 
     /// Empties the vectors that it has sent. That is all of them, unless the kernel refuses.
     pub(super) async fn lend(&self, pipe: &Pipe, vectors: &mut Vectors) -> io::Result<()> {
+        self.set_streaming(true)?;
+        let _until_sent_or_cancelled = scopeguard::guard((), |()| _ = self.set_streaming(false));
         let mut first = vectors.advance(0, 0);
         while first < vectors.0.len()
             && let taken @ 1.. = pipe.fill(vectors.from(first))
@@ -91,6 +94,15 @@ impl Socket {
         }
         vectors.0.drain(..first);
         Ok(())
+    }
+
+    /// A lender is quicker than the connection. Left alone, it would end each pipeful with a short segment, and queue
+    /// megabytes, which a kernel that paces, as with BBR, then sends from a timer, one segment at a time.
+    fn set_streaming(&self, is_streaming: bool) -> io::Result<()> {
+        let options = SockRef::from(self.fd().get_ref());
+        // Turning this back on sends the last segment.
+        options.set_tcp_nodelay(!is_streaming)?;
+        options.set_tcp_notsent_lowat(if is_streaming { PIPE_BYTES as u32 } else { SYSTEM_DEFAULT })
     }
 
     async fn drain(&self, pipe: &Pipe, mut length: usize) -> io::Result<()> {
