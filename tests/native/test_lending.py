@@ -19,6 +19,8 @@ from support.proxied_units import proxied_transfers
 from support.system_calls import disable_call
 from support.waiting import PATIENCE, in_background, wait_until
 
+# The least that is lent.
+LONG = 4 * MIB
 RECEIPT = wire.frame(wire.REQUESTS["Ping"])
 
 
@@ -32,23 +34,23 @@ def before_receipt(proxy, action):
 
 
 def test_cells_that_are_cleared_keep_their_space_until_the_reader_has_them():
-    value, has_all, may_go_on = random.Random(0).randbytes(MIB), threading.Event(), threading.Event()
+    value, has_all, may_go_on = random.Random(0).randbytes(LONG), threading.Event(), threading.Event()
     with proxied_transfers() as it:
         it.train.put({"x": [value]}, ["a"])
         before_receipt(it.proxy, lambda: (has_all.set(), may_go_on.wait(PATIENCE)))
         getting = in_background(it.train.get, ["a"])
         assert has_all.wait(PATIENCE)
         it.train.clear(["a"])
-        it.train.put({"x": [bytes(MIB)]}, ["b"])
-        assert used_bytes(it.address) >= 2 * MIB
+        it.train.put({"x": [bytes(LONG)]}, ["b"])
+        assert used_bytes(it.address) >= 2 * LONG
         may_go_on.set()
         assert getting.result() == {"x": [value]}
-        wait_until(lambda: used_bytes(it.address) < 2 * MIB)
+        wait_until(lambda: used_bytes(it.address) < 2 * LONG)
 
 
 def test_bytes_that_the_unit_does_not_vouch_for_are_not_returned():
     with proxied_transfers() as it:
-        it.train.put({"x": [bytes(MIB)]}, ["a"])
+        it.train.put({"x": [bytes(LONG)]}, ["a"])
         before_receipt(it.proxy, it.proxy.reset_all)
         with pytest.raises(headrace.UnavailableError, match="lost storage unit"):
             it.train.get(["a"])
@@ -63,7 +65,7 @@ def test_bytes_arrive_whatever_the_system_lacks_and_leave_nothing_behind(process
         train = headrace.connect(headrace.serve("64M").address).partition("train")
 
         def round_trip():
-            rows = [draw.randbytes(length) for length in (9 * MIB + 1, 0, 3 * MIB - 1)]
+            rows = [draw.randbytes(length) for length in (9 * MIB + 1, 0, 5 * MIB - 1)]
             train.put({"x": rows}, keys)
             return train.get(keys) == {"x": rows} and train.get(["c"]) == {"x": rows[2:]}
 
@@ -75,7 +77,7 @@ def test_bytes_arrive_whatever_the_system_lacks_and_leave_nothing_behind(process
             return sum(link.startswith("pipe:") for link in links)
 
         pipes, outcomes = count_pipes(), [round_trip() for _ in range(3)]
-        train.put({"x": [last := draw.randbytes(3 * MIB)]}, ["c"])
+        train.put({"x": [last := draw.randbytes(5 * MIB)]}, ["c"])
         with contextlib.ExitStack() as cleanup:
             if lack == "descriptors":
                 limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -95,7 +97,7 @@ def test_only_headraces_own_threads_block_the_signal_of_a_broken_pipe(processes)
     def move():
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         train = headrace.connect(headrace.serve("64M").address).partition("train")
-        for length in (MIB, 16 * MIB):
+        for length in (LONG, 16 * MIB):
             train.put({"x": [bytes(length)]}, ["a"])
             train.get(["a"])
         blocking = set()

@@ -10,7 +10,7 @@ use tokio::io::Interest;
 use tokio::time::timeout;
 
 use super::vectors::Vectors;
-use super::{Socket, closed};
+use super::{LONG_BYTES_MIN, Socket, closed};
 
 const GULP_BYTES: usize = 1 << 20;
 /// Before Linux 4.18, a reader that waits for more than its buffer holds is never woken.
@@ -25,7 +25,7 @@ impl Socket {
     /// As for [`transfer`](Self::transfer).
     pub(super) async unsafe fn gulp(&self, vectors: &mut Vectors, mut first: usize) -> io::Result<usize> {
         let mut left = vectors.length_from(first, usize::MAX);
-        if left < GULP_BYTES || !self.is_plain_tcp() {
+        if left < LONG_BYTES_MIN as usize || !self.is_plain_tcp() {
             return Ok(first);
         }
         self.wake_at(GULP_BYTES.min(SockRef::from(self.fd().get_ref()).recv_buffer_size()? / GULPS_PER_BUFFER))?;
@@ -63,6 +63,7 @@ mod tests {
 
     use super::*;
 
+    const LONG: usize = LONG_BYTES_MIN as usize;
     const PATIENCE: Duration = Duration::from_secs(60);
 
     fn connected() -> [Socket; 2] {
@@ -93,7 +94,7 @@ mod tests {
     #[tokio::test]
     async fn a_stream_of_any_length_arrives_and_so_does_a_byte_after_it() {
         let ends = connected();
-        for length in [GULP_BYTES - 1, GULP_BYTES, GULP_BYTES + 1, 9 * GULP_BYTES + 5] {
+        for length in [LONG - 1, LONG, LONG + 1, 3 * LONG + 5] {
             let (sent, mut received) = (Vec::from_iter((0..length).map(|it| (it % 251) as u8)), [vec![0; length]]);
             tokio::join!(ends[1].receive(&mut received), send(&ends[0], &sent)).0.unwrap();
             assert!(received[0] == sent);
@@ -104,13 +105,13 @@ mod tests {
     #[tokio::test]
     async fn a_cancelled_stream_leaves_the_socket_as_it_was() {
         let ends = connected();
-        assert!(timeout(Duration::ZERO, ends[1].receive(&mut [vec![0; GULP_BYTES]])).await.is_err());
+        assert!(timeout(Duration::ZERO, ends[1].receive(&mut [vec![0; LONG]])).await.is_err());
         assert_one_byte_is_heard(&ends).await;
     }
 
     #[tokio::test]
     async fn a_trickle_is_read_and_an_early_end_is_an_error() {
-        let ([sender, receiver], mut target) = (connected(), [vec![0; 2 * GULP_BYTES]]);
+        let ([sender, receiver], mut target) = (connected(), [vec![0; LONG]]);
         let trickle = async {
             sleep(Duration::from_millis(10)).await;
             send(&sender, &[7]).await;

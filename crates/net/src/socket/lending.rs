@@ -13,10 +13,8 @@ use socket2::SockRef;
 use tokio::io::Interest;
 
 use super::vectors::Vectors;
-use super::{Socket, VECTORS_MAX, closed};
+use super::{LONG_BYTES_MIN, Socket, VECTORS_MAX, closed};
 
-/// For less, a pipe and a round trip cost more than the copy.
-const BYTES_MIN: u64 = 512 << 10;
 /// The kernel takes each part of a page by itself.
 const MEAN_PART_BYTES_MIN: u64 = 4 << 10;
 /// All pipes of a user share a quota, 64 MiB by default, past which the user's other programs get only tiny ones.
@@ -70,7 +68,7 @@ fn block_broken_pipe_signal() {
 impl Socket {
     /// Whether bytes in that many parts are better lent than copied, by either end.
     pub fn is_worth_lending(&self, length: u64, parts: usize) -> bool {
-        self.is_plain_tcp() && length >= BYTES_MIN.max(MEAN_PART_BYTES_MIN * parts as u64)
+        self.is_plain_tcp() && length >= LONG_BYTES_MIN.max(MEAN_PART_BYTES_MIN * parts as u64)
     }
 
     /// `None` if the bytes have to be copied.
