@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use crate::fork::PerProcess;
 use crate::host;
-use crate::lid::Lid;
 use crate::mapping::{HUGE_PAGE_BYTES, Mapping};
 
 /// Training steps are minutes apart.
@@ -17,21 +16,18 @@ const IDLE_COUNT_MAX: usize = 256;
 const IDLE_SHARE: usize = 4;
 /// Past one part in this many, the kernel may take their pages whenever it needs some.
 const FIRM_SHARE: usize = 16;
-/// The C heap keeps as much by itself.
-const HEAP_BYTES_MIN: usize = 128 << 10;
 
 static POOL: PerProcess<Mutex<Pool>> = PerProcess::new();
 
 struct Pool {
     /// Oldest first.
     idle: Vec<(Mapping, Instant)>,
-    lid: Option<Lid>,
     memory_limit: usize,
 }
 
 impl Default for Pool {
     fn default() -> Self {
-        Self { idle: Vec::new(), lid: None, memory_limit: host::memory_limit() as usize }
+        Self { idle: Vec::new(), memory_limit: host::memory_limit() as usize }
     }
 }
 
@@ -53,19 +49,7 @@ pub fn release(mapping: Mapping) {
     POOL.get().lock().unwrap().keep(mapping);
 }
 
-/// To be called right after so many bytes of a result have been copied into values on the C heap.
-pub fn keep_heap_pages(bytes: usize) {
-    if bytes >= HEAP_BYTES_MIN {
-        let Pool { lid, memory_limit, .. } = &mut *POOL.get().lock().unwrap();
-        lid.get_or_insert_with(Lid::new).cover(bytes, *memory_limit / FIRM_SHARE);
-    }
-}
-
 impl Pool {
-    fn is_empty(&self) -> bool {
-        self.idle.is_empty() && self.lid.is_none()
-    }
-
     fn keep(&mut self, mapping: Mapping) {
         let (idle_bytes, idle_bytes_max) =
             (self.idle.iter().map(|(idle, _)| idle.len()), self.memory_limit / IDLE_SHARE);
@@ -84,16 +68,14 @@ impl Pool {
     }
 }
 
-/// Gives back the memory that has been idle for long, or all of it if the host is short of memory.
+/// Unmaps the buffers that have been idle for long, or all of them if the host is short of memory.
 pub fn release_idle_buffers() {
     let pool = POOL.get();
-    if pool.lock().unwrap().is_empty() {
+    if pool.lock().unwrap().idle.is_empty() {
         return;
     }
     let idle_time_max = if host::is_short_of_memory() { Duration::ZERO } else { IDLE_TIME_MAX };
-    let Pool { idle, lid, .. } = &mut *pool.lock().unwrap();
-    idle.retain(|(_, since)| since.elapsed() < idle_time_max);
-    lid.take_if(|lid| lid.last_use.elapsed() >= idle_time_max);
+    pool.lock().unwrap().idle.retain(|(_, since)| since.elapsed() < idle_time_max);
 }
 
 #[cfg(test)]
@@ -105,7 +87,7 @@ mod tests {
     #[test]
     fn the_kernel_may_take_only_what_is_past_the_firm_share() {
         const LENGTH: usize = 1 << 20;
-        let mut pool = Pool { idle: Vec::new(), lid: None, memory_limit: FIRM_SHARE * LENGTH };
+        let mut pool = Pool { idle: Vec::new(), memory_limit: FIRM_SHARE * LENGTH };
         let mut keep_and_reclaim = || {
             let mapping = Mapping::private(LENGTH).unwrap();
             let start = mapping.start();

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use headrace_client_core::{Gathered, is_uniform};
-use headrace_memory::keep_heap_pages;
 use headrace_protocol::{CellInfo, Format, Kind, Layout, error};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
@@ -116,10 +115,6 @@ impl Column {
                 failure.unreadable(rebuild.py(), format_args!("field {:?}, row {row}", self.field()))
             })
         });
-        let values = values.collect();
-        // Tensors and arrays stay in the buffer.
-        let is_copied = |cell: &CellInfo<'_>| !self.0.cells.formats()[cell.format].has_shape();
-        keep_heap_pages(self.0.cells.iter().filter(is_copied).map(|cell| cell.length as usize).sum());
-        values
+        values.collect()
     }
 }
