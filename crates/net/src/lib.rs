@@ -19,5 +19,5 @@ pub use inbox::Inbox;
 pub use listener::{Listener, is_on_this_host, listen_on_tcp, resolve};
 pub use outbox::Outbox;
 pub use patience::{SILENT_TICKS_MAX, TICK, patiently, silence, within_ticks};
-pub use socket::Socket;
+pub use socket::{Silence, Socket};
 pub use token::{Token, random};

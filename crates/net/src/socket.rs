@@ -2,6 +2,9 @@ mod encrypted;
 mod gulping;
 mod lending;
 mod readiness;
+mod silence;
+#[cfg(test)]
+mod tests;
 mod vectors;
 
 use std::future::poll_fn;
@@ -28,8 +31,8 @@ use tokio::io::unix::AsyncFd;
 use self::lending::Pipe;
 use self::readiness::standing_interest;
 pub(crate) use self::readiness::watch;
+pub use self::silence::Silence;
 use self::vectors::Vectors;
-use crate::patiently;
 use crate::simulated::{self, Stream};
 use crate::tls::{BATCH_BYTES, Tls};
 
@@ -341,10 +344,6 @@ impl Socket {
             }
         }
         Ok(())
-    }
-
-    async fn unless_silent<T>(&self, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-        if self.gives_up_on_silence { patiently(step).await } else { step.await }
     }
 
     /// From the vector `first` on, which is not empty. Returns how many bytes were moved.

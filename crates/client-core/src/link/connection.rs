@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use headrace_memory::Arena;
-use headrace_net::{Inbox, Outbox, SILENT_TICKS_MAX, Socket, TICK, silence};
+use headrace_net::{Inbox, Outbox, SILENT_TICKS_MAX, Silence, Socket, TICK, silence};
 use headrace_protocol::limits::{REPLY_BYTES_MAX, REQUEST_BYTES_MAX, RESTART_TIME_MAX};
 use headrace_protocol::messages::{Filled, Leave, Ping, Query, Release, Reply, Request, RequestBody};
 use headrace_protocol::{Error, ErrorKind, Result, RowId, error};
@@ -310,7 +310,7 @@ impl Shared {
     async fn receive_replies(&self, socket: &Socket) -> Result<()> {
         let (mut inbox, mut ticks) = (Inbox::new(REPLY_BYTES_MAX), tokio::time::interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut silent_ticks = 0;
+        let mut wait = Silence::default();
         loop {
             while let Some((id, reply)) = inbox.pop::<Reply>()? {
                 let state = &mut *self.lock();
@@ -319,27 +319,30 @@ impl Shared {
                     _ = sender.send(reply);
                 }
             }
-            silent_ticks = tokio::select! {
+            tokio::select! {
                 biased;
-                filled = inbox.fill(socket) => filled.map(|()| 0)?,
-                _ = ticks.tick() => self.probe(silent_ticks)?,
-            };
+                filled = inbox.fill(socket) => wait = filled.map(|()| Silence::default())?,
+                _ = ticks.tick() => self.probe(&mut wait, socket)?,
+            }
         }
     }
 
-    /// Tells a server with nothing to say yet from one that has stopped. Returns the new count of silent ticks.
-    fn probe(&self, silent_ticks: u32) -> Result<u32> {
+    /// Tells a server with nothing to say yet from one that has stopped.
+    fn probe(&self, wait: &mut Silence, socket: &Socket) -> Result<()> {
         let mut state = self.lock();
-        match silent_ticks {
-            _ if state.waiting.is_empty() => return Ok(0),
-            1 => {
+        if state.waiting.is_empty() {
+            *wait = Silence::default();
+            return Ok(());
+        }
+        match wait.tick(socket) {
+            2 => {
                 state.queue_untracked(Ping {}.into());
                 flush(state, false);
             }
-            SILENT_TICKS_MAX.. => return Err(silence().into()),
+            ticks if ticks > SILENT_TICKS_MAX => return Err(silence().into()),
             _ => {}
         }
-        Ok(silent_ticks + 1)
+        Ok(())
     }
 }
 
