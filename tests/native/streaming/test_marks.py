@@ -264,7 +264,7 @@ def test_uses_and_rows_that_were_set_aside_go_back_too(train):
     train.take("task", [], 1, uses=3, max_attempts=1).release()
     assert drain(train, 1, uses=3) == [["b"]] * 2
     assert (train.rewind("task", "step"), train.list_set_aside("task")) == (2, [])
-    assert sorted(flatten(drain(train, 1, uses=3))) == ["a", "a", "b", "b"]
+    assert flatten(drain(train, 1, uses=3)) == ["a", "b", "a", "b"]
 
 
 def test_marks_and_their_order_are_part_of_a_checkpoint(client, train, tmp_path):
