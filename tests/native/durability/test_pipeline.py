@@ -28,7 +28,8 @@ cloudpickle.register_pickle_by_value(sys.modules[__name__])
 def value_of(name):
     digest = hashlib.sha256(name.encode()).digest()
     # The largest take several connections over TCP, and are lent.
-    length = (2 if digest[0] else 8) * MIB + 4099 * digest[1] if digest[0] < 4 else digest[1] * digest[2] // 8
+    large = 8 * MIB if digest[0] == 0 else 2 * MIB
+    length = large + 4099 * digest[1] if digest[0] < 4 else digest[1] * digest[2] // 8
     return random.Random(name).randbytes(min(length, 65521)) * (length // 65521 + 1)
 
 

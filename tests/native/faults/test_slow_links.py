@@ -63,7 +63,8 @@ def put_cells(processes):
 def put_tags(processes):
     with slow_link(processes.serve("--memory", "64M").address) as (way, is_slow), headrace.connect(way) as client:
         put_slowly(train := client.partition("train"), is_slow, tags=[{"x": value} for value in VALUES])
-        return [train.list()[key]["x"] for key in KEYS]
+        tags = train.list()
+        return [tags[key]["x"] for key in KEYS]
 
 
 def test_a_server_that_is_still_receiving_is_not_taken_for_silent(processes, monkeypatch):
