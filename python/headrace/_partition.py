@@ -10,7 +10,7 @@ from ._connection import Connection, Handle, connected
 from ._device import open_device
 from ._errors import InvalidInputError, UnavailableError
 from ._native import MARKS_KEPT, Rows
-from ._operations import Columns, Group, Groups, Tag, Tags, Where, check_flag
+from ._operations import Columns, Group, Groups, Tag, Tags, Where, check_flag, list_tags
 from ._options import Device, Slices, TakeOptions
 from ._outages import Patience
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin
@@ -202,7 +202,7 @@ class Partition(Handle):
     @connected
     def list(self, where: Where | None = None) -> Steps[dict[str, Tag]]:
         """`{key: tag}` for the rows that have a key and pass `where`, oldest first."""
-        partitions: dict[str, dict[str, Tag]] = yield self._client.list(self._name, where)
+        partitions = yield from list_tags(self._client, self._name, where)
         return partitions.get(self._name, {})
 
     @connected

@@ -1,4 +1,4 @@
-"""TransferQueue's API, on Headrace. Importing it imports neither torch nor Ray."""
+"""TransferQueue's API, on Headrace. Importing it imports none of torch, NumPy and Ray."""
 
 import importlib
 import sys

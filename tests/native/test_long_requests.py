@@ -1,9 +1,12 @@
 """Requests on more rows than the controller looks at in one step."""
 
+import asyncio
+
 import pytest
 
 import headrace
 from support.deployments import status, used_bytes
+from support.interruptions import Interruption
 from support.rows import numbered
 from support.waiting import wait_until
 
@@ -20,6 +23,20 @@ def large(partition):
 def test_a_list_has_all_pages_in_order(large):
     assert list(large.list().items()) == list(TAGS.items())
     assert large.list(where={"n": {"in": [0, ROWS - 1]}}) == {"k0": {"n": 0}, f"k{ROWS - 1}": {"n": ROWS - 1}}
+
+
+@pytest.mark.parametrize("read", [lambda it: it.list(), lambda it: asyncio.run(it.list_async())], ids=["sync", "async"])
+def test_a_list_is_of_one_moment_whatever_happens_between_its_pages(large, read):
+    large.put(None, ["k0"], tags={"n": Interruption(large.remove)})
+    assert list(read(large).items()) == list((TAGS | {"k0": {"n": "interrupted"}}).items())
+    assert read(large) == {}
+
+
+def test_a_list_can_fail_between_its_pages(large):
+    large.put(None, ["k0"], tags={"n": Interruption(lambda: 1 / 0)})
+    with pytest.raises(headrace.Error, match=r"the tag of row 0.*ZeroDivisionError"):
+        large.list()
+    assert len(large.list()) == ROWS
 
 
 def test_a_follower_gets_all_pages_and_goes_on_from_there(large):

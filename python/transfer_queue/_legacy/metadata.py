@@ -4,8 +4,6 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy
-
 from headrace._device import raise_if_machine_failure
 
 from .._meta.batch import BatchMeta
@@ -77,6 +75,8 @@ class LegacyBatchMeta(BatchMeta):
 
     @property
     def production_status(self) -> Any:  # type: ignore[override]
+        import numpy
+
         return numpy.array([sample.is_ready for sample in self.samples], numpy.int8)
 
     @property
@@ -142,6 +142,8 @@ BatchMeta._legacy_class = LegacyBatchMeta
 
 def as_legacy(meta: BatchMeta) -> LegacyBatchMeta:
     """The same rows under 0.1.4's rules. The result shares the rows' tags with `meta`."""
+    import numpy
+
     if isinstance(meta, LegacyBatchMeta):
         return meta
     cells = _cells_by_row(meta.field_schema, numpy.equal(meta.production_status, 1).tolist())

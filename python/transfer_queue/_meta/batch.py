@@ -3,10 +3,7 @@
 import copy
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
-
-import numpy
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from .rows import checked_positions, deep_copy_dict, even_runs, merge_extra_info
 from .sample_views import SampleViews
@@ -20,6 +17,10 @@ from .schema import (
     row_count,
     shapes_by_row,
 )
+
+if TYPE_CHECKING:
+    import numpy
+    from numpy.typing import NDArray
 
 Meta = TypeVar("Meta", bound="BatchMeta")
 
@@ -44,7 +45,7 @@ class BatchMeta:
     global_indexes: list[int]
     partition_ids: list[str]
     field_schema: Schema
-    production_status: NDArray[numpy.int8]
+    production_status: "NDArray[numpy.int8]"
     extra_info: dict[str, Any]
     custom_meta: list[dict[str, Any]]
     _custom_backend_meta: list[dict[str, Any]]
@@ -68,6 +69,8 @@ class BatchMeta:
         custom_meta: Sequence[Mapping[str, Any]] | None = None,
         _custom_backend_meta: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
+        import numpy
+
         self.global_indexes = list(global_indexes)
         size = len(self.global_indexes)
         self.partition_ids = list(partition_ids)
@@ -90,7 +93,7 @@ class BatchMeta:
         global_indexes: list[int],
         partition_ids: list[str],
         field_schema: Schema,
-        production_status: NDArray[numpy.int8],
+        production_status: "NDArray[numpy.int8]",
         custom_meta: list[dict[str, Any]],
         origins: list[bytes | None],
     ) -> "BatchMeta":
@@ -123,6 +126,8 @@ class BatchMeta:
         return tuple(getattr(self, name) for name in BatchMeta.__slots__)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
+        import numpy
+
         for name, value in zip(BatchMeta.__slots__, state, strict=False):
             setattr(self, name, value)
         # TransferQueue's own pickles end in cached values instead.
@@ -150,6 +155,8 @@ class BatchMeta:
 
     @property
     def is_ready(self) -> bool:
+        import numpy
+
         return len(self) > 0 and bool(numpy.equal(self.production_status, 1).all())
 
     @property
@@ -213,12 +220,16 @@ class BatchMeta:
         return self
 
     def _add_columns(self, tensor_dict: Any, ready: bool) -> None:
+        import numpy
+
         self.field_schema.update(extract_field_schema(tensor_dict))
         if ready:
             self.production_status = numpy.ones(len(self), numpy.int8)
 
     def _take(self, positions: Sequence[int]) -> "BatchMeta":
         """Independent copies of those rows. The values in `extra_info` are shared."""
+        import numpy
+
         taken = self._issue(
             [self.global_indexes[position] for position in positions],
             [self.partition_ids[position] for position in positions],
@@ -282,6 +293,8 @@ class BatchMeta:
 
     def union(self, other: "BatchMeta | None") -> "BatchMeta":
         """The same rows with the fields of both. `other` wins conflicts."""
+        import numpy
+
         if not other:
             return self.copy()
         if not self:
@@ -309,6 +322,8 @@ class BatchMeta:
 
     @classmethod
     def _join(cls, parts: Sequence["BatchMeta"], validate: bool) -> "BatchMeta":
+        import numpy
+
         schemas = [part.field_schema for part in parts]
         if validate:
             check_joinable(schemas)

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy
-
 from headrace import _native
 
 from .batch import BatchMeta
@@ -14,6 +12,8 @@ from .schema import Schema, describe_field
 
 def issue(partition: str, described: Any, declared_fields: Iterable[str] = ()) -> BatchMeta:
     """A handle on what the controller has described. A declared field is in it even if it has never been written."""
+    import numpy
+
     rows, _, tags, is_ready, fields = described
     if not rows:
         return BatchMeta.empty()
@@ -31,6 +31,8 @@ def issue(partition: str, described: Any, declared_fields: Iterable[str] = ()) -
 
 def of_new_rows(partition: str, rows: _native.Rows, tags: list[dict[str, Any]], schema: Schema) -> BatchMeta:
     """A handle on the rows that a put has appended."""
+    import numpy
+
     status = numpy.ones(len(rows), numpy.int8)
     return BatchMeta._issue(rows.ids, [partition] * len(rows), schema, status, tags, rows.origins())
 

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy
-
 from headrace import DeadlineError, InvalidInputError, NotFoundError, _native
 from headrace._codec import dumps
 from headrace._native import Rows
+from headrace._operations import list_tags
 from headrace._running import Steps
 
 from .._meta import handles
@@ -162,7 +161,7 @@ class Operations(CheckpointOperations):
 
     def kv_list(self, partition_id: str | None = None) -> Steps[dict[str, dict[str, Any]]]:
         """`{partition: {key: tag}}`."""
-        return (yield self.client.list(partition_id))  # type: ignore[no-any-return]
+        return (yield from list_tags(self.client, partition_id, None))
 
     def fetch(
         self,
@@ -196,6 +195,7 @@ class Operations(CheckpointOperations):
 
     def _status(self, partition: str, fields: list[str], tasks: list[str]) -> Steps[tuple[Any, Any]]:
         """Of some fields, or of one task."""
+        import numpy
         import torch
 
         progress = yield from self._survey(partition, fields, tasks, is_brief=False)

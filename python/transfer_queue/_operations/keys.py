@@ -7,6 +7,7 @@ from typing import Any
 from headrace import Changes, InvalidInputError, NotFoundError, _native
 from headrace._codec import is_tensordict
 from headrace._native import Rows
+from headrace._operations import list_tags
 from headrace._running import Steps
 
 from .._meta.keys import Keys, KVBatchMeta, Where, key_list, name_list
@@ -100,7 +101,7 @@ class KeyOperations:
         self, partition_id: str | None = None, *, where: Where | None = None
     ) -> Steps[dict[str, dict[str, Any]]]:
         """`{partition: {key: tag}}`, for one partition or all. With `where`, only the keys whose tags pass."""
-        return (yield self._store().client.list(partition_id, where))  # type: ignore[no-any-return]
+        return (yield from list_tags(self._store().client, partition_id, where))
 
     def kv_clear(
         self, keys: Keys | None, partition_id: str, fields: Keys | None = None, *, where: Where | None = None

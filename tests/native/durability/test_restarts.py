@@ -11,6 +11,7 @@ import torch
 import headrace
 from support.child import exit_code, fork, say, wait_for_test
 from support.deployments import MIB, used_bytes, wait_for_hang_ups, wait_for_takes
+from support.interruptions import Interruption
 from support.meters import metering
 from support.pausing import pause_process
 from support.restarting import each_victim, until_serving
@@ -52,6 +53,16 @@ def test_calls_that_were_waiting_go_on_waiting(servers, train, victims):
     servers.restart(victims)
     train.put({"x": [1]}, ["a"])
     assert waiting.result(PATIENCE) == ({"x": [1]}, {"a": {}})
+
+
+def test_a_list_that_a_restart_cuts_short_keeps_none_of_its_earlier_pages(servers, train):
+    def restart_and_clear():
+        servers.restart()
+        train.clear(["first"])
+
+    train.put(None, ["first"], tags={"n": Interruption(restart_and_clear)})
+    train.put(None, numbered(10_000), tags={})
+    assert list(train.list()) == numbered(10_000)
 
 
 def test_a_put_that_waits_for_room_goes_on_waiting(prepare, connect):

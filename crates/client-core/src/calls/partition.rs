@@ -8,6 +8,7 @@ use std::time::Duration;
 use headrace_protocol::messages::{AwaitCleared, Changes, Clear, Follow, Query};
 
 use super::client::WireClient;
+use super::listing::joined;
 use crate::link::{Patience, whole_millis};
 use crate::runtime::Call;
 
@@ -40,7 +41,7 @@ impl EncodedPartition {
         let request = Follow { partition, cursor, filter, timeout_ms };
         match request.cursor {
             Some(_) => self.client.await_answer(request),
-            None => self.client.ask_in_pages(request, Patience::of(Some(Duration::from_millis(timeout_ms)))),
+            None => joined(self.client.ask_in_pages(request, Patience::of(Some(Duration::from_millis(timeout_ms))))),
         }
     }
 }

@@ -12,6 +12,8 @@ use crate::snapshots::Snapshot;
 /// Of partitions that do not exist. Past this many, those go that nobody has read since their last review.
 const UNBORN_FEEDS_MAX: usize = 1024;
 const FEEDS_REVIEWED_AT_ONCE: usize = 4;
+/// The first page is a whole step halved this often, so that the client has something to work on soon.
+const SHORT_PAGES: u64 = 2;
 
 /// What is left of a list.
 struct Rest {
@@ -106,7 +108,8 @@ impl Ledger {
         rest: Rest,
         mut add: impl FnMut(&str, &[RowId], &[&Row], &History),
     ) -> bool {
-        let (Rest { mut snapshot, filter, earlier_pages }, mut reads) = (rest, self.shared.agenda.step_reads);
+        let Rest { mut snapshot, filter, earlier_pages } = rest;
+        let mut reads = self.shared.agenda.step_reads.div_ceil(1 << SHORT_PAGES.saturating_sub(earlier_pages));
         while let Some(view) = snapshot.views.front().filter(|_| reads > 0) {
             let (mut rows, next) = snapshot.peek(self.table_of(view), &mut reads);
             rows.retain(|(_, row)| row.key_bytes().is_some() && (filter.is_empty() || filter.passes(row.tag())));

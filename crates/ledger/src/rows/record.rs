@@ -85,15 +85,8 @@ struct Reader<'a>(&'a [u8]);
 impl<'a> Reader<'a> {
     #[inline]
     fn number(&mut self) -> u64 {
-        match self.0.first() {
-            // The default record has no bytes.
-            None => 0,
-            Some(&byte) if byte < CONTINUES => {
-                self.0 = &self.0[1..];
-                byte.into()
-            }
-            Some(_) => decode_varint(&mut self.0).expect("it was written as one"),
-        }
+        // The default record has no bytes.
+        if self.0.is_empty() { 0 } else { decode_varint(&mut self.0).expect("it was written as one") }
     }
 
     #[inline]

@@ -4,14 +4,14 @@ use headrace::Options;
 use headrace_client_core::{EncodedPartition, EncodedPut, Reading, Tensors, WireClient};
 use headrace_protocol::messages::{Clear, Directory, Fields, Link, ListFields, Resolve};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
 
 use super::checkpoint::Load;
+use super::listing::next_page;
 use crate::arguments::{self, Any, flag, name, names, optional_names, seconds, text, windows};
 use crate::errors::{Fallible, wrong_type};
 use crate::running::{Call, object};
 use crate::staging::Reader;
-use crate::values::{Column, Columns, Rows, encode_filter, given_tags, present_written, tags_by_key};
+use crate::values::{Column, Columns, Rows, encode_filter, given_tags, present_written};
 
 fn options(token: Option<Any>) -> Fallible<Options> {
     let token = token.map(|token| text("the token", token)).transpose()?;
@@ -158,17 +158,11 @@ impl Client {
         Call::new(self.0.partitions(), |py, names| object(py, names))
     }
 
-    /// Gives `{partition: {key: tag}}`.
+    /// Gives `{partition: {key: tag}}` so far, and the call that gives more, or `None`.
     #[pyo3(signature = (partition, filter = None))]
     fn list(&self, partition: Option<Any>, filter: Option<Any>) -> Fallible<Call> {
         let partition = partition.map(|partition| name("partition", partition)).transpose()?;
-        Ok(Call::new(self.wire().list(partition, encode_filter(filter)?), |py, listing| {
-            let partitions = PyDict::new(py);
-            for pages in listing.partitions.chunk_by(|a, b| a.name == b.name) {
-                partitions.set_item(&pages[0].name, tags_by_key(py, pages.iter().map(|it| (&it.keys, &it.tags)))?)?;
-            }
-            Ok(partitions.into_any())
-        }))
+        Ok(next_page(self.wire().list_in_pages(partition, encode_filter(filter)?), None))
     }
 
     #[pyo3(signature = (partition, rows, filter = None, groups = None, fields = None))]

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod client;
 mod lease;
+mod listing;
 mod receipts;
 mod sampling;
 mod scanning;

@@ -13,7 +13,7 @@ use crate::arguments::{Any, bytes, count, flag, millis, name, names, seconds, te
 use crate::errors::Fallible;
 use crate::running::{Call, object};
 use crate::staging::Reader;
-use crate::values::{Column, Rows, encode_filter, present_group, present_rows, tags_by_key};
+use crate::values::{Column, Rows, add_tags_by_key, encode_filter, present_group, present_rows};
 
 /// A client's calls on one partition.
 #[pyclass(frozen, module = "headrace._native")]
@@ -136,7 +136,8 @@ impl Streaming {
         let cursor = cursor.map(|cursor| text("the cursor", cursor)).transpose()?;
         let (filter, timeout) = (encode_filter(filter)?, seconds("timeout", timeout)?);
         Ok(Call::new(EncodedPartition::of(&self.0).changes(cursor, filter, timeout), |py, changes| {
-            let changed = tags_by_key(py, [(&changes.changed.keys, &changes.changed.tags)])?;
+            let changed = PyDict::new(py);
+            add_tags_by_key(&changed, &changes.changed.keys, &changes.changed.tags)?;
             object(py, (changed, changes.cleared.keys()?, &changes.cursor))
         }))
     }

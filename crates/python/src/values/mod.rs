@@ -16,6 +16,6 @@ pub use loans::{Loans, Outstanding, lend_all_for_writing, lend_for_writing, rele
 pub use memory::Memory;
 pub use pickler::install_pickler;
 pub use rows::{Rows, Tags, given_tags, present_group, present_rows, present_written};
-pub use tag_decoding::{decode_tags, read_tags, tags_by_key};
+pub use tag_decoding::{add_tags_by_key, decode_tags, read_tags};
 pub use tag_encoding::{encode_filter, encode_tags};
 pub use tensors::names as names_in_torch;

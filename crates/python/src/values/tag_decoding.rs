@@ -28,18 +28,12 @@ pub fn read_tags<'py>(
     tags.iter()?.enumerate().map(|(row, tag)| decoder.tag_of(row, tag)).collect()
 }
 
-/// `{key: tag}`, from the keys and the tags of each page.
-pub fn tags_by_key<'py, 'a>(
-    py: Python<'py>,
-    pages: impl IntoIterator<Item = (&'a Blobs, &'a Blobs)>,
-) -> Fallible<Bound<'py, PyDict>> {
-    let (dict, mut decoder) = (PyDict::new(py), Decoder::new(py, None));
-    for (keys, tags) in pages {
-        for (row, (key, tag)) in (dict.len()..).zip(keys.iter()?.zip(tags.iter()?)) {
-            dict.set_item(PyString::from_bytes(py, key)?, decoder.tag_of(row, tag)?)?;
-        }
+pub fn add_tags_by_key(dict: &Bound<'_, PyDict>, keys: &Blobs, tags: &Blobs) -> Fallible<()> {
+    let mut decoder = Decoder::new(dict.py(), None);
+    for (row, (key, tag)) in (dict.len()..).zip(keys.iter()?.zip(tags.iter()?)) {
+        dict.set_item(PyString::from_bytes(dict.py(), key)?, decoder.tag_of(row, tag)?)?;
     }
-    Ok(dict)
+    Ok(())
 }
 
 struct Decoder<'py, 'a> {

@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from concurrent import futures
 from typing import Any, ClassVar
 
-import numpy
-
 from headrace import Error, InvalidInputError, UnavailableError, _codec, _native, _ray
 from headrace._device import raise_if_machine_failure
 
@@ -60,6 +58,8 @@ def size_of(blob: Blob) -> int:
 
 
 def gather(blob: Blob, into: Any) -> None:
+    import numpy
+
     target, end = numpy.frombuffer(into, numpy.uint8), 0
     for piece in filter(len, blob):
         start, end = end, end + len(piece)

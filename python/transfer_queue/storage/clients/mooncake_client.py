@@ -8,8 +8,6 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, cast
 
-import numpy
-
 from headrace import StoreFullError, UnavailableError
 from headrace._ray import join_address
 
@@ -153,6 +151,8 @@ class MooncakeStore(BlobStore):
     @contextlib.contextmanager
     def _registered(self, sizes: Sequence[int]) -> Iterator[tuple[list[Any], list[int]]]:
         """A buffer of each size that Mooncake can transfer, and their addresses."""
+        import numpy
+
         *starts, total = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
         memory = numpy.empty(total, numpy.uint8)
         base = memory.ctypes.data

@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-import numpy
-
 from headrace import StoreFullError, UnavailableError, _ray
 
 from ..._backends.relay import IS_GUEST
@@ -77,6 +75,8 @@ class RayStore(BlobStore):
         return self._keeper, nearest
 
     def write(self, keys: list[str], blobs: list[Blob]) -> None:
+        import numpy
+
         def store(first: Any, nearest: Any) -> None:
             if not _call(first.keep, keys, _call(nearest.adopt, values), _ray.id_of(nearest)):
                 raise _ray.ActorEndedError(f"{_WHOM} on this node has ended")
