@@ -1,6 +1,7 @@
 """Requests on more rows than the controller looks at in one step."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -37,6 +38,20 @@ def test_a_list_can_fail_between_its_pages(large):
     with pytest.raises(headrace.Error, match=r"the tag of row 0.*ZeroDivisionError"):
         large.list()
     assert len(large.list()) == ROWS
+
+
+@pytest.mark.parametrize("names", [["n"], ["n", "__class__", "__dict__", "é", ""], ["n", *numbered(40)]])
+def test_each_of_many_alike_tags_is_a_dict_of_its_own(partition, names):
+    tags = {key: dict.fromkeys(names, "same") | {"n": [number]} for number, key in enumerate(numbered(600))}
+    partition.put(None, tags, tags=list(tags.values()))
+    listed = partition.list()
+    for changed in (listed, tags):
+        for number, tag in enumerate(changed.values()):
+            tag["n"].append(number)
+            [tag.copy, tag.clear, tag.popitem, partial(tag.update, {f"new {number % 3}": 1, 2: 3})][number % 4]()
+    assert [(type(tag), list(tag.items())) for tag in listed.values()] == [
+        (dict, [*it.items()]) for it in tags.values()
+    ]
 
 
 def test_a_follower_gets_all_pages_and_goes_on_from_there(large):

@@ -6,13 +6,17 @@ use headrace_protocol::Blobs;
 use headrace_protocol::tag::{Reader, Token, check_depth};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString};
+use pyo3::types::{PyBytes, PyDict, PyString, PyType};
 
 use super::pickler::pickler;
 use crate::errors::Fallible;
 
 /// Entry names repeat from row to row, so one string serves them all.
 const SHARED_NAMES_MAX: usize = 256;
+/// After this many tags with the same names in succession, it pays to [share their table](with_shared_table).
+const ALIKE_ROWS_MIN: usize = 256;
+/// CPython leaves room for this many more attributes in a class's first instance, and one less in each further one.
+const SPARE_ATTRIBUTES: usize = 30;
 
 pub fn decode_tags<'py>(py: Python<'py>, tags: &Blobs) -> Fallible<Vec<Bound<'py, PyAny>>> {
     read_tags(py, tags, None)
@@ -48,6 +52,7 @@ struct Model<'py, 'a> {
     dict: Bound<'py, PyDict>,
     header: &'a [u8],
     entries: Vec<Entry<'py, 'a>>,
+    copies: usize,
 }
 
 struct Entry<'py, 'a> {
@@ -59,6 +64,20 @@ struct Entry<'py, 'a> {
 
 fn if_immutable<'a>(value: Token<'_>, entry: &'a [u8]) -> Option<&'a [u8]> {
     (!matches!(value, Token::List(_) | Token::Map(_) | Token::Opaque(_))).then_some(entry)
+}
+
+/// An equal dict. Its copies share one table of names (PEP 412), which nearly halves their memory.
+fn with_shared_table<'py>(tag: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyDict>> {
+    let py = tag.py();
+    // Only the attributes of a class's instances get such a table.
+    let class = py.get_type::<PyType>().call1(("Tag", (), PyDict::new(py)))?;
+    let as_attributes = || {
+        let attributes = class.call0()?.getattr("__dict__")?.cast_into::<PyDict>()?;
+        tag.iter().try_for_each(|(name, value)| attributes.set_item(name, value)).map(|()| attributes)
+    };
+    as_attributes()?;
+    (0..SPARE_ATTRIBUTES).try_for_each(|_| class.call0().map(drop))?;
+    as_attributes()
 }
 
 /// What has been read since `start` was left.
@@ -79,7 +98,8 @@ impl<'py, 'a> Decoder<'py, 'a> {
         if let Some(mut model) = self.model.take()
             && let Some(dict) = self.like(&mut model, tag)?
         {
-            self.model = Some(Model { dict: dict.clone(), ..model });
+            let dict = if model.copies == ALIKE_ROWS_MIN { with_shared_table(&dict)? } else { dict };
+            self.model = Some(Model { dict: dict.clone(), copies: model.copies + 1, ..model });
             return Ok(dict.into_any());
         }
         let mut reader = Reader::new(tag);
@@ -95,7 +115,7 @@ impl<'py, 'a> Decoder<'py, 'a> {
         }
         // Names such as 1 and True are one entry in a dict.
         let is_plain = entries.iter().all(|entry| entry.name.is_exact_instance_of::<PyString>()) && dict.len() == count;
-        self.model = is_plain.then(|| Model { dict: dict.clone(), header, entries });
+        self.model = is_plain.then(|| Model { dict: dict.clone(), header, entries, copies: 0 });
         Ok(dict.into_any())
     }
 
