@@ -7,7 +7,7 @@ use headrace_protocol::Ticket;
 /// How many rows one step reads. That takes about a millisecond.
 pub const STEP_READS: usize = 8192;
 /// To put a row in order, or to remove it, takes as long as to read this many.
-const READS_PER_CHANGE: usize = 8;
+const READS_PER_CHANGE: usize = 16;
 /// A step does so many rows more for each that has come since the last. With 1, it would hardly gain on large puts.
 pub const MAKE_UP_FACTOR: usize = 2;
 

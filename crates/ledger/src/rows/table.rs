@@ -120,9 +120,10 @@ impl Table {
 
     /// The id of each row, or `None` where there is no such row.
     pub fn look_up(&self, rows: &Rows, history: &History) -> Result<Vec<Option<RowId>>> {
-        let by_key = rows.keys.keys()?.into_iter().map(|key| self.keys.find(key, &self.rows));
+        let mut found = self.keys.find_all(&rows.keys.keys()?, &self.rows);
         let is_known = |id, issuer| history.accepts(issuer, id) && self.ids.contains(id);
-        Ok(by_key.chain(rows.ids_with_issuers().map(|(id, issuer)| is_known(id, issuer).then_some(id))).collect())
+        found.extend(rows.ids_with_issuers().map(|(id, issuer)| is_known(id, issuer).then_some(id)));
+        Ok(found)
     }
 
     /// How many rows a put would create.
@@ -156,7 +157,11 @@ impl Table {
     /// Adds a row that has no cells, unless another has its id or its key. Returns whether it has.
     pub fn insert_if_new(&mut self, id: RowId, row: Row) -> bool {
         let is_new = !self.ids.contains(id) && row.key().is_none_or(|key| self.keys.find(key, &self.rows).is_none());
-        is_new.then(|| self.insert(id, row)).is_some()
+        if is_new {
+            self.keys.insert_all(row.key_bytes().map(|key| (key, id)).into_iter());
+            self.insert(id, row);
+        }
+        is_new
     }
 
     /// Replaces the whole tags of rows that exist, unless the budget refuses their growth.
@@ -280,9 +285,9 @@ impl Table {
         })
     }
 
+    /// It is for the caller to enter the key.
     fn insert(&mut self, id: RowId, row: Row) {
         self.footprint += row.footprint();
-        row.key_bytes().into_iter().for_each(|key| self.keys.insert(key, id));
         row.group().into_iter().for_each(|label| self.groups.join(id, label, &self.rows));
         self.ids.insert(id);
         self.rows.insert(id, row);

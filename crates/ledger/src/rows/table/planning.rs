@@ -50,7 +50,7 @@ impl Table {
         let targets: Vec<_> = match (keys.is_empty(), publish.rows.ids.is_empty()) {
             (true, true) => vec![None; publish.row_count as usize],
             (true, false) => self.require(&publish.rows, history)?.into_iter().map(Some).collect(),
-            (false, _) => keys.iter().map(|&key| self.keys.find(key, &self.rows)).collect(),
+            (false, _) => self.keys.find_all(&keys, &self.rows),
         };
         let new_rows = targets.iter().filter(|target| target.is_none()).count() as u64;
         self.check_open_to(new_rows)?;

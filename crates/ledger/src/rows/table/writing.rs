@@ -60,6 +60,8 @@ impl Table {
             id
         });
         let ids: Vec<_> = ids.collect();
+        let new_keys = keys.iter().zip(&ids).zip(&targets).filter(|(_, target)| target.is_none());
+        self.keys.insert_all(new_keys.map(|((key, &id), _)| (key.as_bytes(), id)));
         self.shortage.take_if(|_| new_rows > 0);
 
         // All new cells have their pieces before any old one lets go, which may be of the same.
