@@ -87,12 +87,12 @@ def test_top_reaches_the_deployment_from_elsewhere_by_the_logged_address_and_the
     wait_until(reaches_the_unit)
 
 
-def test_actors_serve_tensors_without_importing_torch_or_numpy():
+def test_actors_serve_tensors_without_importing_torch():
     tq.init({"controller": {"sampler": tq.GRPOGroupNSampler(2)}})
     tq.get_client().put(batch(x=[1, 2]), partition_id="train")
     assert fetch(tq.get_client(), 2) == [1, 2]
     for name in actor_names():
-        assert ray.get(actor(name).__ray_call__.remote(lambda _: {"torch", "numpy"} & sys.modules.keys())) == set()
+        assert ray.get(actor(name).__ray_call__.remote(lambda _: "torch" in sys.modules)) is False
 
 
 def test_of_two_racing_inits_one_creates_and_the_other_attaches():

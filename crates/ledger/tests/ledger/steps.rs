@@ -153,9 +153,11 @@ impl Twins {
         assert_eq!(listed_rows(&pages), listed_rows(&[expected.unwrap()]));
     }
 
-    /// What is asked next is then not put off.
+    /// What is asked next is then not put off. A read of the partition can wait one step longer than the clear.
     fn await_cleared(&mut self) {
         let ticket = self.stepped.send(PATIENT, AwaitCleared { partition: TRAIN.into() });
+        self.await_reply(ticket);
+        let ticket = self.stepped.send(PATIENT, ListLost { partition: TRAIN.into(), clear: false });
         self.await_reply(ticket);
     }
 
