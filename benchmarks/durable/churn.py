@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -15,7 +16,7 @@ import headrace
 from .common import KIB, MIB, Plan, allocated_bytes, settled_bytes, value_of
 from .probes import bare_syncs, calls, probing
 
-ROUNDS = 1
+ROUNDS = 3
 TURNOVERS = 100
 # The bytes of a cell, the rows of a put, and how many puts' rows are live.
 SHAPES = [(KIB, 256, 64), (256 * KIB, 8, 32)]
@@ -41,16 +42,13 @@ def churn(rows: headrace.Partition, folder: Path, size: int, batch: int, live_pu
     return live, peak
 
 
-def write_plainly(path: Path, size: int, writes: int, seconds: float) -> None:
-    """The same bytes and syncs at the same pace, over one file, so that nothing is freed or compacted."""
+def hoard(rows: headrace.Partition, size: int, puts: int, seconds: float) -> None:
+    """As many bytes and syncs at the same pace, in rows that stay, so that no cell is freed or moved."""
     data, started = os.urandom(size), time.monotonic()
-    with path.open("wb", buffering=0) as file:
-        for write in range(writes):
-            os.pwrite(file.fileno(), data, write % 64 * size)
-            os.fdatasync(file.fileno())
-            if (elapsed := time.monotonic() - started) > seconds:
-                break
-            time.sleep(max(0, seconds * write / writes - elapsed))
+    for put in range(puts):
+        rows.put({"x": [data]}, [str(put)])
+        rows.put(None, [str(put)], tags={"in place of": "a clear"})
+        time.sleep(max(0, started + seconds * put / puts - time.monotonic()))
 
 
 def measure(folder: Path, size: int, batch: int, live_puts: int) -> dict[str, float]:
@@ -61,13 +59,15 @@ def measure(folder: Path, size: int, batch: int, live_puts: int) -> dict[str, fl
             started = time.monotonic()
             live, peak = churn(client.partition("rows"), data, size, batch, live_puts)
             seconds, settled = time.monotonic() - started, settled_bytes(data, 1)
-        with probing(calls(server.address)) as control:
-            write_plainly(folder / "plain", size * batch, (1 + TURNOVERS) * live_puts, seconds)
         server.process.kill()
     # After a restart, the survivors come from the files that compaction has left.
     with serve(*options) as server, headrace.connect(server.address) as client:
         assert sorted(client.partition("rows").list()) == sorted(live)
         assert client.partition("rows").get(live)["x"] == [value_of(key, size) for key in live]
+        with probing(calls(server.address)) as control, probing(bare_syncs(folder / "probe")):
+            hoard(client.partition("hoard"), size * batch, (1 + TURNOVERS) * live_puts, seconds)
+    shutil.rmtree(data)
+    os.sync()
     return {
         "MiB/s": TURNOVERS * live_bytes / MIB / seconds,
         "folder over live bytes, at its peak": peak / live_bytes,
@@ -76,7 +76,7 @@ def measure(folder: Path, size: int, batch: int, live_puts: int) -> dict[str, fl
         "99th percentile of a call, ms": 1e3 * sorted(probed)[len(probed) * 99 // 100],
         "longest call, ms": 1e3 * max(probed),
         "control: longest bare write and sync at the same time, ms": 1e3 * max(syncs),
-        "control: longest call beside plain writes, with no churn, ms": 1e3 * max(control),
+        "control: longest call beside as many writes that stay, ms": 1e3 * max(control),
     }
 
 
