@@ -51,5 +51,6 @@ def list_tags(client: _native.Client, partition: str | None, where: Where | None
     partitions: dict[str, dict[str, Tag]] = {}
     call: _native.Call | None = client.list(partition, where)
     while call is not None:
-        partitions, call = yield call
+        page, call = yield call
+        page.add_to(partitions)
     return partitions

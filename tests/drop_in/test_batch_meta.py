@@ -2,6 +2,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import typing
 
 import numpy
 import pytest
@@ -197,11 +198,16 @@ def test_a_sample_is_a_read_only_view_of_its_row():
         last.fields["ids"]["shape"] = [1]
 
 
+def test_the_annotations_of_a_handle_resolve():
+    assert typing.get_type_hints(BatchMeta)["global_indexes"] == list[int]
+
+
 def test_handles_and_helpers_import_nothing_heavy():
     program = """
 import sys
 from transfer_queue.metadata import BatchMeta
 from transfer_queue.utils import common, enum_utils, logging_utils, perf_utils, serial_utils, utils
+assert "numpy" not in sys.modules
 BatchMeta.concat(BatchMeta([0, 1], ["p", "p"], extra_info={"step": 1}).chunk(2))
 print(sorted({"torch", "tensordict", "ray"} & sys.modules.keys()))
 """

@@ -1,6 +1,8 @@
 """Requests on more rows than the controller looks at in one step."""
 
 import asyncio
+import gc
+import sys
 from functools import partial
 
 import pytest
@@ -45,6 +47,7 @@ def test_each_of_many_alike_tags_is_a_dict_of_its_own(partition, names):
     tags = {key: dict.fromkeys(names, "same") | {"n": [number]} for number, key in enumerate(numbered(600))}
     partition.put(None, tags, tags=list(tags.values()))
     listed = partition.list()
+    assert sys.getsizeof(listed["k599"]) <= sys.getsizeof(listed["k0"])
     for changed in (listed, tags):
         for number, tag in enumerate(changed.values()):
             tag["n"].append(number)
@@ -52,6 +55,31 @@ def test_each_of_many_alike_tags_is_a_dict_of_its_own(partition, names):
     assert [(type(tag), list(tag.items())) for tag in listed.values()] == [
         (dict, [*it.items()]) for it in tags.values()
     ]
+
+
+def test_lists_leave_no_cycles_behind(large):
+    large.list()
+    gc.collect()
+    large.list()
+    assert gc.collect() == 0
+
+
+def test_a_list_can_be_cancelled_between_its_pages(large):
+    async def cancel_and_list():
+        listing = asyncio.ensure_future(large.list_async())
+        large.put(None, ["k0"], tags={"n": Interruption(listing.cancel)})
+        with pytest.raises(asyncio.CancelledError):
+            await listing
+        return await large.list_async()
+
+    assert len(asyncio.run(cancel_and_list())) == ROWS
+
+
+def test_a_list_whose_client_is_closed_between_its_pages_is_an_error(address, large):
+    client = headrace.connect(address)
+    large.put(None, ["k0"], tags={"n": Interruption(client.close)})
+    with pytest.raises(headrace.UnavailableError, match="closed"):
+        client.partition(large.name).list()
 
 
 def test_a_follower_gets_all_pages_and_goes_on_from_there(large):

@@ -7,6 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 import headrace
+from headrace._operations import list_tags
+from headrace._running import run
 from support.deployments import MIB, start_cluster, status, used_bytes
 from support.metrics import exporting, scrape
 from support.processes import COMMAND, run_command
@@ -31,7 +33,7 @@ def report_of(replaying):
 def listing(address):
     """`{partition: {key: tag}}`, more quickly than the command tells it."""
     with headrace.connect(address) as client:
-        return client._native.list(None).wait()
+        return run(list_tags(client._native, None, None))
 
 
 def wait_for_second_copy(address):

@@ -17,7 +17,7 @@ pub use api::client::{connect_later, connect_unrecorded};
 pub use api::mark::MARKS_KEPT;
 pub use api::rows::encode_each;
 pub use api::take::TAKE_TIMEOUT;
-pub use calls::{EncodedPartition, EncodedPut, Lease, PUT_TIMEOUT, Pages, Scanned, WireClient};
+pub use calls::{EncodedPartition, EncodedPut, Lease, PUT_TIMEOUT, Page, Pages, Scanned, WireClient};
 pub use checkpoint::{Load, SavedRows, file as checkpoint_file};
 pub use drain::Drain;
 pub use link::{UnitStatus, whole_millis};

@@ -26,6 +26,7 @@ import cloudpickle
 from .. import _native
 from .._device import raise_if_machine_failure
 from . import arrays, ragged, tensors
+from .blank_tags import blank_tag
 from .classifying import is_jagged, is_plain_array, is_plain_subclass, is_plain_tensor, is_tensordict
 from .copying import name_dtype, name_torch_dtype
 from .ties import Shared, Tie
@@ -249,4 +250,4 @@ def _stand_in(value: Any) -> Any:
 
 
 _load_copy = functools.lru_cache(maxsize=256)(loads)
-_native.install_pickler(dumps, pickle.dumps, loads, _stand_in)
+_native.install_pickler(dumps, pickle.dumps, loads, _stand_in, blank_tag)

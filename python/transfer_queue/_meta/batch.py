@@ -22,6 +22,11 @@ if TYPE_CHECKING:
     import numpy
     from numpy.typing import NDArray
 
+    Statuses = NDArray[numpy.int8]
+else:
+    # NumPy is imported on use, which spares the controller's actor.
+    Statuses = Any
+
 Meta = TypeVar("Meta", bound="BatchMeta")
 
 
@@ -45,7 +50,7 @@ class BatchMeta:
     global_indexes: list[int]
     partition_ids: list[str]
     field_schema: Schema
-    production_status: "NDArray[numpy.int8]"
+    production_status: Statuses
     extra_info: dict[str, Any]
     custom_meta: list[dict[str, Any]]
     _custom_backend_meta: list[dict[str, Any]]
@@ -93,7 +98,7 @@ class BatchMeta:
         global_indexes: list[int],
         partition_ids: list[str],
         field_schema: Schema,
-        production_status: "NDArray[numpy.int8]",
+        production_status: Statuses,
         custom_meta: list[dict[str, Any]],
         origins: list[bytes | None],
     ) -> "BatchMeta":

@@ -11,7 +11,7 @@ mod writing;
 
 pub use client::{PUT_TIMEOUT, WireClient};
 pub use lease::Lease;
-pub use listing::Pages;
+pub use listing::{Page, Pages};
 pub use partition::EncodedPartition;
 pub use reading::Leased;
 pub use scanning::Scanned;

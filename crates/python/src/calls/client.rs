@@ -158,11 +158,11 @@ impl Client {
         Call::new(self.0.partitions(), |py, names| object(py, names))
     }
 
-    /// Gives `{partition: {key: tag}}` so far, and the call that gives more, or `None`.
+    /// Gives what [`next_page`] does.
     #[pyo3(signature = (partition, filter = None))]
     fn list(&self, partition: Option<Any>, filter: Option<Any>) -> Fallible<Call> {
         let partition = partition.map(|partition| name("partition", partition)).transpose()?;
-        Ok(next_page(self.wire().list_in_pages(partition, encode_filter(filter)?), None))
+        Ok(next_page(self.wire().list_in_pages(partition, encode_filter(filter)?)))
     }
 
     #[pyo3(signature = (partition, rows, filter = None, groups = None, fields = None))]

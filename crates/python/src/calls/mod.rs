@@ -13,6 +13,7 @@ mod weights;
 pub use checkpoint::{Load, Partition};
 pub use client::{Client, connect, connect_later};
 pub use lease::Lease;
+pub use listing::ListPage;
 pub use sampling::Sampling;
 pub use scanning::{Saved, Scan, ScanPage, outline};
 pub use streaming::Streaming;

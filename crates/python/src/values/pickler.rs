@@ -16,11 +16,20 @@ pub struct Pickler {
     pub loads: Function,
     /// Gives the built-in scalar that an object in a tag compares as, or `None`.
     pub stand_in: Function,
+    /// Gives a dict with these names, to be copied.
+    pub blank_tag: Function,
 }
 
 #[pyfunction]
-pub fn install_pickler(py: Python<'_>, dumps: Function, dumps_plain: Function, loads: Function, stand_in: Function) {
-    _ = PICKLER.set(py, Pickler { dumps, dumps_plain, loads, stand_in });
+pub fn install_pickler(
+    py: Python<'_>,
+    dumps: Function,
+    dumps_plain: Function,
+    loads: Function,
+    stand_in: Function,
+    blank_tag: Function,
+) {
+    _ = PICKLER.set(py, Pickler { dumps, dumps_plain, loads, stand_in, blank_tag });
 }
 
 pub fn pickler(py: Python<'_>) -> PyResult<&'static Pickler> {

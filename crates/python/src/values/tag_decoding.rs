@@ -6,7 +6,7 @@ use headrace_protocol::Blobs;
 use headrace_protocol::tag::{Reader, Token, check_depth};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString, PyType};
+use pyo3::types::{PyBytes, PyDict, PyString};
 
 use super::pickler::pickler;
 use crate::errors::Fallible;
@@ -15,8 +15,6 @@ use crate::errors::Fallible;
 const SHARED_NAMES_MAX: usize = 256;
 /// After this many tags with the same names in succession, it pays to [share their table](with_shared_table).
 const ALIKE_ROWS_MIN: usize = 256;
-/// CPython leaves room for this many more attributes in a class's first instance, and one less in each further one.
-const SPARE_ATTRIBUTES: usize = 30;
 
 pub fn decode_tags<'py>(py: Python<'py>, tags: &Blobs) -> Fallible<Vec<Bound<'py, PyAny>>> {
     read_tags(py, tags, None)
@@ -66,18 +64,11 @@ fn if_immutable<'a>(value: Token<'_>, entry: &'a [u8]) -> Option<&'a [u8]> {
     (!matches!(value, Token::List(_) | Token::Map(_) | Token::Opaque(_))).then_some(entry)
 }
 
-/// An equal dict. Its copies share one table of names (PEP 412), which nearly halves their memory.
+/// An equal dict, whose copies share one table of names.
 fn with_shared_table<'py>(tag: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyDict>> {
-    let py = tag.py();
-    // Only the attributes of a class's instances get such a table.
-    let class = py.get_type::<PyType>().call1(("Tag", (), PyDict::new(py)))?;
-    let as_attributes = || {
-        let attributes = class.call0()?.getattr("__dict__")?.cast_into::<PyDict>()?;
-        tag.iter().try_for_each(|(name, value)| attributes.set_item(name, value)).map(|()| attributes)
-    };
-    as_attributes()?;
-    (0..SPARE_ATTRIBUTES).try_for_each(|_| class.call0().map(drop))?;
-    as_attributes()
+    let blank = pickler(tag.py())?.blank_tag.bind(tag.py()).call1((tag.keys().to_tuple(),))?;
+    let shared = blank.cast::<PyDict>()?.copy()?;
+    tag.iter().try_for_each(|(name, value)| shared.set_item(name, value)).map(|()| shared)
 }
 
 /// What has been read since `start` was left.
