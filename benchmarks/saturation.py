@@ -7,7 +7,6 @@ It needs `cargo`, `redis-server` and `redis-benchmark`.
 
 import argparse
 import json
-import os
 import socket
 import subprocess
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from redis_server import requests_per_second, serve_redis
 from servers import TRANSPORTS, metered, serve, use_transport
 
 # As in `load`.
@@ -65,23 +65,12 @@ def load_redis(connections: int, in_flight: int, rows: int, transport: str) -> L
     ]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    path = Path(f"/tmp/headrace-redis-{os.getpid()}")
-    settings = ["--bind", "127.0.0.1", "--port", port, "--unixsocket", str(path), "--save", ""]
-    with subprocess.Popen(["redis-server", *settings], stdout=subprocess.DEVNULL) as server:
-        try:
-            while not path.exists():
-                assert server.poll() is None, "redis-server did not start"
-                time.sleep(0.01)
-            options = ["-p", port] if transport == "tcp" else ["-s", str(path)]
-            options += ["-c", str(connections), "-P", str(in_flight), "-n", str(rows), "-r", str(rows // 4)]
-            seconds = 0.0
-            with metered(server.pid) as threads:
-                for command in commands:
-                    report = subprocess.check_output(["redis-benchmark", "--csv", *options, *command], text=True)
-                    seconds += rows / float(report.splitlines()[-1].split('","')[-7])
-            return load_of(rows * len(commands), seconds, threads)
-        finally:
-            server.terminate()
+    with serve_redis({"port": port}) as server:
+        options = ["-p", port] if transport == "tcp" else ["-s", server.socket]
+        options += ["-c", str(connections), "-P", str(in_flight), "-n", str(rows), "-r", str(rows // 4)]
+        with metered(server.pid) as threads:
+            seconds = sum(rows / requests_per_second(*options, *command) for command in commands)
+        return load_of(rows * len(commands), seconds, threads)
 
 
 def main() -> None:

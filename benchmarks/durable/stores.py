@@ -1,15 +1,13 @@
 """Headrace and Redis behind the same few calls, each over a Unix socket and through its usual Python client."""
 
 import contextlib
-import subprocess
-import tempfile
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import redis
 import redis.asyncio
+from redis_server import requests_per_second, serve_redis
 from servers import serve
 
 import headrace
@@ -58,10 +56,10 @@ class Redis(NamedTuple):
 
     def own_benchmark(self, writers: int, size: int, writes: int) -> float:
         """Writes a second with clients in C, which shows how much of Redis's time is Python's."""
-        command = ["redis-benchmark", "-s", self.socket, "-t", "set", "-r", "100000000", "--csv"]
-        output = subprocess.check_output([*command, "-c", str(writers), "-d", str(size), "-n", str(writes)], text=True)
+        options = ["-s", self.socket, "-t", "set", "-r", "100000000"]
+        speed = requests_per_second(*options, "-c", str(writers), "-d", str(size), "-n", str(writes))
         self.read_and_empty(["none"])
-        return float(output.splitlines()[-1].split(",")[1].strip('"'))
+        return speed
 
 
 @contextlib.contextmanager
@@ -72,20 +70,9 @@ def start_headrace(folder: Path) -> Iterator[Headrace]:
 
 @contextlib.contextmanager
 def start_redis(folder: Path) -> Iterator[Redis]:
-    """It takes no snapshots and never rewrites its log, which could only slow it."""
+    """It never rewrites its log, which could only slow it."""
     assert redis.utils.HIREDIS_AVAILABLE, "Redis is measured with its fast parser: pip install hiredis"
     folder.mkdir()
-    # A socket's path has to be short.
-    with tempfile.TemporaryDirectory() as sockets:
-        socket = Path(sockets, "redis")
-        settings = {"port": 0, "unixsocket": socket, "dir": folder, "appendonly": "yes", "appendfsync": "always"}
-        settings |= {"save": "", "auto-aof-rewrite-percentage": 0}
-        options = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
-        with subprocess.Popen(["redis-server", *options], stdout=subprocess.DEVNULL) as process:
-            try:
-                while not socket.exists():
-                    assert process.poll() is None, "redis-server did not start"
-                    time.sleep(0.01)
-                yield Redis(str(socket))
-            finally:
-                process.terminate()
+    settings = {"dir": folder, "appendonly": "yes", "appendfsync": "always", "auto-aof-rewrite-percentage": 0}
+    with serve_redis(settings) as server:
+        yield Redis(server.socket)
