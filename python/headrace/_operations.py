@@ -1,4 +1,4 @@
-"""The operations that several classes share, and the types of their arguments."""
+"""What partitions and batches share: the put, and the types of their arguments."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -44,13 +44,3 @@ def put(
         # The copy would otherwise stall the event loop while a device computes the columns.
         yield from wait_for_producers(sample_values(columns))
     yield client.put(partition, rows, tags, encode_columns(columns), timeout, False, groups, finish, acknowledge)
-
-
-def list_tags(client: _native.Client, partition: str | None, where: Where | None) -> Steps[dict[str, dict[str, Tag]]]:
-    """`{partition: {key: tag}}`, for one partition or all."""
-    partitions: dict[str, dict[str, Tag]] = {}
-    call: _native.Call | None = client.list(partition, where)
-    while call is not None:
-        page, call = yield call
-        page.add_to(partitions)
-    return partitions

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native, _operations
 from ._batch import Batch
-from ._codec import decode_columns
+from ._codec import decode_columns, list_tags
 from ._codec.landing import land
 from ._connection import Connection, Handle, connected
 from ._device import open_device
 from ._errors import InvalidInputError, UnavailableError
 from ._native import MARKS_KEPT, Rows
-from ._operations import Columns, Group, Groups, Tag, Tags, Where, check_flag, list_tags
+from ._operations import Columns, Group, Groups, Tag, Tags, Where, check_flag
 from ._options import Device, Slices, TakeOptions
 from ._outages import Patience
 from ._running import Steps, async_twin, blocking, finished_batches, opening_twin

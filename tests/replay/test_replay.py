@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 import headrace
-from headrace._operations import list_tags
+from headrace._codec import list_tags
 from headrace._running import run
 from support.deployments import MIB, start_cluster, status, used_bytes
 from support.metrics import exporting, scrape

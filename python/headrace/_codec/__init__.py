@@ -13,6 +13,7 @@ from .decoding import decode_columns
 from .describing import entries, non_tensor_rows, split_tensor, split_tensordict
 from .encoding import encode_columns
 from .joining import join_rows, stack_non_tensors
+from .listing import list_tags
 from .pickling import dump_cell, dumps, load_bundle
 from .ragged import nested_rows, ragged_axis, relabel_jagged, row_shapes
 from .tensors import pack_tensors, rebuild, strided
@@ -30,6 +31,7 @@ __all__ = [
     "is_plain_tensor",
     "is_tensordict",
     "join_rows",
+    "list_tags",
     "load_bundle",
     "loads",
     "nested_rows",

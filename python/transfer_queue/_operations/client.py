@@ -3,9 +3,8 @@
 from typing import Any
 
 from headrace import DeadlineError, InvalidInputError, NotFoundError, _native
-from headrace._codec import dumps
+from headrace._codec import dumps, list_tags
 from headrace._native import Rows
-from headrace._operations import list_tags
 from headrace._running import Steps
 
 from .._meta import handles

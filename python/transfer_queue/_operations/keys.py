@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from headrace import Changes, InvalidInputError, NotFoundError, _native
-from headrace._codec import is_tensordict
+from headrace._codec import is_tensordict, list_tags
 from headrace._native import Rows
-from headrace._operations import list_tags
 from headrace._running import Steps
 
 from .._meta.keys import Keys, KVBatchMeta, Where, key_list, name_list
