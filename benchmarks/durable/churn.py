@@ -6,7 +6,6 @@ import shutil
 import time
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
 
 from servers import serve
 from verdicts import judge, spread
@@ -91,7 +90,8 @@ def run(plan: Plan) -> bool:
         print(f"Cells of {size // KIB} KiB, {size * batch * live_puts / MIB:g} MiB live")
         for name, values in figures.items():
             print(f"  {name}: {spread(values)}")
-        ratio, stall = median(figures["folder over live bytes"]), median(figures["longest call, ms"])
+        # Both are limits, so every round has to keep them.
+        ratio, stall = max(figures["folder over live bytes"]), max(figures["longest call, ms"])
         are_met.append(judge(f"  size {ratio:.2f}", f"at most {SIZE_RATIO_MAX}", ratio <= SIZE_RATIO_MAX))
         are_met.append(judge(f"  longest call {stall:.0f} ms", f"under {STALL_MS_MAX}", stall < STALL_MS_MAX))
     return all(are_met)
