@@ -14,6 +14,7 @@ from pathlib import Path
 
 import tiny_models
 import torch
+from tqdm.std import TqdmDefaultWriteLock
 
 import headrace
 
@@ -68,6 +69,7 @@ def main(folder, steps, *fatal_events):
     tiny_models.publish(cache, " ".join(settings.PROMPTS), settings.POLICY_MODEL, settings.REWARD_MODEL)
     for stage in ["rollout", "reward", "update"]:
         __import__(stage)
+    assert not hasattr(TqdmDefaultWriteLock, "mp_lock"), "a killed run could leave this locked for the next"
     forking = multiprocessing.get_context("fork")
     multiprocessing.get_context = lambda _: forking
     log = os.open(Path(folder, "events"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)

@@ -9,6 +9,7 @@ from transformers import (
     GPT2Config,
     GPT2LMHeadModel,
     PreTrainedTokenizerFast,
+    logging,
 )
 
 REVISION = "0" * 40
@@ -16,6 +17,8 @@ REVISION = "0" * 40
 
 def publish(cache, text, policy_name, judge_name=None):
     """The models know the words of `text`."""
+    # The first bar makes a semaphore that all forked children share, and one that is killed in mid-draw keeps it.
+    logging.disable_progress_bar()
     words = ["?", *sorted(set(re.findall(r"\w+", text)))]
     splitter = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, unk_token="?"))
     splitter.pre_tokenizer = pre_tokenizers.Whitespace()
