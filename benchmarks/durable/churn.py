@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from servers import serve
+from servers import serve, written_bytes
 from verdicts import judge, spread
 
 import headrace
@@ -58,6 +58,7 @@ def measure(folder: Path, size: int, batch: int, live_puts: int) -> dict[str, fl
             started = time.monotonic()
             live, peak = churn(client.partition("rows"), data, size, batch, live_puts)
             seconds, settled = time.monotonic() - started, settled_bytes(data, 1)
+        written = written_bytes(server.process.pid)
         server.process.kill()
     # After a restart, the survivors come from the files that compaction has left.
     with serve(*options) as server, headrace.connect(server.address) as client:
@@ -69,6 +70,7 @@ def measure(folder: Path, size: int, batch: int, live_puts: int) -> dict[str, fl
     os.sync()
     return {
         "MiB/s": TURNOVERS * live_bytes / MIB / seconds,
+        "bytes written for each byte put": written / live_bytes / (1 + TURNOVERS),
         "folder over live bytes, at its peak": peak / live_bytes,
         "folder over live bytes": settled / live_bytes,
         "calls probed": len(probed),

@@ -19,6 +19,10 @@ pub const DISK_BLOCK_BYTES: u64 = 4096;
 const WRITES_PER_FOLDER_MAX: usize = 2;
 /// Each hole holds up the disk. A smaller one waits for a moment, in which it may grow, or its file be compacted.
 const PROMPT_HOLE_BYTES_MIN: u64 = 32 << 10;
+/// In a data folder, a segment is full at one part in this many of all that is held. Its cells are then of an age, and
+/// moving them takes little room.
+const SEGMENT_SHARE: u64 = 8;
+const SEGMENT_BYTES_MIN: u64 = 2 << 20;
 /// About what a span takes of an index, and what each write adds.
 const SPAN_RECORD_BYTES: u64 = 12;
 const BATCH_RECORD_BYTES: u64 = 32;
@@ -156,7 +160,10 @@ impl Segments {
         let mut turns = (1..=count).map(|step| (self.last_folder + step) % count);
         let folder = turns.find(|&folder| self.is_usable(&self.folders[folder])).expect("there is room");
         self.folders[folder].writes += 1;
-        let has_room = |it: &Segment| it.end + padded <= SEGMENT_BYTES && it.index_bytes + index_bytes <= INDEX_BYTES;
+        let full = if self.are_indexed { SEGMENT_BYTES_MIN.max(self.held_bytes / SEGMENT_SHARE) } else { u64::MAX };
+        let has_room = |it: &Segment| {
+            it.end < full && it.end + padded <= SEGMENT_BYTES && it.index_bytes + index_bytes <= INDEX_BYTES
+        };
         let fits = |number: &u64| self.by_number.get(number).is_some_and(has_room);
         let number = std::iter::from_fn(|| self.folders[folder].open.pop()).find(fits);
         let number = number.unwrap_or_else(|| self.new_number());

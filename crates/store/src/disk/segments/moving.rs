@@ -14,6 +14,8 @@ use crate::allocation::length_of;
 
 /// More than the new segment wastes, so that moves come to an end.
 const GAIN_BYTES_MIN: u64 = 4 * DISK_BLOCK_BYTES;
+/// A move aims to win back at least one part in this many of all that is held, so that files do not dwindle.
+const GAIN_SHARE: u64 = 16;
 
 impl Segment {
     fn needed_bytes(&self) -> u64 {
@@ -40,7 +42,8 @@ impl Tolerance {
         if is_urgent {
             Self { share: 16, bytes: GAIN_BYTES_MIN }
         } else {
-            Self { share: 4, bytes: bytes.max(GAIN_BYTES_MIN) }
+            // Less waste costs far more: at a quarter, cells that go at random are copied three times each.
+            Self { share: 2, bytes: bytes.max(GAIN_BYTES_MIN) }
         }
     }
 }
@@ -91,7 +94,7 @@ impl Segments {
         self.held_bytes > needed + needed / tolerance.share + tolerance.bytes
     }
 
-    /// The numbers of those to empty, best first. Nothing more is added to them.
+    /// The numbers of those to empty, best first. Nothing more is added to them. The others are cheaper later.
     pub fn sources(&mut self, tolerance: Tolerance) -> Vec<u64> {
         // What is about to be punched out is no waste.
         let is_still = |number: &u64, it: &Segment| {
@@ -104,7 +107,12 @@ impl Segments {
             return Vec::new();
         }
         sparse.sort_by_key(|(_, it)| it.needed_bytes() * 1024 / it.held_bytes);
-        let numbers: Vec<_> = sparse.into_iter().map(|(&number, _)| number).collect();
+        let (goal, mut gain) = (tolerance.bytes.max(self.held_bytes / GAIN_SHARE), 0);
+        let best = sparse.into_iter().take_while(|(_, it)| {
+            gain += it.waste();
+            gain - it.waste() < goal
+        });
+        let numbers: Vec<_> = best.map(|(&number, _)| number).collect();
         self.folders.iter_mut().for_each(|folder| folder.open.retain(|number| !numbers.contains(number)));
         numbers
     }
