@@ -59,7 +59,7 @@ impl Cluster {
         let (volume_count, can_punch) = (if dice.percent(70) { 1 } else { SERVER_HOSTS }, dice.percent(70));
         let volumes = (0..volume_count).map(|_| Shared::new(Volume::new(can_punch))).collect();
         let (restated_bytes, compacted_bytes_min) = (dice.pick(&[1, 200, 5000]), dice.pick(&[500, 4000, 1 << 20]));
-        let (waste_bytes_min, step_reads) = (dice.pick(&[0, 0, 1 << 20]), usize::isqrt(restated_bytes).div_ceil(4));
+        let (waste_bytes_min, step_reads) = (dice.pick(&[0, 4096, 1 << 20]), usize::isqrt(restated_bytes).div_ceil(4));
         let scale = Scale { restated_bytes, compacted_bytes_min, waste_bytes_min, step_reads, socket_threads_max: 1 };
         let (wires, posts, processes, stirred_ms, polled_ms, next_fuse) = Default::default();
         let mut cluster =

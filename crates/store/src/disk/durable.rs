@@ -25,7 +25,6 @@ pub struct Durable {
     pub cached: BTreeSet<AllocationId>,
     /// Live cells that were not in the inherited files.
     pub missing: BTreeMap<AllocationId, RangeSet>,
-    pub waste_bytes_min: u64,
     pub is_moving: bool,
     /// Nothing has changed since a move was last found to be of no use, or has failed.
     pub is_move_futile: bool,

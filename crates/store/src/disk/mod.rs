@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use headrace_protocol::Slice;
 use headrace_protocol::messages::Usage;
 pub use headrace_protocol::spans::SPAN_BYTES_MAX;
-pub use segments::{Cleanup, DISK_BLOCK_BYTES, Place, SegmentId, Tolerance};
+pub use segments::{Cleanup, DISK_BLOCK_BYTES, Place, SegmentId};
 pub use spans::Span;
 
 use self::backlog::Backlog;
@@ -22,7 +22,7 @@ pub use self::backlog::CellRuns;
 pub use self::durable::{Durable, Unwritten};
 use self::readers::Readers;
 pub use self::readers::STAGING_BYTES;
-use self::segments::Segments;
+use self::segments::{Room, Segments, Tolerance};
 use self::spans::Spans;
 
 #[derive(Clone, Copy)]
@@ -66,10 +66,7 @@ impl Disk {
     pub fn new(DiskSettings { folders, budget, eager_bytes, waste_bytes_min }: DiskSettings) -> Self {
         let is_durable = waste_bytes_min.is_some();
         let backlog = Backlog::new(if is_durable { Some(0) } else { eager_bytes });
-        let (segments, durable) = (
-            Segments::new(folders, budget, is_durable),
-            waste_bytes_min.map(|waste_bytes_min| Durable { waste_bytes_min, ..Durable::default() }),
-        );
+        let (segments, durable) = (Segments::new(folders, budget, waste_bytes_min), is_durable.then(Durable::default));
         Self { backlog, segments, durable, counts: Usage { has_disk: true, ..Usage::default() }, ..Self::default() }
     }
 
@@ -85,6 +82,14 @@ impl Disk {
             self.segments.free_span(span.position, span.length.into());
         }
         self.durable.iter_mut().for_each(|durable| durable.note_freed(slice));
+    }
+
+    pub fn room(&self, waiting_bytes: u64) -> Room {
+        if waiting_bytes > 0 && self.lacks_room_for(waiting_bytes) { Room::Lacking } else { self.segments.spare_room() }
+    }
+
+    pub fn tolerance(&self, waiting_bytes: u64) -> Tolerance {
+        self.segments.tolerance(self.room(waiting_bytes))
     }
 
     /// Whether so many more bytes would not fit into a data folder's budget.

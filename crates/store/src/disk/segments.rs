@@ -11,18 +11,19 @@ use std::ops::Range;
 use headrace_protocol::spans::{INDEX_BYTES, SEGMENT_BYTES, index_bytes_max};
 use headrace_protocol::{RangeSet, Slice, Slices, size};
 
-pub use self::moving::Tolerance;
+pub use self::moving::{Room, Tolerance};
 use crate::allocation::length_of;
 
 pub const DISK_BLOCK_BYTES: u64 = 4096;
 /// With several folders, so that one that hangs or is slow does not take all workers from the others.
 const WRITES_PER_FOLDER_MAX: usize = 2;
-/// Each hole holds up the disk. A smaller one waits for a moment, in which it may grow, or its file be compacted.
+/// Each hole holds up the disk, and again when its file is removed. While room is ample, a smaller one is left to a move.
 const PROMPT_HOLE_BYTES_MIN: u64 = 32 << 10;
 /// In a data folder, a segment is full at one part in this many of all that is held. Its cells are then of an age, and
 /// moving them takes little room.
 const SEGMENT_SHARE: u64 = 8;
-const SEGMENT_BYTES_MIN: u64 = 2 << 20;
+/// The size at which it is full is at least this many times the waste that is never moved.
+const SEGMENT_WASTES_MIN: u64 = 4;
 /// About what a span takes of an index, and what each write adds.
 const SPAN_RECORD_BYTES: u64 = 12;
 const BATCH_RECORD_BYTES: u64 = 32;
@@ -61,7 +62,9 @@ struct Segment {
     held_bytes: u64,
     /// Freed bytes that share their block with live ones.
     crumbs: RangeSet,
+    /// Whole blocks that are yet to be punched out.
     holes: RangeSet,
+    small_holes: RangeSet,
     live_spans: u64,
     /// In a data folder: all that was written to it, and no less than that takes of its index.
     contents: Slices,
@@ -92,17 +95,20 @@ pub struct Segments {
     last_number: u64,
     /// Those with something to give back.
     untidy: BTreeSet<u64>,
-    /// Those with small holes, which become untidy at the next [revisit](Self::revisit).
+    /// Those whose small holes stay, until a [revisit](Self::revisit) finds that room is no longer ample.
     postponed: BTreeSet<u64>,
     /// The one that a cleanup is under way on.
     cleaning: Option<u64>,
     /// Each has an index, as in a data folder.
     are_indexed: bool,
+    waste_bytes_min: u64,
 }
 
 impl Segments {
-    pub fn new(folders: usize, budget: u64, are_indexed: bool) -> Self {
-        Self { budget, are_indexed, folders: vec![Folder::default(); folders], ..Self::default() }
+    /// Only a data folder has a `waste_bytes_min`.
+    pub fn new(folders: usize, budget: u64, waste_bytes_min: Option<u64>) -> Self {
+        let (are_indexed, waste_bytes_min) = (waste_bytes_min.is_some(), waste_bytes_min.unwrap_or(u64::MAX));
+        Self { budget, are_indexed, waste_bytes_min, folders: vec![Folder::default(); folders], ..Self::default() }
     }
 
     pub fn held_bytes(&self) -> u64 {
@@ -160,7 +166,7 @@ impl Segments {
         let mut turns = (1..=count).map(|step| (self.last_folder + step) % count);
         let folder = turns.find(|&folder| self.is_usable(&self.folders[folder])).expect("there is room");
         self.folders[folder].writes += 1;
-        let full = if self.are_indexed { SEGMENT_BYTES_MIN.max(self.held_bytes / SEGMENT_SHARE) } else { u64::MAX };
+        let full = self.waste_bytes_min.saturating_mul(SEGMENT_WASTES_MIN).max(self.held_bytes / SEGMENT_SHARE);
         let has_room = |it: &Segment| {
             it.end < full && it.end + padded <= SEGMENT_BYTES && it.index_bytes + index_bytes <= INDEX_BYTES
         };
@@ -201,15 +207,21 @@ impl Segments {
             return;
         }
         let (number, offset) = (positions.start / SEGMENT_BYTES, positions.start % SEGMENT_BYTES);
-        let can_wait = self.are_indexed && self.held_bytes < self.budget / 2;
+        let can_wait = self.are_indexed && self.spare_room() == Room::Ample;
         let segment = self.by_number.get_mut(&number).expect("a segment outlives its spans");
         segment.live_bytes -= length_of(&positions);
         let run = segment.crumbs.insert(offset..offset + length_of(&positions));
         let blocks = run.start.next_multiple_of(DISK_BLOCK_BYTES)..run.end / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES;
         if !blocks.is_empty() {
             segment.crumbs.remove(&blocks);
-            let is_small = length_of(&segment.holes.insert(blocks)) < PROMPT_HOLE_BYTES_MIN;
-            if is_small && can_wait { &mut self.postponed } else { &mut self.untidy }.insert(number);
+            let hole = segment.small_holes.insert(blocks);
+            if can_wait && length_of(&hole) < PROMPT_HOLE_BYTES_MIN {
+                self.postponed.insert(number);
+            } else {
+                segment.small_holes.remove(&hole);
+                segment.holes.insert(hole);
+                self.untidy.insert(number);
+            }
         }
         self.untidy.extend((segment.live_bytes == 0).then_some(number));
     }
@@ -226,8 +238,10 @@ impl Segments {
         std::mem::replace(&mut folder.failure, failure).is_some() != folder.failure.is_some()
     }
 
-    pub fn revisit(&mut self) {
-        self.untidy.append(&mut self.postponed);
+    pub fn revisit(&mut self, room: Room) {
+        if room != Room::Ample {
+            self.untidy.append(&mut self.postponed);
+        }
         self.folders.iter_mut().for_each(|folder| folder.is_resting = false);
     }
 
@@ -238,14 +252,17 @@ impl Segments {
     /// One at a time, so that holes grow together meanwhile.
     pub fn next_cleanup(&mut self) -> Option<Cleanup> {
         let number = self.has_cleanup().then(|| self.untidy.pop_first())??;
-        self.postponed.remove(&number);
         let segment = self.by_number.get_mut(&number)?;
         let id = SegmentId { folder: segment.folder, number };
         self.cleaning = Some(number);
         if segment.live_bytes == 0 {
+            self.postponed.remove(&number);
             return self.by_number.remove(&number).map(|it| Cleanup { segment: id, holes: None, bytes: it.held_bytes });
         }
-        let holes: Vec<_> = std::mem::take(&mut segment.holes).runs().collect();
+        let mut holes: Vec<_> = std::mem::take(&mut segment.holes).runs().collect();
+        if !self.postponed.contains(&number) {
+            holes.extend(std::mem::take(&mut segment.small_holes).runs());
+        }
         Some(Cleanup { segment: id, bytes: holes.iter().map(length_of).sum(), holes: Some(holes) })
     }
 

@@ -49,9 +49,11 @@ impl Store {
         }
     }
 
-    /// To be called now and then. Has folders whose last write failed tried again, and small holes punched.
+    /// To be called now and then. Has folders whose last write failed tried again, and small holes punched if need be.
     pub fn revisit_disk(&mut self) {
-        self.disk_mut().segments.revisit();
+        let waiting_bytes = self.waiting_bytes;
+        let disk = self.disk_mut();
+        disk.segments.revisit(disk.room(waiting_bytes));
         self.durable_mut().into_iter().for_each(|it| (it.has_move_failed, it.is_move_futile) = (false, false));
     }
 }

@@ -1,10 +1,10 @@
-//! Decides which spans to copy out of segments that are mostly waste.
+//! Decides which spans to copy out of segments with much waste.
 
 use headrace_protocol::spans::{SEGMENT_BYTES, SpanRecord};
 
 use super::SpanRead;
 use crate::Store;
-use crate::disk::{SegmentId, Tolerance};
+use crate::disk::SegmentId;
 
 /// Requests wait while a move is planned or taken in, so it has few enough spans for a few milliseconds.
 const SPANS_MAX: usize = 8192;
@@ -20,23 +20,19 @@ pub struct Move {
 }
 
 impl Store {
-    fn tolerance(&self) -> Tolerance {
-        let is_urgent =
-            self.waiting_bytes > 0 && self.disk.as_ref().is_some_and(|it| it.lacks_room_for(self.waiting_bytes));
-        Tolerance::new(self.durable().map_or(0, |durable| durable.waste_bytes_min), is_urgent)
-    }
-
     pub(super) fn may_want_move(&self) -> bool {
         self.disk.as_ref().zip(self.durable()).is_some_and(|(disk, durable)| {
             !(durable.is_moving || durable.is_move_futile || durable.has_move_failed)
-                && disk.segments.may_have_waste([disk.spans.bytes, disk.spans.count()], self.tolerance())
+                && disk
+                    .segments
+                    .may_have_waste([disk.spans.bytes, disk.spans.count()], disk.tolerance(self.waiting_bytes))
         })
     }
 
     pub(super) fn next_move(&mut self) -> Option<Move> {
-        let tolerance = self.may_want_move().then(|| self.tolerance())?;
+        self.may_want_move().then_some(())?;
         let disk = self.disk.as_mut()?;
-        let sources = disk.segments.sources(tolerance);
+        let sources = disk.segments.sources(disk.tolerance(self.waiting_bytes));
         let live = sources.iter().flat_map(|&number| {
             let spans = disk.segments.contents_of(number).iter().flat_map(|slice| disk.spans.within(slice));
             spans.filter(move |(_, span)| span.position / SEGMENT_BYTES == number)

@@ -1,6 +1,6 @@
 //! Segments that come whole, by inheritance or by a move, and those that are worth emptying.
 //!
-//! Holes give back only whole blocks, and only on some file systems. So the live spans of a segment that is mostly
+//! Holes give back only whole blocks, and only on some file systems. So the live spans of a segment with much
 //! waste are copied to a new one. Their old bytes go with the file and are never punched out: wherever an index names
 //! a live span, its bytes are there, so an heir that finds two copies can take either.
 
@@ -27,6 +27,14 @@ impl Segment {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Room {
+    Ample,
+    Scarce,
+    /// Writers wait for it.
+    Lacking,
+}
+
 /// How much waste is left alone.
 #[derive(Clone, Copy)]
 pub struct Tolerance {
@@ -36,19 +44,28 @@ pub struct Tolerance {
     bytes: u64,
 }
 
-impl Tolerance {
-    /// It is urgent if writers wait for room on disk.
-    pub fn new(bytes: u64, is_urgent: bool) -> Self {
-        if is_urgent {
-            Self { share: 16, bytes: GAIN_BYTES_MIN }
+impl Segments {
+    /// A write can fail for a quota, which the budget knows nothing of.
+    pub fn spare_room(&self) -> Room {
+        if self.folders.iter().any(|folder| folder.failure.is_some()) {
+            Room::Lacking
+        } else if self.held_bytes < self.budget / 2 {
+            Room::Ample
         } else {
-            // Less waste costs far more: at a quarter, cells that go at random are copied three times each.
-            Self { share: 2, bytes: bytes.max(GAIN_BYTES_MIN) }
+            Room::Scarce
         }
     }
-}
 
-impl Segments {
+    /// Less waste costs far more: at a quarter, cells that go at random are copied three times as often as at a half.
+    pub fn tolerance(&self, room: Room) -> Tolerance {
+        let bytes = self.waste_bytes_min.max(GAIN_BYTES_MIN);
+        match room {
+            Room::Ample => Tolerance { share: 2, bytes },
+            Room::Scarce => Tolerance { share: 4, bytes },
+            Room::Lacking => Tolerance { share: 16, bytes: GAIN_BYTES_MIN },
+        }
+    }
+
     /// Its cells end at `end`, and its index has `records` spans. `kept` are those that are live, in order, each with
     /// whether this is the copy that is used.
     pub fn add_whole(
