@@ -57,8 +57,8 @@ def measure(folder: Path, size: int, batch: int, live_puts: int) -> dict[str, fl
         with probing(calls(server.address)) as probed, probing(bare_syncs(folder / "probe")) as syncs:
             started = time.monotonic()
             live, peak = churn(client.partition("rows"), data, size, batch, live_puts)
-            seconds, settled = time.monotonic() - started, settled_bytes(data, 1)
-        written = written_bytes(server.process.pid)
+            seconds = time.monotonic() - started
+        settled, written = settled_bytes(data, 1), written_bytes(server.process.pid)
         server.process.kill()
     # After a restart, the survivors come from the files that compaction has left.
     with serve(*options) as server, headrace.connect(server.address) as client:
