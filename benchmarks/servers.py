@@ -50,12 +50,6 @@ def peak_bytes(process: int) -> int:
     return _status_bytes(process, "VmHWM")
 
 
-def written_bytes(process: int) -> int:
-    """What it has had written to disks."""
-    counts = dict(line.split(": ") for line in Path(f"/proc/{process}/io").read_text().splitlines())
-    return int(counts["write_bytes"])
-
-
 def _status_bytes(process: int, name: str) -> int:
     lines = Path(f"/proc/{process}/status").read_text().splitlines()
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith(f"{name}:"))

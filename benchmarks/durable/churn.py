@@ -7,7 +7,8 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from servers import serve, written_bytes
+import psutil
+from servers import serve
 from verdicts import judge, spread
 
 import headrace
@@ -58,7 +59,7 @@ def measure(folder: Path, size: int, batch: int, live_puts: int) -> dict[str, fl
             started = time.monotonic()
             live, peak = churn(client.partition("rows"), data, size, batch, live_puts)
             seconds = time.monotonic() - started
-        settled, written = settled_bytes(data, 1), written_bytes(server.process.pid)
+        settled, written = settled_bytes(data, 1), psutil.Process(server.process.pid).io_counters().write_bytes
         server.process.kill()
     # After a restart, the survivors come from the files that compaction has left.
     with serve(*options) as server, headrace.connect(server.address) as client:

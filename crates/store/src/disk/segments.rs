@@ -99,16 +99,18 @@ pub struct Segments {
     postponed: BTreeSet<u64>,
     /// The one that a cleanup is under way on.
     cleaning: Option<u64>,
-    /// Each has an index, as in a data folder.
-    are_indexed: bool,
-    waste_bytes_min: u64,
+    /// Only in a data folder.
+    waste_bytes_min: Option<u64>,
 }
 
 impl Segments {
-    /// Only a data folder has a `waste_bytes_min`.
     pub fn new(folders: usize, budget: u64, waste_bytes_min: Option<u64>) -> Self {
-        let (are_indexed, waste_bytes_min) = (waste_bytes_min.is_some(), waste_bytes_min.unwrap_or(u64::MAX));
-        Self { budget, are_indexed, waste_bytes_min, folders: vec![Folder::default(); folders], ..Self::default() }
+        Self { budget, waste_bytes_min, folders: vec![Folder::default(); folders], ..Self::default() }
+    }
+
+    /// Each has an index, as in a data folder.
+    fn are_indexed(&self) -> bool {
+        self.waste_bytes_min.is_some()
     }
 
     pub fn held_bytes(&self) -> u64 {
@@ -137,7 +139,7 @@ impl Segments {
     /// How much the next write may have. In a data folder, the budget has had its say when the space was reserved.
     pub fn room(&self) -> u64 {
         let is_usable = self.folders.iter().any(|folder| self.is_usable(folder));
-        let left = if self.are_indexed { u64::MAX } else { self.budget - self.held_bytes };
+        let left = if self.are_indexed() { u64::MAX } else { self.budget - self.held_bytes };
         if is_usable { left / DISK_BLOCK_BYTES * DISK_BLOCK_BYTES } else { 0 }
     }
 
@@ -161,12 +163,14 @@ impl Segments {
     /// Takes whole blocks for the spans, which must fit in the [`room`](Self::room), from each folder in turn.
     pub fn append(&mut self, spans: &[Slice]) -> Place {
         let length: u64 = spans.iter().map(|span| span.length).sum();
-        let index_bytes = if self.are_indexed { index_bytes_max(spans.len()) } else { 0 };
+        let are_indexed = self.are_indexed();
+        let index_bytes = if are_indexed { index_bytes_max(spans.len()) } else { 0 };
         let (padded, count) = (length.next_multiple_of(DISK_BLOCK_BYTES), self.folders.len());
         let mut turns = (1..=count).map(|step| (self.last_folder + step) % count);
         let folder = turns.find(|&folder| self.is_usable(&self.folders[folder])).expect("there is room");
         self.folders[folder].writes += 1;
-        let full = self.waste_bytes_min.saturating_mul(SEGMENT_WASTES_MIN).max(self.held_bytes / SEGMENT_SHARE);
+        let full =
+            self.waste_bytes_min.map_or(u64::MAX, |it| (it * SEGMENT_WASTES_MIN).max(self.held_bytes / SEGMENT_SHARE));
         let has_room = |it: &Segment| {
             it.end < full && it.end + padded <= SEGMENT_BYTES && it.index_bytes + index_bytes <= INDEX_BYTES
         };
@@ -182,7 +186,7 @@ impl Segments {
         }
         (segment.index_bytes, segment.is_being_written) = (segment.index_bytes + index_bytes, true);
         segment.live_spans += spans.len() as u64;
-        if self.are_indexed {
+        if are_indexed {
             spans.iter().for_each(|&span| segment.contents.push(span));
             let records = index_estimate(spans.len() as u64, place.offset == 0);
             (segment.held_bytes, self.held_bytes) = (segment.held_bytes + records, self.held_bytes + records);
@@ -207,7 +211,7 @@ impl Segments {
             return;
         }
         let (number, offset) = (positions.start / SEGMENT_BYTES, positions.start % SEGMENT_BYTES);
-        let can_wait = self.are_indexed && self.spare_room() == Room::Ample;
+        let can_wait = self.are_indexed() && self.spare_room() == Room::Ample;
         let segment = self.by_number.get_mut(&number).expect("a segment outlives its spans");
         segment.live_bytes -= length_of(&positions);
         let run = segment.crumbs.insert(offset..offset + length_of(&positions));

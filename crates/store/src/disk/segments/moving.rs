@@ -58,7 +58,7 @@ impl Segments {
 
     /// Less waste costs far more: at a quarter, cells that go at random are copied three times as often as at a half.
     pub fn tolerance(&self, room: Room) -> Tolerance {
-        let bytes = self.waste_bytes_min.max(GAIN_BYTES_MIN);
+        let bytes = self.waste_bytes_min.unwrap_or(0).max(GAIN_BYTES_MIN);
         match room {
             Room::Ample => Tolerance { share: 2, bytes },
             Room::Scarce => Tolerance { share: 4, bytes },
