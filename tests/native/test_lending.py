@@ -7,13 +7,13 @@ import random
 import resource
 import signal
 import threading
-from pathlib import Path
 
 import psutil
 import pytest
 
 import headrace
 from support import wire
+from support.census import descriptors, thread_statuses
 from support.deployments import MIB, used_bytes
 from support.proxied_units import proxied_transfers
 from support.system_calls import disable_call
@@ -70,11 +70,7 @@ def test_bytes_arrive_whatever_the_system_lacks_and_leave_nothing_behind(process
             return train.get(keys) == {"x": rows} and train.get(["c"]) == {"x": rows[2:]}
 
         def count_pipes():
-            links = []
-            for descriptor in Path("/proc/self/fd").iterdir():
-                with contextlib.suppress(OSError):
-                    links.append(os.readlink(descriptor))
-            return sum(link.startswith("pipe:") for link in links)
+            return sum(link.startswith("pipe:") for link in descriptors().values())
 
         pipes, outcomes = count_pipes(), [round_trip() for _ in range(3)]
         train.put({"x": [last := draw.randbytes(5 * MIB)]}, ["c"])
@@ -100,11 +96,7 @@ def test_only_headraces_own_threads_block_the_signal_of_a_broken_pipe(processes)
         for length in (LONG, 16 * MIB):
             train.put({"x": [bytes(length)]}, ["a"])
             train.get(["a"])
-        blocking = set()
-        for task in Path("/proc/self/task").iterdir():
-            mask = int((task / "status").read_text().split("SigBlk:")[1].split()[0], 16)
-            if mask >> signal.SIGPIPE - 1 & 1:
-                blocking.add((task / "comm").read_text().strip())
+        blocking = {it["Name"] for it in thread_statuses().values() if int(it["SigBlk"], 16) >> signal.SIGPIPE - 1 & 1}
         return sorted(blocking - {"headrace-lane"})
 
     assert processes.call(move).hear() == ["headrace-bulk"]

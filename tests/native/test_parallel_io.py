@@ -5,12 +5,12 @@ import os
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pytest
 
 import headrace
+from support.census import thread_statuses
 from support.child import exit_code, fork
 from support.deployments import MIB, used_bytes
 from support.waiting import wait_until
@@ -19,7 +19,7 @@ CLIENTS, ROWS_EACH = 24, 40
 
 
 def thread_names(pid):
-    return [(task / "comm").read_text().strip() for task in Path(f"/proc/{pid}/task").iterdir()]
+    return [status["Name"] for status in thread_statuses(pid).values()]
 
 
 @pytest.mark.parametrize("is_durable", [False, True], ids=["memory", "durable"])

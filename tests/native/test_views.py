@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import headrace
+from support.census import descriptors
 from support.child import exit_code, fork
 from support.deployments import MIB, arenas, start_cluster, used_bytes
 from support.equality import assert_identical
@@ -191,7 +192,7 @@ def test_a_unit_that_stops_leaves_only_what_views_show(processes):
         forked = fork(lambda column=inherited: (os.read(awaited, 1), assert_identical(column, block(1))))
         del inherited
         held = view(train)
-        [arena] = (path for path in Path(f"/proc/{server.pid}/fd").iterdir() if "memfd" in os.readlink(path))
+        [arena] = (path for path, name in descriptors(server.pid).items() if "memfd" in name)
         with arena.open("rb") as file:
             server.send_signal(signal.SIGINT)
             server.wait(PATIENCE)

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import os
 import select
 import socket
 import sys
@@ -12,6 +11,7 @@ import pytest
 
 import headrace
 from headrace import _native
+from support.census import thread_statuses
 from support.child import exit_code, fork, say, wait_for_test
 from support.metrics import exporting, fetch, scrape
 from support.waiting import PATIENCE, in_threads, wait_until
@@ -85,16 +85,11 @@ def test_an_unusable_address_is_named(address, endpoint):
 
 
 def test_stopping_frees_the_port_and_the_thread(address, processes):
-    def threads():
-        for task in os.scandir("/proc/self/task"):
-            with contextlib.suppress(OSError), open(f"{task.path}/comm") as name:
-                yield task.name, name.read()
-
     def new_exporters():
-        return [thread for thread, name in threads() if name == "headrace-metric\n" and thread not in earlier]
+        return {thread for thread, it in thread_statuses().items() if it["Name"] == "headrace-metric"} - earlier
 
     # Those of this process's other tests may still be ending.
-    earlier, endpoint = dict(threads()), processes.reserve_address()
+    earlier, endpoint = set(thread_statuses()), processes.reserve_address()
     exporter = _native.Exporter(address, None, endpoint)
     wait_until(new_exporters)
     exporter.stop()

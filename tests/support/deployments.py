@@ -5,6 +5,7 @@ import json
 import os
 
 import headrace
+from support.census import descriptors
 from support.processes import Processes, run_command
 from support.waiting import wait_until
 
@@ -61,12 +62,8 @@ def used_bytes(address):
 
 def arenas(pid="self"):
     """`{inode: bytes that the system has given it}` for the shared memory files that a process has open."""
-    files = {}
-    for entry in list(os.scandir(f"/proc/{pid}/fd")):
-        with contextlib.suppress(FileNotFoundError):
-            if os.readlink(entry).startswith("/memfd:"):
-                files[entry.stat().st_ino] = entry.stat().st_blocks * 512
-    return files
+    files = descriptors(pid, lambda path: os.readlink(path).startswith("/memfd:") and path.stat())
+    return {file.st_ino: file.st_blocks * 512 for file in files.values() if file}
 
 
 def wait_for_takes(address, count):

@@ -3,11 +3,12 @@
 import torch
 
 import transfer_queue as tq
+from support.census import files_under
 from support.waiting import wait_until
 
 
 def spilled_bytes(path):
-    return sum(file.stat().st_size for file in path.glob("transfer_queue_ssd_offload/*/*"))
+    return sum(file.st_size for file in files_under(path / "transfer_queue_ssd_offload").values())
 
 
 def check_offload(path):

@@ -1,7 +1,5 @@
 """Servers with a data folder, to kill and to start again at the same address."""
 
-import contextlib
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import headrace
+from support.census import files_under
 from support.waiting import PATIENCE
 
 # The command without the package around it, whose import takes most of a start.
@@ -85,21 +84,11 @@ def refusal(processes, *options, prefix=()):
 
 def files_in(folder):
     """`{path: bytes}`, without the sign that a controller is running, and those that a server removes meanwhile."""
-    files = {}
-    for path in folder.rglob("*"):
-        if path.is_file() and "running-" not in path.name:
-            with contextlib.suppress(FileNotFoundError):
-                files[path] = path.read_bytes()
-    return files
+    return {path: data for path, data in files_under(folder, Path.read_bytes).items() if "running-" not in path.name}
 
 
 def bytes_in(folder):
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                total += Path(parent, name).stat().st_blocks * 512
-    return total
+    return sum(file.st_blocks * 512 for file in files_under(folder).values())
 
 
 def _is_down(server):

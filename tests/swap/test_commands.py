@@ -6,25 +6,21 @@ import os
 import pty
 import re
 import subprocess
-from pathlib import Path
 
 import psutil
 import pytest
 
 from headrace.swap import aio_handle
+from support.census import descriptors
 from support.processes import COMMAND, run_command
 from support.waiting import wait_until
 
 
 def files_in_use(process, folder):
     """The paths by which the nameless files of a child can be reached."""
-    found = {}
-    for link in Path(f"/proc/{process.pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if re.fullmatch(rf"{re.escape(str(folder))}/.* \(deleted\)", name := os.readlink(link)):
-                # A new file is open twice for a moment, and the later descriptor is the one that stays.
-                found[name] = link
-    return list(found.values())
+    # A new file is open twice for a moment, and the later descriptor is the one that stays.
+    links = {name: link for link, name in descriptors(process.pid).items()}
+    return [link for name, link in links.items() if re.fullmatch(rf"{re.escape(str(folder))}/.* \(deleted\)", name)]
 
 
 @pytest.mark.parametrize(("operation", "flags"), [("Write", []), ("Read", ["--read"])])

@@ -8,6 +8,7 @@ import stat
 import pytest
 
 import headrace
+from support.census import files_under
 from support.child import say, wait_for_test
 from support.deployments import MIB
 from support.pausing import pause_process
@@ -16,7 +17,7 @@ from support.waiting import PATIENCE, wait_until
 
 
 def draft_count(path):
-    return sum(1 for file in path.parent.rglob("*") if file.is_file() and file != path)
+    return len(files_under(path.parent).keys() - {path})
 
 
 @pytest.mark.parametrize("lock_error", [0, errno.ENOSYS], ids=["local", "absent"])

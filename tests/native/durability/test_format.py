@@ -13,6 +13,7 @@ from native.checkpoints.version1 import make as checkpoint
 from native.checkpoints.version2 import make as pipelines
 from native.checkpoints.version2.contents import assert_pipelines
 from native.durability.version1 import make, make_pipelines
+from support.census import paths_under
 from support.deployments import status
 from support.equality import assert_identical
 from support.processes import run_command
@@ -138,7 +139,7 @@ def test_pieces_links_limits_and_a_partly_ended_lease(tmp_path):
         assert [row.key for row in parts.list_set_aside("update")] == ["failed"]
         assert status(server.address)["partitions"]["parts"]["tasks"]["update"]["leased"] == 1
         assert_pipelines(client)
-        wait_until(lambda: not list(folder.glob("units/*/*.cells")))
+        wait_until(lambda: not any(path.suffix == ".cells" for path in paths_under(folder)))
 
 
 def test_the_doctor_counts_a_shared_piece_once_and_names_all_who_lose_it(tmp_path):

@@ -2,11 +2,12 @@
 
 import os
 import random
-from pathlib import Path
 
+import psutil
 import pytest
 
 import headrace
+from support.census import paths_under
 from support.deployments import MIB
 from support.hosts import small_disk
 from support.restarting import bytes_in
@@ -42,8 +43,7 @@ def test_more_than_fits_in_memory_is_written_once_and_not_read_at_the_start(prep
     assert are_intact(train, keys, LENGTH)
     assert 24 * MIB < bytes_in(servers.folder) < 27 * MIB
     servers.restart()
-    counts = dict(line.split(": ") for line in Path(f"/proc/{servers.controller.pid}/io").read_text().splitlines())
-    assert int(counts["rchar"]) < 4 * MIB
+    assert psutil.Process(servers.controller.pid).io_counters().read_chars < 4 * MIB
     assert are_intact(train, keys, LENGTH)
 
 
@@ -94,7 +94,7 @@ def test_restarts_do_not_pile_up_files(servers, train):
         put_rows(train, [key], 100)
         train.clear(numbered(20)[1:])
         servers.restart()
-    wait_until(lambda: len(list(servers.folder.rglob("*"))) < 18)
+    wait_until(lambda: len(paths_under(servers.folder)) < 18)
     assert are_intact(train, ["k0"], 100)
 
 

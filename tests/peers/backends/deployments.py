@@ -7,6 +7,7 @@ import psutil
 
 import transfer_queue as tq
 from headrace._ray import lasting_port
+from support.census import descendants_named
 
 NAME = os.environ.get("TQ_TEST_BACKEND")
 MIB = 1 << 20
@@ -39,7 +40,7 @@ def settings(**changes):
 
 
 def servers_of(pid=None):
-    return [child for child in psutil.Process(pid).children(recursive=True) if child.name() == SERVER_PROGRAMS[NAME]]
+    return descendants_named(SERVER_PROGRAMS[NAME], pid)
 
 
 class Backend:
