@@ -53,9 +53,10 @@ impl Allocator {
         let mut wanted = length;
         while wanted > 0 {
             // What is aligned within a large allocation is so in the arena, where there is room, and can then be viewed.
-            let padding = |&(run, start): &(u64, u64)| match wanted.min(run) {
-                VIEW_BYTES_MIN.. => (length - wanted).wrapping_sub(start) % CELL_ALIGNMENT,
-                _ => 0,
+            // A short run counts too, since cold memory may continue it.
+            let padding = |&(run, start): &(u64, u64)| match wanted >= VIEW_BYTES_MIN && run > CRUMB_BYTES_MAX {
+                true => (length - wanted).wrapping_sub(start) % CELL_ALIGNMENT,
+                false => 0,
             };
             let best_fit = self.warm_by_length.range((wanted, 0)..).find(|&it| it.0 - padding(it) >= wanted);
             let largest = self.warm_by_length.last().filter(|&&(run, _)| run > CRUMB_BYTES_MAX || self.cold.is_empty());

@@ -61,6 +61,20 @@ fn a_unit_counts_as_empty_only_when_views_are_all_that_is_left() {
 }
 
 #[test]
+fn a_large_allocation_is_aligned_however_much_memory_is_warm() {
+    let (block, large) = (VIEW_BYTES_MIN, 8 * VIEW_BYTES_MIN + 3);
+    for odd in [3, block / 2 + 1, block - 4097, block - 1] {
+        for warm_blocks in 0..10 {
+            let mut store = Store::new(32 * block, block, None);
+            put(&mut store, odd);
+            (0..warm_blocks).for_each(|_| _ = store.warm_up(block));
+            let allocation = put(&mut store, large);
+            assert!(can_view(&mut store, 1, &slices(allocation, 0..large / 2), 64), "{odd}, {warm_blocks}");
+        }
+    }
+}
+
+#[test]
 fn large_allocations_are_aligned_and_still_get_every_byte() {
     for odd in [1, 63, 65, 4097] {
         let (large, mut store) = (VIEW_BYTES_MIN + 3, Store::new(3 * (VIEW_BYTES_MIN + 3) + odd, 4096, None));
