@@ -17,6 +17,7 @@ from ._running.loop_bodies import Iteration
 from ._taking.closing import Closer
 from ._taking.consumers import current_consumer
 from ._taking.prefetching import Prefetcher
+from ._weak import alive
 
 
 class Loop(Iterator[Batch], AsyncIterator[Batch]):
@@ -27,7 +28,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
 
     def __init__(self, takes: Prefetcher, acknowledges: bool = True) -> None:
         self._acknowledges = acknowledges
-        self._handed_over: weakref.WeakSet[Batch] = weakref.WeakSet()
+        self._handed_over: weakref.WeakKeyDictionary[Batch, None] = weakref.WeakKeyDictionary()
         self._takes: Prefetcher | None = takes
         self._closer = Closer()
         self._in_hand: Batch | None = None
@@ -77,7 +78,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
             batch = yield from self._closer.watch(takes.take(consumer))
         except DrainedError as end:
             self.close()
-            for batch in self._handed_over:
+            for batch in alive(self._handed_over.keyrefs()):
                 batch._has_outlived_stream = True
             if end.rows_left_over:
                 warnings.warn(str(end), LeftoverWarning, stacklevel=4)
@@ -88,7 +89,7 @@ class Loop(Iterator[Batch], AsyncIterator[Batch]):
         if self._acknowledges:
             self._in_hand, iteration.rows = batch, batch._rows
         else:
-            self._handed_over.add(batch)
+            self._handed_over[batch] = None
         return batch
 
 
@@ -104,7 +105,7 @@ class Stream:
     def __init__(self, make_loop: Callable[[], Loop]) -> None:
         self._make_loop = make_loop
         self._is_closed = False
-        self._loops: weakref.WeakSet[Loop] = weakref.WeakSet()
+        self._loops: weakref.WeakKeyDictionary[Loop, None] = weakref.WeakKeyDictionary()
         self._current = self._new_loop()
 
     def __iter__(self) -> Loop:
@@ -124,7 +125,7 @@ class Stream:
     def close(self) -> None:
         """End the stream, and have the batches in hand offered again."""
         self._is_closed = True
-        for loop in list(self._loops):
+        for loop in alive(self._loops.keyrefs()):
             loop.close()
 
     async def aclose(self) -> None:
@@ -132,7 +133,7 @@ class Stream:
 
     def _new_loop(self) -> Loop:
         loop = self._make_loop()
-        self._loops.add(loop)
+        self._loops[loop] = None
         if self._is_closed:
             loop.close()
         return loop

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 
 from .. import _native
+from .._weak import alive
 
 _FOR, _ASYNC_FOR = dis.opmap["FOR_ITER"], dis.opmap["GET_ANEXT"]
 _INLINE_CACHE = 0
@@ -45,8 +46,7 @@ class Iteration:
 
 
 def finished_batches() -> list[_native.Rows]:
-    # Other threads add theirs meanwhile, so it is copied in one go.
-    iterations = [it for reference in _iterations.keyrefs() if (it := reference())]
+    iterations = alive(_iterations.keyrefs())
     finished: list[_native.Rows] = []
     callees: list[FrameType] = []
     for frame in _stack(sys._getframe(1)) if iterations else ():

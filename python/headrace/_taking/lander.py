@@ -15,6 +15,7 @@ from .._batch import Taken
 from .._device import Staging
 from .._errors import DrainedError, UnavailableError
 from .._running import Blocking, Steps, run
+from .._weak import alive
 
 # No take has this number.
 _STOP = 0
@@ -117,7 +118,7 @@ def _land_takes(staging: Staging, mailbox: _native.Mailbox, takes: weakref.WeakV
 def _stop(mailbox: _native.Mailbox, takes: weakref.WeakValueDictionary[int, Landing]) -> None:
     # A forked child has neither the mailbox nor the thread, which may have held a lock.
     if mailbox.fileno() >= 0:
-        for landing in [*takes.values()]:
+        for landing in alive(takes.valuerefs()):
             landing.cancel()
         _native.post(mailbox, _STOP)
 
@@ -128,6 +129,6 @@ _threads: weakref.WeakKeyDictionary[threading.Thread, Any] = weakref.WeakKeyDict
 @atexit.register
 def _end_threads() -> None:
     """A thread that is inside torch when the interpreter ends aborts the process."""
-    for thread, stop in [*_threads.items()]:
-        stop()
+    for thread in alive(_threads.keyrefs()):
+        _threads[thread]()
         thread.join(_EXIT_PATIENCE)

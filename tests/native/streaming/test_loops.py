@@ -142,6 +142,23 @@ def test_a_stream_can_be_closed_at_any_line_of_its_loop(partition, request, ackn
         assert {row.key for row in partition.list_set_aside(task)} <= set(seen[-1:])
 
 
+def test_loops_may_begin_while_their_stream_is_being_closed(partition):
+    def begin_loop(*_):
+        """As another thread might, between any two lines."""
+        if len(loops) < 50:
+            loops.append(iter(stream))
+        return begin_loop
+
+    partition.put(keys=["a"])
+    stream, loops, tracer = partition.stream("task", [], 1), [], sys.gettrace()
+    sys.settrace(begin_loop)
+    try:
+        stream.close()
+    finally:
+        sys.settrace(tracer)
+    assert [list(loop) for loop in loops] == [[]] * 50
+
+
 def test_tasks_that_share_a_stream_each_acknowledge_their_own_batches(partition):
     async def consume(stream):
         seen = []
