@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 import time
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,9 @@ from .._errors import UnavailableError
 _PORTS = range(20000, 29000)
 _PORT_ATTEMPTS = 64
 _REDIAL_SECONDS = 0.1
+
+# Their servers may not have bound them yet.
+_recent_ports: deque[int] = deque(maxlen=64)
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,8 @@ def lasting_port() -> int:
     ports = [port for port in _PORTS if port not in ephemeral] or _PORTS
     for _ in range(_PORT_ATTEMPTS):
         # Not `random`, which jobs seed alike.
-        if _is_free(port := secrets.choice(ports)):
+        if (port := secrets.choice(ports)) not in _recent_ports and _is_free(port):
+            _recent_ports.append(port)
             return port
     raise UnavailableError(f"found no free port from {_PORTS[0]} to {_PORTS[-1]}")
 
