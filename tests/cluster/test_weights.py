@@ -163,7 +163,7 @@ def test_a_relaying_host_that_dies_costs_the_others_only_time(hosts, fate):
     publish(hosts)
     _, relay, *others = hosts.agents
     # Slow until the blow, so that a test which stalls still strikes in mid-transfer.
-    hosts.agents[0].host.limit_link(30)
+    hosts.agents[0].host.limit_link(20)
     traffic = Traffic(hosts)
     relay(lambda it: it.client.weights("policy").open().close())
     for agent in others:
@@ -195,7 +195,7 @@ def test_a_reader_that_leaves_in_mid_transfer_leaves_no_copy_behind(hosts):
 
     hosts.start(["256M"] * 2)
     publish(hosts)
-    hosts.agents[0].host.limit_link(50)
+    hosts.agents[0].host.limit_link(20)
     traffic = Traffic(hosts)
     hosts.agents[1](give_up)
     assert_nothing_is_left(hosts)

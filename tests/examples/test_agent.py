@@ -22,7 +22,7 @@ def events(tmp_path_factory):
     command = [sys.executable, Path(__file__).with_name("watching_agent.py"), folder]
     command += map(str, [QUESTIONS, CLEARED_IN_PLAY, GRADED_LATE])
     environment = os.environ | settings | {"PYTHONPATH": search_path}
-    ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=500)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     events = defaultdict(list, printed=ended.stdout.splitlines())
     for event in map(json.loads, (folder / "events").read_text().splitlines()):

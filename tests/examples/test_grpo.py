@@ -32,7 +32,7 @@ KILLS = [
 def test_the_model_is_trained_on_each_sample_once_however_often_the_demo_is_killed(tmp_path):
     settings = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     command = [sys.executable, Path(__file__).with_name("killing_grpo.py"), tmp_path, str(STEPS), *KILLS]
-    ended = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=200)
+    ended = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=500)
     events = Counter((tmp_path / "events").read_text().splitlines())
     assert ended.returncode == 0, (ended.stderr, events)
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import headrace
-from support.deployments import MIB, start_cluster, status
+from support.deployments import MIB, measured_status, start_cluster, status
 from support.processes import COMMAND, run_command
 from support.waiting import PATIENCE, wait_until
+from support.watching import watch
 
 
 def assert_fails(code, cause, *arguments):
@@ -98,7 +99,7 @@ def busy(partition):
 
 @pytest.mark.usefixtures("busy")
 def test_status_as_json(address):
-    report = status(address)
+    report = measured_status(address)
     [unit] = report.pop("units")
     tasks = {"update": {"acknowledged": 1, "leased": 2, "set_aside": 0}}
     train = {"rows": 4, "bytes": 5 * 1024, "fields": {"text": 4, "score": 1}, "tasks": tasks, "sealed": False}
@@ -109,7 +110,7 @@ def test_status_as_json(address):
 
 @pytest.mark.usefixtures("busy")
 def test_status_as_text(address):
-    controller, unit, *partition = run_command("status", address).stdout.splitlines()
+    controller, unit, *partition = watch("status", address).splitlines()
     assert controller.startswith(f"controller at {address}: 1 storage unit")
     assert "(shm)" in unit
     assert "of 256.0 MiB used" in unit

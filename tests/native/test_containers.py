@@ -5,15 +5,14 @@ import fcntl
 import os
 import socket
 import struct
-import subprocess
 
 import pytest
 
 import headrace
 from support import wire
 from support.child import say, wait_for_test
+from support.deployments import measured_units
 from support.hosts import CONTAINERS, call_in, container, host
-from support.processes import COMMAND
 from support.waiting import PATIENCE, in_background
 
 TOKEN = "right-secret"
@@ -78,9 +77,9 @@ def test_another_process_of_the_same_container_needs_no_token(processes, serve, 
 
     def both_inside():
         with headrace.serve("16M", token=TOKEN) as server:
-            return subprocess.run([*COMMAND, "status", server.address, "--json"], capture_output=True, text=True).stdout
+            return [unit["transport"] for unit in measured_units(server.address)]
 
-    assert '"transport":"shm"' in "".join(call_in(processes, container(), both_inside).hear().split())
+    assert call_in(processes, container(), both_inside).hear() == ["shm"]
 
 
 def test_the_server_does_not_take_a_clients_word_that_it_needs_no_token(serve):

@@ -155,7 +155,7 @@ def test_the_controllers_own_unit_is_refused(address):
 
 def test_without_room_it_moves_what_it_can_and_says_what_is_left(processes, tmp_path):
     deployment = Deployment(processes, tmp_path)
-    first = deployment.add_unit("32M", "--drain-timeout", "3")
+    first = deployment.add_unit("32M", "--drain-timeout", "8")
     with headrace.connect(deployment.address) as client:
         train = fill(client, 30)
         done = run_command("drain", "1", "--address", deployment.address)

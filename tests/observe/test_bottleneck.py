@@ -11,12 +11,7 @@ from support.metrics import scrape
 from support.pausing import pause_process
 from support.processes import run_command
 from support.waiting import PATIENCE, in_background, wait_until
-
-
-def top(address):
-    finished = run_command("top", address, "--json", "--interval", "0.1")
-    assert finished.returncode == 0, finished.stderr
-    return json.loads(finished.stdout)
+from support.watching import top, watch
 
 
 def verdict(address, waiting):
@@ -200,11 +195,12 @@ def test_a_full_store_names_the_task_that_keeps_the_rows(address, train):
 def test_a_write_to_existing_rows_that_finds_no_room_is_named_as_a_deadlock(address, train, endpoint):
     train.put({"x": [bytes(14 * MIB)]}, ["k"])
     waiting = in_background(train.put, {"reward": [bytes(3 * MIB)]}, ["k"], timeout=PATIENCE)
+    # The sign lapses whenever the put stalls for a while.
     wait_until(lambda: scrape(endpoint).value("headrace_partition_writes_blocked"))
-    found = top(address)["bottleneck"]
+    found = wait_until(lambda: (it := top(address)["bottleneck"]) and "deadlock" in it["reason"] and it)
     assert found["kind"] == "full_store"
     assert re.search('existing rows of "train" .* deadlock .* `set_limit`', found["reason"])
-    assert status(address)["partitions"]["train"]["writes_blocked"]
+    wait_until(lambda: status(address)["partitions"]["train"]["writes_blocked"])
     train.clear(["k"], fields=["x"])
     waiting.result(PATIENCE)
     assert top(address)["bottleneck"] is None
@@ -242,7 +238,7 @@ def test_a_limit_blames_the_task_that_keeps_the_rows_and_never_the_producer(addr
     assert (culprit, held_up) == ({"kind": "task", "partition": "train", "task": "reward"}, ["rollout", "update"])
     assert 'Puts wait for a limit: 1. Partition "train" may have 4 rows and 1.0 MiB' in reason
 
-    assert re.search(r"1 waiting put +4 / 4 .* / 1.0 MiB", run_command("top", address, "--interval", "0.05").stdout)
+    assert re.search(r"1 waiting put +4 / 4 .* / 1.0 MiB", watch("top", address, "--interval", "0.05"))
     assert "limit: 4 rows and 1.0 MiB, 1 waiting puts" in run_command("status", address).stdout
     assert status(address)["partitions"]["train"]["limit"] == {"rows": 4, "bytes": MIB, "waiting_puts": 1}
     assert [scrape(endpoint).value(f"headrace_partition_limit_{it}") for it in ("rows", "bytes")] == [4, MIB]
@@ -275,7 +271,7 @@ def test_a_silent_unit_and_then_its_lost_cells(processes):
     with headrace.connect(controller.address) as client:
         client.partition("train").put({"x": [1, 2]})
         pause_process(unit.pid)
-        report = top(controller.address)
+        report = json.loads(wait_until(lambda: run_command("top", controller.address, "--json").stdout))
         assert (report["bottleneck"]["kind"], report["units"][0]["used_bytes"]) == ("silent_unit", None)
         unit.crash()
         wait_until(lambda: top(controller.address)["units"] == [])

@@ -1,6 +1,5 @@
 """What `status`, `top` and the metrics say of a deployment with a data folder, and through its restarts."""
 
-import json
 import re
 import resource
 
@@ -12,12 +11,7 @@ from support.deployments import MIB, status
 from support.metrics import exporting, scrape, try_scrape
 from support.processes import run_command
 from support.waiting import PATIENCE, in_background, wait_until
-
-
-def top(address):
-    finished = run_command("top", address, "--json", "--interval", "0.2")
-    assert finished.returncode == 0, finished.stderr
-    return json.loads(finished.stdout)
+from support.watching import top, watch
 
 
 @pytest.fixture
@@ -30,8 +24,8 @@ def test_memory_is_a_cache_and_only_the_folder_can_be_full(address, train, endpo
     for _ in range(6):
         train.put({"x": [bytes(2 * MIB)]})
     assert top(address)["bottleneck"] is None
-    assert re.search(r"12.0 MiB of 16.0 MiB in its data folder, .* cached", run_command("status", address).stdout)
-    assert re.search(r"cached +12.0 MiB / 16.0 MiB", run_command("top", address, "--interval", "0.05").stdout)
+    assert re.search(r"12.0 MiB of 16.0 MiB in its data folder, .* cached", watch("status", address))
+    assert re.search(r"cached +12.0 MiB / 16.0 MiB", watch("top", address, "--interval", "0.05"))
     page = scrape(endpoint)
     assert (page.value("headrace_unit_durable"), page.value("headrace_journal_disk_full")) == (1, 0)
     assert page.value("tq_storage_request_ops", op_type="PERSIST") == 6
@@ -47,7 +41,7 @@ def test_memory_is_a_cache_and_only_the_folder_can_be_full(address, train, endpo
 
 def test_the_waits_for_the_disk_are_an_operation(address, train):
     # On a slow disk, a window may pass in which no put ends.
-    watching = in_background(wait_until, lambda: top(address)["operations"].get("PERSIST"))
+    watching = in_background(wait_until, lambda: top(address, 0.2)["operations"].get("PERSIST"))
     wait_until(lambda: train.put({"x": [bytes(MIB // 4)]}, ["key"]) or watching.done())
     persist = watching.result()
     assert min(persist["succeeded_per_second"], persist["mean_seconds"]) > 0
@@ -112,6 +106,6 @@ def test_watchers_tell_of_an_outage_and_go_on_after_it(processes, tmp_path):
 
         processes.serve(*options, listen=server.address)
         terminal.expect(b"cached")
-        page = wait_until(lambda: try_scrape(endpoint))
+        page = scrape(endpoint)
     assert page.value("headrace_partition_rows") == 2
     assert page.by("storage_unit_id", "tq_storage_active_keys_total") == {"2": 2}

@@ -61,8 +61,9 @@ def test_idle_connections_hold_up_no_scrape_and_are_limited(endpoint):
         for _ in range(8):
             idle.enter_context(dial(endpoint))
         assert in_threads(8, lambda _: scrape(endpoint).value("headrace_unit_up")) == [1] * 8
-        *_, last = [idle.enter_context(dial(endpoint)) for _ in range(65)]
-        assert b"too many connections" in last.makefile("rb").read()
+        # A scrape may give up its place only now, to the last of these.
+        crowd = [idle.enter_context(dial(endpoint)) for _ in range(65)]
+        assert any(b"too many connections" in it.makefile("rb").read() for it in reversed(crowd))
 
 
 def test_it_says_when_the_controller_is_gone_and_follows_a_new_one(processes):

@@ -1,7 +1,7 @@
 import pytest
 
 import headrace
-from support.deployments import MIB, start_cluster, status
+from support.deployments import MIB, measured_units, start_cluster
 from support.metrics import exporting, fetch, scrape
 from support.pausing import pause_process
 from support.waiting import PATIENCE, in_background, wait_until
@@ -85,7 +85,7 @@ def test_bytes_are_counted_by_tier(tmp_path):
         wait_until(lambda: scrape(endpoint).value("tq_storage_ssd_active_bytes") == 10 * MIB)
         train.get(["a"])
         page = scrape(endpoint)
-        [unit] = status(server.address)["units"]
+        [unit] = measured_units(server.address)
     assert page.by("tier", "headrace_unit_capacity_bytes") == {"memory": 8 * MIB, "disk": 64 * MIB}
     assert page.value("tq_storage_ssd_offload_enabled") == 1
     spilled = page.value("tq_storage_ssd_active_bytes")
@@ -138,7 +138,7 @@ def test_a_silent_unit_is_marked_and_a_dead_one_leaves_lost_cells(processes):
         train.put({"x": [1, 2], "y": [3, 4]}, ["a", "b"])
         processes.serve("--join", controller.address, "--memory", "16M")
         pause_process(first.pid)
-        page = scrape(endpoint)
+        page = scrape(endpoint, silent=["1"])
         assert page.by("storage_unit_id", "headrace_unit_up") == {"1": 0, "2": 1}
         assert list(page.by("storage_unit_id", "headrace_unit_used_bytes")) == ["2"]
 

@@ -13,6 +13,7 @@ from observe.terminal import Terminal
 from support.deployments import wait_for_takes
 from support.processes import run_command
 from support.waiting import PATIENCE, in_background, wait_until
+from support.watching import top, watch
 
 HOSTILE = "a\x1b[2J\x07\r\nb\x7f\x9b31m\u202ec"
 
@@ -21,7 +22,7 @@ def test_a_pipe_gets_one_plain_report(address, train):
     train.put({"x": [bytes(1024) for _ in range(3)]})
     # With a whole batch left, the task would count as stuck if the command were slow to start.
     with train.take("update", ["x"], 2):
-        lines = run_command("top", address, "--interval", "0.05").stdout.splitlines()
+        lines = watch("top", address, "--interval", "0.05").splitlines()
     words = [line.split() for line in lines]
     assert lines[2].startswith("No bottleneck")
     assert ["train", "update", "0", "1", "2", "0%", "0", "0"] in words
@@ -30,7 +31,7 @@ def test_a_pipe_gets_one_plain_report(address, train):
 
 def test_a_deployment_without_storage_says_so(processes):
     controller = processes.serve("--controller-only")
-    assert "has no storage unit" in run_command("top", controller.address, "--interval", "0.05").stdout
+    assert "has no storage unit" in watch("top", controller.address, "--interval", "0.05")
 
 
 def test_rates_are_the_growth_over_the_window(address, train):
@@ -43,7 +44,7 @@ def test_rates_are_the_growth_over_the_window(address, train):
 
     def watch_some_work():
         """On a busy host, a window may pass without any."""
-        report = json.loads(run_command("top", address, "--json", "--interval", "0.5").stdout)
+        report = top(address, 0.5)
         has_work = report["operations"].keys() >= {"NOTIFY_DATA_UPDATE", "ACKNOWLEDGE"}
         return has_work and report["units"][0]["written_bytes_per_second"] and report
 
@@ -57,7 +58,8 @@ def test_rates_are_the_growth_over_the_window(address, train):
     seconds, books = report["window_seconds"], report["partitions"]["train"]
     puts = report["operations"]["NOTIFY_DATA_UPDATE"]["succeeded_per_second"] * seconds
     assert puts > 0
-    assert books["new_rows_per_second"] * seconds == pytest.approx(4 * puts)
+    # A put is counted a moment after its rows.
+    assert books["new_rows_per_second"] * seconds == pytest.approx(4 * puts, abs=4.01)
     assert books["tasks"]["update"]["rows_per_second"] * seconds == pytest.approx(4 * puts, abs=4.01)
     assert report["units"][0]["written_bytes_per_second"] > 0
 
@@ -67,7 +69,7 @@ def test_names_cannot_steer_the_terminal(address, connect):
     partition.put({"x": [1]})
     in_background(partition.take, HOSTILE, [HOSTILE], 1, timeout=PATIENCE)
     wait_for_takes(address, 1)
-    text, as_json = (run_command("top", address, "--interval", "0.05", form).stdout for form in ["--once", "--json"])
+    text, as_json = (watch("top", address, "--interval", "0.05", form) for form in ["--once", "--json"])
     assert "Bottleneck" in text
     assert (text + as_json).replace("\n", "").isprintable()
     assert not any(line.startswith("b") for line in text.split("\n"))

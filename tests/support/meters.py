@@ -2,8 +2,7 @@
 
 import contextlib
 
-from support.metrics import exporting, try_scrape
-from support.waiting import wait_until
+from support.metrics import exporting, scrape
 
 
 class Meter:
@@ -11,7 +10,7 @@ class Meter:
         self._endpoint = endpoint
 
     def total(self, name, **labels):
-        return sum(sample.value for sample in wait_until(self._whole_page).matching(name, **labels))
+        return sum(sample.value for sample in scrape(self._endpoint).matching(name, **labels))
 
     def used(self):
         return self.total("headrace_unit_used_bytes", tier="memory")
@@ -27,11 +26,6 @@ class Meter:
 
     def waiting_for_room(self):
         return self.total("headrace_unit_waiting_writers")
-
-    def _whole_page(self):
-        """A scrape leaves out a unit that is slow to answer, and fails while the controller is slow or restarts."""
-        page = try_scrape(self._endpoint)
-        return page if page and all(unit.value for unit in page.matching("headrace_unit_up")) else None
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.waiting import PATIENCE
+from support.waiting import PATIENCE, wait_until
 
 
 def fetch(endpoint, path="/metrics"):
@@ -34,14 +34,21 @@ class Page:
         return {sample.labels[label]: sample.value for sample in self.matching(name, **labels)}
 
 
-def scrape(endpoint):
-    return Page(fetch(endpoint))
+def scrape(endpoint, silent=()):
+    """A page leaves out a unit that is only slow, so this waits for one that has all but the `silent` ones."""
+
+    def whole_page():
+        page = try_scrape(endpoint)
+        units = page.by("storage_unit_id", "headrace_unit_up") if page else {}
+        return page if all(is_up or unit in silent for unit, is_up in units.items()) else None
+
+    return wait_until(whole_page)
 
 
 def try_scrape(endpoint):
     """`None` while the exporter cannot reach the controller."""
     try:
-        return scrape(endpoint)
+        return Page(fetch(endpoint))
     except urllib.error.HTTPError as refusal:
         if refusal.code != 503:
             raise

@@ -23,8 +23,8 @@ from support.batches import batch, fetch
 from support.child import exit_code, fork
 from support.metrics import scrape
 from support.offload import check_offload, spilled_bytes
-from support.processes import run_command
 from support.waiting import PATIENCE, wait_until
+from support.watching import watch
 from transfer_queue import interface
 from transfer_queue._deployment import on_ray
 from transfer_queue.controller import TransferQueueController
@@ -77,14 +77,7 @@ def test_top_reaches_the_deployment_from_elsewhere_by_the_logged_address_and_the
     [address] = re.findall(r"headrace top (\S+)", caplog.text)
     assert "sesame" not in caplog.text
     monkeypatch.setenv("HEADRACE_TRANSPORT", "tcp")
-
-    def reaches_the_unit():
-        report = run_command("top", address, "--once", "--interval", "0.05")
-        assert (report.returncode, "train" in report.stdout) == (0, True)
-        return "silent" not in report.stdout
-
-    # One that is merely slow is called silent too.
-    wait_until(reaches_the_unit)
+    assert "train" in watch("top", address, "--once", "--interval", "0.05")
 
 
 def test_actors_serve_tensors_without_importing_torch():

@@ -12,9 +12,11 @@ from ray.core.generated.gcs_pb2 import ActorTableData
 
 import headrace.ray
 import transfer_queue as tq
+from headrace._ray import lasting_port
 from on_ray.actors import actor, actor_names, kill_process_of
 from support.ports import lasting_address
 from support.waiting import PATIENCE, wait_until
+from support.watching import watch
 from transfer_queue._wiring.actors import _without_original
 from transfer_queue.controller import TransferQueueController
 from transfer_queue.storage.simple_storage import SimpleStorageUnit
@@ -101,22 +103,19 @@ def test_commands_find_a_deployment_with_no_address_or_token(run_command, monkey
     assert "HEADRACE_TOKEN" not in os.environ
     tq.init()
     tq.kv_put("a", "train", {"x": 1})
-    report = run_command("top", "--interval", "0.05")
-    assert (report.returncode, report.stderr, "train" in report.stdout) == (0, "", True)
+    assert "train" in watch("top", "--interval", "0.05", run=run_command)
 
     with headrace.ray.start("run 7", memory="8MiB") as deployment:
         refusal = run_command("show", "train")
         assert refusal.returncode == 1
         assert refusal.stderr.endswith("set HEADRACE_RAY_DEPLOYMENT to one of 'run 7', 'transfer_queue'\n")
         monkeypatch.setenv("HEADRACE_RAY_DEPLOYMENT", "run 7")
+        status = json.loads(watch("status", "--json", run=run_command))
+        assert (status["address"], [unit["error"] for unit in status["units"]]) == (deployment.address, [None])
 
-        def unit_errors():
-            status = json.loads(run_command("status", "--json").stdout)
-            assert status["address"] == deployment.address
-            return [unit["error"] for unit in status["units"]]
 
-        # A unit that is merely slow has an error too.
-        wait_until(lambda: unit_errors() == [None])
+def test_ports_that_are_chosen_together_differ():
+    assert [len({lasting_port() for _ in range(64)}) for _ in range(20)] == [64] * 20
 
 
 def test_a_command_does_not_guess_among_ray_clusters(run_command, processes, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 import headrace
 from support.spilling import are_intact, put_rows
-from support.waiting import PATIENCE, in_background
+from support.waiting import PATIENCE, in_background, wait_until
 
 LENGTH = 20_000
 
@@ -50,13 +50,18 @@ def servers(prepare):
 
 
 def test_a_change_that_the_journal_cannot_take_waits_unseen(servers, train, connect, failing):
+    def is_told_why():
+        """Only once it has been turned away."""
+        with pytest.raises(headrace.DeadlineError) as raised:
+            onlooker.take("task", ["x"], 2, timeout=2)
+        return ".journal" in str(raised.value)
+
     put_rows(train, ["a"], LENGTH)
     onlooker = connect(servers)
     with failing(servers.controller):
         putting = in_background(train.put, {"x": ["keyless"]}, tags=[{"n": 1}])
         assert any(b"nothing is confirmed" in line for line in servers.controller.stderr)
-        with pytest.raises(headrace.DeadlineError, match=r"\.journal"):
-            onlooker.take("task", ["x"], 2, timeout=2)
+        wait_until(is_told_why)
         assert not putting.done()
     putting.result(PATIENCE)
     servers.restart()

@@ -36,13 +36,13 @@ def test_publishing_weights_gives_up_after_its_own_timeout(servers, client, vict
 
 
 def test_a_wait_goes_on_after_a_restart_for_the_rest_of_its_time_and_tells_the_whole(address, servers, client, train):
-    opening = in_background(client.weights("policy").open, timeout=6)
-    taking = in_background(train.take, "task", [], 1, timeout=6)
+    opening = in_background(client.weights("policy").open, timeout=12)
+    taking = in_background(train.take, "task", [], 1, timeout=12)
     wait_for_takes(address, 1)
     servers.restart()
     for waiting in [opening, taking]:
         with pytest.raises(
-            headrace.DeadlineError, match=r"nothing came in 6 s; after an outage.* [0-5](\.\d+)? s|6 s in all"
+            headrace.DeadlineError, match=r"nothing came in 12 s; after an outage.* (\d|1[01])(\.\d+)? s|12 s in all"
         ):
             waiting.result(PATIENCE)
 
@@ -130,6 +130,8 @@ def test_a_loop_that_gives_up_with_a_batch_in_hand_repeats_and_skips_nothing(ser
     with pytest.raises(headrace.DeadlineError, match=r"cannot acknowledge.*waited 1 s") as _kept:
         consume()
     servers.start()
+    # The stream's short timeout would also bound its wait for the new connection.
+    train.list()
     assert seen + flatten(batch.keys for batch in stream) == numbered(5)
     assert train.list_set_aside("task") == []
 

@@ -297,7 +297,8 @@ def test_leases_and_lifetimes_still_run_out(servers, train, client):
 def test_a_ttl_counts_the_time_before_a_restart_in_which_nothing_was_written(servers, train):
     train.put(keys=["a"])
     train.set_lifetime(ttl=3)
-    for _ in range(3):
+    # A run that stalls may not get to note its time.
+    for _ in range(5):
         time.sleep(2)
         servers.restart()
     assert train.list() == {}
@@ -309,6 +310,8 @@ def test_a_put_that_only_all_units_together_can_hold_waits_for_the_last(prepare,
     servers.crash()
     until_serving(servers.launch_controller())
     until_serving(servers.launch_unit(0))
+    # The short timeout would also bound the wait for the new connections.
+    train.put({"x": [1]}, ["first"])
     with pytest.raises(headrace.UnavailableError, match="units are away, and the others have no room for 20"):
         train.put({"x": [os.urandom(MIB) for _ in range(20)]}, timeout=0.2)
     putting = in_background(put_rows, train, numbered(20), MIB)

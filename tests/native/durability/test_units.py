@@ -7,7 +7,7 @@ import time
 import pytest
 
 import headrace
-from support.deployments import MIB, status
+from support.deployments import MIB, measured_units, status
 from support.pausing import pause_process
 from support.restarting import bytes_in, files_in, until_serving
 from support.rows import drain, flatten, numbered, take_keys
@@ -20,7 +20,7 @@ KEYS = numbered(96)
 
 def spread(servers, train):
     fill(train, KEYS, LENGTH, rows_per_put=2)
-    assert all(unit["used_bytes"] for unit in status(servers.address)["units"])
+    assert all(unit["used_bytes"] for unit in measured_units(servers.address))
 
 
 def test_servers_come_back_elsewhere_and_in_other_numbers(prepare, connect, folder):

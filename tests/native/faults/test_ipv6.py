@@ -3,7 +3,7 @@ import socket
 import pytest
 
 import headrace
-from support.deployments import status
+from support.deployments import measured_units
 from support.spilling import are_intact, put_rows
 
 
@@ -23,7 +23,7 @@ def test_a_cluster_works_over_ipv6(processes, transport, advertise):
     with headrace.connect(controller.address) as client:
         put_rows(client.partition("train"), ["a", "b"], 100_000)
         assert are_intact(client.partition("train"), ["a", "b"], 100_000)
-    [listed] = status(controller.address)["units"]
+    [listed] = measured_units(controller.address)
     assert (listed["address"], listed["transport"], listed["used_bytes"]) == (unit.address, transport, 200_000)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import headrace
 from support.child import say, wait_for_test
-from support.deployments import MIB, arenas, status, used_bytes
+from support.deployments import MIB, arenas, measured_units, used_bytes
 from support.rows import numbered
 from support.waiting import wait_until
 
@@ -38,7 +38,7 @@ def test_cleared_space_goes_back_to_the_system_after_the_idle_period():
         leave_two_of_a_large_batch(train)
         [arena] = arenas().keys() - others.keys()
         wait_until(lambda: 4 * MIB <= arenas()[arena] < 8 * MIB)
-        [unit] = status(server.address)["units"]
+        [unit] = measured_units(server.address)
         assert unit["used_bytes"] == 4 * MIB <= unit["resident_bytes"] < 8 * MIB
         train.put({"blob": [b"\2" * (16 * MIB)]}, ["later"])
         assert train.get(["later"])["blob"] == [b"\2" * (16 * MIB)]
@@ -49,7 +49,7 @@ def test_cleared_space_stays_warm_until_then(address, partition):
     partition.put({"blob": [bytes(32 * MIB)]}, ["a"])
     partition.clear(["a"])
     wait_until(lambda: used_bytes(address) == 0)
-    assert status(address)["units"][0]["resident_bytes"] >= 32 * MIB
+    assert measured_units(address)[0]["resident_bytes"] >= 32 * MIB
 
 
 def footprint(child):

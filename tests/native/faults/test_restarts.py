@@ -6,7 +6,7 @@ import pytest
 
 import headrace
 from support.child import exit_code, fork
-from support.deployments import MIB, start_cluster, status, used_bytes
+from support.deployments import MIB, measured_units, start_cluster, status, used_bytes
 from support.rows import assert_nothing_offered, numbered, take_keys
 from support.spilling import are_intact, put_rows
 from support.waiting import PATIENCE, wait_until
@@ -28,7 +28,7 @@ def test_work_resumes_from_a_checkpoint_once_the_units_have_found_the_new_contro
             train.list()
         processes.serve("--controller-only", listen=controller.address)
         wait_until(lambda: len(status(controller.address)["units"]) == 2)
-        rejoined = {(unit["address"], unit["used_bytes"]) for unit in status(controller.address)["units"]}
+        rejoined = {(unit["address"], unit["used_bytes"]) for unit in measured_units(controller.address)}
         assert rejoined == {(unit.address, 0) for unit in units}
 
         client.load_checkpoint(tmp_path / "saved")

@@ -12,7 +12,7 @@ import pytest
 
 import headrace
 from support.child import say, wait_for_test
-from support.deployments import GIB, MIB, start_cluster, status
+from support.deployments import GIB, MIB, measured_units, start_cluster, status
 from support.metrics import exporting, scrape
 from support.pausing import pause_process
 from support.waiting import PATIENCE, in_background, wait_until
@@ -74,7 +74,7 @@ def test_puts_avoid_a_unit_that_has_gone_silent(processes):
         wait_until(lambda: len(status(controller.address)["units"]) == 2)
         for _ in range(4):
             put()
-        assert [unit["used_bytes"] for unit in status(controller.address)["units"]] == [0, 100 * len(train.list())]
+        assert [unit["used_bytes"] for unit in measured_units(controller.address)] == [0, 100 * len(train.list())]
 
 
 def test_a_long_call_goes_on_while_another_thread_holds_the_gil(processes, monkeypatch):

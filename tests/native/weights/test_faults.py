@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import json
 
 import pytest
 
@@ -12,9 +11,9 @@ from support.deployments import start_cluster
 from support.meters import metering
 from support.pausing import pause_process
 from support.ports import lasting_address
-from support.processes import run_command
 from support.restarting import Servers
 from support.waiting import PATIENCE, in_background, wait_until
+from support.watching import top, watch
 from support.weights import MIB, is_stamped, read, stamped
 
 
@@ -99,7 +98,7 @@ def test_a_load_that_fails_midway_says_so_and_a_lost_version_can_be_published_ag
     class Target(dict):
         def items(self):
             """A load calls this between opening its version and reading it."""
-            page = run_command("top", controller.address, "--once").stdout
+            page = watch("top", controller.address, "--once")
             pause_process(unit.pid)
             shown.append(page)
             return super().items()
@@ -168,11 +167,11 @@ def test_top_and_the_metrics_show_how_far_behind_a_reader_is(embed):
     with pytest.raises(headrace.InvalidInputError):
         policy.load_into({})
     policy.version()
-    report = json.loads(run_command("top", address, "--json").stdout)["weights"]["policy\x1b"]
+    report = top(address)["weights"]["policy\x1b"]
     [(name, reader)] = report.pop("readers").items()
     assert report == {"newest": 7, "lost": False, "bytes": 12 * MIB, "missing_parts": {"8": 2}}
     assert reader == {"version": 4, "behind": 3, "state": "idle"}
     assert (meter.total("headrace_weights_version"), meter.total("headrace_weights_reader_lag", reader=name)) == (7, 3)
-    shown = run_command("top", address, "--once").stdout
+    shown = watch("top", address, "--once")
     assert ("8 lacks 2 parts" in shown, "\x1b" in shown) == (True, False)
     assert any(line.split()[-3:] == ["idle", "4", "3"] for line in shown.splitlines())

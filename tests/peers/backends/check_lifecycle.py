@@ -37,8 +37,9 @@ def server_folders():
 
 @with_servers
 def test_a_dead_server_is_an_error_and_close_leaves_nothing():
-    tq.init(settings(timeout=TIMEOUT))
+    backend = Backend(settings())
     tq.kv_put("a", "train", {"x": 1})
+    backend.client._timeout = TIMEOUT
     [server] = servers_of()
     server.kill()
     for call in (lambda: tq.kv_batch_get("a", "train"), lambda: tq.kv_put("b", "train", {"x": 2})):
