@@ -271,7 +271,8 @@ def test_a_silent_unit_and_then_its_lost_cells(processes):
     with headrace.connect(controller.address) as client:
         client.partition("train").put({"x": [1, 2]})
         pause_process(unit.pid)
-        report = json.loads(wait_until(lambda: run_command("top", controller.address, "--json").stdout))
+        command = ["top", controller.address, "--json", "--interval", "0.1"]
+        report = json.loads(wait_until(lambda: run_command(*command).stdout))
         assert (report["bottleneck"]["kind"], report["units"][0]["used_bytes"]) == ("silent_unit", None)
         unit.crash()
         wait_until(lambda: top(controller.address)["units"] == [])

@@ -13,7 +13,7 @@ import headrace
 from headrace import _native
 from support.census import thread_statuses
 from support.child import exit_code, fork, say, wait_for_test
-from support.metrics import exporting, fetch, scrape
+from support.metrics import Page, exporting, fetch, scrape
 from support.waiting import PATIENCE, in_threads, wait_until
 
 
@@ -60,7 +60,8 @@ def test_idle_connections_hold_up_no_scrape_and_are_limited(endpoint):
     with contextlib.ExitStack() as idle:
         for _ in range(8):
             idle.enter_context(dial(endpoint))
-        assert in_threads(8, lambda _: scrape(endpoint).value("headrace_unit_up")) == [1] * 8
+        # Not `scrape`, which would ask again after a refusal.
+        assert in_threads(8, lambda _: Page(fetch(endpoint)).value("headrace_unit_up")) == [1] * 8
         # A scrape may give up its place only now, to the last of these.
         crowd = [idle.enter_context(dial(endpoint)) for _ in range(65)]
         assert any(b"too many connections" in it.makefile("rb").read() for it in reversed(crowd))
