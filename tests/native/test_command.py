@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sysconfig
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import headrace
-from support.deployments import MIB, measured_status, start_cluster, status
+from support.deployments import MIB, start_cluster, status
 from support.processes import COMMAND, run_command
 from support.waiting import PATIENCE, wait_until
 from support.watching import watch
@@ -99,7 +100,7 @@ def busy(partition):
 
 @pytest.mark.usefixtures("busy")
 def test_status_as_json(address):
-    report = measured_status(address)
+    report = json.loads(watch("status", address, "--json"))
     [unit] = report.pop("units")
     tasks = {"update": {"acknowledged": 1, "leased": 2, "set_aside": 0}}
     train = {"rows": 4, "bytes": 5 * 1024, "fields": {"text": 4, "score": 1}, "tasks": tasks, "sealed": False}

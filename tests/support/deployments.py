@@ -46,18 +46,14 @@ def status(address, **options):
     return json.loads(finished.stdout)
 
 
-def measured_status(address):
+def measured_units(address):
     """A status has no figures for a unit that is slow to answer, so this waits for one that has all."""
 
     def whole_status():
         report = status(address)
         return report if all(unit["error"] is None for unit in report["units"]) else None
 
-    return wait_until(whole_status)
-
-
-def measured_units(address):
-    return measured_status(address)["units"]
+    return wait_until(whole_status)["units"]
 
 
 def used_bytes(address):

@@ -1,9 +1,9 @@
 """Rows that outgrow memory, and the files that they end up in."""
 
-import contextlib
 import random
 from pathlib import Path
 
+from support.census import files_under
 from support.deployments import measured_units
 from support.metrics import exporting, scrape
 from support.waiting import wait_until
@@ -45,11 +45,7 @@ def segments(folder):
 
 
 def bytes_on_disk(folder):
-    total = 0
-    for segment in segments(folder):
-        with contextlib.suppress(FileNotFoundError):
-            total += segment.stat().st_blocks * 512
-    return total
+    return sum(file.st_blocks * 512 for path, file in files_under(folder).items() if path.suffix == ".bin")
 
 
 def find_on_disk(folder, value):
