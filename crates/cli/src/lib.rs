@@ -15,6 +15,10 @@ use clap::{CommandFactory, Parser};
 
 pub use self::logging::log_to_stderr;
 
+/// Also that of the Python package. The C library's is slow to free what another thread has allocated.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The data plane for RL post-training.
 #[derive(Parser)]
 #[command(name = "headrace", bin_name = "headrace", version)]
