@@ -81,7 +81,7 @@ impl Arena {
             self.populate(step.to, step.length);
             !cancel.load(Relaxed)
         };
-        let length: usize = moves.iter().map(|step| step.length).sum();
+        let length = copy::length_of(&moves);
         let whole = if length < UNCACHED_WRITE_BYTES_MIN { length } else { usize::MAX };
         // SAFETY: the sources are borrowed slices, and the targets are in the mapping, which no slice points into.
         unsafe { copy::run(&moves, whole, prepare) };
@@ -100,16 +100,26 @@ impl Arena {
         targets: &mut [T],
         whole: u64,
     ) -> io::Result<()> {
+        let moves = self.plan_read(extents, targets)?;
+        // SAFETY: the targets are exclusively borrowed slices, and the sources are in the mapping.
+        unsafe { copy::run(&moves, whole as usize, |step| self.prepare_read(step)) };
+        Ok(())
+    }
+
+    pub(crate) fn plan_read<T: AsMut<[u8]>>(
+        &self,
+        extents: impl Iterator<Item = Range<u64>>,
+        targets: &mut [T],
+    ) -> io::Result<Vec<copy::Move>> {
         let targets =
             targets.iter_mut().map(T::as_mut).map(|bytes| Span { start: bytes.as_mut_ptr(), length: bytes.len() });
-        let moves = copy::plan(self.spans(extents)?.into_iter(), targets).ok_or_else(length_mismatch)?;
-        let prepare = |step: &copy::Move| {
-            self.populate(step.from, step.length);
-            true
-        };
-        // SAFETY: the targets are exclusively borrowed slices, and the sources are in the mapping.
-        unsafe { copy::run(&moves, whole as usize, prepare) };
-        Ok(())
+        copy::plan(self.spans(extents)?.into_iter(), targets).ok_or_else(length_mismatch)
+    }
+
+    /// A read always goes on.
+    pub(crate) fn prepare_read(&self, step: &copy::Move) -> bool {
+        self.populate(step.from, step.length);
+        true
     }
 
     /// The extents as vectors for the kernel to copy to or from, in steps. They are valid while the arena lives.

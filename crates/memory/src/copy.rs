@@ -6,8 +6,10 @@ use std::thread;
 use crate::host::core_count;
 use crate::streaming;
 
+/// Another thread may have to wait for the end of a move.
+pub const MOVE_BYTES_MAX: usize = 128 << 10;
 /// Small enough that a thread on a busy core does not hold the others up.
-const MOVE_BYTES_MAX: usize = 2 << 20;
+const RUN_BYTES: usize = 2 << 20;
 /// Starting a thread costs about as much as copying half a mebibyte.
 const BYTES_PER_THREAD_MIN: usize = 4 << 20;
 /// More would only compete for memory bandwidth.
@@ -29,6 +31,43 @@ pub struct Move {
 
 // SAFETY: a move is only addresses; `run` states what must hold to follow them.
 unsafe impl Sync for Move {}
+// SAFETY: as for `Sync`.
+unsafe impl Send for Move {}
+
+type Copier = unsafe fn(*const u8, *mut u8, usize);
+
+/// Shares out the moves of one copy in runs, so that each thread works through neighbouring memory.
+pub struct Claims {
+    run_length: usize,
+    next: AtomicUsize,
+    copy: Copier,
+}
+
+impl Claims {
+    pub fn new(moves: &[Move], run_bytes: usize, copy: Copier) -> Self {
+        Self { run_length: (moves.len() / (length_of(moves) / run_bytes).max(1)).max(1), next: 0.into(), copy }
+    }
+
+    /// Carries out runs until all are claimed, or `prepare` says to stop.
+    ///
+    /// # Safety
+    /// As for [`run`].
+    pub unsafe fn work(&self, moves: &[Move], prepare: impl Fn(&Move) -> bool) {
+        while let Some(claimed) = moves.chunks(self.run_length).nth(self.next.fetch_add(1, Ordering::Relaxed)) {
+            for step in claimed {
+                if !prepare(step) {
+                    return;
+                }
+                // SAFETY: the caller's promise.
+                unsafe { (self.copy)(step.from, step.to, step.length) };
+            }
+        }
+    }
+}
+
+pub fn length_of(moves: &[Move]) -> usize {
+    moves.iter().map(|step| step.length).sum()
+}
 
 /// Pairs up two streams, or returns `None` if their lengths differ.
 pub fn plan(from: impl Iterator<Item = Span>, to: impl Iterator<Item = Span>) -> Option<Vec<Move>> {
@@ -65,26 +104,15 @@ pub unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, length: usize) {
 /// # Safety
 /// Each move's source must be readable and its target writable, and no target may overlap a source.
 pub unsafe fn run(moves: &[Move], whole: usize, prepare: impl Fn(&Move) -> bool + Sync) {
-    let total: usize = moves.iter().map(|step| step.length).sum();
+    let total = length_of(moves);
     let copy = if total.max(whole) < UNCACHED_BYTES_MIN { std::ptr::copy_nonoverlapping } else { streaming::copy };
     let threads = match total / BYTES_PER_THREAD_MIN {
         0 | 1 => 1,
         wanted => wanted.min(THREADS_MAX).min(core_count()),
     };
-    // Threads claim runs of moves, so that each works through neighbouring memory.
-    let run_length = (moves.len() / (total / MOVE_BYTES_MAX).max(1)).max(1);
-    let next = AtomicUsize::new(0);
-    let work = || {
-        while let Some(claimed) = moves.chunks(run_length).nth(next.fetch_add(1, Ordering::Relaxed)) {
-            for step in claimed {
-                if !prepare(step) {
-                    return;
-                }
-                // SAFETY: the caller's promise.
-                unsafe { copy(step.from, step.to, step.length) };
-            }
-        }
-    };
+    let claims = Claims::new(moves, RUN_BYTES, copy);
+    // SAFETY: the caller's promise.
+    let work = || unsafe { claims.work(moves, &prepare) };
     if threads == 1 {
         return work();
     }

@@ -11,6 +11,7 @@ mod mapping;
 mod pool;
 mod release;
 mod streaming;
+mod trailing;
 mod view;
 
 pub use aligned::AlignedBuffer;
@@ -19,4 +20,5 @@ pub use buffer::{Buffer, Filling, Piece};
 pub use copy::copy_in_parallel;
 pub use pool::release_idle_buffers;
 pub use release::{Fence, ReleaseLimits, ReleaseQueue, Tally};
+pub use trailing::TrailingCopy;
 pub use view::Viewer;

@@ -139,7 +139,7 @@ impl ReleaseQueue {
 #[pyfunction]
 pub fn allocate(length: usize) -> Fallible<Memory> {
     let refusal = |cause| error!(StoreFull, "cannot allocate {}: {cause}", size::display(length as u64));
-    Ok(Memory::of_result(&Filling::new(length).map_err(refusal)?.finish().into(), 0..length))
+    Ok(Memory::of_result(&Filling::new(length).map_err(refusal)?.share(), 0..length))
 }
 
 /// Copies on several threads, whatever torch's own count of threads is.

@@ -1,7 +1,7 @@
-"""Columns on their way out. The extension has copied their bytes; their description says what to build of them."""
+"""Columns on their way out. The extension copies their bytes; their description says what to build of them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from .. import _native
@@ -16,7 +16,7 @@ Description = tuple[Literal["rows", "array", "tensor", "jagged", "strided"], str
 
 
 def decode_columns(
-    columns: Iterable[_native.Column],
+    columns: Sequence[_native.Column],
     *,
     keep_layout: bool = True,
     jagged: bool = False,
@@ -40,6 +40,8 @@ def decode_columns(
         except Exception as error:
             raise_if_machine_failure(error)
             raise Error(f"cannot rebuild field {column.field!r}: {type(error).__name__}: {error}") from error
+    for column in columns:
+        column.settle()
     return decoded
 
 
@@ -72,7 +74,8 @@ def _build(column: _native.Column, description: Description, on_device: Any, off
         return join_rows(containers, rows) if containers else rows
     if kind == "strided":
         return tensors.strided(_rows(column, on_device)) if len(column) else tensors.no_strided_rows(dtype, on_device)
-    memory = column.memory() if on_device is None else on_device
+    # Only rows that are ragged on an inner axis are read while they are built.
+    memory = on_device if on_device is not None else column.memory() if axis else column.unsettled_memory()
     if kind == "jagged":
         return tensors.jagged(memory, dtype, shape, axis, offsets.of(column, axis))
     return (tensors.rebuild if kind == "tensor" else arrays.rebuild)(memory, dtype, (len(column), *shape))

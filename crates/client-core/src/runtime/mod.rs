@@ -135,11 +135,15 @@ pub(crate) async fn copy<T: Send + 'static>(
     }
     let cancel = Arc::<AtomicBool>::default();
     let _until_this_returns = scopeguard::guard(Arc::clone(&cancel), |cancel| cancel.store(true, SeqCst));
-    let copying = tokio::task::spawn_blocking(move || {
+    copy_on_thread(move || copy(&cancel)).await.map_err(|cause| error!(Unavailable, "a copy failed: {cause}"))
+}
+
+/// It runs whether or not it is awaited.
+pub(crate) fn copy_on_thread<T: Send + 'static>(copy: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    tokio::task::spawn_blocking(move || {
         IS_FOR_COPIES.set(true);
-        copy(&cancel)
-    });
-    copying.await.map_err(|cause| error!(Unavailable, "a copy failed: {cause}"))
+        copy()
+    })
 }
 
 /// Lets a cancellation take effect. Unlike `yield_now`, it does not wait for the runtime to poll its sockets.

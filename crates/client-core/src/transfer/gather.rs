@@ -79,6 +79,8 @@ pub struct Reading {
     pub windows: Windows,
     /// Tensors and arrays may be views of a unit's memory.
     pub wants_views: bool,
+    /// The caller has work to do before it needs the bytes, so their copy may trail the call.
+    pub may_trail: bool,
 }
 
 /// A column's buffer, which a plan is to fill.
@@ -94,7 +96,7 @@ pub async fn gather(
     session: &Session,
     columns: Vec<LocatedColumn>,
     rows: usize,
-    Reading { windows, wants_views, .. }: &Reading,
+    Reading { windows, wants_views, may_trail, .. }: &Reading,
     deferring: Option<&Arc<KeptCells>>,
 ) -> Result<Option<Vec<Gathered>>> {
     windows.check_all_among(&columns, rows)?;
@@ -116,7 +118,7 @@ pub async fn gather(
         let is_read_now = view.is_none() && (kept.is_none() || has_repeats(&column));
         planned.push((is_read_now.then(|| lay_out(&column, &mut plan)).transpose()?, view, kept, column, sliced));
     }
-    if !plan.read(session).await? {
+    if !plan.begin(session, *may_trail && deferring.is_none()).await? {
         return Ok(None);
     }
     let mut gathered = Vec::with_capacity(planned.len());
@@ -125,7 +127,7 @@ pub async fn gather(
         let (buffer, mut starts) = match (layout, view) {
             (Some(layout), _) => layout.finish().await?,
             (None, Some(view)) => (view.into(), packed_starts(&column.cells)),
-            (None, None) => (Filling::new(0)?.finish().into(), Vec::new()),
+            (None, None) => (Filling::new(0)?.share(), Vec::new()),
         };
         let deferred = kept.map(|kept| Deferred::new(kept, &column, is_read.then(|| Arc::clone(&buffer))));
         let LocatedColumn { field, cells, ragged_axis, usual, .. } = column;
@@ -169,15 +171,15 @@ fn lay_out(column: &LocatedColumn, plan: &mut ReadPlan) -> Result<Layout> {
 impl Layout {
     async fn finish(self) -> Result<(Arc<Buffer>, Vec<usize>)> {
         let Self { filling, starts, repeats } = self;
-        let mut buffer = filling.finish();
-        if !repeats.is_empty() {
-            let bytes = repeats.iter().map(|(source, _)| source.len() as u64).sum();
-            let copy = move |_: &_| {
-                buffer.repeat(&repeats);
-                buffer
-            };
-            buffer = runtime::copy(bytes, copy).await?;
+        if repeats.is_empty() {
+            return Ok((filling.share(), starts));
         }
-        Ok((buffer.into(), starts))
+        let bytes = repeats.iter().map(|(source, _)| source.len() as u64).sum();
+        let copy = move |_: &_| {
+            let mut buffer = filling.finish();
+            buffer.repeat(&repeats);
+            buffer
+        };
+        Ok((runtime::copy(bytes, copy).await?.into(), starts))
     }
 }

@@ -6,6 +6,9 @@ use headrace_protocol::{Result, Slice, Slices, UnitId};
 
 use crate::link::Session;
 
+/// An event loop may have to finish a copy that trails, and a longer one has threads enough.
+const TRAILING_BYTES_MAX: u64 = 8 << 20;
+
 /// What to read from each unit, and where it goes.
 #[derive(Default)]
 pub struct ReadPlan(BTreeMap<UnitId, (Slices, Vec<Piece>, u64)>);
@@ -24,8 +27,14 @@ impl ReadPlan {
 
     /// `false` if a cell has been freed or moved.
     pub async fn read(self, session: &Session) -> Result<bool> {
+        self.begin(session, false).await
+    }
+
+    /// As [`read`](Self::read). With `may_trail`, the buffers' readers can be left to wait for the last copies.
+    pub async fn begin(self, session: &Session, may_trail: bool) -> Result<bool> {
+        let may_trail = may_trail && self.0.values().map(|(_, _, length)| length).sum::<u64>() < TRAILING_BYTES_MAX;
         let reads = self.0.into_iter().map(|(unit, (slices, targets, length))| async move {
-            let read = async { session.unit(unit).await?.read(slices, targets, length).await }.await;
+            let read = async { session.unit(unit).await?.read(slices, targets, length, may_trail).await }.await;
             nothing_if_drained(session, unit, read).await
         });
         Ok(!try_join_all(reads).await?.contains(&false))

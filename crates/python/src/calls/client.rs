@@ -127,7 +127,7 @@ impl Client {
         let with_unfinished = unfinished.map_or(Ok(false), |it| flag("`unfinished`", it))?;
         let request = Resolve { rows: rows.message(), fields, lenient, with_unfinished, ..Resolve::default() };
         let tensors = if defers { Tensors::Deferred } else { Tensors::Read };
-        let reading = Reading { tensors, windows: windows(slices)?, wants_views: !copy };
+        let reading = Reading { tensors, windows: windows(slices)?, wants_views: !copy, may_trail: true };
         Ok(Call::new(encoded(self.wire(), partition)?.get(request, reading), move |py, (resolved, mut columns)| {
             match defers.then(|| Reader::out_of(&mut columns)) {
                 Some(reader) => object(py, (Column::all(columns), reader)),

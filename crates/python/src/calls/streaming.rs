@@ -55,7 +55,8 @@ impl Streaming {
         let tensors = if defers { Tensors::Deferred } else { Tensors::Read };
         let windows = windows(options.get_item("slices")?.as_ref().filter(|slices| !slices.is_none()))?;
         let wants_views = !options.get_item("copy")?.map_or(Ok(true), |copy| flag("`copy`", &copy))?;
-        let taking = EncodedPartition::of(&self.0).take(take, Reading { tensors, windows, wants_views })?;
+        let taking =
+            EncodedPartition::of(&self.0).take(take, Reading { tensors, windows, wants_views, may_trail: true })?;
         Ok(Call::new(taking, move |py, (list, mut columns, lease)| {
             let described = present_rows(py, &list);
             // Tags that cannot be rebuilt are the rows' own fault, so that attempt counts.

@@ -75,6 +75,16 @@ impl Column {
         Memory::of_result(&self.0.buffer, 0..self.0.buffer.len())
     }
 
+    /// As [`memory`](Self::memory), for building around. Nobody may touch its bytes before [`settle`](Self::settle).
+    fn unsettled_memory(&self) -> Memory {
+        Memory::of_unsettled(&self.0.buffer, 0..self.0.buffer.place().1)
+    }
+
+    /// Returns when all bytes have been copied. That takes less than it might to get the GIL back.
+    fn settle(&self) {
+        self.0.buffer.settle();
+    }
+
     /// The first row's dtype, and each row's shape.
     fn shapes(&self) -> (&str, Vec<&[u64]>) {
         let dtype = self.0.cells.formats().first().map_or("", |format| &format.dtype);

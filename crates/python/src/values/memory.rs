@@ -23,7 +23,13 @@ enum Owner {
 
 impl Memory {
     pub fn of_result(buffer: &Arc<Buffer>, range: Range<usize>) -> Self {
-        let (start, length) = buffer.as_raw();
+        buffer.settle();
+        Self::of_unsettled(buffer, range)
+    }
+
+    /// Python may not touch the bytes before the buffer has settled.
+    pub fn of_unsettled(buffer: &Arc<Buffer>, range: Range<usize>) -> Self {
+        let (start, length) = buffer.place();
         assert!(range.start <= range.end && range.end <= length);
         let address = start.expose_provenance() + range.start;
         Self { address, length: range.len(), _owner: Owner::Result(Arc::clone(buffer)) }

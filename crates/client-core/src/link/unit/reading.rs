@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use headrace_memory::{Arena, Piece};
+use headrace_memory::host::core_count;
+use headrace_memory::{Arena, Piece, TrailingCopy};
 use headrace_net::Socket;
 use headrace_protocol::limits::LOAD_BYTES_MAX;
 use headrace_protocol::messages::{Blame, Damage, Done, Origin, Pin, PinView, Ping, Pinned, Read};
@@ -17,6 +18,15 @@ use crate::runtime::{self, lanes};
 
 /// Parts of one read that are asked for together, so that the disk works while this side copies.
 const LOADS_AT_ONCE: usize = 8;
+/// A shorter copy is over before another thread has woken.
+const TRAILING_BYTES_MIN: u64 = 512 << 10;
+
+/// The result that a read is part of.
+#[derive(Clone, Copy)]
+struct Whole {
+    length: u64,
+    may_trail: bool,
+}
 
 /// Of a read.
 #[derive(Default)]
@@ -28,14 +38,22 @@ struct Part {
 
 impl Unit {
     /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
-    pub async fn read(self: &Arc<Self>, slices: Slices, targets: Vec<Piece>, length: u64) -> Result<bool> {
-        let (way, whole) = (self.connect().await?, Part { slices, targets, length });
+    ///
+    /// With `may_trail`, the [copy](TrailingCopy) can go on after this has returned.
+    pub async fn read(
+        self: &Arc<Self>,
+        slices: Slices,
+        targets: Vec<Piece>,
+        length: u64,
+        may_trail: bool,
+    ) -> Result<bool> {
+        let (way, all, whole) = (self.connect().await?, Part { slices, targets, length }, Whole { length, may_trail });
         let outcomes = match lanes::part_bytes(length).filter(|_| matches!(way.1, Path::Tcp(_))) {
-            None => self.read_part(&way, whole, length).await?,
+            None => self.read_part(&way, all, whole).await?,
             Some(part_bytes) => {
-                let reads = whole.cut(part_bytes).into_iter().map(|part| {
+                let reads = all.cut(part_bytes).into_iter().map(|part| {
                     let (unit, way) = (Arc::clone(self), way.clone());
-                    async move { unit.read_part(&way, part, length).await }
+                    async move { unit.read_part(&way, part, whole).await }
                 });
                 lanes::run_all(reads.collect()).await?.concat()
             }
@@ -48,8 +66,8 @@ impl Unit {
         Ok(outcomes.iter().all(Pinned::has_bytes))
     }
 
-    /// In several loads, if much of it is on disk. It is part of a result of `whole` bytes.
-    async fn read_part(&self, way: &Way, mut part: Part, whole: u64) -> Result<Vec<Pinned>> {
+    /// In several loads, if much of it is on disk.
+    async fn read_part(&self, way: &Way, mut part: Part, whole: Whole) -> Result<Vec<Pinned>> {
         let slices = if self.has_disk() { part.slices.clone() } else { std::mem::take(&mut part.slices) };
         let pinned = self.read_by(way, slices, None, &mut part.targets, part.length, whole).await?;
         if !pinned.is_too_large {
@@ -84,6 +102,7 @@ impl Unit {
         length: u64,
         whole: u64,
     ) -> Result<Pinned> {
+        let whole = Whole { length: whole, may_trail: false };
         self.read_by(&self.connect().await?, slices, origin, targets, length, whole).await
     }
 
@@ -94,7 +113,7 @@ impl Unit {
         origin: Option<Origin>,
         targets: &mut Vec<Piece>,
         length: u64,
-        whole: u64,
+        whole: Whole,
     ) -> Result<Pinned> {
         match path {
             Path::Shared(arena) => {
@@ -103,12 +122,21 @@ impl Unit {
                     return Ok(pinned);
                 }
                 let (arena, mut targets) = (Arc::clone(arena), std::mem::take(targets));
-                let copy = move |_: &_| {
-                    let _pinned_until_copied = hold;
-                    arena.observe_page_epoch(pinned.page_epoch);
-                    arena.read_part(pinned.extents.iter(), &mut targets, whole)
-                };
-                runtime::copy(length, copy).await??;
+                arena.observe_page_epoch(pinned.page_epoch);
+                if whole.may_trail && length >= TRAILING_BYTES_MIN && core_count() > 1 {
+                    runtime::copy_on_thread(TrailingCopy::begin(
+                        arena,
+                        pinned.extents.iter(),
+                        targets,
+                        Box::new(hold),
+                    )?);
+                } else {
+                    let copy = move |_: &_| {
+                        let _pinned_until_copied = hold;
+                        arena.read_part(pinned.extents.iter(), &mut targets, whole.length)
+                    };
+                    runtime::copy(length, copy).await??;
+                }
                 Ok(Pinned::default())
             }
             Path::Tcp(pool) => {
