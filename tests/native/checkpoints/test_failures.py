@@ -69,6 +69,14 @@ def test_sections_that_are_swapped_repeated_or_added_are_refused(saver, path, sa
     assert_all_refused(saver, path, [*files, saved + b"\n"])
 
 
+def test_a_section_that_no_memory_could_hold_is_refused_unread(client, path, saved, untouched):
+    length = 2 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    path.write_bytes(saved[:24] + length.to_bytes(8, "little"))
+    os.truncate(path, length + 64)
+    with pytest.raises(headrace.CorruptDataError, match="larger than this host's memory"):
+        client.load_checkpoint(path)
+
+
 def test_a_newer_version_is_refused_with_both_versions(client, path, saved, untouched):
     path.write_bytes(VERSION_3_HEADER + saved[24:])
     with pytest.raises(headrace.InvalidInputError, match=r"version 3.*version.* 2"):

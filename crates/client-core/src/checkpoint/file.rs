@@ -78,6 +78,9 @@ impl Writer {
     }
 }
 
+/// Up to this, a section is not worth reading the memory limit for.
+const LONG_SECTION_BYTES: u64 = 256 << 20;
+
 pub struct Reader {
     file: BufReader<File>,
     bytes_left: u64,
@@ -123,7 +126,11 @@ impl Reader {
 
     pub fn section(&mut self) -> Result<Vec<u8>> {
         let (length, mut bytes) = (self.length()?, Vec::new());
-        bytes.try_reserve_exact(length as usize).map_err(|_| damaged("a section is larger than this host's memory"))?;
+        // An allocator may promise more than there is.
+        let fits = length <= LONG_SECTION_BYTES || length <= headrace_memory::host::memory_limit();
+        if !fits || bytes.try_reserve_exact(length as usize).is_err() {
+            return Err(damaged("a section is larger than this host's memory"));
+        }
         self.read_checked(length, |part| bytes.extend_from_slice(part)).map(|()| bytes)
     }
 
