@@ -1,5 +1,7 @@
 """Batches of a few mebibytes, whose copy goes on while Python builds their columns."""
 
+import asyncio
+
 import numpy
 import pytest
 import torch
@@ -44,12 +46,16 @@ def get(partition, _round):
     return partition.get(KEYS, ["x"])["x"]
 
 
+def get_async(partition, _round):
+    return asyncio.run(partition.get_async(KEYS, ["x"]))["x"]
+
+
 def take(partition, round):
     with partition.take(f"task{round}", ["x"], ROWS) as batch:
         return batch["x"]
 
 
-@pytest.mark.parametrize("read", [get, take])
+@pytest.mark.parametrize("read", [get, get_async, take])
 @pytest.mark.parametrize("kind", KINDS)
 def test_all_bytes_are_there_when_the_call_returns(partition, kind, read):
     make, bytes_of = KINDS[kind]

@@ -32,7 +32,7 @@ async fn on_disk<F: Send + 'static, T: Send + 'static>(
     if simulated::is_active() {
         return work();
     }
-    tokio::task::spawn_blocking(work).await.map_err(|cause| error!(Unavailable, "file I/O failed: {cause}"))?
+    crate::runtime::on_thread(work).await.map_err(|_| error!(Unavailable, "file I/O failed on an internal error"))?
 }
 
 impl WireClient {

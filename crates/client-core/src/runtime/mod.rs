@@ -7,9 +7,10 @@ pub(crate) mod lanes;
 mod polling;
 
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -18,7 +19,7 @@ use headrace_memory::fork::{PerProcess, Uninherited};
 use headrace_net::TICK;
 use headrace_protocol::{Error, Result, error};
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 
 use self::polling::eagerly;
@@ -135,15 +136,27 @@ pub(crate) async fn copy<T: Send + 'static>(
     }
     let cancel = Arc::<AtomicBool>::default();
     let _until_this_returns = scopeguard::guard(Arc::clone(&cancel), |cancel| cancel.store(true, SeqCst));
-    copy_on_thread(move || copy(&cancel)).await.map_err(|cause| error!(Unavailable, "a copy failed: {cause}"))
+    on_thread(move || copy(&cancel)).await.map_err(|_| error!(Unavailable, "a copy failed on an internal error"))
 }
 
-/// It runs whether or not it is awaited.
-pub(crate) fn copy_on_thread<T: Send + 'static>(copy: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
-    tokio::task::spawn_blocking(move || {
+/// The work is done whether or not its result is awaited, and at once if no thread can be started.
+pub(crate) fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<T> {
+    let (sender, result) = oneshot::channel();
+    let errand = Arc::new(Mutex::new(Some((work, sender))));
+    let run_once = move || {
+        let errand = errand.lock().unwrap().take();
+        errand.into_iter().for_each(|(work, sender)| _ = sender.send(work()));
+    };
+    let run_here = run_once.clone();
+    let run_there = move || {
         IS_FOR_COPIES.set(true);
-        copy()
-    })
+        run_once();
+    };
+    // Tokio has no other way of saying that it got no thread.
+    if catch_unwind(AssertUnwindSafe(|| tokio::task::spawn_blocking(run_there))).is_err() {
+        run_here();
+    }
+    result
 }
 
 /// Lets a cancellation take effect. Unlike `yield_now`, it does not wait for the runtime to poll its sockets.

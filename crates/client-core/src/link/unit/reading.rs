@@ -124,12 +124,8 @@ impl Unit {
                 let (arena, mut targets) = (Arc::clone(arena), std::mem::take(targets));
                 arena.observe_page_epoch(pinned.page_epoch);
                 if whole.may_trail && length >= TRAILING_BYTES_MIN && core_count() > 1 {
-                    runtime::copy_on_thread(TrailingCopy::begin(
-                        arena,
-                        pinned.extents.iter(),
-                        targets,
-                        Box::new(hold),
-                    )?);
+                    let copy = TrailingCopy::begin(arena, pinned.extents.iter(), targets, Box::new(hold))?;
+                    drop(runtime::on_thread(copy));
                 } else {
                     let copy = move |_: &_| {
                         let _pinned_until_copied = hold;
