@@ -15,9 +15,9 @@ use clap::{CommandFactory, Parser};
 
 pub use self::logging::log_to_stderr;
 
-/// Also that of the Python package. The C library's is slow to free what another thread has allocated.
+/// Also that of the Python package.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: headrace_memory::Allocator = headrace_memory::Allocator;
 
 /// The data plane for RL post-training.
 #[derive(Parser)]

@@ -2,6 +2,8 @@
 //! buffers that a device reads, and what must not cross a [`fork`].
 
 mod aligned;
+#[cfg(feature = "allocator")]
+mod allocator;
 mod arena;
 mod buffer;
 mod copy;
@@ -15,6 +17,8 @@ mod trailing;
 mod view;
 
 pub use aligned::AlignedBuffer;
+#[cfg(feature = "allocator")]
+pub use allocator::Allocator;
 pub use arena::{Arena, BLOCK_BYTES};
 pub use buffer::{Buffer, Filling, Piece};
 pub use copy::copy_in_parallel;
