@@ -6,8 +6,13 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
 
 use mimalloc::MiMalloc;
+
+/// Well within the 4 s after which mimalloc would do it by itself.
+const PURGE_PERIOD: Duration = Duration::from_secs(1);
 
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -24,6 +29,24 @@ fn is_forked() -> bool {
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
     IS_FORKED.load(Relaxed)
+}
+
+/// Has a thread give freed pages back to the system, from now on.
+///
+/// Left alone, mimalloc does so only as part of a later allocation: never in an idle process, and in a busy one all at
+/// once, on a thread that others may be waiting for.
+pub fn keep_purging() {
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    let purge = || {
+        loop {
+            thread::sleep(PURGE_PERIOD);
+            // SAFETY: any thread may call it at any time.
+            unsafe { mimalloc::sys::mi_arenas_purge() };
+        }
+    };
+    if !is_forked() && !HAS_STARTED.swap(true, Relaxed) {
+        HAS_STARTED.store(thread::Builder::new().name("headrace-purge".into()).spawn(purge).is_ok(), Relaxed);
+    }
 }
 
 fn is_mimallocs(block: *const u8) -> bool {

@@ -18,7 +18,7 @@ mod view;
 
 pub use aligned::AlignedBuffer;
 #[cfg(feature = "allocator")]
-pub use allocator::Allocator;
+pub use allocator::{Allocator, keep_purging};
 pub use arena::{Arena, BLOCK_BYTES};
 pub use buffer::{Buffer, Filling, Piece};
 pub use copy::copy_in_parallel;
@@ -26,3 +26,7 @@ pub use pool::release_idle_buffers;
 pub use release::{Fence, ReleaseLimits, ReleaseQueue, Tally};
 pub use trailing::TrailingCopy;
 pub use view::Viewer;
+
+/// A program with its own allocator has nothing of ours to purge.
+#[cfg(not(feature = "allocator"))]
+pub fn keep_purging() {}

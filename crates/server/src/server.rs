@@ -161,6 +161,7 @@ fn keep_running(
 ) -> Result<()> {
     let mut presence = None;
     loop {
+        headrace_memory::keep_purging();
         let (machine, mut bound) = (Arc::new(ThisMachine::default()), None);
         let outcome = Builder::new_current_thread().enable_all().build()?.block_on(async {
             let claim = |folder: &_, address| Presence::claim(folder, address).map(|it| presence = Some(it));

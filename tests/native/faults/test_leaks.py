@@ -95,6 +95,18 @@ def test_a_long_run_leaves_client_and_server_flat(processes):
         assert after[2] <= memory + 2 * MIB
 
 
+def test_an_idle_controller_gives_the_memory_of_removed_rows_back(processes):
+    server = processes.serve("--memory", "1GiB")
+    *_, empty = footprint(server)
+    with headrace.connect(server.address) as client:
+        train = client.partition("train")
+        for part in range(64):
+            train.put({}, [f"{part}-{row}" for row in range(1024)], tags={"note": "x" * 1000})
+        assert footprint(server)[2] > empty + 60 * MIB
+        train.remove()
+        wait_until(lambda: footprint(server)[2] < empty + 30 * MIB)
+
+
 def test_closed_servers_and_clients_leave_nothing_behind(processes):
     def cycle():
         for rounds in (1, 24):

@@ -51,6 +51,7 @@ struct Engine {
 impl Engine {
     fn get() -> Result<(&'static Self, &'static Thread)> {
         let engine = ENGINE.get_or_try_make(|| {
+            headrace_memory::keep_purging();
             let runtime = Builder::new_current_thread().thread_name("headrace-copy").enable_all().build()?;
             Ok::<_, Error>(Self {
                 runtime,
