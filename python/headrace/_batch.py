@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any
 
 from . import _native, _operations
-from ._codec import decode_columns
+from ._codec import Decoder
 from ._codec.landing import Landed, land
 from ._device import Staging
 from ._errors import Error, InvalidInputError, LeftoverWarning, NotFoundError
@@ -20,8 +20,11 @@ class Taken:
     # Only of a take for a device. It has the tensors that `columns` describes.
     reader: _native.Reader
     landed: Landed | None = None
+    # That which has followed the take, if one has.
+    decoder: Decoder | None
 
-    def __init__(self, result: Any) -> None:
+    def __init__(self, result: Any, decoder: Decoder | None = None) -> None:
+        self.decoder = decoder
         self.lease, self.rows, (self.keys, self.groups, self.tags), self.columns, self.reader = result
 
     def land(self, staging: Staging, jagged: bool) -> Steps[None]:
@@ -68,7 +71,7 @@ class Batch(AbstractContextManager["Batch"], AbstractAsyncContextManager["Batch"
         """A row that cannot be rebuilt is a failed attempt. A device's error is not."""
         if taken.landed is None:
             self._lease.note_delivery()
-            return decode_columns(taken.columns, jagged=jagged)
+            return (taken.decoder or Decoder(jagged=jagged)).decode(taken.columns)
         taken.landed.hand_over()
         try:
             data = taken.landed.decode()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native, _operations
 from ._batch import Batch
-from ._codec import decode_columns, list_tags
+from ._codec import Decoder, list_tags
 from ._codec.landing import land
 from ._connection import Connection, Handle, connected
 from ._device import open_device
@@ -157,10 +157,11 @@ class Partition(Handle):
         check_flag("copy", copy)
         staging, rows = open_device(device), Rows.by_key(keys)
         if staging is None:
-            columns, _, _ = yield self._client.get(
-                self._name, rows, fields, unfinished=unfinished, slices=slices, copy=copy
+            decoder = Decoder(jagged=jagged)
+            columns, _, _ = yield from decoder.follow(
+                self._client.get(self._name, rows, fields, unfinished=unfinished, slices=slices, copy=copy, previews=True)
             )
-            return decode_columns(columns, jagged=jagged)
+            return decoder.decode(columns)
         fields, patience = reusable(fields), Patience(self._client)
         while True:
             columns, reader = yield self._client.get(

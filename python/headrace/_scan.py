@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _native
-from ._codec import decode_columns
+from ._codec import Decoder
 from ._codec.decoding import decode_rows
 from ._connection import Connection
 from ._operations import Group, Tag
@@ -54,7 +54,7 @@ class Scan:
         yield from self._connection.open()
         page: _native.ScanPage = yield scan.read(self._connection.native)
         whole = [column for column in page.columns if len(column) == len(page)]
-        data = dict.fromkeys(scan.fields or ()) | decode_columns(whole)
+        data = dict.fromkeys(scan.fields or ()) | Decoder().decode(whole)
         for column, positions in zip(page.columns, page.positions, strict=True):
             if len(column) < len(page):
                 data[column.field] = fill_gaps(decode_rows(column), positions, len(page))

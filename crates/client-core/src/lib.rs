@@ -21,6 +21,7 @@ pub use calls::{EncodedPartition, EncodedPut, Lease, PUT_TIMEOUT, Page, Pages, S
 pub use checkpoint::{Load, SavedRows, file as checkpoint_file};
 pub use drain::Drain;
 pub use link::{UnitStatus, whole_millis};
+pub use runtime::previews::{Previewer, Stage, until_preview};
 pub use runtime::{Task, map, run_here, spawn, wait_for};
-pub use transfer::{Deferred, Gathered, Reading, Tensors, Window, Windows, is_uniform};
+pub use transfer::{Deferred, Gathered, Preview, Reading, Tensors, Window, Windows, is_uniform};
 pub use weights::{Publisher, VersionReader, Wish};

@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use mimalloc::MiMalloc;
 
+use crate::fork::FirstTime;
+
 /// Well within the 4 s after which mimalloc would do it by itself.
 const PURGE_PERIOD: Duration = Duration::from_secs(1);
 
@@ -18,13 +20,14 @@ static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 pub struct Allocator;
 
+/// Unlike [`is_child`](crate::fork::is_child), it counts every fork since the first allocation.
 fn is_forked() -> bool {
     extern "C" fn in_child() {
         IS_FORKED.store(true, Relaxed);
     }
     // A program first allocates before it has threads, and a Python module while it holds the GIL.
-    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
-    if !IS_WATCHING.load(Relaxed) && !IS_WATCHING.swap(true, Relaxed) {
+    static WATCHING: FirstTime = FirstTime::new();
+    if WATCHING.is_now() {
         // SAFETY: the handler lives as long as the process, and only sets a flag.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }

@@ -76,15 +76,14 @@ impl Arena {
     ) -> io::Result<()> {
         let sources =
             sources.iter().map(S::as_ref).map(|bytes| Span { start: bytes.as_ptr().cast_mut(), length: bytes.len() });
-        let moves = copy::plan(sources, self.spans(extents)?.into_iter()).ok_or_else(length_mismatch)?;
+        let plan = copy::plan(sources, self.spans(extents)?.into_iter()).ok_or_else(length_mismatch)?;
         let prepare = |step: &copy::Move| {
             self.populate(step.to, step.length);
             !cancel.load(Relaxed)
         };
-        let length = copy::length_of(&moves);
-        let whole = if length < UNCACHED_WRITE_BYTES_MIN { length } else { usize::MAX };
+        let whole = if plan.length < UNCACHED_WRITE_BYTES_MIN { plan.length } else { usize::MAX };
         // SAFETY: the sources are borrowed slices, and the targets are in the mapping, which no slice points into.
-        unsafe { copy::run(&moves, whole, prepare) };
+        unsafe { copy::run(&plan, whole, prepare) };
         if cancel.load(Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 
@@ -100,9 +99,9 @@ impl Arena {
         targets: &mut [T],
         whole: u64,
     ) -> io::Result<()> {
-        let moves = self.plan_read(extents, targets)?;
+        let plan = self.plan_read(extents, targets)?;
         // SAFETY: the targets are exclusively borrowed slices, and the sources are in the mapping.
-        unsafe { copy::run(&moves, whole as usize, |step| self.prepare_read(step)) };
+        unsafe { copy::run(&plan, whole as usize, |step| self.prepare_read(step)) };
         Ok(())
     }
 
@@ -110,7 +109,7 @@ impl Arena {
         &self,
         extents: impl Iterator<Item = Range<u64>>,
         targets: &mut [T],
-    ) -> io::Result<Vec<copy::Move>> {
+    ) -> io::Result<copy::Plan> {
         let targets =
             targets.iter_mut().map(T::as_mut).map(|bytes| Span { start: bytes.as_mut_ptr(), length: bytes.len() });
         copy::plan(self.spans(extents)?.into_iter(), targets).ok_or_else(length_mismatch)

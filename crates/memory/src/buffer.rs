@@ -4,9 +4,9 @@ use std::alloc::{self, Layout};
 use std::io;
 use std::ops::{Deref, Range};
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
-use crate::copy::{self, Move};
+use crate::copy::{self, Move, Plan};
 use crate::mapping::Mapping;
 use crate::pool;
 
@@ -22,13 +22,6 @@ pub struct Buffer {
     start: NonNull<u8>,
     length: usize,
     source: Source,
-    late_writers: OnceLock<Vec<Arc<dyn LateWriter>>>,
-}
-
-/// Writes pieces of a buffer even after its filling has ended.
-pub(crate) trait LateWriter: Send + Sync {
-    /// Returns when it has written them all.
-    fn finish(&self);
 }
 
 enum Source {
@@ -52,13 +45,7 @@ impl Buffer {
         // SAFETY: the layout's size is not zero.
         let start = pooled.as_ref().map_or_else(|| unsafe { alloc::alloc_zeroed(heap_layout(length)) }, Mapping::start);
         let source = pooled.map_or(Source::Heap, Source::Pool);
-        let start = NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self { start, length, source, late_writers: OnceLock::new() })
-    }
-
-    /// Returns when all bytes are there.
-    pub fn settle(&self) {
-        self.late_writers.get().into_iter().flatten().for_each(|writer| writer.finish());
+        Ok(Self { start: NonNull::new(start).ok_or(io::ErrorKind::OutOfMemory)?, length, source })
     }
 
     /// Copies each range to where it is to start too. The targets must ascend, and no source may overlap any of them.
@@ -69,7 +56,7 @@ impl Buffer {
             let next_target = copies.get(copies.partition_point(|it| target(it).end <= source.start));
             assert!(target(copy).end.max(source.end) <= self.length && next_target.is_none_or(|it| source.end <= it.1));
         }
-        let (base, _) = self.as_raw();
+        let base = self.start.as_ptr();
         let mut moves = Vec::new();
         for (source, start) in copies {
             moves.extend((0..source.len()).step_by(TILE_BYTES).map(|offset| Move {
@@ -80,17 +67,11 @@ impl Buffer {
         }
         moves.sort_by_key(|step| step.from);
         // SAFETY: all ranges are within the buffer, which is borrowed exclusively, and no target overlaps another range.
-        unsafe { copy::run(&moves, self.length, |_| true) }
+        unsafe { copy::run(&Plan::of(moves), self.length, |_| true) }
     }
 
     /// For handing the bytes to foreign code, which may write to them while no slice of them is in use.
     pub fn as_raw(&self) -> (*mut u8, usize) {
-        self.settle();
-        self.place()
-    }
-
-    /// Where the bytes will be. Nobody may touch them before [`settle`](Self::settle) has returned.
-    pub fn place(&self) -> (*mut u8, usize) {
         (self.start.as_ptr(), self.length)
     }
 }
@@ -99,9 +80,7 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.settle();
-        // SAFETY: the bytes are owned and initialised. Pieces exist only while the buffer is hidden in a `Filling`, and
-        // late writers have finished.
+        // SAFETY: the bytes are owned and initialised. Pieces exist only while the buffer is hidden in a `Filling`.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.length) }
     }
 }
@@ -119,19 +98,26 @@ impl Drop for Buffer {
 
 /// A buffer that is being written, perhaps by several threads.
 pub struct Filling {
-    hidden: Arc<Hidden>,
+    buffer: Hidden,
     lent_up_to: usize,
 }
 
-/// Only a filling and its pieces refer to this.
-struct Hidden {
-    buffer: Arc<Buffer>,
-    late_writers: Mutex<Vec<Arc<dyn LateWriter>>>,
+/// The outer count is of the filling and its pieces, and the inner one of its [`Site`]s too.
+type Hidden = Arc<Arc<Buffer>>;
+
+/// Where the bytes of a [`Filling`] will be. It keeps the memory alive, and gives no access to it.
+pub struct Site(Arc<Buffer>);
+
+impl Site {
+    /// Nobody may touch the bytes before the filling has become a buffer.
+    pub fn as_raw(&self) -> (*mut u8, usize) {
+        self.0.as_raw()
+    }
 }
 
 impl Filling {
     fn of(buffer: Buffer) -> Self {
-        Self { hidden: Arc::new(Hidden { buffer: buffer.into(), late_writers: Mutex::default() }), lent_up_to: 0 }
+        Self { buffer: Arc::new(Arc::new(buffer)), lent_up_to: 0 }
     }
 
     /// Bytes that no piece overwrites hold zeros, or what an earlier result of this process left there.
@@ -144,34 +130,34 @@ impl Filling {
     /// # Safety
     /// While `lender` lives, the bytes must be initialised and writable, and nobody else may touch them.
     pub unsafe fn lent(start: NonNull<u8>, length: usize, lender: Box<dyn Send + Sync>) -> Self {
-        Self::of(Buffer { start, length, source: Source::Lent { _lender: lender }, late_writers: OnceLock::new() })
+        Self::of(Buffer { start, length, source: Source::Lent { _lender: lender } })
     }
 
     /// Ranges must be asked for in ascending order.
     pub fn piece(&mut self, range: Range<usize>) -> Piece {
-        assert!(self.lent_up_to <= range.start && range.start <= range.end && range.end <= self.hidden.buffer.length);
+        assert!(self.lent_up_to <= range.start && range.start <= range.end && range.end <= self.buffer.length);
         self.lent_up_to = range.end;
-        Piece { hidden: Arc::clone(&self.hidden), range }
+        Piece { buffer: Arc::clone(&self.buffer), range }
     }
 
-    /// All pieces must have been dropped, or left to a trailing copy, for which this waits.
+    pub fn site(&self) -> Site {
+        Site(Arc::clone(&*self.buffer))
+    }
+
+    /// All pieces and sites must have been dropped.
     pub fn finish(self) -> Buffer {
-        let buffer = self.share();
-        buffer.settle();
-        Arc::into_inner(buffer).expect("a writer that has finished has let go")
+        Arc::into_inner(self.share()).expect("no site is left")
     }
 
-    /// As [`finish`](Self::finish), but it is the readers of the bytes that wait.
+    /// All pieces must have been dropped.
     pub fn share(self) -> Arc<Buffer> {
-        let Hidden { buffer, late_writers } = Arc::into_inner(self.hidden).expect("a piece is still being written");
-        buffer.late_writers.get_or_init(|| late_writers.into_inner().unwrap());
-        buffer
+        Arc::into_inner(self.buffer).expect("a piece is still being written")
     }
 }
 
 /// Exclusive access to part of a [`Filling`]. It keeps the memory alive, so a cancelled read cannot free it mid-copy.
 pub struct Piece {
-    hidden: Arc<Hidden>,
+    buffer: Hidden,
     range: Range<usize>,
 }
 
@@ -184,36 +170,23 @@ impl Piece {
     pub fn split_to(&mut self, length: usize) -> Self {
         assert!(length <= self.range.len());
         self.range.start += length;
-        Self { hidden: Arc::clone(&self.hidden), range: self.range.start - length..self.range.start }
+        Self { buffer: Arc::clone(&self.buffer), range: self.range.start - length..self.range.start }
     }
 
     /// Takes in `next` if it starts where this piece ends, and otherwise gives it back.
     pub fn join(&mut self, next: Self) -> Option<Self> {
-        if !Arc::ptr_eq(&self.hidden, &next.hidden) || self.range.end != next.range.start {
+        if !Arc::ptr_eq(&self.buffer, &next.buffer) || self.range.end != next.range.start {
             return Some(next);
         }
         self.range.end = next.range.end;
         None
     }
-
-    /// For a late writer, which has to keep the memory alive.
-    pub(crate) fn buffer(&self) -> Arc<Buffer> {
-        Arc::clone(&self.hidden.buffer)
-    }
-
-    pub(crate) fn leave_to(self, writer: Arc<dyn LateWriter>) {
-        let mut writers = self.hidden.late_writers.lock().unwrap();
-        if writers.last().is_none_or(|last| !Arc::ptr_eq(last, &writer)) {
-            writers.push(writer);
-        }
-    }
 }
 
 impl AsMut<[u8]> for Piece {
     fn as_mut(&mut self) -> &mut [u8] {
-        let (start, _) = self.hidden.buffer.place();
         // SAFETY: the range is inside the buffer, which is alive and initialised, and no other piece overlaps it.
-        unsafe { std::slice::from_raw_parts_mut(start.add(self.range.start), self.range.len()) }
+        unsafe { std::slice::from_raw_parts_mut(self.buffer.start.as_ptr().add(self.range.start), self.range.len()) }
     }
 }
 

@@ -34,6 +34,17 @@ unsafe impl Sync for Move {}
 // SAFETY: as for `Sync`.
 unsafe impl Send for Move {}
 
+pub struct Plan {
+    moves: Vec<Move>,
+    pub length: usize,
+}
+
+impl Plan {
+    pub fn of(moves: Vec<Move>) -> Self {
+        Self { length: moves.iter().map(|step| step.length).sum(), moves }
+    }
+}
+
 type Copier = unsafe fn(*const u8, *mut u8, usize);
 
 /// Shares out the moves of one copy in runs, so that each thread works through neighbouring memory.
@@ -44,15 +55,15 @@ pub struct Claims {
 }
 
 impl Claims {
-    pub fn new(moves: &[Move], run_bytes: usize, copy: Copier) -> Self {
-        Self { run_length: (moves.len() / (length_of(moves) / run_bytes).max(1)).max(1), next: 0.into(), copy }
+    pub fn new(Plan { moves, length }: &Plan, run_bytes: usize, copy: Copier) -> Self {
+        Self { run_length: (moves.len() / (length / run_bytes).max(1)).max(1), next: 0.into(), copy }
     }
 
     /// Carries out runs until all are claimed, or `prepare` says to stop.
     ///
     /// # Safety
     /// As for [`run`].
-    pub unsafe fn work(&self, moves: &[Move], prepare: impl Fn(&Move) -> bool) {
+    pub unsafe fn work(&self, Plan { moves, .. }: &Plan, prepare: impl Fn(&Move) -> bool) {
         while let Some(claimed) = moves.chunks(self.run_length).nth(self.next.fetch_add(1, Ordering::Relaxed)) {
             for step in claimed {
                 if !prepare(step) {
@@ -65,12 +76,8 @@ impl Claims {
     }
 }
 
-pub fn length_of(moves: &[Move]) -> usize {
-    moves.iter().map(|step| step.length).sum()
-}
-
 /// Pairs up two streams, or returns `None` if their lengths differ.
-pub fn plan(from: impl Iterator<Item = Span>, to: impl Iterator<Item = Span>) -> Option<Vec<Move>> {
+pub fn plan(from: impl Iterator<Item = Span>, to: impl Iterator<Item = Span>) -> Option<Plan> {
     let mut targets = to.filter(|span| span.length > 0);
     let mut target = Span { start: std::ptr::null_mut(), length: 0 };
     let mut moves = Vec::new();
@@ -86,16 +93,16 @@ pub fn plan(from: impl Iterator<Item = Span>, to: impl Iterator<Item = Span>) ->
             }
         }
     }
-    (target.length == 0 && targets.next().is_none()).then_some(moves)
+    (target.length == 0 && targets.next().is_none()).then(|| Plan::of(moves))
 }
 
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
 pub unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, length: usize) {
     let whole = |start| std::iter::once(Span { start, length });
-    let moves = plan(whole(from.cast_mut()), whole(to)).expect("the lengths are equal");
+    let plan = plan(whole(from.cast_mut()), whole(to)).expect("the lengths are equal");
     // SAFETY: the caller's promise.
-    unsafe { run(&moves, 0, |_| true) }
+    unsafe { run(&plan, 0, |_| true) }
 }
 
 /// Carries out the moves. `prepare` is called with each one first, on the thread that copies it, and
@@ -103,16 +110,16 @@ pub unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, length: usize) {
 ///
 /// # Safety
 /// Each move's source must be readable and its target writable, and no target may overlap a source.
-pub unsafe fn run(moves: &[Move], whole: usize, prepare: impl Fn(&Move) -> bool + Sync) {
-    let total = length_of(moves);
+pub unsafe fn run(plan: &Plan, whole: usize, prepare: impl Fn(&Move) -> bool + Sync) {
+    let total = plan.length;
     let copy = if total.max(whole) < UNCACHED_BYTES_MIN { std::ptr::copy_nonoverlapping } else { streaming::copy };
     let threads = match total / BYTES_PER_THREAD_MIN {
         0 | 1 => 1,
         wanted => wanted.min(THREADS_MAX).min(core_count()),
     };
-    let claims = Claims::new(moves, RUN_BYTES, copy);
+    let claims = Claims::new(plan, RUN_BYTES, copy);
     // SAFETY: the caller's promise.
-    let work = || unsafe { claims.work(moves, &prepare) };
+    let work = || unsafe { claims.work(plan, &prepare) };
     if threads == 1 {
         return work();
     }

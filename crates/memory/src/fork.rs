@@ -61,11 +61,23 @@ extern "C" fn in_child() {
     }
 }
 
+/// For a fork handler's registration. Not a `Once`: a child that inherited one in mid-call would wait for ever.
+pub(crate) struct FirstTime(AtomicBool);
+
+impl FirstTime {
+    pub const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    pub fn is_now(&self) -> bool {
+        !self.0.load(Ordering::Relaxed) && !self.0.swap(true, Ordering::Relaxed)
+    }
+}
+
 /// Differs between a process and each of its forked descendants.
 fn generation() -> u64 {
-    // Not a `Once`: a child that inherited one in mid-call would wait for ever.
-    static WATCHING: AtomicBool = AtomicBool::new(false);
-    if !WATCHING.load(Ordering::Relaxed) && !WATCHING.swap(true, Ordering::Relaxed) {
+    static WATCHING: FirstTime = FirstTime::new();
+    if WATCHING.is_now() {
         // SAFETY: the handlers live as long as the process, and take only a lock that is never held across a wait.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     }

@@ -9,22 +9,22 @@ mod buffer;
 mod copy;
 pub mod fork;
 pub mod host;
+mod joint_copy;
 mod mapping;
 mod pool;
 mod release;
 mod streaming;
-mod trailing;
 mod view;
 
 pub use aligned::AlignedBuffer;
 #[cfg(feature = "allocator")]
 pub use allocator::{Allocator, keep_purging};
 pub use arena::{Arena, BLOCK_BYTES};
-pub use buffer::{Buffer, Filling, Piece};
+pub use buffer::{Buffer, Filling, Piece, Site};
 pub use copy::copy_in_parallel;
+pub use joint_copy::JointCopy;
 pub use pool::release_idle_buffers;
 pub use release::{Fence, ReleaseLimits, ReleaseQueue, Tally};
-pub use trailing::TrailingCopy;
 pub use view::Viewer;
 
 /// A program with its own allocator has nothing of ours to purge.

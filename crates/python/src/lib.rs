@@ -24,8 +24,8 @@ mod _native {
     #[pymodule_export]
     use crate::{
         calls::{
-            Client, Lease, ListPage, Load, Publisher, Sampling, Saved, Scan, ScanPage, Streaming, VersionReader,
-            Weights, connect, connect_later, outline, tensor_names,
+            Client, Lease, ListPage, Load, Preview, Publisher, Sampling, Saved, Scan, ScanPage, Streaming,
+            VersionReader, Weights, connect, connect_later, outline, tensor_names,
         },
         command::{assumed_address, display_size, run_command},
         errors::install_errors,

@@ -9,7 +9,7 @@ they are loaded when one has to be rebuilt.
 
 from .classifying import has_plain_memory, is_non_tensor, is_plain_tensor, is_tensordict
 from .copying import check_storage
-from .decoding import decode_columns
+from .decoding import Decoder
 from .describing import entries, non_tensor_rows, split_tensor, split_tensordict
 from .encoding import encode_columns
 from .joining import join_rows, stack_non_tensors
@@ -20,8 +20,8 @@ from .tensors import pack_tensors, rebuild, strided
 from .unpickling import loads
 
 __all__ = [
+    "Decoder",
     "check_storage",
-    "decode_columns",
     "dump_cell",
     "dumps",
     "encode_columns",

@@ -1,5 +1,6 @@
 """Columns on their way out. The extension copies their bytes; their description says what to build of them."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 from .. import _native
 from .._device import raise_if_machine_failure
 from .._errors import Error
+from .._running import Steps
 from . import arrays, tensors
 from .joining import join_rows
 from .pickling import load_bundle
@@ -15,34 +17,62 @@ from .pickling import load_bundle
 Description = tuple[Literal["rows", "array", "tensor", "jagged", "strided"], str, Sequence[int], int]
 
 
-def decode_columns(
-    columns: Sequence[_native.Column],
-    *,
-    keep_layout: bool = True,
-    jagged: bool = False,
-    landed: Mapping[str, Any] | None = None,
-    offsets: tensors.SharedOffsets | None = None,
-) -> dict[str, Any]:
-    """Rebuild each column as the kind that it was put as, or else as the nearest kind that can hold its rows.
+class Decoder:
+    """Rebuilds each column of one read as the kind that it was put as, or else as the nearest that can hold its rows.
 
     Without `keep_layout`, all tensors are treated as if they had been put in a list, and arrays come back in one.
     With `jagged`, that holds only for tensors.
-    `landed` has the bytes of the fields that are on a device, and `offsets` then has their offsets.
     """
-    decoded = {}
-    offsets = offsets or tensors.SharedOffsets()
-    for column in columns:
+
+    __slots__ = ("_built_ahead", "_jagged", "_keep_layout", "_offsets")
+
+    def __init__(
+        self, *, keep_layout: bool = True, jagged: bool = False, offsets: tensors.SharedOffsets | None = None
+    ) -> None:
+        self._keep_layout = keep_layout
+        self._jagged = jagged
+        self._offsets = offsets or tensors.SharedOffsets()
+        self._built_ahead: dict[str, Any] = {}
+
+    def follow(self, call: _native.Call) -> Steps[Any]:
+        """The result of a get or take that `previews`. Jagged tensors are built while their bytes arrive."""
+        answer = yield call
+        if type(answer) is not _native.Preview:
+            return answer
         try:
-            on_device = landed.get(column.field) if landed else None
-            decoded[column.field] = _build(column, describe_stored(column, keep_layout, jagged), on_device, offsets)
-        except Error:
+            for column, memory in answer.columns:
+                self._build_ahead(column, memory)
+            return (yield answer.rest)
+        except BaseException:
+            # The traceback would otherwise keep the read going.
+            answer.rest.cancel()
             raise
-        except Exception as error:
-            raise_if_machine_failure(error)
-            raise Error(f"cannot rebuild field {column.field!r}: {type(error).__name__}: {error}") from error
-    for column in columns:
-        column.settle()
-    return decoded
+
+    def decode(self, columns: Sequence[_native.Column], landed: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """`landed` has the bytes of the fields that are on a device. The `offsets` must then be there too."""
+        decoded, built_ahead, self._built_ahead = {}, self._built_ahead, {}
+        for column in columns:
+            field = column.field
+            if column.is_as_previewed and field in built_ahead:
+                decoded[field] = built_ahead[field]
+                continue
+            try:
+                description = describe_stored(column, self._keep_layout, self._jagged)
+                decoded[field] = _build(column, description, landed.get(field) if landed else None, self._offsets)
+            except Error:
+                raise
+            except Exception as error:
+                raise_if_machine_failure(error)
+                raise Error(f"cannot rebuild field {field!r}: {type(error).__name__}: {error}") from error
+        return decoded
+
+    def _build_ahead(self, column: _native.Column, memory: _native.Memory) -> None:
+        kind, dtype, shape, axis = describe_stored(column, self._keep_layout, self._jagged)
+        if kind == "jagged" and not tensors.needs_interleaving(shape, axis):
+            # `decode` meets a failure again, when it counts as a take's failed attempt.
+            with contextlib.suppress(Exception):
+                offsets = self._offsets.of(column, axis)
+                self._built_ahead[column.field] = tensors.jagged(memory, dtype, shape, axis, offsets)
 
 
 def decode_rows(column: _native.Column) -> list[Any]:
@@ -74,8 +104,7 @@ def _build(column: _native.Column, description: Description, on_device: Any, off
         return join_rows(containers, rows) if containers else rows
     if kind == "strided":
         return tensors.strided(_rows(column, on_device)) if len(column) else tensors.no_strided_rows(dtype, on_device)
-    # Only rows that are ragged on an inner axis are read while they are built.
-    memory = on_device if on_device is not None else column.memory() if axis else column.unsettled_memory()
+    memory = column.memory() if on_device is None else on_device
     if kind == "jagged":
         return tensors.jagged(memory, dtype, shape, axis, offsets.of(column, axis))
     return (tensors.rebuild if kind == "tensor" else arrays.rebuild)(memory, dtype, (len(column), *shape))

@@ -7,7 +7,7 @@ from .. import _native
 from .._device import Staging
 from .._running import Steps
 from .classifying import is_tensor, is_tensordict
-from .decoding import decode_columns, describe_stored
+from .decoding import Decoder, describe_stored
 from .tensors import SharedOffsets
 
 
@@ -26,7 +26,7 @@ class Landed(NamedTuple):
 
     def decode(self) -> dict[str, Any]:
         """After `hand_over`, since some layouts take a kernel to build."""
-        decoded = decode_columns(self.columns, jagged=self.jagged, landed=self.bytes_by_field, offsets=self.offsets)
+        decoded = Decoder(jagged=self.jagged, offsets=self.offsets).decode(self.columns, self.bytes_by_field)
         device = self.staging.accelerator.device
         return {
             field: column if field in self.bytes_by_field else _move(column, device)

@@ -80,11 +80,16 @@ def jagged(memory: Any, dtype: str, shape: Sequence[int], axis: int, offsets: Of
 
     before, after = shape[:axis], shape[axis + 1 :]
     values = rebuild(memory, dtype, (*before, offsets.total, *after))
-    if math.prod(before) > 1 and len(memory) > 0:
+    if needs_interleaving(shape, axis) and len(memory) > 0:
         values = _interleave(values, math.prod(before), math.prod(after), offsets.on_host)
     nested = NestedTensor(values, offsets.tensor, _ragged_idx=axis + 1)
     nested._metadata_cache = dict(offsets.length_bounds)
     return nested
+
+
+def needs_interleaving(shape: Sequence[int], axis: int) -> bool:
+    """Only then does `jagged` read the bytes."""
+    return math.prod(shape[:axis]) > 1
 
 
 def _interleave(rows: "Tensor", outer: int, inner: int, offsets: "Tensor") -> "Tensor":

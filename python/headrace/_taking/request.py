@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import _native
 from .._batch import Batch, Taken
+from .._codec import Decoder
 from .._connection import Connection
 from .._device import Staging, open_device
 from .._errors import UnavailableError
@@ -48,9 +49,9 @@ class Request:
     def open_device(self) -> Staging | None:
         return open_device(self._device)
 
-    def call(self, staging: Staging | None, asker: Asker, **overrides: Any) -> _native.Call:
+    def call(self, staging: Staging | None, asker: Asker, *, previews: bool = False, **overrides: Any) -> _native.Call:
         streaming = _native.Streaming(self._connection.native, self._partition)
-        return streaming.take(*self._arguments, self.options | overrides, staging is not None, asker)
+        return streaming.take(*self._arguments, self.options | overrides, staging is not None, previews, asker)
 
     def current_filter(self) -> object:
         """Equal to an earlier one unless the caller has changed `where` since."""
@@ -70,7 +71,8 @@ class Request:
             self.check()
             yield from self._connection.open()
         if staging is None:
-            return Taken((yield self.call(None, asker, **overrides)))
+            decoder = Decoder(jagged=self.is_jagged)
+            return Taken((yield from decoder.follow(self.call(None, asker, previews=True, **overrides))), decoder)
         patience = self.patience(**overrides)
         while True:
             taken = Taken((yield self.call(staging, asker, **overrides)))

@@ -189,7 +189,7 @@ class BackendOperations(Operations):
             if not is_lenient and (absent := sorted(set(fields or ()) - set(meta.field_schema))):
                 raise NotFoundError(f"partition {partition!r}: not all of the rows have the fields {absent}")
             if not meta.field_schema:
-                return batches.decode_batch([]), partial
+                return batches.batch_of({}, 0), partial
             try:
                 return (yield as_call(self.manager.get_data(meta))), partial
             except Exception:

@@ -76,7 +76,7 @@ class Operations(CheckpointOperations):
         """Read the fields of `metadata` as a `TensorDict`."""
         fields = metadata.field_names
         if not metadata or not fields:
-            return batches.decode_batch([])
+            return batches.batch_of({}, 0)
         parts = handles.split(metadata)
         if len(parts) == 1:
             return (yield from self.read_part(parts[0], fields))

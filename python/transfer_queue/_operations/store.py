@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace import _native
-from headrace._codec import decode_columns, encode_columns
+from headrace._codec import Decoder, encode_columns
 from headrace._native import Rows
 from headrace._running import Steps
 
@@ -55,16 +55,15 @@ class Store:
 
     def read_keys(self, partition: str, rows: Rows, selected: list[str] | None) -> Steps[tuple[Any, list[str], bool]]:
         """The batch, the fields that only some of the rows have, and whether the rows have any field in common."""
-        columns, left_out, share_a_field = yield self.client.get(partition, rows, selected, True)
-        return batches.decode_batch(columns), left_out, share_a_field
+        return batches.read_batch(self.client.get(partition, rows, selected, True, previews=True))
 
     def read_part(self, part: handles.Part, fields: list[str]) -> Steps[Any]:
-        return batches.decode_batch((yield self.client.get(part.partition, part.rows, fields))[0])
+        return (yield from batches.read_batch(self.client.get(part.partition, part.rows, fields, previews=True)))[0]
 
     def read_rows(self, part: handles.Part, fields: list[str]) -> Steps[Iterable[tuple[str, Any]]]:
         """Columns that are yet to be joined with those of other partitions."""
         columns, _, _ = yield self.client.get(part.partition, part.rows, fields)
-        return decode_columns(columns, keep_layout=False).items()
+        return Decoder(keep_layout=False).decode(columns).items()
 
     def clear(
         self, partition: str, rows: Rows | None, where: Where | None = None, fields: list[str] | None = None

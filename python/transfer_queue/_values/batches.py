@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace import _codec, _native
-from headrace._codec import decode_columns
+from headrace._codec import Decoder
+from headrace._running import Steps
 from headrace._device import raise_if_machine_failure
 
 from .._meta.rows import pick
@@ -36,8 +37,11 @@ def is_nested(value: Any) -> bool:
     return getattr(value, "is_nested", False) is True
 
 
-def decode_batch(columns: Sequence[_native.Column]) -> Any:
-    return batch_of(decode_columns(columns, keep_layout=False), len(columns[0]) if columns else 0)
+def read_batch(get: _native.Call) -> Steps[tuple[Any, list[str], bool]]:
+    """What the get gives, with a `TensorDict` for its columns."""
+    decoder = Decoder(keep_layout=False)
+    columns, left_out, share_a_field = yield from decoder.follow(get)
+    return batch_of(decoder.decode(columns), len(columns[0]) if columns else 0), left_out, share_a_field
 
 
 def batch_of(columns: dict[str, Any], size: int) -> Any:

@@ -78,11 +78,10 @@ impl Writer {
     }
 }
 
-/// Up to this, a section is not worth reading the memory limit for.
-const LONG_SECTION_BYTES: u64 = 256 << 20;
-
 pub struct Reader {
     file: BufReader<File>,
+    /// An allocator may promise more than there is.
+    memory_limit: u64,
     bytes_left: u64,
     last_checksum: u64,
 }
@@ -101,7 +100,9 @@ impl Reader {
         ensure!(fs::metadata(path).map_err(from_io)?.is_file(), InvalidInput, "it is not a file");
         let file = File::open(path).map_err(from_io)?;
         let bytes_left = file.metadata().map_err(from_io)?.len();
-        let mut reader = Self { file: BufReader::with_capacity(BUFFER_BYTES, file), bytes_left, last_checksum: 0 };
+        let (file, memory_limit) =
+            (BufReader::with_capacity(BUFFER_BYTES, file), headrace_memory::host::memory_limit());
+        let mut reader = Self { file, memory_limit, bytes_left, last_checksum: 0 };
 
         let (magic, version, checksum) = (reader.number()?.to_le_bytes(), reader.number()?, reader.number()?);
         ensure!(magic == *MAGIC, CorruptData, "the file is damaged, or is no Headrace checkpoint");
@@ -126,9 +127,7 @@ impl Reader {
 
     pub fn section(&mut self) -> Result<Vec<u8>> {
         let (length, mut bytes) = (self.length()?, Vec::new());
-        // An allocator may promise more than there is.
-        let fits = length <= LONG_SECTION_BYTES || length <= headrace_memory::host::memory_limit();
-        if !fits || bytes.try_reserve_exact(length as usize).is_err() {
+        if length > self.memory_limit || bytes.try_reserve_exact(length as usize).is_err() {
             return Err(damaged("a section is larger than this host's memory"));
         }
         self.read_checked(length, |part| bytes.extend_from_slice(part)).map(|()| bytes)

@@ -5,6 +5,7 @@
 
 pub(crate) mod lanes;
 mod polling;
+pub(crate) mod previews;
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -93,6 +94,15 @@ impl<T> Drop for Task<T> {
     }
 }
 
+impl<T> Future for Task<Result<T>> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        let ended = ready!(Pin::new(&mut self.0).poll(context));
+        Poll::Ready(ended.map_err(|cause| error!(Unavailable, "the call failed: {cause}"))?)
+    }
+}
+
 /// Keeps the background thread driving, until it is dropped.
 pub(crate) struct Driving(&'static Engine);
 
@@ -162,9 +172,16 @@ pub(crate) fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'st
 
 /// Lets a cancellation take effect. Unlike `yield_now`, it does not wait for the runtime to poll its sockets.
 pub(crate) async fn notice_cancellation() {
+    if tokio::task::try_id().is_some() {
+        pause().await;
+    }
+}
+
+/// Is pending once.
+async fn pause() {
     let mut has_yielded = false;
     std::future::poll_fn(|context| {
-        if std::mem::replace(&mut has_yielded, true) || tokio::task::try_id().is_none() {
+        if std::mem::replace(&mut has_yielded, true) {
             return Poll::Ready(());
         }
         context.waker().wake_by_ref();
@@ -264,7 +281,6 @@ impl<T: Send + 'static> Future for Call<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        let ended = ready!(Pin::new(&mut self.move_to_background()?.0).poll(context));
-        Poll::Ready(ended.map_err(|cause| error!(Unavailable, "the call failed: {cause}"))?)
+        Pin::new(self.move_to_background()?).poll(context)
     }
 }

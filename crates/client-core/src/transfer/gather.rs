@@ -7,56 +7,19 @@ use std::sync::Arc;
 use headrace_memory::{Buffer, Filling};
 use headrace_protocol::limits::CELL_ALIGNMENT;
 use headrace_protocol::messages::LocatedColumn;
-use headrace_protocol::{CellInfo, Cells, Kind, Result, error, size};
+use headrace_protocol::{Kind, Result, error, size};
 
 use super::deferred::{Deferred, KeptCells};
+use super::gathered::{Gathered, Preview, is_uniform, packed_starts};
 use super::read_plan::ReadPlan;
 use super::viewing::view_columns;
-use super::windows::{Sliced, Windows};
+use super::windows::Windows;
 use crate::link::Session;
 use crate::runtime;
+use crate::runtime::previews::{Curtain, Previewer};
 
-/// The cells of one field, in the order of the rows.
-pub struct Gathered {
-    pub field: String,
-    pub cells: Cells,
-    /// The axis to call ragged when these rows do not differ.
-    pub ragged_axis: u32,
-    /// If there are no rows: one cell like those of the field, if that has tensors or arrays.
-    pub usual: Option<Cells>,
-    /// If the cells [are uniform](is_uniform), they lie in it end to end, as in one tensor.
-    pub buffer: Arc<Buffer>,
-    /// Where each cell starts in the buffer.
-    starts: Vec<usize>,
-    /// If the bytes are to be read later. The buffer and the starts are then of no use.
-    pub deferred: Option<Deferred>,
-    pub(crate) sliced: Sliced,
-}
-
-impl Gathered {
-    /// Of cells that lie end to end, aligned or not.
-    pub(crate) fn packed(field: String, cells: Cells, buffer: Buffer) -> Self {
-        let (starts, buffer) = (packed_starts(&cells), buffer.into());
-        Self { field, cells, ragged_axis: 0, usual: None, buffer, starts, deferred: None, sliced: Sliced::default() }
-    }
-
-    /// Each cell, and where it lies in the buffer.
-    pub fn ranges(&self) -> impl Iterator<Item = (CellInfo<'_>, Range<usize>)> {
-        self.cells.iter().zip(&self.starts).map(|(cell, &start)| (cell, start..start + cell.length as usize))
-    }
-}
-
-fn packed_starts(cells: &Cells) -> Vec<usize> {
-    cells.lengths().iter().scan(0, |end, &length| Some(std::mem::replace(end, *end + length as usize))).collect()
-}
-
-/// Whether the cells are all tensors, or all arrays, of one dtype.
-pub fn is_uniform(cells: &Cells) -> bool {
-    cells.formats().first().is_some_and(|first| {
-        first.has_shape()
-            && cells.formats().iter().all(|other| (other.kind, &other.dtype) == (first.kind, &first.dtype))
-    })
-}
+/// A shorter read is over before another thread has woken. A longer one has threads enough, and dwarfs its caller's work.
+const PREVIEWED_BYTES: Range<u64> = 512 << 10..8 << 20;
 
 /// What a get or take does with the columns whose rows are all tensors of one dtype.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -79,8 +42,8 @@ pub struct Reading {
     pub windows: Windows,
     /// Tensors and arrays may be views of a unit's memory.
     pub wants_views: bool,
-    /// The caller has work to do before it needs the bytes, so their copy may trail the call.
-    pub may_trail: bool,
+    /// For a caller that has work to do before it needs the bytes.
+    pub previewer: Previewer<Preview>,
 }
 
 /// A column's buffer, which a plan is to fill.
@@ -89,6 +52,7 @@ struct Layout {
     starts: Vec<usize>,
     /// Bytes that are read once, and where else they start.
     repeats: Vec<(Range<usize>, usize)>,
+    can_be_previewed: bool,
 }
 
 /// `None` if a cell was overwritten or cleared after it was located. Given `deferring`, the tensors are left unread.
@@ -96,7 +60,7 @@ pub async fn gather(
     session: &Session,
     columns: Vec<LocatedColumn>,
     rows: usize,
-    Reading { windows, wants_views, may_trail, .. }: &Reading,
+    Reading { windows, wants_views, previewer, .. }: &Reading,
     deferring: Option<&Arc<KeptCells>>,
 ) -> Result<Option<Vec<Gathered>>> {
     windows.check_all_among(&columns, rows)?;
@@ -118,12 +82,16 @@ pub async fn gather(
         let is_read_now = view.is_none() && (kept.is_none() || has_repeats(&column));
         planned.push((is_read_now.then(|| lay_out(&column, &mut plan)).transpose()?, view, kept, column, sliced));
     }
-    if !plan.begin(session, *may_trail && deferring.is_none()).await? {
+    let read_now = planned.iter().filter_map(|(layout, _, _, column, _)| Some((column, layout.as_ref()?)));
+    let curtain = prepare_preview(previewer, &plan, read_now)?;
+    let is_previewed = curtain.is_some();
+    if !plan.read_behind(session, curtain).await? {
         return Ok(None);
     }
     let mut gathered = Vec::with_capacity(planned.len());
     for (layout, view, kept, column, sliced) in planned {
         let is_read = layout.is_some();
+        let is_as_previewed = is_previewed && layout.as_ref().is_some_and(|layout| layout.can_be_previewed);
         let (buffer, mut starts) = match (layout, view) {
             (Some(layout), _) => layout.finish().await?,
             (None, Some(view)) => (view.into(), packed_starts(&column.cells)),
@@ -132,9 +100,25 @@ pub async fn gather(
         let deferred = kept.map(|kept| Deferred::new(kept, &column, is_read.then(|| Arc::clone(&buffer))));
         let LocatedColumn { field, cells, ragged_axis, usual, .. } = column;
         let cells = windows.narrow_texts(&field, cells, &mut starts, &buffer);
-        gathered.push(Gathered { field, cells, ragged_axis, usual, buffer, starts, deferred, sliced });
+        gathered.push(Gathered { field, cells, ragged_axis, usual, buffer, starts, deferred, is_as_previewed, sliced });
     }
     Ok(Some(gathered))
+}
+
+fn prepare_preview<'a>(
+    previewer: &Previewer<Preview>,
+    plan: &ReadPlan,
+    columns: impl Iterator<Item = (&'a LocatedColumn, &'a Layout)>,
+) -> Result<Option<Curtain>> {
+    if !PREVIEWED_BYTES.contains(&plan.length()) {
+        return Ok(None);
+    }
+    let no_bytes = Filling::new(0)?.share();
+    let show = |(column, layout): (&LocatedColumn, &Layout)| {
+        let bare = Gathered::without_starts(column.field.clone(), column.cells.clone(), Arc::clone(&no_bytes));
+        (Gathered { ragged_axis: column.ragged_axis, ..bare }, layout.filling.site())
+    };
+    Ok(previewer.prepare(|| columns.filter(|(_, layout)| layout.can_be_previewed).map(show).collect()))
 }
 
 fn has_repeats(column: &LocatedColumn) -> bool {
@@ -165,12 +149,12 @@ fn lay_out(column: &LocatedColumn, plan: &mut ReadPlan) -> Result<Layout> {
             first => repeats.push((first..first + length, start)),
         }
     }
-    Ok(Layout { filling, starts, repeats })
+    Ok(Layout { filling, starts, can_be_previewed: is_packed && repeats.is_empty(), repeats })
 }
 
 impl Layout {
     async fn finish(self) -> Result<(Arc<Buffer>, Vec<usize>)> {
-        let Self { filling, starts, repeats } = self;
+        let Self { filling, starts, repeats, .. } = self;
         if repeats.is_empty() {
             return Ok((filling.share(), starts));
         }

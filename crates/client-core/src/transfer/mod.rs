@@ -3,6 +3,7 @@
 mod crowding;
 mod deferred;
 mod gather;
+mod gathered;
 mod placement;
 mod read_plan;
 mod stripes;
@@ -10,7 +11,8 @@ mod viewing;
 mod windows;
 
 pub use deferred::{Deferred, KeptCells};
-pub use gather::{Gathered, Reading, Tensors, gather, is_uniform};
+pub use gather::{Reading, Tensors, gather};
+pub use gathered::{Gathered, Preview, is_uniform};
 pub use placement::{Liking, store, store_bare};
 pub use read_plan::ReadPlan;
 pub use windows::{Window, Windows};

@@ -5,9 +5,7 @@ use headrace_memory::Piece;
 use headrace_protocol::{Result, Slice, Slices, UnitId};
 
 use crate::link::Session;
-
-/// An event loop may have to finish a copy that trails, and a longer one has threads enough.
-const TRAILING_BYTES_MAX: u64 = 8 << 20;
+use crate::runtime::previews::Curtain;
 
 /// What to read from each unit, and where it goes.
 #[derive(Default)]
@@ -25,16 +23,20 @@ impl ReadPlan {
         targets.extend(apart);
     }
 
-    /// `false` if a cell has been freed or moved.
-    pub async fn read(self, session: &Session) -> Result<bool> {
-        self.begin(session, false).await
+    pub fn length(&self) -> u64 {
+        self.0.values().map(|(_, _, length)| length).sum()
     }
 
-    /// As [`read`](Self::read). With `may_trail`, the buffers' readers can be left to wait for the last copies.
-    pub async fn begin(self, session: &Session, may_trail: bool) -> Result<bool> {
-        let may_trail = may_trail && self.0.values().map(|(_, _, length)| length).sum::<u64>() < TRAILING_BYTES_MAX;
-        let reads = self.0.into_iter().map(|(unit, (slices, targets, length))| async move {
-            let read = async { session.unit(unit).await?.read(slices, targets, length, may_trail).await }.await;
+    /// `false` if a cell has been freed or moved.
+    pub async fn read(self, session: &Session) -> Result<bool> {
+        self.read_behind(session, None).await
+    }
+
+    /// As [`read`](Self::read). It lifts the curtain once the bytes of all units are on their way.
+    pub async fn read_behind(self, session: &Session, curtain: Option<Curtain>) -> Result<bool> {
+        let curtains = vec![curtain; self.0.len()];
+        let reads = self.0.into_iter().zip(curtains).map(|((unit, (slices, targets, length)), curtain)| async move {
+            let read = async { session.unit(unit).await?.read(slices, targets, length, curtain).await }.await;
             nothing_if_drained(session, unit, read).await
         });
         Ok(!try_join_all(reads).await?.contains(&false))

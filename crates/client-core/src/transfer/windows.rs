@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use headrace_memory::Buffer;
 use headrace_protocol::messages::LocatedColumn;
 use headrace_protocol::{CellInfo, Cells, CellsBuilder, Kind, Result, Slice, ensure, quote_some};
 
@@ -68,7 +67,7 @@ impl Windows {
     }
 
     /// For cells that have been read, and lie at `starts` in `bytes`.
-    pub(super) fn narrow_texts(&self, field: &str, cells: Cells, starts: &mut [usize], bytes: &Buffer) -> Cells {
+    pub(super) fn narrow_texts(&self, field: &str, cells: Cells, starts: &mut [usize], bytes: &[u8]) -> Cells {
         let has_text = cells.formats().iter().any(|format| format.kind() == Kind::Text);
         let Some(windows) = self.0.get(field).filter(|_| has_text) else { return cells };
         let mut narrowed = CellsBuilder::default();

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 
 use super::checkpoint::Load;
 use super::listing::next_page;
+use super::previews::reading_call;
 use crate::arguments::{self, Any, flag, name, names, optional_names, seconds, text, windows};
 use crate::errors::{Fallible, wrong_type};
 use crate::running::{Call, object};
@@ -110,7 +111,7 @@ impl Client {
 
     /// Gives the columns, the fields that `lenient` left out although some rows have them, and whether the rows have
     /// any field in common. With `defers`, it gives the columns, and the reader of those that hold tensors.
-    #[pyo3(signature = (partition, rows, fields, lenient = false, *, unfinished = None, slices = None, copy = true, defers = false))]
+    #[pyo3(signature = (partition, rows, fields, lenient = false, *, unfinished = None, slices = None, copy = true, defers = false, previews = false))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's")]
     fn get(
         &self,
@@ -122,18 +123,20 @@ impl Client {
         slices: Option<Any>,
         copy: bool,
         defers: bool,
+        previews: bool,
     ) -> Fallible<Call> {
         let fields = optional_names("field", fields)?.map(|names| Fields { names });
         let with_unfinished = unfinished.map_or(Ok(false), |it| flag("`unfinished`", it))?;
         let request = Resolve { rows: rows.message(), fields, lenient, with_unfinished, ..Resolve::default() };
         let tensors = if defers { Tensors::Deferred } else { Tensors::Read };
-        let reading = Reading { tensors, windows: windows(slices)?, wants_views: !copy, may_trail: true };
-        Ok(Call::new(encoded(self.wire(), partition)?.get(request, reading), move |py, (resolved, mut columns)| {
+        let (windows, partition) = (windows(slices)?, encoded(self.wire(), partition)?);
+        let get = |previewer| Ok(partition.get(request, Reading { tensors, windows, wants_views: !copy, previewer }));
+        reading_call(previews, get, move |py, (resolved, mut columns)| {
             match defers.then(|| Reader::out_of(&mut columns)) {
                 Some(reader) => object(py, (Column::all(columns), reader)),
                 None => object(py, (Column::all(columns), resolved.partial_fields, resolved.share_a_field)),
             }
-        }))
+        })
     }
 
     /// Gives, for each row, `None` or its ready fields, its unfinished ones, and `{field: public key}`.

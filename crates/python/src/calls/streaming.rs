@@ -9,6 +9,7 @@ use pyo3::types::PyDict;
 
 use super::client::Client;
 use super::lease::Lease;
+use super::previews::reading_call;
 use crate::arguments::{Any, bytes, count, flag, millis, name, names, seconds, text, windows};
 use crate::errors::Fallible;
 use crate::running::{Call, object};
@@ -30,6 +31,7 @@ impl Streaming {
     ///
     /// With `defers`, the reader has the tensors. It is for the caller to note the delivery. `asker` is the
     /// `consumer`, `stream`, `prefetch` and `cancelled_prefetches` of a [`Take`].
+    #[expect(clippy::too_many_arguments, reason = "they are Python's")]
     fn take(
         &self,
         task: Any,
@@ -37,6 +39,7 @@ impl Streaming {
         rows: Option<Any>,
         options: &Bound<'_, PyDict>,
         defers: bool,
+        previews: bool,
         asker: (u64, u64, Option<u64>, Vec<u64>),
     ) -> Fallible<Call> {
         let (task, fields) = (name("task", task)?.into(), names("field", fields)?);
@@ -56,8 +59,8 @@ impl Streaming {
         let windows = windows(options.get_item("slices")?.as_ref().filter(|slices| !slices.is_none()))?;
         let wants_views = !options.get_item("copy")?.map_or(Ok(true), |copy| flag("`copy`", &copy))?;
         let taking =
-            EncodedPartition::of(&self.0).take(take, Reading { tensors, windows, wants_views, may_trail: true })?;
-        Ok(Call::new(taking, move |py, (list, mut columns, lease)| {
+            |previewer| EncodedPartition::of(&self.0).take(take, Reading { tensors, windows, wants_views, previewer });
+        reading_call(previews, taking, move |py, (list, mut columns, lease)| {
             let described = present_rows(py, &list);
             // Tags that cannot be rebuilt are the rows' own fault, so that attempt counts.
             if described.is_err() {
@@ -66,7 +69,7 @@ impl Streaming {
             let reader = defers.then(|| Reader::out_of(&mut columns));
             let rows = Rows::of(&list, Some(lease.id()));
             object(py, (Lease(lease), rows, described?, Column::all(columns), reader))
-        }))
+        })
     }
 
     fn seal(&self) -> Call {

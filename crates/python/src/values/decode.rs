@@ -17,6 +17,12 @@ type Block<'a> = (i32, &'a str, i32, &'a [u64], Vec<usize>);
 #[pyclass(frozen, module = "headrace._native")]
 pub struct Column(Gathered);
 
+impl From<Gathered> for Column {
+    fn from(column: Gathered) -> Self {
+        Self(column)
+    }
+}
+
 impl Column {
     pub fn all(columns: Vec<Gathered>) -> Vec<Self> {
         columns.into_iter().map(Self).collect()
@@ -75,14 +81,10 @@ impl Column {
         Memory::of_result(&self.0.buffer, 0..self.0.buffer.len())
     }
 
-    /// As [`memory`](Self::memory), for building around. Nobody may touch its bytes before [`settle`](Self::settle).
-    fn unsettled_memory(&self) -> Memory {
-        Memory::of_unsettled(&self.0.buffer, 0..self.0.buffer.place().1)
-    }
-
-    /// Returns when all bytes have been copied. That takes less than it might to get the GIL back.
-    fn settle(&self) {
-        self.0.buffer.settle();
+    /// Whether what was built around the memory of its preview now has its bytes.
+    #[getter]
+    fn is_as_previewed(&self) -> bool {
+        self.0.is_as_previewed
     }
 
     /// The first row's dtype, and each row's shape.

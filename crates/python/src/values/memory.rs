@@ -2,7 +2,7 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::Arc;
 
-use headrace_memory::Buffer;
+use headrace_memory::{Buffer, Site};
 use pyo3::exceptions::PyValueError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -19,20 +19,21 @@ pub struct Memory {
 enum Owner {
     Python(Py<PyAny>),
     Result(Arc<Buffer>),
+    Preview(Site),
 }
 
 impl Memory {
     pub fn of_result(buffer: &Arc<Buffer>, range: Range<usize>) -> Self {
-        buffer.settle();
-        Self::of_unsettled(buffer, range)
-    }
-
-    /// Python may not touch the bytes before the buffer has settled.
-    pub fn of_unsettled(buffer: &Arc<Buffer>, range: Range<usize>) -> Self {
-        let (start, length) = buffer.place();
+        let (start, length) = buffer.as_raw();
         assert!(range.start <= range.end && range.end <= length);
         let address = start.expose_provenance() + range.start;
         Self { address, length: range.len(), _owner: Owner::Result(Arc::clone(buffer)) }
+    }
+
+    /// Python may not touch the bytes before their read has succeeded.
+    pub fn of_site(site: Site) -> Self {
+        let (start, length) = site.as_raw();
+        Self { address: start.expose_provenance(), length, _owner: Owner::Preview(site) }
     }
 
     /// The address and the length.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use headrace_memory::host::core_count;
-use headrace_memory::{Arena, Piece, TrailingCopy};
+use headrace_memory::{Arena, JointCopy, Piece};
 use headrace_net::Socket;
 use headrace_protocol::limits::LOAD_BYTES_MAX;
 use headrace_protocol::messages::{Blame, Damage, Done, Origin, Pin, PinView, Ping, Pinned, Read};
@@ -14,18 +14,22 @@ use headrace_protocol::{Error, ErrorKind, Result, Slice, Slices, error};
 
 use super::{Path, Unit, Way};
 use crate::link::connection::Hold;
+use crate::runtime::previews::Curtain;
 use crate::runtime::{self, lanes};
 
 /// Parts of one read that are asked for together, so that the disk works while this side copies.
 const LOADS_AT_ONCE: usize = 8;
-/// A shorter copy is over before another thread has woken.
-const TRAILING_BYTES_MIN: u64 = 512 << 10;
 
 /// The result that a read is part of.
-#[derive(Clone, Copy)]
 struct Whole {
     length: u64,
-    may_trail: bool,
+    curtain: Option<Curtain>,
+}
+
+impl Whole {
+    fn of(length: u64) -> Self {
+        Self { length, curtain: None }
+    }
 }
 
 /// Of a read.
@@ -39,21 +43,21 @@ struct Part {
 impl Unit {
     /// Copies `slices`, which have `length` bytes, into `targets`. `false` if one of them has been freed.
     ///
-    /// With `may_trail`, the [copy](TrailingCopy) can go on after this has returned.
+    /// It lifts the curtain once the bytes get on without this thread.
     pub async fn read(
         self: &Arc<Self>,
         slices: Slices,
         targets: Vec<Piece>,
         length: u64,
-        may_trail: bool,
+        curtain: Option<Curtain>,
     ) -> Result<bool> {
-        let (way, all, whole) = (self.connect().await?, Part { slices, targets, length }, Whole { length, may_trail });
+        let (way, all) = (self.connect().await?, Part { slices, targets, length });
         let outcomes = match lanes::part_bytes(length).filter(|_| matches!(way.1, Path::Tcp(_))) {
-            None => self.read_part(&way, all, whole).await?,
+            None => self.read_part(&way, all, Whole { length, curtain }).await?,
             Some(part_bytes) => {
                 let reads = all.cut(part_bytes).into_iter().map(|part| {
                     let (unit, way) = (Arc::clone(self), way.clone());
-                    async move { unit.read_part(&way, part, whole).await }
+                    async move { unit.read_part(&way, part, Whole::of(length)).await }
                 });
                 lanes::run_all(reads.collect()).await?.concat()
             }
@@ -69,12 +73,13 @@ impl Unit {
     /// In several loads, if much of it is on disk.
     async fn read_part(&self, way: &Way, mut part: Part, whole: Whole) -> Result<Vec<Pinned>> {
         let slices = if self.has_disk() { part.slices.clone() } else { std::mem::take(&mut part.slices) };
+        let whole_length = whole.length;
         let pinned = self.read_by(way, slices, None, &mut part.targets, part.length, whole).await?;
         if !pinned.is_too_large {
             return Ok(vec![pinned]);
         }
         let loads = stream::iter(part.cut(LOAD_BYTES_MAX)).map(|Part { slices, mut targets, length }| async move {
-            self.read_by(way, slices, None, &mut targets, length, whole).await
+            self.read_by(way, slices, None, &mut targets, length, Whole::of(whole_length)).await
         });
         loads.buffer_unordered(LOADS_AT_ONCE).try_collect().await
     }
@@ -102,8 +107,7 @@ impl Unit {
         length: u64,
         whole: u64,
     ) -> Result<Pinned> {
-        let whole = Whole { length: whole, may_trail: false };
-        self.read_by(&self.connect().await?, slices, origin, targets, length, whole).await
+        self.read_by(&self.connect().await?, slices, origin, targets, length, Whole::of(whole)).await
     }
 
     async fn read_by(
@@ -123,9 +127,12 @@ impl Unit {
                 }
                 let (arena, mut targets) = (Arc::clone(arena), std::mem::take(targets));
                 arena.observe_page_epoch(pinned.page_epoch);
-                if whole.may_trail && length >= TRAILING_BYTES_MIN && core_count() > 1 {
-                    let copy = TrailingCopy::begin(arena, pinned.extents.iter(), targets, Box::new(hold))?;
-                    drop(runtime::on_thread(copy));
+                if let Some(curtain) = whole.curtain.filter(|_| core_count() > 1) {
+                    let copy = JointCopy::new(arena, pinned.extents.iter(), targets, Box::new(hold))?;
+                    let for_helper = copy.clone();
+                    drop(runtime::on_thread(move || for_helper.finish()));
+                    curtain.lift().await;
+                    copy.finish();
                 } else {
                     let copy = move |_: &_| {
                         let _pinned_until_copied = hold;
@@ -136,6 +143,8 @@ impl Unit {
                 Ok(Pinned::default())
             }
             Path::Tcp(pool) => {
+                // The first wait is for the answer, and the kernel takes that in by itself.
+                drop(whole.curtain);
                 let transfer = |socket: Socket| async move {
                     let confirms = socket.is_worth_lending(length, slices.iter().count());
                     let pinned = socket.begin_read(Read { slices, origin, confirms }).await?;
