@@ -32,10 +32,20 @@ pub fn read_tags<'py>(
 
 pub fn add_tags_by_key(dict: &Bound<'_, PyDict>, keys: &Blobs, tags: &Blobs) -> Fallible<()> {
     let mut decoder = Decoder::new(dict.py(), None);
+    decoder.rows_before = dict.len();
+    if dict.is_empty() {
+        keep_hashes_in_table(dict)?;
+    }
     for (row, (key, tag)) in (dict.len()..).zip(keys.iter()?.zip(tags.iter()?)) {
         dict.set_item(PyString::from_bytes(dict.py(), key)?, decoder.tag_of(row, tag)?)?;
     }
     Ok(())
+}
+
+/// CPython does so for good once a dict has had a key that is no string. Otherwise each collision, and each growth,
+/// reads the other keys, which a long list has pushed out of the cache.
+fn keep_hashes_in_table(dict: &Bound<'_, PyDict>) -> PyResult<()> {
+    dict.set_item(0, 0).and_then(|()| dict.del_item(0))
 }
 
 struct Decoder<'py, 'a> {
@@ -43,6 +53,8 @@ struct Decoder<'py, 'a> {
     loads: Option<Bound<'py, PyAny>>,
     names: HashMap<&'a str, Bound<'py, PyAny>>,
     model: Option<Model<'py, 'a>>,
+    /// Those of earlier pages, which the first model is taken to continue.
+    rows_before: usize,
 }
 
 /// The last row's tag. The next mostly has the same names and many of the same values, so it starts as a copy.
@@ -64,11 +76,23 @@ fn if_immutable<'a>(value: Token<'_>, entry: &'a [u8]) -> Option<&'a [u8]> {
     (!matches!(value, Token::List(_) | Token::Map(_) | Token::Opaque(_))).then_some(entry)
 }
 
-/// An equal dict, whose copies share one table of names.
-fn with_shared_table<'py>(tag: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyDict>> {
+/// An equal dict, whose copies share one table of names. The entries get those, which a lookup knows by their address.
+fn with_shared_table<'py>(tag: &Bound<'py, PyDict>, entries: &mut [Entry<'py, '_>]) -> PyResult<Bound<'py, PyDict>> {
     let blank = pickler(tag.py())?.blank_tag.bind(tag.py()).call1((tag.keys().to_tuple(),))?;
     let shared = blank.cast::<PyDict>()?.copy()?;
+    entries.iter_mut().zip(shared.iter()).for_each(|(entry, (name, _))| entry.name = name);
     tag.iter().try_for_each(|(name, value)| shared.set_item(name, value)).map(|()| shared)
+}
+
+/// As `strip_prefix`, whose call into the C library takes longer than it does to compare a few words.
+#[inline]
+fn after<'a>(prefix: &[u8], bytes: &'a [u8]) -> Option<&'a [u8]> {
+    let (start, rest) = bytes.split_at_checked(prefix.len())?;
+    let is_equal = match prefix.last_chunk::<8>() {
+        Some(last) => start.last_chunk() == Some(last) && start.as_chunks::<8>().0.iter().eq(prefix.as_chunks::<8>().0),
+        None => start.iter().eq(prefix),
+    };
+    is_equal.then_some(rest)
 }
 
 /// What has been read since `start` was left.
@@ -78,7 +102,7 @@ fn since<'a>(start: &'a [u8], reader: &Reader<'a>) -> &'a [u8] {
 
 impl<'py, 'a> Decoder<'py, 'a> {
     fn new(py: Python<'py>, loads: Option<Bound<'py, PyAny>>) -> Self {
-        Self { py, loads, names: HashMap::new(), model: None }
+        Self { py, loads, names: HashMap::new(), model: None, rows_before: 0 }
     }
 
     fn tag_of(&mut self, row: usize, tag: &'a [u8]) -> Fallible<Bound<'py, PyAny>> {
@@ -89,7 +113,8 @@ impl<'py, 'a> Decoder<'py, 'a> {
         if let Some(mut model) = self.model.take()
             && let Some(dict) = self.like(&mut model, tag)?
         {
-            let dict = if model.copies == ALIKE_ROWS_MIN { with_shared_table(&dict)? } else { dict };
+            let dict =
+                if model.copies == ALIKE_ROWS_MIN { with_shared_table(&dict, &mut model.entries)? } else { dict };
             self.model = Some(Model { dict: dict.clone(), copies: model.copies + 1, ..model });
             return Ok(dict.into_any());
         }
@@ -106,20 +131,21 @@ impl<'py, 'a> Decoder<'py, 'a> {
         }
         // Names such as 1 and True are one entry in a dict.
         let is_plain = entries.iter().all(|entry| entry.name.is_exact_instance_of::<PyString>()) && dict.len() == count;
-        self.model = is_plain.then(|| Model { dict: dict.clone(), header, entries, copies: 0 });
+        let copies = std::mem::take(&mut self.rows_before).min(ALIKE_ROWS_MIN);
+        self.model = is_plain.then(|| Model { dict: dict.clone(), header, entries, copies });
         Ok(dict.into_any())
     }
 
     /// `None` unless the tag has the model's names, in its order. The model's entries become the tag's.
     fn like(&mut self, model: &mut Model<'py, 'a>, tag: &'a [u8]) -> Fallible<Option<Bound<'py, PyDict>>> {
-        let Some(mut rest) = tag.strip_prefix(model.header) else { return Ok(None) };
+        let Some(mut rest) = after(model.header, tag) else { return Ok(None) };
         let dict = model.dict.copy()?;
         for Entry { name, encoded_name, shared } in &mut model.entries {
-            if let Some(after) = shared.and_then(|shared| rest.strip_prefix(shared)) {
-                rest = after;
+            if let Some(next) = shared.and_then(|shared| after(shared, rest)) {
+                rest = next;
                 continue;
             }
-            let Some(mut reader) = rest.strip_prefix(*encoded_name).map(Reader::new) else { return Ok(None) };
+            let Some(mut reader) = after(encoded_name, rest).map(Reader::new) else { return Ok(None) };
             let token = reader.token()?;
             dict.set_item(&*name, self.value(token, &mut reader, 1)?)?;
             (*shared, rest) = (if_immutable(token, since(rest, &reader)), reader.rest());
