@@ -42,8 +42,6 @@ const KEEPALIVE: TcpKeepalive =
 const UNACKNOWLEDGED_TIME_MAX: Duration = Duration::from_secs(14);
 /// The kernel's limit for one call.
 const VECTORS_MAX: usize = 1024;
-/// A shorter transfer is not [lent](lending), which takes a pipe and a round trip, nor [gulped](gulping), which starts later.
-const LONG_BYTES_MIN: u64 = 4 << 20;
 
 /// A connected stream socket, Unix or TCP, that forked children do not inherit.
 pub struct Socket {

@@ -10,9 +10,13 @@ use tokio::io::Interest;
 use tokio::time::timeout;
 
 use super::vectors::Vectors;
-use super::{LONG_BYTES_MIN, Socket, closed};
+use super::{Socket, closed};
 
-const GULP_BYTES: usize = 1 << 20;
+const GULP_BYTES_MAX: usize = 1 << 20;
+/// A segment may be nearly as long.
+const GULP_BYTES_MIN: usize = 96 << 10;
+/// The reader should not be left with much to copy once the sender is done.
+const GULPS_MIN: usize = 8;
 /// Before Linux 4.18, a reader that waits for more than its buffer holds is never woken.
 const GULPS_PER_BUFFER: usize = 4;
 /// A slower sender is heard byte by byte again, so that it does not seem silent.
@@ -25,12 +29,13 @@ impl Socket {
     /// As for [`transfer`](Self::transfer).
     pub(super) async unsafe fn gulp(&self, vectors: &mut Vectors, mut first: usize) -> io::Result<usize> {
         let mut left = vectors.length_from(first, usize::MAX);
-        if left < LONG_BYTES_MIN as usize || !self.is_plain_tcp() {
+        let gulp_bytes = GULP_BYTES_MAX.min(left / GULPS_MIN);
+        if gulp_bytes < GULP_BYTES_MIN || !self.is_plain_tcp() {
             return Ok(first);
         }
-        self.wake_at(GULP_BYTES.min(SockRef::from(self.fd().get_ref()).recv_buffer_size()? / GULPS_PER_BUFFER))?;
+        self.wake_at(gulp_bytes.min(SockRef::from(self.fd().get_ref()).recv_buffer_size()? / GULPS_PER_BUFFER))?;
         let _until_received_or_cancelled = scopeguard::guard((), |()| _ = self.wake_at(1));
-        while left >= GULP_BYTES {
+        while left >= gulp_bytes {
             // SAFETY: the caller's promise.
             let step = unsafe { self.transfer_some(Interest::READABLE, vectors, first) };
             let Ok(moved) = timeout(GULP_TIME_MAX, step).await else { break };

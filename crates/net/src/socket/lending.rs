@@ -13,10 +13,12 @@ use socket2::SockRef;
 use tokio::io::Interest;
 
 use super::vectors::Vectors;
-use super::{LONG_BYTES_MIN, Socket, VECTORS_MAX, closed};
+use super::{Socket, VECTORS_MAX, closed};
 
-/// The kernel takes each part of a page by itself.
-const MEAN_PART_BYTES_MIN: u64 = 4 << 10;
+/// Less is not worth a pipe and a round trip.
+const LENT_BYTES_MIN: u64 = 4 << 20;
+/// Shorter parts gain little, and where the kernel paces, as with BBR, they take half as long again as a copy.
+const MEAN_PART_BYTES_MIN: u64 = 256 << 10;
 /// All pipes of a user share a quota, 64 MiB by default, past which the user's other programs get only tiny ones.
 const PIPE_BYTES: usize = 256 << 10;
 const PIPES_MAX: usize = 16;
@@ -68,7 +70,7 @@ fn block_broken_pipe_signal() {
 impl Socket {
     /// Whether bytes in that many parts are better lent than copied, by either end.
     pub fn is_worth_lending(&self, length: u64, parts: usize) -> bool {
-        self.is_plain_tcp() && length >= LONG_BYTES_MIN.max(MEAN_PART_BYTES_MIN * parts as u64)
+        self.is_plain_tcp() && length >= LENT_BYTES_MIN.max(MEAN_PART_BYTES_MIN * parts as u64)
     }
 
     /// `None` if the bytes have to be copied.
