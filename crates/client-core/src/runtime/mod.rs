@@ -4,7 +4,6 @@
 //! switches for each round trip. A background thread drives it while asynchronous calls are in flight.
 
 pub(crate) mod lanes;
-mod polling;
 pub(crate) mod previews;
 
 use std::cell::Cell;
@@ -17,13 +16,11 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use headrace_memory::fork::{PerProcess, Uninherited};
-use headrace_net::TICK;
+use headrace_net::{TICK, eagerly};
 use headrace_protocol::{Error, Result, error};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
-
-use self::polling::eagerly;
 
 /// How long the background thread keeps driving after the last asynchronous call, in case another follows.
 const LINGER: Duration = Duration::from_millis(20);
