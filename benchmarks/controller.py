@@ -1,6 +1,6 @@
 """Measures the controller's CPU time for each call, and from that the load that would keep one core busy.
 
-One blocking client makes the calls, so the controller is woken for each. `saturation.py` has many.
+One client makes the calls, with pauses, so the controller is woken for each and never polls. `saturation.py` has many.
 Run it on an otherwise idle machine: `python benchmarks/controller.py`.
 """
 
@@ -17,7 +17,8 @@ import headrace
 
 FIELDS = [f"field{index}" for index in range(4)]
 # Rows in a call, and calls in a round.
-SHAPES = {1: 4000, 32: 1000, 1024: 50}
+SHAPES = {1: 1000, 32: 500, 1024: 50}
+PAUSE_SECONDS = 0.0006
 
 
 def cpu_clock(process: int) -> int:
@@ -33,9 +34,15 @@ def measure_round(partition: headrace.Partition, clock: int, rows: int, calls: i
     columns = dict.fromkeys(FIELDS, numpy.zeros((rows, 8), numpy.int64))
     tags = [{"status": "finished", "version": 7}] * rows
     batches = [[f"sample-{call:06}-{row:06}" for row in range(rows)] for call in range(calls)]
+
+    def take(_keys: list[str]) -> None:
+        batch = partition.take("update", FIELDS, rows)
+        time.sleep(PAUSE_SECONDS)
+        batch.acknowledge()
+
     operations: dict[str, Callable[[list[str]], object]] = {
         "put": lambda keys: partition.put(columns, keys, tags=tags),
-        "take": lambda keys: partition.take("update", FIELDS, rows).acknowledge(),
+        "take": take,
         "get": lambda keys: partition.get(keys, FIELDS),
         "clear": partition.clear,
     }
@@ -44,6 +51,7 @@ def measure_round(partition: headrace.Partition, clock: int, rows: int, calls: i
         before = time.clock_gettime(clock)
         for keys in batches:
             operation(keys)
+            time.sleep(PAUSE_SECONDS)
         seconds[name] = (time.clock_gettime(clock) - before) / calls
     return seconds
 

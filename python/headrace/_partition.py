@@ -159,7 +159,9 @@ class Partition(Handle):
         if staging is None:
             decoder = Decoder(jagged=jagged)
             columns, _, _ = yield from decoder.follow(
-                self._client.get(self._name, rows, fields, unfinished=unfinished, slices=slices, copy=copy, previews=True)
+                self._client.get(
+                    self._name, rows, fields, unfinished=unfinished, slices=slices, copy=copy, previews=True
+                )
             )
             return decoder.decode(columns)
         fields, patience = reusable(fields), Patience(self._client)

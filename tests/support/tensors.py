@@ -49,3 +49,18 @@ def _from_values(values, lengths, axis):
     import torch
 
     return torch.nested.nested_tensor_from_jagged(values, torch.tensor([0, *lengths]).cumsum(0), jagged_dim=axis + 1)
+
+
+def while_building(action):
+    """A context in which this thread does that, once, as it begins to build a tensor that it has read."""
+    import torch
+
+    actions = [action]
+
+    class Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _types, arguments=(), keywords=None):
+            if actions:
+                actions.pop()()
+            return function(*arguments, **keywords or {})
+
+    return Mode()

@@ -3,17 +3,19 @@
 import contextlib
 import functools
 import signal
+import time
 
 import pytest
 
 import headrace
-from support.deployments import MIB, start_cluster, status, used_bytes
+from support.deployments import MIB, deploy, start_cluster, status, used_bytes
 from support.interrupted_changes import CHANGES, proxied
 from support.pausing import pause_process
 from support.processes import Processes
 from support.proxied_units import proxied_link, proxied_transfers
 from support.rows import assert_nothing_offered, take_keys
 from support.spilling import are_intact, put_rows
+from support.tensors import jagged_noise, while_building
 from support.waiting import PATIENCE, in_background, wait_until
 
 
@@ -87,6 +89,16 @@ def a_long_wait_is_no_silence():
         it.far.take("task", ["x"], 1, timeout=12)
 
 
+def a_reader_that_is_slow_to_build_its_tensors_is_no_silence():
+    with deploy(units=1, memory=16 * MIB) as address, headrace.connect(address) as client:
+        train, sent = client.partition("train"), jagged_noise((0,), 0, [MIB, MIB // 2])
+        train.put({"x": sent}, ["a", "b"])
+        # The unit's kernel gives up after 14 s on a reader that takes nothing in.
+        with while_building(lambda: time.sleep(16)):
+            found = train.get(["a", "b"])["x"]
+        assert found.values().numpy().tobytes() == sent.values().numpy().tobytes()
+
+
 SCENARIOS = {
     **{
         f"{change.__name__} loses its {loses}": functools.partial(change, loses, tells="nobody")
@@ -100,6 +112,7 @@ SCENARIOS = {
     "a put to a paused unit": a_put_that_gave_up_on_a_unit_leaves_nothing_there,
     "a silent controller": the_controller_is_out_of_reach,
     "a long wait": a_long_wait_is_no_silence,
+    "a slow reader": a_reader_that_is_slow_to_build_its_tensors_is_no_silence,
 }
 
 
