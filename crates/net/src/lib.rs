@@ -20,6 +20,6 @@ pub use inbox::Inbox;
 pub use listener::{Listener, is_on_this_host, listen_on_tcp, resolve};
 pub use outbox::Outbox;
 pub use patience::{SILENT_TICKS_MAX, TICK, patiently, silence, within_ticks};
-pub use polling::eagerly;
+pub use polling::{Waiter, eagerly};
 pub use socket::{Silence, Socket};
 pub use token::{Token, random};

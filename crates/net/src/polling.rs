@@ -11,8 +11,6 @@ use std::time::{Duration, Instant};
 use crate::simulated;
 
 const POLL_TIME_MAX: Duration = Duration::from_micros(500);
-/// Of the last eight.
-const SHORT_WAITS_MIN: u32 = 3;
 /// A poller gives way, since its peer may need this very core. But a thread that computes then keeps the core for a
 /// whole time slice, where it would have had to leave it to one that woke. So that may happen only once in this time.
 const LOSS_PERIOD: Duration = Duration::from_millis(250);
@@ -20,6 +18,15 @@ const SPARE_LOSSES: u32 = 3;
 
 thread_local! {
     static HABIT: RefCell<Habit> = const { RefCell::new(Habit::NEW) };
+}
+
+/// How many of its thread's last eight waits have to have been short.
+#[derive(Clone, Copy)]
+pub enum Waiter {
+    /// Its thread is blocked in any case.
+    Caller = 3,
+    /// It would burn its core for clients that only call twice in a row.
+    Server = 7,
 }
 
 struct Habit {
@@ -34,8 +41,8 @@ struct Habit {
 impl Habit {
     const NEW: Self = Self { short_waits: 0, losses_end: None, is_polling: false };
 
-    fn favours_polling(&self, now: Instant) -> bool {
-        self.short_waits.count_ones() >= SHORT_WAITS_MIN
+    fn favours_polling(&self, waiter: Waiter, now: Instant) -> bool {
+        self.short_waits.count_ones() >= waiter as u32
             && self.losses_end.is_none_or(|end| end < now + LOSS_PERIOD * SPARE_LOSSES)
             && !self.is_polling
     }
@@ -52,10 +59,10 @@ impl Habit {
 }
 
 /// For a future that stays on its thread.
-pub async fn eagerly<T>(work: impl Future<Output = T>) -> T {
+pub async fn eagerly<T>(waiter: Waiter, work: impl Future<Output = T>) -> T {
     let (mut work, started) = (pin!(work), Instant::now());
     let _until_it_ends = scopeguard::guard((), |()| HABIT.with_borrow_mut(|it| it.note_wait(started.elapsed())));
-    if HABIT.with_borrow(|habit| habit.favours_polling(started)) && !simulated::is_active() {
+    if HABIT.with_borrow(|habit| habit.favours_polling(waiter, started)) && !simulated::is_active() {
         HABIT.with_borrow_mut(|habit| habit.is_polling = true);
         let _until_it_sleeps = scopeguard::guard((), |()| HABIT.with_borrow_mut(|habit| habit.is_polling = false));
         while started.elapsed() < POLL_TIME_MAX {
@@ -90,10 +97,12 @@ mod tests {
     fn a_thread_polls_while_enough_of_its_waits_are_short() {
         let (short, long) = (POLL_TIME_MAX / 2, POLL_TIME_MAX * 2);
         let polls_after = |pattern: &[Duration]| {
-            after([short; 8].into_iter().chain(pattern.iter().copied().cycle().take(8))).favours_polling(Instant::now())
+            let habit = after([short; 8].into_iter().chain(pattern.iter().copied().cycle().take(8)));
+            [Waiter::Caller, Waiter::Server].map(|waiter| habit.favours_polling(waiter, Instant::now()))
         };
-        assert!(polls_after(&[short]) && polls_after(&[short, long]));
-        assert!(!polls_after(&[long]) && !polls_after(&[long, long, long, short]));
+        assert_eq!(polls_after(&[short]), [true, true]);
+        assert_eq!(polls_after(&[short, short, long]), [true, false]);
+        assert_eq!(polls_after(&[long, long, long, short]), [false, false]);
     }
 
     #[test]
@@ -101,7 +110,7 @@ mod tests {
         let (mut habit, start) = (after([Duration::ZERO; 8].into_iter()), Instant::now());
         let (slice, mut now, mut losses) = (Duration::from_millis(3), start, 0);
         while now < start + LOSS_PERIOD * 40 {
-            if habit.favours_polling(now) {
+            if habit.favours_polling(Waiter::Caller, now) {
                 habit.note_giving_way(now, slice);
                 (now, losses) = (now + slice, losses + 1);
             }
@@ -114,7 +123,7 @@ mod tests {
     async fn a_long_wait_ends_in_sleep_and_leaves_the_polling_to_others() {
         HABIT.set(after([Duration::ZERO; 8].into_iter()));
         let (sender, mut receiver) = tokio::sync::oneshot::channel();
-        let mut waiting = Box::pin(eagerly(&mut receiver));
+        let mut waiting = Box::pin(eagerly(Waiter::Caller, &mut receiver));
         assert!(poll_fn(|context| Poll::Ready(waiting.as_mut().poll(context))).await.is_pending());
         assert!(tokio::time::timeout(POLL_TIME_MAX * 20, &mut waiting).await.is_err());
         assert!(!HABIT.with_borrow(|habit| habit.is_polling));

@@ -16,7 +16,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use headrace_memory::fork::{PerProcess, Uninherited};
-use headrace_net::{TICK, eagerly};
+use headrace_net::{TICK, Waiter, eagerly};
 use headrace_protocol::{Error, Result, error};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Notify, oneshot};
@@ -207,7 +207,7 @@ impl<T: Send + 'static> Call<T> {
         if Handle::try_current().is_ok() {
             return thread::spawn(|| self.wait()).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         }
-        Engine::get()?.0.runtime.block_on(eagerly(run_here(&mut self)))
+        Engine::get()?.0.runtime.block_on(eagerly(Waiter::Caller, run_here(&mut self)))
     }
 
     pub(crate) fn new(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
@@ -260,7 +260,11 @@ pub fn map<T: Send + 'static, U: Send + 'static>(
 /// Blocks for at most `slice`. If the call has not ended by then, it goes on in the background, so that it does not
 /// stall while its caller waits for the GIL.
 pub fn wait_for<T: Send + 'static>(call: &mut Call<T>, slice: Duration) -> Result<Option<T>> {
-    match Engine::get()?.0.runtime.block_on(async { tokio::time::timeout(slice, eagerly(run_here(call))).await }) {
+    match Engine::get()?
+        .0
+        .runtime
+        .block_on(async { tokio::time::timeout(slice, eagerly(Waiter::Caller, run_here(call))).await })
+    {
         Ok(ended) => ended.map(Some),
         Err(_) => call.move_to_background().map(|_| None),
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use headrace_net::{Inbox, Outbox, eagerly};
+use headrace_net::{Inbox, Outbox, Waiter, eagerly};
 use headrace_protocol::limits::REQUEST_BYTES_MAX;
 use headrace_protocol::messages::Request;
 use headrace_protocol::{Error, Result, Ticket};
@@ -49,7 +49,7 @@ impl Controller {
                 outbox.flush_now();
                 tokio::select! {
                     biased;
-                    filled = eagerly(inbox.fill(outbox.socket())) => filled?,
+                    filled = eagerly(Waiter::Server, inbox.fill(outbox.socket())) => filled?,
                     () = client.has_late_replies.notified() => {}
                     cause = outbox.run() => return Err(cause),
                 }
