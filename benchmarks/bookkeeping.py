@@ -11,7 +11,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from statistics import median
 
 import packages
 from controller import cpu_clock
@@ -76,9 +75,8 @@ def measure() -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    packages.add_beside_option(parser)
+    packages.add_options(parser)
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="1..99")
-    parser.add_argument("--once", action="store_true", help="print one round of this package as JSON")
     arguments = parser.parse_args()
     if arguments.once:
         print(json.dumps(measure()))
@@ -86,15 +84,10 @@ def main() -> None:
 
     folders = [packages.OWN, *arguments.beside]
     rounds = [[packages.run_once(folder, __file__) for folder in folders] for _ in range(arguments.rounds)]
-    medians = {
-        name: [median(figures[name] for figures in package) for package in zip(*rounds, strict=True)]
-        for name in rounds[0][0]
-    }
+    medians = packages.median_figures(rounds)
     print(f"Medians among {LARGE:,} rows with {FIELDS} fields, a key, a group and a tag.\n")
-    print(f"| | {' | '.join(['This package', *map(str, arguments.beside)])} |\n|---|{'---|' * len(folders)}")
-    for name, values in medians.items():
-        print(f"| {name} | {' | '.join(f'{value:,.0f}' for value in values)} |")
-    sys.exit(f"\nA row takes more than {ROW_BYTES_MAX} bytes." if medians[ROW_BYTES][0] > ROW_BYTES_MAX else 0)
+    packages.print_table("", arguments.beside, [*map(packages.in_whole_numbers, medians)])
+    sys.exit(f"\nA row takes more than {ROW_BYTES_MAX} bytes." if medians[0][ROW_BYTES] > ROW_BYTES_MAX else 0)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,18 @@
 """Measures the controller's CPU time for each call, and from that the load that would keep one core busy.
 
 One client makes the calls, with pauses, so the controller is woken for each and never polls. `saturation.py` has many.
-Run it on an otherwise idle machine: `python benchmarks/controller.py`.
+Run it on an otherwise idle machine: `python benchmarks/controller.py`. `--beside FOLDER` also measures the `headrace`
+package in that folder, such as a release's.
 """
 
 import argparse
 import ctypes
+import json
 import time
 from collections.abc import Callable
-from statistics import median
 
 import numpy
+import packages
 from servers import TRANSPORTS, serve, use_transport
 
 import headrace
@@ -42,7 +44,7 @@ def measure_round(partition: headrace.Partition, clock: int, rows: int, calls: i
 
     operations: dict[str, Callable[[list[str]], object]] = {
         "put": lambda keys: partition.put(columns, keys, tags=tags),
-        "take": take,
+        "take and acknowledge": take,
         "get": lambda keys: partition.get(keys, FIELDS),
         "clear": partition.clear,
     }
@@ -56,8 +58,8 @@ def measure_round(partition: headrace.Partition, clock: int, rows: int, calls: i
     return seconds
 
 
-def measure(transport: str, round_count: int) -> None:
-    use_transport(transport)
+def measure() -> dict[str, float]:
+    figures = {}
     with (
         serve("--controller-only") as controller,
         serve("--join", controller.address, "--memory", "256MiB"),
@@ -65,22 +67,27 @@ def measure(transport: str, round_count: int) -> None:
     ):
         partition, clock = client.partition("train"), cpu_clock(controller.process.pid)
         for rows, calls in SHAPES.items():
-            rounds = [measure_round(partition, clock, rows, calls) for _ in range(round_count)]
-            costs = [median(seconds[name] for seconds in rounds) for name in rounds[0]]
-            each = " | ".join(f"{1e6 * cost:,.0f}" for cost in costs)
-            print(f"| {transport} | {rows:,} | {each} | {len(costs) / sum(costs):,.0f} | {rows / sum(costs):,.0f} |")
+            costs = measure_round(partition, clock, rows, calls)
+            figures |= {f"{rows:,} rows: {name}, µs": 1e6 * cost for name, cost in costs.items()}
+            figures[f"{rows:,} rows: rows for a second of one core"] = rows / sum(costs.values())
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    packages.add_options(parser)
+    parser.add_argument("--transport", choices=TRANSPORTS, default="tcp")
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="1..99")
-    round_count = parser.parse_args().rounds
-    print(f"Median µs of the controller's CPU time for a call. Rows have a key, a tag and {len(FIELDS)} fields.")
-    print("The last two columns are estimates: the load, of all four calls alike, that would use one whole core.\n")
-    print("| Transport | Rows in a call | put | take and acknowledge | get | clear | Calls a second | Rows a second |")
-    print("|---|---|---|---|---|---|---|---|")
-    for transport in TRANSPORTS:
-        measure(transport, round_count)
+    arguments = parser.parse_args()
+    if arguments.once:
+        use_transport(arguments.transport)
+        print(json.dumps(measure()))
+        return
+
+    folders, transport = [packages.OWN, *arguments.beside], f"--transport={arguments.transport}"
+    rounds = [[packages.run_once(folder, __file__, transport) for folder in folders] for _ in range(arguments.rounds)]
+    print(f"The controller's median CPU time for a call. Rows have a key, a tag and {len(FIELDS)} fields.\n")
+    packages.print_table("", arguments.beside, [*map(packages.in_whole_numbers, packages.median_figures(rounds))])
 
 
 if __name__ == "__main__":

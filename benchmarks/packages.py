@@ -5,7 +5,9 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import headrace
@@ -13,9 +15,10 @@ import headrace
 OWN = Path(headrace.__file__).parents[1]
 
 
-def add_beside_option(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser) -> None:
     explanation = "also measure the package `headrace` in each of these folders"
     parser.add_argument("--beside", type=_folder, nargs="+", default=[], metavar="FOLDER", help=explanation)
+    parser.add_argument("--once", action="store_true", help="print one round of this package as JSON")
 
 
 def run_once(folder: Path, script: str, *options: str) -> Any:
@@ -23,6 +26,22 @@ def run_once(folder: Path, script: str, *options: str) -> Any:
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, script, "--once", *options]
     return json.loads(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": path}))
+
+
+def print_table(title: str, beside: Sequence[Path], figures: Sequence[dict[str, str]]) -> None:
+    """`figures` are this package's, and then those of the others, which may lack some."""
+    print(f"| {title} | {' | '.join(['This package', *map(str, beside)])} |\n|---|{'---|' * len(figures)}")
+    for name in figures[0]:
+        print(f"| {name} | {' | '.join(package.get(name, '') for package in figures)} |")
+
+
+def median_figures(rounds: Sequence[Sequence[dict[str, float]]]) -> list[dict[str, float]]:
+    """For each package, of its figures in each round."""
+    return [{name: median(it[name] for it in own) for name in own[0]} for own in zip(*rounds, strict=True)]
+
+
+def in_whole_numbers(figures: dict[str, float]) -> dict[str, str]:
+    return {name: f"{value:,.0f}" for name, value in figures.items()}
 
 
 def _folder(text: str) -> Path:

@@ -2,10 +2,11 @@
 
 During each heavy request, a bystander in another process keeps putting and getting a row of the same partition, and
 its longest call is the stall. Run it on an otherwise idle machine: `python benchmarks/stalls.py`. The default size
-takes a host with 24 GiB.
+takes a host with 24 GiB. `--beside FOLDER` also measures the `headrace` package in that folder, such as a release's.
 """
 
 import argparse
+import json
 import multiprocessing
 import tempfile
 import time
@@ -17,6 +18,7 @@ from statistics import median
 from typing import Any
 
 import numpy
+import packages
 from controller import cpu_clock
 from servers import Server, serve, status
 
@@ -33,6 +35,9 @@ CALLS = 500
 ROUNDS = 5
 ONE_ROW = {"ids": numpy.zeros((1, 1), numpy.int64)}
 SAMPLE_SECONDS = 0.5
+STALL_SECONDS = 0.01
+# As long as the longest request, since the machine has stalls of its own.
+CONTROL_SECONDS = 30
 # Of a core. A controller that uses less serves only the bystander.
 IDLE_SHARE = 0.3
 
@@ -67,7 +72,7 @@ def median_micros(call: Callable[[], object]) -> float:
     return 1e6 * median(times)
 
 
-def measure_partitions() -> None:
+def measure_partitions() -> dict[str, float]:
     with deployment() as (_, alone), deployment() as (_, crowded):
         for index in range(PARTITIONS):
             neighbour = crowded.partition(f"neighbour-{index}")
@@ -79,13 +84,11 @@ def measure_partitions() -> None:
             return median_micros(lambda: train.put(ONE_ROW))
 
         rounds = [(time_puts(alone), time_puts(crowded)) for _ in range(ROUNDS)]
-    print(f"| A put alone, µs | Beside {PARTITIONS:,} partitions that have a `ttl` |\n|---|---|")
-    print("| {:,.0f} | {:,.0f} |\n".format(*map(median, zip(*rounds, strict=True))))
+    names = ["A put, alone", f"Beside {PARTITIONS:,} partitions that have a `ttl`"]
+    return dict(zip(names, map(median, zip(*rounds, strict=True)), strict=True))
 
 
-def time_takes(train: headrace.Partition, task: str, options: dict[str, Any]) -> list[float]:
-    """In µs: one that succeeds, the first that finds nothing, and a later one."""
-
+def time_takes(train: headrace.Partition, task: str, options: dict[str, Any]) -> dict[str, float]:
     def find_nothing() -> None:
         with suppress(headrace.DeadlineError):
             train.take(f"{task} in vain", ["reward"], GROUP_SIZE, timeout=0, **options)
@@ -96,24 +99,25 @@ def time_takes(train: headrace.Partition, task: str, options: dict[str, Any]) ->
         batch.acknowledge()
     started = time.perf_counter()
     find_nothing()
-    return [success, 1e6 * (time.perf_counter() - started), median_micros(find_nothing)]
+    first = 1e6 * (time.perf_counter() - started)
+    return {"succeeds": success, "is the first to find nothing": first, "finds nothing": median_micros(find_nothing)}
 
 
-def measure_takes() -> None:
+def measure_takes() -> dict[str, float]:
     groups, where = {"group_size": GROUP_SIZE}, {"where": {"version": {">=": 0}}}
     kinds: dict[str, dict[str, Any]] = {"Plain": {}, "Groups": groups, "Filter": where, "Both": groups | where}
-    print(f"| A take among {UNREADY_ROWS:,} rows, µs | Succeeds | Finds nothing, the first time | After that |")
-    print("|---|---|---|---|")
     with deployment() as (_, client):
         train = client.partition("train")
         fill(train, UNREADY_ROWS)
-        for kind, options in kinds.items():
-            print(f"| {kind} | {' | '.join(f'{micros:,.0f}' for micros in time_takes(train, kind, options))} |")
-    print()
+        return {
+            f"{kind}: a take among {UNREADY_ROWS:,} rows {outcome}": micros
+            for kind, options in kinds.items()
+            for outcome, micros in time_takes(train, kind, options).items()
+        }
 
 
 def stand_by(address: str, orders: Connection) -> None:
-    """Makes calls from one order to the next, and answers that with the seconds of the longest."""
+    """Makes calls from one order to the next, and answers that with the seconds of each."""
     with headrace.connect(address) as client:
         train = client.partition("train")
 
@@ -122,15 +126,15 @@ def stand_by(address: str, orders: Connection) -> None:
                 train.get(["bystander"])
 
         while orders.recv():
-            longest = 0.0
+            times = []
             orders.send(None)
             while not orders.poll(0.001):
                 for call in (lambda: train.put(ONE_ROW, ["bystander"]), get):
                     started = time.perf_counter()
                     call()
-                    longest = max(longest, time.perf_counter() - started)
+                    times.append(time.perf_counter() - started)
             orders.recv()
-            orders.send(longest)
+            orders.send(times)
 
 
 def cpu_share(controller: Server) -> float:
@@ -150,7 +154,7 @@ def heavy_requests(
         with suppress(headrace.DeadlineError):
             train.take(task, fields, GROUP_SIZE, timeout=0, **options).acknowledge()
 
-    yield "Nothing", lambda: time.sleep(2)
+    yield "Nothing", lambda: time.sleep(CONTROL_SECONDS)
     yield f"Puts of {ROWS_PER_PUT:,} rows", lambda: fill(train, rows)
     yield "`list`", train.list
     yield "`list` with a filter", lambda: train.list(where=newest)
@@ -171,9 +175,8 @@ def heavy_requests(
     yield "The `ttl` of all rows ends", lambda: train.set_lifetime(ttl=0.001)
 
 
-def measure_stalls(rows: int) -> None:
-    print(f"| Among {rows:,} rows | It takes, ms | A bystander's longest call, ms |\n|---|---|---|")
-    context = multiprocessing.get_context("spawn")
+def measure_stalls(rows: int) -> dict[str, str]:
+    figures, context = {}, multiprocessing.get_context("spawn")
     orders, theirs = context.Pipe()
     with deployment(rows) as (controller, client), tempfile.TemporaryDirectory() as folder:
         bystander = context.Process(target=stand_by, args=(controller.address, theirs), daemon=True)
@@ -189,18 +192,29 @@ def measure_stalls(rows: int) -> None:
             while cpu_share(controller) > IDLE_SHARE:
                 pass
             orders.send(None)
-            print(f"| {name} | {1e3 * seconds:,.0f} | {1e3 * orders.recv():,.1f} |", flush=True)
+            times = orders.recv()
+            stalls = f"{sum(it > STALL_SECONDS for it in times):,} of {len(times):,}"
+            figures[name] = f"{1e3 * seconds:,.0f} ms; {1e3 * max(times):,.1f} ms; {stalls}"
         orders.send(False)
         bystander.join()
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    packages.add_options(parser)
     parser.add_argument("--rows", type=int, default=10_000_000, help="among which the heavy requests are made")
-    rows = parser.parse_args().rows
-    measure_partitions()
-    measure_takes()
-    measure_stalls(rows)
+    arguments = parser.parse_args()
+    if arguments.once:
+        small_calls = packages.in_whole_numbers(measure_partitions() | measure_takes())
+        print(json.dumps([small_calls, measure_stalls(arguments.rows)]))
+        return
+
+    runs = [packages.run_once(it, __file__, f"--rows={arguments.rows}") for it in [packages.OWN, *arguments.beside]]
+    small_calls_of_each, stalls = zip(*runs, strict=True)
+    packages.print_table("µs", arguments.beside, small_calls_of_each)
+    print("\nHow long each request takes; the bystander's longest call; and how many of its calls take over 10 ms.\n")
+    packages.print_table(f"Among {arguments.rows:,} rows", arguments.beside, stalls)
 
 
 if __name__ == "__main__":

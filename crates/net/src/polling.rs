@@ -12,15 +12,15 @@ use crate::simulated;
 
 const POLL_TIME_MAX: Duration = Duration::from_micros(500);
 /// A poller gives way, since its peer may need this very core. But a thread that computes then keeps the core for a
-/// whole time slice, where it would have had to leave it to one that woke. So that may happen only once in this time.
-const LOSS_PERIOD: Duration = Duration::from_millis(250);
-const SPARE_LOSSES: u32 = 3;
+/// whole time slice, where it would have had to leave it to one that woke. A poller may be *ousted* so once in this time.
+const OUSTING_PERIOD: Duration = Duration::from_millis(250);
+const SPARE_OUSTINGS: u32 = 3;
 
 thread_local! {
     static HABIT: RefCell<Habit> = const { RefCell::new(Habit::NEW) };
 }
 
-/// How many of its thread's last eight waits have to have been short.
+/// Who waits. Its number says how many of its thread's last eight waits have to have been short.
 #[derive(Clone, Copy)]
 pub enum Waiter {
     /// Its thread is blocked in any case.
@@ -32,18 +32,18 @@ pub enum Waiter {
 struct Habit {
     /// A bit for each of the last waits.
     short_waits: u8,
-    /// When enough time will have passed for the losses so far.
-    losses_end: Option<Instant>,
+    /// When enough time will have passed for the oustings so far.
+    oustings_end: Option<Instant>,
     /// One task's polling serves all of its thread's.
     is_polling: bool,
 }
 
 impl Habit {
-    const NEW: Self = Self { short_waits: 0, losses_end: None, is_polling: false };
+    const NEW: Self = Self { short_waits: 0, oustings_end: None, is_polling: false };
 
     fn favours_polling(&self, waiter: Waiter, now: Instant) -> bool {
         self.short_waits.count_ones() >= waiter as u32
-            && self.losses_end.is_none_or(|end| end < now + LOSS_PERIOD * SPARE_LOSSES)
+            && self.oustings_end.is_none_or(|end| end < now + OUSTING_PERIOD * SPARE_OUSTINGS)
             && !self.is_polling
     }
 
@@ -53,7 +53,7 @@ impl Habit {
 
     fn note_giving_way(&mut self, since: Instant, time: Duration) {
         if time > POLL_TIME_MAX {
-            self.losses_end = Some(self.losses_end.unwrap_or(since).max(since) + LOSS_PERIOD);
+            self.oustings_end = Some(self.oustings_end.unwrap_or(since).max(since) + OUSTING_PERIOD);
         }
     }
 }
@@ -108,15 +108,15 @@ mod tests {
     #[test]
     fn a_poller_seldom_loses_its_core_to_a_busy_neighbour() {
         let (mut habit, start) = (after([Duration::ZERO; 8].into_iter()), Instant::now());
-        let (slice, mut now, mut losses) = (Duration::from_millis(3), start, 0);
-        while now < start + LOSS_PERIOD * 40 {
+        let (slice, mut now, mut oustings) = (Duration::from_millis(3), start, 0);
+        while now < start + OUSTING_PERIOD * 40 {
             if habit.favours_polling(Waiter::Caller, now) {
                 habit.note_giving_way(now, slice);
-                (now, losses) = (now + slice, losses + 1);
+                (now, oustings) = (now + slice, oustings + 1);
             }
             now += POLL_TIME_MAX;
         }
-        assert_eq!(losses, 40 + SPARE_LOSSES);
+        assert_eq!(oustings, 40 + SPARE_OUSTINGS);
     }
 
     #[tokio::test]

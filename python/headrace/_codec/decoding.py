@@ -1,9 +1,8 @@
 """Columns on their way out. The extension copies their bytes; their description says what to build of them."""
 
-import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from .. import _native
 from .._device import raise_if_machine_failure
@@ -24,7 +23,7 @@ class Decoder:
     With `jagged`, that holds only for tensors.
     """
 
-    __slots__ = ("_built_ahead", "_jagged", "_keep_layout", "_offsets")
+    __slots__ = ("_built_ahead", "_failure", "_jagged", "_keep_layout", "_offsets")
 
     def __init__(
         self, *, keep_layout: bool = True, jagged: bool = False, offsets: tensors.SharedOffsets | None = None
@@ -33,6 +32,7 @@ class Decoder:
         self._jagged = jagged
         self._offsets = offsets or tensors.SharedOffsets()
         self._built_ahead: dict[str, Any] = {}
+        self._failure: tuple[str, Exception] | None = None
 
     def follow(self, call: _native.Call) -> Steps[Any]:
         """The result of a get or take that `previews`. Jagged tensors are built while their bytes arrive."""
@@ -50,6 +50,8 @@ class Decoder:
 
     def decode(self, columns: Sequence[_native.Column], landed: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """`landed` has the bytes of the fields that are on a device. The `offsets` must then be there too."""
+        if self._failure is not None:
+            _refuse(*self._failure)
         decoded, built_ahead, self._built_ahead = {}, self._built_ahead, {}
         for column in columns:
             field = column.field
@@ -59,20 +61,26 @@ class Decoder:
             try:
                 description = describe_stored(column, self._keep_layout, self._jagged)
                 decoded[field] = _build(column, description, landed.get(field) if landed else None, self._offsets)
-            except Error:
-                raise
             except Exception as error:
-                raise_if_machine_failure(error)
-                raise Error(f"cannot rebuild field {field!r}: {type(error).__name__}: {error}") from error
+                _refuse(field, error)
         return decoded
 
     def _build_ahead(self, column: _native.Column, memory: _native.Memory) -> None:
         kind, dtype, shape, axis = describe_stored(column, self._keep_layout, self._jagged)
         if kind == "jagged" and not tensors.needs_interleaving(shape, axis):
-            # `decode` meets a failure again, when it counts as a take's failed attempt.
-            with contextlib.suppress(Exception):
+            try:
                 offsets = self._offsets.of(column, axis)
                 self._built_ahead[column.field] = tensors.jagged(memory, dtype, shape, axis, offsets)
+            except Exception as error:
+                # Only once a take has its rows can that count as their failed attempt.
+                self._failure = self._failure or (column.field, error)
+
+
+def _refuse(field: str, error: Exception) -> NoReturn:
+    if isinstance(error, Error):
+        raise error
+    raise_if_machine_failure(error)
+    raise Error(f"cannot rebuild field {field!r}: {type(error).__name__}: {error}") from error
 
 
 def decode_rows(column: _native.Column) -> list[Any]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from headrace import _codec, _native
 from headrace._codec import Decoder
-from headrace._running import Steps
 from headrace._device import raise_if_machine_failure
+from headrace._running import Steps
 
 from .._meta.rows import pick
 

@@ -46,6 +46,14 @@ def test_entries_keep_their_types(partition):
     assert_identical(partition.list(), {"a": tag})
 
 
+def test_a_tag_that_differs_from_the_last_in_any_one_byte_comes_back_as_it_is(partition):
+    pairs = [("a" * size, "a" * at + "b" + "a" * (size - at - 1)) for size in range(1, 27) for at in range(size)]
+    texts = [text for pair in pairs for text in pair]
+    tags = [{"n": text} for text in texts] + [{text: 1} for text in texts]
+    partition.put(keys=[str(row) for row in range(len(tags))], tags=tags)
+    assert list(partition.list().values()) == tags
+
+
 def test_tags_that_are_alike_come_back_apart_and_in_their_own_order(partition):
     values = [0, -0.0, 0.0, False, 1, True, 300, "a", "ab", b"a", None, [1], {"n": 1}, {1, 2}]
     dice = random.Random(0)

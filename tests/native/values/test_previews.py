@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import headrace
-from support.deployments import MIB, used_bytes
+from support.deployments import MIB, deploy, measured_units, used_bytes
 from support.proxied_units import proxied_transfers
 from support.rows import numbered
 from support.tensors import jagged, while_building
@@ -149,3 +149,47 @@ def test_an_interrupt_while_building_leaves_nothing_held(address, partition, rea
     assert (take(partition, 0).values() == 1).all()
     partition.clear(KEYS)
     wait_until(lambda: used_bytes(address) == 0)
+
+
+@pytest.mark.parametrize("read", [get, get_async, take])
+def test_a_failure_while_building_is_raised_though_it_would_not_recur(partition, read):
+    def fail():
+        raise TimeoutError("as from a signal's handler")
+
+    partition.put({"x": ragged(1)}, KEYS)
+    with while_building(fail), pytest.raises(headrace.Error, match=r"field 'x'.*signal's handler"):
+        read(partition, 0)
+    assert (take(partition, 0).values() == 1).all()
+
+
+def test_a_take_that_is_cancelled_while_building_gives_its_rows_back(partition):
+    async def cancel_while_building():
+        with while_building(asyncio.current_task().cancel):
+            batch = await partition.take_async("task0", ["x"], ROWS)
+            # The copy may have been quicker than the loop.
+            batch.release()
+            await asyncio.sleep(0)
+
+    partition.put({"x": ragged(1)}, KEYS)
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(cancel_while_building())
+    assert (take(partition, 0).values() == 1).all()
+
+
+def test_a_stream_that_is_closed_while_building_gives_its_rows_back(partition):
+    partition.put({"x": ragged(1)}, KEYS)
+    stream = partition.stream("task0", ["x"], ROWS)
+    with while_building(stream.close):
+        assert list(stream) == []
+    assert (take(partition, 0).values() == 1).all()
+
+
+def test_a_batch_comes_together_from_several_units():
+    with deploy(units=3, memory=16 * MIB) as address, headrace.connect(address) as client:
+        train = client.partition("train")
+        for round in range(ROUNDS):
+            rows = [row(round + index, ROW_BYTES - index) for index in range(ROWS)]
+            for key, value in zip(KEYS, rows, strict=True):
+                train.put({"x": [value]}, [key])
+            assert torch.equal(train.get(KEYS)["x"].values(), torch.cat(rows))
+        assert all(unit["used_bytes"] > 0 for unit in measured_units(address))

@@ -13,8 +13,8 @@ use super::vectors::Vectors;
 use super::{Socket, closed};
 
 const GULP_BYTES_MAX: usize = 1 << 20;
-/// A segment may be nearly as long.
-const GULP_BYTES_MIN: usize = 96 << 10;
+/// The gulps of a shorter stream would be hardly longer than a segment.
+pub(super) const GULPED_BYTES_MIN: usize = 768 << 10;
 /// The reader should not be left with much to copy once the sender is done.
 const GULPS_MIN: usize = 8;
 /// Before Linux 4.18, a reader that waits for more than its buffer holds is never woken.
@@ -29,10 +29,10 @@ impl Socket {
     /// As for [`transfer`](Self::transfer).
     pub(super) async unsafe fn gulp(&self, vectors: &mut Vectors, mut first: usize) -> io::Result<usize> {
         let mut left = vectors.length_from(first, usize::MAX);
-        let gulp_bytes = GULP_BYTES_MAX.min(left / GULPS_MIN);
-        if gulp_bytes < GULP_BYTES_MIN || !self.is_plain_tcp() {
+        if left < GULPED_BYTES_MIN || !self.is_plain_tcp() {
             return Ok(first);
         }
+        let gulp_bytes = GULP_BYTES_MAX.min(left / GULPS_MIN);
         self.wake_at(gulp_bytes.min(SockRef::from(self.fd().get_ref()).recv_buffer_size()? / GULPS_PER_BUFFER))?;
         let _until_received_or_cancelled = scopeguard::guard((), |()| _ = self.wake_at(1));
         while left >= gulp_bytes {

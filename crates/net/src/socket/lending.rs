@@ -16,7 +16,7 @@ use super::vectors::Vectors;
 use super::{Socket, VECTORS_MAX, closed};
 
 /// Less is not worth a pipe and a round trip.
-const LENT_BYTES_MIN: u64 = 4 << 20;
+pub(super) const LENT_BYTES_MIN: u64 = 4 << 20;
 /// Shorter parts gain little, and where the kernel paces, as with BBR, they take half as long again as a copy.
 const MEAN_PART_BYTES_MIN: u64 = 256 << 10;
 /// All pipes of a user share a quota, 64 MiB by default, past which the user's other programs get only tiny ones.

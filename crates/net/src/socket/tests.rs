@@ -5,9 +5,10 @@ use std::net::{TcpListener, TcpStream};
 use headrace_memory::fork::PrivateFd;
 use tokio::time::{sleep, timeout};
 
+use super::gulping::GULPED_BYTES_MIN as LONG;
+use super::lending::LENT_BYTES_MIN;
 use super::*;
 
-const LONG: usize = LONG_BYTES_MIN as usize;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn connected() -> [Socket; 2] {
@@ -38,7 +39,7 @@ async fn assert_one_byte_is_heard([sender, receiver]: &[Socket; 2]) {
 #[tokio::test]
 async fn a_stream_of_any_length_arrives_and_so_does_a_byte_after_it() {
     let ends = connected();
-    for length in [LONG - 1, LONG, LONG + 1, 3 * LONG + 5] {
+    for length in [LONG - 1, LONG, LONG + 1, 16 * LONG + 5] {
         let (sent, mut received) = (Vec::from_iter((0..length).map(|it| (it % 251) as u8)), [vec![0; length]]);
         tokio::join!(ends[1].receive(&mut received), send(&ends[0], &sent)).0.unwrap();
         assert!(received[0] == sent);
@@ -47,9 +48,16 @@ async fn a_stream_of_any_length_arrives_and_so_does_a_byte_after_it() {
 }
 
 #[tokio::test]
+async fn only_a_long_stream_of_long_parts_is_lent() {
+    let [socket, _] = connected();
+    assert!(socket.is_worth_lending(LENT_BYTES_MIN, 1) && socket.is_worth_lending(64 << 20, 64));
+    assert!(!socket.is_worth_lending(LENT_BYTES_MIN - 1, 1) && !socket.is_worth_lending(64 << 20, 2048));
+}
+
+#[tokio::test]
 async fn lending_leaves_the_socket_as_it_was_even_if_it_is_cancelled() {
-    let ([sender, _receiver], bytes) = (connected(), vec![0; 16 * LONG]);
-    let (options, pipe) = (SockRef::from(sender.fd().get_ref()), sender.pipe_for(LONG_BYTES_MIN, 1).unwrap());
+    let ([sender, _receiver], bytes) = (connected(), vec![0; 16 * LENT_BYTES_MIN as usize]);
+    let (options, pipe) = (SockRef::from(sender.fd().get_ref()), sender.pipe_for(LENT_BYTES_MIN, 1).unwrap());
     let settings = || (options.tcp_nodelay().unwrap(), options.tcp_notsent_lowat().unwrap());
     let before = settings();
     for (bytes, fits) in [(&bytes[..1], true), (&bytes[..], false)] {

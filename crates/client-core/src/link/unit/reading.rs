@@ -20,7 +20,7 @@ use crate::runtime::{self, lanes};
 /// Parts of one read that are asked for together, so that the disk works while this side copies.
 const LOADS_AT_ONCE: usize = 8;
 
-/// The result that a read is part of.
+/// The result that a read is part of: its length, and what holds back its preview.
 struct Whole {
     length: u64,
     curtain: Option<Curtain>,
@@ -132,7 +132,7 @@ impl Unit {
                     let for_helper = copy.clone();
                     drop(runtime::on_thread(move || for_helper.finish()));
                     curtain.lift().await;
-                    copy.finish();
+                    runtime::copy(length, move |_| copy.finish()).await?;
                 } else {
                     let copy = move |_: &_| {
                         let _pinned_until_copied = hold;
