@@ -260,11 +260,8 @@ pub fn map<T: Send + 'static, U: Send + 'static>(
 /// Blocks for at most `slice`. If the call has not ended by then, it goes on in the background, so that it does not
 /// stall while its caller waits for the GIL.
 pub fn wait_for<T: Send + 'static>(call: &mut Call<T>, slice: Duration) -> Result<Option<T>> {
-    match Engine::get()?
-        .0
-        .runtime
-        .block_on(async { tokio::time::timeout(slice, eagerly(Waiter::Caller, run_here(call))).await })
-    {
+    let waiting = async { tokio::time::timeout(slice, eagerly(Waiter::Caller, run_here(call))).await };
+    match Engine::get()?.0.runtime.block_on(waiting) {
         Ok(ended) => ended.map(Some),
         Err(_) => call.move_to_background().map(|_| None),
     }
