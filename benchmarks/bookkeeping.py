@@ -82,8 +82,7 @@ def main() -> None:
         print(json.dumps(measure()))
         return
 
-    folders = [packages.OWN, *arguments.beside]
-    rounds = [[packages.run_once(folder, __file__) for folder in folders] for _ in range(arguments.rounds)]
+    rounds = [packages.run_on_each(arguments.beside, __file__) for _ in range(arguments.rounds)]
     medians = packages.median_figures(rounds)
     print(f"Medians among {LARGE:,} rows with {FIELDS} fields, a key, a group and a tag.\n")
     packages.print_table("", arguments.beside, [*map(packages.in_whole_numbers, medians)])

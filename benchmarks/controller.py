@@ -84,8 +84,8 @@ def main() -> None:
         print(json.dumps(measure()))
         return
 
-    folders, transport = [packages.OWN, *arguments.beside], f"--transport={arguments.transport}"
-    rounds = [[packages.run_once(folder, __file__, transport) for folder in folders] for _ in range(arguments.rounds)]
+    transport = f"--transport={arguments.transport}"
+    rounds = [packages.run_on_each(arguments.beside, __file__, transport) for _ in range(arguments.rounds)]
     print(f"The controller's median CPU time for a call. Rows have a key, a tag and {len(FIELDS)} fields.\n")
     packages.print_table("", arguments.beside, [*map(packages.in_whole_numbers, packages.median_figures(rounds))])
 

@@ -21,8 +21,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--once", action="store_true", help="print one round of this package as JSON")
 
 
-def run_once(folder: Path, script: str, *options: str) -> Any:
-    """What the script prints with `--once`, which is JSON."""
+def run_on_each(beside: Sequence[Path], script: str, *options: str) -> list[Any]:
+    """The JSON that the script prints with `--once`, for this package and then for the others."""
+    return [_run_once(folder, script, *options) for folder in [OWN, *beside]]
+
+
+def _run_once(folder: Path, script: str, *options: str) -> Any:
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, script, "--once", *options]
     return json.loads(subprocess.check_output(command, env={**os.environ, "PYTHONPATH": path}))

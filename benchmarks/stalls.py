@@ -210,7 +210,7 @@ def main() -> None:
         print(json.dumps([small_calls, measure_stalls(arguments.rows)]))
         return
 
-    runs = [packages.run_once(it, __file__, f"--rows={arguments.rows}") for it in [packages.OWN, *arguments.beside]]
+    runs = packages.run_on_each(arguments.beside, __file__, f"--rows={arguments.rows}")
     small_calls_of_each, stalls = zip(*runs, strict=True)
     packages.print_table("µs", arguments.beside, small_calls_of_each)
     print("\nHow long each request takes; the bystander's longest call; and how many of its calls take over 10 ms.\n")

@@ -3,10 +3,10 @@
 //! Waking an idle core can take longer than a peer needs to answer, above all in a virtual machine.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::pin::pin;
-use std::task::Poll;
 use std::time::{Duration, Instant};
+
+use futures_util::future::poll_immediate;
 
 use crate::simulated;
 
@@ -66,7 +66,7 @@ pub async fn eagerly<T>(waiter: Waiter, work: impl Future<Output = T>) -> T {
         HABIT.with_borrow_mut(|habit| habit.is_polling = true);
         let _until_it_sleeps = scopeguard::guard((), |()| HABIT.with_borrow_mut(|habit| habit.is_polling = false));
         while started.elapsed() < POLL_TIME_MAX {
-            if let Poll::Ready(result) = poll_fn(|context| Poll::Ready(work.as_mut().poll(context))).await {
+            if let Some(result) = poll_immediate(&mut work).await {
                 return result;
             }
             give_way();
@@ -124,7 +124,7 @@ mod tests {
         HABIT.set(after([Duration::ZERO; 8].into_iter()));
         let (sender, mut receiver) = tokio::sync::oneshot::channel();
         let mut waiting = Box::pin(eagerly(Waiter::Caller, &mut receiver));
-        assert!(poll_fn(|context| Poll::Ready(waiting.as_mut().poll(context))).await.is_pending());
+        assert!(poll_immediate(&mut waiting).await.is_none());
         assert!(tokio::time::timeout(POLL_TIME_MAX * 20, &mut waiting).await.is_err());
         assert!(!HABIT.with_borrow(|habit| habit.is_polling));
         sender.send(7).unwrap();
