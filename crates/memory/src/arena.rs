@@ -9,13 +9,15 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 
 use crate::copy::{self, Span};
 use crate::fork::{self, PrivateFd, Uninherited};
-use crate::mapping::Mapping;
+use crate::mapping::{HUGE_PAGE_BYTES, Mapping};
 use crate::view::PrivateMappings;
+use crate::{huge_pages, threads};
 
 const IO_STEP_BYTES: usize = 8 << 20;
 
 /// The arena is faulted in, and given back to the system, in aligned blocks of this size.
 pub const BLOCK_BYTES: u64 = 256 << 10;
+const BLOCK: usize = BLOCK_BYTES as usize;
 /// Unlike a result, what is put is seldom read at once, so less of it is worth a place in the caches.
 const UNCACHED_WRITE_BYTES_MIN: usize = 4 << 20;
 
@@ -76,7 +78,9 @@ impl Arena {
     ) -> io::Result<()> {
         let sources =
             sources.iter().map(S::as_ref).map(|bytes| Span { start: bytes.as_ptr().cast_mut(), length: bytes.len() });
-        let plan = copy::plan(sources, self.spans(extents)?.into_iter()).ok_or_else(length_mismatch)?;
+        let targets = self.spans(extents)?;
+        let plan = copy::plan(sources, targets.iter().copied()).ok_or_else(length_mismatch)?;
+        self.make_huge_pages(&targets, threads::count_for(plan.length), cancel);
         let prepare = |step: &copy::Move| {
             self.populate(step.to, step.length);
             !cancel.load(Relaxed)
@@ -134,6 +138,9 @@ impl Arena {
             let (mut step, mut room) = (Vec::new(), IO_STEP_BYTES);
             while let Some(next) = rest.front_mut().filter(|_| room > 0) {
                 let (start, length) = (std::ptr::with_exposed_provenance_mut::<u8>(next.start), next.len().min(room));
+                // The step may end within a huge page, which it would leave with small ones.
+                let reach = (next.start + length).next_multiple_of(HUGE_PAGE_BYTES).min(next.end) - next.start;
+                self.make_huge_pages(&[Span { start, length: reach }], 1, &AtomicBool::new(false));
                 self.populate(start, length);
                 step.push(libc::iovec { iov_base: start.cast(), iov_len: length });
                 (next.start, room) = (next.start + length, room - length);
@@ -178,8 +185,17 @@ impl Arena {
         extents.map(span).collect()
     }
 
+    fn make_huge_pages(&self, spans: &[Span], threads: usize, cancel: &AtomicBool) {
+        let mapping = self.mapping();
+        let pages = spans.iter().flat_map(|span| {
+            let offset = span.start.addr() - mapping.start().addr();
+            huge_pages::within(offset..offset + span.length)
+        });
+        let unknown = pages.filter(|page| !self.populated[page / BLOCK].load(Relaxed));
+        huge_pages::make(self.file(), mapping, unknown.collect(), threads, cancel);
+    }
+
     fn populate(&self, start: *const u8, length: usize) {
-        const BLOCK: usize = BLOCK_BYTES as usize;
         let mapping = self.mapping();
         let offset = start.addr() - mapping.start().addr();
         for block in offset / BLOCK..(offset + length).div_ceil(BLOCK) {

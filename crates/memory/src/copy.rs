@@ -1,19 +1,13 @@
 //! Copies one stream of bytes to another, each scattered over its own spans, on several threads if it is large.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
-use crate::host::core_count;
-use crate::streaming;
+use crate::{streaming, threads};
 
 /// Another thread may have to wait for the end of a move.
 pub const MOVE_BYTES_MAX: usize = 128 << 10;
 /// Small enough that a thread on a busy core does not hold the others up.
 const RUN_BYTES: usize = 2 << 20;
-/// Starting a thread costs about as much as copying half a mebibyte.
-const BYTES_PER_THREAD_MIN: usize = 4 << 20;
-/// More would only compete for memory bandwidth.
-const THREADS_MAX: usize = 8;
 /// This much would have left the caches by the time that it is read.
 const UNCACHED_BYTES_MIN: usize = 16 << 20;
 
@@ -113,21 +107,7 @@ pub unsafe fn copy_in_parallel(from: *const u8, to: *mut u8, length: usize) {
 pub unsafe fn run(plan: &Plan, whole: usize, prepare: impl Fn(&Move) -> bool + Sync) {
     let total = plan.length;
     let copy = if total.max(whole) < UNCACHED_BYTES_MIN { std::ptr::copy_nonoverlapping } else { streaming::copy };
-    let threads = match total / BYTES_PER_THREAD_MIN {
-        0 | 1 => 1,
-        wanted => wanted.min(THREADS_MAX).min(core_count()),
-    };
     let claims = Claims::new(plan, RUN_BYTES, copy);
     // SAFETY: the caller's promise.
-    let work = || unsafe { claims.work(plan, &prepare) };
-    if threads == 1 {
-        return work();
-    }
-    thread::scope(|scope| {
-        for _ in 1..threads {
-            // Without the helper, this thread does its share.
-            _ = thread::Builder::new().name("headrace-copy".into()).spawn_scoped(scope, work);
-        }
-        work();
-    });
+    threads::run(threads::count_for(total), || unsafe { claims.work(plan, &prepare) });
 }

@@ -1,7 +1,8 @@
-//! How many cores and how much memory this process may use, and whether memory is running out.
+//! How many cores and how much memory this process may use, whether memory is running out, and whether it has huge pages.
 //!
 //! Libraries count a cgroup's page cache as used, by which any container that reads files would always be short.
 
+use std::convert::Infallible;
 use std::fs::read_to_string;
 use std::path::{Path, PathBuf};
 
@@ -91,6 +92,23 @@ fn entry(file: &Path, name: &str) -> Option<u64> {
 pub fn core_count() -> usize {
     static COUNT: PerProcess<usize> = PerProcess::new();
     COUNT.get_or_try_make(|| std::thread::available_parallelism().map(usize::from)).map_or(1, |count| *count)
+}
+
+/// Whether the administrator lets a program have huge pages that asks for them.
+pub fn has_huge_pages() -> bool {
+    huge_page_setting_is("enabled", &["[always]", "[madvise]"])
+}
+
+/// Whether such a program may also make the kernel compact memory for them. It is found out once.
+pub(crate) fn makes_room_for_huge_pages() -> bool {
+    static DOES: PerProcess<bool> = PerProcess::new();
+    let find_out = || has_huge_pages() && huge_page_setting_is("defrag", &["[always]", "[defer+madvise]", "[madvise]"]);
+    DOES.get_or_try_make(|| Ok::<_, Infallible>(find_out())).is_ok_and(|does| *does)
+}
+
+fn huge_page_setting_is(name: &str, choices: &[&str]) -> bool {
+    let setting = read_to_string(Path::new("/sys/kernel/mm/transparent_hugepage").join(name)).unwrap_or_default();
+    choices.iter().any(|choice| setting.contains(choice))
 }
 
 #[cfg(test)]

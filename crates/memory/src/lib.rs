@@ -9,11 +9,13 @@ mod buffer;
 mod copy;
 pub mod fork;
 pub mod host;
+mod huge_pages;
 mod joint_copy;
 mod mapping;
 mod pool;
 mod release;
 mod streaming;
+mod threads;
 mod view;
 
 pub use aligned::AlignedBuffer;

@@ -7,6 +7,8 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use rustix::param::page_size;
 
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// Not in `libc` for musl.
+const MADV_COLLAPSE: libc::c_int = 25;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// The addresses of the pages that these bytes lie in.
@@ -40,8 +42,11 @@ impl Mapping {
 
     /// A file's bytes. Forked children do not inherit the mapping, so they cannot keep the file alive.
     pub fn shared(file: BorrowedFd<'_>, length: usize) -> io::Result<Self> {
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { mm::mmap(null_mut(), length, READ_WRITE, MapFlags::SHARED, file, 0) }?;
+        // Only a mapping that starts on a huge page can have any.
+        let wish = Self::reserved(length + HUGE_PAGE_BYTES)
+            .map_or(null_mut(), |vacated| vacated.start().map_addr(|it| it.next_multiple_of(HUGE_PAGE_BYTES)));
+        // SAFETY: the kernel chooses another address if that one is taken, so nothing is replaced.
+        let start = unsafe { mm::mmap(wish.cast(), length, READ_WRITE, MapFlags::SHARED, file, 0) }?;
         let mapping = Self::adopt(start.cast(), length);
         _ = mapping.advise(0..length, Advice::LinuxDontFork);
         _ = mapping.advise(0..length, Advice::LinuxDontDump);
@@ -64,6 +69,13 @@ impl Mapping {
         Ok(mapping)
     }
 
+    /// Addresses with no memory behind them.
+    fn reserved(length: usize) -> io::Result<Self> {
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mm::mmap_anonymous(null_mut(), length, ProtFlags::empty(), MapFlags::PRIVATE) }?;
+        Ok(Self::adopt(start.cast(), length))
+    }
+
     fn adopt(start: *mut u8, length: usize) -> Self {
         Self { start: NonNull::new(start).expect("mmap does not return null"), length }
     }
@@ -80,6 +92,14 @@ impl Mapping {
     pub fn populate(&self, range: Range<usize>) {
         // Shared memory is mapped writable even for a read, and reads map many pages at a time.
         _ = self.advise(range, Advice::LinuxPopulateRead);
+    }
+
+    /// Moves the range onto huge pages. Kernels before 6.1 refuse.
+    pub fn collapse(&self, range: Range<usize>) -> io::Result<()> {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: the range is inside the mapping, and keeps its contents.
+        let outcome = unsafe { libc::madvise(self.start().add(range.start).cast(), range.len(), MADV_COLLAPSE) };
+        if outcome == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 
     /// Lets the kernel take the pages back, each until it is next written to. One that it takes reads as zeros.

@@ -171,6 +171,10 @@ impl Unit {
     pub fn obey(&self, orders: &Orders) {
         let started = std::time::Instant::now();
         self.change(|state| {
+            // Not while a put is copied in: to warm more memory then would take a core from it.
+            if !orders.seal.is_empty() {
+                self.demand.note(&state.store.usage());
+            }
             state.store.obey(orders);
             state.is_draining = orders.is_draining.unwrap_or(state.is_draining);
         });
@@ -277,8 +281,6 @@ impl Unit {
 
     fn hand_over(&self, state: &mut State, ticket: Ticket, reservation: Reservation) -> Reserved {
         let Reservation { allocation, extents } = reservation;
-        let usage = state.store.usage();
-        self.demand.note(&usage);
         if state.clients.is_local(ticket.connection) {
             state.traffic.shared_written += extents.total_bytes();
         }

@@ -34,12 +34,11 @@ pub fn check_mappable(bytes: u64) -> Result<()> {
 }
 
 pub fn huge_pages() -> Finding {
-    let modes = read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
-    if modes.contains("[always]") || modes.contains("[madvise]") {
+    if host::has_huge_pages() {
         return Finding::fine("available for the buffers of results");
     }
     let remedy = "write `madvise` to /sys/kernel/mm/transparent_hugepage/enabled";
-    Finding::warning("not available, so the first large reads are slower", remedy)
+    Finding::warning("not available, so the first large puts and reads are slower", remedy)
 }
 
 /// Servers raise the soft limit to the hard one by themselves.
