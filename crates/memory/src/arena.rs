@@ -5,13 +5,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags, SeekFrom};
 
 use crate::copy::{self, Span};
 use crate::fork::{self, PrivateFd, Uninherited};
+use crate::huge_pages::{self, HugePages};
 use crate::mapping::{HUGE_PAGE_BYTES, Mapping};
+use crate::threads;
 use crate::view::PrivateMappings;
-use crate::{huge_pages, threads};
 
 const IO_STEP_BYTES: usize = 8 << 20;
 
@@ -31,6 +32,7 @@ pub struct Arena {
     /// For each block, whether it is believed to be in this process's page table.
     populated: Box<[AtomicBool]>,
     page_epoch: AtomicU64,
+    huge_pages: HugePages,
     pub(crate) private_mappings: Arc<Mutex<PrivateMappings>>,
 }
 
@@ -57,6 +59,7 @@ impl Arena {
             mapping: Uninherited::new(mapping),
             populated,
             page_epoch: AtomicU64::new(0),
+            huge_pages: HugePages::default(),
             private_mappings: Arc::default(),
         })
     }
@@ -158,9 +161,15 @@ impl Arena {
     }
 
     /// Gives a range's pages back to the system. It reads as zeros afterwards.
+    ///
+    /// Part of a huge page [stays](Self::has_pages) while a socket or a device is using any other part.
     pub fn discard(&self, range: Range<u64>) -> io::Result<()> {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         Ok(fs::fallocate(&self.file, flags, range.start, range.end - range.start)?)
+    }
+
+    pub fn has_pages(&self, range: Range<u64>) -> bool {
+        fs::seek(&self.file, SeekFrom::Data(range.start)).is_ok_and(|first| first < range.end)
     }
 
     /// Takes note of the unit's count of discards. After one, pages have to be entered in the page table again.
@@ -191,8 +200,10 @@ impl Arena {
             let offset = span.start.addr() - mapping.start().addr();
             huge_pages::within(offset..offset + span.length)
         });
-        let unknown = pages.filter(|page| !self.populated[page / BLOCK].load(Relaxed));
-        huge_pages::make(self.file(), mapping, unknown.collect(), threads, cancel);
+        let has_none = |&page: &usize| {
+            !self.populated[page / BLOCK].load(Relaxed) && !self.has_pages(page as u64..(page + HUGE_PAGE_BYTES) as u64)
+        };
+        self.huge_pages.make(mapping, &Vec::from_iter(pages.filter(has_none)), threads, cancel);
     }
 
     fn populate(&self, start: *const u8, length: usize) {

@@ -73,7 +73,7 @@ impl Rounds {
         } else {
             self.warm_up_to(ahead);
         }
-        self.cool_down_to(self.needs.front().map_or(0, |&(_, bytes)| bytes));
+        self.cool_down_to(self.needs.front().map_or(0, |&(_, bytes)| bytes), usage.used);
     }
 
     fn usage(&self) -> Usage {
@@ -90,19 +90,26 @@ impl Rounds {
         std::iter::from_fn(next_step).for_each(|range| self.unit.arena.fault_in(range));
     }
 
-    fn cool_down_to(&self, resident: u64) {
-        let step = || {
+    fn cool_down_to(&self, resident: u64, used: u64) {
+        let (arena, mut kept) = (&self.unit.arena, Vec::new());
+        let mut step = || {
             self.unit.change(|state| {
-                let excess = state.store.usage().resident.checked_sub(resident)? / BLOCK_BYTES * BLOCK_BYTES;
+                let usage = state.store.usage();
+                // A writer that came meanwhile has changed what is needed.
+                let is_quiet = usage.used <= used && self.unit.demand.peak.load(Relaxed) == 0;
+                let excess = usage.resident.checked_sub(resident).filter(|_| is_quiet)? / BLOCK_BYTES * BLOCK_BYTES;
                 let range = (excess > 0).then(|| state.store.cool_down(excess.min(STEP_BYTES)))??;
                 state.page_epoch += 1;
-                self.unit.arena.observe_page_epoch(state.page_epoch);
-                self.unit.arena.discard(range).inspect_err(|cause| tracing::warn!("cannot free memory: {cause}")).ok()
+                arena.observe_page_epoch(state.page_epoch);
+                arena.discard(range.clone()).inspect_err(|cause| tracing::warn!("cannot free memory: {cause}")).ok()?;
+                kept.extend(arena.has_pages(range.clone()).then_some(range));
+                Some(())
             })
         };
-        // A writer that came meanwhile has changed what is needed.
-        while self.unit.demand.peak.load(Relaxed) == 0 && step().is_some() {
+        while step().is_some() {
             thread::yield_now();
         }
+        // For the next round. In this one, they would have been chosen again and again.
+        kept.into_iter().for_each(|range| self.unit.change(|state| state.store.rewarm(range)));
     }
 }

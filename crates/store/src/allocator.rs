@@ -83,10 +83,13 @@ impl Allocator {
     pub fn warm_up(&mut self, length: u64) -> Option<Range<u64>> {
         let run = self.cold.runs().next()?;
         let blocks = run.start..run.end.min(run.start + length.next_multiple_of(self.block_bytes));
-        self.cold.remove(&blocks);
-        self.cold_bytes -= length_of(&blocks);
-        self.free(blocks.clone());
+        self.make_warm(&blocks);
         Some(blocks)
+    }
+
+    /// Counts those blocks of `range` as warm that are cold.
+    pub fn rewarm(&mut self, range: Range<u64>) {
+        Vec::from_iter(self.cold.runs_within(range)).iter().for_each(|blocks| self.make_warm(blocks));
     }
 
     /// Counts free whole blocks, about `length` bytes at most, as cold, and returns them.
@@ -101,6 +104,12 @@ impl Allocator {
         self.cold_bytes += length_of(&blocks);
         self.cold.insert(blocks.clone());
         Some(blocks)
+    }
+
+    fn make_warm(&mut self, blocks: &Range<u64>) {
+        self.cold.remove(blocks);
+        self.cold_bytes -= length_of(blocks);
+        self.free(blocks.clone());
     }
 
     fn remove_warm(&mut self, extent: &Range<u64>) {
@@ -140,6 +149,8 @@ mod tests {
         Free(Index, Index, Index),
         WarmUp(u64),
         CoolDown(u64),
+        /// Three blocks from that one on.
+        Rewarm(u64),
     }
 
     fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -149,6 +160,7 @@ mod tests {
             8 => any::<(Index, Index, Index)>().prop_map(|(extent, from, to)| Step::Free(extent, from, to)),
             1 => (1..3 * BLOCK).prop_map(Step::WarmUp),
             1 => (1..3 * BLOCK).prop_map(Step::CoolDown),
+            1 => (0..CAPACITY / BLOCK - 3).prop_map(Step::Rewarm),
         ];
         prop::collection::vec(step, 0..60)
     }
@@ -204,6 +216,11 @@ mod tests {
                         }
                         None => prop_assert_eq!(count(&model, Byte::Cold), 0),
                     },
+                    Step::Rewarm(block) => {
+                        let range = block * BLOCK..(block + 3) * BLOCK;
+                        bytes(&mut model, &range).iter_mut().filter(|byte| **byte == Byte::Cold).for_each(|byte| *byte = Byte::Warm);
+                        allocator.rewarm(range);
+                    }
                     Step::CoolDown(length) => match allocator.cool_down(length) {
                         Some(range) => {
                             prop_assert_eq!((range.start % BLOCK, range.end % BLOCK), (0, 0));

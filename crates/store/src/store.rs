@@ -143,6 +143,11 @@ impl Store {
         self.allocator.cool_down(length)
     }
 
+    /// For a range that was cooled down, and has kept some pages. Part of it may have been reserved since.
+    pub fn rewarm(&mut self, range: Range<u64>) {
+        self.allocator.rewarm(range);
+    }
+
     pub(crate) fn disk_mut(&mut self) -> &mut Disk {
         self.disk.as_mut().expect("only a store with a disk has jobs")
     }

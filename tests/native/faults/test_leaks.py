@@ -1,10 +1,14 @@
 import asyncio
+import contextlib
 import gc
+import os
+import time
 
 import psutil
 import pytest
 
 import headrace
+from support.census import descriptors
 from support.child import say, wait_for_test
 from support.deployments import MIB, arenas, measured_units, used_bytes
 from support.rows import numbered
@@ -43,6 +47,34 @@ def test_cleared_space_goes_back_to_the_system_after_the_idle_period():
         train.put({"blob": [b"\2" * (16 * MIB)]}, ["later"])
         assert train.get(["later"])["blob"] == [b"\2" * (16 * MIB)]
         assert_two_are_intact(train)
+
+
+def test_cleared_space_goes_back_though_its_huge_page_was_lent_at_the_first_attempt():
+    others, keys = arenas(), numbered(256)
+    with headrace.serve(128 * MIB, keep_warm=0) as server, headrace.connect(server.address) as client:
+        train = client.partition("train")
+        train.put({"blob": [bytes([row]) * (MIB // 8) for row in range(256)]}, keys)
+        [arena] = arenas().keys() - others.keys()
+        with lending_from(arena, range(0, 32 * MIB, 2 * MIB)):
+            train.clear([key for row, key in enumerate(keys) if row % 16])
+            # A round of the page warmer, which nothing shows unless it succeeds.
+            time.sleep(1.2)
+        wait_until(lambda: arenas()[arena] <= 4 * MIB)
+        assert train.get(keys[::16])["blob"] == [bytes([row]) * (MIB // 8) for row in range(0, 256, 16)]
+
+
+@contextlib.contextmanager
+def lending_from(arena, offsets):
+    """Has a pipe hold those pages, as a socket does with those of a large get."""
+    file = next(path for path, status in descriptors(read=os.stat).items() if status.st_ino == arena)
+    reading, writing = os.pipe()
+    try:
+        for offset in offsets:
+            os.splice(int(file.name), writing, 1, offset_src=offset)
+        yield
+    finally:
+        os.close(reading)
+        os.close(writing)
 
 
 def test_cleared_space_stays_warm_until_then(address, partition):
