@@ -48,11 +48,15 @@ class Prefetcher:
         except BaseException:
             # The traceback would otherwise keep the prefetched rows from the next loop.
             self._cancel()
+            if batch._lease.is_unanswered():
+                self._request.unanswered.add(batch._lease)
             raise
 
     def take(self, consumer: int) -> Steps[Batch]:
         taken = None
         try:
+            if self._request.unanswered:
+                yield from self._hear_outcomes()
             rewinds, self._rewinds = self._rewinds, self._request.count_rewinds()
             if rewinds != self._rewinds or self._is_outdated():
                 self._cancel()
@@ -79,6 +83,15 @@ class Prefetcher:
     def close(self) -> None:
         self._depth = 0
         self._cancel()
+
+    def _hear_outcomes(self) -> Steps[None]:
+        """Or the rows of an acknowledgement that was refused would come again with no word of it."""
+        for lease in [*self._request.unanswered]:
+            try:
+                yield lease.acknowledge(None, self._request.patience().timeout)
+            finally:
+                if not lease.is_unanswered():
+                    self._request.unanswered.discard(lease)
 
     def _is_outdated(self) -> bool:
         """A take with an old filter may wait or find the task drained, while rows that pass the new one are ready."""

@@ -42,6 +42,8 @@ class Request:
         self.options = dict(options)
         self._device = self.options.pop("device", None)
         self.is_jagged = self.options.get("jagged", False)
+        # Those of a stream's batches whose acknowledgement was cancelled, or gave up on an outage.
+        self.unanswered: set[_native.Lease] = set()
 
     def check(self) -> None:
         self.call(None, Asker(0))

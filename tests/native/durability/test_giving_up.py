@@ -61,6 +61,27 @@ def test_closing_a_stream_ends_the_wait_for_its_acknowledgement_which_still_coun
     assert_nothing_offered(train)
 
 
+@pytest.mark.parametrize("has_run_out", [False, True])
+def test_a_stream_that_goes_on_hears_once_what_became_of_an_acknowledgement_that_gave_up(servers, train, has_run_out):
+    train.put(keys=["a", "b"])
+    stream = train.stream("task", [], 1, timeout=0.3, lease=0.1 if has_run_out else None)
+    next(stream)
+    if has_run_out:
+        # It waits for the row that is held.
+        train.take("task", [], 2, timeout=PATIENCE).release(failed=False)
+        train.list()
+    servers.crash()
+    for _ in range(2):
+        with pytest.raises(headrace.DeadlineError, match=r"cannot acknowledge.*waited 0\.3 s"):
+            next(stream)
+    servers.start()
+    train.list()
+    if has_run_out:
+        with pytest.raises(headrace.DeadlineError, match="has run out"):
+            next(iter(stream))
+    assert next(stream).keys == ["a" if has_run_out else "b"]
+
+
 def test_a_prefetching_stream_gives_up_after_its_own_timeout_and_can_go_on(servers, train):
     train.put(keys=["a"])
     stream = train.stream("task", [], 1, prefetch=1, timeout=0.3)

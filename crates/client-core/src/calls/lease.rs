@@ -1,7 +1,6 @@
 //! The client's hold on rows that it has taken or fetched.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use headrace_memory::fork::Uninherited;
 use headrace_protocol::messages::{Acknowledge, LeaseId, Query, Release, Renew, Rows};
 use headrace_protocol::{Result, RowId, ensure};
 
+use self::Acknowledgement::{Accepted, Refused, Unanswered};
 use super::client::WireClient;
 use crate::link::{Hold, Patience, whole_millis};
 use crate::runtime::Call;
@@ -20,7 +20,17 @@ pub struct Lease {
     rows: Rows,
     client: WireClient,
     held: Uninherited<Mutex<Held>>,
-    is_acknowledged: Arc<AtomicBool>,
+    acknowledgement: Arc<Mutex<Acknowledgement>>,
+}
+
+/// Of the whole batch.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Acknowledgement {
+    #[default]
+    NotMade,
+    Unanswered,
+    Refused,
+    Accepted,
 }
 
 struct Held {
@@ -32,7 +42,7 @@ struct Held {
 impl Lease {
     pub(crate) fn new(id: LeaseId, rows: Rows, client: WireClient, hold: Hold) -> Self {
         let held = Uninherited::new(Mutex::new(Held { hold: Some(hold), released: BTreeSet::new() }));
-        Self { id, rows, client, held, is_acknowledged: Arc::default() }
+        Self { id, rows, client, held, acknowledgement: Arc::default() }
     }
 
     /// A change that names it is refused once the rows have been taken back.
@@ -65,14 +75,21 @@ impl Lease {
             let rest = self.rows.ids.iter().copied().filter(|row| !held.released.contains(row));
             (held.hold.take(), (!held.released.is_empty()).then(|| self.with_ids(rest)))
         });
-        let Some((mut hold, rows)) = ending.filter(|_| !self.is_acknowledged.load(SeqCst)) else { return nothing() };
-        let is_acknowledged = Arc::clone(&self.is_acknowledged);
+        let Some((mut hold, rows)) = ending.filter(|_| advance(&self.acknowledgement, Unanswered)) else {
+            return nothing();
+        };
+        let acknowledgement = Arc::clone(&self.acknowledgement);
         hold.iter_mut().for_each(|hold| hold.is_done = true);
         let patience = Patience::for_news(whole_millis(timeout));
         self.ask("acknowledge", Acknowledge { lease: self.id, rows }, patience, move |is_accepted| {
-            is_acknowledged.fetch_or(is_accepted, SeqCst);
+            advance(&acknowledgement, if is_accepted { Accepted } else { Refused });
             hold.into_iter().for_each(|mut hold| if is_accepted { hold.forget() } else { hold.is_done = false });
         })
+    }
+
+    /// Whether the last call to [`acknowledge`](Self::acknowledge) has yet to hear how the lease has ended.
+    pub fn is_unanswered(&self) -> bool {
+        self.held.get().is_some() && *self.acknowledgement.lock().unwrap() == Unanswered
     }
 
     pub fn acknowledge_rows(&self, positions: &[usize]) -> Result<Call<()>> {
@@ -127,6 +144,12 @@ impl Lease {
             asking.await.map(drop).map_err(|error| error.context(format_args!("cannot {verb} the batch")))
         })
     }
+}
+
+/// Returns false if it had been accepted, which is final.
+fn advance(acknowledgement: &Mutex<Acknowledgement>, next: Acknowledgement) -> bool {
+    let state = &mut *acknowledgement.lock().unwrap();
+    (*state != Accepted).then(|| *state = next).is_some()
 }
 
 fn nothing() -> Call<()> {

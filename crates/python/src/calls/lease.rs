@@ -30,6 +30,10 @@ impl Lease {
         }))
     }
 
+    fn is_unanswered(&self) -> bool {
+        self.0.is_unanswered()
+    }
+
     #[pyo3(signature = (rows = None, failed = None))]
     fn release(&self, rows: Option<Any>, failed: Option<Any>) -> Fallible<()> {
         let has_failed = failed.map_or(Ok(true), |failed| flag("`failed`", failed))?;
