@@ -25,9 +25,9 @@ def prepare(processes, folder):
 
 @pytest.fixture
 def connect():
-    """Gives the partition "train", through a new client."""
+    """Gives a partition, through a new client."""
     with contextlib.ExitStack() as stack:
-        yield lambda servers: stack.enter_context(headrace.connect(servers.address)).partition("train")
+        yield lambda servers, name="train": stack.enter_context(headrace.connect(servers.address)).partition(name)
 
 
 @pytest.fixture

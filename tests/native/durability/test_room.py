@@ -129,6 +129,33 @@ def test_a_full_disk_refuses_puts_and_all_else_goes_on_even_through_a_restart(pr
     assert are_intact(train, keys[:8] + numbered(8, "later"), LENGTH)
 
 
+def take_until_refused(train, task, rows):
+    for count in range(5000):
+        try:
+            train.take(task, [], rows, timeout=0).acknowledge()
+        except headrace.StoreFullError as error:
+            assert "journal" in str(error)  # noqa: PT017
+            return count * rows
+    pytest.fail("no take was refused")
+
+
+@pytest.mark.parametrize("rows", [1, 40_000])
+def test_takes_leave_the_journal_room_for_reads_and_clears_and_wait_for_more(prepare, connect, disk, rows):
+    servers, keys, task = prepare(disk="1G", prefix=disk.prefix).start(), numbered(80_000), "long name " * 20
+    (train := connect(servers)).put(keys=keys)
+    fill(other := connect(servers, "other"), numbered(8), LENGTH)
+    stuff(disk)
+    taken = take_until_refused(train, task, rows)
+    assert taken > 100 or rows > 1
+    waiting = in_background(train.take, task, [], rows, timeout=PATIENCE)
+    with pytest.raises(headrace.StoreFullError):
+        train.take(task, [], rows, timeout=0.3)
+    assert are_intact(other, numbered(8), LENGTH)
+    assert not waiting.done()
+    other.remove()
+    assert waiting.result(PATIENCE).keys == keys[taken : taken + rows]
+
+
 def test_small_cells_that_are_cleared_here_and_there_make_room_on_a_full_disk(prepare, connect, disk):
     servers, keys = prepare(disk="1G", prefix=disk.prefix).start(), numbered(512)
     fill(train := connect(servers), keys, length := MIB // 64)

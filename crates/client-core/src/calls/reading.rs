@@ -8,7 +8,7 @@ use headrace_protocol::messages::{Describe, Described, Fetch, Fields, Resolve, R
 use headrace_protocol::{Error, ErrorKind, Result, quote_some};
 use tokio::time::Instant;
 
-use super::client::WireClient;
+use super::client::{PUT_TIMEOUT, WireClient};
 use super::lease::{Fetched, Lease};
 use super::partition::EncodedPartition;
 use crate::link::{Patience, Session, whole_millis};
@@ -84,13 +84,16 @@ impl WireClient {
     async fn lease_and_read(&self, session: &Arc<Session>, mut request: Take, reading: &Reading) -> Result<Leased> {
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
         let mut attempts = session.attempts(Patience::for_news(timeout_ms));
+        let left_ms = || timeout_ms.saturating_sub(whole_millis(started.elapsed()));
         loop {
             let taken = session.controller.hold(request.clone()).await;
-            request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
             let (Taken { rows, columns, lease }, mut hold) = match taken {
-                Err(answer) if answer == Error::ask_again() => continue,
                 Err(failure) => {
-                    attempts.after(failure).await?;
+                    let time_left = Duration::from_millis(left_ms());
+                    if failure != Error::ask_again() && !session.pause_for_room(&failure, time_left).await {
+                        attempts.after(failure).await?;
+                    }
+                    request.timeout_ms = left_ms();
                     continue;
                 }
                 Ok(taken) => taken,
@@ -138,16 +141,18 @@ impl WireClient {
                 let again = Resolve { partition, rows: rows.handle(), fields, ..Resolve::default() };
                 gathered = read(session, again, reading).await.map(|(_, columns)| Some(columns));
             }
-            request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
+            request.timeout_ms = left_ms();
         }
     }
 }
 
 async fn fetch(session: &Session, request: Fetch) -> Result<(Described, Fetched)> {
+    let (started, timeout) = (Instant::now(), request.timeout_ms.map_or(PUT_TIMEOUT, Duration::from_millis));
     let request = request.into();
     loop {
         match session.controller.hold_borrowed::<Fetch>(&request).await {
             Err(answer) if answer == Error::ask_again() => {}
+            Err(full) if session.pause_for_room(&full, timeout.saturating_sub(started.elapsed())).await => {}
             fetched => return fetched.map(|(rows, hold)| (rows, Fetched::new(hold))),
         }
     }

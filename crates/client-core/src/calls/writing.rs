@@ -14,8 +14,6 @@ use crate::runtime::Call;
 use crate::trace::{self, Traced};
 use crate::transfer::store;
 
-const PAUSE_ON_FULL_DISK: Duration = Duration::from_millis(250);
-
 /// As in a [`Publish`].
 #[derive(Default)]
 pub struct EncodedPut {
@@ -82,11 +80,11 @@ async fn write(
             Err(failure) => failure,
             published => return published,
         };
-        match failure.awaited_room().filter(|_| session.is_durable && !time_left(started).is_zero()) {
-            _ if failure == Error::over_limit() => takes_turn = true,
-            Some(_) => tokio::time::sleep(PAUSE_ON_FULL_DISK.min(time_left(started))).await,
+        if failure == Error::over_limit() {
+            takes_turn = true;
+        } else if !session.pause_for_room(&failure, time_left(started)).await {
             // The wait for servers is not one for room.
-            None => started = attempts.after(failure).await.map(|()| Instant::now())?,
+            started = attempts.after(failure).await.map(|()| Instant::now())?;
         }
     }
 }

@@ -49,6 +49,16 @@ impl Patience {
 }
 
 impl Session {
+    /// After a refusal by a full disk, waits a moment for the next attempt. Returns false for any other, or once no
+    /// time is left.
+    pub async fn pause_for_room(&self, failure: &Error, time_left: Duration) -> bool {
+        let pauses = self.is_durable && failure.awaited_room().is_some() && !time_left.is_zero();
+        if pauses {
+            sleep(PAUSE_MAX.min(time_left)).await;
+        }
+        pauses
+    }
+
     /// Gives up on `call` once the controller has been away for too long. Until then its requests are kept.
     pub async fn outwait<T>(&self, patience: Patience, call: impl Future<Output = Result<T>>) -> Result<T> {
         if !self.is_durable {

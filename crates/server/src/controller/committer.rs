@@ -133,7 +133,7 @@ impl Writer {
         let mut next_look = Instant::now() + LOOK_PERIOD;
         while !self.is_stopping.load(SeqCst) {
             let restates = !self.compaction.is_under_way && self.wants_compaction(footprint);
-            let shortage = self.journal.shortage().map(ToString::to_string);
+            let shortage = self.journal.shortage();
             let (entry, is_restating);
             (entry, is_restating, footprint) = self.controller.change(|State { ledger, durable, .. }| {
                 let durable = durable.as_mut().expect("only a controller with a data folder has a journal");
@@ -142,7 +142,8 @@ impl Writer {
                 }
                 // The reserve is for takes and clears.
                 let has_room = shortage.is_none() || footprint <= RESERVE_BYTES / 2;
-                ledger.note_disk_shortage(shortage);
+                ledger.note_disk_shortage(shortage.as_ref().map(|it| it.cause.to_string()));
+                durable.room.start_afresh(shortage);
                 let restated_bytes = if has_room { self.platform.scale().restated_bytes } else { 0 };
                 (durable.begin_commit(ledger, restated_bytes), ledger.is_restating(), ledger.footprint())
             });

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use headrace_journal::{Folder, RESERVE_BYTES};
+use headrace_journal::Folder;
 use headrace_ledger::Ledger;
 use headrace_protocol::messages::journal::Entry;
-use headrace_protocol::messages::{Attach, Attached, Publish, Reply, RequestBody};
-use headrace_protocol::{Error, Result, Ticket, ensure, error, size};
+use headrace_protocol::messages::{Attach, Attached, Reply, RequestBody};
+use headrace_protocol::{Error, Result, Ticket, error};
 
 use super::clients::Clients;
 use super::gate::{Gate, Outputs};
 use super::members::Members;
+use super::room::Room;
 use super::sessions::{Admission, GRACE, SHORT_GRACE, Sessions};
 
 pub const TICK: Duration = Duration::from_millis(250);
@@ -18,10 +19,6 @@ pub const TICK: Duration = Duration::from_millis(250);
 /// they wait as for a restart, and no longer.
 const STALL_TIME: Duration = Duration::from_secs(10);
 const STALL_TIME_AFTER_FAILURE: Duration = Duration::from_secs(1);
-/// An entry is at most about this many times as long as the request that causes it.
-const ENTRY_BYTES_PER_REQUEST_BYTE: u64 = 4;
-/// About what a link adds for each cell, none of which is in its request.
-const LINKED_CELL_BYTES: u64 = 64;
 
 pub struct Durable {
     pub deployment: u64,
@@ -31,15 +28,13 @@ pub struct Durable {
     commit_time: Duration,
     /// Of the entry that is being written, or of the look that replies wait for.
     pub failure: Option<Error>,
-    /// About how long the next entry will be, and what the loads that are under way will add to one.
-    coming_bytes: u64,
-    staged_bytes: u64,
+    pub room: Room,
 }
 
 impl Durable {
     pub fn new(deployment: u64, folder: Folder, sessions: Sessions) -> Self {
-        let (gate, commit_time, failure, coming_bytes, staged_bytes) = Default::default();
-        Self { deployment, folder, sessions, gate, commit_time, failure, coming_bytes, staged_bytes }
+        let (gate, commit_time, failure, room) = Default::default();
+        Self { deployment, folder, sessions, gate, commit_time, failure, room }
     }
 
     /// The ticket is a connection's. Only a refusal that tells nothing of the ledger is returned at once.
@@ -66,7 +61,7 @@ impl Durable {
                 Some(Admission::Answered(reply)) => return self.hold_back(ticket, *reply),
                 Some(Admission::IsWaiting) => {}
                 Some(Admission::CarryOut) | None => {
-                    let reply = match self.check_room(&request) {
+                    let reply = match self.room.claim(&request, ledger, &self.folder) {
                         Ok(()) => ledger.handle(own, request)?,
                         Err(refusal) => refusal.into(),
                     };
@@ -112,7 +107,6 @@ impl Durable {
         let (entry, has_news) = ledger.take_entry(restated_bytes);
         (has_news || self.sessions.has_news()).then(|| {
             self.gate.begin_commit();
-            self.coming_bytes = 0;
             Entry { sessions: self.sessions.take_changes(), ..entry }
         })
     }
@@ -165,35 +159,6 @@ impl Durable {
     /// The ticket is a session's.
     fn answer(&mut self, ticket: Ticket, reply: Reply) {
         self.gate.held.replies.extend(self.sessions.note_reply(ticket, &reply).zip(Some(reply)));
-    }
-
-    /// An entry that does not fit would stall the journal, and with it the clears that could make room.
-    fn check_room(&mut self, request: &RequestBody) -> Result<()> {
-        let estimate = || ENTRY_BYTES_PER_REQUEST_BYTE * request.encoded_len() as u64;
-        let added = match request {
-            RequestBody::Publish(Publish { link: Some(link), row_count, .. }) => estimate()
-                .saturating_add(row_count.saturating_mul(link.fields.len() as u64 * LINKED_CELL_BYTES))
-                .min(1 << 40),
-            RequestBody::Publish(_) | RequestBody::Retag(_) | RequestBody::Relocate(_) => estimate(),
-            RequestBody::Commit(_) => estimate() + std::mem::take(&mut self.staged_bytes),
-            RequestBody::Stage(_) => {
-                self.staged_bytes += estimate();
-                return Ok(());
-            }
-            _ => return Ok(()),
-        };
-        let (bytes, path) = (self.coming_bytes + added, &self.folder.path);
-        if bytes > RESERVE_BYTES / 2 {
-            let free = self.folder.files.free_bytes(path).unwrap_or(u64::MAX);
-            let [needed, left] = [bytes, free].map(size::display);
-            ensure!(
-                bytes <= free,
-                StoreFull,
-                "the journal may need {needed}, and the disk of {path:?} has {left} left"
-            );
-        }
-        self.coming_bytes = bytes;
-        Ok(())
     }
 }
 

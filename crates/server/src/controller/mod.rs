@@ -7,6 +7,7 @@ mod gate;
 mod intake;
 mod members;
 mod retries;
+mod room;
 mod serving;
 mod sessions;
 
