@@ -149,17 +149,27 @@ def heavy_requests(
 ) -> Iterator[tuple[str, Callable[[], object]]]:
     """Each finds the rows as those before it have left them."""
     train, newest = client.partition("train"), {"version": VERSIONS - 1}
+    # Version 0.1 has no `count` and no marks.
+    is_recent = hasattr(train, "count")
 
     def take(task: str, fields: list[str], **options: Any) -> None:
         with suppress(headrace.DeadlineError):
             train.take(task, fields, GROUP_SIZE, timeout=0, **options).acknowledge()
 
+    def take_all() -> None:
+        for _ in range(train.count() // ROWS_PER_PUT):
+            train.take("all", ["ids"], ROWS_PER_PUT, timeout=0).acknowledge()
+
+    def end_stream() -> None:
+        train.seal()
+        with suppress(headrace.DrainedError):
+            train.take("all", ["reward"], GROUP_SIZE, timeout=0, where={"version": -1})
+
     yield "Nothing", lambda: time.sleep(CONTROL_SECONDS)
     yield f"Puts of {ROWS_PER_PUT:,} rows", lambda: fill(train, rows)
     yield "`list`", train.list
     yield "`list` with a filter", lambda: train.list(where=newest)
-    # Version 0.1 has none.
-    if hasattr(train, "count"):
+    if is_recent:
         yield "`count` with a filter", lambda: train.count(where=newest)
     yield "A take with a new filter", lambda: take("filtered", ["ids"], where=newest)
     yield "A take with a new order", lambda: take("ordered", ["ids"], order_by="priority")
@@ -170,6 +180,16 @@ def heavy_requests(
     yield "`save_checkpoint`", lambda: client.save_checkpoint(checkpoint)
     yield "`clear` with a filter that 1% pass", lambda: train.clear(where={"version": 0})
     yield "`changes` without a cursor", lambda: train.changes(where=newest)
+    if is_recent:
+        train.mark("all", "start")
+        yield f"Takes of {ROWS_PER_PUT:,} rows", take_all
+        yield "`mark`", lambda: train.mark("all", "end")
+        yield "`rewind` of all rows", lambda: train.rewind("all", "start")
+        take_all()
+        yield "`mark` that drops one from before all rows", lambda: train.mark("all", "end", keep=1)
+        yield "`set_lifetime` that clears all rows", lambda: train.set_lifetime(tasks=["all"])
+        client.load_checkpoint(checkpoint)
+        yield "The end of a sealed stream, with a new filter", end_stream
     yield "`remove`", train.remove
     yield "`load_checkpoint`", lambda: client.load_checkpoint(checkpoint)
     yield "The `ttl` of all rows ends", lambda: train.set_lifetime(ttl=0.001)

@@ -132,7 +132,7 @@ impl Partition {
     /// Has each row cleared once all of `tasks` have acknowledged it, or `ttl` after it was created, whichever is first.
     pub fn set_lifetime(&self, tasks: &[&str], ttl: Option<Duration>) -> Call<()> {
         let lifetime = Lifetime { tasks: owned(tasks), time_to_live_ms: ttl.map(whole_millis) };
-        self.0.ask(|partition| SetLifetime { partition, lifetime }).void()
+        self.0.ask_and_await_cleared(|partition| SetLifetime { partition, lifetime }).void()
     }
 
     /// Has puts wait that would add rows past either limit. Writes to existing rows never wait for it.
@@ -161,14 +161,14 @@ impl Partition {
 
     /// Notes what a task has acknowledged. A [lifetime](Self::set_lifetime) by tasks spares the rows that come after.
     pub fn mark(&self, mark: Mark) -> Call<()> {
-        self.0.ask(|partition| messages::Mark { partition, ..mark.0 }).void()
+        self.0.ask_and_await_cleared(|partition| messages::Mark { partition, ..mark.0 }).void()
     }
 
     /// Offers a task again what it has had since a mark, in the order in which it had it, or with `None` every stored
     /// row. That ends its leases and drops its later marks. Returns how many rows it is offered again.
     pub fn rewind(&self, task: &str, mark: Option<&str>) -> Call<u64> {
         let (task, mark) = (task.into(), mark.map(Into::into));
-        self.0.ask(|partition| Rewind { partition, task, mark }).map(|rewound| Ok(rewound.rows))
+        self.0.ask_and_await_cleared(|partition| Rewind { partition, task, mark }).map(|rewound| Ok(rewound.rows))
     }
 
     /// The names of a task's marks, oldest first.

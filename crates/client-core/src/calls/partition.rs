@@ -21,14 +21,20 @@ pub struct EncodedPartition {
 impl EncodedPartition {
     /// The request's own `partition` is ignored.
     pub fn clear(&self, request: Clear) -> Call<()> {
-        let may_take_steps = request.searches_partition();
-        let clearing = self.ask(|partition| Clear { partition, ..request }).void();
-        // The reply cannot wait for the steps: with a data folder, it has to be in the same entry as the change.
-        if may_take_steps {
-            clearing.lasting_through(self.ask(|partition| AwaitCleared { partition }))
-        } else {
-            clearing
+        match request.searches_partition() {
+            true => self.ask_and_await_cleared(|partition| Clear { partition, ..request }).void(),
+            false => self.ask(|partition| Clear { partition, ..request }).void(),
         }
+    }
+
+    /// As [`ask`](Self::ask), for a change that may clear so many rows that they are freed in steps.
+    ///
+    /// Its reply cannot wait for those: with a data folder, it has to be in the same entry as the change.
+    pub fn ask_and_await_cleared<Q: Query<Answer: Send> + 'static>(
+        &self,
+        request: impl FnOnce(String) -> Q,
+    ) -> Call<Q::Answer> {
+        self.ask(request).lasting_through(self.ask(|partition| AwaitCleared { partition }))
     }
 
     /// `request` is given the partition's name.

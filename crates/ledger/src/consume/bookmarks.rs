@@ -1,6 +1,6 @@
 //! The places that a task can be rewound to. The manual calls them marks.
 
-use headrace_protocol::{Result, RowId, error, quote_some};
+use headrace_protocol::{Result, error, quote_some};
 use roaring::RoaringTreemap;
 
 use super::leases::Leases;
@@ -64,8 +64,9 @@ impl Task {
         count
     }
 
-    /// Whether a rewind could offer the row again.
-    pub fn may_want_back(&self, row: RowId) -> bool {
-        self.bookmarks.all.iter().any(|(_, earlier)| self.marks.would_bring_back(earlier, row))
+    /// Those of the rows that a rewind could offer again.
+    pub fn wanted_back(&self, rows: &RoaringTreemap) -> RoaringTreemap {
+        let brought_back = self.bookmarks.all.iter().map(|(_, earlier)| self.marks.brought_back(earlier, rows));
+        brought_back.reduce(|all, more| all | more).unwrap_or_default()
     }
 }

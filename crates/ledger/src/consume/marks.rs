@@ -132,9 +132,12 @@ impl Marks {
         &self.rewound
     }
 
-    /// Whether going back to `earlier` would offer the row again, or has.
-    pub fn would_bring_back(&self, earlier: &Self, row: RowId) -> bool {
-        !earlier.is_done_with(row) && (self.has(row) || self.uses.contains_key(&row) || self.rewound.contains(row))
+    /// Those of the rows that going back to `earlier` would offer again, or has.
+    pub fn brought_back(&self, earlier: &Self, rows: &RoaringTreemap) -> RoaringTreemap {
+        let open = rows.clone() - &earlier.acknowledged - &earlier.set_aside;
+        let unmarked = self.unmarked(open.clone()) - &self.rewound;
+        let used = unmarked.iter().take_while(|_| !self.uses.is_empty()).filter(|row| self.uses.contains_key(row));
+        (open - &unmarked) | RoaringTreemap::from_iter(used)
     }
 
     /// Only what a rewind goes back to.

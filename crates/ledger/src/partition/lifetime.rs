@@ -13,40 +13,40 @@ use crate::shared::Shared;
 const IDS_PER_ROW_READ: u64 = 1024;
 
 impl Partition {
+    /// Many are left to steps. It has to be settled.
     pub fn clear_all_finished(&mut self, shared: &mut Shared) {
-        let first = self.lifetime.tasks.first().and_then(|task| self.tasks.get(task));
-        let candidates: Vec<_> = first.into_iter().flat_map(|task| &task.marks.acknowledged).collect();
-        self.clear_finished(&candidates, shared);
+        let rows = self.needless_among(|| self.table.ids.clone());
+        match rows.len() > shared.agenda.step_rows() as u64 {
+            true => self.doom(rows, shared),
+            false => self.remove_rows(&Vec::from_iter(rows), shared),
+        }
     }
 
-    /// Clears those of the rows that are finished, unless a rewind could want them.
-    pub fn clear_finished(&mut self, rows: &[RowId], shared: &mut Shared) {
-        let mut finished = self.finished_among(rows);
-        if finished.is_empty() {
-            return;
-        }
-        for task in self.tasks.values().filter(|task| !task.bookmarks.is_empty()) {
-            finished.retain(|&row| !task.may_want_back(row));
-        }
-        self.remove_rows(&finished, shared);
+    pub fn clear_finished(&mut self, rows: impl IntoIterator<Item = RowId>, shared: &mut Shared) {
+        let rows = self.needless_among(|| rows.into_iter().collect());
+        self.remove_rows(&Vec::from_iter(rows), shared);
     }
 
     /// One that has marks, if the oldest row that it has acknowledged is kept only for those.
     pub fn sparing_task(&self) -> Option<&str> {
         let spares = |task: &Task| {
-            let oldest = task.marks.acknowledged.min();
-            self.finished_among(oldest.as_slice()).into_iter().any(|row| task.may_want_back(row))
+            !task.wanted_back(&self.finished_among(|| task.marks.acknowledged.min().into_iter().collect())).is_empty()
         };
-        self.tasks.iter().find(|(_, task)| !task.bookmarks.is_empty() && spares(task)).map(|(name, _)| name.as_str())
+        self.tasks.iter().find(|(_, task)| spares(task)).map(|(name, _)| name.as_str())
+    }
+
+    /// Those that are finished, and that no rewind could want.
+    fn needless_among(&self, rows: impl FnOnce() -> RoaringTreemap) -> RoaringTreemap {
+        let mut rows = self.finished_among(rows);
+        self.tasks.values().for_each(|task| rows -= task.wanted_back(&rows));
+        rows
     }
 
     /// Those that all of the lifetime's tasks have acknowledged. None, if it has no tasks.
-    fn finished_among(&self, rows: &[RowId]) -> Vec<RowId> {
+    fn finished_among(&self, rows: impl FnOnce() -> RoaringTreemap) -> RoaringTreemap {
         let marks = self.lifetime.tasks.iter().map(|task| Some(&self.tasks.get(task)?.marks.acknowledged));
-        let Some(marks) = marks.collect::<Option<Vec<_>>>().filter(|marks| !marks.is_empty()) else {
-            return Vec::new();
-        };
-        rows.iter().copied().filter(|&row| marks.iter().all(|set| set.contains(row))).collect()
+        let marks = marks.collect::<Option<Vec<_>>>().filter(|marks| !marks.is_empty());
+        marks.map(|marks| marks.into_iter().fold(rows(), |rows, acknowledged| rows & acknowledged)).unwrap_or_default()
     }
 
     /// Clears stored rows at once, and leaves it to steps to remove those that no task holds. It has to be settled.

@@ -59,6 +59,6 @@ impl Partition {
         }
         (self.census, self.table) = (census, table);
         // A batch that was saved as acknowledged may have been the last use of its rows.
-        self.clear_all_finished(shared);
+        self.clear_finished(self.table.ids.clone(), shared);
     }
 }

@@ -13,7 +13,7 @@ impl Partition {
         self.version = shared.serial();
         task.acknowledge(lease, self.version, &self.table);
         task.tally.note_acknowledged(shared.open_requests.now_ms);
-        self.clear_finished(&lease.rows, shared);
+        self.clear_finished(lease.rows.iter().copied(), shared);
     }
 
     /// For rows that have just left a lease, which is still open.
@@ -24,7 +24,7 @@ impl Partition {
         task.end_part(lease, rows, outcome, self.version, &self.table);
         if outcome == State::Acknowledged {
             task.tally.note_acknowledged(shared.open_requests.now_ms);
-            self.clear_finished(rows, shared);
+            self.clear_finished(rows.iter().copied(), shared);
         }
     }
 

@@ -338,6 +338,32 @@ fn clear_all(bench: &mut Bench) {
 fn a_clear_frees_its_rows_in_steps_that_its_caller_can_wait_for() {
     let mut bench = with_rows();
     clear_all(&mut bench);
+    assert_all_are_freed_in_steps(bench);
+}
+
+#[test]
+fn rows_that_a_lifetime_or_a_dropped_mark_lets_go_are_freed_in_steps_and_not_offered_again() {
+    for has_mark in [false, true] {
+        let (mut bench, Take { task, .. }) = (with_rows(), take(1));
+        let mark = Mark { partition: TRAIN.into(), task: task.clone(), name: "step".into(), keep: 1, finished: vec![] };
+        has_mark.then(|| bench.ask(mark.clone()).unwrap());
+        assert_eq!(bench.consume(take(KEYS.len() as u64)).unwrap().len(), KEYS.len());
+        let lifetime = Lifetime { tasks: vec![task.clone()], time_to_live_ms: None };
+        bench.ask(SetLifetime { partition: TRAIN.into(), lifetime }).unwrap();
+        if has_mark {
+            assert!(!bench.ledger.has_work() && freed_bytes(&mut bench).is_empty());
+            bench.ask(mark).unwrap();
+        }
+        bench.ledger.restate();
+        let mut recovery = Recovery::new(1, Allowance::Exactly(u64::MAX));
+        recovery.replay(bench.ledger.take_entry(usize::MAX).0).unwrap();
+        let mut recovered = Bench::new().with_ledger(recovery.finish().unwrap());
+        assert_eq!(recovered.ask(Rewind { partition: TRAIN.into(), task, mark: None }).unwrap().rows, 0);
+        assert_all_are_freed_in_steps(bench);
+    }
+}
+
+fn assert_all_are_freed_in_steps(mut bench: Bench) {
     let (ticket, mut freed) = (bench.send(PATIENT, AwaitCleared { partition: TRAIN.into() }), 0);
     while !bench.inbox.contains_key(&ticket) {
         bench.step();

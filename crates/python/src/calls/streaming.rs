@@ -103,8 +103,8 @@ impl Streaming {
     fn mark(&self, task: Any, mark: Any, keep: Any, finished: Vec<PyRef<'_, Rows>>) -> Fallible<Call> {
         let (task, name, keep) = (name("task", task)?.into(), name("mark", mark)?.into(), count("`keep`", keep)?);
         let finished = finished.iter().filter_map(|rows| rows.lease).collect();
-        let marking = EncodedPartition::of(&self.0).ask(|partition| Mark { partition, task, name, keep, finished });
-        Ok(Call::void(marking))
+        let mark = |partition| Mark { partition, task, name, keep, finished };
+        Ok(Call::void(EncodedPartition::of(&self.0).ask_and_await_cleared(mark)))
     }
 
     fn rewind(&self, task: Any, mark: Option<Any>) -> Fallible<Call> {
