@@ -184,7 +184,8 @@ def heavy_requests(
         train.mark("all", "start")
         yield f"Takes of {ROWS_PER_PUT:,} rows", take_all
         yield "`mark`", lambda: train.mark("all", "end")
-        yield "`rewind` of all rows", lambda: train.rewind("all", "start")
+        yield "`rewind` of all rows to a mark", lambda: train.rewind("all", "start")
+        yield "The first take after that", lambda: take("all", ["ids"])
         take_all()
         yield "`mark` that drops one from before all rows", lambda: train.mark("all", "end", keep=1)
         yield "`set_lifetime` that clears all rows", lambda: train.set_lifetime(tasks=["all"])

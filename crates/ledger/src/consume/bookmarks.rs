@@ -42,10 +42,11 @@ impl Task {
         }
         let outcomes = self.marks_after(self.marks.outcomes(), place, finished, leases).outcomes();
         let all = &mut self.bookmarks.all;
+        let forgotten = all.first().map(|(_, oldest)| oldest.acknowledged.clone()).unwrap_or_default();
         all.retain(|(known, _)| *known != name);
         all.push((name, outcomes));
         all.drain(..all.len().saturating_sub(keep));
-        self.marks.forget_turns(&all[0].1.acknowledged);
+        self.marks.forget_turns(&(&all[0].1.acknowledged - forgotten));
         self.bookmarks.have_changed = true;
     }
 
@@ -55,7 +56,12 @@ impl Task {
         self.bookmarks.all.truncate(position.map_or(0, |position| position + 1));
         let count = match self.bookmarks.all.last() {
             Some((_, earlier)) => self.marks.go_back_to(earlier, table),
-            None => std::mem::take(&mut self.marks).go_back_to(&Marks::default(), table),
+            None => {
+                let mut old = std::mem::take(&mut self.marks);
+                let count = old.go_back_to(&Marks::default(), table);
+                self.scrap.push(old.into_scrap());
+                count
+            }
         };
         (self.holders, self.without_group, self.bookmarks.have_changed) =
             (Default::default(), RoaringTreemap::new(), true);

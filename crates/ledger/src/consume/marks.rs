@@ -120,7 +120,7 @@ impl Marks {
 
     /// For rows that no bookmark can bring back any more.
     pub fn forget_turns(&mut self, rows: &RoaringTreemap) {
-        self.turns.retain(|&row, _| rows.contains(row).then(|| note(&mut self.changed, row)).is_none());
+        remove_all(&mut self.turns, rows, |row| note(&mut self.changed, row));
     }
 
     /// The place of a row among those that a rewind has brought back.
@@ -153,8 +153,9 @@ impl Marks {
         let had = &self.leased | &self.acknowledged | &self.set_aside | RoaringTreemap::from_iter(used);
         let again = earlier.unmarked(had);
         let (count, rewound) = (again.len(), earlier.unmarked(again | &self.rewound));
-        *self = Self { turns: std::mem::take(&mut self.turns), last_turn: self.last_turn, rewound, ..earlier.clone() };
-        self.keep_only(table);
+        let mut marks = Self { rewound, ..earlier.clone() };
+        marks.keep_only(table);
+        *self = Self { turns: std::mem::take(&mut self.turns), last_turn: self.last_turn, ..marks };
         count
     }
 
@@ -254,14 +255,19 @@ impl Marks {
             *all |= sets::decode(&now)?;
         }
         for (all, now) in [(&mut self.uses, uses), (&mut self.failures, failures), (&mut self.turns, turns)] {
-            match rows.len() < all.len() as u64 {
-                true => rows.iter().for_each(|row| _ = all.remove(&row)),
-                false => all.retain(|&row, _| !rows.contains(row)),
-            }
+            remove_all(all, &rows, drop);
             all.extend(now);
         }
         self.deliveries = deliveries;
         Ok(())
+    }
+}
+
+/// It goes through whichever are fewer.
+fn remove_all(counts: &mut BTreeMap<RowId, u64>, rows: &RoaringTreemap, mut on_removal: impl FnMut(RowId)) {
+    match rows.len() < counts.len() as u64 {
+        true => rows.iter().filter(|row| counts.remove(row).is_some()).for_each(on_removal),
+        false => counts.retain(|&row, _| rows.contains(row).then(|| on_removal(row)).is_none()),
     }
 }
 

@@ -71,11 +71,8 @@ impl Queue {
         let rewound = marks.rewound() & &self.ready;
         // A sampler makes its own order.
         let is_needed = !self.rule.is_plain() || !(marks.rewound().is_empty() || self.rule.is_for_fetches);
-        self.selection = is_needed.then(|| {
-            let mut selection = Selection::new(self.rule.clone(), self.ready.clone(), marks.deliveries);
-            rewound.iter().for_each(|row| selection.add(row, marks.turn_after_rewind(row)));
-            selection
-        });
+        self.selection =
+            is_needed.then(|| Selection::new(self.rule.clone(), self.ready.clone(), rewound, marks.deliveries));
         self.changes += 1;
     }
 

@@ -4,10 +4,11 @@
 //! than it has to pass over or deliver, even with a filter that is new. One that has to examine more than a step's rows
 //! *pauses* the selection, which yields nothing until it is resumed.
 
+mod rewound;
 mod surveying;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use headrace_protocol::RowId;
@@ -15,6 +16,7 @@ use headrace_protocol::messages::SavedDraws;
 use roaring::RoaringTreemap;
 use smallvec::{SmallVec, smallvec};
 
+use self::rewound::Rewound;
 pub use self::surveying::IncompleteGroups;
 use super::lottery::Lottery;
 use super::rule::Rule;
@@ -61,9 +63,7 @@ pub struct Selection {
     unexamined: RoaringTreemap,
     /// Those of the unexamined rows that are known to pass.
     screened: RoaringTreemap,
-    /// The turns of the rows that a rewind has brought back, and those of them that may be unexamined.
-    rewound: HashMap<RowId, u64>,
-    newly_rewound: Vec<RowId>,
+    rewound: Rewound,
     /// Trees, since a hash map stops everybody while it grows.
     places: BTreeMap<RowId, Place>,
     row_groups: BTreeMap<Position, RowGroup>,
@@ -78,19 +78,16 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// `deliveries` are the task's so far.
-    pub fn new(rule: Rule, unexamined: RoaringTreemap, deliveries: u64) -> Self {
+    /// `rewound` are among the `unexamined`, and `deliveries` are the task's so far.
+    pub fn new(rule: Rule, unexamined: RoaringTreemap, rewound: RoaringTreemap, deliveries: u64) -> Self {
         let lottery = Lottery::new(rule.order.seed.unwrap_or(0), deliveries);
-        Self { rule, unexamined, lottery, ..Self::default() }
+        Self { rule, unexamined, rewound: Rewound::new(rewound), lottery, ..Self::default() }
     }
 
     /// For a row that has become ready, or whose tag or group has changed.
     pub fn add(&mut self, row: RowId, turn_after_rewind: Option<u64>) {
         self.remove(row);
-        if let Some(turn) = turn_after_rewind {
-            self.rewound.insert(row, turn);
-            self.newly_rewound.push(row);
-        }
+        turn_after_rewind.into_iter().for_each(|turn| self.rewound.add(row, turn));
         self.delivered.remove(&row);
         self.unexamined.insert(row);
         self.arrivals.iter_mut().for_each(|arrivals| *arrivals += 1);
@@ -106,11 +103,9 @@ impl Selection {
         for other in row_group.into_iter().chain(group.and_then(|group| self.loose.remove(&group))).flatten() {
             self.places.remove(&other);
             self.unexamined.insert(other);
-            self.newly_rewound.extend(self.rewound.contains_key(&other).then_some(other));
+            self.rewound.line_up(other);
         }
-        if !self.rewound.is_empty() {
-            self.rewound.remove(&row);
-        }
+        self.rewound.remove(row);
         self.unexamined.remove(row);
         self.screened.remove(row);
     }
@@ -133,7 +128,9 @@ impl Selection {
 
     /// In order. They are not all if it is paused after that.
     pub fn row_groups<'a>(&'a mut self, step_rows: usize, table: &'a Table) -> impl Iterator<Item = RowGroup> + 'a {
-        self.examine_rewound(table);
+        if !self.is_paused() && !self.examine_rewound(step_rows, table) {
+            self.pause();
+        }
         if self.rule.order != Default::default() {
             self.examine_all(step_rows, table);
         }
@@ -222,23 +219,25 @@ impl Selection {
 
     pub fn into_scrap(self) -> Scrap {
         let rows = scrap(self.places).chain(scrap(self.row_groups)).chain(scrap(self.loose));
-        Box::new(rows.chain(scrap(self.delivered)))
+        Box::new(rows.chain(scrap(self.delivered)).chain(self.rewound.into_scrap()))
     }
 
-    /// In their first order, so that a label with many rows makes the groups that it made then.
-    fn examine_rewound(&mut self, table: &Table) {
-        let mut rows = std::mem::take(&mut self.newly_rewound);
-        rows.sort_by_key(|row| self.rewound.get(row).copied());
-        for row in rows {
+    /// Up to `count`, in their first order, so that a label with many rows makes the groups that it made then. Returns
+    /// whether that was all.
+    fn examine_rewound(&mut self, count: usize, table: &Table) -> bool {
+        for _ in 0..count {
+            let Some(row) = self.rewound.pop_first() else { break };
             if self.unexamined.remove(row) {
                 self.examine(row, table);
             }
         }
+        self.rewound.is_through()
     }
 
     fn examine_first(&mut self, count: usize, table: &Table) {
-        self.examine_rewound(table);
-        take_first(&mut self.unexamined, count).into_iter().for_each(|row| self.examine(row, table));
+        if self.examine_rewound(count, table) {
+            take_first(&mut self.unexamined, count).into_iter().for_each(|row| self.examine(row, table));
+        }
     }
 
     /// Pauses if they are more than `step_rows`.
@@ -291,8 +290,10 @@ impl Selection {
 
     /// A group ranks as its foremost row does, and weighs what its rows weigh together.
     fn rank(&mut self, row_group: &RowGroup, table: &Table) -> Rank {
-        if let Some(turns) = row_group.iter().map(|row| self.rewound.get(row)).collect::<Option<SmallVec<[_; 8]>>>() {
-            return Rank::Rewound(turns.into_iter().copied().min().unwrap_or(0));
+        if let Some(turns) =
+            row_group.iter().map(|&row| self.rewound.turn_of(row)).collect::<Option<SmallVec<[_; 8]>>>()
+        {
+            return Rank::Rewound(turns.into_iter().min().unwrap_or(0));
         }
         let order = &self.rule.order;
         let values = |name| row_group.iter().filter_map(move |row| Scalar::in_tag(table.rows[row].tag(), name));

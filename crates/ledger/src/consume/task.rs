@@ -53,8 +53,9 @@ impl Task {
         self.queues.iter().any(Queue::is_paused)
     }
 
-    pub fn resume(&mut self, may_go_on: bool, table: &Table) {
-        self.queues.iter_mut().flat_map(|queue| &mut queue.selection).for_each(|it| it.resume(may_go_on, table));
+    pub fn resume(&mut self, may_go_on: bool, step_rows: usize, table: &Table) {
+        let selections = self.queues.iter_mut().flat_map(|queue| &mut queue.selection);
+        selections.for_each(|selection| selection.resume(may_go_on, step_rows, &self.marks, table));
     }
 
     /// Looks at the rows that the waiter's timeout has to tell of. Returns whether that is done.

@@ -39,7 +39,7 @@ impl Partition {
     pub fn resume(&mut self, count: usize, shared: &mut Shared) {
         self.is_expiring = false;
         self.clear_expired(count, shared);
-        self.tasks.values_mut().for_each(|task| task.resume(!self.is_expiring, &self.table));
+        self.tasks.values_mut().for_each(|task| task.resume(!self.is_expiring, count, &self.table));
     }
 
     pub fn settle(&mut self, shared: &mut Shared) {

@@ -363,6 +363,32 @@ fn rows_that_a_lifetime_or_a_dropped_mark_lets_go_are_freed_in_steps_and_not_off
     }
 }
 
+#[test]
+fn rewound_rows_are_put_in_their_first_order_in_steps_and_ahead_of_new_ones() {
+    let (mut bench, Take { task, .. }) = (with_rows(), take(1));
+    bench
+        .ask(Mark { partition: TRAIN.into(), task: task.clone(), name: "step".into(), keep: 1, finished: vec![] })
+        .unwrap();
+    bench.is_stepped_by_hand = false;
+    let shuffled = Take { order: Order { seed: Some(1), ..Order::default() }, ..take(KEYS.len() as u64) };
+    let mut expected = bench.consume(shuffled).unwrap();
+    assert!(!expected.is_sorted());
+    bench.is_stepped_by_hand = true;
+
+    bench.ask(Rewind { partition: TRAIN.into(), task, mark: Some("step".into()) }).unwrap();
+    let (ticket, mut steps) = (bench.send(PATIENT, take(KEYS.len() as u64)), 0);
+    bench.put(&keyed(&["new"]), &["x"]);
+    bench.ask(Clear { partition: TRAIN.into(), rows: Some(by_key(&["c"])), ..Clear::default() }).unwrap();
+    expected.retain(|&row| row != 2);
+    expected.push(KEYS.len() as u64);
+    while !bench.inbox.contains_key(&ticket) {
+        bench.step();
+        steps += 1;
+    }
+    assert!(steps >= KEYS.len());
+    assert_eq!(bench.reply::<Taken>(ticket).unwrap().unwrap().rows.ids, expected);
+}
+
 fn assert_all_are_freed_in_steps(mut bench: Bench) {
     let (ticket, mut freed) = (bench.send(PATIENT, AwaitCleared { partition: TRAIN.into() }), 0);
     while !bench.inbox.contains_key(&ticket) {

@@ -5,6 +5,7 @@ use roaring::RoaringTreemap;
 
 use super::{Place, Selection};
 use crate::agenda::MAKE_UP_FACTOR;
+use crate::consume::marks::Marks;
 use crate::rows::Table;
 
 /// To word a timeout, no more rows than this are looked at for their groups.
@@ -27,8 +28,9 @@ impl Selection {
     /// It makes up for the rows that have come meanwhile, so no writer outruns it.
     ///
     /// Its takes go on from there, and pause it again. Unless they `may_go_on`, it stays paused for the next step.
-    pub fn resume(&mut self, may_go_on: bool, table: &Table) {
+    pub fn resume(&mut self, may_go_on: bool, step_rows: usize, marks: &Marks, table: &Table) {
         let Some(arrivals) = self.arrivals.take() else { return };
+        self.rewound.rank(step_rows, |row| marks.turn_after_rewind(row));
         self.examine_first(MAKE_UP_FACTOR * arrivals, table);
         if !may_go_on {
             self.pause();
