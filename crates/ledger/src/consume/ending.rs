@@ -59,16 +59,20 @@ impl Stalled {
 }
 
 impl Queue {
-    pub fn outlook(&mut self, marks: &Marks, table: &Table, stalled: &Stalled) -> Outlook {
+    /// If it would have to pass over more than `step_reads` rows, it pauses, and for now there may be more rows.
+    pub fn outlook(&mut self, step_reads: usize, marks: &Marks, table: &Table, stalled: &Stalled) -> Outlook {
         if !table.is_sealed {
             return Outlook::MoreRows;
         }
+        let step_reads = step_reads.saturating_add(std::mem::take(&mut self.relabelled));
         let doubtful = marks.unmarked((&stalled.given_up & &table.ids) - &self.ready);
-        self.awaited = self.find_awaited(&doubtful, marks, table);
-        if self.awaited.is_some() {
+        self.awaited = self.find_awaited(&doubtful, step_reads, marks, table);
+        let is_doubtful = self.awaited.is_none()
+            && !doubtful.is_empty()
+            && self.find_awaited(&stalled.lacking(&self.rule.fields), step_reads, marks, table).is_some();
+        if self.awaited.is_some() || self.is_paused() {
             Outlook::MoreRows
-        } else if !doubtful.is_empty() && self.find_awaited(&stalled.lacking(&self.rule.fields), marks, table).is_some()
-        {
+        } else if is_doubtful {
             Outlook::Doubtful
         } else {
             Outlook::NoMoreRows
@@ -76,7 +80,13 @@ impl Queue {
     }
 
     /// A row that lacks a field, and would not be passed over if it had it.
-    fn find_awaited(&mut self, given_up: &RoaringTreemap, marks: &Marks, table: &Table) -> Option<RowId> {
+    fn find_awaited(
+        &mut self,
+        given_up: &RoaringTreemap,
+        mut reads: usize,
+        marks: &Marks,
+        table: &Table,
+    ) -> Option<RowId> {
         let is_wanted = |&id: &RowId| {
             !marks.is_done_with(id) && !given_up.contains(id) && self.rule.filter.passes(table.rows[&id].tag())
         };
@@ -87,11 +97,18 @@ impl Queue {
         let is_awaited = |id: &RowId| is_wanted(id) && has_whole_group(id);
         let is_unready = |&id: &RowId| table.ids.contains(id) && !self.ready.contains(id) && !marks.has(id);
         self.awaited.filter(|id| is_unready(id) && is_awaited(id)).or_else(|| {
-            marks.unmarked(&table.ids - &self.ready - &self.filtered_out - given_up).iter().find(|id| {
-                let passes = self.rule.filter.passes(table.rows[id].tag());
-                self.filtered_out.extend((!passes).then_some(id));
-                passes && has_whole_group(id)
-            })
+            for id in marks.unmarked(&table.ids - &self.ready - &self.filtered_out - given_up) {
+                if let Some(selection) = self.selection.as_mut().filter(|_| reads == 0) {
+                    selection.pause();
+                    break;
+                } else if !self.rule.filter.passes(table.rows[&id].tag()) {
+                    self.filtered_out.insert(id);
+                    reads -= 1;
+                } else if has_whole_group(&id) {
+                    return Some(id);
+                }
+            }
+            None
         })
     }
 

@@ -56,6 +56,8 @@ pub struct Queue {
     pub(super) awaited: Option<RowId>,
     /// Rows that were found to fail the filter in the search for that one.
     pub(super) filtered_out: RoaringTreemap,
+    /// How many of those have got other tags during a pause. The search makes up for them, so no writer outruns it.
+    pub(super) relabelled: usize,
 }
 
 impl Queue {
@@ -83,7 +85,8 @@ impl Queue {
 
     pub fn reconsider(&mut self, rows: &[RowId], were_labelled: bool, marks: &Marks, table: &Table) {
         if were_labelled && !self.filtered_out.is_empty() {
-            rows.iter().for_each(|&row| _ = self.filtered_out.remove(row));
+            let count = rows.iter().filter(|&&row| self.filtered_out.remove(row)).count();
+            self.relabelled += if self.is_paused() { count } else { 0 };
         }
         let Some(ready_sets) = table.ready_sets(&self.rule.fields) else { return };
         for &row in rows {

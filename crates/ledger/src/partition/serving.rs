@@ -115,7 +115,9 @@ impl Task {
         if take.seat.is_some() && !table.is_sealed && *has_laggard.get_or_init(find_laggard) {
             return Ok(None);
         }
-        let outlook = |queue: &mut Queue| *outlook.get_or_init(|| queue.outlook(&self.marks, table, stalled));
+        let step_reads = shared.agenda.step_reads;
+        let outlook =
+            |queue: &mut Queue| *outlook.get_or_init(|| queue.outlook(step_reads, &self.marks, table, stalled));
         let queue = &mut self.queues[index];
         let rows_max = queue.selection.as_ref().map_or_else(|| queue.ready.len(), |selection| selection.rows_max());
         let is_hopeless = !is_its_turn || rows_max < take.rows_min();

@@ -6,7 +6,7 @@ use headrace_ledger::{Allowance, Recovery};
 use headrace_protocol::messages::journal::Entry as JournalEntry;
 use headrace_protocol::messages::*;
 use headrace_protocol::tag::Token;
-use headrace_protocol::{Blobs, Error, Ticket};
+use headrace_protocol::{Blobs, Error, ErrorKind, Ticket};
 
 use crate::support::{Write, *};
 
@@ -387,6 +387,28 @@ fn rewound_rows_are_put_in_their_first_order_in_steps_and_ahead_of_new_ones() {
     }
     assert!(steps >= KEYS.len());
     assert_eq!(bench.reply::<Taken>(ticket).unwrap().unwrap().rows.ids, expected);
+}
+
+#[test]
+fn the_end_of_a_sealed_stream_is_found_in_steps_which_outlast_its_timeout() {
+    for last_passes in [false, true] {
+        let (mut bench, filter) = (with_rows(), condition("v", "==", &[Token::Int(1)]));
+        let tag = Tag::from([("v".into(), i64::from(last_passes))]);
+        bench.put(&Vec::from_iter(keyed(&["last"]).into_iter().map(|it| Entry { tag: tag.clone(), ..it })), &["x"]);
+        bench.ask(Seal { partition: TRAIN.into() }).unwrap();
+        let request = Take { fields: strings(&["y"]), filter, timeout_ms: 0, ..take(1) };
+        let (ticket, mut steps) = (bench.send(PATIENT, request), 0);
+        while !bench.inbox.contains_key(&ticket) {
+            bench.step();
+            steps += 1;
+            let tags = Blobs::from_iter(KEYS.map(|_| encode_tag(&Tag::from([("v".into(), 0)]))));
+            bench.ask(Retag { partition: TRAIN.into(), rows: by_key(&KEYS), tags }).unwrap();
+            assert!(steps < 100, "a writer outruns it");
+        }
+        assert!(steps > 4);
+        let expected = if last_passes { ErrorKind::Deadline } else { ErrorKind::Drained };
+        assert_eq!(kind(bench.reply::<Taken>(ticket).unwrap()).err(), Some(expected));
+    }
 }
 
 fn assert_all_are_freed_in_steps(mut bench: Bench) {

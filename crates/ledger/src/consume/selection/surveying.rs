@@ -75,7 +75,7 @@ impl Selection {
         }
     }
 
-    pub(super) fn pause(&mut self) {
-        self.arrivals = Some(0);
+    pub fn pause(&mut self) {
+        self.arrivals.get_or_insert(0);
     }
 }
