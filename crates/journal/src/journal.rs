@@ -22,12 +22,6 @@ use crate::log::{FRAMES_OFFSET, Header, Tail};
 pub const RESERVE_BYTES: u64 = 512 << 10;
 const EXTENSION_BYTES: u64 = RESERVE_BYTES / 2;
 
-/// Why a journal is living on its reserve, and what is left of that.
-pub struct Shortage {
-    pub cause: Error,
-    pub reserve_bytes: u64,
-}
-
 struct Current {
     number: u64,
     file: Box<dyn File>,
@@ -97,9 +91,14 @@ impl Journal {
         self.newest() - self.first + 1
     }
 
-    pub fn shortage(&self) -> Option<Shortage> {
-        let reserve_bytes = self.current.as_ref().map_or(0, |it| it.length.saturating_sub(it.tail.end));
-        self.shortage.clone().map(|cause| Shortage { cause, reserve_bytes })
+    /// Why it is living on its reserve, if it is.
+    pub fn shortage(&self) -> Option<&Error> {
+        self.shortage.as_ref()
+    }
+
+    /// What is left of the zeros that are written ahead.
+    pub fn reserve_bytes(&self) -> u64 {
+        self.current.as_ref().map_or(0, |it| it.length.saturating_sub(it.tail.end))
     }
 
     /// Whether another controller has taken over, after which all calls fail.

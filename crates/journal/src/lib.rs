@@ -14,6 +14,6 @@ mod segments;
 pub use files::{File, Files, LocalFiles, failure_of, is_out_of_room};
 pub use folder::inspection::LogSurvey;
 pub use folder::{Folder, PRESENCE_PREFIX, VERSION};
-pub use journal::{Chain, Journal, RESERVE_BYTES, Shortage};
+pub use journal::{Chain, Journal, RESERVE_BYTES};
 pub use log::{Flaw, Tail};
 pub use segments::{Draft, SegmentIndex, UnitFolder, cells_offset};

@@ -87,6 +87,15 @@ impl Ledger {
         self.shared.budget.disk_shortage = cause;
     }
 
+    /// How many bytes takes and fetches may add to the next entry, and why no more. Takes past that wait.
+    pub fn limit_deliveries(&mut self, bytes: u64, cause: String) {
+        for ticket in self.shared.journal_room.set(bytes, cause) {
+            if let Some(Claim::Waiting { partition, .. }) = self.shared.open_requests.get(ticket) {
+                self.settle(&partition.clone());
+            }
+        }
+    }
+
     /// Moves the time on, to milliseconds since any fixed moment.
     pub fn advance(&mut self, now_ms: u64) {
         self.shared.open_requests.now_ms = now_ms;

@@ -61,10 +61,6 @@ impl Ledger {
         self.shared.budget.used
     }
 
-    pub fn row_count(&self, partition: &str) -> u64 {
-        self.table(partition).rows.len() as u64
-    }
-
     pub fn now_ms(&self) -> u64 {
         self.shared.open_requests.now_ms
     }

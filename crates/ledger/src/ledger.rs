@@ -149,7 +149,8 @@ impl Ledger {
         let reply = match self.shared.open_requests.get(ticket) {
             Some(Claim::Waiting { partition, task, serial }) => self.partitions.get(partition).and_then(|it| {
                 let away = &self.shared.suspended;
-                explain_wait(partition, it.exists, &it.table, &it.tasks, task, *serial, away).map(Reply::from)
+                let explain = || explain_wait(partition, it.exists, &it.table, &it.tasks, task, *serial, away);
+                self.shared.journal_room.end_wait(ticket).or_else(explain).map(Reply::from)
             }),
             Some(Claim::Observing { partition }) => {
                 self.partitions.get(partition).and_then(|partition| partition.last_word(ticket, &self.shared))
@@ -218,6 +219,7 @@ impl Ledger {
     pub(crate) fn end_claim(&mut self, ticket: Ticket, failure: Option<State>) -> Option<String> {
         match self.shared.open_requests.close(ticket)? {
             Claim::Waiting { partition, task, serial } => {
+                self.shared.journal_room.end_wait(ticket);
                 self.partitions.get_mut(&partition)?.tasks.get_mut(&task)?.dequeue(serial);
                 Some(partition)
             }

@@ -10,6 +10,7 @@ use crate::agenda::Agenda;
 use crate::budget::Budget;
 use crate::consume::{Lease, Leases};
 use crate::history::History;
+use crate::journal_room::JournalRoom;
 use crate::open_requests::{Claim, OpenRequests};
 use crate::rows::Table;
 use crate::sampler_host::Host;
@@ -36,6 +37,7 @@ pub struct Shared {
     pub leases: Leases,
     pub units: Units,
     pub budget: Budget,
+    pub journal_room: JournalRoom,
     pub history: History,
     pub settings: Settings,
     pub host: Host,

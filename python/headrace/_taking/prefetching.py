@@ -8,7 +8,7 @@ from collections import deque
 from .. import _native
 from .._batch import Batch, Taken
 from .._device import Staging
-from .._errors import DeadlineError, DrainedError, Error, InvalidInputError, UnavailableError
+from .._errors import DeadlineError, DrainedError, Error, InvalidInputError, StoreFullError, UnavailableError
 from .._running import Blocking, Steps
 from .consumers import Asker
 from .lander import Lander, Landing
@@ -88,7 +88,9 @@ class Prefetcher:
         """Or the rows of an acknowledgement that was refused would come again with no word of it."""
         for lease in [*self._request.unanswered]:
             try:
-                yield lease.acknowledge(None, self._request.patience().timeout)
+                # Its consumer may have asked meanwhile.
+                if lease.is_unanswered():
+                    yield lease.acknowledge(None, self._request.patience().timeout)
             finally:
                 if not lease.is_unanswered():
                     self._request.unanswered.discard(lease)
@@ -112,8 +114,8 @@ class Prefetcher:
         patience, (oldest, where, number) = self._request.patience(), ahead[0]
         try:
             taken = yield from oldest.collect()
-        except (DeadlineError, DrainedError):
-            # Only a take that the consumer waits for can tell that the stream has ended.
+        except (DeadlineError, DrainedError, StoreFullError):
+            # Only a take that the consumer waits for can tell that the stream has ended, or that a disk is still full.
             if not self._ahead:
                 raise
             self._cancel()

@@ -82,6 +82,21 @@ def test_a_stream_that_goes_on_hears_once_what_became_of_an_acknowledgement_that
     assert next(stream).keys == ["a" if has_run_out else "b"]
 
 
+def test_a_stream_does_not_repeat_a_refusal_that_its_consumer_has_heard(servers, train):
+    train.put(keys=["a", "b"])
+    stream = train.stream("task", [], 1, timeout=0.3, lease=0.1)
+    batch = next(stream)
+    train.take("task", [], 2, timeout=PATIENCE).release(failed=False)
+    train.list()
+    servers.crash()
+    with pytest.raises(headrace.DeadlineError, match="waited"):
+        next(stream)
+    servers.start()
+    with pytest.raises(headrace.DeadlineError, match="has run out"):
+        batch.acknowledge()
+    assert next(stream).keys == ["a"]
+
+
 def test_a_prefetching_stream_gives_up_after_its_own_timeout_and_can_go_on(servers, train):
     train.put(keys=["a"])
     stream = train.stream("task", [], 1, prefetch=1, timeout=0.3)

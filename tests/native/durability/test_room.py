@@ -2,13 +2,14 @@
 
 import os
 import random
+import time
 
 import psutil
 import pytest
 
 import headrace
 from support.census import paths_under
-from support.deployments import MIB
+from support.deployments import MIB, status
 from support.hosts import small_disk
 from support.restarting import bytes_in
 from support.rows import numbered, take_keys
@@ -129,31 +130,41 @@ def test_a_full_disk_refuses_puts_and_all_else_goes_on_even_through_a_restart(pr
     assert are_intact(train, keys[:8] + numbered(8, "later"), LENGTH)
 
 
-def take_until_refused(train, task, rows):
-    for count in range(5000):
+def take_until_refused(train, task, **size):
+    taken = 0
+    for _ in range(5000):
         try:
-            train.take(task, [], rows, timeout=0).acknowledge()
+            with train.take(task, [], timeout=0, **size) as batch:
+                taken += len(batch)
         except headrace.StoreFullError as error:
-            assert "journal" in str(error)  # noqa: PT017
-            return count * rows
+            assert "the journal keeps its last room" in str(error)  # noqa: PT017
+            return taken
     pytest.fail("no take was refused")
 
 
-@pytest.mark.parametrize("rows", [1, 40_000])
-def test_takes_leave_the_journal_room_for_reads_and_clears_and_wait_for_more(prepare, connect, disk, rows):
-    servers, keys, task = prepare(disk="1G", prefix=disk.prefix).start(), numbered(80_000), "long name " * 20
-    (train := connect(servers)).put(keys=keys)
+@pytest.mark.parametrize("size", [{"rows": 1}, {"rows": 40_000}, {"max_tokens": 40_000, "token_tag": "n"}], ids=str)
+def test_takes_leave_the_journal_room_for_reads_and_clears_and_wait_in_turn(prepare, connect, disk, size):
+    servers, keys, task = prepare(disk="1G", prefix=disk.prefix).start(), numbered(80_001), "long name " * 20
+    (train := connect(servers)).put(keys=keys, tags={"n": 1})
     fill(other := connect(servers, "other"), numbered(8), LENGTH)
+    other.take("over", [], 8).acknowledge()
+    other.seal()
     stuff(disk)
-    taken = take_until_refused(train, task, rows)
+    if "max_tokens" in size:
+        # Until the controller has asked the disk.
+        time.sleep(1.5)
+    taken, rows = take_until_refused(train, task, **size), size.get("rows", 40_000)
     assert taken > 100 or rows > 1
-    waiting = in_background(train.take, task, [], rows, timeout=PATIENCE)
     with pytest.raises(headrace.StoreFullError):
-        train.take(task, [], rows, timeout=0.3)
+        train.take(task, [], timeout=0.3, **size)
+    waiting = []
+    for count in (1, 2):
+        waiting.append(in_background(train.take, task, [], timeout=PATIENCE, **size))
+        wait_until(lambda count=count: status(servers.address)["waiting_takes"] == count)
     assert are_intact(other, numbered(8), LENGTH)
-    assert not waiting.done()
+    assert list(other.stream("over", [], 1)) == []
     other.remove()
-    assert waiting.result(PATIENCE).keys == keys[taken : taken + rows]
+    assert [key for it in waiting for key in it.result(PATIENCE).keys] == keys[taken : taken + 2 * rows]
 
 
 def test_small_cells_that_are_cleared_here_and_there_make_room_on_a_full_disk(prepare, connect, disk):

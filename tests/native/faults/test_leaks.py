@@ -120,9 +120,9 @@ def test_a_long_run_leaves_client_and_server_flat(processes):
     worker = processes.call(work)
     warm = measure()
     worker.resume()
-    for (descriptors, threads, memory), after in zip(warm, measure(), strict=True):
+    for (files, threads, memory), after in zip(warm, measure(), strict=True):
         # A connection may still be closing. Keeping 30 bytes for each row would exceed the margin on memory.
-        assert after[0] <= descriptors + 2
+        assert after[0] <= files + 2
         assert after[1] <= threads
         assert after[2] <= memory + 2 * MIB
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_protocol::limits::{check_batch, check_name};
-use headrace_protocol::messages::{Describe, Described, Fetch, Fields, Resolve, Resolved, RowList, Take, Taken};
+use headrace_protocol::messages::{
+    Describe, Described, Fetch, Fields, Request, RequestBody, Resolve, Resolved, RowList, Take, Taken,
+};
 use headrace_protocol::{Error, ErrorKind, Result, quote_some};
 use tokio::time::Instant;
 
@@ -84,16 +86,13 @@ impl WireClient {
     async fn lease_and_read(&self, session: &Arc<Session>, mut request: Take, reading: &Reading) -> Result<Leased> {
         let (started, timeout_ms) = (Instant::now(), request.timeout_ms);
         let mut attempts = session.attempts(Patience::for_news(timeout_ms));
-        let left_ms = || timeout_ms.saturating_sub(whole_millis(started.elapsed()));
         loop {
             let taken = session.controller.hold(request.clone()).await;
+            request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
             let (Taken { rows, columns, lease }, mut hold) = match taken {
+                Err(answer) if answer == Error::ask_again() => continue,
                 Err(failure) => {
-                    let time_left = Duration::from_millis(left_ms());
-                    if failure != Error::ask_again() && !session.pause_for_room(&failure, time_left).await {
-                        attempts.after(failure).await?;
-                    }
-                    request.timeout_ms = left_ms();
+                    attempts.after(failure).await?;
                     continue;
                 }
                 Ok(taken) => taken,
@@ -141,19 +140,22 @@ impl WireClient {
                 let again = Resolve { partition, rows: rows.handle(), fields, ..Resolve::default() };
                 gathered = read(session, again, reading).await.map(|(_, columns)| Some(columns));
             }
-            request.timeout_ms = left_ms();
+            request.timeout_ms = timeout_ms.saturating_sub(whole_millis(started.elapsed()));
         }
     }
 }
 
 async fn fetch(session: &Session, request: Fetch) -> Result<(Described, Fetched)> {
     let (started, timeout) = (Instant::now(), request.timeout_ms.map_or(PUT_TIMEOUT, Duration::from_millis));
-    let request = request.into();
+    let (mut request, time_left) = (Request::from(request), || timeout.saturating_sub(started.elapsed()));
     loop {
         match session.controller.hold_borrowed::<Fetch>(&request).await {
             Err(answer) if answer == Error::ask_again() => {}
-            Err(full) if session.pause_for_room(&full, timeout.saturating_sub(started.elapsed())).await => {}
+            Err(full) if session.pause_for_room(&full, time_left()).await => {}
             fetched => return fetched.map(|(rows, hold)| (rows, Fetched::new(hold))),
+        }
+        if let Some(RequestBody::Fetch(Fetch { timeout_ms: Some(timeout_ms), .. })) = &mut request.body {
+            *timeout_ms = whole_millis(time_left());
         }
     }
 }

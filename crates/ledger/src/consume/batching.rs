@@ -71,6 +71,10 @@ impl Draft {
         self.row_groups.is_empty()
     }
 
+    pub fn row_count(&self) -> u64 {
+        self.row_groups.iter().map(|rows| rows.len() as u64).sum()
+    }
+
     /// In the order in which they were drawn.
     pub fn rows(&self) -> Vec<RowId> {
         self.row_groups.concat()

@@ -136,6 +136,10 @@ impl Task {
             _ if draft.is_empty() || !is_its_turn => return Ok(None),
             _ => {}
         }
+        let replicas = take.seat.map_or(1, |seat| seat.replicas);
+        if !shared.journal_room.admit_take(ticket, draft.row_count() * replicas) {
+            return Ok(None);
+        }
 
         let drawn = if self.bookmarks.is_empty() { Vec::new() } else { draft.rows() };
         let shares = draft.into_shares(take, table)?;

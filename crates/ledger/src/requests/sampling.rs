@@ -127,6 +127,7 @@ impl Ledger {
             return Err(no_host());
         }
         headrace_sampling::check(&sampler, &fetch)?;
+        self.shared.journal_room.admit_fetch(fetch.row_count, fetch.fields.len())?;
         // Once another sampler has chosen rows, a saved state no longer fits them.
         self.shared.host.unclaimed_state = None;
         if headrace_sampling::is_futile(&sampler, &fetch) {

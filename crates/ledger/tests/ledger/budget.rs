@@ -1,7 +1,8 @@
-//! The controller's own memory.
+//! The controller's own memory, and the room in its journal.
 
+use headrace_ledger::DELIVERED_BYTES;
 use headrace_protocol::ErrorKind;
-use headrace_protocol::messages::{AwaitRoom, Clear, Done, Drop, Fields, Publish, Retag, Rows};
+use headrace_protocol::messages::{AwaitRoom, Clear, Done, Drop, Fetch, Fields, Publish, Retag, Rows, Take, Taken};
 
 use crate::support::*;
 
@@ -101,4 +102,28 @@ fn a_refused_put_is_told_when_there_is_room_and_stored_rows_still_get_their_colu
     bench.ask(Clear { partition: TRAIN.into(), rows, ..Clear::default() }).unwrap();
     assert!(bench.reply::<Done>(waiting).is_some());
     put(&mut bench, key).unwrap();
+}
+
+#[test]
+fn takes_that_the_journal_has_no_room_for_wait_in_turn_and_fetches_are_refused() {
+    let mut bench = Bench::new();
+    bench.put(&keyed(&KEYS), &["x"]);
+    let limit = |bench: &mut Bench, rows| {
+        bench.ledger.limit_deliveries(rows * DELIVERED_BYTES, "it is full".into());
+        bench.step();
+    };
+    limit(&mut bench, 2);
+    let [large, small] = [3, 1].map(|rows| bench.send(rows, Take { timeout_ms: 100, ..take(rows) }));
+    let fetch = Fetch { partition: TRAIN.into(), task: "other".into(), row_count: 3, ..Fetch::default() };
+    let refusal = bench.ask(fetch).unwrap_err();
+    assert!(refusal.awaited_room().is_some() && refusal.to_string().ends_with("it is full"));
+    assert!(bench.reply::<Taken>(large).is_none() && bench.reply::<Taken>(small).is_none());
+
+    limit(&mut bench, 3);
+    assert_eq!(bench.reply::<Taken>(large).unwrap().unwrap().rows.ids, [0, 1, 2]);
+    limit(&mut bench, 3);
+    bench.pass_time(200);
+    assert_eq!(kind(bench.reply::<Taken>(small).unwrap()).err(), Some(ErrorKind::StoreFull));
+    limit(&mut bench, 3);
+    assert_eq!(bench.consume(take(1)).unwrap(), [3]);
 }

@@ -133,7 +133,7 @@ impl Writer {
         let mut next_look = Instant::now() + LOOK_PERIOD;
         while !self.is_stopping.load(SeqCst) {
             let restates = !self.compaction.is_under_way && self.wants_compaction(footprint);
-            let shortage = self.journal.shortage();
+            let shortage = self.journal.shortage().map(ToString::to_string);
             let (entry, is_restating);
             (entry, is_restating, footprint) = self.controller.change(|State { ledger, durable, .. }| {
                 let durable = durable.as_mut().expect("only a controller with a data folder has a journal");
@@ -142,8 +142,7 @@ impl Writer {
                 }
                 // The reserve is for takes and clears.
                 let has_room = shortage.is_none() || footprint <= RESERVE_BYTES / 2;
-                ledger.note_disk_shortage(shortage.as_ref().map(|it| it.cause.to_string()));
-                durable.room.start_afresh(shortage);
+                durable.room.start_afresh(shortage, self.journal.reserve_bytes(), ledger);
                 let restated_bytes = if has_room { self.platform.scale().restated_bytes } else { 0 };
                 (durable.begin_commit(ledger, restated_bytes), ledger.is_restating(), ledger.footprint())
             });
@@ -188,7 +187,9 @@ impl Writer {
 
     /// Nobody waits for it, so it fails only if there is a successor.
     async fn look_around(&mut self) -> Result<()> {
-        let looked = on_disk(&*self.platform, || self.journal.look_around()).await;
+        let look = || (self.journal.look_around(), self.folder.files.free_bytes(&self.folder.path).ok());
+        let (looked, free_bytes) = on_disk(&*self.platform, look).await;
+        self.controller.change(|state| state.durable.iter_mut().for_each(|it| it.room.free_bytes = free_bytes));
         looked.or_else(|failure| if self.journal.is_deposed() { Err(failure) } else { Ok(()) })
     }
 

@@ -199,6 +199,7 @@ pub async fn fetch(actor: Actor, pipeline: Shared<Pipeline>) {
                 pipeline.get().note_acknowledged(FETCH, &[row as u64]);
             }
             Err(none) if none.kind() == ErrorKind::Deadline && is_done => return,
+            Err(full) if full.kind() == ErrorKind::StoreFull => actor.pause(250).await,
             Err(error) => assert!(error.kind() == ErrorKind::Deadline, "a client sees an error: {error}"),
         }
     }
