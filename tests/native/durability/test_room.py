@@ -9,7 +9,7 @@ import pytest
 
 import headrace
 from support.census import paths_under
-from support.deployments import MIB, status
+from support.deployments import MIB, wait_for_takes
 from support.hosts import small_disk
 from support.restarting import bytes_in
 from support.rows import numbered, take_keys
@@ -160,7 +160,7 @@ def test_takes_leave_the_journal_room_for_reads_and_clears_and_wait_in_turn(prep
     waiting = []
     for count in (1, 2):
         waiting.append(in_background(train.take, task, [], timeout=PATIENCE, **size))
-        wait_until(lambda count=count: status(servers.address)["waiting_takes"] == count)
+        wait_for_takes(servers.address, count)
     assert are_intact(other, numbered(8), LENGTH)
     assert list(other.stream("over", [], 1)) == []
     other.remove()
