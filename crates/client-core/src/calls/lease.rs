@@ -9,7 +9,7 @@ use headrace_memory::fork::Uninherited;
 use headrace_protocol::messages::{Acknowledge, LeaseId, Query, Release, Renew, Rows};
 use headrace_protocol::{Result, RowId, ensure};
 
-use self::Acknowledgement::{Accepted, Refused, Unanswered};
+use self::Acknowledgement::{Accepted, Lacking, Unanswered};
 use super::client::WireClient;
 use crate::link::{Hold, Patience, whole_millis};
 use crate::runtime::Call;
@@ -26,10 +26,10 @@ pub struct Lease {
 /// Of the whole batch.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Acknowledgement {
+    /// None has been made, or the last was refused.
     #[default]
-    NotMade,
+    Lacking,
     Unanswered,
-    Refused,
     Accepted,
 }
 
@@ -82,7 +82,7 @@ impl Lease {
         hold.iter_mut().for_each(|hold| hold.is_done = true);
         let patience = Patience::for_news(whole_millis(timeout));
         self.ask("acknowledge", Acknowledge { lease: self.id, rows }, patience, move |is_accepted| {
-            advance(&acknowledgement, if is_accepted { Accepted } else { Refused });
+            advance(&acknowledgement, if is_accepted { Accepted } else { Lacking });
             hold.into_iter().for_each(|mut hold| if is_accepted { hold.forget() } else { hold.is_done = false });
         })
     }

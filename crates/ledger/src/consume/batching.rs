@@ -27,7 +27,7 @@ pub struct Draft {
 impl Draft {
     pub fn new(take: &Take, row_groups: impl Iterator<Item = RowGroup>, table: &Table) -> Result<Self> {
         let mut draft = Self::fill(take, row_groups, table)?;
-        let rows = draft.row_groups.len() as u64 * take.group_size.unwrap_or(1);
+        let rows = draft.row_count(take);
         draft.is_full |= take.rows_enough_for_all().is_some_and(|enough| rows >= enough);
         Ok(draft)
     }
@@ -71,8 +71,8 @@ impl Draft {
         self.row_groups.is_empty()
     }
 
-    pub fn row_count(&self) -> u64 {
-        self.row_groups.iter().map(|rows| rows.len() as u64).sum()
+    pub fn row_count(&self, take: &Take) -> u64 {
+        self.row_groups.len() as u64 * take.group_size.unwrap_or(1)
     }
 
     /// In the order in which they were drawn.

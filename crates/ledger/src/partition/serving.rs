@@ -137,7 +137,7 @@ impl Task {
             _ => {}
         }
         let replicas = take.seat.map_or(1, |seat| seat.replicas);
-        if !shared.journal_room.admit_take(ticket, draft.row_count() * replicas) {
+        if !shared.journal_room.admit_take(ticket, draft.row_count(take) * replicas) {
             return Ok(None);
         }
 
